@@ -1,0 +1,1 @@
+"""Find what predicts a rare event in a huge panel."""

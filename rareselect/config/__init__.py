@@ -1,0 +1,1 @@
+"""The pipeline file: its keys, defaults and messages."""

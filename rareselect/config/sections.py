@@ -1,0 +1,175 @@
+"""The sections of a pipeline file, with their defaults and the rules between their keys."""
+
+import datetime as dt
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    StrictBool,
+    StrictFloat,
+    StrictInt,
+    model_validator,
+)
+
+Period = Literal["hour", "day", "week", "month", "quarter", "year"]
+ThresholdName = Literal["adaptive", "ric", "hard", "bic", "mdl", "aic", "cp"]
+
+
+def _listed(value: Any) -> Any:
+    """Let one value stand for a list of one."""
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Count = Annotated[StrictInt, Field(ge=1)]
+Positive = Annotated[StrictFloat, Field(gt=0)]
+NonNegative = Annotated[StrictFloat, Field(ge=0)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Counts = Annotated[tuple[Count, ...], BeforeValidator(_listed)]
+Codes = Annotated[tuple[StrictFloat | str, ...], BeforeValidator(_listed)]
+
+
+class Section(BaseModel):
+    """A table of the pipeline file. Unknown keys are refused."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class DataConfig(Section):
+    path: Annotated[Names, Field(min_length=1)]
+    entity: str | None = None
+    time: str | None = None
+    period: Period | None = None
+    event: str
+    horizon: Annotated[StrictInt, Field(ge=0)] | None = None
+    recurring: StrictBool = False
+    exclude: Names = ()
+    categorical: Names = ()
+    missing_codes: dict[str, Codes] = {}
+
+    @property
+    def is_panel(self) -> bool:
+        """Whether rows have a history: both the entity and the time are named."""
+        return self.entity is not None and self.time is not None
+
+    @property
+    def periods_ahead(self) -> int:
+        """The horizon, with its default: 1 on a panel and 0 on a flat table."""
+        return int(self.is_panel) if self.horizon is None else self.horizon
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.periods_ahead and not self.is_panel:
+            raise ValueError(
+                f"data.horizon = {self.horizon} needs data.entity and data.time. "
+                "Name both, or use horizon = 0 if the event column is already the label."
+            )
+        if self.period and self.time is None:
+            raise ValueError("data.period needs data.time. Name the time column, or remove it.")
+        if self.entity is not None and self.entity == self.time:
+            raise ValueError(f'data.entity and data.time both name "{self.time}".')
+        return self
+
+
+class FeaturesConfig(Section):
+    lags: Counts = ()
+    changes: Counts = ()
+    windows: Counts = ()
+    carry_forward: StrictBool = False
+    ratios: tuple[tuple[str, str], ...] | Literal["all"] = ()
+    derived: dict[str, str] = {}
+    scale: Literal["rank", "raw"] = "rank"
+    interactions: Annotated[StrictInt, Field(ge=1, le=2)] = 2
+
+
+class SplitConfig(Section):
+    by: Literal["entity", "time", "column", "none"] = "entity"
+    train_fraction: Annotated[StrictFloat, Field(gt=0, lt=1)] = 0.7
+    validation_from: StrictInt | str | dt.datetime | dt.date | None = None
+    column: str | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.by == "time" and self.validation_from is None:
+            raise ValueError(
+                'split.by = "time" needs split.validation_from, the first validation period.'
+            )
+        if self.by == "column" and self.column is None:
+            raise ValueError('split.by = "column" needs split.column, the name of that column.')
+        for key, by in (("column", "column"), ("validation_from", "time")):
+            if getattr(self, key) is not None and "by" not in self.model_fields_set:
+                raise ValueError(f'split.{key} has no effect without split.by = "{by}". Add it.')
+        return self
+
+
+class SampleConfig(Section):
+    non_event_rate: Annotated[StrictFloat, Field(gt=0, le=1)] | None = None
+
+
+class SelectionConfig(Section):
+    model: Literal["linear", "none"] = "linear"
+    threshold: ThresholdName | NonNegative = "adaptive"
+    max_terms: Annotated[StrictInt, Field(ge=0, le=500)] = 40
+
+
+class ScorecardConfig(Section):
+    enabled: StrictBool = True
+    loss: Literal["zero_one"] = "zero_one"
+    inputs: Literal["rules", "values"] = "rules"
+    max_terms: Annotated[StrictInt, Field(ge=1, le=100)] = 10
+    points: Count | Annotated[tuple[Count, ...], Field(min_length=1)] | Literal["one_digit"] = 10
+    c0: NonNegative = 0.002
+    c1: NonNegative | None = None
+    miss_cost: Literal["balanced"] | Positive = "balanced"
+    signs: dict[str, Literal["+", "-"]] = {}
+    max_false_positive_rate: Annotated[StrictFloat, Field(ge=0, le=1)] | None = None
+    time_limit: Positive = 30.0
+
+
+class ComputeConfig(Section):
+    workers: Count | None = None
+    memory_limit: ByteSize = ByteSize(4 * 10**9)
+    scheduler: str | None = None
+    scheduler_file: str | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.scheduler and self.scheduler_file:
+            raise ValueError("Give compute.scheduler or compute.scheduler_file, not both.")
+        return self
+
+
+class OutputConfig(Section):
+    path: str | None = None
+
+
+class Pipeline(Section):
+    """A whole pipeline file."""
+
+    seed: Annotated[StrictInt, Field(ge=0, lt=2**63)] = 0
+    data: DataConfig
+    features: FeaturesConfig = FeaturesConfig()
+    split: SplitConfig = SplitConfig()
+    sample: SampleConfig = SampleConfig()
+    selection: SelectionConfig = SelectionConfig()
+    scorecard: ScorecardConfig = ScorecardConfig()
+    compute: ComputeConfig = ComputeConfig()
+    output: OutputConfig = OutputConfig()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for key in ("lags", "changes", "windows", "carry_forward"):
+            if getattr(self.features, key) and not self.data.is_panel:
+                raise ValueError(
+                    f"features.{key} needs data.entity and data.time. Name both, or remove it."
+                )
+        if self.split.by == "time" and self.data.time is None:
+            raise ValueError('split.by = "time" needs data.time.')
+        if self.selection.model == "none" and not self.scorecard.enabled:
+            raise ValueError(
+                'selection.model = "none" with scorecard.enabled = false leaves nothing to fit.'
+            )
+        return self

@@ -1,0 +1,1 @@
+"""Lift, calibration and metrics, streamed over every labelled row."""

@@ -1,0 +1,1 @@
+"""Parquet files, schemas, periods and labels."""

@@ -1,0 +1,1 @@
+"""The run folder: manifest, lock, checkpoints and atomic publication."""

@@ -1,0 +1,1 @@
+"""Dask, stores, the memory budget and progress."""

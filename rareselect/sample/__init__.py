@@ -1,0 +1,1 @@
+"""The split, the oversampling and its weights."""

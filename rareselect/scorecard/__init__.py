@@ -1,0 +1,1 @@
+"""Rules, the local search and the MIP."""

@@ -1,0 +1,1 @@
+"""The Gram kernel, the entry test and the stepwise search."""
