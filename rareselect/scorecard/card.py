@@ -1,0 +1,123 @@
+"""A scorecard: whole-number points for rules that a reader can apply by hand."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, model_validator
+
+Operator = Literal[">=", "<", ">", "<=", "missing", "present", "yes", "no"]
+Columns = Mapping[str, NDArray[Any]]
+
+_COMPARISONS = {">=": np.greater_equal, "<": np.less, ">": np.greater, "<=": np.less_equal}
+
+
+def number_text(value: float) -> str:
+    """Return the shortest text that reads back as exactly `value`."""
+    return repr(float(value) + 0.0).removesuffix(".0")
+
+
+class Frozen(BaseModel):
+    """An immutable record that survives a round trip through JSON."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class Condition(Frozen):
+    """A yes/no test of one feature.
+
+    A null (NaN) fails a comparison unless `or_missing`. "yes" and "no" test a 0/1 flag.
+    """
+
+    feature: str
+    op: Operator
+    cut: float | None = None
+    or_missing: bool = False
+    text: str
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.op in _COMPARISONS) != (self.cut is not None):
+            raise ValueError(f'The operator "{self.op}" does not go with cut = {self.cut}.')
+        return self
+
+    def holds(self, values: NDArray[Any]) -> NDArray[np.bool_]:
+        """Return whether each of the feature's values passes the test."""
+        if self.cut is not None:
+            passed = _COMPARISONS[self.op](values, np.float64(self.cut))
+            return passed | np.isnan(values) if self.or_missing else passed
+        if self.op == "missing":
+            return np.isnan(values)
+        if self.op == "present":
+            return ~np.isnan(values)
+        return np.equal(values, 1 if self.op == "yes" else 0)
+
+
+class Rule(Frozen):
+    """One line of a card.
+
+    It is worth `points` where all its conditions hold. With `value_of`, the points are per unit
+    of that feature, and a null counts as `fill`.
+    """
+
+    conditions: tuple[Condition, ...] = ()
+    value_of: str | None = None
+    fill: float | None = None
+    points: int
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.conditions) == (self.value_of is not None):
+            raise ValueError("A rule has either conditions or value_of.")
+        return self
+
+    @property
+    def text(self) -> str:
+        """The rule as an expression in the style of SQL."""
+        if self.value_of is None:
+            return " and ".join(condition.text for condition in self.conditions)
+        if self.fill is None:
+            return self.value_of
+        return f"coalesce({self.value_of}, {number_text(self.fill)})"
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """The names of the features that the rule reads."""
+        if self.value_of is not None:
+            return (self.value_of,)
+        return tuple(dict.fromkeys(condition.feature for condition in self.conditions))
+
+    def values(self, columns: Columns) -> NDArray[Any]:
+        """Return what the points multiply: booleans, or float64 for `value_of`."""
+        if self.value_of is not None:
+            values = np.asarray(columns[self.value_of], dtype=np.float64)
+            return values if self.fill is None else np.where(np.isnan(values), self.fill, values)
+        first, *others = self.conditions
+        passed = first.holds(columns[first.feature])
+        for condition in others:
+            passed &= condition.holds(columns[condition.feature])
+        return passed
+
+
+class Card(Frozen):
+    """An intercept and rules. A total above 0 predicts an event; exactly 0 does not."""
+
+    intercept: int
+    rules: tuple[Rule, ...] = ()
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """The names of the features that the card reads, in order of first use."""
+        return tuple(dict.fromkeys(name for rule in self.rules for name in rule.features))
+
+    def total(self, columns: Columns, rows: int) -> NDArray[Any]:
+        """Return each row's points: the intercept, then the rules added in order.
+
+        The result is int64, or float64 if any rule takes a feature's own value.
+        """
+        kind = np.float64 if any(rule.value_of is not None for rule in self.rules) else np.int64
+        total = np.full(rows, self.intercept, dtype=kind)
+        for rule in self.rules:
+            total += rule.values(columns) * kind(rule.points)
+        return total

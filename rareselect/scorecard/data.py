@@ -1,0 +1,46 @@
+"""The training rows that a scorecard is fitted to."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class CardInput:
+    """One feature, in the data's own units.
+
+    Attributes:
+        name: The feature as it is printed on the card.
+        values: Shape (rows,), with NaN for null.
+        flag_text: The texts for 1 and for 0, if the feature is an indicator with no nulls.
+        sign: "+" if a higher value may only add risk, "-" if it may only lower it.
+    """
+
+    name: str
+    values: NDArray[np.float64]
+    flag_text: tuple[str, str] | None = None
+    sign: Literal["+", "-"] | None = None
+
+
+@dataclass(frozen=True)
+class CardData:
+    """The sampled rows.
+
+    Attributes:
+        inputs: The features that rules may be cut from. Their names are distinct.
+        products: Selected pairs or triples, as positions in `inputs`. Each gives "and" rules.
+        label: Shape (rows,), true for an event.
+        weight: Shape (rows,), the sampling weights.
+    """
+
+    inputs: tuple[CardInput, ...]
+    products: tuple[tuple[int, ...], ...]
+    label: NDArray[np.bool_]
+    weight: NDArray[np.float64]
+
+    @property
+    def columns(self) -> dict[str, NDArray[np.float64]]:
+        """The inputs by name, as `Card.total` takes them."""
+        return {feature.name: feature.values for feature in self.inputs}
