@@ -1,0 +1,137 @@
+"""Round cut points for a feature, and the conditions that they give."""
+
+import math
+from dataclasses import dataclass
+from decimal import ROUND_FLOOR, Decimal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rareselect.scorecard.card import Condition, Operator, number_text
+from rareselect.scorecard.data import CardInput
+
+_QUANTILES = np.array([0.02, *np.arange(1, 16) / 16, 0.98])
+# Rounding a cut may move this share of the mass to its other side.
+_SLACK = 0.015
+_OPPOSITE: dict[Operator, Operator] = {">=": "<", ">": "<="}
+_DIRECTION = {">=": 1, ">": 1, "yes": 1, "<": -1, "<=": -1, "no": -1}
+_SIGN = {"+": 1, "-": -1, None: 0}
+
+
+@dataclass(frozen=True)
+class Binned:
+    """A feature's conditions, as sets of the bins between its cuts.
+
+    Attributes:
+        bins: Shape (rows,), each row's bin. The last bin holds the nulls.
+        conditions: In pairs: on the training rows, condition `i ^ 1` is the negation of `i`.
+        masks: Shape (conditions, bins), 1 where the condition holds.
+        signs: Shape (conditions,), the sign that a rule's points must have, or 0 for either.
+    """
+
+    bins: NDArray[np.uint8]
+    conditions: tuple[Condition, ...]
+    masks: NDArray[np.float64]
+    signs: NDArray[np.int64]
+
+
+def required_sign(feature: CardInput) -> int:
+    """Return 1 or -1 if the points per unit of the feature must have that sign, else 0."""
+    return _SIGN[feature.sign]
+
+
+def roundest(low: float, high: float) -> float:
+    """Return the number in (low, high] with the fewest digits, and of those the most central."""
+    if low < 0 <= high:
+        return 0.0
+    start, end = Decimal(repr(low)), Decimal(repr(high))
+    middle = (start + end) / 2
+    top = max(abs(start), abs(end)).adjusted()
+    for exponent in range(top, top - 17, -1):
+        step = Decimal(1).scaleb(exponent)
+        below = (middle / step).to_integral_value(ROUND_FLOOR) * step
+        inside = [cut for cut in (below + step, below) if low < float(cut) <= high]
+        if inside:
+            return float(min(inside, key=lambda cut: abs(cut - middle)))
+    return high
+
+
+def _digits(value: float) -> int:
+    return len(Decimal(repr(value)).normalize().as_tuple().digits) if value else 0
+
+
+def choose_cuts(
+    values: NDArray[np.float64], mass: NDArray[np.float64]
+) -> list[tuple[Operator, float]]:
+    """Return ascending cuts that split finite `values` differently, near quantiles of `mass`."""
+    levels, level_of = np.unique(values, return_inverse=True)
+    if len(levels) < 2:
+        return []
+    below = np.cumsum(np.bincount(level_of, mass))[:-1] / mass.sum()
+    if len(below) <= len(_QUANTILES):
+        first = last = np.arange(len(below))
+    else:
+        after = np.searchsorted(below, _QUANTILES).clip(1, len(below) - 1)
+        nearest = after - (_QUANTILES - below[after - 1] < below[after] - _QUANTILES)
+        first = np.searchsorted(below, below[nearest] - _SLACK)
+        last = np.searchsorted(below, below[nearest] + _SLACK, side="right") - 1
+    cuts: dict[int, tuple[Operator, float]] = {}
+    for low, high in zip(levels[first].tolist(), levels[last + 1].tolist(), strict=True):
+        cut = roundest(low, high)
+        if _digits(low) < _digits(cut):
+            cuts.setdefault(int(np.searchsorted(levels, low, side="right")), (">", low))
+        else:
+            cuts.setdefault(int(np.searchsorted(levels, cut)), (">=", cut))
+    return [cuts[split] for split in sorted(cuts)]
+
+
+def _comparison(name: str, op: Operator, cut: float, or_missing: bool) -> Condition:
+    text = f"{name} {op} {number_text(cut)}"
+    if or_missing:
+        text = f"({text} or {name} is missing)"
+    return Condition(feature=name, op=op, cut=cut, or_missing=or_missing, text=text)
+
+
+def flag_conditions(name: str, text: tuple[str, str]) -> list[Condition]:
+    """Return the "yes" and the "no" condition of an indicator."""
+    return [
+        Condition(feature=name, op="yes", text=text[0]),
+        Condition(feature=name, op="no", text=text[1]),
+    ]
+
+
+def bin_input(feature: CardInput, mass: NDArray[np.float64]) -> Binned:
+    """Cut a feature at round numbers near the quantiles of `mass`."""
+    name, values = feature.name, feature.values
+    null = np.isnan(values)
+    if feature.flag_text is not None:
+        conditions = flag_conditions(name, feature.flag_text)
+        edges = [1.0]
+    else:
+        finite = np.isfinite(values)
+        has_nulls = bool(null.any())
+        conditions, edges = [], []
+        if has_nulls:
+            conditions += [
+                Condition(feature=name, op="missing", text=f"{name} is missing"),
+                Condition(feature=name, op="present", text=f"{name} is not missing"),
+            ]
+        for op, cut in choose_cuts(values[finite], mass[finite]):
+            edges.append(cut if op == ">=" else math.nextafter(cut, math.inf))
+            for nulls_above in (False, True) if has_nulls else (False,):
+                conditions += [
+                    _comparison(name, op, cut, nulls_above),
+                    _comparison(name, _OPPOSITE[op], cut, has_nulls and not nulls_above),
+                ]
+    bins = null * np.uint8(len(edges) + 1)
+    for edge in edges:
+        bins += values >= edge
+    examples = np.array([0.0 if feature.flag_text else -math.inf, *edges, math.nan])
+    masks = np.array([condition.holds(examples) for condition in conditions], dtype=np.float64)
+    directions = np.array([_DIRECTION.get(condition.op, 0) for condition in conditions], np.int64)
+    return Binned(
+        bins=bins,
+        conditions=tuple(conditions),
+        masks=masks.reshape(len(conditions), len(examples)),
+        signs=directions * required_sign(feature),
+    )

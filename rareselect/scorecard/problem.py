@@ -1,0 +1,111 @@
+"""The integer program behind a card: loss + c0 * (number of terms) + c1 * (sum of their sizes)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rareselect.scorecard.logistic import Floats
+from rareselect.scorecard.loss import TIE, Loss
+from rareselect.scorecard.points import Ints, PointSet
+
+LossT = TypeVar("LossT", bound=Loss, covariant=True)
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Points for each term of the pool, and an intercept. Infeasible if `objective` is infinite."""
+
+    points: Ints
+    intercept: int
+    objective: float
+
+    @property
+    def size(self) -> int:
+        """The number of terms that have points."""
+        return int(np.count_nonzero(self.points))
+
+    def beats(self, other: "Solution") -> bool:
+        """Return whether this is the better card: by objective, then by having fewer terms."""
+        if abs(self.objective - other.objective) <= TIE:
+            return self.size < other.size
+        return self.objective < other.objective
+
+
+@dataclass(frozen=True)
+class Problem(Generic[LossT]):
+    """The terms, the loss and the constraints, on rows whose duplicates are merged.
+
+    Attributes:
+        columns: Shape (terms, rows), what each term's points multiply.
+        signs: Shape (terms,), the sign that the points must have, or 0 for either.
+        event, non_event: Shape (rows,), the weights for the logistic guide.
+    """
+
+    columns: Floats
+    signs: Ints
+    event: Floats
+    non_event: Floats
+    loss: LossT
+    allowed: PointSet
+    max_terms: int
+    c0: float
+    c1: float
+
+    @cached_property
+    def is_flag(self) -> NDArray[np.bool_]:
+        """Shape (terms,), whether a column holds only 0 and 1."""
+        return ((self.columns == 0) | (self.columns == 1)).all(axis=1)
+
+    @cached_property
+    def is_whole(self) -> NDArray[np.bool_]:
+        """Shape (terms,), whether a column holds only whole numbers."""
+        return (self.columns == np.rint(self.columns)).all(axis=1)
+
+    def total(self, points: Ints, intercept: int = 0) -> Floats:
+        """Return the rows' totals, added in the card's order so that they round as its do."""
+        if self.is_whole.all():
+            return points.astype(np.float64) @ self.columns + intercept
+        total = np.full(self.columns.shape[1], float(intercept))
+        for term in np.flatnonzero(points):
+            total += self.columns[term] * float(points[term])
+        return total
+
+    def penalty(self, points: Ints) -> float:
+        """Return the price of the terms and of their sizes."""
+        return float(self.c0 * np.count_nonzero(points) + self.c1 * np.abs(points).sum())
+
+    def evaluate(self, points: Ints, intercept: int) -> Solution:
+        """Return the exact objective of a card, or infinity if it breaks a constraint."""
+        if (
+            np.count_nonzero(points) > self.max_terms
+            or (points * self.signs < 0).any()
+            or (self.allowed.nearest(points) != points).any()
+        ):
+            return Solution(points, intercept, np.inf)
+        loss = self.loss.value(self.total(points, intercept))
+        return Solution(points, intercept, loss + self.penalty(points))
+
+    def complete(self, points: Ints) -> Solution:
+        """Give points their best intercept."""
+        return self.evaluate(points, self.loss.best_intercept(self.total(points)))
+
+
+def merge_rows(columns: Sequence[NDArray[Any]], rows: int) -> tuple[Ints, Ints]:
+    """Group equal rows. Return one row of each group, and the group of each row."""
+    key = np.zeros(rows, dtype=np.int64)
+    span = 1
+    for column in columns:
+        if column.dtype == np.bool_:
+            count, codes = 2, column
+        else:
+            levels, codes = np.unique(column, return_inverse=True)
+            count = len(levels)
+        if span * count >= 2**62:
+            key, span = np.unique(key, return_inverse=True)[1], rows
+        key, span = key * count + codes, span * count
+    _, first, group = np.unique(key, return_index=True, return_inverse=True)
+    return first, group

@@ -1,0 +1,105 @@
+"""Narrow the candidate terms to a pool, by stepwise logistic regression.
+
+The 0-1 loss, given thousands of cuts and a few hundred events, picks the cuts that happen to
+catch two more events. The logistic loss uses every row, so its choices carry over to new data.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rareselect.scorecard.budget import Budget
+from rareselect.scorecard.logistic import Floats, LogisticFit, standardised
+from rareselect.scorecard.terms import Family, Term
+
+# Up to this many candidates all go into the pool.
+_UNSCREENED = 64
+# Between scans of every family, only this many of the leading ones are scored.
+_SHORTLIST = 24
+_STEPS_PER_SCAN = 4
+_FINALISTS = 8
+# The score statistic that a term needs.
+_ENTRY = 4.0
+
+
+def choose_pool(
+    families: Sequence[Family], event: Floats, non_event: Floats, max_terms: int, budget: Budget
+) -> tuple[list[Term], bool]:
+    """Return the terms that the card may use, and whether they are all the candidates."""
+    if sum(map(len, families)) <= _UNSCREENED:
+        terms = [family.term(index) for family in families for index in range(len(family))]
+        return _distinct(terms), True
+    stepwise = _Stepwise(families, LogisticFit.intercept_only(event, non_event))
+    while len(stepwise.terms) < max_terms and not budget.out_of_time() and stepwise.add():
+        pass
+    for _ in range(len(stepwise.terms)):
+        if budget.out_of_time():
+            break
+        stepwise.revisit_oldest()
+    size = max_terms + max(4, max_terms // 2)
+    while len(stepwise.terms) < size and not budget.out_of_time() and stepwise.add():
+        pass
+    return _distinct(stepwise.terms), False
+
+
+def _distinct(terms: Sequence[Term]) -> list[Term]:
+    """Keep the first of the terms that say the same about the training rows."""
+    kept: dict[tuple[bytes, int], Term] = {}
+    for term in terms:
+        negate = term.values.dtype == np.bool_ and bool(term.values[0])
+        values, sign = (~term.values, -term.sign) if negate else (term.values, term.sign)
+        kept.setdefault((values.tobytes(), sign), term)
+    return list(kept.values())
+
+
+class _Stepwise:
+    """A logistic model that grows one term at a time."""
+
+    def __init__(self, families: Sequence[Family], fit: LogisticFit) -> None:
+        self.terms: list[Term] = []
+        self._families = families
+        self._shortlist = families
+        self._fit = fit
+        self._steps = 0
+
+    def add(self) -> bool:
+        """Add the best term, and return whether there was one."""
+        term = self._best(self._fit, self.terms, self._steps % _STEPS_PER_SCAN == 0)
+        if term is None and self._steps % _STEPS_PER_SCAN:
+            term = self._best(self._fit, self.terms, True)
+        if term is None:
+            return False
+        self._steps += 1
+        self._fit = self._fit.plus(standardised(term.values)[None])
+        self.terms.append(term)
+        return True
+
+    def revisit_oldest(self) -> None:
+        """Move the oldest term to the end, or replace it if the later ones favour another."""
+        oldest, *others = self.terms
+        without = self._fit.minus(0)
+        rival = self._best(without, others, len(self._families) <= 4 * _SHORTLIST)
+        options = [oldest] if rival is None or rival.rule == oldest.rule else [oldest, rival]
+        fits = [without.plus(standardised(term.values)[None]) for term in options]
+        best = int(np.argmin([fit.loss for fit in fits]))
+        self._fit, self.terms = fits[best], [*others, options[best]]
+
+    def _best(self, fit: LogisticFit, taken: Sequence[Term], scan_all: bool) -> Term | None:
+        """Score each family's terms alone, then the leaders given the model's terms."""
+        families = self._families if scan_all else self._shortlist
+        leaders = []
+        for family in families:
+            gains = family.gains(fit.residual, fit.curvature)
+            leaders.append((float(gains.max()), int(gains.argmax()), family))
+        leaders.sort(key=lambda leader: -leader[0])
+        self._shortlist = [family for _, _, family in leaders[:_SHORTLIST]]
+        used = [term.rule for term in taken]
+        finalists = [family.term(index) for _, index, family in leaders[:_FINALISTS]]
+        finalists = [term for term in finalists if term.rule not in used]
+        if not finalists:
+            return None
+        gains = fit.entry_gains(
+            np.array([standardised(term.values) for term in finalists]),
+            np.array([term.sign for term in finalists]),
+        )
+        return finalists[int(gains.argmax())] if gains.max() >= _ENTRY else None

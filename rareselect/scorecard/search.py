@@ -1,0 +1,207 @@
+"""Integer local search for a card.
+
+The starts are logistic fits of every size, rounded at many scales. From each, the search adds,
+drops, swaps and re-prices one term at a time, always at the best intercept. It then shakes the
+best cards and descends again, until its allowance of work is spent or nothing improves.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rareselect.scorecard.budget import Budget
+from rareselect.scorecard.logistic import Floats, LogisticFit, spread, standardised
+from rareselect.scorecard.loss import TIE, Loss
+from rareselect.scorecard.points import Ints
+from rareselect.scorecard.problem import Problem, Solution
+
+_SCALES = 12
+_PATIENCE = 60
+# Work is counted in array cells touched. A call into NumPy costs about as much as this many.
+_CALL = 60_000
+_LEAST_WORK = 250_000_000
+_MOST_WORK = 5_000_000_000
+# A move tries this many of the real-valued terms that the card lacks.
+_NEWCOMERS = 3
+
+
+def search(problem: Problem[Loss], seed: int, budget: Budget) -> dict[int, Solution]:
+    """Return the best feasible card found at each size. Size 0 is always present."""
+    state = _Search(problem, np.random.default_rng(seed), budget)
+    if len(problem.columns):
+        state.run()
+    return dict(sorted(state.frontier.items()))
+
+
+def best_of(frontier: dict[int, Solution]) -> Solution:
+    """Return the card with the least objective, and of equals the smallest."""
+    best = frontier[0]
+    for solution in frontier.values():
+        if solution.beats(best):
+            best = solution
+    return best
+
+
+def _allowance(problem: Problem[Loss]) -> float:
+    """Return the work to spend. Real-valued terms are dearer to scan, so they get more."""
+    terms, rows = problem.columns.shape
+    size = min(terms, problem.max_terms)
+    cells = (rows + 1000) * (terms + 40 * int((~problem.is_flag).sum()))
+    return min(_MOST_WORK, max(_LEAST_WORK, 10 * cells * size**2))
+
+
+class _Search:
+    def __init__(self, problem: Problem[Loss], rng: np.random.Generator, budget: Budget) -> None:
+        self._problem = problem
+        self._rng = rng
+        self._budget = budget
+        self._work = _allowance(problem)
+        self._terms, self._rows = problem.columns.shape
+        self._flags = np.ascontiguousarray(problem.columns[problem.is_flag].T)
+        self._ladder = problem.allowed.ladder()
+        self._descended: set[bytes] = set()
+        self.frontier = {0: problem.complete(np.zeros(self._terms, dtype=np.int64))}
+
+    def run(self) -> None:
+        starts = [self._rounded(direction) for direction in _logistic_paths(self._problem)]
+        reserve = self._work / 3
+        for start in sorted(starts, key=lambda solution: solution.objective):
+            if self._work > reserve:
+                self._descend(start)
+        current = best = best_of(self.frontier)
+        stale = 0
+        while stale < _PATIENCE and not self._spent():
+            found = self._descend(self._shaken(current))
+            if found.objective <= current.objective + self._problem.c0 / 2:
+                current = found
+            stale = 0 if best_of(self.frontier).beats(best) else stale + 1
+            best = best_of(self.frontier)
+            if stale % 10 == 0:
+                current = best
+        self._work = reserve / 2
+        self._descended.clear()
+        self._descend(self._rounded(best.points.astype(np.float64)))
+        self._descend(best_of(self.frontier))
+
+    def _spent(self) -> bool:
+        return self._work <= 0 or self._budget.out_of_time()
+
+    def _try(self, points: Ints) -> Solution:
+        """Evaluate points exactly, and keep them if they are the best of their size."""
+        self._work -= 2 * _CALL + self._rows * (20 + self._terms)
+        solution = self._problem.complete(points)
+        holder = self.frontier.get(solution.size)
+        if np.isfinite(solution.objective) and (holder is None or solution.beats(holder)):
+            self.frontier[solution.size] = solution
+        return solution
+
+    def _rounded(self, direction: Floats) -> Solution:
+        """Return the best rounding of real coefficients over a range of scales."""
+        best = self.frontier[0]
+        sizes = np.abs(direction[direction != 0])
+        if not len(sizes) or self._budget.out_of_time():
+            return best
+        allowed = self._problem.allowed
+        scales = np.geomspace(1, 1.5 * allowed.largest, _SCALES) / sizes.max()
+        scales = np.r_[scales, np.array([0.51, 1]) / sizes.min(), 1 / np.median(sizes)]
+        options = allowed.nearest(scales[:, None] * direction)
+        options[options * self._problem.signs < 0] = 0
+        solutions = [self._try(points) for points in np.unique(options, axis=0)]
+        return min(solutions, key=lambda solution: solution.objective)
+
+    def _descend(self, solution: Solution) -> Solution:
+        """Apply improving moves until there is none."""
+        while not self._spent() and (key := solution.points.tobytes()) not in self._descended:
+            self._descended.add(key)
+            for term in [*self._rng.permutation(np.flatnonzero(solution.points)), None]:
+                if not self._spent() and (moved := self._move(solution, term)).beats(solution):
+                    solution = moved
+        return solution
+
+    def _move(self, solution: Solution, term: int | None) -> Solution:
+        """Take `term` off the card, then put on the best term at its best points, or none."""
+        problem = self._problem
+        rest = solution.points.copy()
+        best, held = solution, 0
+        if term is not None:
+            held, rest[term] = int(rest[term]), 0
+            if (dropped := self._try(rest.copy())).beats(best):
+                best = dropped
+        if np.count_nonzero(rest) >= problem.max_terms:
+            return best
+        nearby = problem.allowed.step(np.full(5, held), np.arange(-2, 3))
+        points = np.setdiff1d(np.r_[self._ladder, nearby], [0])
+        objective = np.full((len(points), self._terms), np.inf)
+        score = problem.total(rest)
+        if problem.is_flag.any():
+            objective[:, problem.is_flag] = problem.loss.scan_flags(score, self._flags, points)
+            self._work -= 6 * _CALL + self._flags.size + 20 * self._rows
+            self._work -= 6 * min(self._rows, np.ptp(score)) * len(points) * self._flags.shape[1]
+        if not problem.is_flag.all():
+            absent = np.flatnonzero(~problem.is_flag & (solution.points == 0))
+            tried = list(self._rng.permutation(absent)[: _NEWCOMERS * (1 + 2 * (term is None))])
+            if term is not None and not problem.is_flag[term]:
+                tried.append(term)
+            total = score + problem.loss.best_intercept(score)
+            for other in tried:
+                values = problem.columns[other]
+                objective[:, other] = problem.loss.scan_values(total, values, points)
+                self._work -= 2 * _CALL + 7 * self._rows * len(points)
+        objective += problem.c1 * np.abs(points)[:, None] + problem.c0 + problem.penalty(rest)
+        objective[(points[:, None] * problem.signs < 0) | (rest != 0)] = np.inf
+        row, column = np.unravel_index(objective.argmin(), objective.shape)
+        if objective[row, column] < best.objective - TIE or (
+            term is None and np.isfinite(objective[row, column])
+        ):
+            rest[column] = points[row]
+            if (added := self._try(rest)).beats(best):
+                best = added
+        return best
+
+    def _shaken(self, solution: Solution) -> Solution:
+        """Rescale a card's points with noise, and exchange a term or two at random."""
+        problem, rng = self._problem, self._rng
+        direction = solution.points * rng.lognormal(0, 0.15, self._terms)
+        used = np.flatnonzero(direction)
+        typical = np.median(np.abs(direction[used])) if len(used) else 1.0
+        direction[rng.permutation(used)[: rng.integers(3)]] = 0
+        room = min(2, problem.max_terms - np.count_nonzero(direction))
+        for term in rng.permutation(np.flatnonzero(solution.points == 0))[: rng.integers(room + 1)]:
+            trend = problem.columns[term] @ (
+                problem.event / problem.event.sum() - problem.non_event / problem.non_event.sum()
+            )
+            direction[term] = (problem.signs[term] or np.sign(trend)) * typical / 2
+        if direction.any():
+            direction *= problem.allowed.largest * rng.uniform(0.4, 1) / np.abs(direction).max()
+        return self._try(problem.allowed.nearest(direction))
+
+
+def _logistic_paths(problem: Problem[Loss]) -> Iterator[Floats]:
+    """Yield logistic coefficients of each size, by forward selection and backward elimination."""
+    columns = np.array([standardised(column) for column in problem.columns])
+    units = np.array([spread(column) for column in problem.columns])
+    empty = LogisticFit.intercept_only(problem.event, problem.non_event)
+    seen: set[frozenset[int]] = set()
+
+    def unseen(fit: LogisticFit, terms: list[int]) -> Iterator[Floats]:
+        if len(terms) <= problem.max_terms and frozenset(terms) not in seen:
+            seen.add(frozenset(terms))
+            direction = np.zeros(len(columns))
+            direction[terms] = fit.coefficients[1:] / units[terms]
+            yield direction
+
+    terms: list[int] = []
+    fit = empty
+    for _ in range(min(len(columns), problem.max_terms)):
+        gains = fit.entry_gains(columns, problem.signs)
+        gains[terms] = -1
+        terms.append(int(gains.argmax()))
+        fit = fit.plus(columns[terms[-1:]])
+        yield from unseen(fit, terms)
+
+    terms, fit = list(range(len(columns))), empty.plus(columns)
+    while terms:
+        yield from unseen(fit, terms)
+        weakest = int(fit.exit_costs(problem.signs[terms]).argmin())
+        del terms[weakest]
+        fit = fit.minus(weakest)

@@ -1,0 +1,196 @@
+"""Every line that a card could hold, grouped in families that are scored without being built."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rareselect.errors import PipelineError
+from rareselect.scorecard.card import Rule
+from rareselect.scorecard.cuts import Binned, bin_input, flag_conditions, required_sign
+from rareselect.scorecard.data import CardData, CardInput
+from rareselect.scorecard.logistic import RIDGE, Floats, spread
+
+# Beyond this, float64 totals lose their units digit.
+_LARGEST_TOTAL = 1e13
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """A candidate line of the card.
+
+    Attributes:
+        rule: The line, with no points yet.
+        values: Shape (rows,), what its points multiply.
+        sign: The sign that its points must have, or 0 for either.
+        negation: The line that holds on just the other rows, if one condition can say so.
+    """
+
+    rule: Rule
+    values: NDArray[Any]
+    sign: int
+    negation: Rule | None = None
+
+
+class Family(Protocol):
+    """The candidate terms on one input, or on one product of inputs."""
+
+    def __len__(self) -> int: ...
+
+    def term(self, index: int) -> Term:
+        """Build one of the terms."""
+
+    def gains(self, residual: Floats, curvature: Floats) -> Floats:
+        """Return each term's score statistic, or 0 if its sign forbids the helpful direction."""
+
+
+def minimum_support(rows: int) -> int:
+    """Return how many rows, whatever their weight, a rule must hold on and must fail on."""
+    return max(2, min(10, rows // 50))
+
+
+class RuleFamily:
+    """The "and" rules that take one condition from each of some inputs.
+
+    A rule is left out if it holds on too few rows, if one of its conditions excludes too few
+    rows that the others let through, or if its conditions ask for points of opposite signs.
+    """
+
+    def __init__(self, parts: Sequence[Binned]) -> None:
+        self._parts = parts
+        self._shape = tuple(part.masks.shape[1] for part in parts)
+        self._cells = (
+            np.ravel_multi_index([part.bins for part in parts], self._shape)
+            if len(parts) > 1
+            else parts[0].bins
+        )
+        counts = self._histogram(None)
+        least = minimum_support(len(self._cells))
+        masks = [part.masks for part in parts]
+        support = _sum_under(masks, counts)
+        valid = support >= least
+        for axis, mask in enumerate(masks):
+            without = [*masks[:axis], np.ones((1, mask.shape[1])), *masks[axis + 1 :]]
+            valid &= _sum_under(without, counts) - support >= least
+        signs = np.ix_(*(part.signs for part in parts))
+        up = reduce(np.logical_or, (sign > 0 for sign in signs))
+        down = reduce(np.logical_or, (sign < 0 for sign in signs))
+        valid &= ~(up & down)
+        if len(parts) == 1:
+            valid[1::2] = False  # a negation says the same with the points' sign turned
+        self._rules = np.flatnonzero(valid)
+        self._signs = (up.astype(np.int8) - down).ravel()[self._rules]
+
+    def __len__(self) -> int:
+        return len(self._rules)
+
+    def _histogram(self, weights: Floats | None) -> NDArray[Any]:
+        return np.bincount(self._cells, weights, int(np.prod(self._shape))).reshape(self._shape)
+
+    def term(self, index: int) -> Term:
+        picks = np.unravel_index(self._rules[index], [len(p.conditions) for p in self._parts])
+        chosen = list(zip(self._parts, map(int, picks), strict=True))
+        rule = Rule(conditions=tuple(part.conditions[pick] for part, pick in chosen), points=0)
+        values = reduce(np.logical_and, ((p.masks[pick] > 0).take(p.bins) for p, pick in chosen))
+        negation = None
+        if len(chosen) == 1:
+            part, pick = chosen[0]
+            negation = Rule(conditions=(part.conditions[pick ^ 1],), points=0)
+        return Term(rule, values, int(self._signs[index]), negation)
+
+    def gains(self, residual: Floats, curvature: Floats) -> Floats:
+        masks = [part.masks for part in self._parts]
+        by_cell = self._histogram(curvature)
+        slope = _sum_under(masks, self._histogram(residual)).ravel()[self._rules]
+        inside = _sum_under(masks, by_cell).ravel()[self._rules]
+        gain = slope**2 / (inside * (1 - inside / by_cell.sum()) + RIDGE)
+        return np.where(slope * self._signs < 0, 0.0, gain)
+
+
+def _sum_under(masks: Sequence[Floats], histogram: NDArray[Any]) -> Floats:
+    """Sum a joint histogram under every combination of one mask per axis."""
+    for mask in masks:
+        rest = histogram.shape[1:]
+        histogram = (histogram.reshape(len(histogram), -1).T @ mask.T).reshape(*rest, len(mask))
+    return histogram
+
+
+class ValueFamily:
+    """The one term that is an input's own value. Nulls take the weighted median."""
+
+    def __init__(self, feature: CardInput, weight: Floats) -> None:
+        self._feature = feature
+        if feature.flag_text is not None:
+            yes, _ = flag_conditions(feature.name, feature.flag_text)
+            self._rule = Rule(conditions=(yes,), points=0)
+        else:
+            known = ~np.isnan(feature.values)
+            median = np.quantile(
+                feature.values[known], 0.5, weights=weight[known], method="inverted_cdf"
+            )
+            self._rule = Rule(value_of=feature.name, fill=float(f"{median:.4g}"), points=0)
+        self._ridge = RIDGE * spread(self.term(0).values) ** 2
+
+    def __len__(self) -> int:
+        return 1
+
+    def term(self, index: int) -> Term:
+        values = self._rule.values({self._feature.name: self._feature.values})
+        return Term(self._rule, values, required_sign(self._feature))
+
+    def gains(self, residual: Floats, curvature: Floats) -> Floats:
+        term = self.term(0)
+        centred = term.values - term.values @ curvature / curvature.sum()
+        slope = centred @ residual
+        gain = slope**2 / (centred**2 @ curvature + self._ridge)
+        return np.array([0.0 if slope * term.sign < 0 else gain])
+
+
+def rule_families(data: CardData) -> list[Family]:
+    """Return the yes/no rules of each input and each product.
+
+    Cuts lie at quantiles that weigh events and non-events equally. A square gives bands.
+    """
+    class_weight = np.bincount(data.label, data.weight)
+    mass = data.weight / class_weight[data.label.astype(np.intp)]
+    binned = [bin_input(feature, mass) for feature in data.inputs]
+    products = dict.fromkeys(tuple(sorted(product)) for product in data.products)
+    groups = [[part] for part in binned] + [
+        [_thinned(binned[i], product.count(i) > 1, len(product) > 2) for i in product]
+        for product in products
+        if len(product) > 1
+    ]
+    families = (RuleFamily(parts) for parts in groups if all(part.conditions for part in parts))
+    return [family for family in families if len(family)]
+
+
+def _thinned(part: Binned, repeated: bool, coarse: bool) -> Binned:
+    """Keep the conditions that suit a product: a band has no nulls, a triple has fewer cuts."""
+    cuts = sorted({c.cut for c in part.conditions if c.cut is not None})
+    skipped = set(cuts[::2]) if coarse and len(cuts) > 8 else set()
+    keep = [
+        index
+        for index, condition in enumerate(part.conditions)
+        if condition.cut not in skipped and not (repeated and condition.or_missing)
+    ]
+    conditions = tuple(part.conditions[index] for index in keep)
+    return Binned(part.bins, conditions, part.masks[keep], part.signs[keep])
+
+
+def value_families(data: CardData, largest_points: int) -> list[Family]:
+    """Return a term for each input that varies."""
+    families: list[Family] = []
+    for feature in data.inputs:
+        known = feature.values[~np.isnan(feature.values)]
+        if not len(known) or known.min() == known.max():
+            continue
+        if (size := np.abs(known).max()) * largest_points > _LARGEST_TOTAL:
+            raise PipelineError(
+                f'scorecard.inputs = "values" cannot give whole points to "{feature.name}", which '
+                f'reaches {size:.3g}. Rescale or exclude it, or use inputs = "rules".'
+            )
+        families.append(ValueFamily(feature, data.weight))
+    return families
