@@ -9,11 +9,14 @@ from sqlglot import exp
 
 from rareselect.errors import PipelineError, suggest
 from rareselect.panel.schema import Kind
-from rareselect.panel.sql_rules import RULES, STRUCTURE, Compiler
-from rareselect.panel.sql_terms import DIALECT, DTYPES, RefusedError, Term
+from rareselect.panel.sql_functions import FUNCTIONS
+from rareselect.panel.sql_operators import OPERATORS
+from rareselect.panel.sql_terms import DIALECT, DTYPES, Compiler, RefusedError, Term
 from rareselect.panel.values import as_number, unnamed
 
 _MAX_DEPTH = 200
+_RULES = OPERATORS | FUNCTIONS
+_STRUCTURE = frozenset({exp.Identifier, exp.Var, exp.DataType, exp.DataTypeParam})
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,11 @@ def parse_expression(text: str, key: str) -> Expression:
     if len(trees) != 1:
         raise PipelineError(f"{key}: {text!r} must be exactly one SQL expression.")
     tree = trees[0]
+    if any(node.depth > _MAX_DEPTH for node in tree.walk()):
+        raise PipelineError(
+            f"{key}: more than {_MAX_DEPTH} operations follow one another. "
+            "Group the terms in parentheses."
+        )
     for node in tree.walk():
         if problem := _problem(node):
             raise PipelineError(f"{key}: {node.sql(DIALECT)} {problem}")
@@ -63,7 +71,7 @@ def compile_expression(expression: Expression, kinds: Mapping[str, Kind]) -> tup
         kind: Kind = "number" if kinds[name] == "integer" else kinds[name]
         columns[name] = Term(pl.col(str(position)), kind)
     try:
-        result = Compiler(columns).compile(expression.tree)
+        result = Compiler(columns, _RULES).compile(expression.tree)
     except RefusedError as error:
         raise PipelineError(f"{expression.key}: {error}") from None
     result_kind = result.kind or "number"
@@ -96,8 +104,6 @@ def _unknown_column(expression: Expression, name: str, known: Mapping[str, objec
 
 def _problem(node: exp.Expr) -> str | None:
     """Say why a node is not allowed, if it is not."""
-    if node.depth > _MAX_DEPTH:
-        return f"lies more than {_MAX_DEPTH} operations deep. Group the terms in parentheses."
     if isinstance(node, exp.Query | exp.Window | exp.AggFunc | exp.Star):
         return (
             "reads beyond one row's named columns. Use features.lags, changes or windows for "
@@ -105,6 +111,6 @@ def _problem(node: exp.Expr) -> str | None:
         )
     if isinstance(node, exp.Alias) or (isinstance(node, exp.Column) and node.table):
         return 'is not a column. Put a name with spaces or dots in "double quotes".'
-    if type(node) not in RULES and type(node) not in STRUCTURE:
+    if type(node) not in _RULES and type(node) not in _STRUCTURE:
         return "is not supported. docs/data.md lists the operators and functions."
     return None

@@ -64,7 +64,7 @@ def without_credentials(text: str) -> str:
 
 
 def find_files(paths: Sequence[str]) -> tuple[list[DataFile], list[str]]:
-    """Return the data files, sorted and each once, and the names of other files seen beside them."""
+    """Return the data files, sorted and each once, and the names of the others beside them."""
     found: dict[str, DataFile] = {}
     skipped: set[str] = set()
     for path in paths:

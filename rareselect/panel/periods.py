@@ -13,7 +13,7 @@ import polars as pl
 
 from rareselect.config.sections import Period
 from rareselect.errors import DataError, PipelineError
-from rareselect.panel.values import examples, unnamed
+from rareselect.panel.values import exact_below, examples, unnamed
 
 TimeFormat = Literal[
     "integer",
@@ -66,11 +66,13 @@ def period_index(series: pl.Series, period: Period | None, name: str) -> pl.Seri
             raise DataError(f'data.time: column "{name}" {_NEEDS_PERIOD}')
         return _calendar_index(values, period).alias(series.name)
     read = _read_distinct(values, period, name)
-    numbers = [number for number, _ in read.values()]
-    if not read:
-        return pl.Series(series.name, dtype=pl.Int64).extend_constant(None, len(values))
-    index = values.replace_strict(list(read), numbers, default=None, return_dtype=pl.Int64)
-    return index.alias(series.name)
+    numbers = pl.Series([number for number, _ in read.values()], dtype=pl.Int64)
+    if values.dtype == pl.String:
+        positions = values.cast(pl.Enum(map(str, read)), strict=False).to_physical()
+    else:
+        known = pl.Series(list(read), dtype=pl.Int64)
+        positions = known.search_sorted(values).set(values.is_null(), None)
+    return numbers.gather(positions).alias(series.name)
 
 
 def time_format(series: pl.Series, period: Period | None) -> TimeFormat:
@@ -147,8 +149,7 @@ def _prepared(series: pl.Series, name: str) -> pl.Series:
     if not dtype.is_numeric() and dtype != pl.Null:
         raise DataError(f'data.time: column "{name}" is {dtype}. Use integers, dates or ISO text.')
     numbers = values.cast(pl.Float64).fill_nan(None)
-    exact_below = 2.0**24 if dtype == pl.Float32 else 2.0**53
-    inexact = values.filter((numbers != numbers.floor()) | (numbers.abs() > exact_below))
+    inexact = values.filter((numbers != numbers.floor()) | (numbers.abs() >= exact_below(dtype)))
     if len(inexact):
         raise DataError(
             f'data.time: column "{name}" holds {examples(inexact)}, which are not exact whole '

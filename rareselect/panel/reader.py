@@ -1,8 +1,7 @@
 """Decoding a piece into a Polars frame whose types are the same for every piece."""
 
 import datetime as dt
-import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import polars as pl
@@ -17,6 +16,11 @@ from rareselect.panel.source import Piece, Span, column_dtype
 
 _BATCH_ROWS = 2**16
 _EXACT_DIGITS = 15
+_UTF8 = (
+    r"^(?:[\x00-\x7f]|[\xc2-\xdf][\x80-\xbf]"
+    r"|(?:\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef][\x80-\xbf]|\xed[\x80-\x9f])[\x80-\xbf]"
+    r"|(?:\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf]{2})*$"
+)
 
 Positions = NDArray[np.int64]
 
@@ -31,7 +35,7 @@ def read_piece(
     dtypes = {name: column_dtype(piece.columns, name) for name in columns}
     wanted, order = _ascending(rows, piece.rows)
     if not dtypes:
-        return pl.DataFrame(height=piece.rows if wanted is None else len(wanted))
+        return pl.DataFrame(height=piece.rows if rows is None else len(rows))
     parts: dict[str, list[pl.Series]] = {name: [] for name in dtypes}
     start = 0
     for span in piece.spans:
@@ -104,6 +108,7 @@ def _decode(
     parquet: pq.ParquetFile, span: Span, columns: list[str], positions: Positions | None
 ) -> Iterator[pa.Table]:
     """Yield the wanted rows a batch at a time, so that the others are never all in memory."""
+    batches: Iterable[pa.Table]
     if positions is None and not span.is_cut:
         batches = [parquet.read_row_groups(span.groups, columns, use_threads=False)]
     else:
@@ -148,8 +153,8 @@ def _convert(array: pa.ChunkedArray, dtype: pl.DataType, offset: str | None) -> 
     if pa.types.is_dictionary(array.type):
         array = array.cast(array.type.value_type)
     if is_binary(array.type):
-        array = _binary_text(array)
-    elif pa.types.is_decimal(array.type):
+        return _binary_text(array)
+    if pa.types.is_decimal(array.type):
         array = _decimal(array, dtype)
     elif pa.types.is_float16(array.type):
         array = array.cast(pa.float32())
@@ -187,19 +192,11 @@ def _timestamps(array: pa.ChunkedArray, dtype: pl.Datetime, offset: str | None) 
     return _series(array.cast(options=options).cast(pa.int64())).cast(dtype)
 
 
-def _binary_text(array: pa.ChunkedArray) -> pa.Array:
+def _binary_text(array: pa.ChunkedArray) -> pl.Series:
     """Text that stays distinct for distinct bytes: a UUID, UTF-8 as it is, or else hex digits."""
-    is_uuid = array.type == pa.binary(16)
-    encoded = array.cast(pa.large_binary()).combine_chunks().dictionary_encode()
-    texts = [
-        str(uuid.UUID(bytes=value)) if is_uuid else _bytes_text(value)
-        for value in encoded.dictionary.to_pylist()
-    ]
-    return pa.array(texts, pa.large_string()).take(encoded.indices)
-
-
-def _bytes_text(value: bytes) -> str:
-    try:
-        return value.decode()
-    except UnicodeDecodeError:
-        return "\\x" + value.hex()
+    plain = array.cast(pa.large_binary())
+    digits = _series(plain).bin.encode("hex")
+    if array.type == pa.binary(16):
+        return digits.str.replace(r"^(.{8})(.{4})(.{4})(.{4})", "${1}-${2}-${3}-${4}-")
+    text = pc.if_else(pc.match_substring_regex(plain, _UTF8), plain, None)
+    return _series(text.cast(pa.large_string())).fill_null("\\x" + digits)

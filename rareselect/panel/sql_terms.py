@@ -1,13 +1,15 @@
 """Typed pieces of a SQL expression, and the conversions and float arithmetic on them."""
 
 import datetime as dt
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from sqlglot import exp
 
 from rareselect.panel.schema import Kind
 
@@ -34,6 +36,40 @@ class Term:
     expr: pl.Expr
     kind: Kind | None
     text: str | None = None
+
+
+@dataclass(frozen=True)
+class Compiler:
+    """Turns a tree into Polars, given a term for each column and a rule for each type of node."""
+
+    columns: Mapping[str, Term]
+    rules: "Rules"
+
+    def compile(self, node: exp.Expr) -> Term:
+        if type(node) not in self.rules:
+            raise unsupported(node)
+        return self.rules[type(node)](self, node)
+
+    def operand(self, node: exp.Expr, kind: Kind, slot: str = "this") -> pl.Expr:
+        """Compile one argument of `node` as a value of `kind`."""
+        return convert(self.compile(node.args[slot]), kind, sql_of(node))
+
+    def alike(self, node: exp.Expr, *parts: exp.Expr) -> tuple[list[pl.Expr], Kind | None]:
+        """Compile arguments of `node` that must share a kind."""
+        return common([self.compile(part) for part in parts], sql_of(node))
+
+
+Rules = dict[type[exp.Expr], Callable[[Compiler, Any], Term]]
+
+
+def sql_of(node: exp.Expr) -> str:
+    """The node as SQL, for a message."""
+    return node.sql(DIALECT)
+
+
+def unsupported(node: exp.Expr) -> RefusedError:
+    """The refusal of a known operator or function in a form that has no rule."""
+    return RefusedError(f"{sql_of(node)} is not supported in this form. See docs/data.md.")
 
 
 def convert(term: Term, kind: Kind, sql: str) -> pl.Expr:

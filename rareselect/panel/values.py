@@ -38,6 +38,11 @@ def examples(values: pl.Series) -> str:
     return shown + (f" and {len(distinct) - _SHOWN:,} more" if len(distinct) > _SHOWN else "")
 
 
+def exact_below(dtype: pl.DataType) -> float:
+    """The size from which a float of this type no longer tells whole numbers apart."""
+    return 2.0 ** (11 if dtype == pl.Float16 else 24 if dtype == pl.Float32 else 53)
+
+
 def as_number(series: pl.Series, missing_codes: Codes = ()) -> pl.Series:
     """Return Float64, with null for NaN, infinities, blank text and the missing codes."""
     values = unnamed(series)
@@ -137,8 +142,9 @@ def _fits_int64(dtype: pl.DataType) -> bool:
 
 
 def _whole_identifiers(values: pl.Series, name: str) -> pl.Series:
-    exact_below = {pl.Float16(): 2.0**11, pl.Float32(): 2.0**24}.get(values.dtype, 2.0**53)
-    inexact = values.filter((values != values.floor()) | (values.abs() >= exact_below))
+    inexact = values.filter(
+        (values != values.floor()) | (values.abs() >= exact_below(values.dtype))
+    )
     if len(inexact):
         raise DataError(
             f'data.entity: column "{name}" holds floats that are fractional or too large to be '
