@@ -25,7 +25,7 @@ from rareselect.scorecard.result import Status
 _WHOLE_WORK = 200_000
 _NEIGHBOURHOOD_WORK = 15_000
 # With fractional totals, the MIP reads "above 0" as "at least this".
-_MARGIN = 1e-4
+_MARGIN = 0.01
 # SCIP's tolerances are absolute, so the objective is scaled up to keep c1 above them.
 _SCALE = 1e6
 _POLL_SECONDS = 0.05
@@ -183,6 +183,7 @@ class _StartedScip(SCIP):  # type: ignore[misc]
                 "limits/totalnodes": self._nodes,
                 "limits/time": min(self._budget.seconds_left(), 1e9),
                 "branching/pscost/priority": 100_000,
+                "numerics/feastol": 1e-7,
                 "misc/catchctrlc": False,
             }
         )

@@ -53,7 +53,7 @@ class OpenRows:
 
 def _score_range(columns: Floats, low: Ints, high: Ints) -> tuple[Floats, Floats]:
     above, below = np.maximum(columns, 0), np.minimum(columns, 0)
-    return low @ above + high @ below, high @ above + low @ below
+    return above.T @ low + below.T @ high, above.T @ high + below.T @ low
 
 
 def open_rows(problem: Problem[ZeroOneLoss], box: Box) -> OpenRows:
@@ -77,8 +77,8 @@ def open_rows(problem: Problem[ZeroOneLoss], box: Box) -> OpenRows:
         offset=offset[kept],
         least=least[kept],
         most=most[kept],
-        miss=np.bincount(group, loss.miss[rows]),
-        alarm=np.bincount(group, loss.alarm[rows]),
+        miss=np.bincount(group, loss.miss[rows]).astype(np.float64),
+        alarm=np.bincount(group, loss.alarm[rows]).astype(np.float64),
         settled_miss=float(loss.miss @ (most <= 0)),
         settled_alarm=float(loss.alarm @ (least > 0)),
         whole_totals=whole_totals,

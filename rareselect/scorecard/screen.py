@@ -4,7 +4,9 @@ The 0-1 loss, given thousands of cuts and a few hundred events, picks the cuts t
 catch two more events. The logistic loss uses every row, so its choices carry over to new data.
 """
 
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +21,10 @@ _SHORTLIST = 24
 _STEPS_PER_SCAN = 4
 _FINALISTS = 8
 # The score statistic that a term needs.
-_ENTRY = 4.0
+_ENTRY = 3.0
+# The best of n rules looks better than it is, so it is charged this times ln(n). An "and" rule
+# must then clearly beat either of its conditions alone.
+_SEARCH_CHARGE = 2.0
 
 
 def choose_pool(
@@ -36,7 +41,7 @@ def choose_pool(
         if budget.out_of_time():
             break
         stepwise.revisit_oldest()
-    size = max_terms + max(4, max_terms // 2)
+    size = max_terms + max(2, max_terms // 4)
     while len(stepwise.terms) < size and not budget.out_of_time() and stepwise.add():
         pass
     return _distinct(stepwise.terms), False
@@ -52,6 +57,15 @@ def _distinct(terms: Sequence[Term]) -> list[Term]:
     return list(kept.values())
 
 
+class _Leader(NamedTuple):
+    """A family's best term."""
+
+    gain: float
+    charge: float
+    position: int
+    family: Family
+
+
 class _Stepwise:
     """A logistic model that grows one term at a time."""
 
@@ -61,6 +75,7 @@ class _Stepwise:
         self._shortlist = families
         self._fit = fit
         self._steps = 0
+        self._charges: dict[Term, float] = {}
 
     def add(self) -> bool:
         """Add the best term, and return whether there was one."""
@@ -81,7 +96,9 @@ class _Stepwise:
         rival = self._best(without, others, len(self._families) <= 4 * _SHORTLIST)
         options = [oldest] if rival is None or rival.rule == oldest.rule else [oldest, rival]
         fits = [without.plus(standardised(term.values)[None]) for term in options]
-        best = int(np.argmin([fit.loss for fit in fits]))
+        best = int(
+            np.argmin([2 * f.loss + self._charges[t] for f, t in zip(fits, options, strict=True)])
+        )
         self._fit, self.terms = fits[best], [*others, options[best]]
 
     def _best(self, fit: LogisticFit, taken: Sequence[Term], scan_all: bool) -> Term | None:
@@ -90,16 +107,23 @@ class _Stepwise:
         leaders = []
         for family in families:
             gains = family.gains(fit.residual, fit.curvature)
-            leaders.append((float(gains.max()), int(gains.argmax()), family))
-        leaders.sort(key=lambda leader: -leader[0])
-        self._shortlist = [family for _, _, family in leaders[:_SHORTLIST]]
-        used = [term.rule for term in taken]
-        finalists = [family.term(index) for _, index, family in leaders[:_FINALISTS]]
-        finalists = [term for term in finalists if term.rule not in used]
-        if not finalists:
-            return None
+            charge = _SEARCH_CHARGE * math.log(len(family))
+            leaders.append(
+                _Leader(float(gains.max()) - charge, charge, int(gains.argmax()), family)
+            )
+        leaders.sort(key=lambda leader: -leader.gain)
+        self._shortlist = [leader.family for leader in leaders[:_SHORTLIST]]
+        finalists = [leader.family.term(leader.position) for leader in leaders[:_FINALISTS]]
         gains = fit.entry_gains(
             np.array([standardised(term.values) for term in finalists]),
             np.array([term.sign for term in finalists]),
         )
-        return finalists[int(gains.argmax())] if gains.max() >= _ENTRY else None
+        gains[gains < _ENTRY] = -np.inf
+        gains -= [leader.charge for leader in leaders[:_FINALISTS]]
+        used = [term.rule for term in taken]
+        gains[[term.rule in used for term in finalists]] = -np.inf
+        best = int(gains.argmax())
+        if gains[best] == -np.inf:
+            return None
+        self._charges[finalists[best]] = leaders[best].charge
+        return finalists[best]
