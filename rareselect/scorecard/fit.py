@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rareselect.config.sections import ScorecardConfig
-from rareselect.errors import DataError
+from rareselect.errors import DataError, PipelineError
 from rareselect.scorecard.budget import Budget
 from rareselect.scorecard.card import Card
 from rareselect.scorecard.data import CardData
@@ -39,6 +39,11 @@ def fit_card(config: ScorecardConfig, data: CardData, seed: int) -> CardFit:
     terms, unscreened = choose_pool(families, *_guide_weights(loss), config.max_terms, budget)
     problem = _merged_problem(config, terms, loss, allowed)
     start = best_of(search(problem, seed, budget))
+    if budget.exceeded and not start.size:
+        raise PipelineError(
+            f"scorecard.time_limit = {config.time_limit:g} s passed before any card was found. "
+            "Raise it."
+        )
     box = choose_box(problem, start)
     result = solve_mip(problem, box, start, budget)
 
@@ -146,7 +151,7 @@ def _warnings(
             f"The scorecard search stopped at scorecard.time_limit = {config.time_limit:g} s. "
             "The card meets every constraint, but a rerun may give another. Raise the limit."
         )
-    elif has_inputs and not card.rules:
+    if has_inputs and not card.rules:
         remedies = ["lower scorecard.c0"]
         if config.miss_cost != "balanced":
             remedies.append('set scorecard.miss_cost = "balanced"')

@@ -99,7 +99,7 @@ class _Search:
         """Return the best rounding of real coefficients over a range of scales."""
         best = self.frontier[0]
         sizes = np.abs(direction[direction != 0])
-        if not len(sizes) or self._budget.out_of_time():
+        if not len(sizes):
             return best
         allowed = self._problem.allowed
         scales = np.geomspace(1, 1.5 * allowed.largest, _SCALES) / sizes.max()
@@ -167,7 +167,7 @@ class _Search:
         used = np.flatnonzero(direction)
         typical = np.median(np.abs(direction[used])) if len(used) else 1.0
         direction[rng.permutation(used)[: rng.integers(3)]] = 0
-        room = min(2, problem.max_terms - np.count_nonzero(direction))
+        room = min(2, problem.max_terms - int(np.count_nonzero(direction)))
         for term in rng.permutation(np.flatnonzero(solution.points == 0))[: rng.integers(room + 1)]:
             trend = problem.columns[term] @ (
                 problem.event / problem.event.sum() - problem.non_event / problem.non_event.sum()

@@ -175,9 +175,12 @@ def test_unusable_data_is_refused():
 
 
 def test_a_time_limit_is_reported():
-    result = fit_card(ScorecardConfig(time_limit=1e-9), loans(0)[0], 0)
+    result = fit_card(ScorecardConfig(time_limit=1e-9), tiny(0), 0)
+    assert result.card.rules
     assert result.solver.status == "time_limit"
     assert "time_limit" in result.warnings[0]
+    with pytest.raises(PipelineError, match="before any card was found"):
+        fit_card(ScorecardConfig(time_limit=1e-9), loans(0)[0], 0)
 
 
 def test_scip_holds_the_start_before_it_solves_anything(monkeypatch):
