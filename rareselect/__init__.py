@@ -1,1 +1,24 @@
-"""Find what predicts a rare event in a huge panel."""
+"""Find what predicts a rare event in a huge panel, and turn it into a scorecard.
+
+The names in `__all__` are the whole public surface. Every submodule is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rareselect.errors import InputError
+
+if TYPE_CHECKING:
+    from rareselect.pipeline import run
+    from rareselect.runs.folder import Run, load
+
+__all__ = ["InputError", "Run", "load", "run"]
+
+# Imported on first use, so that `rareselect --help` is quick and scoring loads no solver.
+_HOMES = {"run": "pipeline", "load": "runs.folder", "Run": "runs.folder"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'rareselect' has no attribute {name!r}")
+    return getattr(import_module(f"rareselect.{_HOMES[name]}"), name)

@@ -1,0 +1,101 @@
+"""Arguments and exit statuses. Each command imports its own libraries, to start quickly."""
+
+import signal
+import sys
+from types import FrameType
+from typing import Annotated
+
+import typer
+
+from rareselect.errors import ClusterError, InputError
+from rareselect.runtime import progress
+
+app = typer.Typer(
+    help="Find what predicts a rare event in a huge panel, and turn it into a scorecard.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+PipelineFile = Annotated[str, typer.Argument(metavar="PIPELINE", help="A pipeline file.")]
+RunFolder = Annotated[str, typer.Argument(metavar="RUN", help="A run folder, or its model.json.")]
+Data = Annotated[
+    list[str], typer.Argument(metavar="DATA", help="Parquet files, folders, globs or URLs.")
+]
+OutputFolder = Annotated[str, typer.Option(metavar="DIR", help="The folder to write.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="section.key=VALUE", help="Replace a key; may be repeated."),
+]
+
+
+@app.command()
+def run(
+    pipeline: PipelineFile,
+    output: Annotated[str | None, typer.Option(metavar="DIR", help="Replaces output.path.")] = None,
+    overrides: Overrides = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Ignore checkpoints.")] = False,
+) -> None:
+    """Run a pipeline, from Parquet to a scorecard and lift tables."""
+    from rareselect import pipeline as stages
+    from rareselect.commands.summary import print_summary
+
+    with progress.shown():
+        finished = stages.run(pipeline, output=output, overrides=overrides or (), fresh=fresh)
+    print_summary(finished)
+
+
+@app.command()
+def score(run: RunFolder, data: Data, output: OutputFolder, overrides: Overrides = None) -> None:
+    """Score every row of new data into Parquet. --set takes the keys of [compute]."""
+    from rareselect.commands.score import score_files
+    from rareselect.config.load import load_compute
+
+    with progress.shown():
+        rows = score_files(run, data, output, load_compute(overrides or ()))
+    print(f"Scored {rows:,} rows into {output}")
+
+
+@app.command()
+def simulate(
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="The folder to write.")],
+    accounts: Annotated[int, typer.Option(help="How many accounts.")],
+    months: Annotated[int, typer.Option(help="How many months.")] = 12,
+    seed: int = 0,
+    event_rate: Annotated[float, typer.Option(help="Events per account-month.")] = 0.0075,
+) -> None:
+    """Write a simulated card panel with a known hazard."""
+    from rareselect.simulation.write import simulate as write
+
+    with progress.shown(), progress.task("Simulating accounts", accounts) as advance:
+        made = write(folder, accounts, months, seed, lambda done, _: advance(done), event_rate)
+    print(f"Wrote {made.rows:,} simulated rows with {made.events:,} events to {folder}")
+
+
+class _Stopped(BaseException):
+    """A signal asked the command to stop. Its argument is the signal's number."""
+
+
+def _stop(number: int, _: FrameType | None) -> None:
+    signal.signal(number, signal.SIG_DFL)  # a second signal ends the process at once
+    raise _Stopped(number)
+
+
+def main() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+    try:
+        app()
+    except InputError as error:
+        _fail(2, f"Error: {error}")
+    except (ClusterError, OSError) as error:
+        _fail(1, f"Error: {error}")
+    except _Stopped as stop:
+        name = signal.Signals(stop.args[0]).name
+        _fail(128 + stop.args[0], f"Stopped by {name}. Earlier results are intact.")
+
+
+def _fail(status: int, message: str) -> None:
+    print(message, file=sys.stderr)
+    sys.exit(status)

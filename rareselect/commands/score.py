@@ -1,0 +1,30 @@
+"""`rareselect score`: every row of new files, through a saved model."""
+
+from collections.abc import Sequence
+
+from rareselect.config.load import absolute
+from rareselect.config.sections import ComputeConfig
+from rareselect.model.batch import PART_NAME, score_source
+from rareselect.model.scoring import describe, needed_columns
+from rareselect.panel.source import open_source
+from rareselect.runs.folder import load_model
+from rareselect.runs.output import Layout, claim
+from rareselect.runtime import store
+from rareselect.runtime.engine import local_engine
+from rareselect.runtime.progress import log
+
+_LAYOUT = Layout(PART_NAME, "_SUCCESS")
+
+
+def score_files(run: str, data: Sequence[str], output: str, compute: ComputeConfig) -> int:
+    """Write the scores, and return their number."""
+    model, source = load_model(absolute(run)), open_source([absolute(path) for path in data])
+    source.require(needed_columns(model, source.columns))
+    with claim(absolute(output), _LAYOUT) as folder, local_engine(compute) as engine:
+        notes = score_source(engine, model, source, f"{folder.work}/scratch", folder.staged)
+        store.write_bytes(f"{folder.staged}/{_LAYOUT.seal}", b"")
+        folder.publish()
+        store.remove(folder.work)
+    for warning in describe(notes):
+        log.warning(warning)
+    return source.rows

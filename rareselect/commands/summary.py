@@ -1,0 +1,44 @@
+"""What `run` prints at the end: the terms, the card and the top of the lift table."""
+
+import sys
+from collections.abc import Mapping
+
+import polars as pl
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from rareselect.runs.folder import Run
+
+_LOG_WIDTH = 200
+
+
+def print_summary(run: Run) -> None:
+    console = Console(width=None if sys.stdout.isatty() else _LOG_WIDTH, highlight=False)
+    rows, events = run.manifest["rows"], run.manifest["events"]
+    split = "validation" if rows["validation"] else "train"
+    if not run.terms.is_empty():
+        title = f"{run.terms.height - 1} terms of {run.manifest['candidates']:,} candidates"
+        formats = {"estimate": ".4g", "se": ".3g", "t": ".1f", "t_homoscedastic": ".1f"}
+        _print(console, title, run.terms, {"term": ""} | formats)
+    if not run.scorecard.is_empty():
+        title = "Scorecard: add the points of the rules that hold; above 0 predicts an event"
+        _print(console, title, run.scorecard, {"rule": "", "points": "+d"})
+    top = run.lift.filter(pl.col("top_fraction").is_in([0.001, 0.01, 0.05, 0.1]), split=split)
+    formats = {"top_fraction": ".1%", "events": ",.1f", "captured": ".1%", "precision": ".2%"}
+    title = f"Lift on {rows[split]:,} {split} rows with {events[split]:,} events"
+    _print(console, title, top, {"model": ""} | formats | {"lift": ".1f"})
+    formats = {"model": "", "split": "", "auc": ".3f", "average_precision": ".3f"}
+    _print(console, "Ranking", run.metrics, formats)
+    console.print(Text(f"Run folder: {run.path}"), soft_wrap=True)
+
+
+def _print(console: Console, title: str, frame: pl.DataFrame, formats: Mapping[str, str]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False)
+    for name, layout in formats.items():
+        table.add_column(name, justify="right" if layout else "left", overflow="fold")
+    for row in frame.select(*formats).iter_rows():
+        cells = zip(row, formats.values(), strict=True)
+        table.add_row(*(Text("" if value is None else format(value, f)) for value, f in cells))
+    console.print(Text(title, "bold"), table, "", sep="\n")

@@ -1,0 +1,110 @@
+"""Read a pipeline file, apply `--set` values, and resolve its paths."""
+
+import os
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from rareselect.config.messages import explain
+from rareselect.config.sections import ComputeConfig, Pipeline
+from rareselect.errors import PipelineError
+
+_PATH_KEYS = (("data", "path"), ("output", "path"), ("compute", "scheduler_file"))
+
+
+def load_pipeline(
+    source: str | os.PathLike[str] | Mapping[str, Any],
+    overrides: Sequence[str] = (),
+    output: str | os.PathLike[str] | None = None,
+) -> Pipeline:
+    """Return the checked pipeline, with absolute paths.
+
+    Paths in a file are relative to that file. Those in a mapping, in `overrides` and in `output`
+    are relative to the working directory.
+    """
+    if isinstance(source, Mapping):
+        table = dict(source)
+    else:
+        table = _anchored(_read(Path(source)), Path(source).parent)
+    for override in overrides:
+        table = _assigned(table, *_parse_override(override))
+    if output is not None:
+        table = _assigned(table, ["output", "path"], os.fspath(output))
+    try:
+        return Pipeline.model_validate(_anchored(table, Path.cwd()))
+    except ValidationError as error:
+        raise PipelineError(explain(error)) from None
+
+
+def load_compute(overrides: Sequence[str]) -> ComputeConfig:
+    """Return the [compute] section that `--set` values give a command without a pipeline file."""
+    for override in overrides:
+        if not override.strip().startswith("compute."):
+            raise PipelineError(f'--set takes only compute.* keys here, and got "{override}".')
+    return load_pipeline({"data": {"path": ".", "event": ""}}, overrides).compute
+
+
+def absolute(location: str | os.PathLike[str], base: Path | None = None) -> str:
+    """Return a URL as it is, and a path as an absolute one."""
+    text = os.fspath(location).removeprefix("file://")
+    if "://" in text:
+        return text.rstrip("/")
+    return os.path.abspath(os.path.join(base or "", os.path.expanduser(text)))
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise PipelineError(f"Cannot read the pipeline file {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise PipelineError(f"The pipeline file {path} is not UTF-8. Save it as UTF-8.") from None
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise PipelineError(_syntax_message(path, text, str(error))) from None
+
+
+def _syntax_message(path: Path, text: str, problem: str) -> str:
+    message = f"The pipeline file {path} is not valid TOML: {problem}."
+    number = problem.rpartition("at line ")[2].partition(",")[0]
+    if not number.isdigit():
+        return message
+    line = text.split("\n")[int(number) - 1]
+    advice = 'Write key = value, with text in straight "quotes", true or false, and 0.5 for a half.'
+    if "\\" in line:
+        advice = "Write a Windows path with / or in 'single quotes'."
+    return f"{message}\n  {line.strip()}\n{advice}"
+
+
+def _parse_override(override: str) -> tuple[list[str], Any]:
+    key, equals, text = override.partition("=")
+    if not equals or not key.strip():
+        raise PipelineError(f'--set takes section.key=VALUE, and got "{override}".')
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        value = text
+    return [part.strip().strip('"') for part in key.split(".", 2)], value
+
+
+def _assigned(table: Any, keys: Sequence[str], value: Any) -> dict[str, Any]:
+    """Return a copy of the nested tables with one key set."""
+    table = dict(table) if isinstance(table, Mapping) else {}
+    table[keys[0]] = _assigned(table.get(keys[0]), keys[1:], value) if keys[1:] else value
+    return table
+
+
+def _anchored(table: dict[str, Any], base: Path) -> dict[str, Any]:
+    def anchor(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [anchor(entry) for entry in value]
+        return absolute(value, base) if isinstance(value, str | os.PathLike) else value
+
+    for section, key in _PATH_KEYS:
+        if isinstance(table.get(section), Mapping) and key in table[section]:
+            table = _assigned(table, [section, key], anchor(table[section][key]))
+    return table

@@ -1,0 +1,88 @@
+"""Stream every labelled row through the models, and build the evaluation tables."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from rareselect.evaluation import tables
+from rareselect.evaluation.risk import add_counts, risk_table
+from rareselect.evaluation.stream import Scorers, stream
+from rareselect.evaluation.tally import Axis, Tally, tally
+from rareselect.features.definitions import columns_of
+from rareselect.panel.gather import gather
+from rareselect.panel.index import Panel
+from rareselect.panel.source import Piece
+from rareselect.runtime import exchange, store
+from rareselect.runtime.engine import Engine
+from rareselect.sample.split import SPLITS, Splitter
+from rareselect.stats.cells import cell_edges
+from rareselect.stats.isotonic import StepFunction
+
+_NO_RISK = {"points": pl.Int64, "probability": pl.Float64, "rows": pl.Int64, "events": pl.Int64}
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    tables: dict[str, str]  # where each table waits, by name
+    losses: tuple[tuple[float, float | None], ...]  # training and validation, after each step
+    risk: StepFunction | None
+
+
+def evaluate(
+    engine: Engine,
+    pieces: Sequence[Piece],
+    panel: Panel,
+    splitter: Splitter,
+    scorers: Scorers,
+    folder: str,
+) -> Evaluation:
+    scratch = f"{folder}/scratch"
+    deliveries = gather(engine, pieces, panel.buckets, columns_of(scorers.features), scratch)
+    work = partial(stream, scorers, splitter, engine.budget.chunk_rows(2 * len(scorers.features)))
+    streamed = [part for part in engine.map(work, deliveries, "Scoring every row") if part]
+
+    probabilities = {"stepwise": scorers.stepwise.calibration} if scorers.stepwise else {}
+    made = {"risk": pl.DataFrame(schema=_NO_RISK)}
+    if scorers.card:
+        counts = add_counts([part.totals[0] for part in streamed])
+        made["risk"], probabilities["scorecard"] = risk_table(counts)
+    axes = {
+        name: Axis(
+            cell_edges(np.concatenate([p.event_scores[name] for p in streamed])), probability
+        )
+        for name, probability in probabilities.items()
+    }
+    tallies = engine.sum(partial(tally, axes), [part.location for part in streamed], "Counting")
+    store.remove(scratch)
+
+    parts = defaultdict(list)
+    for (model, axis), counted in zip(axes.items(), tallies, strict=True):
+        for name, table in _tables(axis, counted):
+            parts[name].append(table.select(pl.lit(model).alias("model"), pl.all()).fill_nan(None))
+    made |= {name: pl.concat(frames) for name, frames in parts.items()}
+    for name, table in made.items():
+        exchange.save(f"{folder}/{name}.arrow", table)
+    train, validation = tallies[0].by_cell.sum(axis=(1, 2)).tolist()
+    sums = np.sum([part.losses for part in streamed], axis=0).tolist()
+    return Evaluation(
+        tables={name: f"{folder}/{name}.arrow" for name in made},
+        losses=tuple((a / train, b / validation if validation else None) for a, b in sums),
+        risk=probabilities.get("scorecard"),
+    )
+
+
+def _tables(axis: Axis, counted: Tally) -> Iterator[tuple[str, pl.DataFrame]]:
+    probability = np.array(axis.probability.values)
+    for split, by_cell, by_probability in zip(SPLITS, *counted, strict=True):
+        if by_cell.any():
+            made = {
+                "lift": tables.lift(by_cell),
+                "calibration": tables.calibration(by_probability, probability),
+                "metrics": tables.metrics(by_cell, by_probability, probability),
+            }
+            for name, table in made.items():
+                yield name, table.select(pl.lit(split).alias("split"), pl.all())

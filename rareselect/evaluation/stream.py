@@ -1,0 +1,119 @@
+"""The first pass over every labelled row: compute only what the models read, and score."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from rareselect.evaluation.risk import count_totals
+from rareselect.features.compute import Calculator
+from rareselect.features.definitions import Feature
+from rareselect.features.scales import Input
+from rareselect.model.spec import Stepwise, product
+from rareselect.panel.gather import Delivery
+from rareselect.panel.roles import Column
+from rareselect.panel.timeline import Block
+from rareselect.runtime import exchange
+from rareselect.sample.split import NEITHER, Splitter
+from rareselect.scorecard.card import Card
+from rareselect.selection.families import FAMILIES
+from rareselect.stats.arrays import Floats
+
+_PATH_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Scorers:
+    """The final stepwise model, the one after each step, and the card."""
+
+    columns: dict[str, Column]
+    stepwise: Stepwise | None
+    path: tuple[Stepwise, ...]
+    card: Card | None
+    card_features: tuple[Feature, ...]
+
+    @property
+    def inputs(self) -> list[Input]:
+        return list({each.name: each for model in self.path for each in model.inputs}.values())
+
+    @property
+    def features(self) -> list[Feature]:
+        """In an order that keeps those of one column together."""
+        wanted = dict.fromkeys([*(each.feature for each in self.inputs), *self.card_features])
+        return sorted(wanted, key=lambda feature: next(feature.lineage()).name)
+
+
+@dataclass(frozen=True)
+class Streamed:
+    """One bucket's results. Its rows are at `location`: a column of scores for each model, and
+    `cell`, which is 2 * split + label."""
+
+    location: str
+    event_scores: dict[str, Floats]
+    losses: Floats  # (steps, splits), summed over rows
+    totals: list[pl.DataFrame]
+
+
+def stream(
+    scorers: Scorers, splitter: Splitter, slice_rows: int, delivery: Delivery
+) -> Streamed | None:
+    whole = delivery.load()
+    split = splitter.assign(whole.index)
+    whole = Block(whole.index.with_columns(split=split), whole.raw)
+    work = _Work(scorers)
+    parts = [work.score(block) for block in whole.slices(split != NEITHER, slice_rows)]
+    if not parts:
+        return None
+    scores, location = pl.concat(parts), f"{delivery.folder}/scores-{delivery.bucket}.arrow"
+    exchange.save(location, scores)
+    cell = scores["cell"].to_numpy()
+    models = [name for name in ("stepwise", "scorecard") if name in scores.columns]
+    event_scores = {
+        name: np.unique(scores[name].to_numpy()[cell % 2 == 1]) * 1.0 for name in models
+    }
+    totals = [count_totals(scores["scorecard"].to_numpy(), cell)] if scorers.card else []
+    return Streamed(location, event_scores, work.losses, totals)
+
+
+class _Work:
+    def __init__(self, scorers: Scorers) -> None:
+        self._scorers, self._features, self._inputs = scorers, scorers.features, scorers.inputs
+        path = [{term.factors: term.estimate for term in model.terms} for model in scorers.path]
+        self._terms = list(dict.fromkeys(factors for model in path for factors in model))
+        self._estimates = np.array([[model.get(t, 0.0) for t in self._terms] for model in path])
+        self.losses = np.zeros((len(path), 2))
+
+    def score(self, block: Block) -> pl.DataFrame:
+        scorers = self._scorers
+        rows = np.flatnonzero(block.index["split"].to_numpy() != NEITHER)
+        split, label = (block.index[name].to_numpy()[rows] for name in ("split", "label"))
+        calculator = Calculator(block, scorers.columns, rows)
+        values = {feature.name: calculator.values(feature) for feature in self._features}
+        scores: dict[str, NDArray[Any]] = {"cell": 2 * split + label}
+        if scorers.stepwise:
+            scaled = {each.name: each.scale(values[each.feature.name]) for each in self._inputs}
+            scores["stepwise"] = scorers.stepwise.score(scaled, len(rows))
+            self._add_losses(scaled, split, label * 1.0)
+        if scorers.card:
+            scores["scorecard"] = scorers.card.total(values, len(rows))
+        return pl.DataFrame(scores)
+
+    def _add_losses(
+        self, scaled: Mapping[str, Floats], split: NDArray[np.int8], label: Floats
+    ) -> None:
+        if not self._scorers.path:
+            return
+        family = FAMILIES[self._scorers.path[0].kind]
+        membership = np.column_stack([1.0 - split, split])
+        for start in range(0, len(label), _PATH_ROWS):
+            span = slice(start, start + _PATH_ROWS)
+            here = {name: values[span] for name, values in scaled.items()}
+            terms = np.empty((len(self._terms), len(label[span])))
+            for position, factors in enumerate(self._terms):
+                terms[position] = product(factors, here)
+            self.losses += (
+                family.row_losses(self._estimates @ terms, label[span]) @ membership[span]
+            )

@@ -1,0 +1,64 @@
+"""Learned scales: how a feature in its own units becomes a column of the regression."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rareselect.features.definitions import Feature
+from rareselect.stats.arrays import Flags, Floats
+
+# Sixteenths, and one more knot near each end, so that an outlier does not flatten the tail.
+_QUANTILES = np.array([0, 1 / 64, *np.arange(1, 16) / 16, 63 / 64, 1])
+
+
+@dataclass(frozen=True)
+class Input:
+    """A feature with `fill` for its nulls, then mapped by straight lines from `knots` to `levels`.
+
+    Beyond the knots the map is flat. Without knots the value stays as it is.
+    """
+
+    name: str
+    feature: Feature
+    fill: float
+    knots: tuple[float, ...] = ()
+    levels: tuple[float, ...] = ()
+
+    def scale(self, values: Floats) -> Floats:
+        absent = np.isnan(values)
+        filled = np.where(absent, self.fill, values) if absent.any() else values
+        return np.interp(filled, self.knots, self.levels) if self.knots else filled
+
+
+def raw_input(feature: Feature, values: Floats, weight: Floats) -> Input:
+    """The paper's scale: the values themselves, and the population's mean for a null."""
+    present = ~np.isnan(values)
+    return Input(feature.name, feature, float(np.average(values[present], weights=weight[present])))
+
+
+def rank_input(feature: Feature, values: Floats, balanced: Floats) -> Input:
+    """Map values to [0, 1] by their mid-ranks under `balanced` weights; a null is the median."""
+    present = np.flatnonzero(~np.isnan(values))
+    distinct, place = np.unique(values[present], return_inverse=True)
+    mass = np.bincount(place, balanced[present])
+    below = np.cumsum(mass) / mass.sum()
+
+    def at(quantiles: Floats) -> np.ndarray[tuple[int, ...], np.dtype[np.intp]]:
+        return np.minimum(np.searchsorted(below, quantiles - 1e-12), len(below) - 1)
+
+    median = float(distinct[at(np.array([0.5]))[0]])
+    if len(distinct) == 1:
+        return Input(feature.name, feature, median)
+    chosen = np.union1d(at(_QUANTILES), [len(distinct) - 1])
+    # Many rows on one value, such as a zero balance, make a jump: its neighbours are knots too.
+    heavy = np.flatnonzero(mass > mass.sum() / 8)
+    chosen = np.union1d(chosen, np.clip([heavy - 1, heavy + 1], 0, len(distinct) - 1))
+    ranks = (below - mass / mass.sum() / 2)[chosen]
+    levels = (ranks - ranks[0]) / (ranks[-1] - ranks[0])
+    knots = distinct[chosen] + 0.0
+    return Input(feature.name, feature, median, tuple(knots.tolist()), tuple(levels.tolist()))
+
+
+def balance(label: Flags, weight: Floats) -> Floats:
+    """Weights under which the events count as much as the non-events."""
+    return weight / np.where(label, weight[label].sum(), weight[~label].sum())

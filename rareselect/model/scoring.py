@@ -1,0 +1,112 @@
+"""Score a frame of raw rows, in any order, with a saved model."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from rareselect.errors import DataError, suggest
+from rareselect.features.compute import Calculator
+from rareselect.model.spec import Model
+from rareselect.panel.duplicates import require_copies
+from rareselect.panel.periods import period_index
+from rareselect.panel.timeline import Block, changes
+from rareselect.panel.values import as_entity, unnamed
+from rareselect.stats.arrays import Floats, Ints
+
+SCORE_COLUMNS = ("score", "probability", "points", "points_probability")
+
+
+@dataclass(frozen=True)
+class Scored:
+    scores: pl.DataFrame
+    notes: Counter[str]  # rows that were scored by a rule for the unexpected, by what was odd
+
+
+def needed_columns(model: Model, available: Iterable[str]) -> list[str]:
+    """The columns that scoring reads. The keys are optional unless the model looks back."""
+    keys = [name for name in (model.keys.entity, model.keys.time) if name is not None]
+    present = list(available)
+    required = [*(keys if looks_back(model) else []), *model.columns]
+    absent = [name for name in dict.fromkeys(required) if name not in present]
+    if absent:
+        unused = [name for name in present if name not in required]
+        lines = (f'The model needs the column "{n}".{suggest(n, unused)}' for n in absent)
+        raise DataError("\n".join(lines))
+    return list(dict.fromkeys([*(name for name in keys if name in present), *model.columns]))
+
+
+def looks_back(model: Model) -> int:
+    """How many periods of history the model's features read."""
+    return max((feature.history for feature in model.features), default=0)
+
+
+def score_rows(model: Model, raw: Mapping[str, pl.Series], rows: int) -> Scored:
+    """Return the scores in the order of the rows. Each entity's rows must all be here."""
+    block, places, notes = _arranged(model, raw, rows)
+    calculator = Calculator(block, model.columns, places)
+    values = {feature.name: calculator.values(feature) for feature in model.features}
+    notes += _surprises(model, calculator, values)
+    scores = {
+        name: pl.Series([None], dtype=pl.Float64).new_from_index(0, rows) for name in SCORE_COLUMNS
+    }
+    if stepwise := model.stepwise:
+        scaled = {each.name: each.scale(values[each.feature.name]) for each in stepwise.inputs}
+        score = stepwise.score(scaled, rows)
+        scores |= {"score": pl.Series(score), "probability": pl.Series(stepwise.calibration(score))}
+    if scorecard := model.scorecard:
+        points = scorecard.card.total(values, rows)
+        scores["points"] = pl.Series(points)
+        scores["points_probability"] = pl.Series(scorecard.risk(points))
+    keys = (name for name in (model.keys.entity, model.keys.time) if name in raw)
+    own = {name + "_" * (name in scores): raw[name] for name in keys if name is not None}
+    return Scored(pl.DataFrame(own | scores), notes)
+
+
+def describe(notes: Counter[str]) -> list[str]:
+    return [f"{count:,} rows {what}." for what, count in sorted(notes.items()) if count]
+
+
+def _arranged(
+    model: Model, raw: Mapping[str, pl.Series], rows: int
+) -> tuple[Block, Ints, Counter[str]]:
+    """Sort the rows by entity and period. Also return the place of each original row."""
+    entity, time, period = model.keys.entity, model.keys.time, model.keys.period
+    if not looks_back(model) or entity is None or time is None:
+        index = pl.DataFrame({"first": np.ones(rows, bool), "period": np.zeros(rows, np.int64)})
+        return Block(index, dict(raw)), np.arange(rows), Counter()
+    keys = {
+        "entity": as_entity(raw[entity], entity),
+        "period": period_index(raw[time], period, time),
+    }
+    index = pl.DataFrame(keys).with_row_index("row").sort("entity", "period")
+    adrift = (index["entity"].is_null() | index["period"].is_null()).to_numpy()
+    first = changes(index["entity"]) | adrift | np.append(False, adrift)[:-1]
+    again = ~first & ~changes(index["period"])
+    order = index["row"].to_numpy()
+    if again.any():
+        ordered = {name: unnamed(column).gather(order) for name, column in raw.items()}
+        require_copies(pl.Series(again), ordered, entity, time, period)
+    places = np.empty(rows, np.int64)
+    places[order] = np.cumsum(~again) - 1
+    index = index.with_columns(pl.col("period").fill_null(0), first=first).filter(~again)
+    block = Block(index, {name: unnamed(raw[name]).gather(index["row"]) for name in model.columns})
+    notes = Counter(
+        {"have no entity or no time, and were scored without history": int(adrift.sum())}
+    )
+    return block, places, notes
+
+
+def _surprises(model: Model, calculator: Calculator, values: Mapping[str, Floats]) -> Counter[str]:
+    notes: Counter[str] = Counter()
+    for name in model.complete:
+        what = f'have a null "{name}", which training never had; it counts as a typical value'
+        notes[what] = int(np.isnan(values[name]).sum())
+    categories = (feature.sources[0] for feature in model.features if feature.kind == "level")
+    for category in dict.fromkeys(categories):
+        known = calculator.text(category).is_in(list(model.levels[category.name]))
+        what = f'have a "{category.name}" that training never had; it counts as none of the levels'
+        notes[what] = int((~known).sum())
+    return notes

@@ -1,0 +1,102 @@
+"""The fitted model, as model.json holds it: plain data, so that loading it runs no code."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import ValidationError
+
+from rareselect.config.sections import Period
+from rareselect.errors import DataError
+from rareselect.features.definitions import Feature
+from rareselect.features.scales import Input
+from rareselect.panel.periods import TimeFormat
+from rareselect.panel.roles import Column
+from rareselect.scorecard.card import Card, Frozen
+from rareselect.stats.arrays import Floats
+from rareselect.stats.isotonic import StepFunction
+
+FORMAT_VERSION = 1
+
+
+class Keys(Frozen):
+    """The columns that place a row, and the event that the model predicts."""
+
+    entity: str | None
+    time: str | None
+    period: Period | None
+    time_format: TimeFormat | None
+    event: str
+    event_columns: tuple[Column, ...]
+    horizon: int
+    recurring: bool
+
+
+class Term(Frozen):
+    """A product of inputs, by name. The intercept has no factors."""
+
+    factors: tuple[str, ...]
+    estimate: float
+
+
+class Stepwise(Frozen):
+    kind: Literal["linear"]
+    inputs: tuple[Input, ...]
+    terms: tuple[Term, ...]
+    calibration: StepFunction
+
+    def score(self, scaled: Mapping[str, Floats], rows: int) -> Floats:
+        """Add the terms one by one, so that equal rows get equal scores wherever they stand."""
+        total = np.zeros(rows)
+        for term in self.terms:
+            total += product(term.factors, scaled) * term.estimate
+        return total
+
+
+class Scorecard(Frozen):
+    features: tuple[Feature, ...]
+    card: Card
+    risk: StepFunction  # from total points to probability
+
+
+class Model(Frozen):
+    format_version: int = FORMAT_VERSION
+    keys: Keys
+    columns: dict[str, Column]
+    levels: dict[str, tuple[str, ...]]  # of each category that the model reads, as in training
+    complete: tuple[str, ...]  # the features that had no null in training
+    stepwise: Stepwise | None
+    scorecard: Scorecard | None
+
+    @property
+    def features(self) -> list[Feature]:
+        """What the two models read, each once."""
+        inputs = self.stepwise.inputs if self.stepwise else ()
+        rules = self.scorecard.features if self.scorecard else ()
+        return list(dict.fromkeys([*(scaled.feature for scaled in inputs), *rules]))
+
+    @classmethod
+    def from_json(cls, content: bytes, location: str) -> Self:
+        try:
+            fields = json.loads(content)
+            version = fields["format_version"]
+            if version > FORMAT_VERSION:
+                raise DataError(
+                    f"{location} has format version {version}, and this rareselect reads up to "
+                    f"{FORMAT_VERSION}. Upgrade rareselect to open it."
+                )
+            return cls.model_validate(fields)
+        except (ValueError, KeyError, TypeError) as error:
+            detail = error.errors()[0] if isinstance(error, ValidationError) else None
+            cause = f"{'.'.join(map(str, detail['loc']))}: {detail['msg']}" if detail else error
+            raise DataError(f"{location} is not a model that rareselect wrote ({cause}).") from None
+
+
+def product(factors: Sequence[str], scaled: Mapping[str, Floats]) -> Floats | float:
+    if not factors:
+        return 1.0
+    result = scaled[factors[0]]
+    for name in factors[1:]:
+        result = result * scaled[name]
+    return result

@@ -1,0 +1,71 @@
+"""Hand the selection's survivors to the scorecard, in the data's own units."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from rareselect.config.sections import ScorecardConfig
+from rareselect.errors import PipelineError, suggest
+from rareselect.features.definitions import Feature
+from rareselect.features.learn import Learned, tabulate
+from rareselect.features.plan import Plan
+from rareselect.runtime.engine import Engine
+from rareselect.sample.draw import Sample
+from rareselect.scorecard.data import CardData, CardInput
+from rareselect.selection.result import Selection
+
+Sign = Literal["+", "-"]
+
+_MOST_ROWS = 100_000
+
+
+def card_data(
+    engine: Engine,
+    config: ScorecardConfig,
+    plan: Plan,
+    sample: Sample,
+    learned: Learned,
+    selection: Selection | None,
+    seed: int,
+) -> CardData:
+    """Without a selection, every feature survives."""
+    terms = selection.terms if selection else [(k + 1,) for k in range(len(learned.inputs))]
+    factors = [[learned.inputs[factor - 1].feature for factor in term] for term in terms]
+    features = list(dict.fromkeys(feature for term in factors for feature in term))
+    place = {feature: position for position, feature in enumerate(features)}
+    products = (tuple(sorted({place[feature] for feature in term})) for term in factors)
+    table = tabulate(engine, plan.columns, features, sample, _MOST_ROWS, seed)
+    return CardData(
+        inputs=tuple(
+            CardInput(feature.name, values, feature.flag_text, _sign(feature, config.signs))
+            for feature, values in zip(features, table.values, strict=True)
+        ),
+        products=tuple(dict.fromkeys(product for product in products if len(product) > 1)),
+        label=table.label,
+        weight=table.weight,
+    )
+
+
+def check_signs(config: ScorecardConfig, plan: Plan) -> None:
+    """Refuse a sign for something that can never be on the card."""
+    histories = [
+        feature
+        for number in plan.numbers
+        for has_nulls in (False, True)
+        for feature in plan.histories(number, has_nulls=has_nulls)
+    ]
+    known = [feature.name for feature in (*plan.numbers, *histories)]
+    levels = tuple(f"{category.name} = '" for category in plan.categories)
+    for name in config.signs:
+        if name not in known and not name.startswith(levels):
+            hint = suggest(name, known)
+            if any(category.name == name for category in plan.categories):
+                hint = f" A category has no order; name a level, as in \"{name} = 'x'\"."
+            raise PipelineError(f'scorecard.signs: there is no numeric feature "{name}".{hint}')
+
+
+def _sign(feature: Feature, signs: Mapping[str, Sign]) -> Sign | None:
+    """A sign also holds for the lags, changes, windows and carried values of what it names."""
+    if feature.name in signs:
+        return signs[feature.name]
+    inherits = feature.kind in ("lag", "change", "mean", "max", "last")
+    return _sign(feature.sources[0], signs) if inherits else None

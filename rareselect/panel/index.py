@@ -1,0 +1,198 @@
+"""The index: one narrow row for each row of the data, by entity and period, with its label.
+
+Only the entity, time, event and split columns are read. The rows are hashed by entity into
+buckets, each a file with these columns:
+
+    piece, row   where the row is in the source
+    entity, time the user's own values, if the pipeline names those columns
+    key          the entity's hash; rows are sorted by it, and then by period
+    row_key      the row's hash
+    period       the period's number; 0 without a time column
+    first        whether the row is its entity's first
+    label        1, 0 or UNLABELLED
+    validation   the split column's value, if there is one
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from rareselect.config.sections import DataConfig
+from rareselect.errors import DataError
+from rareselect.panel.duplicates import check_copies
+from rareselect.panel.expressions import evaluate
+from rareselect.panel.keys import bucket_of, content_keys, entity_keys, with_number
+from rareselect.panel.labels import label_rows
+from rareselect.panel.periods import TimeFormat, check_undeclared_period, period_index, time_format
+from rareselect.panel.reader import read_piece
+from rareselect.panel.roles import Roles
+from rareselect.panel.source import Piece
+from rareselect.panel.timeline import changes
+from rareselect.panel.values import as_entity, as_event, as_validation
+from rareselect.runtime import exchange, store
+from rareselect.runtime.engine import Engine
+
+_LOSSES = {
+    "null_entity": "have no entity",
+    "null_time": "have no time",
+    "null_event": "have a null event",
+    "duplicate": "are exact copies of another row",
+}
+
+
+@dataclass(frozen=True)
+class Panel:
+    buckets: tuple[str, ...]
+    excluded: dict[str, int]  # rows, by the rule that dropped them
+    time_format: TimeFormat | None
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read the narrow columns."""
+
+    config: DataConfig
+    roles: Roles
+    split_column: str | None
+
+
+def build_index(
+    engine: Engine, pieces: list[Piece], reading: Reading, buckets: int, folder: str
+) -> Panel:
+    if not pieces:
+        raise DataError("The data has no rows. Check data.path.")
+    config, scratch = reading.config, f"{folder}/scratch"
+    sent = [f"{scratch}/keys-{number}.arrow" for number in range(len(pieces))]
+    parts = list(zip(range(len(pieces)), pieces, sent, strict=True))
+    dropped, times = zip(
+        *engine.map(partial(_scatter, reading, buckets), parts, "Reading keys"), strict=True
+    )
+    excluded: Counter[str] = sum(dropped, Counter())
+    form, last_period = _read_times(pl.concat(times), config)
+    files = tuple(f"{folder}/index-{bucket}.arrow" for bucket in range(buckets))
+    repeats = [f"{scratch}/repeats-{bucket}.arrow" for bucket in range(buckets)]
+    targets = list(zip(range(buckets), files, repeats, strict=True))
+    excluded += engine.sum(partial(_label, config, sent, last_period), targets, "Labelling")
+    if excluded["duplicate"]:
+        check_copies(engine, pieces, repeats, config, scratch)
+    store.remove(scratch)
+    warnings = [
+        f"{excluded[reason]:,} rows {what}, and were dropped."
+        for reason, what in _LOSSES.items()
+        if excluded[reason]
+    ]
+    counts = {reason: excluded[reason] for reason in (*_LOSSES, "after_event", "censored")}
+    return Panel(files, counts, form, tuple(warnings))
+
+
+def _scatter(
+    reading: Reading, buckets: int, part: tuple[int, Piece, str]
+) -> tuple[Counter[str], pl.DataFrame]:
+    """Send a piece's usable rows to their buckets. Return the others' counts, and its times."""
+    number, piece, location = part
+    rows = _narrow(reading, piece).with_row_index("row")
+    dropped: Counter[str] = Counter()
+    for column, reason in (
+        ("entity", "null_entity"),
+        ("period", "null_time"),
+        ("event", "null_event"),
+    ):
+        if column in rows.columns and (nulls := rows[column].null_count()):
+            dropped[reason], rows = nulls, rows.drop_nulls(column)
+    rows = rows.with_columns(piece=pl.lit(number, pl.UInt32))
+    exchange.route(location, rows, bucket_of(rows["key"].to_numpy(), buckets), buckets)
+    return dropped, rows.select(pl.col("^(time|period)$")).unique("period")
+
+
+def _narrow(reading: Reading, piece: Piece) -> pl.DataFrame:
+    config, roles = reading.config, reading.roles
+    names = [config.entity, config.time, reading.split_column]
+    names += [column.name for column in roles.event_columns]
+    raw = read_piece(piece, list(dict.fromkeys(filter(None, names)))).get_column
+    if roles.condition is None:
+        (column,) = roles.event_columns
+        event = column.clean(raw(column.name)) if column.missing_codes else raw(column.name)
+    else:
+        cleaned = {column.name: column.clean(raw(column.name)) for column in roles.event_columns}
+        event = evaluate(roles.condition, cleaned)
+    rows = {
+        "event": as_event(event, config.event),
+        "period": pl.zeros(piece.rows, pl.Int64, eager=True),
+    }
+    if config.time is not None:
+        rows["time"] = raw(config.time)
+        rows["period"] = period_index(rows["time"], config.period, config.time)
+    if reading.split_column is not None:
+        rows["validation"] = as_validation(raw(reading.split_column), reading.split_column)
+    if not config.is_panel:
+        content = content_keys([rows["event"], rows["period"]], np.zeros(piece.rows, np.uint64))
+        features = [*roles.numbers, *roles.categories]
+        for start in range(0, len(features), 16):
+            band = read_piece(piece, features[start : start + 16])
+            content = content_keys((roles.columns[c.name].clean(c) for c in band), content)
+        rows["content"] = rows["key"] = pl.Series(content)
+    if config.entity is not None:
+        rows["entity"] = as_entity(raw(config.entity), config.entity)
+        rows["key"] = pl.Series(entity_keys(rows["entity"]))
+    return pl.DataFrame(rows)
+
+
+def _read_times(times: pl.DataFrame, config: DataConfig) -> tuple[TimeFormat | None, int]:
+    """Return the form of the time column and the data's last period."""
+    if config.time is None or times.is_empty():
+        return None, 0
+    if config.is_panel:
+        check_undeclared_period(times["period"], config.period, config.time)
+    form = time_format(times["time"].alias(config.time), config.period)
+    return form, int(times["period"].to_numpy().max())
+
+
+def _label(
+    config: DataConfig, sent: list[str], last_period: int, target: tuple[int, str, str]
+) -> Counter[str]:
+    bucket, location, repeats = target
+    received = exchange.receive(sent, bucket)
+    if config.is_panel:
+        rows, repeated = _by_entity_and_period(received)
+        exchange.save(repeats, repeated)
+    else:
+        rows = _by_content(received)
+    label, dropped = label_rows(
+        rows["first"].to_numpy(),
+        rows["period"].to_numpy(),
+        rows["event"].to_numpy(),
+        horizon=config.periods_ahead,
+        recurring=config.recurring,
+        last_period=last_period,
+    )
+    exchange.save(location, rows.drop("event").with_columns(label=label))
+    return dropped + Counter(duplicate=received.height - rows.height)
+
+
+def _by_entity_and_period(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Return one row for each entity and period, and all the rows of those that had several."""
+    rows = rows.sort("key", "entity", "period")
+    first = changes(rows["entity"])
+    again = ~first & ~changes(rows["period"])
+    row_key = with_number(rows["key"].to_numpy(), rows["period"].to_numpy())
+    rows = rows.with_columns(first=first, row_key=row_key)
+    repeated = rows.with_columns(again=again).filter(again | np.roll(again, -1))
+    return rows.filter(~again), repeated
+
+
+def _by_content(rows: pl.DataFrame) -> pl.DataFrame:
+    """Order the rows of a flat table by their values. Equal rows are separate observations."""
+    order = [name for name in ("key", "entity", "content", "validation") if name in rows.columns]
+    rows = rows.sort(order)
+    is_new = changes(rows["key"]) | changes(rows["content"])
+    position = np.arange(rows.height)
+    occurrence = position - np.maximum.accumulate(position * is_new)
+    row_key = with_number(rows["key"].to_numpy(), rows["content"].to_numpy().view(np.int64))
+    rows = rows.drop("content").with_columns(row_key=with_number(row_key, occurrence))
+    if "entity" in rows.columns:
+        return rows.with_columns(first=changes(rows["entity"]))
+    return rows.with_columns(key="row_key", first=np.ones(rows.height, bool))

@@ -1,0 +1,52 @@
+"""The order of the stages."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rareselect.config.load import load_pipeline
+from rareselect.errors import PipelineError
+from rareselect.job import prepare
+from rareselect.results import Results
+from rareselect.runs.checkpoints import Checkpoints
+from rareselect.runs.folder import RUN_LAYOUT, Run, load
+from rareselect.runs.output import claim
+from rareselect.runtime.engine import local_engine
+from rareselect.runtime.progress import log
+from rareselect.stages import Stages
+
+
+def run(
+    pipeline: str | os.PathLike[str] | Mapping[str, Any],
+    *,
+    output: str | os.PathLike[str] | None = None,
+    overrides: Sequence[str] = (),
+    fresh: bool = False,
+) -> Run:
+    """Run a pipeline file, or a mapping with the same keys, and return the finished run.
+
+    `output` replaces output.path, and each of `overrides` is a `section.key=VALUE`. Stages whose
+    inputs and settings have not changed are resumed, unless `fresh`.
+    """
+    config = load_pipeline(pipeline, overrides, output)
+    job = prepare(config)
+    if config.output.path is None:
+        raise PipelineError("The pipeline needs output.path. Add it, or pass --output.")
+
+    with claim(config.output.path, RUN_LAYOUT) as folder, local_engine(config.compute) as engine:
+        stages = Stages(job, engine, Checkpoints(folder.work, fresh=fresh))
+
+        panel = stages.label()
+        census = stages.split(panel)
+        sample = stages.sample(panel, census)
+        learned = stages.features(sample)
+        selection = stages.select(sample, learned)
+        card = stages.compress(sample, learned, selection)
+        evaluation = stages.evaluate(panel, learned, selection, card)
+
+        results = Results(job, panel, census, sample, learned, selection, card, evaluation)
+        results.write(folder.staged, stages.checkpoints)
+        folder.publish()
+        for warning in results.warnings:
+            log.warning(warning)
+        return load(folder.folder)

@@ -1,0 +1,69 @@
+"""Each stage's result, kept under a key of its inputs and settings so that a rerun resumes."""
+
+import hashlib
+import json
+import time
+from collections.abc import Callable
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+from pydantic_core import to_json
+
+from rareselect.runtime import store
+from rareselect.runtime.progress import log
+
+Result = TypeVar("Result")
+
+
+class Checkpoints:
+    """Stages run in a chain: each one's key covers its own settings and all earlier stages'."""
+
+    def __init__(self, work: str, *, fresh: bool) -> None:
+        self._folder = f"{work}/stages"
+        self._key = _digest(work, _code())
+        self.seconds: dict[str, float] = {}
+        self.resumed: list[str] = []
+        if fresh:
+            store.remove(self._folder)
+
+    def stage(
+        self, name: str, settings: Any, kind: type[Result], compute: Callable[[str], Result]
+    ) -> Result:
+        """Return the saved result, or call `compute` with a folder for the files it keeps."""
+        started = time.perf_counter()
+        self._key = _digest(self._key, name, settings)
+        # The key is in the path, so a straggling task of an earlier run cannot spoil this one.
+        folder = f"{self._folder}/{name}/{self._key}"
+        adapter, saved = TypeAdapter(kind), f"{folder}/result.json"
+        if resumed := store.exists(saved):
+            result = adapter.validate_python(json.loads(store.read_bytes(saved)))
+            self.resumed.append(name)
+        else:
+            self._discard(f"{self._folder}/{name}")
+            result = compute(folder)
+            store.write_bytes(saved, json.dumps(adapter.dump_python(result)).encode())
+        self.seconds[name] = round(time.perf_counter() - started, 3)
+        log.info("%s: %s", name, "resumed" if resumed else f"done in {self.seconds[name]:.1f} s")
+        return result
+
+    @staticmethod
+    def _discard(stage: str) -> None:
+        """Remove the results first, so that a half-removed checkpoint never looks whole."""
+        for key in store.names(stage):
+            store.remove(f"{stage}/{key}/result.json")
+        store.remove(stage)
+
+
+def _digest(*parts: Any) -> str:
+    return hashlib.sha256(to_json(parts)).hexdigest()[:20]
+
+
+@cache
+def _code() -> list[str]:
+    """Checkpoints are private to the code that wrote them."""
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    return [digest, *map(version, ("numpy", "polars", "pyarrow", "pyscipopt"))]

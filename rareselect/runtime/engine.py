@@ -1,0 +1,122 @@
+"""Dask graphs over a list of items, and the threads that run them on this machine."""
+
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial, reduce
+from itertools import count
+from typing import Any, TypeVar
+
+import dask.system
+import dask.threaded
+from dask.task_spec import DataNode, Task, TaskRef
+from threadpoolctl import threadpool_limits
+
+from rareselect.config.sections import ComputeConfig
+from rareselect.runtime import progress
+from rareselect.runtime.budget import Budget
+
+Result = TypeVar("Result")
+Graph = dict[str, Task]
+
+_FAN_IN = 4
+
+
+class Engine(ABC):
+    """Runs one function over many items. An item may be a handle that `keep` returned."""
+
+    budget: Budget
+    resident_bytes: int  # how much `keep` may hold
+
+    def map(
+        self, function: Callable[[Any], Result], items: Sequence[Any], label: str | None = None
+    ) -> list[Result]:
+        """Return the function's result for each item, in the items' order."""
+        graph = _each(function, items)
+        return self._compute(graph, list(graph), label)
+
+    def sum(
+        self, function: Callable[[Any], Result], items: Sequence[Any], label: str | None = None
+    ) -> Result:
+        """Add the results up where they are made, in an order that depends on the items alone.
+
+        A result is anything with `+`, or a tuple of such things, which is added field by field.
+        """
+        graph = _each(function, items)
+        level = list(graph)
+        while len(level) > 1:
+            groups = [level[start : start + _FAN_IN] for start in range(0, len(level), _FAN_IN)]
+            level = _keys("sum", len(groups))
+            for key, parts in zip(level, groups, strict=True):
+                graph[key] = Task(key, _total, *map(TaskRef, parts))
+        return self._compute(graph, level, label)[0]
+
+    def keep(
+        self, function: Callable[[Any], Any], items: Sequence[Any], label: str | None = None
+    ) -> list[Any]:
+        """Leave each result with the worker that made it, and return handles to them."""
+        graph = _each(function, items)
+        return self._hold(graph, list(graph), label)
+
+    @abstractmethod
+    def _compute(self, graph: Graph, keys: list[str], label: str | None) -> list[Any]: ...
+
+    @abstractmethod
+    def _hold(self, graph: Graph, keys: list[str], label: str | None) -> list[Any]: ...
+
+
+class _Threads(Engine):
+    """Dask's threaded scheduler. Arrow, Polars and BLAS release the interpreter lock, so threads
+    keep the cores busy with one copy of the libraries and no start-up."""
+
+    def __init__(self, pool: ThreadPoolExecutor, budget: Budget) -> None:
+        self._pool = pool
+        self.budget = budget
+        self.resident_bytes = budget.resident
+
+    def _compute(self, graph: Graph, keys: list[str], label: str | None) -> list[Any]:
+        with progress.task(label, len(graph)) as advance:
+            done = count(1)
+            after_task = (None, None, None, lambda *_: advance(next(done)), None)
+            return list(dask.threaded.get(graph, keys, pool=self._pool, callbacks=[after_task]))
+
+    _hold = _compute
+
+
+@contextmanager
+def local_engine(config: ComputeConfig) -> Iterator[Engine]:
+    budget = Budget(config.memory_limit)
+    threads = min(config.workers or dask.system.CPU_COUNT, budget.concurrent_tasks)
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="rareselect")
+    try:
+        with threadpool_limits(1):
+            yield _Threads(pool, budget)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _each(function: Callable[[Any], Any], items: Sequence[Any]) -> Graph:
+    named = function.func if isinstance(function, partial) else function
+    keys = _keys(named.__name__.strip("_"), len(items))
+    return {
+        key: Task(key, function, item if isinstance(item, TaskRef) else DataNode(None, item))
+        for key, item in zip(keys, items, strict=True)
+    }
+
+
+def _keys(name: str, number: int) -> list[str]:
+    token = uuid.uuid4().hex
+    return [f"{name}-{token}-{position:06}" for position in range(number)]
+
+
+def _total(*parts: Any) -> Any:
+    return reduce(_add, parts)
+
+
+def _add(left: Any, right: Any) -> Any:
+    if not isinstance(left, tuple):
+        return left + right
+    fields = map(_add, left, right)
+    return left._make(fields) if hasattr(left, "_make") else tuple(fields)

@@ -1,0 +1,38 @@
+"""The isotonic calibration of a fit, with the sampling weights."""
+
+from functools import partial
+
+import numpy as np
+
+from rareselect.runtime.engine import Engine
+from rareselect.selection.design import AnyChunk, Design
+from rareselect.selection.fit import Fit
+from rareselect.stats.arrays import Floats
+from rareselect.stats.cells import cell_edges, cell_of
+from rareselect.stats.isotonic import StepFunction, isotonic
+
+# Fits this close are one fit. Otherwise rounding could separate events from non-events.
+_TIE = 1e-9
+_MOST_CELLS = 2**14
+
+
+def calibrate(
+    engine: Engine, design: Design, fit: Fit, *, certain: bool
+) -> tuple[StepFunction, float]:
+    """Return the population's event rate as a function of the predictor, and overall."""
+    scores = np.concatenate(engine.map(partial(_event_scores, fit), design.chunks))
+    edges = cell_edges(scores, _TIE * max(np.abs(scores).mean(), 1e-3), _MOST_CELLS)
+    events, rows = engine.sum(partial(_weights_by_cell, fit, edges), design.chunks)
+    return isotonic(edges, events, rows, certain=certain), events.sum() / rows.sum()
+
+
+def _event_scores(fit: Fit, source: AnyChunk) -> Floats:
+    fitted = fit.on(source.load(fit.batch))
+    return fitted.predictor[fitted.rows.label > 0]
+
+
+def _weights_by_cell(fit: Fit, edges: Floats, source: AnyChunk) -> tuple[Floats, Floats]:
+    fitted = fit.on(source.load(fit.batch))
+    cells, rows = cell_of(fitted.predictor, edges), fitted.rows
+    count = partial(np.bincount, cells, minlength=len(edges) + 1)
+    return count(weights=rows.weight * rows.label), count(weights=rows.weight)  # type: ignore[return-value]

@@ -1,0 +1,155 @@
+"""The sampled rows as chunks of whole entities, in memory or in files.
+
+Column 0 of the design is all ones, so a term is a product of columns: (j,) is a main effect and
+(i, j) a pair. A batch of terms is an integer array with one term a row, padded with zeros.
+"""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from rareselect.runtime import store
+from rareselect.stats.arrays import Flags, Floats, Ints, Singles
+
+Term = tuple[int, ...]
+
+BYTES_PER_VALUE = 12  # once in float64 and once in float32
+_ROW_FIELDS = 4
+
+
+@dataclass(frozen=True)
+class Standard:
+    """How columns are conditioned for the float32 screen: (x - shift) / spread.
+
+    Only a column whose mean dwarfs its variation is shifted. The others keep their zeros, so
+    that the product of two flags that never meet is exactly zero.
+    """
+
+    shift: Floats
+    spread: Floats
+
+    @classmethod
+    def of(cls, means: Sequence[float], deviations: Sequence[float]) -> Self:
+        mean, deviation = np.array([0.0, *means]), np.array([1.0, *deviations])
+        shift = np.where(np.abs(mean) > 4 * deviation, mean, 0.0)
+        return cls(shift, np.hypot(mean - shift, deviation))
+
+    def constants(self, terms: Ints) -> Floats:
+        """The large constant in each product, which is removed before any sum of squares."""
+        return np.where(terms > 0, self.shift[terms], 1.0).prod(axis=1) * terms.any(axis=1)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """What is known of a chunk's rows besides their features. Each array has shape (rows,)."""
+
+    label: Floats
+    weight: Floats
+    non_event_weight: Floats  # the weight that the row would have, were it no event
+    first: Flags  # whether the row is its entity's first
+
+    @property
+    def starts(self) -> Ints:
+        return np.flatnonzero(self.first)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """A chunk in memory. `memo` keeps what the passes of one step have in common."""
+
+    rows: Rows
+    values: Floats  # (columns, rows)
+    screen: Singles  # (rows, columns), standardised
+    memo: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+
+    @classmethod
+    def of(cls, rows: Rows, values: Floats, standard: Standard) -> Self:
+        screen = np.empty(values.shape[::-1], np.float32)
+        for start in range(0, len(values), 32):
+            band = slice(start, start + 32)
+            scaled = (values[band] - standard.shift[band, None]) / standard.spread[band, None]
+            screen[:, band] = scaled.T
+        return cls(rows, values, screen)
+
+    def load(self, *terms: Ints, screen: bool = False) -> "Chunk":
+        return self
+
+    def save(self, location: str) -> "StoredChunk":
+        rows = self.rows
+        header = np.array([rows.label, rows.weight, rows.non_event_weight, rows.first], float)
+        with store.writing(location) as file:
+            for array in (header, self.values, self.screen):
+                file.write(np.ascontiguousarray(array).data.cast("B"))
+        return StoredChunk(location, *self.values.shape)
+
+    def __sizeof__(self) -> int:
+        """Tell Dask the true size, so that tasks move to the chunk and not the reverse."""
+        return self.values.nbytes + self.screen.nbytes + sys.getsizeof(self.memo)
+
+
+@dataclass(frozen=True)
+class StoredChunk:
+    """A chunk in a file, of which each pass reads only what it needs."""
+
+    location: str
+    columns: int
+    height: int
+
+    def load(self, *terms: Ints, screen: bool = False) -> Chunk:
+        """Read the columns in these batches of terms. The other columns hold nothing."""
+        wanted = np.unique(np.concatenate([[0], *(batch.ravel() for batch in terms)]))
+        header = np.empty((_ROW_FIELDS, self.height))
+        values = np.empty((self.columns, self.height))
+        scaled = np.empty((self.height if screen else 0, self.columns), np.float32)
+        with store.reading(self.location) as file:
+            self._read(file, 0, header)
+            for run in np.split(wanted, np.flatnonzero(np.diff(wanted) > 1) + 1):
+                self._read(file, _ROW_FIELDS + run[0], values[run[0] : run[-1] + 1])
+            if screen:
+                self._read(file, _ROW_FIELDS + self.columns, scaled)
+        return Chunk(Rows(header[0], header[1], header[2], header[3] > 0), values, scaled)
+
+    def _read(self, file: Any, line: int, target: Floats | Singles) -> None:
+        file.seek(int(line) * self.height * 8)
+        if file.readinto(target.data.cast("B")) != target.nbytes:
+            raise OSError(f"The work file {self.location} is cut short.")
+
+
+AnyChunk = Chunk | StoredChunk
+
+
+@dataclass(frozen=True)
+class Design:
+    """The whole sample. `chunks` are the engine's handles to `AnyChunk` objects."""
+
+    chunks: list[Any]
+    standard: Standard
+    rows: int
+    clustered: bool  # whether some entity gives several event rows
+
+    @property
+    def features(self) -> int:
+        return len(self.standard.shift) - 1
+
+
+def as_batch(terms: Sequence[Term]) -> Ints:
+    degree = max([1, *map(len, terms)])
+    padded = [(0,) * (degree - len(term)) + term for term in terms]
+    return np.array(padded, np.int64).reshape(len(terms), degree)
+
+
+def as_term(factors: Ints) -> Term:
+    return tuple(sorted(int(factor) for factor in factors if factor))
+
+
+def products(values: Floats, terms: Ints, constants: Floats) -> Floats:
+    """Return the terms' values less their constants, with shape (terms, rows)."""
+    result = values[terms[:, 0]]
+    for factors in terms.T[1:]:
+        result *= values[factors]
+    if constants.any():
+        result -= constants[:, None]
+    return result

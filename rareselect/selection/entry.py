@@ -1,0 +1,152 @@
+"""The entry test, in float64: the guarded look-ahead sandwich t of Foster and Stine.
+
+With z a candidate less its projection on the model, and s each row's score before the step,
+t = z's / sqrt(V). V is the largest of the sandwich sum(s² z²), the binomial form and, where
+events repeat, the sandwich clustered by entity.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from rareselect.runtime.engine import Engine
+from rareselect.selection.design import AnyChunk, Design, products
+from rareselect.selection.fit import Fit
+from rareselect.selection.guard import Guard
+from rareselect.stats.arrays import Floats, Ints
+from rareselect.stats.sandwich import by_cluster
+
+COLLINEAR = 1e-10  # a candidate with less of its squared norm outside the model is in the model
+_BLOCK_VALUES = 2**17
+_RISKY_SHARE = 8  # the cheap bound looks at one row in this many
+
+
+class Projection(NamedTuple):
+    """Sums for b candidates against a model of k columns."""
+
+    loadings: Floats  # (b, k), on the model's orthonormal basis
+    score: Floats
+    norm: Floats  # squared, before the model is removed
+
+    @property
+    def drop(self) -> Floats:
+        """The fall in the loss that each candidate would bring; NaN for a collinear one."""
+        outside = self.norm - np.einsum("ij,ij->i", self.loadings, self.loadings)
+        return self.score**2 / np.where(outside > COLLINEAR * self.norm, outside, np.nan)
+
+
+class Residual(NamedTuple):
+    """Sums for b candidates after the model is removed."""
+
+    score: Floats
+    norm: Floats  # squared
+    variances: Floats  # (3, b): sandwich, binomial, clustered
+
+    @property
+    def t(self) -> Floats:
+        return self.score / np.sqrt(np.maximum(self.variances.max(axis=0), 1e-300))
+
+    @property
+    def drop(self) -> Floats:
+        return self.score**2 / self.norm
+
+
+@dataclass(frozen=True)
+class EntryTest:
+    """Tests batches of candidates against one fit."""
+
+    engine: Engine
+    design: Design
+    fit: Fit
+    guard: Guard
+
+    def project(self, terms: Ints) -> Projection:
+        work = partial(_project, self.fit, terms, self.design.standard.constants(terms))
+        return self.engine.sum(work, self.design.chunks)
+
+    def residualise(self, terms: Ints, loadings: Floats) -> Residual:
+        constants, clustered = self.design.standard.constants(terms), self.design.clustered
+        work = partial(_residualise, self.fit, self.guard, clustered, terms, constants, loadings)
+        return self.engine.sum(work, self.design.chunks)
+
+    def excess_variance(self, terms: Ints) -> Floats:
+        """A cheap lower bound on how far each binomial variance exceeds `guard.least` * norm.
+
+        The excess is sum(u' z²), with u' = u - least * curvature >= 0. Leaving rows out can only
+        lower it, and so can replacing the model's projection by the best one under u'. The few
+        riskiest rows carry most of u', so the bound is tight enough to dismiss most candidates.
+        """
+        constants = self.design.standard.constants(terms)
+        work = partial(_risky_sums, self.fit, self.guard, terms, constants)
+        cross, norm, inner = self.engine.sum(work, self.design.chunks)
+        spectrum, vectors = np.linalg.eigh(inner)
+        explained = (cross @ vectors) ** 2 @ (
+            1 / np.maximum(spectrum, 1e-13 * spectrum[-1] + 1e-300)
+        )
+        return np.maximum(norm * (1 - 1e-7) - explained, 0)
+
+
+def _blocks(values: Floats, terms: Ints, constants: Floats) -> Iterator[tuple[slice, Floats]]:
+    """The candidates' values, a cache-sized block at a time."""
+    size = max(16, _BLOCK_VALUES // values.shape[1])
+    for start in range(0, len(terms), size):
+        span = slice(start, start + size)
+        yield span, products(values, terms[span], constants[span])
+
+
+def _cross_sums(
+    values: Floats, terms: Ints, constants: Floats, against: Floats, weight: Floats
+) -> tuple[Floats, Floats]:
+    """Each candidate's inner products with the rows of `against`, and its weighted square."""
+    cross, norm = np.empty((len(terms), len(against))), np.empty(len(terms))
+    for span, block in _blocks(values, terms, constants):
+        cross[span] = block @ against.T
+        norm[span] = np.square(block, out=block) @ weight
+    return cross, norm
+
+
+def _project(fit: Fit, terms: Ints, constants: Floats, source: AnyChunk) -> Projection:
+    chunk = source.load(fit.batch, terms)
+    fitted = fit.on(chunk)
+    against = np.vstack([fitted.directions * fitted.curvature, fitted.score])
+    cross, norm = _cross_sums(chunk.values, terms, constants, against, fitted.curvature)
+    return Projection(cross[:, :-1], cross[:, -1], norm)
+
+
+def _residualise(
+    fit: Fit,
+    guard: Guard,
+    clustered: bool,
+    terms: Ints,
+    constants: Floats,
+    loadings: Floats,
+    source: AnyChunk,
+) -> Residual:
+    chunk = source.load(fit.batch, terms)
+    fitted = fit.on(chunk)
+    weights = np.array([fitted.curvature, fitted.score**2, guard.variance(fitted)])
+    score, squares = np.empty(len(terms)), np.zeros((4, len(terms)))
+    for span, block in _blocks(chunk.values, terms, constants):
+        block -= loadings[span] @ fitted.directions
+        score[span] = block @ fitted.score
+        if clustered:
+            squares[3, span] = (by_cluster(block * fitted.score, chunk.rows.starts) ** 2).sum(1)
+        squares[:3, span] = weights @ np.square(block, out=block).T
+    return Residual(score, squares[0], squares[1:])
+
+
+def _risky_sums(
+    fit: Fit, guard: Guard, terms: Ints, constants: Floats, source: AnyChunk
+) -> tuple[Floats, Floats, Floats]:
+    chunk = source.load(fit.batch, terms)
+    fitted = fit.on(chunk)
+    excess = np.maximum(guard.variance(fitted) - guard.least * fitted.curvature, 0)
+    left_out = len(excess) - 1 - len(excess) // _RISKY_SHARE
+    risky = np.sort(np.argpartition(excess, left_out)[left_out:])
+    directions = fitted.directions.take(risky, axis=1)
+    against = directions * excess[risky]
+    values = chunk.values.take(risky, axis=1)
+    return *_cross_sums(values, terms, constants, against, excess[risky]), against @ directions.T

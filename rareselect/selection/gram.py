@@ -1,0 +1,127 @@
+"""The Gram kernel: z'v for every product z of two columns, without building any z.
+
+With X the standardised columns, cell (i, j) of X' diag(v) X is the sum of v x_i x_j. The matrix
+adds over chunks of rows and splits into tiles of columns.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rareselect.runtime.engine import Engine
+from rareselect.selection.design import AnyChunk, Chunk, Design
+from rareselect.stats.arrays import Floats, Ints, Singles
+
+Powers = tuple[int, int]
+
+_TILE_COLUMNS = 1024
+_BLOCK_ROWS = 2048  # a scaled block stays in the processor's cache
+
+
+@dataclass(frozen=True)
+class Tile:
+    left: slice
+    right: slice
+
+    def cells(self) -> NDArray[np.bool_]:
+        """Which of the tile's cells are candidates: each pair once, and not the intercept."""
+        left, right = np.ogrid[self.left, self.right]
+        return (left <= right) & (right > 0)
+
+
+def gram(screen: Singles, v: Floats, tile: Tile, powers: Powers = (1, 1)) -> Singles:
+    """Return the sum over rows of v * x_i**powers[0] * x_j**powers[1] for the tile's cells.
+
+    A symmetric tile is two symmetric rank-k updates, one for each sign of v: half the work of a
+    general product. NumPy calls BLAS `syrk` for `a.T @ a`.
+    """
+    left, right = screen[:, tile.left], screen[:, tile.right]
+    total = np.zeros((left.shape[1], right.shape[1]), np.float32)
+    if tile.left == tile.right and powers[0] == powers[1]:
+        root = np.sqrt(np.abs(v)).astype(np.float32)
+        for combine, rows in (
+            (np.add, np.flatnonzero(v > 0)),
+            (np.subtract, np.flatnonzero(v < 0)),
+        ):
+            for start in range(0, len(rows), _BLOCK_ROWS):
+                taken = rows[start : start + _BLOCK_ROWS]
+                block = left[taken]
+                if powers[0] == 2:
+                    block *= block
+                block *= root[taken, None]
+                combine(total, block.T @ block, out=total)
+        return total
+    factor = v.astype(np.float32)
+    for start in range(0, len(v), _BLOCK_ROWS):
+        span = slice(start, start + _BLOCK_ROWS)
+        first, second = (
+            side[span] if power == 1 else np.square(side[span])
+            for side, power in zip((left, right), powers, strict=True)
+        )
+        total += (first * factor[span, None]).T @ second
+    return total
+
+
+@dataclass(frozen=True)
+class RowVector:
+    """A recipe for v on any chunk, and the terms whose columns it reads."""
+
+    compute: Callable[[Chunk], Floats]
+    reads: Ints
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Every main effect and, with interactions, every pair and square, in the order of the tiles.
+
+    Candidate k is the product of columns `pairs[k]`; a main effect has 0 as its first.
+    """
+
+    tiles: tuple[Tile, ...]
+    pairs: NDArray[np.int32]
+
+    @classmethod
+    def of(cls, features: int, interactions: int, tile_columns: int = _TILE_COLUMNS) -> Self:
+        columns = features + 1
+        if interactions == 1:
+            tiles = [Tile(slice(0, 1), slice(0, columns))]
+        else:
+            edges = np.linspace(0, columns, -(-columns // tile_columns) + 1).astype(int).tolist()
+            bands = list(map(slice, edges, edges[1:]))
+            tiles = [Tile(left, right) for k, left in enumerate(bands) for right in bands[k:]]
+        pairs = [
+            (np.argwhere(tile.cells()) + (tile.left.start, tile.right.start)).astype(np.int32)  # noqa: RUF005
+            for tile in tiles
+        ]
+        return cls(tuple(tiles), np.concatenate(pairs))
+
+    def __len__(self) -> int:
+        return len(self.pairs)
+
+    def sums(
+        self, engine: Engine, design: Design, vector: RowVector, *powers: Powers
+    ) -> Iterator[Singles]:
+        """Yield, for each of `powers`, every candidate's sum over all chunks."""
+        by_tile = [
+            engine.sum(partial(_gram_pass, vector, tile, powers), design.chunks)
+            for tile in self.tiles
+        ]
+        return map(np.concatenate, zip(*by_tile, strict=True))
+
+
+def count_candidates(features: int, interactions: int) -> int:
+    return features if interactions == 1 else features + features * (features + 1) // 2
+
+
+def _gram_pass(vector: RowVector, tile: Tile, powers: tuple[Powers, ...], source: AnyChunk) -> Any:
+    chunk = source.load(vector.reads, screen=True)
+    v, cells = vector.compute(chunk), tile.cells()
+    grams: dict[Powers, Singles] = {}
+    for power in powers:
+        mirror = grams.get((power[1], power[0])) if tile.left == tile.right else None
+        grams[power] = gram(chunk.screen, v, tile, power) if mirror is None else mirror.T
+    return tuple(grams[power][cells] for power in powers)

@@ -1,0 +1,46 @@
+"""The binomial form of a score's variance, which guards the look-ahead sandwich.
+
+A cell with no events has tiny residuals, so the sandwich alone calls it hugely significant. The
+binomial form asks what the residuals could have been, and the entry test takes the larger.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from rareselect.runtime.engine import Engine
+from rareselect.selection.calibration import calibrate
+from rareselect.selection.design import AnyChunk, Design
+from rareselect.selection.fit import Fit, Fitted
+from rareselect.stats.arrays import Floats
+from rareselect.stats.isotonic import StepFunction
+
+_FLOOR = 0.2  # no row is taken to be safer than this share of the base rate
+
+
+@dataclass(frozen=True)
+class Guard:
+    """Gives each row's u, such that the score of a column z has variance sum(u z²).
+
+    `least` is the smallest ratio of u to the row's curvature, so t² <= drop / least.
+    """
+
+    rate: StepFunction
+    least: float
+
+    def variance(self, fitted: Fitted) -> Floats:
+        rows, fit, rate = fitted.rows, fitted.predictor, self.rate(fitted.predictor)
+        return rows.weight * (rate * (1 - fit) ** 2 + (1 - rate) * fit**2 * rows.non_event_weight)
+
+
+def guard_of(engine: Engine, design: Design, fit: Fit) -> Guard:
+    rate, base_rate = calibrate(engine, design, fit, certain=True)
+    floored = tuple(np.maximum(rate.values, _FLOOR * base_rate).tolist())
+    guard = Guard(replace(rate, values=floored), 0.0)
+    return replace(guard, least=min(engine.map(partial(_least, fit, guard), design.chunks)))
+
+
+def _least(fit: Fit, guard: Guard, source: AnyChunk) -> float:
+    fitted = fit.on(source.load(fit.batch))
+    return float((guard.variance(fitted) / fitted.curvature).min())

@@ -1,0 +1,102 @@
+"""The linear model's scan: every candidate's drop in the residual sum of squares, kept current.
+
+For each candidate z it keeps c = z'We and d, the squared norm of z outside the model; the drop
+is c²/d. When a unit direction q enters, one Gram pass gives g = z'Wq for all z, and then
+d -= g² and c -= (q'Wy) g. The sums come from float32, so the scan gives only upper bounds, which
+order the exact tests and say when to stop.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from rareselect.runtime.engine import Engine
+from rareselect.selection.design import AnyChunk, Chunk, Design
+from rareselect.selection.entry import COLLINEAR
+from rareselect.selection.fit import Fit
+from rareselect.selection.gram import Grid, RowVector
+from rareselect.selection.walk import Shortlist
+from rareselect.stats.arrays import Floats, Ints
+
+# Generous limits on float32's accumulated error, relative to the norms involved.
+_NORM_ERROR = 3e-5
+_SCORE_ERROR = 1e-5
+
+
+class LinearScan:
+    def __init__(self, engine: Engine, design: Design, grid: Grid, fit: Fit) -> None:
+        """Start from the intercept-only `fit`."""
+        self._engine, self._design, self._grid = engine, design, grid
+        first, second = grid.pairs.T
+        self._main = np.flatnonzero(first == 0)
+        # A product of shifted columns is (a + α)(b + β). Less its constant: ab + βa + αb.
+        self._offset = design.standard.shift / design.standard.spread
+        shifted = self._offset != 0
+        self._shifted = np.flatnonzero((first > 0) & (shifted[first] | shifted[second]))
+        self._norm, self._scale = self._norms(fit)
+        self._score = self._inner(RowVector(partial(_score, fit), fit.batch))
+        self._score_error = _SCORE_ERROR * np.sqrt(fit.loss)
+        self._spanned = self._scale == 0
+        self._norm -= self._along(fit, fit.basis[0]) ** 2
+
+    def entered(self, fit: Fit) -> None:
+        """Take account of the last term of `fit`."""
+        direction = fit.basis[-1]
+        along = self._along(fit, direction)
+        self._score -= self._engine.sum(partial(_gain, fit, direction), self._design.chunks) * along
+        self._norm -= np.square(along, out=along)
+
+    def spanned(self, positions: Ints) -> None:
+        """Note candidates that the exact test found to lie in the model."""
+        self._spanned[positions] = True
+
+    def shortlist(self, least_drop: float) -> Shortlist:
+        """Return every candidate whose drop could reach `least_drop`."""
+        score = (np.abs(self._score) + self._score_error * np.sqrt(self._scale)) ** 2
+        norm = np.maximum(self._norm - _NORM_ERROR * self._scale, COLLINEAR * self._scale / 10)
+        positions = np.flatnonzero(~self._spanned & (score >= least_drop * norm))
+        return Shortlist(positions, self._grid.pairs[positions], score[positions], norm[positions])
+
+    def _along(self, fit: Fit, direction: Floats) -> Floats:
+        return self._inner(RowVector(partial(_weighted, fit, direction), fit.batch))
+
+    def _inner(self, vector: RowVector) -> Floats:
+        (sums,) = self._grid.sums(self._engine, self._design, vector, (1, 1))
+        inner, main = sums.astype(float), np.append(0.0, sums[self._main])
+        first, second = self._grid.pairs[self._shifted].T
+        inner[self._shifted] += self._offset[second] * main[first]
+        inner[self._shifted] += self._offset[first] * main[second]
+        return inner
+
+    def _norms(self, fit: Fit) -> tuple[Floats, Floats]:
+        """Each candidate's squared norm, and the size that its rounding errors scale with."""
+        sums = partial(self._grid.sums, self._engine, self._design, RowVector(_weight, fit.batch))
+        (squares,) = sums((2, 2))
+        norm, scale = squares.astype(float), squares.astype(float)
+        if len(self._shifted):
+            at = self._shifted
+            ab, aab, abb = (moment[at].astype(float) for moment in sums((1, 1), (2, 1), (1, 2)))
+            first, second = self._grid.pairs[at].T
+            main = np.append(0.0, norm[self._main])
+            alpha, beta = self._offset[first], self._offset[second]
+            linear = beta**2 * main[first] + alpha**2 * main[second]
+            scale[at] = 3 * (norm[at] + linear)
+            norm[at] += linear + 2 * (alpha * beta * ab + beta * aab + alpha * abb)
+        return norm, scale
+
+
+def _weight(chunk: Chunk) -> Floats:
+    return chunk.rows.weight
+
+
+def _score(fit: Fit, chunk: Chunk) -> Floats:
+    return fit.on(chunk).score
+
+
+def _weighted(fit: Fit, direction: Floats, chunk: Chunk) -> Floats:
+    return chunk.rows.weight * (direction @ fit.on(chunk).columns)
+
+
+def _gain(fit: Fit, direction: Floats, source: AnyChunk) -> float:
+    chunk = source.load(fit.batch)
+    return float(_weighted(fit, direction, chunk) @ chunk.rows.label)

@@ -1,0 +1,33 @@
+"""What the search found. Terms name features by position: 1 is the first."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from rareselect.selection.design import Term
+from rareselect.stats.isotonic import StepFunction
+
+
+@dataclass(frozen=True)
+class Step:
+    """One change to the model, and the model after it. The intercept, (), is the first term."""
+
+    action: Literal["add", "drop"]
+    term: Term
+    t: float
+    threshold: float
+    terms: tuple[Term, ...]
+    estimates: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Selection:
+    kind: Literal["linear"]
+    terms: tuple[Term, ...]
+    estimates: tuple[float, ...]
+    se: tuple[float, ...]
+    se_homoscedastic: tuple[float, ...]
+    steps: tuple[Step, ...]
+    calibration: StepFunction
+    candidates: int
+    clustered: bool
+    warnings: tuple[str, ...]

@@ -1,0 +1,124 @@
+"""The stages of a run. Each names the settings that it depends on, and is checkpointed by them."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from rareselect.evaluation.evaluate import Evaluation, evaluate
+from rareselect.evaluation.stream import Scorers
+from rareselect.features.learn import Learned, learn_features
+from rareselect.job import Job
+from rareselect.model.assemble import card_features, stepwise_of
+from rareselect.model.survivors import card_data
+from rareselect.panel.index import Panel, build_index
+from rareselect.runs.checkpoints import Checkpoints
+from rareselect.runtime import progress, store
+from rareselect.runtime.engine import Engine
+from rareselect.sample.census import Census, take_census
+from rareselect.sample.draw import Request, Sample, draw_sample
+from rareselect.sample.split import Splitter
+from rareselect.scorecard.result import CardFit
+from rareselect.selection.chunks import build_design
+from rareselect.selection.gram import Grid
+from rareselect.selection.limits import require_room
+from rareselect.selection.result import Selection
+from rareselect.selection.stepwise import select
+
+
+@dataclass(frozen=True)
+class Stages:
+    job: Job
+    engine: Engine
+    checkpoints: Checkpoints
+
+    def label(self) -> Panel:
+        job = self.job
+        settings = (
+            job.source.fingerprints,
+            job.pipeline.data,
+            job.pipeline.split.column,
+            job.reading.split_column,
+            job.budget.piece_rows,
+            job.buckets,
+        )
+        compute = partial(build_index, self.engine, job.pieces, job.reading, job.buckets)
+        return self.checkpoints.stage("panel", settings, Panel, compute)
+
+    def split(self, panel: Panel) -> Census:
+        splitter = self._splitter(panel)
+        return self.checkpoints.stage(
+            "split", splitter, Census, lambda _: take_census(self.engine, panel, splitter)
+        )
+
+    def sample(self, panel: Panel, census: Census) -> Sample:
+        plan = self.job.plan
+        request = Request(
+            splitter=self._splitter(panel),
+            rate=census.rate(self.job.pipeline.sample.non_event_rate),
+            columns=tuple(plan.columns),
+            history=plan.history,
+            part_rows=self.job.budget.chunk_rows(plan.expected_features) // 4,
+        )
+        compute = partial(draw_sample, self.engine, self.job.pieces, panel, request)
+        return self.checkpoints.stage("sample", request, Sample, compute)
+
+    def features(self, sample: Sample) -> Learned:
+        plan, seed = self.job.plan, self.job.pipeline.seed
+        return self.checkpoints.stage(
+            "features",
+            plan.config,
+            Learned,
+            lambda _: learn_features(self.engine, plan, sample, seed),
+        )
+
+    def select(self, sample: Sample, learned: Learned) -> Selection | None:
+        job, config = self.job, self.job.pipeline.selection
+        if config.model == "none":
+            return None
+
+        def compute(folder: str) -> Selection:
+            require_room(len(learned.inputs), job.interactions, job.budget)
+            scratch, grid = f"{folder}/scratch", Grid.of(len(learned.inputs), job.interactions)
+            design = build_design(
+                self.engine, sample, job.plan.columns, learned, config.max_terms, scratch
+            )
+            selection = select(self.engine, design, grid, config)
+            store.remove(scratch)
+            return selection
+
+        return self.checkpoints.stage("selection", config, Selection, compute)
+
+    def compress(
+        self, sample: Sample, learned: Learned, selection: Selection | None
+    ) -> CardFit | None:
+        config, seed = self.job.pipeline.scorecard, self.job.pipeline.seed
+        if not config.enabled:
+            return None
+
+        def compute(_: str) -> CardFit:
+            from rareselect.scorecard.fit import fit_card  # the solver loads only if it is needed
+
+            data = card_data(self.engine, config, self.job.plan, sample, learned, selection, seed)
+            with progress.task("Solving the scorecard", None):
+                return fit_card(config, data, seed)
+
+        return self.checkpoints.stage("scorecard", config, CardFit, compute)
+
+    def evaluate(
+        self, panel: Panel, learned: Learned, selection: Selection | None, card: CardFit | None
+    ) -> Evaluation:
+        model = partial(stepwise_of, learned, selection) if selection else None
+        scorers = Scorers(
+            columns=self.job.plan.columns,
+            stepwise=model(selection.terms, selection.estimates) if model and selection else None,
+            path=tuple(model(s.terms, s.estimates) for s in selection.steps)
+            if model and selection
+            else (),
+            card=card.card if card else None,
+            card_features=card_features(learned, [card.card] if card else []),
+        )
+        splitter = self._splitter(panel)
+        compute = partial(evaluate, self.engine, self.job.pieces, panel, splitter, scorers)
+        return self.checkpoints.stage("evaluation", scorers.card, Evaluation, compute)
+
+    def _splitter(self, panel: Panel) -> Splitter:
+        return Splitter.of(self.job.pipeline, panel.time_format)
