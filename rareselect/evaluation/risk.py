@@ -18,7 +18,7 @@ def count_totals(totals: NDArray[Any], cell: NDArray[np.int8]) -> pl.DataFrame:
         distinct, place = np.unique(_banded(totals), return_inverse=True)
     counts = np.bincount(4 * place + cell, minlength=4 * len(distinct)).reshape(-1, 4)
     table = pl.DataFrame({"points": distinct} | {str(k): counts[:, k] for k in range(4)})
-    return table.filter(counts.any(axis=1))
+    return table.filter(counts.sum(axis=1) > 0)
 
 
 def add_counts(parts: list[pl.DataFrame]) -> pl.DataFrame:

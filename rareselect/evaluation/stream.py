@@ -70,7 +70,7 @@ def stream(
     scores, location = pl.concat(parts), f"{delivery.folder}/scores-{delivery.bucket}.arrow"
     exchange.save(location, scores)
     cell = scores["cell"].to_numpy()
-    models = [name for name in ("stepwise", "scorecard") if name in scores.columns]
+    models: list[str] = [name for name in ("stepwise", "scorecard") if name in scores.columns]
     event_scores = {
         name: np.unique(scores[name].to_numpy()[cell % 2 == 1]) * 1.0 for name in models
     }

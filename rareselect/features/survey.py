@@ -34,7 +34,7 @@ def survey(engine: Engine, plan: Plan, groups: list[Group], thinning: Thinning) 
         features += [number, *(plan.histories(number, has_nulls=nulls > 0) if moves else [])]
     levels, ignored, warnings = {}, {}, []
     for category, values in zip(plan.categories, seen, strict=True):
-        name, nulls = category.name, values.pop(None, 0)
+        name, nulls = category.name, values.pop("", 0)
         if not values:
             ignored[name] = "all null"
         elif len(values) >= max(_FEWEST_IDENTIFIERS, _IDENTIFIER_SHARE * values.total()):
@@ -65,10 +65,11 @@ def renamed(feature: Feature, taken: set[str]) -> Feature:
     return replace(feature, name=name)
 
 
-def _look(
-    plan: Plan, thinning: Thinning, group: Group
-) -> tuple[Ints, *tuple[Counter[str | None], ...]]:
-    """Count each number's moves within an entity and its nulls, and each category's values."""
+def _look(plan: Plan, thinning: Thinning, group: Group) -> tuple[Ints, *tuple[Counter[str], ...]]:
+    """Count each number's moves within an entity and its nulls, and each category's values.
+
+    A category is never blank, so "" stands for its nulls.
+    """
     block = group.load()
     calculator = Calculator(block, plan.columns, np.flatnonzero(thinning.weights(block.index)))
     entity = np.cumsum(block.index["first"].to_numpy())
@@ -81,5 +82,5 @@ def _look(
         # A value that comes and goes varies too, even if it is the same whenever it is there.
         gaps = (present[1:] != present[:-1]) & (entity[1:] == entity[:-1])
         counts[position] = moves.sum() + gaps.sum(), len(values) - present.sum()
-    seen = (calculator.text(category).alias("value").value_counts() for category in plan.categories)
+    seen = (calculator.text(category).fill_null("").value_counts() for category in plan.categories)
     return counts, *(Counter(dict(values.iter_rows())) for values in seen)

@@ -27,7 +27,7 @@ def label_rows(
     upcoming = np.append(events, len(event) - 1)[seen]  # the first event row after each row
     in_sight = (seen < len(events)) & (entity[upcoming] == entity)
     label = (in_sight & (period[upcoming] - period <= horizon)).astype(np.int8)
-    earlier = (seen - event)[first][entity - 1]  # events of other entities
+    earlier: Ints = (seen - event)[first][entity - 1]  # events of other entities
     after_event = np.zeros_like(event) if recurring else seen > earlier
     censored = ~after_event & (period > last_period - horizon)
     label[after_event | censored] = UNLABELLED

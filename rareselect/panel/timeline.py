@@ -59,7 +59,7 @@ class Block:
     def slices(self, counted: Flags, most: int) -> Iterator["Block"]:
         """Cut between entities, into blocks of about `most` counted rows. Omit those with none."""
         starts = np.flatnonzero(self.index["first"].to_numpy())
-        before = (np.cumsum(counted) - counted)[starts]
+        before: Ints = (np.cumsum(counted) - counted)[starts]
         total = int(counted.sum())
         part = before * -(-total // most) // max(total, 1)
         cuts = starts[np.diff(part, prepend=-1) > 0].tolist()

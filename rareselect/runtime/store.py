@@ -55,11 +55,8 @@ def remove(location: str) -> None:
 def reading(location: str) -> Iterator[Any]:
     """Open a file for random access."""
     system, path = locate(location)
-    if is_local(location):
-        file = pa.OSFile(path)  # reads without the interpreter lock
-    else:
-        file = system.open(path, "rb", cache_type="none")
-    with file:
+    # Arrow's own files read without the interpreter lock.
+    with pa.OSFile(path) if is_local(location) else system.open(path, cache_type="none") as file:
         yield file
 
 

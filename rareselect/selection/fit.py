@@ -49,8 +49,10 @@ class Fit:
         last = chunk.memo.get("fitted")
         if last is not None and last.fit.token == self.token:
             return last
-        same = last is not None and last.fit.terms == self.terms
-        columns = last.columns if same else products(chunk.values, self.batch, self.constants)
+        if last is not None and last.fit.terms == self.terms:
+            columns = last.columns
+        else:
+            columns = products(chunk.values, self.batch, self.constants)
         fitted = chunk.memo["fitted"] = Fitted(self, chunk.rows, columns)
         return fitted
 
@@ -97,7 +99,10 @@ def refit(engine: Engine, design: Design, fit: Fit) -> Fit:
     whiten = np.linalg.inv(np.linalg.cholesky(curvature))
     basis, step = whiten @ fit.basis, whiten @ slope
     return replace(
-        fit, coefficients=fit.coefficients + step @ basis, basis=basis, loss=loss - step @ step
+        fit,
+        coefficients=fit.coefficients + step @ basis,
+        basis=basis,
+        loss=float(loss - step @ step),
     )
 
 

@@ -29,7 +29,7 @@ class LinearScan:
         self._engine, self._design, self._grid = engine, design, grid
         first, second = grid.pairs.T
         self._main = np.flatnonzero(first == 0)
-        # A product of shifted columns is (a + α)(b + β). Less its constant: ab + βa + αb.
+        # A product of shifted columns is (a + alpha)(b + beta); its constant is left out.
         self._offset = design.standard.shift / design.standard.spread
         shifted = self._offset != 0
         self._shifted = np.flatnonzero((first > 0) & (shifted[first] | shifted[second]))

@@ -6,8 +6,10 @@ that order in growing batches, and stops where no later candidate could beat the
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rareselect.selection.design import Term, as_term
 from rareselect.selection.entry import EntryTest
@@ -23,7 +25,7 @@ class Shortlist:
     """Candidates worth an exact test, with bounds on their score and norm outside the model."""
 
     positions: Ints  # in the scan that made the list
-    terms: Ints
+    terms: NDArray[Any]
     squared_score: Floats  # at most this
     norm: Floats  # at least this
 
