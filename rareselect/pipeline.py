@@ -11,8 +11,8 @@ from rareselect.results import Results
 from rareselect.runs.checkpoints import Checkpoints
 from rareselect.runs.folder import RUN_LAYOUT, Run, load
 from rareselect.runs.output import claim
-from rareselect.runtime.engine import local_engine
 from rareselect.runtime.progress import log
+from rareselect.runtime.start import start_engine
 from rareselect.stages import Stages
 
 
@@ -33,7 +33,7 @@ def run(
     if config.output.path is None:
         raise PipelineError("The pipeline needs output.path. Add it, or pass --output.")
 
-    with claim(config.output.path, RUN_LAYOUT) as folder, local_engine(config.compute) as engine:
+    with claim(config.output.path, RUN_LAYOUT) as folder, start_engine(config.compute) as engine:
         stages = Stages(job, engine, Checkpoints(folder.work, fresh=fresh))
 
         panel = stages.label()

@@ -10,8 +10,8 @@ from rareselect.panel.source import open_source
 from rareselect.runs.folder import load_model
 from rareselect.runs.output import Layout, claim
 from rareselect.runtime import store
-from rareselect.runtime.engine import local_engine
 from rareselect.runtime.progress import log
+from rareselect.runtime.start import start_engine
 
 _LAYOUT = Layout(PART_NAME, "_SUCCESS")
 
@@ -20,7 +20,7 @@ def score_files(run: str, data: Sequence[str], output: str, compute: ComputeConf
     """Write the scores, and return their number."""
     model, source = load_model(absolute(run)), open_source([absolute(path) for path in data])
     source.require(needed_columns(model, source.columns))
-    with claim(absolute(output), _LAYOUT) as folder, local_engine(compute) as engine:
+    with claim(absolute(output), _LAYOUT) as folder, start_engine(compute) as engine:
         notes = score_source(engine, model, source, f"{folder.work}/scratch", folder.staged)
         store.write_bytes(f"{folder.staged}/{_LAYOUT.seal}", b"")
         folder.publish()

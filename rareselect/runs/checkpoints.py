@@ -4,15 +4,13 @@ import hashlib
 import json
 import time
 from collections.abc import Callable
-from functools import cache
-from importlib.metadata import version
-from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
 from rareselect.runtime import store
+from rareselect.runtime.fingerprint import code_digest
 from rareselect.runtime.progress import log
 
 Result = TypeVar("Result")
@@ -23,7 +21,7 @@ class Checkpoints:
 
     def __init__(self, work: str, *, fresh: bool) -> None:
         self._folder = f"{work}/stages"
-        self._key = _digest(work, _code())
+        self._key = _digest(work, code_digest())
         self.seconds: dict[str, float] = {}
         self.resumed: list[str] = []
         if fresh:
@@ -59,11 +57,3 @@ class Checkpoints:
 
 def _digest(*parts: Any) -> str:
     return hashlib.sha256(to_json(parts)).hexdigest()[:20]
-
-
-@cache
-def _code() -> list[str]:
-    """Checkpoints are private to the code that wrote them."""
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
-    return [digest, *map(version, ("numpy", "polars", "pyarrow", "pyscipopt"))]

@@ -1,18 +1,37 @@
 """One writer for each output folder."""
 
+import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any
 
+import psutil
 from filelock import FileLock, Timeout
 
 from rareselect.errors import PipelineError
 from rareselect.runs.publish import WORK
+from rareselect.runtime import store
+from rareselect.runtime.progress import log
+
+_LEASE_SECONDS = 120
+_RENEW_SECONDS = 20
+
+Check = Callable[[], None]
+
+
+def locked(folder: str) -> AbstractContextManager[Check]:
+    """Hold the folder. The value is a function that raises if the hold has been lost."""
+    return _file_lock(folder) if store.is_local(folder) else _lease(folder)
 
 
 @contextmanager
-def locked(folder: str) -> Iterator[None]:
-    """Hold the folder. The system frees the lock of a process that dies."""
+def _file_lock(folder: str) -> Iterator[Check]:
+    """The system frees the lock of a process that dies."""
     try:
         os.makedirs(f"{folder}/{WORK}", exist_ok=True)
         lock = FileLock(f"{folder}/{WORK}/lock").acquire(blocking=False)
@@ -21,7 +40,60 @@ def locked(folder: str) -> Iterator[None]:
     except (PermissionError, NotADirectoryError, FileExistsError) as error:
         raise PipelineError(f"Cannot write to {folder}: {error.strerror}.") from None
     with lock:
-        yield
+        yield lambda: None
+
+
+@contextmanager
+def _lease(folder: str) -> Iterator[Check]:
+    """An object store has no locks: create an object if it is absent, and keep renewing it."""
+    location = f"{folder}/{WORK}/lock"
+    system, path = store.locate(location)
+    holder = {"host": socket.gethostname(), "pid": os.getpid(), "token": uuid.uuid4().hex}
+
+    def write(mode: str) -> None:
+        system.pipe_file(path, json.dumps(holder | {"renewed": time.time()}).encode(), mode=mode)
+
+    def current() -> dict[str, Any]:
+        with suppress(FileNotFoundError):
+            return dict(json.loads(system.cat_file(path)))
+        return {}
+
+    def is_ours() -> bool:
+        return current().get("token") == holder["token"]
+
+    def renew() -> None:
+        while not done.wait(_RENEW_SECONDS):
+            try:
+                if is_ours():
+                    write("overwrite")
+            except OSError as error:
+                log.warning("Could not renew the lock on %s: %s", folder, error)
+
+    def check() -> None:
+        if not is_ours():
+            raise _busy(folder)
+
+    if (other := current()) and _is_abandoned(other):
+        store.remove(location)
+    try:
+        write("create")
+    except FileExistsError:
+        raise _busy(folder) from None
+    done = threading.Event()
+    renewer = threading.Thread(target=renew, daemon=True)
+    renewer.start()
+    try:
+        yield check
+    finally:
+        done.set()
+        renewer.join()
+        if is_ours():
+            store.remove(location)
+
+
+def _is_abandoned(lease: dict[str, Any]) -> bool:
+    died_here = lease["host"] == socket.gethostname() and not psutil.pid_exists(lease["pid"])
+    return died_here or time.time() - lease["renewed"] > _LEASE_SECONDS
 
 
 def _busy(folder: str) -> PipelineError:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from rareselect.errors import PipelineError
-from rareselect.runs.lock import locked
+from rareselect.runs.lock import Check, locked
 from rareselect.runs.publish import STAGED, WORK, publish, settle
 from rareselect.runtime import store
 
@@ -24,6 +24,7 @@ class Layout:
 class Output:
     folder: str
     layout: Layout
+    require_lock: Check
 
     @property
     def work(self) -> str:
@@ -35,6 +36,7 @@ class Output:
         return f"{self.folder}/{STAGED}"
 
     def publish(self) -> None:
+        self.require_lock()
         publish(self.folder, [n for n in _visible(self.folder) if self._owns(n)], self.layout.seal)
 
     def require_ours(self) -> None:
@@ -54,9 +56,9 @@ class Output:
 
 @contextmanager
 def claim(folder: str, layout: Layout) -> Iterator[Output]:
-    output = Output(folder, layout)
-    output.require_ours()
-    with locked(folder):
+    Output(folder, layout, lambda: None).require_ours()
+    with locked(folder) as require_lock:
+        output = Output(folder, layout, require_lock)
         settle(folder)
         store.remove(output.staged)
         yield output

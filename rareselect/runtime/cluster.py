@@ -1,0 +1,132 @@
+"""The same graphs on a dask.distributed cluster.
+
+A kept result is a future: Dask sends each later task to the worker that holds it, and rebuilds
+it from the work folder if that worker dies.
+"""
+
+import asyncio
+import json
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from distributed import Client, Future, KilledWorker, wait
+from distributed.client import FutureCancelledError, FuturesCancelledError
+from distributed.comm import CommClosedError
+
+from rareselect.config.sections import ComputeConfig
+from rareselect.errors import ClusterError
+from rareselect.runtime import progress
+from rareselect.runtime.budget import Budget
+from rareselect.runtime.engine import Engine, Graph
+from rareselect.runtime.fingerprint import code_digest
+
+_CONNECT_SECONDS = 15
+_WORKER_SECONDS = 600  # a batch system may still be starting the workers, or restarting one
+_POLL_SECONDS = 1
+_RESIDENT_SHARE = 0.3  # of the workers' memory; Dask starts to spill at 0.6
+
+
+class _Cluster(Engine):
+    def __init__(self, client: Client, budget: Budget, resident_bytes: int) -> None:
+        self._client = client
+        self.budget = budget
+        self.resident_bytes = resident_bytes
+
+    def _compute(self, graph: Graph, keys: list[str], label: str | None) -> list[Any]:
+        return list(self._client.gather(self._hold(graph, keys, label)))
+
+    def _hold(self, graph: Graph, keys: list[str], label: str | None) -> list[Any]:
+        futures: list[Future[Any]] = self._client.get(graph, keys, sync=False)
+        with progress.task(label, len(futures)) as advance:
+            while not self._settled(futures):
+                advance(sum(future.done() for future in futures))
+                _await_workers(self._client, 1)
+        for future in futures:
+            if future.status != "finished":
+                future.result()  # raises the task's own error
+        return futures
+
+    def _settled(self, futures: list[Future[Any]]) -> bool:
+        """Wait a moment, and say whether all have finished or one has failed."""
+        try:
+            wait(futures, _POLL_SECONDS)
+        except TimeoutError:
+            return any(future.status == "error" for future in futures)
+        return True
+
+
+@contextmanager
+def cluster_engine(config: ComputeConfig) -> Iterator[Engine]:
+    """Connect, wait for `workers` workers or else one, and check that they run this same code."""
+    logging.getLogger("distributed").setLevel(logging.ERROR)
+    with _connect(config) as client:
+        try:
+            workers = _await_workers(client, config.workers or 1)
+            _require_same_code(client)
+            memory = sum(worker["memory_limit"] or config.memory_limit for worker in workers)
+            yield _Cluster(client, Budget(config.memory_limit), int(memory * _RESIDENT_SHARE))
+        except KilledWorker as error:
+            raise ClusterError(
+                f"The task {error.task} killed every worker that tried it, most likely by running "
+                "out of memory. Give the workers more, or lower compute.memory_limit."
+            ) from error
+        except (
+            CommClosedError,
+            FutureCancelledError,
+            FuturesCancelledError,
+            asyncio.CancelledError,
+        ) as error:
+            raise ClusterError("The Dask scheduler was lost. Run again to resume.") from error
+
+
+def _connect(config: ComputeConfig) -> Client:
+    address = config.scheduler or _address_in(str(config.scheduler_file))
+    try:
+        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise ClusterError(
+            f"Cannot reach the Dask scheduler at {address} ({error}). Start it, or remove "
+            "compute.scheduler and compute.scheduler_file to run on this machine."
+        ) from error
+
+
+def _address_in(scheduler_file: str) -> str:
+    """Dask would wait for this file for ever; a job must not."""
+    deadline = time.monotonic() + _CONNECT_SECONDS / 2
+    while True:
+        try:
+            return str(json.loads(Path(scheduler_file).read_text())["address"])
+        except (OSError, ValueError, KeyError) as error:
+            if time.monotonic() > deadline:
+                raise ClusterError(
+                    f"Cannot read the Dask scheduler's address from {scheduler_file}: {error}"
+                ) from error
+            time.sleep(0.2)
+
+
+def _await_workers(client: Client, count: int) -> list[dict[str, Any]]:
+    if client.status != "running":
+        raise CommClosedError
+    if len(client.nthreads()) < count:
+        progress.log.info("Waiting for %d Dask worker(s)", count)
+        try:
+            client.wait_for_workers(count, _WORKER_SECONDS)
+        except TimeoutError as error:
+            raise ClusterError(f"The cluster has too few workers: {error}") from error
+    return list(client.scheduler_info(n_workers=-1)["workers"].values())
+
+
+def _require_same_code(client: Client) -> None:
+    for worker, digest in client.run(code_digest, on_error="return").items():
+        if isinstance(digest, str) and digest == code_digest():
+            continue
+        if not isinstance(digest, OSError):  # a worker that has just died needs no check
+            raise ClusterError(
+                f"The worker {worker} does not have this rareselect ({version('rareselect')}) "
+                "and the same NumPy, Polars and pyarrow. Install one environment everywhere."
+            )

@@ -1,0 +1,14 @@
+"""A digest of the running code: checkpoints and workers are trusted only if theirs is equal."""
+
+import hashlib
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+
+@cache
+def code_digest() -> str:
+    digest = hashlib.sha256(" ".join(map(version, ("numpy", "polars", "pyarrow"))).encode())
+    for source in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()

@@ -1,0 +1,14 @@
+"""Choose where the tasks run."""
+
+from contextlib import AbstractContextManager
+
+from rareselect.config.sections import ComputeConfig
+from rareselect.runtime.engine import Engine, local_engine
+
+
+def start_engine(config: ComputeConfig) -> AbstractContextManager[Engine]:
+    if config.scheduler is None and config.scheduler_file is None:
+        return local_engine(config)
+    from rareselect.runtime.cluster import cluster_engine  # slow to import
+
+    return cluster_engine(config)
