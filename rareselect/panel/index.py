@@ -34,6 +34,7 @@ from rareselect.panel.timeline import changes
 from rareselect.panel.values import as_entity, as_event, as_validation
 from rareselect.runtime import exchange, store
 from rareselect.runtime.engine import Engine
+from rareselect.stats.hashing import mix
 
 _LOSSES = {
     "null_entity": "have no entity",
@@ -188,11 +189,10 @@ def _by_content(rows: pl.DataFrame) -> pl.DataFrame:
     """Order the rows of a flat table by their values. Equal rows are separate observations."""
     order = [name for name in ("key", "entity", "content", "validation") if name in rows.columns]
     rows = rows.sort(order)
-    is_new = changes(rows["key"]) | changes(rows["content"])
     position = np.arange(rows.height)
-    occurrence = position - np.maximum.accumulate(position * is_new)
-    row_key = with_number(rows["key"].to_numpy(), rows["content"].to_numpy().view(np.int64))
-    rows = rows.drop("content").with_columns(row_key=with_number(row_key, occurrence))
+    occurrence = position - np.maximum.accumulate(position * changes(rows["key"]))
+    row_key = with_number(rows["key"].to_numpy(), occurrence)
+    rows = rows.drop("content").with_columns(row_key=row_key)
     if "entity" in rows.columns:
         return rows.with_columns(first=changes(rows["entity"]))
     return rows.with_columns(key="row_key", first=np.ones(rows.height, bool))
