@@ -80,6 +80,9 @@ def learn_features(engine: Engine, plan: Plan, sample: Sample, seed: int) -> Lea
             ignored[feature.name] = "constant"
         elif (twin := kept.setdefault(item.digest, item)) is not item and feature.kind != "missing":
             ignored[feature.name] = f"the same as {twin.input.name}"
+    if len(table.label) < sample.rows:
+        examined = f", in the {len(table.label):,} rows examined"
+        ignored = {name: reason + examined for name, reason in ignored.items()}
     if not kept:
         raise DataError("Every feature is constant, null or an identifier in the training rows.")
     return Learned(
@@ -91,7 +94,8 @@ def learn_features(engine: Engine, plan: Plan, sample: Sample, seed: int) -> Lea
             feature.name
             for feature, values in zip(features, table.values, strict=True)
             if np.isnan(values).any()
-        ),
+        )
+        + tuple(feature.sources[0].name for feature in features if feature.kind == "missing"),
         ignored=ignored,
         warnings=found.warnings,
     )

@@ -71,10 +71,11 @@ def model_of(
     )
     features = model.features
     categories = [feature.sources[0].name for feature in features if feature.kind == "level"]
+    names = dict.fromkeys([*(feature.name for feature in features), *categories])
     learned_parts = {
         "columns": {name: roles.columns[name] for name in columns_of(features)},
         "levels": {name: learned.levels[name] for name in categories},
-        "complete": tuple(f.name for f in features if f.name not in learned.with_nulls),
+        "complete": tuple(name for name in names if name not in learned.with_nulls),
     }
     return model.model_copy(update=learned_parts)
 

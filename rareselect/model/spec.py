@@ -65,7 +65,7 @@ class Model(Frozen):
     keys: Keys
     columns: dict[str, Column]
     levels: dict[str, tuple[str, ...]]  # of each category that the model reads, as in training
-    complete: tuple[str, ...]  # the features that had no null in training
+    complete: tuple[str, ...]  # the features and categories that had no null in training
     stepwise: Stepwise | None
     scorecard: Scorecard | None
 
