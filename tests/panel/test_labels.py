@@ -1,0 +1,86 @@
+"""Labels, censoring and drop counts, against a row-by-row reference and on public data."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+import rareselect
+from rareselect.panel.labels import UNLABELLED, label_rows
+
+PUBLIC = Path(__file__).resolve().parents[3] / "shared" / "data"
+
+
+@pytest.mark.parametrize("recurring", [False, True])
+@pytest.mark.parametrize("horizon", [0, 1, 2, 5])
+def test_tiny_panels_get_the_naive_labels(naive_labels, horizon, recurring):
+    rng = np.random.default_rng(horizon)
+    for _ in range(50):
+        cells = np.sort(rng.choice(32, rng.integers(1, 20), replace=False))
+        entity, period, event = cells // 8, cells % 8, rng.random(len(cells)) < rng.random()
+        label, dropped = label_rows(
+            np.diff(entity, prepend=-1) > 0,
+            period,
+            event,
+            horizon=horizon,
+            recurring=recurring,
+            last_period=period.max(),
+        )
+        frame = pl.DataFrame({"id": entity, "t": period, "event": event * 1})
+        expected, counts = naive_labels(frame, horizon, recurring)
+        keys = zip(entity, period, strict=True)
+        assert label.tolist() == [expected.get(key, UNLABELLED) for key in keys]
+        assert dropped == counts
+
+
+@pytest.mark.parametrize(("horizon", "recurring"), [(0, False), (1, False), (3, False), (2, True)])
+def test_histories_spread_over_files_get_the_naive_labels(
+    fit, ragged, naive_labels, horizon, recurring
+):
+    frame = ragged(seed=horizon)
+    run = fit(frame, files=3, data={"horizon": horizon, "recurring": recurring})
+    expected, dropped = naive_labels(frame, horizon, recurring)
+    assert sorted(run.sample.select("id", "t", "label").rows()) == sorted(
+        (*key, label) for key, label in expected.items()
+    )
+    assert {why: count for why, count in run.manifest["excluded"].items() if count} == dropped
+    assert run.metrics.select("rows", "events").row(0) == (len(expected), sum(expected.values()))
+
+
+@pytest.mark.parametrize(("horizon", "is_feature"), [(0, False), (1, True)])
+def test_a_conditions_columns_are_features_unless_they_are_the_label(
+    fit_all, panel, naive_labels, horizon, is_feature
+):
+    run = fit_all(panel.drop("event"), data={"event": "x >= 1.5", "horizon": horizon})
+    expected, _ = naive_labels(panel.with_columns(event=(pl.col("x") >= 1.5) * 1), horizon)
+    assert run.manifest["events"]["train"] == sum(expected.values())
+    assert ("x" in run.terms["term"]) == is_feature
+
+
+@pytest.mark.skipif(not PUBLIC.is_dir(), reason="the public data is not beside the checkout")
+@pytest.mark.parametrize(
+    ("name", "entity", "time", "period", "event", "horizon", "train", "validation"),
+    [
+        ("us_bankruptcy", "company_name", "year", None, "files_next_year", 0,
+         (54_979, 388), (22_353, 200)),
+        ("taiwan_cards", "account", "month", "month", "late_90", 1, (87_810, 556), (59_111, 324)),
+        ("taiwan_cards", "account", "month", "month", "late_90", 3, (53_023, 1035), (35_646, 575)),
+        ("sepsis", "patient", "ICULOS", None, "SepsisLabel", 1, (462_984, 930), (310_087, 657)),
+        ("polish_bankruptcy", None, None, None, "class", 0, (3_521, 249), (2_389, 161)),
+    ],
+)  # fmt: skip
+def test_public_data_gives_the_known_counts(
+    tmp_path, name, entity, time, period, event, horizon, train, validation
+):
+    keys = {"entity": entity, "time": time, "period": period, "event": event, "horizon": horizon}
+    pipeline = {
+        "data": {"path": str(PUBLIC / f"{name}.parquet"), **keys},
+        "features": {"interactions": 1},
+        "split": {"by": "column", "column": "split"},
+        "sample": {"non_event_rate": 0.02},
+        "selection": {"model": "linear", "max_terms": 1},
+        "scorecard": {"enabled": False},
+    }
+    metrics = rareselect.run(pipeline, output=tmp_path / "run").metrics.sort("split")
+    assert metrics.select("rows", "events").rows() == [train, validation]
