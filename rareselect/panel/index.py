@@ -34,7 +34,6 @@ from rareselect.panel.timeline import changes
 from rareselect.panel.values import as_entity, as_event, as_validation
 from rareselect.runtime import exchange, store
 from rareselect.runtime.engine import Engine
-from rareselect.stats.hashing import mix
 
 _LOSSES = {
     "null_entity": "have no entity",
