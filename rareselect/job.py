@@ -46,6 +46,7 @@ def prepare(pipeline: Pipeline) -> Job:
     plan = plan_features(pipeline.features, roles)
     check_signs(pipeline.scorecard, plan)
     budget = Budget(pipeline.compute.memory_limit)
-    job = Job(pipeline, source, roles, plan, budget, plan_pieces(source, budget.piece_rows))
+    pieces = plan_pieces(source, budget.piece_rows(source.rows, source.largest_group))
+    job = Job(pipeline, source, roles, plan, budget, pieces)
     require_room(plan.expected_features, job.interactions, budget)
     return job

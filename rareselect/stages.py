@@ -37,7 +37,7 @@ class Stages:
             job.pipeline.data,
             job.pipeline.split.column,
             job.reading.split_column,
-            job.budget.piece_rows,
+            [piece.rows for piece in job.pieces],
             job.buckets,
         )
         compute = partial(build_index, self.engine, job.pieces, job.reading, job.buckets)

@@ -27,7 +27,21 @@ class Input:
     def scale(self, values: Floats) -> Floats:
         absent = np.isnan(values)
         filled = np.where(absent, self.fill, values) if absent.any() else values
-        return np.interp(filled, self.knots, self.levels) if self.knots else filled
+        return _interpolate(filled, self.knots, self.levels) if self.knots else filled
+
+
+def _interpolate(values: Floats, knots: tuple[float, ...], levels: tuple[float, ...]) -> Floats:
+    """As np.interp, but faster with few knots: counting those passed needs no branch."""
+    result = np.clip(values, knots[0], knots[-1])
+    passed = np.zeros(len(values), np.uint8)
+    for knot in knots[1:]:
+        passed += (result >= knot).view(np.uint8)
+    segment = passed.astype(np.intp)
+    slopes = np.append(np.diff(levels) / np.diff(knots), 0.0)
+    result -= np.take(knots, segment, mode="clip")
+    result *= np.take(slopes, segment, mode="clip")
+    result += np.take(levels, segment, mode="clip")
+    return result
 
 
 def raw_input(feature: Feature, values: Floats, weight: Floats) -> Input:

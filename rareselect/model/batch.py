@@ -28,7 +28,7 @@ def score_source(
     columns = needed_columns(model, source.columns)
     source.require(columns)
     most_rows = engine.budget.bucket_rows(len(columns) + len(model.features))
-    pieces = plan_pieces(source, min(engine.budget.piece_rows, 2 * most_rows))
+    pieces = plan_pieces(source, 2 * most_rows)
     if not pieces:
         raise DataError("The data has no rows to score.")
     buckets = -(-source.rows // most_rows) if looks_back(model) else len(pieces)

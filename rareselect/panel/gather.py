@@ -82,7 +82,13 @@ def _serve(requests: list[str], order: tuple[Piece, tuple[str, ...], int, str]) 
     asked = exchange.receive_each(requests, number)
     rows = pa.concat_batches(asked).column(0).to_numpy()
     if 2 * len(rows) > piece.rows:  # sorting the positions would cost more than it saves
-        frame = exchange.positional(read_piece(piece, names))[rows]
+        frame = _compact(read_piece(piece, names))[rows]
     else:
-        frame = exchange.positional(read_piece(piece, names, rows))
+        frame = _compact(read_piece(piece, names, rows))
     exchange.send(location, frame, [batch.num_rows for batch in asked])
+
+
+def _compact(frame: pl.DataFrame) -> pl.DataFrame:
+    """Flags and counts are most of a panel's columns, and travel in a byte or two."""
+    columns = exchange.positional(frame).rechunk()
+    return pl.DataFrame([c.shrink_dtype() if c.dtype == pl.Int64 else c for c in columns])

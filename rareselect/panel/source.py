@@ -46,6 +46,10 @@ class Source:
         return sum(map(sum, self.group_rows))
 
     @property
+    def largest_group(self) -> int:
+        return max((rows for groups in self.group_rows for rows in groups), default=0)
+
+    @property
     def fingerprints(self) -> list[dict[str, Any]]:
         """What identifies each file's contents, as JSON and without credentials."""
         return [

@@ -41,14 +41,14 @@ class Budget:
     def concurrent_tasks(self) -> int:
         return max(2, self.usable // 2 // max(self.task, 1))
 
-    @property
-    def piece_rows(self) -> int:
-        """Rows of the source files that one task reads."""
-        return max(1024, self.task // 200)
+    def piece_rows(self, rows: int, largest_group: int) -> int:
+        """Rows of the source files that one task reads: a whole row group if it fits, and more
+        of a huge table, since every piece has something for every bucket."""
+        return max(1024, min(self.task // 200, max(2**18, rows // 256, largest_group)))
 
     def piece_columns(self, rows: int) -> int:
         """Columns that one task decodes at a time: they exist as pages, values and a copy."""
-        return max(1, self.task // (32 * max(rows, 1)))
+        return max(1, self.task // (24 * max(rows, 1)))
 
     def bucket_rows(self, columns: int) -> int:
         """Rows, with all of their raw columns, that one task brings together by entity."""
@@ -56,4 +56,4 @@ class Budget:
 
     def chunk_rows(self, features: int) -> int:
         """Sampled rows, with all of their features, in one chunk of the design matrix."""
-        return max(256, min(2**15, self.task // (32 * (features + 100))))
+        return max(256, min(2**16, self.task // (32 * (features + 100))))

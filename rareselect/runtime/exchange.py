@@ -49,7 +49,9 @@ def receive_each(locations: Iterable[str], receiver: int) -> list[pa.RecordBatch
 
 def receive(locations: Iterable[str], receiver: int) -> pl.DataFrame:
     """Read one receiver's rows from every sender's file, in the senders' order."""
-    return pl.DataFrame(pa.concat_batches(receive_each(locations, receiver)))
+    tables = [pa.Table.from_batches([batch]) for batch in receive_each(locations, receiver)]
+    # Each sender may have narrowed its integers to the width that its own values need.
+    return pl.DataFrame(pa.concat_tables(tables, promote_options="permissive").combine_chunks())
 
 
 def save(location: str, frame: pl.DataFrame) -> None:

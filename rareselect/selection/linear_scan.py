@@ -55,7 +55,9 @@ class LinearScan:
         score = (np.abs(self._score) + self._score_error * np.sqrt(self._scale)) ** 2
         norm = np.maximum(self._norm - _NORM_ERROR * self._scale, COLLINEAR * self._scale / 10)
         positions = np.flatnonzero(~self._spanned & (score >= least_drop * norm))
-        return Shortlist(positions, self._grid.pairs[positions], score[positions], norm[positions])
+        terms = self._grid.pairs[positions]
+        unit = self._design.standard.spread[terms].prod(axis=1) ** 2  # back from the screen's scale
+        return Shortlist(positions, terms, score[positions] * unit, norm[positions] * unit)
 
     def _along(self, fit: Fit, direction: Floats) -> Floats:
         return self._inner(RowVector(partial(_weighted, fit, direction), fit.batch))

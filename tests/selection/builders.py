@@ -34,7 +34,7 @@ def run_linear(folder, frame, **sections):
 def run_pinned(folder, frame, **sections):
     """Like `run_linear`, with a sample that stays the same when the features change.
 
-    A flat table's rows are drawn by their values, and a panel's by entity and time alone.
+    A panel's rows are drawn by entity and time alone.
     """
     return run_linear(folder, frame.with_columns(month=1), data={"horizon": 0}, **sections)
 

@@ -128,4 +128,4 @@ def stepwise(sample, terms, threshold, max_terms):
 
 
 def adaptive(count):
-    return lambda size: np.sqrt(2 * np.log(count / size))
+    return lambda size: np.sqrt(2 * max(np.log(count / size), 1))

@@ -41,7 +41,7 @@ def test_the_adaptive_path_is_brute_forces(tmp_path, case):
 )
 def test_a_long_path_through_weak_terms_is_brute_forces(tmp_path, case, variance):
     build, settings = CASES[case]
-    frame = build(1)
+    frame = build(2)
     run = run_linear(tmp_path, frame, selection={"threshold": 1.0, "max_terms": 12}, **settings)
     path = assert_brute_force(run, frame, lambda _: 1.0, 12)
     assert len(path) >= 6
@@ -90,3 +90,15 @@ def test_main_effects_alone_on_every_row(tmp_path):
         selection={"threshold": 0.0},
     )
     assert len(assert_brute_force(run, frame, lambda _: 0.0, 7, interactions=1)) == 7
+
+
+@pytest.mark.parametrize("unit", [1e-4, 1e4])
+def test_the_units_of_the_columns_do_not_change_a_deep_walk(tmp_path, unit):
+    rng = np.random.default_rng(0)
+    x = {f"x{k}": rng.standard_t(2, 6000) for k in range(30)}
+    frame = builders.table(rng, x, -4 + np.arcsinh(x["x0"]))
+    rescaled = frame.with_columns(pl.col(list(x)) * unit)
+    settings = {"selection": {"threshold": 2.2, "max_terms": 8}}
+    plain, other = (run_linear(tmp_path, data, **settings).steps for data in (frame, rescaled))
+    assert plain.height == 8
+    assert factors(plain) == factors(other)

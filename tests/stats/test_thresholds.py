@@ -26,4 +26,4 @@ def test_thresholds_at_the_papers_size(rule, size, expected):
 def test_the_adaptive_threshold_never_rises_and_stays_real():
     bars = [threshold("adaptive", candidates=20, rows=100, size=size) for size in range(1, 25)]
     assert bars == sorted(bars, reverse=True)
-    assert bars[0] > bars[-1] >= 0
+    assert bars[0] > bars[-1] == pytest.approx(2**0.5)

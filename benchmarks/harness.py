@@ -1,0 +1,92 @@
+"""Run a command as its own process tree, and measure its wall time and peak memory."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+HERE = Path(__file__).parent
+WORK = HERE / "work"
+PAPER_PIPELINE = HERE / "pipelines" / "paper_size.toml"
+PAPER_ACCOUNTS = 272_000  # 3.0M account-months, after late openings and attrition
+PAPER_RATE = 0.00075
+
+
+@dataclass(frozen=True)
+class Measured:
+    seconds: float
+    gigabytes: float
+    output: str
+
+    def __str__(self):
+        return f"{self.seconds:.1f} s, {self.gigabytes:.2f} GB"
+
+
+def measure(*command):
+    """The peak is the larger of the tree's sampled total and the kernel's figure for its root."""
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        started = time.perf_counter()
+        child = subprocess.Popen([sys.executable, *map(str, command)], stdout=output, stderr=errors)
+        root, peak = psutil.Process(child.pid), 0
+        while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
+            with suppress(psutil.Error):
+                tree = [root, *root.children(recursive=True)]
+                peak = max(peak, sum(process.memory_info().rss for process in tree))
+            time.sleep(0.05)
+        seconds = time.perf_counter() - started
+        child.returncode = os.waitstatus_to_exitcode(ended[1])
+        output.seek(0)
+        errors.seek(0)
+        if child.returncode:
+            sys.exit(f"{command} failed:\n{errors.read()}")
+        return Measured(seconds, max(peak, ended[2].ru_maxrss * 1024) / 1e9, output.read())
+
+
+def median(measurements):
+    """The run with the median time, with the highest peak of them all."""
+    runs = sorted(measurements, key=lambda run: run.seconds)
+    middle = runs[len(runs) // 2]
+    return Measured(middle.seconds, max(run.gigabytes for run in runs), middle.output)
+
+
+def run_pipeline(pipeline, name, *overrides):
+    """Run the command from nothing. Return the measurement and the manifest."""
+    folder = WORK / "runs" / name
+    settings = [part for override in overrides for part in ("--set", override)]
+    measured = measure(
+        "-m", "rareselect", "run", pipeline, "--fresh", "--output", folder, *settings
+    )
+    return measured, json.loads((folder / "manifest.json").read_text())
+
+
+def simulated(name, accounts, event_rate=PAPER_RATE):
+    """A simulated panel, stored by month. It is written once."""
+    folder, done = WORK / name, WORK / f"{name}.done"
+    if not done.exists():
+        size = ("--accounts", accounts, "--event-rate", event_rate)
+        measure("-m", "rareselect", "simulate", folder, *size)
+        done.touch()
+    return folder
+
+
+def paper_panel():
+    return simulated("paper_size", PAPER_ACCOUNTS)
+
+
+def verdict(what, value, *, at_most=None, at_least=None):
+    met = value <= at_most if at_least is None else value >= at_least
+    target = f"at most {at_most}" if at_least is None else f"at least {at_least}"
+    print(f"{what}: {value:.3g} (target: {target}) {'met' if met else 'MISSED'}", flush=True)
+
+
+def stage_shares(measured, manifest):
+    seconds = manifest["seconds"] | {"start-up and output": 0}
+    seconds["start-up and output"] = measured.seconds - sum(seconds.values())
+    return ", ".join(f"{k} {s:.1f} s ({s / measured.seconds:.0%})" for k, s in seconds.items())
