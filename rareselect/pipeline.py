@@ -33,7 +33,10 @@ def run(
     if config.output.path is None:
         raise PipelineError("The pipeline needs output.path. Add it, or pass --output.")
 
-    with claim(config.output.path, RUN_LAYOUT) as folder, start_engine(config.compute) as engine:
+    with (
+        claim(config.output.path, RUN_LAYOUT) as folder,
+        start_engine(config.compute, folder.lock) as engine,
+    ):
         stages = Stages(job, engine, Checkpoints(folder.work, fresh=fresh))
 
         panel = stages.label()

@@ -20,9 +20,10 @@ def score_files(run: str, data: Sequence[str], output: str, compute: ComputeConf
     """Write the scores, and return their number."""
     model, source = load_model(absolute(run)), open_source([absolute(path) for path in data])
     source.require(needed_columns(model, source.columns))
-    with claim(absolute(output), _LAYOUT) as folder, start_engine(compute) as engine:
-        notes = score_source(engine, model, source, f"{folder.work}/scratch", folder.staged)
+    with claim(absolute(output), _LAYOUT) as folder, start_engine(compute, folder.lock) as engine:
+        notes = score_source(engine, model, source, folder.scratch, folder.staged)
         store.write_bytes(f"{folder.staged}/{_LAYOUT.seal}", b"")
+        store.remove(folder.scratch)
         folder.publish()
         store.remove(folder.work)
     for warning in describe(notes):

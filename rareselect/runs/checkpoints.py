@@ -25,7 +25,8 @@ class Checkpoints:
         self.seconds: dict[str, float] = {}
         self.resumed: list[str] = []
         if fresh:
-            store.remove(self._folder)
+            for name in store.names(self._folder):
+                self._discard(f"{self._folder}/{name}")
 
     def stage(
         self, name: str, settings: Any, kind: type[Result], compute: Callable[[str], Result]
@@ -53,6 +54,15 @@ class Checkpoints:
         for key in store.names(stage):
             store.remove(f"{stage}/{key}/result.json")
         store.remove(stage)
+
+
+def discard_unfinished(work: str) -> None:
+    """Free the files of every stage that has no result."""
+    for name in store.names(f"{work}/stages"):
+        stage = f"{work}/stages/{name}"
+        for key in store.names(stage):
+            if not store.exists(f"{stage}/{key}/result.json"):
+                store.remove(f"{stage}/{key}")
 
 
 def _digest(*parts: Any) -> str:

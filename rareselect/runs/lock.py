@@ -18,6 +18,7 @@ from rareselect.runs.publish import WORK
 from rareselect.runtime import store
 from rareselect.runtime.progress import log
 
+LOCK = f"{WORK}/lock"
 _LEASE_SECONDS = 120
 _RENEW_SECONDS = 20
 
@@ -34,7 +35,7 @@ def _file_lock(folder: str) -> Iterator[Check]:
     """The system frees the lock of a process that dies."""
     try:
         os.makedirs(f"{folder}/{WORK}", exist_ok=True)
-        lock = FileLock(f"{folder}/{WORK}/lock").acquire(blocking=False)
+        lock = FileLock(f"{folder}/{LOCK}").acquire(blocking=False)
     except Timeout:
         raise _busy(folder) from None
     except (PermissionError, NotADirectoryError, FileExistsError) as error:
@@ -46,7 +47,7 @@ def _file_lock(folder: str) -> Iterator[Check]:
 @contextmanager
 def _lease(folder: str) -> Iterator[Check]:
     """An object store has no locks: create an object if it is absent, and keep renewing it."""
-    location = f"{folder}/{WORK}/lock"
+    location = f"{folder}/{LOCK}"
     system, path = store.locate(location)
     holder = {"host": socket.gethostname(), "pid": os.getpid(), "token": uuid.uuid4().hex}
 
@@ -66,7 +67,7 @@ def _lease(folder: str) -> Iterator[Check]:
             try:
                 if is_ours():
                     write("overwrite")
-            except OSError as error:
+            except Exception as error:  # a store's client has error types of its own
                 log.warning("Could not renew the lock on %s: %s", folder, error)
 
     def check() -> None:
@@ -79,6 +80,8 @@ def _lease(folder: str) -> Iterator[Check]:
         write("create")
     except FileExistsError:
         raise _busy(folder) from None
+    except (FileNotFoundError, PermissionError) as error:
+        raise PipelineError(f"Cannot write to {folder}: {error}") from error
     done = threading.Event()
     renewer = threading.Thread(target=renew, daemon=True)
     renewer.start()

@@ -6,9 +6,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from rareselect.errors import PipelineError
-from rareselect.runs.lock import Check, locked
-from rareselect.runs.publish import STAGED, WORK, publish, settle
+from rareselect.runs.checkpoints import discard_unfinished
+from rareselect.runs.lock import LOCK, Check, locked
+from rareselect.runs.publish import STAGED, WORK, publish, recover, visible
 from rareselect.runtime import store
+from rareselect.runtime.progress import log
 
 
 @dataclass(frozen=True)
@@ -35,13 +37,30 @@ class Output:
         """Where to write the results, the seal included, before `publish`."""
         return f"{self.folder}/{STAGED}"
 
+    @property
+    def scratch(self) -> str:
+        """Where to keep files that no later job needs."""
+        return f"{self.work}/scratch"
+
+    @property
+    def lock(self) -> str:
+        """A file that exists while the folder is claimed, so every worker must see it."""
+        return f"{self.folder}/{LOCK}"
+
     def publish(self) -> None:
         self.require_lock()
-        publish(self.folder, [n for n in _visible(self.folder) if self._owns(n)], self.layout.seal)
+        publish(self.folder, self._present(), self.layout.seal)
+
+    def clean(self) -> None:
+        """Remove what an unfinished job wrote, except for the checkpoints that it completed."""
+        self.require_lock()
+        store.remove(self.scratch)
+        discard_unfinished(self.work)
+        recover(self.folder, self._present(), self.layout.seal)
 
     def require_ours(self) -> None:
         """Refuse a folder that holds anything but an earlier output of the same command."""
-        names, seal = _visible(self.folder), f"{self.folder}/{self.layout.seal}"
+        names, seal = visible(self.folder), f"{self.folder}/{self.layout.seal}"
         sealed = store.exists(seal) and self.layout.signature in store.read_bytes(seal)
         ours = sealed or store.exists(self.work)
         if foreign := [name for name in names if not (ours and self._owns(name))]:
@@ -50,19 +69,28 @@ class Output:
                 "not write. Nothing was changed. Choose an empty folder, or move those files."
             )
 
+    def _present(self) -> list[str]:
+        return [name for name in visible(self.folder) if self._owns(name)]
+
     def _owns(self, name: str) -> bool:
         return name == self.layout.seal or bool(re.fullmatch(self.layout.names, name))
 
 
 @contextmanager
 def claim(folder: str, layout: Layout) -> Iterator[Output]:
-    Output(folder, layout, lambda: None).require_ours()
+    """Lock the folder, and clean up after a job that was killed, or after this one if it fails."""
+    try:
+        Output(folder, layout, lambda: None).require_ours()
+    except (ImportError, PermissionError) as error:
+        raise PipelineError(f"Cannot use the output folder {folder}: {error}") from error
     with locked(folder) as require_lock:
         output = Output(folder, layout, require_lock)
-        settle(folder)
-        store.remove(output.staged)
-        yield output
-
-
-def _visible(folder: str) -> list[str]:
-    return [name for name in store.names(folder) if name[0] != "." and name != "lost+found"]
+        output.clean()
+        try:
+            yield output
+        except BaseException:
+            try:
+                output.clean()
+            except (OSError, PipelineError) as error:  # the first error is the one to report
+                log.warning("Could not clean up %s: %s", output.work, error)
+            raise

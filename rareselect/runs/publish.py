@@ -4,27 +4,55 @@ Readers open files such as lift.parquet by name, so the swap must leave each nam
 names of one run, at every moment.
 """
 
+import errno
 import os
+import shutil
 from collections.abc import Sequence
 
 from rareselect.runtime import store
 
 WORK = ".rareselect"
 STAGED, EARLIER, _CURRENT = (f"{WORK}/{name}" for name in ("staged", "earlier", "current"))
+_DRAFT = f"{WORK}/draft"
+_UNSUPPORTED = (errno.EPERM, errno.EACCES, errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EXDEV)
 
 
 def publish(folder: str, present: Sequence[str], seal: str) -> None:
     """Replace the files `present` with the staged ones. `seal` marks a set as complete."""
-    staged = store.names(f"{folder}/{STAGED}")
+    staged = visible(f"{folder}/{STAGED}")
     if store.is_local(folder) and _has_links(folder, seal):
         _swap(folder, present, staged)
     else:
-        _overwrite(folder, present, staged, seal)
-    for name in (_CURRENT, EARLIER, STAGED):
+        if seal in present:
+            _copy(folder, present, folder, f"{folder}/{EARLIER}", seal)
+        _overwrite(folder, present, STAGED, seal)
+    _tidy(folder, seal)
+
+
+def recover(folder: str, present: Sequence[str], seal: str) -> None:
+    """After a publication that was cut short, leave one complete set of plain files, or none."""
+    _settle(folder)
+    if not store.exists(f"{folder}/{seal}"):
+        if store.exists(f"{folder}/{EARLIER}/{seal}"):
+            _overwrite(folder, present, EARLIER, seal)
+        elif store.exists(f"{folder}/{STAGED}/{seal}"):  # the first publication, half done
+            for name in present:
+                store.remove(f"{folder}/{name}")
+    _tidy(folder, seal)
+
+
+def visible(folder: str) -> list[str]:
+    """The names in a folder, without hidden ones such as the draft of a worker that was killed."""
+    return [name for name in store.names(folder) if name[0] != "." and name != "lost+found"]
+
+
+def _tidy(folder: str, seal: str) -> None:
+    """The seal goes first, so that a half-removed set never looks whole."""
+    for name in (_DRAFT, _CURRENT, f"{EARLIER}/{seal}", EARLIER, STAGED):
         store.remove(f"{folder}/{name}")
 
 
-def settle(folder: str) -> None:
+def _settle(folder: str) -> None:
     """Turn the links of a swap, finished or cut short, back into plain files."""
     for name in store.names(folder) if store.is_local(folder) else ():
         path = f"{folder}/{name}"
@@ -37,7 +65,6 @@ def settle(folder: str) -> None:
 
 def _swap(folder: str, present: Sequence[str], staged: Sequence[str]) -> None:
     """Point every name through one link, and move that link. Only the move changes any content."""
-    store.remove(f"{folder}/{EARLIER}")
     os.makedirs(f"{folder}/{EARLIER}")
     for name in staged:
         with open(f"{folder}/{STAGED}/{name}", "rb") as file:
@@ -48,28 +75,30 @@ def _swap(folder: str, present: Sequence[str], staged: Sequence[str]) -> None:
     for name in {*present, *staged}:
         _link(folder, f"{_CURRENT}/{name}", name, symbolic=True)
     _link(folder, os.path.basename(STAGED), _CURRENT, symbolic=True)
-    settle(folder)
+    _settle(folder)
 
 
-def _overwrite(folder: str, present: Sequence[str], staged: Sequence[str], seal: str) -> None:
-    """Without links, set a copy of the earlier results aside, and withdraw the seal meanwhile."""
-    system, root = store.locate(folder)
-
-    def copy(names: Sequence[str], source: str, target: str) -> None:
-        system.makedirs(target, exist_ok=True)
-        for name in sorted(names, key=lambda name: name == seal):
-            system.cp_file(f"{source}/{name}", f"{target}/{name}")
-
-    if seal in present:
-        store.remove(f"{folder}/{EARLIER}")
-        copy(present, root, f"{root}/{EARLIER}")
+def _overwrite(folder: str, present: Sequence[str], source: str, seal: str) -> None:
+    """Without links, the names change one by one, so the seal is withdrawn meanwhile."""
     for name in sorted(present, key=lambda name: name != seal):
         store.remove(f"{folder}/{name}")
-    copy(staged, f"{root}/{STAGED}", root)
+    _copy(folder, visible(f"{folder}/{source}"), f"{folder}/{source}", folder, seal)
+
+
+def _copy(folder: str, names: Sequence[str], source: str, target: str, seal: str) -> None:
+    """Each file appears whole, and the seal last."""
+    for name in sorted(names, key=lambda name: name == seal):
+        if store.is_local(source):
+            os.makedirs(target, exist_ok=True)
+            store.remove(draft := f"{folder}/{_DRAFT}")
+            os.replace(shutil.copyfile(f"{source}/{name}", draft), f"{target}/{name}")
+        else:
+            system, path = store.locate(f"{source}/{name}")
+            system.cp_file(path, store.locate(f"{target}/{name}")[1])
 
 
 def _link(folder: str, target: str, name: str, *, symbolic: bool = False) -> None:
-    draft = f"{folder}/{WORK}/link"
+    draft = f"{folder}/{_DRAFT}"
     store.remove(draft)
     (os.symlink if symbolic else os.link)(target, draft)
     os.replace(draft, f"{folder}/{name}")
@@ -80,7 +109,9 @@ def _has_links(folder: str, seal: str) -> bool:
     try:
         for symbolic in (False, True):
             _link(folder, f"{folder}/{STAGED}/{seal}", f"{WORK}/probe", symbolic=symbolic)
-    except OSError:
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
         return False
     finally:
         store.remove(f"{folder}/{WORK}/probe")

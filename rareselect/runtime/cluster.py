@@ -8,6 +8,7 @@ import asyncio
 import json
 import logging
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -16,36 +17,55 @@ from typing import Any
 
 from distributed import Client, Future, KilledWorker, wait
 from distributed.client import FutureCancelledError, FuturesCancelledError
-from distributed.comm import CommClosedError
+from distributed.comm.core import CommClosedError
+from threadpoolctl import threadpool_limits
 
 from rareselect.config.sections import ComputeConfig
 from rareselect.errors import ClusterError
-from rareselect.runtime import progress
+from rareselect.runtime import progress, store
 from rareselect.runtime.budget import Budget
 from rareselect.runtime.engine import Engine, Graph
 from rareselect.runtime.fingerprint import code_digest
 
-_CONNECT_SECONDS = 15
+_CONNECT_SECONDS = 10
 _WORKER_SECONDS = 600  # a batch system may still be starting the workers, or restarting one
 _POLL_SECONDS = 1
 _RESIDENT_SHARE = 0.3  # of the workers' memory; Dask starts to spill at 0.6
 
 
 class _Cluster(Engine):
-    def __init__(self, client: Client, budget: Budget, resident_bytes: int) -> None:
-        self._client = client
-        self.budget = budget
-        self.resident_bytes = resident_bytes
+    def __init__(self, client: Client, config: ComputeConfig, shared: str | None) -> None:
+        self._client, self._shared = client, shared
+        self._checked: set[str] = set()
+        workers = self._workers(config.workers or 1)
+        memory = sum(worker["memory_limit"] or config.memory_limit for worker in workers)
+        self.budget = Budget(config.memory_limit)
+        self.resident_bytes = int(memory * _RESIDENT_SHARE)
+
+    def _workers(self, count: int) -> list[dict[str, Any]]:
+        """Wait for so many workers, and check those that have joined since the last call."""
+        workers = _await_workers(self._client, count)
+        if joined := sorted(workers.keys() - self._checked):
+            _require_same_code(self._client, joined)
+            if self._shared is not None:
+                _require_sight(self._client, joined, self._shared)
+            self._checked.update(joined)
+        return list(workers.values())
 
     def _compute(self, graph: Graph, keys: list[str], label: str | None) -> list[Any]:
         return list(self._client.gather(self._hold(graph, keys, label)))
 
     def _hold(self, graph: Graph, keys: list[str], label: str | None) -> list[Any]:
-        futures: list[Future[Any]] = self._client.get(graph, keys, sync=False)
+        with warnings.catch_warnings():
+            # Scales are learnt from a table of bounded size, which is sent once and on purpose.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            futures: list[Future[Any]] = self._client.get(graph, keys, sync=False)
         with progress.task(label, len(futures)) as advance:
             while not self._settled(futures):
                 advance(sum(future.done() for future in futures))
-                _await_workers(self._client, 1)
+                self._workers(1)
+        if label is not None:  # once a stage or so, however short its tasks
+            self._workers(1)
         for future in futures:
             if future.status != "finished":
                 future.result()  # raises the task's own error
@@ -54,22 +74,19 @@ class _Cluster(Engine):
     def _settled(self, futures: list[Future[Any]]) -> bool:
         """Wait a moment, and say whether all have finished or one has failed."""
         try:
-            wait(futures, _POLL_SECONDS)
+            with self._client.as_current():
+                wait(futures, _POLL_SECONDS)
         except TimeoutError:
             return any(future.status == "error" for future in futures)
         return True
 
 
 @contextmanager
-def cluster_engine(config: ComputeConfig) -> Iterator[Engine]:
+def cluster_engine(config: ComputeConfig, shared: str | None) -> Iterator[Engine]:
     """Connect, wait for `workers` workers or else one, and check that they run this same code."""
-    logging.getLogger("distributed").setLevel(logging.ERROR)
-    with _connect(config) as client:
+    with _quiet_client(), _connect(config) as client, threadpool_limits(1):
         try:
-            workers = _await_workers(client, config.workers or 1)
-            _require_same_code(client)
-            memory = sum(worker["memory_limit"] or config.memory_limit for worker in workers)
-            yield _Cluster(client, Budget(config.memory_limit), int(memory * _RESIDENT_SHARE))
+            yield _Cluster(client, config, shared)
         except KilledWorker as error:
             raise ClusterError(
                 f"The task {error.task} killed every worker that tried it, most likely by running "
@@ -82,6 +99,18 @@ def cluster_engine(config: ComputeConfig) -> Iterator[Engine]:
             asyncio.CancelledError,
         ) as error:
             raise ClusterError("The Dask scheduler was lost. Run again to resume.") from error
+
+
+@contextmanager
+def _quiet_client() -> Iterator[None]:
+    """The client logs a traceback for each failure that it also raises, and that we report."""
+    logger = logging.getLogger("distributed.client")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 def _connect(config: ComputeConfig) -> Client:
@@ -97,7 +126,7 @@ def _connect(config: ComputeConfig) -> Client:
 
 def _address_in(scheduler_file: str) -> str:
     """Dask would wait for this file for ever; a job must not."""
-    deadline = time.monotonic() + _CONNECT_SECONDS / 2
+    deadline = time.monotonic() + _CONNECT_SECONDS
     while True:
         try:
             return str(json.loads(Path(scheduler_file).read_text())["address"])
@@ -109,24 +138,44 @@ def _address_in(scheduler_file: str) -> str:
             time.sleep(0.2)
 
 
-def _await_workers(client: Client, count: int) -> list[dict[str, Any]]:
-    if client.status != "running":
-        raise CommClosedError
-    if len(client.nthreads()) < count:
+def _await_workers(client: Client, count: int) -> dict[str, dict[str, Any]]:
+    if len(workers := _listed(client)) < count:
         progress.log.info("Waiting for %d Dask worker(s)", count)
         try:
             client.wait_for_workers(count, _WORKER_SECONDS)
         except TimeoutError as error:
             raise ClusterError(f"The cluster has too few workers: {error}") from error
-    return list(client.scheduler_info(n_workers=-1)["workers"].values())
+        workers = _listed(client)
+    return workers
 
 
-def _require_same_code(client: Client) -> None:
-    for worker, digest in client.run(code_digest, on_error="return").items():
+def _listed(client: Client) -> dict[str, dict[str, Any]]:
+    if client.status != "running" or client.scheduler is None:
+        raise CommClosedError
+    try:
+        return dict(client.sync(client.scheduler.identity, n_workers=-1)["workers"])
+    except OSError as error:  # `scheduler_info` would hide it, and answer from its cache
+        raise CommClosedError from error
+
+
+def _require_same_code(client: Client, workers: list[str]) -> None:
+    for worker, digest in client.run(code_digest, workers=workers, on_error="return").items():
         if isinstance(digest, str) and digest == code_digest():
             continue
         if not isinstance(digest, OSError):  # a worker that has just died needs no check
             raise ClusterError(
                 f"The worker {worker} does not have this rareselect ({version('rareselect')}) "
                 "and the same NumPy, Polars and pyarrow. Install one environment everywhere."
+            )
+
+
+def _require_sight(client: Client, workers: list[str], shared: str) -> None:
+    for worker, seen in client.run(
+        store.exists, shared, workers=workers, on_error="return"
+    ).items():
+        if seen is not True and not isinstance(seen, CommClosedError):
+            reason = f" ({seen})" if seen else ""
+            raise ClusterError(
+                f"The worker {worker} cannot see {shared}{reason}. Put the output on storage that "
+                "every worker reaches at the same path, and give the workers its credentials."
             )

@@ -6,9 +6,12 @@ from rareselect.config.sections import ComputeConfig
 from rareselect.runtime.engine import Engine, local_engine
 
 
-def start_engine(config: ComputeConfig) -> AbstractContextManager[Engine]:
+def start_engine(
+    config: ComputeConfig, shared: str | None = None
+) -> AbstractContextManager[Engine]:
+    """`shared` is a file of the work folder, which every worker of a cluster must see."""
     if config.scheduler is None and config.scheduler_file is None:
         return local_engine(config)
     from rareselect.runtime.cluster import cluster_engine  # slow to import
 
-    return cluster_engine(config)
+    return cluster_engine(config, shared)

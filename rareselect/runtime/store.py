@@ -66,8 +66,12 @@ def writing(location: str) -> Iterator[Any]:
     system, path = locate(location)
     if not is_local(location):
         file = system.open(path, "wb", autocommit=False)
-        with file:
-            yield file
+        try:
+            with file:
+                yield file
+        except BaseException:
+            file.discard()  # else the parts already sent stay in the bucket, unseen
+            raise
         file.commit()
         return
     folder, name = os.path.split(path)
