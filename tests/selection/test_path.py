@@ -1,6 +1,7 @@
 """The search takes the path of brute-force refitting."""
 
 import numpy as np
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
