@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
@@ -24,9 +24,10 @@ class Measured:
     seconds: float
     gigabytes: float
     output: str
+    written: float  # gigabytes
 
     def __str__(self):
-        return f"{self.seconds:.1f} s, {self.gigabytes:.2f} GB"
+        return f"{self.seconds:.1f} s, {self.gigabytes:.2f} GB, {self.written:.2f} GB written"
 
 
 def measure(*command):
@@ -34,11 +35,12 @@ def measure(*command):
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         started = time.perf_counter()
         child = subprocess.Popen([sys.executable, *map(str, command)], stdout=output, stderr=errors)
-        root, peak = psutil.Process(child.pid), 0
+        root, peak, written = psutil.Process(child.pid), 0, 0
         while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
             with suppress(psutil.Error):
                 tree = [root, *root.children(recursive=True)]
                 peak = max(peak, sum(process.memory_info().rss for process in tree))
+                written = root.io_counters().write_chars / 1e9
             time.sleep(0.05)
         seconds = time.perf_counter() - started
         child.returncode = os.waitstatus_to_exitcode(ended[1])
@@ -46,14 +48,14 @@ def measure(*command):
         errors.seek(0)
         if child.returncode:
             sys.exit(f"{command} failed:\n{errors.read()}")
-        return Measured(seconds, max(peak, ended[2].ru_maxrss * 1024) / 1e9, output.read())
+        return Measured(seconds, max(peak, ended[2].ru_maxrss * 1024) / 1e9, output.read(), written)
 
 
 def median(measurements):
     """The run with the median time, with the highest peak of them all."""
     runs = sorted(measurements, key=lambda run: run.seconds)
     middle = runs[len(runs) // 2]
-    return Measured(middle.seconds, max(run.gigabytes for run in runs), middle.output)
+    return replace(middle, gigabytes=max(run.gigabytes for run in runs))
 
 
 def run_pipeline(pipeline, name, *overrides):

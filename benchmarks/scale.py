@@ -61,7 +61,7 @@ def wide():
 
 
 NUMERATORS = ("balance", "cash_advance", "payment", "purchases", "minimum_due", "fees", "interest")
-DENOMINATORS = ("limit", "income", "bureau_score", "headroom", "age")
+DENOMINATORS = ("limit", "income", "bureau_score", "headroom", "age_at_opening")
 
 paper_panel()
 {"rows": rows, "unsampled": unsampled, "wide": wide}[sys.argv[1]]()
