@@ -43,7 +43,7 @@ def prepare(pipeline: Pipeline) -> Job:
     Splitter.of(pipeline, None)
     source = open_source(pipeline.data.path)
     roles = assign_roles(source, pipeline.data, pipeline.split.column)
-    plan = plan_features(pipeline.features, roles)
+    plan = plan_features(pipeline.resolved_features, roles)
     check_signs(pipeline.scorecard, plan)
     budget = Budget(pipeline.compute.memory_limit)
     pieces = plan_pieces(source, budget.piece_rows(source.rows, source.largest_group))

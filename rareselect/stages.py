@@ -1,20 +1,22 @@
 """The stages of a run. Each names the settings that it depends on, and is checkpointed by them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
+from rareselect.config.sections import SelectionConfig
 from rareselect.evaluation.evaluate import Evaluation, evaluate
 from rareselect.evaluation.stream import Scorers
 from rareselect.features.learn import Learned, learn_features
 from rareselect.job import Job
 from rareselect.model.assemble import card_features, stepwise_of
+from rareselect.model.pilot import risk_chances
 from rareselect.model.survivors import card_data
 from rareselect.panel.index import Panel, build_index
 from rareselect.runs.checkpoints import Checkpoints
 from rareselect.runtime import progress, store
 from rareselect.runtime.engine import Engine
 from rareselect.sample.census import Census, take_census
-from rareselect.sample.draw import Request, Sample, draw_sample
+from rareselect.sample.draw import Chances, Request, Sample, draw_sample
 from rareselect.sample.split import Splitter
 from rareselect.scorecard.result import CardFit
 from rareselect.selection.chunks import build_design
@@ -22,6 +24,8 @@ from rareselect.selection.gram import Grid
 from rareselect.selection.limits import require_room
 from rareselect.selection.result import Selection
 from rareselect.selection.stepwise import select
+
+_PILOT = SelectionConfig(model="logistic", max_terms=10, backward=False)  # of main effects
 
 
 @dataclass(frozen=True)
@@ -58,33 +62,21 @@ class Stages:
             history=plan.history,
             part_rows=self.job.budget.chunk_rows(plan.expected_features) // 4,
         )
+        if self.job.pipeline.sample.method == "risk" and request.rate < 1:
+            request = replace(request, chances=self._pilot(panel, request))
         compute = partial(draw_sample, self.engine, self.job.pieces, panel, request)
         return self.checkpoints.stage("sample", request, Sample, compute)
 
     def features(self, sample: Sample) -> Learned:
-        plan, seed = self.job.plan, self.job.pipeline.seed
         return self.checkpoints.stage(
-            "features",
-            plan.config,
-            Learned,
-            lambda _: learn_features(self.engine, plan, sample, seed),
+            "features", self.job.plan.config, Learned, lambda _: self._learn(sample)
         )
 
     def select(self, sample: Sample, learned: Learned) -> Selection | None:
-        job, config = self.job, self.job.pipeline.selection
+        config = self.job.pipeline.selection
         if config.model == "none":
             return None
-
-        def compute(folder: str) -> Selection:
-            require_room(len(learned.inputs), job.interactions, job.budget)
-            scratch, grid = f"{folder}/scratch", Grid.of(len(learned.inputs), job.interactions)
-            design = build_design(
-                self.engine, sample, job.plan.columns, learned, config.max_terms, scratch
-            )
-            selection = select(self.engine, design, grid, config)
-            store.remove(scratch)
-            return selection
-
+        compute = partial(self._search, sample, learned, config, self.job.interactions)
         return self.checkpoints.stage("selection", config, Selection, compute)
 
     def compress(
@@ -119,6 +111,33 @@ class Stages:
         splitter = self._splitter(panel)
         compute = partial(evaluate, self.engine, self.job.pieces, panel, splitter, scorers)
         return self.checkpoints.stage("evaluation", scorers.card, Evaluation, compute)
+
+    def _pilot(self, panel: Panel, request: Request) -> Chances:
+        job = self.job
+
+        def compute(folder: str) -> Chances:
+            sample = draw_sample(self.engine, job.pieces, panel, request, f"{folder}/uniform")
+            learned = self._learn(sample)
+            found = self._search(sample, learned, _PILOT, 1, folder)
+            store.remove(f"{folder}/uniform")
+            pilot = stepwise_of(learned, found, found.terms, found.estimates)
+            columns = job.plan.columns
+            return risk_chances(self.engine, job.pieces, panel, request, pilot, columns, folder)
+
+        return self.checkpoints.stage("pilot", (request, job.plan.config), Chances, compute)
+
+    def _learn(self, sample: Sample) -> Learned:
+        return learn_features(self.engine, self.job.plan, sample, self.job.pipeline.seed)
+
+    def _search(
+        self, sample: Sample, learned: Learned, config: SelectionConfig, degree: int, folder: str
+    ) -> Selection:
+        require_room(len(learned.inputs), degree, self.job.budget)
+        scratch, columns = f"{folder}/scratch", self.job.plan.columns
+        design = build_design(self.engine, sample, columns, learned, config.max_terms, scratch)
+        selection = select(self.engine, design, Grid.of(design.features, degree), config)
+        store.remove(scratch)
+        return selection
 
     def _splitter(self, panel: Panel) -> Splitter:
         return Splitter.of(self.job.pipeline, panel.time_format)

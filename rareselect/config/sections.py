@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 Period = Literal["hour", "day", "week", "month", "quarter", "year"]
-ThresholdName = Literal["adaptive", "ric", "hard", "bic", "mdl", "aic", "cp"]
+ThresholdName = Literal["adaptive", "ric", "hard", "bic", "mdl", "aic", "cp", "fdr"]
 
 
 def _listed(value: Any) -> Any:
@@ -82,7 +82,8 @@ class FeaturesConfig(Section):
     ratios: tuple[tuple[str, str], ...] | Literal["all"] = ()
     derived: dict[str, str] = {}
     scale: Literal["rank", "raw"] = "rank"
-    interactions: Annotated[StrictInt, Field(ge=1, le=2)] = 2
+    tails: StrictBool | None = None
+    interactions: Annotated[StrictInt, Field(ge=1, le=3)] = 2
 
 
 class SplitConfig(Section):
@@ -107,12 +108,15 @@ class SplitConfig(Section):
 
 class SampleConfig(Section):
     non_event_rate: Annotated[StrictFloat, Field(gt=0, le=1)] | None = None
+    method: Literal["uniform", "risk"] = "uniform"
 
 
 class SelectionConfig(Section):
-    model: Literal["linear", "none"] = "linear"
+    model: Literal["logistic", "linear", "none"] = "logistic"
     threshold: ThresholdName | NonNegative = "adaptive"
+    fdr_level: Annotated[StrictFloat, Field(gt=0, lt=1)] = 0.05
     max_terms: Annotated[StrictInt, Field(ge=0, le=500)] = 40
+    backward: StrictBool = True
 
 
 class ScorecardConfig(Section):
@@ -158,6 +162,14 @@ class Pipeline(Section):
     scorecard: ScorecardConfig = ScorecardConfig()
     compute: ComputeConfig = ComputeConfig()
     output: OutputConfig = OutputConfig()
+
+    @property
+    def resolved_features(self) -> FeaturesConfig:
+        """The features, with tails by default for the logistic model on the rank scale."""
+        if self.features.tails is not None:
+            return self.features
+        usual = self.selection.model == "logistic" and self.features.scale == "rank"
+        return self.features.model_copy(update={"tails": usual})
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -10,8 +10,9 @@ import numpy as np
 from rareselect.errors import DataError
 from rareselect.features.compute import Calculator
 from rareselect.features.definitions import Feature, missing
+from rareselect.features.leakage import giveaway, leakage_warnings
 from rareselect.features.plan import Plan
-from rareselect.features.scales import Input, balance, rank_input, raw_input
+from rareselect.features.scales import Input, balance, rank_input, raw_input, tail_inputs
 from rareselect.features.survey import renamed, survey
 from rareselect.panel.roles import Column
 from rareselect.runtime.engine import Engine
@@ -24,6 +25,7 @@ _MOST_ROWS = 50_000
 _FEWEST_ROWS = 4_000
 _MOST_VALUES = 16_000_000
 _BAND = 64
+_FEWEST_KNOTS_FOR_TAILS = 5
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class _Described:
     mean: float
     deviation: float
     digest: bytes
+    giveaway: float = 0.0
 
 
 def learn_features(engine: Engine, plan: Plan, sample: Sample, seed: int) -> Learned:
@@ -74,7 +77,10 @@ def learn_features(engine: Engine, plan: Plan, sample: Sample, seed: int) -> Lea
     kept: dict[bytes, _Described] = {}
     for item in described:
         feature = item.input.feature
-        if np.isnan(item.input.fill):
+        if item.input.name != feature.name:  # a tail that adds nothing needs no mention
+            if item.deviation:
+                kept.setdefault(item.digest, item)
+        elif np.isnan(item.input.fill):
             ignored[feature.name] = "all null"
         elif item.deviation == 0:
             ignored[feature.name] = "constant"
@@ -85,6 +91,7 @@ def learn_features(engine: Engine, plan: Plan, sample: Sample, seed: int) -> Lea
         ignored = {name: reason + examined for name, reason in ignored.items()}
     if not kept:
         raise DataError("Every feature is constant, null or an identifier in the training rows.")
+    suspects = [(item.input.feature, item.giveaway) for item in kept.values() if item.giveaway]
     return Learned(
         inputs=tuple(item.input for item in kept.values()),
         means=tuple(item.mean for item in kept.values()),
@@ -97,7 +104,7 @@ def learn_features(engine: Engine, plan: Plan, sample: Sample, seed: int) -> Lea
         )
         + tuple(feature.sources[0].name for feature in features if feature.kind == "missing"),
         ignored=ignored,
-        warnings=found.warnings,
+        warnings=(*found.warnings, *leakage_warnings(suspects)),
     )
 
 
@@ -137,7 +144,8 @@ def _describe(
         column = scaled.scale(values) + 0.0
         varies = np.nanmin(values) < np.nanmax(values)
         digest = hashlib.sha256(column.data).digest()
-        described.append(_Described(scaled, column.mean(), column.std() * varies, digest))
+        caught = giveaway(column, label, weight) if scaled.name == scaled.feature.name else 0
+        described.append(_Described(scaled, column.mean(), column.std() * varies, digest, caught))
 
     for feature, values in zip(*band, strict=True):
         absent = np.isnan(values)
@@ -145,10 +153,15 @@ def _describe(
             described.append(_Described(Input(feature.name, feature, np.nan), 0, 0, b""))
         elif feature.flag_text:
             add(Input(feature.name, feature, 0.0), values)
-        elif plan.config.scale == "raw":
-            add(raw_input(feature, values, weight), values)
         else:
-            add(rank_input(feature, values, balanced), values)
+            is_raw = plan.config.scale == "raw"
+            ranked = (
+                None if is_raw and not plan.config.tails else rank_input(feature, values, balanced)
+            )
+            add(raw_input(feature, values, weight) if is_raw or not ranked else ranked, values)
+            if plan.config.tails and ranked and len(ranked.knots) >= _FEWEST_KNOTS_FOR_TAILS:
+                for tail in tail_inputs(ranked):
+                    add(replace(tail, name=tail.name + "'" * (tail.name in plan.columns)), values)
         if absent.any() and not absent.all():
             indicator = renamed(missing(feature), set(plan.columns))
             add(Input(indicator.name, indicator, 0.0), absent * 1.0)

@@ -33,7 +33,7 @@ class Plan:
     def expected_features(self) -> int:
         """The count if every number varies over time and each category has a few levels."""
         each = 1 + len(self.histories(Feature("column", ""), has_nulls=True))
-        return each * len(self.numbers) + 4 * len(self.categories)
+        return each * (3 if self.config.tails else 1) * len(self.numbers) + 4 * len(self.categories)
 
     def histories(self, source: Feature, *, has_nulls: bool) -> list[Feature]:
         """The features over time of a number that varies within an entity."""

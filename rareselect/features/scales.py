@@ -9,6 +9,7 @@ from rareselect.stats.arrays import Flags, Floats
 
 # Sixteenths, and one more knot near each end, so that an outlier does not flatten the tail.
 _QUANTILES = np.array([0, 1 / 64, *np.arange(1, 16) / 16, 63 / 64, 1])
+_TAIL = 0.35  # of the rank scale
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,20 @@ def rank_input(feature: Feature, values: Floats, balanced: Floats) -> Input:
     levels = (ranks - ranks[0]) / (ranks[-1] - ranks[0])
     knots = distinct[chosen] + 0.0
     return Input(feature.name, feature, median, tuple(knots.tolist()), tuple(levels.tolist()))
+
+
+def tail_inputs(ranked: Input) -> list[Input]:
+    """Ramps over the lowest and the highest ranks, each 0 elsewhere and 1 at its end."""
+    knots, levels = np.array(ranked.knots), np.array(ranked.levels)
+    tails = []
+    for name, start, end in (("low", _TAIL, 0.0), ("high", 1 - _TAIL, 1.0)):
+        hinge = np.interp(start, levels, knots)
+        points = np.union1d(hinge, knots[(levels - start) / (end - start) > 0])
+        ramp = np.maximum((np.interp(points, knots, levels) - start) / (end - start), 0)
+        ramp[points == hinge] = 0
+        shape = {"knots": tuple(points.tolist()), "levels": tuple(ramp.tolist())}
+        tails.append(Input(f"{name}({ranked.name})", ranked.feature, ranked.fill, **shape))
+    return tails
 
 
 def balance(label: Flags, weight: Floats) -> Floats:

@@ -41,7 +41,7 @@ class Term(Frozen):
 
 
 class Stepwise(Frozen):
-    kind: Literal["linear"]
+    kind: Literal["linear", "logistic"]
     inputs: tuple[Input, ...]
     terms: tuple[Term, ...]
     calibration: StepFunction

@@ -17,6 +17,7 @@ def manifest_of(pipeline: Pipeline, rate: float, **findings: Any) -> dict[str, A
     """The pipeline is recorded with its defaults filled in, and without credentials in URLs."""
     resolved = pipeline.model_dump(mode="json")
     resolved["data"]["horizon"] = pipeline.data.periods_ahead
+    resolved["features"]["tails"] = pipeline.resolved_features.tails
     resolved["sample"]["non_event_rate"] = rate
     return {
         "status": "complete",

@@ -84,6 +84,14 @@ class Sample:
 
 
 @dataclass(frozen=True)
+class Chances:
+    """A chance of being kept for each grade of risk, and each bucket's file of its rows' grades."""
+
+    grades: tuple[str, ...]
+    by_grade: tuple[float, ...]
+
+
+@dataclass(frozen=True)
 class Request:
     """What to sample, and what the features need with it."""
 
@@ -92,6 +100,7 @@ class Request:
     columns: tuple[str, ...]
     history: int  # periods
     part_rows: int
+    chances: Chances | None = None  # by default, every non-event has the chance `rate`
 
 
 def draw_sample(
@@ -127,12 +136,16 @@ def _choose(request: Request, scratch: str, bucket: tuple[int, str]) -> str:
     number, location = bucket
     index = exchange.load(location)
     is_event = index["label"].to_numpy() == 1
-    chance = uniform(index["row_key"].to_numpy(), request.splitter.seed, Draw.SAMPLE)
-    kept = (request.splitter.assign(index) == TRAIN) & (is_event | (chance < request.rate))
+    chance, draw = np.full(index.height, request.rate), Draw.SAMPLE
+    if request.chances:
+        grade = exchange.load(request.chances.grades[number])["grade"].to_numpy()
+        chance, draw = np.take(request.chances.by_grade, grade), Draw.RISK_SAMPLE
+    drawn = uniform(index["row_key"].to_numpy(), request.splitter.seed, draw) < chance
+    kept = (request.splitter.assign(index) == TRAIN) & (is_event | drawn)
     wanted = (
         Block(index, {}).timeline.leading_to(kept, request.history) if request.history else kept
     )
-    non_event_weight = np.full(index.height, 1 / request.rate)[wanted]
+    non_event_weight = 1 / chance[wanted]
     rows = index.filter(wanted).with_columns(
         first=np.diff(np.cumsum(index["first"].to_numpy())[wanted], prepend=0) > 0,
         weight=np.where(is_event[wanted], 1.0, non_event_weight) * kept[wanted],

@@ -32,10 +32,10 @@ class Projection(NamedTuple):
     norm: Floats  # squared, before the model is removed
 
     @property
-    def drop(self) -> Floats:
-        """The fall in the loss that each candidate would bring; NaN for a collinear one."""
+    def outside(self) -> Floats:
+        """Each candidate's squared norm outside the model; NaN for a collinear one."""
         outside = self.norm - np.einsum("ij,ij->i", self.loadings, self.loadings)
-        return self.score**2 / np.where(outside > COLLINEAR * self.norm, outside, np.nan)
+        return np.where(outside > COLLINEAR * self.norm, outside, np.nan)
 
 
 class Residual(NamedTuple):
@@ -113,7 +113,7 @@ def _project(fit: Fit, terms: Ints, constants: Floats, source: AnyChunk) -> Proj
     fitted = fit.on(chunk)
     against = np.vstack([fitted.directions * fitted.curvature, fitted.score])
     cross, norm = _cross_sums(chunk.values, terms, constants, against, fitted.curvature)
-    return Projection(cross[:, :-1], cross[:, -1], norm)
+    return Projection(cross[:, :-1], cross[:, -1] - cross[:, :-1] @ fit.slope, norm)
 
 
 def _residualise(

@@ -1,16 +1,18 @@
 """What differs between models at the level of a row."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from rareselect.selection.design import Rows
 from rareselect.stats.arrays import Floats
 
+ModelKind = Literal["linear", "logistic"]
+
 
 class Working(NamedTuple):
-    """A fit's loss, and for each row its slope and curvature in the linear predictor."""
+    """A fit's loss, and for each row half its slope and curvature in the linear predictor."""
 
     loss: float
     score: Floats
@@ -18,6 +20,8 @@ class Working(NamedTuple):
 
 
 class Family(Protocol):
+    kind: ClassVar[ModelKind]
+
     def working(self, predictor: Floats, rows: Rows) -> Working: ...
 
     def row_losses(self, predictor: Floats, label: Floats) -> Floats:
@@ -29,6 +33,8 @@ class Family(Protocol):
 class Linear:
     """Least squares with the sampling weights, as in Foster and Stine."""
 
+    kind: ClassVar[ModelKind] = "linear"
+
     def working(self, predictor: Floats, rows: Rows) -> Working:
         residual = rows.label - predictor
         score = rows.weight * residual
@@ -39,4 +45,27 @@ class Linear:
         return np.square(predictor, out=predictor)
 
 
-FAMILIES: dict[str, Family] = {"linear": Linear()}
+@dataclass(frozen=True)
+class Logistic:
+    """The predictor is the population's log-odds. Keeping one in w of the non-events multiplies
+    the sample's odds by w, so ln w is an exact offset and every row counts once."""
+
+    kind: ClassVar[ModelKind] = "logistic"
+
+    def working(self, predictor: Floats, rows: Rows) -> Working:
+        sign = 2 * rows.label - 1
+        margin = sign * (predictor + np.log(rows.non_event_weight))
+        small = np.exp(-np.minimum(np.abs(margin), 300))
+        wrong = np.where(margin > 0, small, 1.0) / (1 + small)
+        deviance = 2 * (np.log1p(small).sum() - np.minimum(margin, 0).sum())
+        return Working(float(deviance), sign * wrong, small / (1 + small) ** 2)
+
+    def row_losses(self, predictor: Floats, label: Floats) -> Floats:
+        predictor *= 1 - 2 * label
+        excess = np.maximum(predictor - 500, 0) if predictor.max() > 500 else 0
+        predictor -= excess
+        np.log1p(np.exp(predictor, out=predictor), out=predictor)
+        return predictor + excess
+
+
+FAMILIES: dict[str, Family] = {"linear": Linear(), "logistic": Logistic()}

@@ -6,12 +6,10 @@ its rows' residuals from them. That is what lets a lost task or worker simply ru
 
 import uuid
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import numpy as np
 
-from rareselect.runtime.engine import Engine
-from rareselect.selection.design import AnyChunk, Chunk, Design, Rows, Term, as_batch, products
+from rareselect.selection.design import Chunk, Rows, Term, as_batch, products
 from rareselect.selection.families import Family
 from rareselect.stats.arrays import Floats, Ints
 
@@ -27,6 +25,8 @@ class Fit:
     coefficients: Floats
     basis: Floats
     loss: float = np.inf
+    slope: Floats = field(default_factory=lambda: np.zeros(0))  # of the loss, along the basis
+    penalised: bool = False  # by Firth's penalty, which leaves a slope at the optimum
     token: str = field(default_factory=lambda: uuid.uuid4().hex, init=False)
 
     @property
@@ -68,6 +68,20 @@ class Fit:
             basis=basis,
         )
 
+    def without(self, term: Term) -> "Fit":
+        """Remove a term, and move the other coefficients as least squares would."""
+        position = self.terms.index(term)
+        involved = self.basis[:, position]
+        shift = involved @ self.basis * self.coefficients[position] / (involved @ involved)
+        rotation = np.linalg.qr(involved[:, None], mode="complete").Q
+        return Fit(
+            self.family,
+            self.terms[:position] + self.terms[position + 1 :],
+            np.delete(self.constants, position),
+            np.delete(self.coefficients - shift * (not self.penalised), position),
+            np.delete(rotation[:, 1:].T @ self.basis, position, axis=1),
+        )
+
 
 class Fitted:
     """A fit on one chunk's rows."""
@@ -84,29 +98,3 @@ class Fitted:
         if self._directions is None:  # cached_property would make all threads share one lock
             self._directions = self.fit.basis @ self.columns
         return self._directions
-
-
-def intercept_only(engine: Engine, design: Design, family: Family) -> Fit:
-    return refit(engine, design, Fit(family, ((),), np.zeros(1), np.zeros(1), np.ones((1, 1))))
-
-
-def refit(engine: Engine, design: Design, fit: Fit) -> Fit:
-    """Solve the normal equations in the nearly orthonormal basis, and make it orthonormal again.
-
-    The matrix that is factored is close to the identity, so no precision is lost by squaring.
-    """
-    loss, slope, curvature = engine.sum(partial(_derivatives, fit), design.chunks)
-    whiten = np.linalg.inv(np.linalg.cholesky(curvature))
-    basis, step = whiten @ fit.basis, whiten @ slope
-    return replace(
-        fit,
-        coefficients=fit.coefficients + step @ basis,
-        basis=basis,
-        loss=float(loss - step @ step),
-    )
-
-
-def _derivatives(fit: Fit, source: AnyChunk) -> tuple[float, Floats, Floats]:
-    fitted = fit.on(source.load(fit.batch))
-    weighted = fitted.directions * np.sqrt(fitted.curvature)
-    return fitted.loss, fitted.directions @ fitted.score, weighted @ weighted.T

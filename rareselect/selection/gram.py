@@ -83,6 +83,7 @@ class Grid:
 
     tiles: tuple[Tile, ...]
     pairs: NDArray[np.int32]
+    grows: bool  # whether selected pairs also grow into triples
 
     @classmethod
     def of(cls, features: int, interactions: int, tile_columns: int = _TILE_COLUMNS) -> Self:
@@ -97,7 +98,7 @@ class Grid:
             (np.argwhere(tile.cells()) + (tile.left.start, tile.right.start)).astype(np.int32)  # noqa: RUF005
             for tile in tiles
         ]
-        return cls(tuple(tiles), np.concatenate(pairs))
+        return cls(tuple(tiles), np.concatenate(pairs), interactions == 3)
 
     def __len__(self) -> int:
         return len(self.pairs)

@@ -23,18 +23,23 @@ _FLOOR = 0.2  # no row is taken to be safer than this share of the base rate
 class Guard:
     """Gives each row's u, such that the score of a column z has variance sum(u z²).
 
-    `least` is the smallest ratio of u to the row's curvature, so t² <= drop / least.
+    `least` is the smallest ratio of u to the row's curvature, so t² <= drop / least. The
+    logistic fit is itself a probability, so it needs no `rate`, and its u is the curvature.
     """
 
-    rate: StepFunction
+    rate: StepFunction | None
     least: float
 
     def variance(self, fitted: Fitted) -> Floats:
+        if self.rate is None:
+            return fitted.curvature
         rows, fit, rate = fitted.rows, fitted.predictor, self.rate(fitted.predictor)
         return rows.weight * (rate * (1 - fit) ** 2 + (1 - rate) * fit**2 * rows.non_event_weight)
 
 
 def guard_of(engine: Engine, design: Design, fit: Fit) -> Guard:
+    if fit.family.kind == "logistic":
+        return Guard(None, 1.0)
     rate, base_rate = calibrate(engine, design, fit, certain=True)
     floored = tuple(np.maximum(rate.values, _FLOOR * base_rate).tolist())
     guard = Guard(replace(rate, values=floored), 0.0)

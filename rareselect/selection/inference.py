@@ -4,29 +4,52 @@ from functools import partial
 
 import numpy as np
 
-from rareselect.runtime.engine import Engine
-from rareselect.selection.design import AnyChunk, Design
+from rareselect.selection.design import AnyChunk
+from rareselect.selection.entry import EntryTest
 from rareselect.selection.fit import Fit
+from rareselect.selection.guard import Guard
 from rareselect.stats.arrays import Floats
 from rareselect.stats.sandwich import by_cluster, meat, standard_errors
 
 
-def errors_of(engine: Engine, design: Design, fit: Fit) -> tuple[Floats, Floats]:
+def errors_of(test: EntryTest) -> tuple[Floats, Floats]:
     """Return the sandwich and the homoscedastic standard errors of the plain coefficients.
 
     The sandwich is HC0, or clustered by entity where events repeat, with no small-sample factor.
-    The homoscedastic variance is the paper's s² (X'WX)⁻¹ X'W²X (X'WX)⁻¹.
+    The homoscedastic variance is the paper's s² (X'WX)⁻¹ X'W²X (X'WX)⁻¹ for least squares, and
+    the inverse information for the logistic model.
     """
-    work = partial(_meats, fit, design.clustered)
-    robust, constant, loss, weight = engine.sum(work, design.chunks)
-    variance = loss / weight * design.rows / max(design.rows - len(fit.terms), 1)
+    fit, design = test.fit, test.design
+    (by_row, by_entity, guarded, constant), weight = _errors(test)
+    sandwich = by_entity if design.clustered else by_row
+    if fit.family.kind == "logistic":
+        # Separated rows have almost no residual, and the sandwich would claim certainty.
+        return np.maximum(sandwich, guarded) if fit.penalised else sandwich, guarded
+    variance = max(fit.loss, 0) / weight
+    return sandwich, constant * np.sqrt(
+        variance * design.rows / max(design.rows - len(fit.terms), 1)
+    )
+
+
+def guarded_t(test: EntryTest) -> Floats:
+    """Each coefficient over the largest of the standard errors that the entry test compares."""
+    errors, _ = _errors(test)
+    return test.fit.to_plain @ test.fit.coefficients / np.maximum(errors[:3].max(axis=0), 1e-300)
+
+
+def _errors(test: EntryTest) -> tuple[Floats, float]:
+    fit = test.fit
+    work = partial(_meats, fit, test.guard, test.design.clustered)
+    meats, weight = test.engine.sum(work, test.design.chunks)
     bread = fit.to_plain @ fit.basis.T  # in the orthonormal basis, the bread is the identity
-    return standard_errors(bread, robust), standard_errors(bread, variance * constant)
+    return np.array([standard_errors(bread, filling) for filling in meats]), weight
 
 
-def _meats(fit: Fit, clustered: bool, source: AnyChunk) -> tuple[Floats, Floats, float, float]:
+def _meats(fit: Fit, guard: Guard, clustered: bool, source: AnyChunk) -> tuple[Floats, float]:
+    """By row, by entity, in the binomial form, and for a constant variance."""
     fitted = fit.on(source.load(fit.batch))
     scores, weight = fitted.directions * fitted.score, fitted.rows.weight
-    if clustered:
-        scores = by_cluster(scores, fitted.rows.starts)
-    return meat(scores), meat(fitted.directions * weight), fitted.loss, float(np.sum(weight))
+    by_row = meat(scores)
+    by_entity = meat(by_cluster(scores, fitted.rows.starts)) if clustered else by_row
+    others = (meat(fitted.directions * root) for root in (np.sqrt(guard.variance(fitted)), weight))
+    return np.array([by_row, by_entity, *others]), float(weight.sum())

@@ -12,10 +12,10 @@ import numpy as np
 
 from rareselect.runtime.engine import Engine
 from rareselect.selection.design import AnyChunk, Chunk, Design
-from rareselect.selection.entry import COLLINEAR
+from rareselect.selection.entry import COLLINEAR, EntryTest
 from rareselect.selection.fit import Fit
 from rareselect.selection.gram import Grid, RowVector
-from rareselect.selection.walk import Shortlist
+from rareselect.selection.walk import Bars, Shortlist
 from rareselect.stats.arrays import Floats, Ints
 
 # Generous limits on float32's accumulated error, relative to the norms involved.
@@ -40,24 +40,34 @@ class LinearScan:
         self._norm -= self._along(fit, fit.basis[0]) ** 2
 
     def entered(self, fit: Fit) -> None:
-        """Take account of the last term of `fit`."""
-        direction = fit.basis[-1]
-        along = self._along(fit, direction)
-        self._score -= self._engine.sum(partial(_gain, fit, direction), self._design.chunks) * along
-        self._norm -= np.square(along, out=along)
+        """Take account of the last term of `fit`, which has joined the model."""
+        self._update(fit, -1)
 
-    def spanned(self, positions: Ints) -> None:
-        """Note candidates that the exact test found to lie in the model."""
-        self._spanned[positions] = True
+    def left(self, fit: Fit) -> None:
+        """Take account of the last term of `fit`, which has left the model."""
+        self._update(fit, +1)
+        self._spanned = self._scale == 0
 
-    def shortlist(self, least_drop: float) -> Shortlist:
-        """Return every candidate whose drop could reach `least_drop`."""
+    def shortlist(self, test: EntryTest, bars: Bars) -> Shortlist:
+        """Return every candidate whose drop is large enough that it could pass."""
+        least_drop = min(bars.main, bars.product) ** 2 * test.guard.least
         score = (np.abs(self._score) + self._score_error * np.sqrt(self._scale)) ** 2
         norm = np.maximum(self._norm - _NORM_ERROR * self._scale, COLLINEAR * self._scale / 10)
         positions = np.flatnonzero(~self._spanned & (score >= least_drop * norm))
         terms = self._grid.pairs[positions]
         unit = self._design.standard.spread[terms].prod(axis=1) ** 2  # back from the screen's scale
-        return Shortlist(positions, terms, score[positions] * unit, norm[positions] * unit)
+
+        def spanned(places: Ints) -> None:
+            self._spanned[positions[places]] = True
+
+        return Shortlist(terms, score[positions] * unit, norm[positions] * unit, spanned)
+
+    def _update(self, fit: Fit, sign: int) -> None:
+        direction = fit.basis[-1]
+        along = self._along(fit, direction)
+        gain = self._engine.sum(partial(_gain, fit, direction), self._design.chunks)
+        self._score += sign * gain * along
+        self._norm += sign * np.square(along, out=along)
 
     def _along(self, fit: Fit, direction: Floats) -> Floats:
         return self._inner(RowVector(partial(_weighted, fit, direction), fit.batch))

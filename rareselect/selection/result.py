@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rareselect.selection.design import Term
+from rareselect.selection.families import ModelKind
 from rareselect.stats.isotonic import StepFunction
 
 
@@ -21,7 +22,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Selection:
-    kind: Literal["linear"]
+    kind: ModelKind
     terms: tuple[Term, ...]
     estimates: tuple[float, ...]
     se: tuple[float, ...]

@@ -1,67 +1,155 @@
 """Stepwise selection (Foster and Stine, "Variable selection in very large models with rare
-events", 2000).
+events", 2000), for least squares and for the logistic model.
 
 At each step, add the candidate that lowers the loss most among those whose guarded look-ahead t
-clears the threshold. Stop when there is none.
+clears the threshold. Then remove any term that the new one has made redundant. Stop when nothing
+can enter. No set of terms is visited twice, so the search cannot cycle.
 """
+
+from typing import Literal
+
+import numpy as np
 
 from rareselect.config.sections import SelectionConfig
 from rareselect.runtime import progress
 from rareselect.runtime.engine import Engine
+from rareselect.selection.backward import weakest
 from rareselect.selection.calibration import calibrate
-from rareselect.selection.design import Design, as_batch
+from rareselect.selection.design import Design, Term, as_batch
 from rareselect.selection.entry import EntryTest
 from rareselect.selection.families import FAMILIES
-from rareselect.selection.fit import Fit, intercept_only, refit
+from rareselect.selection.fit import Fit
 from rareselect.selection.gram import Grid
 from rareselect.selection.guard import guard_of
 from rareselect.selection.inference import errors_of
 from rareselect.selection.linear_scan import LinearScan
+from rareselect.selection.logistic_scan import LogisticScan
+from rareselect.selection.newton import intercept_only, refit
 from rareselect.selection.result import Selection, Step
-from rareselect.selection.walk import walk
-from rareselect.stats.thresholds import threshold
+from rareselect.selection.rule import Rule
+from rareselect.selection.walk import Bars, Shortlist, Winner, best, passing
+from rareselect.stats.arrays import Ints
 
 _PERFECT = 1e-12  # with this share of the loss left, residuals are rounding noise
-
-
-def select(engine: Engine, design: Design, grid: Grid, config: SelectionConfig) -> Selection:
-    fit = empty = intercept_only(engine, design, FAMILIES[config.model])
-    scan = LinearScan(engine, design, grid, fit)
-    steps: list[Step] = []
-    with progress.task("Selecting terms", config.max_terms) as advance:
-        while fit.size < min(config.max_terms, len(grid)) and fit.loss > _PERFECT * empty.loss:
-            bar = threshold(
-                config.threshold, candidates=len(grid), rows=design.rows, size=fit.size + 1
-            )
-            test = EntryTest(engine, design, fit, guard_of(engine, design, fit))
-            winner = walk(test, scan.shortlist(bar**2 * test.guard.least), bar, scan.spanned)
-            if winner is None:
-                break
-            (constant,) = design.standard.constants(as_batch([winner.term]))
-            larger = fit.extended(winner.term, constant, winner.loadings, winner.norm)
-            fit = refit(engine, design, larger)
-            scan.entered(fit)
-            steps.append(Step("add", winner.term, winner.t, bar, fit.terms, _estimates(fit)))
-            advance(fit.size)
-    se, se_homoscedastic = errors_of(engine, design, fit)
-    return Selection(
-        kind="linear",
-        terms=fit.terms,
-        estimates=_estimates(fit),
-        se=tuple(se.tolist()),
-        se_homoscedastic=tuple(se_homoscedastic.tolist()),
-        steps=tuple(steps),
-        calibration=calibrate(engine, design, fit, certain=False)[0],
-        candidates=len(grid),
-        clustered=design.clustered,
-        warnings=() if fit.size else (_NOTHING,),
-    )
-
-
 _NOTHING = (
     "No candidate passed the threshold, so the model has only an intercept. "
     "More events, or features that say more about them, would help."
 )
+_SEPARATED = (
+    "Some terms separate the events from the non-events perfectly, so the logistic fit uses "
+    "Firth's penalty. Check terms with large estimates for leakage."
+)
+
+
+def select(engine: Engine, design: Design, grid: Grid, config: SelectionConfig) -> Selection:
+    search = _Search(engine, design, grid, config)
+    with progress.task("Selecting terms", config.max_terms) as advance:
+        while search.add():
+            while config.backward and search.drop():
+                pass
+            advance(search.test.fit.size)
+    fit = search.test.fit
+    se, se_homoscedastic = errors_of(search.test)
+    return Selection(
+        kind=fit.family.kind,
+        terms=fit.terms,
+        estimates=_estimates(fit),
+        se=tuple(se.tolist()),
+        se_homoscedastic=tuple(se_homoscedastic.tolist()),
+        steps=tuple(search.steps),
+        calibration=calibrate(engine, design, fit, certain=False)[0],
+        candidates=search.rule.candidates,
+        clustered=design.clustered,
+        warnings=(_NOTHING,) * (not fit.size) + (_SEPARATED,) * fit.penalised,
+    )
+
+
+class _Search:
+    def __init__(self, engine: Engine, design: Design, grid: Grid, config: SelectionConfig) -> None:
+        self._engine, self._design, self._grid, self._config = engine, design, grid, config
+        fit = intercept_only(engine, design, FAMILIES[config.model])
+        self.test = self._against(fit)
+        self.rule = Rule(config, design.rows, design.features, len(grid))
+        self.steps: list[Step] = []
+        self._first_loss = fit.loss
+        self._scan = (
+            LinearScan(engine, design, grid, fit)
+            if config.model == "linear"
+            else LogisticScan(grid)
+        )
+        self._visited = {frozenset(fit.terms)}
+        self._entry_bars: dict[Term, float] = {}
+        self._triples: set[Term] = set()
+
+    def add(self) -> bool:
+        fit = self.test.fit
+        if fit.size >= self._config.max_terms or fit.loss <= _PERFECT * self._first_loss:
+            return False
+        if (winner := self._winner()) is None:
+            return False
+        (constant,) = self._design.standard.constants(as_batch([winner.term]))
+        larger = fit.extended(winner.term, constant, winner.loadings, winner.norm)
+        self.test = self._against(refit(self._engine, self._design, larger))
+        self._scan.entered(self.test.fit)
+        self._entry_bars[winner.term] = winner.threshold
+        self._record("add", winner.term, winner.t, winner.threshold)
+        return True
+
+    def drop(self) -> bool:
+        fit = self.test.fit
+        terms = [t for t in fit.terms[1:] if frozenset(fit.terms) - {t} not in self._visited]
+        now = self.rule.bars(fit.size).of(as_batch(terms))
+        bars = {
+            term: min(bar, self._entry_bars[term]) for term, bar in zip(terms, now, strict=True)
+        }
+        if not any(bars.values()) or not (removal := weakest(self.test, bars, self._against)):
+            return False
+        self.test = removal.without
+        self._scan.left(removal.restored)
+        self._record("drop", removal.term, removal.t, bars[removal.term])
+        return True
+
+    def _winner(self) -> Winner | None:
+        test, held = self.test, frozenset(self.test.fit.terms)
+        grown = Shortlist.exact(test, self._grow())
+        barred = [
+            term
+            for seen in self._visited
+            if len(new := seen - held) == 1 and held < seen
+            for term in new
+        ]
+
+        def shortlists(bars: Bars) -> list[Shortlist]:
+            return [self._scan.shortlist(test, bars), grown]
+
+        bars = self.rule.bars(test.fit.size + 1)
+        winner = best(test, shortlists(bars), bars, barred)
+        if winner or not self.rule.steps_up:
+            return winner
+        lowest = self.rule.bars(self._config.max_terms)
+        lists = shortlists(lowest)
+        batches = (
+            batch for each in lists for batch in passing(test, each, lowest, lambda: -np.inf)
+        )
+        bars = self.rule.stepped_up(test.fit.size, [found for batch in batches for found in batch])
+        return best(test, lists, bars, barred)
+
+    def _grow(self) -> Ints:
+        """The product of each selected pair with every feature. All count as searched."""
+        pairs = [term for term in self.test.fit.terms if len(term) == 2 and self._grid.grows]
+        features = range(1, self._design.features + 1)
+        triples = {tuple(sorted((*pair, feature))) for pair in pairs for feature in features}
+        self.rule.candidates += len(triples - self._triples)
+        self._triples |= triples
+        return as_batch(sorted(triples))
+
+    def _against(self, fit: Fit) -> EntryTest:
+        return EntryTest(self._engine, self._design, fit, guard_of(self._engine, self._design, fit))
+
+    def _record(self, action: Literal["add", "drop"], term: Term, t: float, bar: float) -> None:
+        fit = self.test.fit
+        self._visited.add(frozenset(fit.terms))
+        self.steps.append(Step(action, term, float(t), float(bar), fit.terms, _estimates(fit)))
 
 
 def _estimates(fit: Fit) -> tuple[float, ...]:

@@ -1,12 +1,13 @@
-"""Find the candidate with the largest drop among all those that pass the entry test.
+"""Find the best candidate among all those that pass the entry test.
 
-The winner can be far down the order by drop, so no fixed shortlist will do. The walk goes down
-that order in growing batches, and stops where no later candidate could beat the best so far.
+The best is the one with the largest drop in the loss; where thresholds differ, the drop less the
+squared threshold. The winner can be far down that order, so no fixed shortlist will do. The walk
+goes down it in growing batches, and stops where no later candidate could beat the best so far.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,7 @@ from rareselect.selection.entry import EntryTest
 from rareselect.stats.arrays import Floats, Ints
 
 _TIE = 1e-9  # drops this close are equal, and the simpler term wins
+_ROUNDING = 1e-5  # of a drop that is computed by subtraction
 _FIRST_BATCH = 16
 _LARGEST_BATCH = 4096
 
@@ -24,43 +26,91 @@ _LARGEST_BATCH = 4096
 class Shortlist:
     """Candidates worth an exact test, with bounds on their score and norm outside the model."""
 
-    positions: Ints  # in the scan that made the list
     terms: NDArray[Any]
     squared_score: Floats  # at most this
     norm: Floats  # at least this
+    spanned: Callable[[Ints], None] = lambda _: None  # hears which of them lie in the model
+
+    @classmethod
+    def exact(cls, test: EntryTest, terms: Ints) -> Self:
+        """Compute the bounds of a few thousand candidates, and leave out the collinear ones."""
+        starts = range(0, len(terms), _LARGEST_BATCH)
+        parts = [test.project(terms[start : start + _LARGEST_BATCH]) for start in starts]
+        score = np.concatenate([np.empty(0), *(part.score for part in parts)])
+        norm = np.concatenate([np.empty(0), *(part.outside for part in parts)])
+        free = ~np.isnan(norm)
+        return cls(terms[free], score[free] ** 2 * (1 + _ROUNDING), norm[free])
+
+
+@dataclass(frozen=True)
+class Bars:
+    """The thresholds on |t| of main effects and of products."""
+
+    main: float
+    product: float
+
+    def of(self, terms: NDArray[Any]) -> Floats:
+        return np.where(np.count_nonzero(terms, axis=1) == 1, self.main, self.product)
 
 
 @dataclass(frozen=True)
 class Winner:
     term: Term
     t: float
-    drop: float
+    threshold: float
+    merit: float
     loadings: Floats
     norm: float
 
 
-def walk(
-    test: EntryTest, shortlist: Shortlist, threshold: float, spanned: Callable[[Ints], None]
+def best(
+    test: EntryTest, shortlists: list[Shortlist], bars: Bars, barred: Collection[Term]
 ) -> Winner | None:
-    """Return the best candidate that passes, and tell `spanned` of collinear ones on the way."""
-    bound = shortlist.squared_score / shortlist.norm
-    least_drop = threshold**2 * test.guard.least
     passed: list[Winner] = []
-    for batch in _batches(np.argsort(-bound, kind="stable")):
-        batch = batch[bound[batch] >= least_drop]
+
+    def to_beat() -> float:
+        return max((winner.merit - _TIE * abs(winner.merit) for winner in passed), default=-np.inf)
+
+    for shortlist in shortlists:
+        for winners in passing(test, shortlist, bars, to_beat):
+            passed += [winner for winner in winners if winner.term not in barred]
+    least = to_beat()
+    tied = [winner for winner in passed if winner.merit >= least]
+    return min(tied, key=lambda winner: (len(winner.term), winner.term), default=None)
+
+
+def passing(
+    test: EntryTest, shortlist: Shortlist, bars: Bars, to_beat: Callable[[], float]
+) -> Iterator[list[Winner]]:
+    """Yield, a batch at a time, the candidates that pass and whose merit may reach `to_beat()`."""
+    bar = bars.of(shortlist.terms)
+    handicap = bar**2 - min(bars.main, bars.product) ** 2
+    bound, needed = shortlist.squared_score / shortlist.norm, bar**2 * test.guard.least
+    order = np.argsort(handicap - bound, kind="stable")
+    for batch in _batches(order[bound[order] >= needed[order]]):
+        batch = batch[bound[batch] - handicap[batch] >= to_beat()]
         if not len(batch):
-            break
-        if len(batch) > _FIRST_BATCH and threshold > 0:
+            return
+        if len(batch) > _FIRST_BATCH and test.guard.rate and bar[batch].any():
             variance = test.excess_variance(shortlist.terms[batch])
             variance += test.guard.least * shortlist.norm[batch]
-            batch = batch[shortlist.squared_score[batch] >= threshold**2 * variance]
-        if len(batch):
-            found, collinear = _passing(test, shortlist.terms[batch], threshold, least_drop)
-            spanned(shortlist.positions[batch[collinear]])
-            passed += found
-            least_drop = max([least_drop, *(winner.drop * (1 - _TIE) for winner in found)])
-    tied = [winner for winner in passed if winner.drop >= least_drop]
-    return min(tied, key=lambda winner: (len(winner.term), winner.term), default=None)
+            batch = batch[shortlist.squared_score[batch] >= bar[batch] ** 2 * variance]
+        if not len(batch):
+            continue
+        projection = test.project(shortlist.terms[batch])
+        drop = projection.score**2 / projection.outside * (1 + _ROUNDING)
+        shortlist.spanned(batch[np.isnan(drop)])
+        hopeful = (drop >= needed[batch]) & (drop - handicap[batch] >= to_beat())
+        if not hopeful.any():
+            continue
+        batch, loadings = batch[hopeful], projection.loadings[hopeful]
+        exact = test.residualise(shortlist.terms[batch], loadings)
+        t, merit, norm = exact.t, exact.drop - handicap[batch], np.sqrt(exact.norm)
+        yield [
+            Winner(as_term(shortlist.terms[at]), t[k], bar[at], merit[k], loadings[k], norm[k])
+            for k, at in enumerate(batch)
+            if abs(t[k]) > bar[at]
+        ]
 
 
 def _batches(order: Ints) -> Iterator[Ints]:
@@ -68,22 +118,3 @@ def _batches(order: Ints) -> Iterator[Ints]:
     while start < len(order):
         yield order[start : start + size]
         start, size = start + size, min(8 * size, _LARGEST_BATCH)
-
-
-def _passing(
-    test: EntryTest, terms: Ints, threshold: float, least_drop: float
-) -> tuple[list[Winner], Ints]:
-    """Return the candidates that pass with at least that drop, and the places of collinear ones."""
-    projection = test.project(terms)
-    drop = projection.drop
-    collinear, hopeful = np.flatnonzero(np.isnan(drop)), drop >= least_drop * (1 - 1e-5)
-    if not hopeful.any():
-        return [], collinear
-    terms, loadings = terms[hopeful], projection.loadings[hopeful]
-    residual = test.residualise(terms, loadings)
-    t, drop = residual.t, residual.drop
-    winners = [
-        Winner(as_term(terms[k]), float(t[k]), drop[k], loadings[k], np.sqrt(residual.norm[k]))
-        for k in np.flatnonzero(np.abs(t) > threshold)
-    ]
-    return winners, collinear

@@ -14,6 +14,7 @@ class Draw(IntEnum):
     SPLIT = 1
     SAMPLE = 2
     THINNING = 3
+    RISK_SAMPLE = 4
 
 
 def mix(values: Keys) -> Keys:

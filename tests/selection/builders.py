@@ -14,7 +14,7 @@ LINEAR = {
     "features": {"scale": "raw"},
     "split": {"by": "none"},
     "sample": {"non_event_rate": 0.1},
-    "selection": {"model": "linear"},
+    "selection": {"model": "linear", "backward": False},
     "scorecard": {"enabled": False},
     "compute": {"workers": 1},
 }

@@ -1,0 +1,113 @@
+"""Give a peer the very sample and features of a run, and compare rankings of the same rows."""
+
+import lightgbm
+import numpy as np
+import polars as pl
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+from rareselect.config.load import load_pipeline
+from rareselect.features.compute import Calculator
+from rareselect.job import prepare
+from rareselect.panel.gather import gather
+from rareselect.runs.checkpoints import Checkpoints
+from rareselect.runs.folder import load_model
+from rareselect.runtime import store
+from rareselect.runtime.engine import local_engine
+from rareselect.sample.split import VALIDATION, Splitter
+from rareselect.stages import Stages
+
+BOOSTING = {
+    "objective": "binary",
+    "learning_rate": 0.03,
+    "num_leaves": 15,
+    "feature_fraction": 0.5,
+    "bagging_fraction": 0.8,
+    "bagging_freq": 1,
+    "lambda_l2": 1.0,
+    "deterministic": True,
+    "verbose": -1,
+}
+
+
+def validation_scores(run, pipeline, overrides, peers):
+    """Return the validation rows' keys, labels, and scores by our models and by each peer.
+
+    A peer takes the sample's features (rows by features), labels and entity keys, and returns a
+    function that scores such features.
+    """
+    config = load_pipeline(pipeline, overrides, run.path)
+    job, model, scratch = prepare(config), load_model(run.path), f"{run.path}/.rareselect/peer"
+    with local_engine(config.compute) as engine:
+        stages = Stages(job, engine, Checkpoints(f"{run.path}/.rareselect", fresh=False))
+        panel = stages.label()
+        sample = stages.sample(panel, stages.split(panel))
+        features = list(dict.fromkeys(each.feature for each in stages.features(sample).inputs))
+        deliveries = gather(engine, job.pieces, panel.buckets, list(job.plan.columns), scratch)
+
+    def table(block, chosen):
+        calculator = Calculator(block, job.plan.columns, np.flatnonzero(chosen))
+        return block.index.filter(chosen), {f.name: calculator.values(f) for f in features}
+
+    def matrix(values):
+        return np.array(list(values.values()), np.float32).T
+
+    blocks = (group.load() for group in sample.groups(2**16))
+    index, values = zip(*(table(b, b.index["weight"].to_numpy() > 0) for b in blocks), strict=True)
+    index, x = pl.concat(index), np.vstack([matrix(part) for part in values])
+    label, key = index["label"].to_numpy(), index["key"].to_numpy()
+    scorers = {name: peer(x, label, key) for name, peer in peers.items()}
+    splitter, parts = Splitter.of(config, panel.time_format), []
+    for delivery in deliveries:
+        block = delivery.load()
+        index, values = table(block, splitter.assign(block.index) == VALIDATION)
+        scores = {name: scorer(matrix(values)) for name, scorer in scorers.items()}
+        if stepwise := model.stepwise:
+            scaled = {each.name: each.scale(values[each.feature.name]) for each in stepwise.inputs}
+            scores["stepwise"] = stepwise.score(scaled, index.height)
+        if model.scorecard:
+            scores["scorecard"] = model.scorecard.card.total(values, index.height)
+        parts.append(index.select(pl.col("^(key|entity|time|label)$")).with_columns(**scores))
+    store.remove(scratch)
+    return pl.concat(parts)
+
+
+def boosted(x, label, key):
+    """LightGBM, stopped early by five-fold cross-validation over entities, then fitted on all."""
+    fold, data = key % 5, lightgbm.Dataset(x, label, params=BOOSTING)
+    folds = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(5)]
+    stop = lightgbm.early_stopping(50, verbose=False)
+    losses = lightgbm.cv(BOOSTING, data, 2000, folds=folds, callbacks=[stop])
+    return lightgbm.train(BOOSTING, data, len(losses["valid binary_logloss-mean"])).predict
+
+
+def figures(label, score, weight=None):
+    """AUC, average precision and the share of events in the top 1%, with ties pro rata."""
+    weight = np.ones(len(label)) if weight is None else weight
+    _, place = np.unique(-score, return_inverse=True)
+    rows, events = (np.append(0, np.bincount(place, w).cumsum()) for w in (weight, weight * label))
+    return np.array(
+        [
+            roc_auc_score(label, score, sample_weight=weight),
+            average_precision_score(label, score, sample_weight=weight),
+            np.interp(0.01 * rows[-1], rows, events) / events[-1],
+        ]
+    )
+
+
+def bootstrap(scored, names, draws=200):
+    """Resample entities. Return figures with the shape (draws, names, 3)."""
+    label = scored["label"].to_numpy()
+    entities, entity = np.unique(scored["key"].to_numpy(), return_inverse=True)
+    # Rows between the same two event scores are interchangeable, which makes each draw quick.
+    cells = []
+    for name in names:
+        score = scored[name].to_numpy()
+        events = np.unique(score[label == 1])
+        cell = np.searchsorted(events, score, "left") + np.searchsorted(events, score, "right")
+        cells.append(np.unique(2 * cell + label, return_inverse=True))
+    random, results = np.random.default_rng(0), []
+    for _ in range(draws):
+        times = np.bincount(random.integers(len(entities), size=len(entities)), None, len(entities))
+        weight = times[entity] * 1.0
+        results.append([figures(c % 2, c // 2, np.bincount(at, weight)) for c, at in cells])
+    return np.array(results)
