@@ -22,7 +22,7 @@ def _fit(folders, frame, *, files=1, **sections):
         "data": {"path": str(folder / "data"), "entity": "id", "time": "t", "event": "event"},
         "split": {"by": "none"},
         "sample": {"non_event_rate": 1.0},
-        "selection": {"model": "linear"},
+        "selection": {"model": "linear", "backward": False},
         "scorecard": {"enabled": False},
     }
     for name, keys in sections.items():

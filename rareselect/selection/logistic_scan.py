@@ -16,7 +16,7 @@ from rareselect.selection.entry import EntryTest
 from rareselect.selection.fit import Fit
 from rareselect.selection.gram import Grid, RowVector
 from rareselect.selection.walk import Bars, Shortlist
-from rareselect.stats.arrays import Floats, Ints
+from rareselect.stats.arrays import Floats, Ints, Singles
 
 _LEADERS = 256  # from each ranking
 _BLOCK = 2**16
@@ -66,7 +66,7 @@ class LogisticScan:
 _POWERS = ((1, 1), (2, 1), (1, 2), (2, 2))
 
 
-def _statistics(score: Floats, moments: list[Floats], first: Floats, second: Floats) -> Floats:
+def _statistics(score: Singles, moments: list[Floats], first: Floats, second: Floats) -> Floats:
     """Three squared score statistics for each pair (a, b), up to a common factor."""
     ab, aab, abb, aabb = moments
     (slope_a, a, aa, offset_a), (slope_b, b, bb, offset_b) = first, second
