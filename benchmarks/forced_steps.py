@@ -44,7 +44,7 @@ def stepwise():
     with local_engine(ComputeConfig()) as engine:
         chunks = engine.keep(chunk, [slice(0, ROWS // 2), slice(ROWS // 2, ROWS)])
         config = SelectionConfig(model="linear", threshold=0, max_terms=STEPS, backward=False)
-        found = select(engine, Design(chunks, standard, ROWS, False), Grid.of(FEATURES, 2), config)
+        found = select(engine, Design(chunks, standard, ROWS, 1.0), Grid.of(FEATURES, 2), config)
     assert len(found.steps) == STEPS
     print(time.perf_counter() - started)
 

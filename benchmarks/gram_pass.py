@@ -29,7 +29,7 @@ for _ in range(2):
     v = random.normal(size=ROWS // 2)
     values = random.normal(size=(FEATURES + 1, ROWS // 2))
     chunks.append(Chunk.of(Rows(v, v, v, v != 0), values, standard))
-design, grid = Design(chunks, standard, ROWS, False), Grid.of(FEATURES, 2)
+design, grid = Design(chunks, standard, ROWS, 1.0), Grid.of(FEATURES, 2)
 vector = RowVector(lambda chunk: chunk.rows.weight, as_batch([()]))
 with local_engine(ComputeConfig()) as engine:
     ours = seconds(lambda: list(grid.sums(engine, design, vector, (1, 1))))

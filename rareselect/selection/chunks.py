@@ -36,7 +36,14 @@ def build_design(
     ]
     build = partial(_chunk, columns, learned.inputs, standard)
     chunks = engine.keep(build, orders, "Building features")
-    return Design(chunks, standard, sample.rows, any(p.repeated_events for p in sample.parts))
+    repeated = any(part.repeated_events for part in sample.parts)
+    event_run = engine.sum(_squared_events, chunks) / sample.events if repeated else 1.0
+    return Design(chunks, standard, sample.rows, event_run)
+
+
+def _squared_events(source: AnyChunk) -> float:
+    rows = source.load().rows
+    return float(np.square(np.add.reduceat(rows.label, rows.starts)).sum())
 
 
 def _chunk(

@@ -128,7 +128,12 @@ class Design:
     chunks: list[Any]
     standard: Standard
     rows: int
-    clustered: bool  # whether some entity gives several event rows
+    event_run: float  # how many event rows an event row's entity has, on average
+
+    @property
+    def clustered(self) -> bool:
+        """Whether some entity gives several event rows."""
+        return self.event_run > 1
 
     @property
     def features(self) -> int:

@@ -2,7 +2,7 @@
 
 With z a candidate less its projection on the model, and s each row's score before the step,
 t = z's / sqrt(V). V is the largest of the sandwich sum(s² z²), the binomial form and, where
-events repeat, the sandwich clustered by entity.
+events repeat, the sandwich clustered by entity with a guard of its own.
 """
 
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ import numpy as np
 from rareselect.runtime.engine import Engine
 from rareselect.selection.design import AnyChunk, Design, products
 from rareselect.selection.fit import Fit
-from rareselect.selection.guard import Guard
+from rareselect.selection.guard import Guard, guarded_variance
 from rareselect.stats.arrays import Floats, Ints
 from rareselect.stats.sandwich import by_cluster
 
@@ -43,11 +43,11 @@ class Residual(NamedTuple):
 
     score: Floats
     norm: Floats  # squared
-    variances: Floats  # (3, b): sandwich, binomial, clustered
+    variance: Floats  # of the score
 
     @property
     def t(self) -> Floats:
-        return self.score / np.sqrt(np.maximum(self.variances.max(axis=0), 1e-300))
+        return self.score / np.sqrt(np.maximum(self.variance, 1e-300))
 
     @property
     def drop(self) -> Floats:
@@ -70,7 +70,8 @@ class EntryTest:
     def residualise(self, terms: Ints, loadings: Floats) -> Residual:
         constants, clustered = self.design.standard.constants(terms), self.design.clustered
         work = partial(_residualise, self.fit, self.guard, clustered, terms, constants, loadings)
-        return self.engine.sum(work, self.design.chunks)
+        score, squares = self.engine.sum(work, self.design.chunks)
+        return Residual(score, squares[0], guarded_variance(squares[1:], self.design.event_run))
 
     def excess_variance(self, terms: Ints) -> Floats:
         """A cheap lower bound on how far each binomial variance exceeds `guard.least` * norm.
@@ -124,7 +125,8 @@ def _residualise(
     constants: Floats,
     loadings: Floats,
     source: AnyChunk,
-) -> Residual:
+) -> tuple[Floats, Floats]:
+    """The scores; then the squared norms, and the variances by row, binomial and by entity."""
     chunk = source.load(fit.batch, terms)
     fitted = fit.on(chunk)
     weights = np.array([fitted.curvature, fitted.score**2, guard.variance(fitted)])
@@ -135,7 +137,7 @@ def _residualise(
         if clustered:
             squares[3, span] = (by_cluster(block * fitted.score, chunk.rows.starts) ** 2).sum(1)
         squares[:3, span] = weights @ np.square(block, out=block).T
-    return Residual(score, squares[0], squares[1:])
+    return score, squares
 
 
 def _risky_sums(

@@ -37,6 +37,20 @@ class Guard:
         return rows.weight * (rate * (1 - fit) ** 2 + (1 - rate) * fit**2 * rows.non_event_weight)
 
 
+def guarded_variance(variances: Floats, event_run: float) -> Floats:
+    """Combine the sandwich by row, the binomial form and the sandwich by entity.
+
+    What the binomial form has beyond the sandwich is the variance of events that did not happen.
+    Where events repeat, those would have come `event_run` rows at a time. Otherwise a lasting
+    flag that happens to miss two entities' events would be credited with missing dozens.
+    """
+    by_row, binomial, by_entity = variances
+    largest = variances.max(axis=0)
+    if event_run == 1:
+        return largest
+    return np.maximum(largest, by_entity + event_run * np.maximum(binomial - by_row, 0))
+
+
 def guard_of(engine: Engine, design: Design, fit: Fit) -> Guard:
     if fit.family.kind == "logistic":
         return Guard(None, 1.0)

@@ -7,7 +7,7 @@ import numpy as np
 from rareselect.selection.design import AnyChunk
 from rareselect.selection.entry import EntryTest
 from rareselect.selection.fit import Fit
-from rareselect.selection.guard import Guard
+from rareselect.selection.guard import Guard, guarded_variance
 from rareselect.stats.arrays import Floats
 from rareselect.stats.sandwich import by_cluster, meat, standard_errors
 
@@ -32,9 +32,10 @@ def errors_of(test: EntryTest) -> tuple[Floats, Floats]:
 
 
 def guarded_t(test: EntryTest) -> Floats:
-    """Each coefficient over the largest of the standard errors that the entry test compares."""
-    errors, _ = _errors(test)
-    return test.fit.to_plain @ test.fit.coefficients / np.maximum(errors[:3].max(axis=0), 1e-300)
+    """Each coefficient over a standard error that is guarded as the entry test's is."""
+    (by_row, by_entity, binomial, _), _ = _errors(test)
+    variance = guarded_variance(np.square([by_row, binomial, by_entity]), test.design.event_run)
+    return test.fit.to_plain @ test.fit.coefficients / np.sqrt(np.maximum(variance, 1e-300))
 
 
 def _errors(test: EntryTest) -> tuple[Floats, float]:
