@@ -20,7 +20,6 @@ import rareselect
 from rareselect.runtime import store
 from rareselect.simulation.write import simulate
 
-MODELS = ["linear"]  # every test that takes `job` runs once for each
 SMALL_MEMORY = "compute.memory_limit=8MB"  # many pieces, buckets and chunks, some on disk
 PATIENCE = 120  # seconds; only a failing test waits this long
 
@@ -67,13 +66,27 @@ class Job:
         return ["run", str(self.pipeline), f"--output={output}", *(f"--set={o}" for o in overrides)]
 
 
-@pytest.fixture(scope="session", params=MODELS)
-def job(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Job:
-    root = tmp_path_factory.mktemp("job")
+@pytest.fixture(scope="session")
+def job(tmp_path_factory: pytest.TempPathFactory) -> Job:
+    return _make_job(tmp_path_factory.mktemp("job"), "linear")
+
+
+@pytest.fixture(scope="session")
+def logistic_job(tmp_path_factory: pytest.TempPathFactory) -> Job:
+    return _make_job(tmp_path_factory.mktemp("job"), "logistic")
+
+
+@pytest.fixture(params=["job", "logistic_job"], ids=["linear", "logistic"])
+def each_job(request: pytest.FixtureRequest) -> Job:
+    """For tests of how the work is spread, where the two models take different passes."""
+    return request.getfixturevalue(request.param)
+
+
+def _make_job(root: Path, model: str) -> Job:
     simulate(str(root / "simulated"), 1200, 6, 0, lambda *_: None, 0.04)
     rows = pl.read_parquet(root / "simulated/*.parquet", columns=_COLUMNS)
     write_parts(root / "data", rows.partition_by("month"))
-    (root / "pipeline.toml").write_text(_PIPELINE.format(model=request.param))
+    (root / "pipeline.toml").write_text(_PIPELINE.format(model=model))
     made = Job(root / "pipeline.toml", rows, root / "expected")
     finished = made.run(made.expected)
     assert finished.terms.height > 2 and finished.scorecard.height > 1

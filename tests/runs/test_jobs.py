@@ -108,20 +108,20 @@ def test_only_the_stages_that_a_change_affects_run_again(job, tmp_path):
     assert rareselect.load(output).manifest["rows"]["read"] < job.rows.height
 
 
-def test_file_layout_row_order_and_workers_do_not_change_the_results(job, tmp_path):
-    shuffled = job.rows.sample(fraction=1, shuffle=True, seed=1)
+def test_file_layout_row_order_and_workers_do_not_change_the_results(each_job, tmp_path):
+    shuffled = each_job.rows.sample(fraction=1, shuffle=True, seed=1)
     write_parts(tmp_path / "data", list(shuffled.iter_slices(700)))
-    job.run(tmp_path / "run", f"data.path={tmp_path / 'data'}", "compute.workers=1")
-    assert_same_run(tmp_path / "run", job.expected)
+    each_job.run(tmp_path / "run", f"data.path={tmp_path / 'data'}", "compute.workers=1")
+    assert_same_run(tmp_path / "run", each_job.expected)
 
 
-def test_chunks_on_disk_do_not_change_the_results(job, tmp_path, monkeypatch):
+def test_chunks_on_disk_do_not_change_the_results(each_job, tmp_path, monkeypatch):
     saved, save = [], Chunk.save
     monkeypatch.setattr(Chunk, "save", lambda *given: saved.append(given[1]) or save(*given))
-    job.run(tmp_path, SMALL_MEMORY, "compute.workers=3")
+    each_job.run(tmp_path, SMALL_MEMORY, "compute.workers=3")
     assert len(saved) > 1
     assert not list(tmp_path.rglob("chunk-*"))
-    assert_same_run(tmp_path, job.expected)
+    assert_same_run(tmp_path, each_job.expected)
 
 
 def test_a_rerun_that_writes_fewer_parts_leaves_no_stale_part(job, tmp_path):

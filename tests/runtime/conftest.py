@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import fsspec
 import pytest
 
-from tests.runs.harness import free_port, job, python, wait_until  # noqa: F401
+from tests.runs.harness import each_job, free_port, job, logistic_job, python, wait_until  # noqa: F401
 
 
 @pytest.fixture(scope="package")

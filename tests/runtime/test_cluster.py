@@ -29,7 +29,7 @@ from tests.runs.harness import (
 
 
 def test_a_scheduler_file_gives_the_same_run_and_chunks_stay_put(
-    job, cluster, tmp_path, monkeypatch
+    each_job, cluster, tmp_path, monkeypatch
 ):
     select, moved, holders = stages.select, [], set()
 
@@ -45,13 +45,15 @@ def test_a_scheduler_file_gives_the_same_run_and_chunks_stay_put(
         return selection
 
     monkeypatch.setattr(stages, "select", watched)
-    job.run(tmp_path, f"compute.scheduler_file={cluster.file}", "compute.workers=2", SMALL_MEMORY)
-    assert_same_run(tmp_path, job.expected)
+    each_job.run(
+        tmp_path, f"compute.scheduler_file={cluster.file}", "compute.workers=2", SMALL_MEMORY
+    )
+    assert_same_run(tmp_path, each_job.expected)
     assert len(holders) == 2
     assert moved[0] < 0.5  # over all passes; none, unless an idle worker steals a task
 
 
-def test_a_worker_killed_during_selection_changes_nothing(job, cluster, tmp_path, monkeypatch):
+def test_a_worker_killed_during_selection_changes_nothing(each_job, cluster, tmp_path, monkeypatch):
     cluster.add_worker()
     select, add_up, passes, killed = stages.select, Engine.sum, count(), []
 
@@ -68,9 +70,9 @@ def test_a_worker_killed_during_selection_changes_nothing(job, cluster, tmp_path
         return select(engine, design, *rest)
 
     monkeypatch.setattr(stages, "select", watched)
-    job.run(tmp_path, *cluster.settings, SMALL_MEMORY)
+    each_job.run(tmp_path, *cluster.settings, SMALL_MEMORY)
     assert cluster.workers[killed[0]].wait() == -9
-    assert_same_run(tmp_path, job.expected)
+    assert_same_run(tmp_path, each_job.expected)
 
 
 def test_bad_data_found_by_a_worker_exits_with_2(job, cluster, tmp_path):

@@ -1,4 +1,4 @@
-"""Seeded tables with a known risk, and the one place that sets up a linear run on them."""
+"""Seeded tables with a known risk, and the one place that sets up a run on them."""
 
 import tempfile
 from pathlib import Path
@@ -11,7 +11,7 @@ import rareselect
 from tests.selection.reference import Sampled
 
 LINEAR = {
-    "features": {"scale": "raw"},
+    "features": {"scale": "raw", "tails": False, "interactions": 2},
     "split": {"by": "none"},
     "sample": {"non_event_rate": 0.1},
     "selection": {"model": "linear", "backward": False},
@@ -29,6 +29,12 @@ def run_linear(folder, frame, **sections):
     base = LINEAR | {"data": data | ({"time": "month"} if "month" in frame.columns else {})}
     pipeline = {name: base.get(name, {}) | sections.get(name, {}) for name in base | sections}
     return rareselect.run(pipeline, output=home / "run")
+
+
+def run_logistic(folder, frame, **sections):
+    """Like `run_linear`: forward steps on raw values, unless `sections` say otherwise."""
+    selection = {"model": "logistic"} | sections.pop("selection", {})
+    return run_linear(folder, frame, selection=selection, **sections)
 
 
 def run_pinned(folder, frame, **sections):
@@ -85,6 +91,14 @@ def large_offset(seed, rows=12_000):
     """Float32 keeps almost nothing of `a`. `b` has a milder offset."""
     frame = gaussian(seed, rows)
     return frame.with_columns(a=pl.col("a") + 1e6, b=700 + 50 * pl.col("b"))
+
+
+def proxy(seed, rows=12_000):
+    """`p` is the best single guide to the risk, and says nothing once `a` and `b` are known."""
+    rng = np.random.default_rng(seed)
+    x = normals(rng, "abcde", rows)
+    x["p"] = x["a"] + x["b"] + 0.7 * rng.normal(size=rows)
+    return table(rng, x, -3.6 + 0.8 * (x["a"] + x["b"]) + 0.25 * x["c"] + 0.2 * x["d"] * x["e"])
 
 
 def clustered(seed, entities=900, months=14):

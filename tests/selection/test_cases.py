@@ -20,6 +20,11 @@ def rare(tmp_path_factory):
     return frame, run_pinned(tmp_path_factory.mktemp("rare"), frame, **RARE).sample.sort("id")
 
 
+@pytest.fixture(params=["linear", "logistic"])
+def either(request):
+    return RARE | {"selection": RARE["selection"] | {"model": request.param}}
+
+
 def flagging(rare, label, count):
     frame, sample = rare
     ids = sample.filter(pl.col("label") == label)["id"].head(count).to_list()
@@ -32,9 +37,9 @@ def flag_outside_intercept(sample):
     return (column - np.average(column, weights=sample.w) for column in columns)
 
 
-def test_a_flag_on_two_events_alone_is_not_selected(tmp_path, rare):
+def test_a_flag_on_two_events_alone_is_not_selected(tmp_path, rare, either):
     frame = flagging(rare, label=1, count=2)
-    run = run_pinned(tmp_path, frame, **RARE)
+    run = run_pinned(tmp_path, frame, **either)
     sample = sampled(run, frame)
     (z, e), w = flag_outside_intercept(sample), sample.w
     homoscedastic_t = (w * z) @ e / np.sqrt(np.average(e**2, weights=w) * (w**2 @ z**2))
@@ -43,9 +48,9 @@ def test_a_flag_on_two_events_alone_is_not_selected(tmp_path, rare):
     assert factors(run.terms) == [()]
 
 
-def test_a_flag_on_25_non_events_alone_is_not_selected(tmp_path, rare):
+def test_a_flag_on_25_non_events_alone_is_not_selected(tmp_path, rare, either):
     frame = flagging(rare, label=0, count=25)
-    run = run_pinned(tmp_path, frame, **RARE)
+    run = run_pinned(tmp_path, frame, **either)
     sample = sampled(run, frame)
     z, e = flag_outside_intercept(sample)
     scores = sample.w * z * e
@@ -54,8 +59,8 @@ def test_a_flag_on_25_non_events_alone_is_not_selected(tmp_path, rare):
     assert factors(run.terms) == [()]
 
 
-def test_a_flag_on_many_events_is_selected(tmp_path, rare):
-    assert factors(run_pinned(tmp_path, flagging(rare, 1, 25), **RARE).steps) == [("flag",)]
+def test_a_flag_on_many_events_is_selected(tmp_path, rare, either):
+    assert factors(run_pinned(tmp_path, flagging(rare, 1, 25), **either).steps) == [("flag",)]
 
 
 def test_duplicate_constant_and_null_columns_are_ignored_and_listed(tmp_path):
@@ -106,6 +111,20 @@ def test_lasting_noise_is_not_selected_when_one_event_labels_many_rows(tmp_path)
     rows = sampled(run, frame).rows.with_columns(id=pl.int_range(pl.len()))
     terms = reference.candidates(list(x))
     assert reference.stepwise(reference.Sampled(rows), terms, reference.adaptive(len(terms)), 1)
+
+
+@pytest.mark.parametrize("model", ["linear", "logistic"])
+def test_a_lasting_flag_that_misses_a_few_entities_events_is_not_selected(tmp_path, model):
+    """Each flag marks about 30 of 1,500 entities, and so by chance often none with an event."""
+    rng = np.random.default_rng(0)
+    x = {f"flag{k}": np.repeat(rng.random(1_500) < 0.02, 24) * 1.0 for k in range(60)}
+    frame = builders.table(rng, x, np.full(36_000, -5.3))
+    frame = frame.with_columns(id=pl.col("id") // 24, month=pl.col("id") % 24 + 1)
+    settings = {"features": {"interactions": 1}, "sample": {"non_event_rate": 0.3}}
+    run = run_linear(tmp_path, frame, data={"horizon": 12}, selection={"model": model}, **settings)
+    rows = sampled(run, frame).rows
+    assert any(rows.filter(pl.col(name) == 1)["label"].sum() == 0 for name in x)
+    assert factors(run.terms) == [()]
 
 
 def test_a_column_that_equals_the_label_ends_the_search(tmp_path):

@@ -1,6 +1,6 @@
 """How the work is cut up never changes the result."""
 
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, product
 
 import numpy as np
 import pytest
@@ -13,10 +13,15 @@ from tests.selection.builders import CASES, run_linear
 SELECTION = {"threshold": 1.5, "max_terms": 5}
 
 
-@pytest.fixture(scope="module", params=["large_offset", "clustered"])
+@pytest.fixture(
+    scope="module",
+    params=product(["large_offset", "clustered"], ["linear", "logistic"]),
+    ids="-".join,
+)
 def whole(request, tmp_path_factory):
-    build, settings = CASES[request.param]
-    frame, settings = build(6), settings | {"selection": SELECTION}
+    case, model = request.param
+    build, settings = CASES[case]
+    frame, settings = build(6), settings | {"selection": SELECTION | {"model": model}}
     run = run_linear(tmp_path_factory.mktemp("whole"), frame, **settings)
     assert run.steps.height == 5
     return frame, settings, run

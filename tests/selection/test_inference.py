@@ -22,13 +22,7 @@ def fitted(request, tmp_path_factory):
 
 
 def conditioned(run, sample):
-    """Return standardised columns, on which a plain fit is accurate, and the matrix that turns
-    their coefficients into those of the columns as they are."""
-    x = sample.matrix(factors(run.terms))
-    centre, spread = np.append(0, x[:, 1:].mean(axis=0)), np.append(1, x[:, 1:].std(axis=0))
-    back = np.diag(1 / spread)
-    back[0] -= centre / spread
-    return (x - centre) / spread, back
+    return reference.conditioned(sample.matrix(factors(run.terms)))
 
 
 def test_estimates_and_sandwich_errors_are_statsmodels(fitted):
