@@ -47,6 +47,39 @@ def run(
 
 
 @app.command()
+def check(pipeline: PipelineFile, overrides: Overrides = None) -> None:
+    """Report every problem of a pipeline, and size its job. Fits nothing."""
+    from rareselect.commands.check import check_pipeline
+
+    with progress.shown():
+        findings = check_pipeline(pipeline, overrides or ())
+    print(findings)
+
+
+@app.command()
+def init(data: Data) -> None:
+    """Print a commented starter pipeline for these files."""
+    from rareselect.commands.starter import starter_pipeline
+
+    print(starter_pipeline(data), end="")
+
+
+@app.command()
+def sql(
+    run: RunFolder,
+    dialect: Annotated[str, typer.Option(help="duckdb, postgres, spark, bigquery or snowflake.")],
+    table: Annotated[str, typer.Option(help="The raw table, such as schema.accounts.")],
+    model: Annotated[str | None, typer.Option(help="scorecard or stepwise.")] = None,
+) -> None:
+    """Print one query that scores the raw table."""
+    from rareselect.config.load import absolute
+    from rareselect.export.query import scoring_query
+    from rareselect.runs.folder import load_model
+
+    print(scoring_query(load_model(absolute(run)), dialect, table, model))
+
+
+@app.command()
 def score(run: RunFolder, data: Data, output: OutputFolder, overrides: Overrides = None) -> None:
     """Score every row of new data into Parquet. --set takes the keys of [compute]."""
     from rareselect.commands.score import score_files
