@@ -42,6 +42,8 @@ def card_data(
         products=tuple(dict.fromkeys(product for product in products if len(product) > 1)),
         label=table.label,
         weight=table.weight,
+        repeated_entities=_repeats_entities(sample),
+        preselected=selection is not None,
     )
 
 
@@ -69,3 +71,9 @@ def _sign(feature: Feature, signs: Mapping[str, Sign]) -> Sign | None:
         return signs[feature.name]
     inherits = feature.kind in ("lag", "change", "mean", "max", "last")
     return _sign(feature.sources[0], signs) if inherits else None
+
+
+def _repeats_entities(sample: Sample) -> bool:
+    """Return whether some entity has two sampled rows."""
+    indexes = (group.index() for group in sample.groups(_MOST_ROWS))
+    return any(index["key"].filter(index["weight"] > 0).is_duplicated().any() for index in indexes)

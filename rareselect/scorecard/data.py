@@ -33,12 +33,16 @@ class CardData:
         products: Selected pairs or triples, as positions in `inputs`. Each gives "and" rules.
         label: Shape (rows,), true for an event.
         weight: Shape (rows,), the sampling weights.
+        repeated_entities: Whether one entity can give several rows.
+        preselected: Whether the inputs were chosen by their fit to these rows.
     """
 
     inputs: tuple[CardInput, ...]
     products: tuple[tuple[int, ...], ...]
     label: NDArray[np.bool_]
     weight: NDArray[np.float64]
+    repeated_entities: bool = False
+    preselected: bool = False
 
     @property
     def columns(self) -> dict[str, NDArray[np.float64]]:

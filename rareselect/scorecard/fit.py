@@ -6,6 +6,7 @@ import numpy as np
 
 from rareselect.config.sections import ScorecardConfig
 from rareselect.errors import DataError, PipelineError
+from rareselect.scorecard.bound import generalisation_bound
 from rareselect.scorecard.budget import Budget
 from rareselect.scorecard.card import Card
 from rareselect.scorecard.data import CardData
@@ -15,7 +16,7 @@ from rareselect.scorecard.mip import MipResult, solve_mip
 from rareselect.scorecard.points import PointSet
 from rareselect.scorecard.problem import Problem, Solution, merge_rows
 from rareselect.scorecard.region import choose_box
-from rareselect.scorecard.result import CardFit, Scope, SolverReport
+from rareselect.scorecard.result import CardFit, FrontierCard, Scope, SolverReport
 from rareselect.scorecard.screen import choose_pool
 from rareselect.scorecard.search import best_of, search
 from rareselect.scorecard.terms import Term, rule_families, value_families
@@ -38,7 +39,8 @@ def fit_card(config: ScorecardConfig, data: CardData, seed: int) -> CardFit:
     )
     terms, unscreened = choose_pool(families, *_guide_weights(loss), config.max_terms, budget)
     problem = _merged_problem(config, terms, loss, allowed)
-    start = best_of(search(problem, seed, budget))
+    frontier = search(problem, seed, budget)
+    start = best_of(frontier)
     if budget.exceeded and not start.size:
         raise PipelineError(
             f"scorecard.time_limit = {config.time_limit:g} s passed before any card was found. "
@@ -56,6 +58,7 @@ def fit_card(config: ScorecardConfig, data: CardData, seed: int) -> CardFit:
         raise RuntimeError(
             f"The card's objective is {objective}, but the search had {result.solution.objective}."
         )
+    frontier[result.solution.size] = result.solution
     solver = _report(result, objective, unscreened and box.whole, budget)
     return CardFit(
         card=card,
@@ -64,6 +67,16 @@ def fit_card(config: ScorecardConfig, data: CardData, seed: int) -> CardFit:
         c0=problem.c0,
         c1=problem.c1,
         solver=solver,
+        frontier=tuple(
+            FrontierCard(
+                card=_card(terms, found, reorder=config.inputs == "rules"),
+                loss=found.objective - problem.penalty(found.points),
+                objective=found.objective,
+            )
+            for size, found in sorted(frontier.items())
+            if size
+        ),
+        bound=generalisation_bound(config, data, card, loss, sum(map(len, families))),
         warnings=_warnings(config, card, solver, has_inputs=bool(data.inputs)),
     )
 

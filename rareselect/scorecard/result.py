@@ -25,8 +25,41 @@ class SolverReport(Frozen):
     scope: Scope
 
 
+class FrontierCard(Frozen):
+    """The best card found with its number of rules, and its figures on the training rows."""
+
+    card: Card
+    loss: float
+    objective: float
+
+
+class Bound(Frozen):
+    """The SLIM paper's bound on the card's true 0-1 loss.
+
+    Attributes:
+        value: training_loss + sqrt((log_hypotheses - ln(1 - confidence)) / (2 * rows)).
+            At 1 or more it says nothing.
+        training_loss: The 0-1 loss at `miss_cost`, whichever loss was fitted.
+        log_hypotheses: The natural logarithm of the number of cards that could have been chosen.
+        rows: The number of rows, or their effective number if their mistakes cost differently.
+        holds: Whether the fit meets every condition of the theorem that can be checked.
+        conditions: Those conditions, and the ones that this fit breaks.
+    """
+
+    value: float
+    confidence: float
+    training_loss: float
+    log_hypotheses: float
+    rows: float
+    holds: bool
+    conditions: str
+
+
 class CardFit(Frozen):
-    """A card, with `objective = loss + c0 * rules + c1 * sum(|points|)` on the training rows."""
+    """A card, with `objective = loss + c0 * rules + c1 * sum(|points|)` on the training rows.
+
+    `frontier` ascends in size from 1 rule. It includes `card`, unless that has no rules.
+    """
 
     card: Card
     objective: float
@@ -34,4 +67,6 @@ class CardFit(Frozen):
     c0: float
     c1: float
     solver: SolverReport
+    frontier: tuple[FrontierCard, ...]
+    bound: Bound
     warnings: tuple[str, ...] = ()

@@ -82,6 +82,24 @@ class _Search:
         self._descended.clear()
         self._descend(self._rounded(best.points.astype(np.float64)))
         self._descend(best_of(self.frontier))
+        self._work = reserve
+        self._fill_sizes()
+
+    def _fill_sizes(self) -> None:
+        """Offer each size its larger neighbour less a term, and its smaller one plus a term."""
+        sizes = range(1, min(self._terms, self._problem.max_terms) + 1)
+        for size in reversed(sizes[1:]):
+            if size in self.frontier and not self._budget.out_of_time():
+                points = self.frontier[size].points
+                for term in np.flatnonzero(points):
+                    self._try(np.where(np.arange(self._terms) == term, 0, points))
+        for size in sizes:
+            if size - 1 in self.frontier and not self._budget.out_of_time():
+                self._move(self.frontier[size - 1], None)
+            if size in self.frontier:
+                for term in np.flatnonzero(self.frontier[size].points):
+                    if not self._spent() and self.frontier[size].points[term]:
+                        self._move(self.frontier[size], term)
 
     def _spent(self) -> bool:
         return self._work <= 0 or self._budget.out_of_time()

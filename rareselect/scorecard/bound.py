@@ -1,0 +1,65 @@
+"""The SLIM paper's generalisation bound: Hoeffding's inequality, and a union over all cards."""
+
+import math
+
+import numpy as np
+
+from rareselect.config.sections import ScorecardConfig
+from rareselect.scorecard.card import Card
+from rareselect.scorecard.data import CardData
+from rareselect.scorecard.loss import ZeroOneLoss
+from rareselect.scorecard.points import PointSet
+from rareselect.scorecard.result import Bound
+
+_CONFIDENCE = 0.95
+_THEOREM = (
+    "The bound holds if the training rows are independent, equally weighted draws from the "
+    "population that will be scored, and the set of possible cards was fixed before they were seen."
+)
+
+
+def generalisation_bound(
+    config: ScorecardConfig, data: CardData, card: Card, mistakes: ZeroOneLoss, candidates: int
+) -> Bound:
+    """Bound the true 0-1 loss of any card of at most `max_terms` of the candidate terms."""
+    allowed = PointSet.parse(config.points)
+    choices = 2 * allowed.largest if allowed.listed is None else len(allowed.listed) - 1
+    size = min(config.max_terms, candidates)
+    cards = sum(math.comb(candidates, terms) * choices**terms for terms in range(size + 1))
+    # With yes/no rules, an intercept beyond this flags every row or none.
+    reach = size * allowed.largest + 1
+    log_hypotheses = math.log(cards * (2 * reach + 1))
+    costs = mistakes.miss + mistakes.alarm
+    rows = 1 / float(costs @ costs)
+    training_loss = mistakes.value(card.total(data.columns, len(data.label)))
+    broken = _broken(config, data, not np.allclose(costs, costs[0], rtol=1e-9, atol=0))
+    if abs(card.intercept) > reach:
+        broken.append(f"the intercept lies outside the range that is counted, -{reach} to {reach}")
+    verdict = (
+        f"It is only a guide here, because {'; '.join(broken)}."
+        if broken
+        else "Nothing in this fit breaks those conditions."
+    )
+    return Bound(
+        value=training_loss + math.sqrt((log_hypotheses - math.log(1 - _CONFIDENCE)) / (2 * rows)),
+        confidence=_CONFIDENCE,
+        training_loss=training_loss,
+        log_hypotheses=log_hypotheses,
+        rows=rows,
+        holds=not broken,
+        conditions=f"{_THEOREM} {verdict}",
+    )
+
+
+def _broken(config: ScorecardConfig, data: CardData, weighted: bool) -> list[str]:
+    numbers = [feature.values for feature in data.inputs if feature.flag_text is None]
+    checks = {
+        "sampling or miss_cost weights the rows, so their effective number is used": weighted,
+        "an entity can give several rows": data.repeated_entities,
+        "the inputs were selected on the same rows": data.preselected,
+        "the rules' cuts were chosen on the same rows": config.inputs == "rules"
+        and any(not np.isin(values, (0, 1)).all() for values in numbers),
+        "the values that replace nulls come from the same rows": config.inputs == "values"
+        and any(np.isnan(values).any() for values in numbers),
+    }
+    return [reason for reason, applies in checks.items() if applies]
