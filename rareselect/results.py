@@ -57,9 +57,7 @@ class Results:
             assemble.keys_of(job.pipeline.data, job.roles, self.panel.time_format),
             job.roles,
             self.learned,
-            assemble.stepwise_of(self.learned, found, found.terms, found.estimates)
-            if found
-            else None,
+            assemble.stepwise_of(self.learned, found) if found else None,
             self.card.card if self.card else None,
             self.evaluation.risk,
         )
@@ -84,7 +82,9 @@ class Results:
             standard_errors=self.selection and ("clustered" if clustered else "HC0"),
             solver=self.card and self.card.solver.model_dump(mode="json"),
             scorecard=self.card
-            and self.card.model_dump(mode="json", include={"objective", "loss", "c0", "c1"}),
+            and self.card.model_dump(
+                mode="json", include={"objective", "loss", "c0", "c1", "bound"}
+            ),
             warnings=self.warnings,
             seconds=checkpoints.seconds,
             resumed=checkpoints.resumed,

@@ -5,10 +5,10 @@ from functools import partial
 
 from rareselect.config.sections import SelectionConfig
 from rareselect.evaluation.evaluate import Evaluation, evaluate
-from rareselect.evaluation.stream import Scorers
+from rareselect.evaluation.scorers import Scorers
 from rareselect.features.learn import Learned, learn_features
 from rareselect.job import Job
-from rareselect.model.assemble import card_features, stepwise_of
+from rareselect.model.assemble import stepwise_of
 from rareselect.model.pilot import risk_chances
 from rareselect.model.survivors import card_data
 from rareselect.panel.index import Panel, build_index
@@ -98,19 +98,10 @@ class Stages:
     def evaluate(
         self, panel: Panel, learned: Learned, selection: Selection | None, card: CardFit | None
     ) -> Evaluation:
-        model = partial(stepwise_of, learned, selection) if selection else None
-        scorers = Scorers(
-            columns=self.job.plan.columns,
-            stepwise=model(selection.terms, selection.estimates) if model and selection else None,
-            path=tuple(model(s.terms, s.estimates) for s in selection.steps)
-            if model and selection
-            else (),
-            card=card.card if card else None,
-            card_features=card_features(learned, [card.card] if card else []),
-        )
+        scorers = Scorers.of(self.job.plan.columns, learned, selection, card)
         splitter = self._splitter(panel)
         compute = partial(evaluate, self.engine, self.job.pieces, panel, splitter, scorers)
-        return self.checkpoints.stage("evaluation", scorers.card, Evaluation, compute)
+        return self.checkpoints.stage("evaluation", card, Evaluation, compute)
 
     def _pilot(self, panel: Panel, request: Request) -> Chances:
         job = self.job
@@ -120,7 +111,7 @@ class Stages:
             learned = self._learn(sample)
             found = self._search(sample, learned, _PILOT, 1, folder)
             store.remove(f"{folder}/uniform")
-            pilot = stepwise_of(learned, found, found.terms, found.estimates)
+            pilot = stepwise_of(learned, found)
             columns = job.plan.columns
             return risk_chances(self.engine, job.pieces, panel, request, pilot, columns, folder)
 

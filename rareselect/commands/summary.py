@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rareselect.runs.folder import Run
+from rareselect.scorecard.tree import decision_tree
 
 _LOG_WIDTH = 200
 
@@ -25,6 +26,11 @@ def print_summary(run: Run) -> None:
     if not run.scorecard.is_empty():
         title = "Scorecard: add the points of the rules that hold; above 0 predicts an event"
         _print(console, title, run.scorecard, {"rule": "", "points": "+d"})
+        if run._model.scorecard and (tree := decision_tree(run._model.scorecard.card)):
+            console.print(Text("The same card as a tree", "bold"), Text(tree), "", sep="\n")
+        solver = run.manifest["solver"]
+        proof = f"{solver['status']}, with a gap of {solver['gap']:.1%}; scope: {solver['scope']}"
+        console.print(Text(f"{solver['name']}: {proof}\n"))
     top = run.lift.filter(pl.col("top_fraction").is_in([0.001, 0.01, 0.05, 0.1]), split=split)
     formats = {"top_fraction": ".1%", "events": ",.1f", "captured": ".1%", "precision": ".2%"}
     title = f"Lift on {rows[split]:,} {split} rows with {events[split]:,} events"

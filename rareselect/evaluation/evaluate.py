@@ -9,8 +9,10 @@ import numpy as np
 import polars as pl
 
 from rareselect.evaluation import tables
+from rareselect.evaluation.frontier import frontier_table
 from rareselect.evaluation.risk import add_counts, risk_table
-from rareselect.evaluation.stream import Scorers, stream
+from rareselect.evaluation.scorers import Scorers
+from rareselect.evaluation.stream import stream
 from rareselect.evaluation.tally import Axis, Tally, tally
 from rareselect.features.definitions import columns_of
 from rareselect.panel.gather import gather
@@ -46,9 +48,13 @@ def evaluate(
     streamed = [part for part in engine.map(work, deliveries, "Scoring every row") if part]
 
     probabilities = {"stepwise": scorers.stepwise.calibration} if scorers.stepwise else {}
-    made = {"risk": pl.DataFrame(schema=_NO_RISK)}
+    totals = [add_counts(counts) for counts in zip(*(p.frontier for p in streamed), strict=True)]
+    made = {
+        "risk": pl.DataFrame(schema=_NO_RISK),
+        "frontier": frontier_table(scorers.frontier, scorers.card, totals),
+    }
     if scorers.card:
-        counts = add_counts([part.totals[0] for part in streamed])
+        counts = add_counts(part.totals for part in streamed if part.totals is not None)
         made["risk"], probabilities["scorecard"] = risk_table(counts)
     axes = {
         name: Axis(

@@ -1,5 +1,6 @@
 """The card's risk table: the event rate at each total, over every training row."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ def count_totals(totals: NDArray[Any], cell: NDArray[np.int8]) -> pl.DataFrame:
     return table.filter(counts.sum(axis=1) > 0)
 
 
-def add_counts(parts: list[pl.DataFrame]) -> pl.DataFrame:
+def add_counts(parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
     return pl.concat(parts).group_by("points").sum().sort("points")
 
 

@@ -9,41 +9,17 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rareselect.evaluation.risk import count_totals
+from rareselect.evaluation.scorers import Scorers
 from rareselect.features.compute import Calculator
-from rareselect.features.definitions import Feature
-from rareselect.features.scales import Input
-from rareselect.model.spec import Stepwise, product
+from rareselect.model.spec import product
 from rareselect.panel.gather import Delivery
-from rareselect.panel.roles import Column
 from rareselect.panel.timeline import Block
 from rareselect.runtime import exchange
 from rareselect.sample.split import NEITHER, Splitter
-from rareselect.scorecard.card import Card
 from rareselect.selection.families import FAMILIES
 from rareselect.stats.arrays import Floats
 
 _PATH_ROWS = 4096
-
-
-@dataclass(frozen=True)
-class Scorers:
-    """The final stepwise model, the one after each step, and the card."""
-
-    columns: dict[str, Column]
-    stepwise: Stepwise | None
-    path: tuple[Stepwise, ...]
-    card: Card | None
-    card_features: tuple[Feature, ...]
-
-    @property
-    def inputs(self) -> list[Input]:
-        return list({each.name: each for model in self.path for each in model.inputs}.values())
-
-    @property
-    def features(self) -> list[Feature]:
-        """In an order that keeps those of one column together."""
-        wanted = dict.fromkeys([*(each.feature for each in self.inputs), *self.card_features])
-        return sorted(wanted, key=lambda feature: next(feature.lineage()).name)
 
 
 @dataclass(frozen=True)
@@ -54,7 +30,8 @@ class Streamed:
     location: str
     event_scores: dict[str, Floats]
     losses: Floats  # (steps, splits), summed over rows
-    totals: list[pl.DataFrame]
+    frontier: list[pl.DataFrame]  # each card's counts by total
+    totals: pl.DataFrame | None  # the chosen card's
 
 
 def stream(
@@ -68,14 +45,17 @@ def stream(
     if not parts:
         return None
     scores, location = pl.concat(parts), f"{delivery.folder}/scores-{delivery.bucket}.arrow"
-    exchange.save(location, scores)
+    exchange.save(location, scores.drop("^card .*$"))
     cell = scores["cell"].to_numpy()
     models: list[str] = [name for name in ("stepwise", "scorecard") if name in scores.columns]
     event_scores = {
         name: np.unique(scores[name].to_numpy()[cell % 2 == 1]) * 1.0 for name in models
     }
-    totals = [count_totals(scores["scorecard"].to_numpy(), cell)] if scorers.card else []
-    return Streamed(location, event_scores, work.losses, totals)
+    frontier = [
+        count_totals(scores[f"card {k}"].to_numpy(), cell) for k in range(len(scorers.frontier))
+    ]
+    totals = count_totals(scores["scorecard"].to_numpy(), cell) if scorers.card else None
+    return Streamed(location, event_scores, work.losses, frontier, totals)
 
 
 class _Work:
@@ -99,6 +79,8 @@ class _Work:
             self._add_losses(scaled, split, label * 1.0)
         if scorers.card:
             scores["scorecard"] = scorers.card.total(values, len(rows))
+        for k, entry in enumerate(scorers.frontier):
+            scores[f"card {k}"] = entry.card.total(values, len(rows))
         return pl.DataFrame(scores)
 
     def _add_losses(

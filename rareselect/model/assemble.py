@@ -11,7 +11,7 @@ from rareselect.model.spec import Keys, Model, Scorecard, Stepwise, Term
 from rareselect.panel.periods import TimeFormat
 from rareselect.panel.roles import Roles
 from rareselect.scorecard.card import Card
-from rareselect.selection.result import Selection
+from rareselect.selection.result import Selection, Step
 from rareselect.stats.isotonic import StepFunction
 
 INTERCEPT = "(intercept)"
@@ -31,13 +31,9 @@ def keys_of(config: DataConfig, roles: Roles, time_format: TimeFormat | None) ->
     )
 
 
-def stepwise_of(
-    learned: Learned,
-    selection: Selection,
-    terms: Sequence[tuple[int, ...]],
-    estimates: Sequence[float],
-) -> Stepwise:
-    """The selected model, or one on the way to it."""
+def stepwise_of(learned: Learned, selection: Selection, after: Step | None = None) -> Stepwise:
+    """The selected model, or the one after a step on the way to it."""
+    terms, estimates = (after or selection).terms, (after or selection).estimates
     used = dict.fromkeys(factor for term in terms for factor in term)
     return Stepwise(
         kind=selection.kind,

@@ -18,7 +18,11 @@ from rareselect.runs.publish import EARLIER
 from rareselect.runtime import store
 from rareselect.runtime.progress import log
 
-TABLES = ("lift", "calibration", "metrics", "terms", "steps", "sample", "scorecard", "risk")
+TABLES = (
+    *("lift", "calibration", "metrics"),
+    *("terms", "steps", "sample"),
+    *("scorecard", "risk", "frontier"),
+)
 RUN_LAYOUT = Layout(
     rf"({'|'.join(TABLES)})\.parquet|model\.json|report\.html", "manifest.json", b'"rareselect"'
 )
@@ -40,6 +44,7 @@ class Run:
     steps: pl.DataFrame = field(repr=False)
     scorecard: pl.DataFrame = field(repr=False)
     risk: pl.DataFrame = field(repr=False)
+    frontier: pl.DataFrame = field(repr=False)
     _sample: bytes = field(repr=False)
     _model: Model = field(repr=False)
 
