@@ -18,6 +18,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+_USUAL_PSI = 0.25
+
 PipelineFile = Annotated[str, typer.Argument(metavar="PIPELINE", help="A pipeline file.")]
 RunFolder = Annotated[str, typer.Argument(metavar="RUN", help="A run folder, or its model.json.")]
 Data = Annotated[
@@ -88,6 +90,30 @@ def score(run: RunFolder, data: Data, output: OutputFolder, overrides: Overrides
     with progress.shown():
         rows = score_files(run, data, output, load_compute(overrides or ()))
     print(f"Scored {rows:,} rows into {output}")
+
+
+@app.command()
+def monitor(
+    run: RunFolder,
+    data: Data,
+    output: OutputFolder,
+    max_psi: Annotated[
+        float | None,
+        typer.Option(min=0, help="Exit with status 3 if a stability index is above this."),
+    ] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Measure a saved model's drift and performance by period. --set takes the keys of [compute]."""
+    from rareselect.commands.monitor import monitor_files
+    from rareselect.commands.summary import print_monitoring
+    from rareselect.config.load import load_compute
+
+    limit = _USUAL_PSI if max_psi is None else max_psi
+    with progress.shown():
+        tables = monitor_files(run, data, output, limit, load_compute(overrides or ()))
+    print_monitoring(tables, limit)
+    if max_psi is not None and tables["stability"]["drifted"].any():
+        _fail(3, f"Drift: a stability index is above {limit}.")
 
 
 @app.command()

@@ -4,8 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rareselect.config.load import load_pipeline
-from rareselect.errors import PipelineError
+from rareselect.evaluation.scorers import Scorers
 from rareselect.job import prepare
 from rareselect.results import Results
 from rareselect.runs.checkpoints import Checkpoints
@@ -28,13 +27,11 @@ def run(
     `output` replaces output.path, and each of `overrides` is a `section.key=VALUE`. Stages whose
     inputs and settings have not changed are resumed, unless `fresh`.
     """
-    config = load_pipeline(pipeline, overrides, output)
-    job = prepare(config)
-    if config.output.path is None:
-        raise PipelineError("The pipeline needs output.path. Add it, or pass --output.")
+    job = prepare(pipeline, overrides, output)
+    config = job.pipeline
 
     with (
-        claim(config.output.path, RUN_LAYOUT) as folder,
+        claim(job.output, RUN_LAYOUT) as folder,
         start_engine(config.compute, folder.lock) as engine,
     ):
         stages = Stages(job, engine, Checkpoints(folder.work, fresh=fresh))
@@ -45,9 +42,11 @@ def run(
         learned = stages.features(sample)
         selection = stages.select(sample, learned)
         card = stages.compress(sample, learned, selection)
-        evaluation = stages.evaluate(panel, learned, selection, card)
+        scorers = Scorers.of(job.plan.columns, learned, selection, card)
+        evaluation = stages.evaluate(panel, scorers)
+        model = stages.assemble(panel, sample, learned, scorers, evaluation.risk)
 
-        results = Results(job, panel, census, sample, learned, selection, card, evaluation)
+        results = Results(job, panel, census, sample, learned, selection, card, evaluation, model)
         results.write(folder.staged, stages.checkpoints)
         folder.publish()
         for warning in results.warnings:

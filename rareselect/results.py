@@ -31,6 +31,7 @@ class Results:
     selection: Selection | None
     card: CardFit | None
     evaluation: Evaluation
+    model: Model
 
     @property
     def warnings(self) -> list[str]:
@@ -41,7 +42,7 @@ class Results:
     def write(self, folder: str, checkpoints: Checkpoints) -> None:
         data = self.job.pipeline.data
         sample = sample_frames(self.sample, data.entity, data.time)
-        write_run(folder, self._tables(), sample, self._model(), self._manifest(checkpoints))
+        write_run(folder, self._tables(), sample, self.model, self._manifest(checkpoints))
 
     def _tables(self) -> dict[str, pl.DataFrame]:
         return {
@@ -50,17 +51,6 @@ class Results:
             "steps": assemble.steps_table(self.learned, self.selection, self.evaluation.losses),
             "scorecard": assemble.card_table(self.card.card if self.card else None),
         }
-
-    def _model(self) -> Model:
-        job, found = self.job, self.selection
-        return assemble.model_of(
-            assemble.keys_of(job.pipeline.data, job.roles, self.panel.time_format),
-            job.roles,
-            self.learned,
-            assemble.stepwise_of(self.learned, found) if found else None,
-            self.card.card if self.card else None,
-            self.evaluation.risk,
-        )
 
     def _manifest(self, checkpoints: Checkpoints) -> dict[str, Any]:
         census, features = self.census, len(self.learned.inputs)

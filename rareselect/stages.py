@@ -6,11 +6,14 @@ from functools import partial
 from rareselect.config.sections import SelectionConfig
 from rareselect.evaluation.evaluate import Evaluation, evaluate
 from rareselect.evaluation.scorers import Scorers
-from rareselect.features.learn import Learned, learn_features
+from rareselect.features.learn import Learned, learn_features, tabulate
 from rareselect.job import Job
-from rareselect.model.assemble import stepwise_of
+from rareselect.model.assemble import keys_of, model_of, stepwise_of
 from rareselect.model.pilot import risk_chances
+from rareselect.model.reference import references
+from rareselect.model.spec import Model
 from rareselect.model.survivors import card_data
+from rareselect.panel.calendar import Calendar
 from rareselect.panel.index import Panel, build_index
 from rareselect.runs.checkpoints import Checkpoints
 from rareselect.runtime import progress, store
@@ -24,7 +27,9 @@ from rareselect.selection.gram import Grid
 from rareselect.selection.limits import require_room
 from rareselect.selection.result import Selection
 from rareselect.selection.stepwise import select
+from rareselect.stats.isotonic import StepFunction
 
+_REFERENCE_ROWS = 100_000
 _PILOT = SelectionConfig(model="logistic", max_terms=10, backward=False)  # of main effects
 
 
@@ -95,13 +100,29 @@ class Stages:
 
         return self.checkpoints.stage("scorecard", config, CardFit, compute)
 
-    def evaluate(
-        self, panel: Panel, learned: Learned, selection: Selection | None, card: CardFit | None
-    ) -> Evaluation:
-        scorers = Scorers.of(self.job.plan.columns, learned, selection, card)
+    def evaluate(self, panel: Panel, scorers: Scorers) -> Evaluation:
         splitter = self._splitter(panel)
         compute = partial(evaluate, self.engine, self.job.pieces, panel, splitter, scorers)
-        return self.checkpoints.stage("evaluation", card, Evaluation, compute)
+        return self.checkpoints.stage(
+            "evaluation", (scorers.card, scorers.frontier), Evaluation, compute
+        )
+
+    def assemble(
+        self,
+        panel: Panel,
+        sample: Sample,
+        learned: Learned,
+        scorers: Scorers,
+        risk: StepFunction | None,
+    ) -> Model:
+        job = self.job
+        keys = keys_of(job.pipeline.data, job.roles, panel.time_format)
+        model = model_of(keys, job.roles, learned, scorers.stepwise, scorers.card, risk)
+        table = tabulate(
+            self.engine, model.columns, model.features, sample, _REFERENCE_ROWS, job.pipeline.seed
+        )
+        first_period = int(Calendar.load(panel.calendar).starts[0])
+        return model.model_copy(update={"references": references(model, table, first_period)})
 
     def _pilot(self, panel: Panel, request: Request) -> Chances:
         job = self.job

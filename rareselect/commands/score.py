@@ -9,7 +9,6 @@ from rareselect.model.scoring import describe, needed_columns
 from rareselect.panel.source import open_source
 from rareselect.runs.folder import load_model
 from rareselect.runs.output import Layout, claim
-from rareselect.runtime import store
 from rareselect.runtime.progress import log
 from rareselect.runtime.start import start_engine
 
@@ -22,10 +21,7 @@ def score_files(run: str, data: Sequence[str], output: str, compute: ComputeConf
     source.require(needed_columns(model, source.columns))
     with claim(absolute(output), _LAYOUT) as folder, start_engine(compute, folder.lock) as engine:
         notes = score_source(engine, model, source, folder.scratch, folder.staged)
-        store.write_bytes(f"{folder.staged}/{_LAYOUT.seal}", b"")
-        store.remove(folder.scratch)
-        folder.publish()
-        store.remove(folder.work)
-    for warning in describe(notes):
+        folder.publish_alone()
+    for warning in describe(model, notes):
         log.warning(warning)
     return source.rows

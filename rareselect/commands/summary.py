@@ -1,4 +1,4 @@
-"""What `run` prints at the end: the terms, the card and the top of the lift table."""
+"""What `run` and `monitor` print at the end."""
 
 import sys
 from collections.abc import Mapping
@@ -16,7 +16,8 @@ _LOG_WIDTH = 200
 
 
 def print_summary(run: Run) -> None:
-    console = Console(width=None if sys.stdout.isatty() else _LOG_WIDTH, highlight=False)
+    """The terms, the card and the top of the lift table."""
+    console = _console()
     rows, events = run.manifest["rows"], run.manifest["events"]
     split = "validation" if rows["validation"] else "train"
     if not run.terms.is_empty():
@@ -35,9 +36,27 @@ def print_summary(run: Run) -> None:
     formats = {"top_fraction": ".1%", "events": ",.1f", "captured": ".1%", "precision": ".2%"}
     title = f"Lift on {rows[split]:,} {split} rows with {events[split]:,} events"
     _print(console, title, top, {"model": ""} | formats | {"lift": ".1f"})
-    formats = {"model": "", "split": "", "auc": ".3f", "average_precision": ".3f"}
+    formats = {"model": "", "split": "", "auc": ".3f", "auc_lower": ".3f", "auc_upper": ".3f"}
+    formats["average_precision"] = ".3f"
     _print(console, "Ranking", run.metrics, formats)
     console.print(Text(f"Run folder: {run.path}"), soft_wrap=True)
+
+
+def print_monitoring(tables: Mapping[str, pl.DataFrame], limit: float) -> None:
+    console, stability = _console(), tables["stability"]
+    worst = stability.filter(~pl.col("warm_up")).sort("drifted", "psi", descending=True).head(10)
+    title = f"{stability['drifted'].sum()} stability indexes are above {limit}. The highest:"
+    formats = {"period": "", "variable": "", "rows": ",", "psi": ".3f", "drifted": ""}
+    _print(console, title, worst, formats)
+    if not tables["performance"].is_empty():
+        latest = tables["performance"].group_by("model", maintain_order=True).tail(6)
+        formats = {"model": "", "period": "", "rows": ",", "events": ",", "predicted": ".2%"}
+        formats |= {"observed": ".2%", "auc": ".3f", "lift_top_5": ".1f"}
+        _print(console, "The latest periods whose outcomes have matured", latest, formats)
+
+
+def _console() -> Console:
+    return Console(width=None if sys.stdout.isatty() else _LOG_WIDTH, highlight=False)
 
 
 def _print(console: Console, title: str, frame: pl.DataFrame, formats: Mapping[str, str]) -> None:

@@ -9,19 +9,20 @@ import numpy as np
 import polars as pl
 
 from rareselect.evaluation import tables
+from rareselect.evaluation.costs import costs
 from rareselect.evaluation.frontier import frontier_table
 from rareselect.evaluation.risk import add_counts, risk_table
 from rareselect.evaluation.scorers import Scorers
 from rareselect.evaluation.stream import stream
 from rareselect.evaluation.tally import Axis, Tally, tally
 from rareselect.features.definitions import columns_of
+from rareselect.panel.calendar import Calendar
 from rareselect.panel.gather import gather
 from rareselect.panel.index import Panel
 from rareselect.panel.source import Piece
 from rareselect.runtime import exchange, store
 from rareselect.runtime.engine import Engine
 from rareselect.sample.split import SPLITS, Splitter
-from rareselect.stats.cells import cell_edges
 from rareselect.stats.isotonic import StepFunction
 
 _NO_RISK = {"points": pl.Int64, "probability": pl.Float64, "rows": pl.Int64, "events": pl.Int64}
@@ -45,50 +46,46 @@ def evaluate(
     scratch = f"{folder}/scratch"
     deliveries = gather(engine, pieces, panel.buckets, columns_of(scorers.features), scratch)
     work = partial(stream, scorers, splitter, engine.budget.chunk_rows(2 * len(scorers.features)))
-    streamed = [part for part in engine.map(work, deliveries, "Scoring every row") if part]
+    parts = [part for part in engine.map(work, deliveries, "Scoring every row") if part]
+    streamed, sums = zip(*parts, strict=True)
 
+    totals = [add_counts(counts) for counts in zip(*(part.totals for part in sums), strict=True)]
     probabilities = {"stepwise": scorers.stepwise.calibration} if scorers.stepwise else {}
-    totals = [add_counts(counts) for counts in zip(*(p.frontier for p in streamed), strict=True)]
-    made = {
-        "risk": pl.DataFrame(schema=_NO_RISK),
-        "frontier": frontier_table(scorers.frontier, scorers.card, totals),
-    }
+    made = {"risk": pl.DataFrame(schema=_NO_RISK)}
     if scorers.card:
-        counts = add_counts(part.totals for part in streamed if part.totals is not None)
-        made["risk"], probabilities["scorecard"] = risk_table(counts)
-    axes = {
-        name: Axis(
-            cell_edges(np.concatenate([p.event_scores[name] for p in streamed])), probability
-        )
-        for name, probability in probabilities.items()
-    }
-    tallies = engine.sum(partial(tally, axes), [part.location for part in streamed], "Counting")
+        made["risk"], probabilities["scorecard"] = risk_table(totals.pop())
+    made["frontier"] = frontier_table(scorers.frontier, scorers.card, totals)
+    calendar = Calendar.load(panel.calendar)
+    tallies = tally(engine, streamed, probabilities, calendar)
     store.remove(scratch)
 
-    parts = defaultdict(list)
-    for (model, axis), counted in zip(axes.items(), tallies, strict=True):
-        for name, table in _tables(axis, counted):
-            parts[name].append(table.select(pl.lit(model).alias("model"), pl.all()).fill_nan(None))
-    made |= {name: pl.concat(frames) for name, frames in parts.items()}
+    frames = defaultdict(list)
+    for model, (axis, counted) in tallies.items():
+        for name, table in _tables(axis, counted, calendar):
+            frames[name].append(table.select(pl.lit(model).alias("model"), pl.all()).fill_nan(None))
+    made |= {name: pl.concat(each) for name, each in frames.items()}
     for name, table in made.items():
         exchange.save(f"{folder}/{name}.arrow", table)
-    train, validation = tallies[0].by_cell.sum(axis=(1, 2)).tolist()
-    sums = np.sum([part.losses for part in streamed], axis=0).tolist()
+    train, validation = counted.by_cell.sum(axis=(1, 2)).tolist()
+    losses = np.sum([part.losses for part in sums], axis=0).tolist()
     return Evaluation(
         tables={name: f"{folder}/{name}.arrow" for name in made},
-        losses=tuple((a / train, b / validation if validation else None) for a, b in sums),
+        losses=tuple((a / train, b / validation if validation else None) for a, b in losses),
         risk=probabilities.get("scorecard"),
     )
 
 
-def _tables(axis: Axis, counted: Tally) -> Iterator[tuple[str, pl.DataFrame]]:
+def _tables(axis: Axis, counted: Tally, calendar: Calendar) -> Iterator[tuple[str, pl.DataFrame]]:
+    yield "costs", costs(counted.by_cell, axis.edges)
     probability = np.array(axis.probability.values)
-    for split, by_cell, by_probability in zip(SPLITS, *counted, strict=True):
+    for split, *counts in zip(SPLITS, *counted, strict=True):
+        by_cell, by_probability, by_group, by_period, expected = counts
         if by_cell.any():
             made = {
-                "lift": tables.lift(by_cell),
+                "lift": tables.lift(by_cell, by_group),
                 "calibration": tables.calibration(by_probability, probability),
-                "metrics": tables.metrics(by_cell, by_probability, probability),
+                "metrics": tables.metrics(by_cell, by_group, by_probability, probability),
+                "periods": tables.periods(by_period, expected, calendar),
             }
             for name, table in made.items():
                 yield name, table.select(pl.lit(split).alias("split"), pl.all())

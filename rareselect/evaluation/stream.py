@@ -17,26 +17,44 @@ from rareselect.panel.timeline import Block
 from rareselect.runtime import exchange
 from rareselect.sample.split import NEITHER, Splitter
 from rareselect.selection.families import FAMILIES
-from rareselect.stats.arrays import Floats
+from rareselect.stats.arrays import Floats, Ints
 
+GROUPS = 40  # of entities, for the jackknife
 _PATH_ROWS = 4096
 
 
 @dataclass(frozen=True)
 class Streamed:
-    """One bucket's results. Its rows are at `location`: a column of scores for each model, and
-    `cell`, which is 2 * split + label."""
+    """One bucket's scored rows: a file of `row_keys` and a column for each model."""
 
     location: str
     event_scores: dict[str, Floats]
+
+
+@dataclass(frozen=True)
+class Sums:
+    """What needs no second pass."""
+
     losses: Floats  # (steps, splits), summed over rows
-    frontier: list[pl.DataFrame]  # each card's counts by total
-    totals: pl.DataFrame | None  # the chosen card's
+    totals: list[pl.DataFrame]  # each frontier card's counts by total, and then the chosen card's
+
+
+def row_keys(index: pl.DataFrame, rows: Ints, split: NDArray[np.int8]) -> dict[str, NDArray[Any]]:
+    """What the tables are cut by. `cell` is 2 * split + label."""
+    label, key, period = (index[name].to_numpy()[rows] for name in ("label", "key", "period"))
+    return {"cell": 2 * split + label, "group": (key % GROUPS).astype(np.uint8), "period": period}
+
+
+def save_scores(scores: pl.DataFrame, delivery: Delivery) -> Streamed:
+    location = f"{delivery.folder}/scores-{delivery.bucket}.arrow"
+    exchange.save(location, scores)
+    events = scores.filter(pl.col("cell") % 2 == 1).drop("cell", "group", "period")
+    return Streamed(location, {model.name: np.unique(model.to_numpy()) * 1.0 for model in events})
 
 
 def stream(
     scorers: Scorers, splitter: Splitter, slice_rows: int, delivery: Delivery
-) -> Streamed | None:
+) -> tuple[Streamed, Sums] | None:
     whole = delivery.load()
     split = splitter.assign(whole.index)
     whole = Block(whole.index.with_columns(split=split), whole.raw)
@@ -44,18 +62,12 @@ def stream(
     parts = [work.score(block) for block in whole.slices(split != NEITHER, slice_rows)]
     if not parts:
         return None
-    scores, location = pl.concat(parts), f"{delivery.folder}/scores-{delivery.bucket}.arrow"
-    exchange.save(location, scores.drop("^card .*$"))
+    scores = pl.concat(parts)
     cell = scores["cell"].to_numpy()
-    models: list[str] = [name for name in ("stepwise", "scorecard") if name in scores.columns]
-    event_scores = {
-        name: np.unique(scores[name].to_numpy()[cell % 2 == 1]) * 1.0 for name in models
-    }
-    frontier = [
-        count_totals(scores[f"card {k}"].to_numpy(), cell) for k in range(len(scorers.frontier))
-    ]
-    totals = count_totals(scores["scorecard"].to_numpy(), cell) if scorers.card else None
-    return Streamed(location, event_scores, work.losses, frontier, totals)
+    cards = [f"card {k}" for k in range(len(scorers.frontier))]
+    counted = [*cards, "scorecard"] if scorers.card else []
+    totals = [count_totals(scores[name].to_numpy(), cell) for name in counted]
+    return save_scores(scores.drop(cards), delivery), Sums(work.losses, totals)
 
 
 class _Work:
@@ -72,7 +84,7 @@ class _Work:
         split, label = (block.index[name].to_numpy()[rows] for name in ("split", "label"))
         calculator = Calculator(block, scorers.columns, rows)
         values = {feature.name: calculator.values(feature) for feature in self._features}
-        scores: dict[str, NDArray[Any]] = {"cell": 2 * split + label}
+        scores = row_keys(block.index, rows, split)
         if scorers.stepwise:
             scaled = {each.name: each.scale(values[each.feature.name]) for each in self._inputs}
             scores["stepwise"] = scorers.stepwise.score(scaled, len(rows))

@@ -1,10 +1,14 @@
-"""The lift, calibration and metrics tables of one model on one split."""
+"""The tables of one model on one split, from its counts. Their first axis is the label."""
+
+from collections.abc import Callable
 
 import numpy as np
 import polars as pl
 
 from rareselect.evaluation import ranking
+from rareselect.panel.calendar import Calendar
 from rareselect.stats.arrays import Floats, Ints
+from rareselect.stats.intervals import share_interval
 
 TOP_FRACTIONS = np.array([0.001, 0.002, 0.005, 0.01, 0.02, 0.05, *(np.arange(1, 11) / 10)])
 
@@ -17,13 +21,15 @@ _BANDS = np.array(
 )
 
 
-def lift(by_cell: Ints) -> pl.DataFrame:
+def lift(by_cell: Ints, by_group: Ints) -> pl.DataFrame:
     others, events = by_cell
     rows, caught = (
         TOP_FRACTIONS * by_cell.sum(),
         ranking.events_in_top(others, events, TOP_FRACTIONS),
     )
     captured = ranking.share(caught, events.sum())
+    lower, upper = _interval(captured, by_group, _captured)
+    lower[-1] = upper[-1] = captured[-1]  # all the rows hold all the events
     return pl.DataFrame(
         {
             "top_fraction": TOP_FRACTIONS,
@@ -32,6 +38,10 @@ def lift(by_cell: Ints) -> pl.DataFrame:
             "captured": captured,
             "precision": caught / rows,
             "lift": captured / TOP_FRACTIONS,
+            "captured_lower": lower,
+            "captured_upper": upper,
+            "lift_lower": lower / TOP_FRACTIONS,
+            "lift_upper": upper / TOP_FRACTIONS,
         }
     )
 
@@ -59,16 +69,54 @@ def calibration(by_probability: Ints, probability: Floats) -> pl.DataFrame:
     return table.filter(rows > 0)
 
 
-def metrics(by_cell: Ints, by_probability: Ints, probability: Floats) -> pl.DataFrame:
+def metrics(
+    by_cell: Ints, by_group: Ints, by_probability: Ints, probability: Floats
+) -> pl.DataFrame:
     others, events = by_probability
-    rows = int(by_cell.sum())
+    rows, auc = int(by_cell.sum()), ranking.auc(*by_cell)
+    lower, upper = _interval(auc, by_group, ranking.auc)
     return pl.DataFrame(
         {
             "rows": rows,
             "events": int(events.sum()),
-            "auc": float(ranking.auc(*by_cell)),
+            "auc": float(auc),
             "average_precision": float(ranking.average_precision(*by_cell)),
             "brier": (others @ probability**2 + events @ (1 - probability) ** 2) / rows,
             "log_loss": -(others @ np.log1p(-probability) + events @ np.log(probability)) / rows,
+            "auc_lower": float(lower),
+            "auc_upper": float(upper),
         }
     )
+
+
+def periods(by_period: Ints, expected: Floats, calendar: Calendar) -> pl.DataFrame:
+    """Each period's rows are ranked among themselves."""
+    others, events = by_period
+    rows = by_period.sum(axis=(0, 2))
+    tops = np.array([0.01, 0.05, 0.1])
+    lifts = np.array([_captured(*line, tops) / tops for line in zip(others, events, strict=True)])
+    table = pl.DataFrame(
+        {
+            "period": calendar.times,
+            "rows": rows,
+            "events": events.sum(axis=1),
+            "predicted": ranking.share(expected.sum(axis=0), rows),
+            "observed": ranking.share(events.sum(axis=1), rows),
+            "auc": ranking.auc(others, events),
+        }
+        | {f"lift_top_{100 * top:.0f}": lifts[:, k] for k, top in enumerate(tops)}
+    )
+    return table.filter(rows > 0)
+
+
+def _captured(others: Ints, events: Ints, fractions: Floats = TOP_FRACTIONS) -> Floats:
+    return ranking.share(ranking.events_in_top(others, events, fractions), events.sum())
+
+
+def _interval(
+    estimate: Floats, by_group: Ints, statistic: Callable[[Ints, Ints], Floats]
+) -> tuple[Floats, Floats]:
+    total = by_group.sum(axis=1)
+    groups = [group for group in by_group.swapaxes(0, 1) if group.any()]
+    left_out = np.array([statistic(*(total - group)) for group in groups])
+    return share_interval(estimate, left_out, int(total[1].sum()))

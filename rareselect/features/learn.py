@@ -18,14 +18,14 @@ from rareselect.panel.roles import Column
 from rareselect.runtime.engine import Engine
 from rareselect.sample.draw import Group, Sample
 from rareselect.sample.thinning import Thinning
-from rareselect.stats.arrays import Flags, Floats
+from rareselect.stats.arrays import Flags, Floats, Ints
 
 # Scales are learned from at most this many rows, and fewer where there are very many features.
 _MOST_ROWS = 50_000
 _FEWEST_ROWS = 4_000
 _MOST_VALUES = 16_000_000
 _BAND = 64
-_FEWEST_KNOTS_FOR_TAILS = 5
+FEWEST_KNOTS_FOR_TAILS = 5
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,7 @@ class Table:
     values: Floats  # (features, rows)
     label: Flags
     weight: Floats
+    period: Ints
 
 
 @dataclass(frozen=True)
@@ -125,14 +126,15 @@ def tabulate(
 
 def _tabulate(
     columns: Mapping[str, Column], features: Sequence[Feature], thinning: Thinning, group: Group
-) -> tuple[Floats, Flags, Floats]:
+) -> tuple[Floats, Flags, Floats, Ints]:
     block = group.load()
     weight = thinning.weights(block.index)
     calculator = Calculator(block, columns, np.flatnonzero(weight))
     values = np.empty((len(features), len(calculator.rows)))
     for position, feature in enumerate(features):
         values[position] = calculator.values(feature)
-    return values, block.index["label"].to_numpy()[calculator.rows] == 1, weight[calculator.rows]
+    label, period = (block.index[name].to_numpy()[calculator.rows] for name in ("label", "period"))
+    return values, label == 1, weight[calculator.rows], period
 
 
 def _describe(
@@ -159,7 +161,7 @@ def _describe(
                 None if is_raw and not plan.config.tails else rank_input(feature, values, balanced)
             )
             add(raw_input(feature, values, weight) if is_raw or not ranked else ranked, values)
-            if plan.config.tails and ranked and len(ranked.knots) >= _FEWEST_KNOTS_FOR_TAILS:
+            if plan.config.tails and ranked and len(ranked.knots) >= FEWEST_KNOTS_FOR_TAILS:
                 for tail in tail_inputs(ranked):
                     add(replace(tail, name=tail.name + "'" * (tail.name in plan.columns)), values)
         if absent.any() and not absent.all():

@@ -60,7 +60,9 @@ def _grade(
     block = delivery.load()
     rows = np.flatnonzero(request.splitter.assign(block.index) == TRAIN)
     calculator = Calculator(block, columns, rows)
-    scaled = {each.name: each.scale(calculator.values(each.feature)) for each in pilot.inputs}
+    scaled = pilot.scale(
+        {each.feature.name: calculator.values(each.feature) for each in pilot.inputs}
+    )
     grade = np.zeros(block.index.height, np.uint16)
     grade[rows] = np.searchsorted(_GRID[:-1], pilot.score(scaled, len(rows)))
     exchange.save(location, pl.DataFrame({"grade": grade}))

@@ -9,6 +9,7 @@ import polars as pl
 
 from rareselect.errors import DataError, suggest
 from rareselect.features.compute import Calculator
+from rareselect.model.reasons import reasons
 from rareselect.model.spec import Model
 from rareselect.panel.duplicates import require_copies
 from rareselect.panel.periods import period_index
@@ -16,7 +17,14 @@ from rareselect.panel.timeline import Block, changes
 from rareselect.panel.values import as_entity, unnamed
 from rareselect.stats.arrays import Floats, Ints
 
-SCORE_COLUMNS = ("score", "probability", "points", "points_probability")
+_EMPTY: dict[str, pl.DataType] = {
+    "score": pl.Float64(),
+    "probability": pl.Float64(),
+    "points": pl.Int64(),
+    "points_probability": pl.Float64(),
+    "reasons": pl.List(pl.String),
+}
+_ENTITIES, _YOUNG = "entities", "entities with too little history"
 
 
 @dataclass(frozen=True)
@@ -49,24 +57,30 @@ def score_rows(model: Model, raw: Mapping[str, pl.Series], rows: int) -> Scored:
     calculator = Calculator(block, model.columns, places)
     values = {feature.name: calculator.values(feature) for feature in model.features}
     notes += _surprises(model, calculator, values)
-    scores = {
-        name: pl.Series([None], dtype=pl.Float64).new_from_index(0, rows) for name in SCORE_COLUMNS
-    }
+    scores = {name: pl.repeat(None, rows, dtype=kind, eager=True) for name, kind in _EMPTY.items()}
     if stepwise := model.stepwise:
-        scaled = {each.name: each.scale(values[each.feature.name]) for each in stepwise.inputs}
-        score = stepwise.score(scaled, rows)
+        score = stepwise.score(stepwise.scale(values), rows)
         scores |= {"score": pl.Series(score), "probability": pl.Series(stepwise.calibration(score))}
     if scorecard := model.scorecard:
         points = scorecard.card.total(values, rows)
         scores["points"] = pl.Series(points)
         scores["points_probability"] = pl.Series(scorecard.risk(points))
+        scores["reasons"] = reasons(scorecard.card, values, rows)
     keys = (name for name in (model.keys.entity, model.keys.time) if name in raw)
     own = {name + "_" * (name in scores): raw[name] for name in keys if name is not None}
     return Scored(pl.DataFrame(own | scores), notes)
 
 
-def describe(notes: Counter[str]) -> list[str]:
-    return [f"{count:,} rows {what}." for what, count in sorted(notes.items()) if count]
+def describe(model: Model, notes: Counter[str]) -> list[str]:
+    odd = {what: count for what, count in notes.items() if what not in (_ENTITIES, _YOUNG)}
+    warnings = [f"{count:,} rows {what}." for what, count in sorted(odd.items()) if count]
+    if 2 * notes[_YOUNG] > notes[_ENTITIES]:
+        warnings.append(
+            f"The data has too little history: the model's lags look back {max(model.warm_up, 1)} "
+            f"periods, and {notes[_YOUNG]:,} of {notes[_ENTITIES]:,} entities do not go back that "
+            "far. They are scored as if they were new. Include the earlier periods."
+        )
+    return warnings
 
 
 def _arranged(
@@ -96,6 +110,9 @@ def _arranged(
     notes = Counter(
         {"have no entity or no time, and were scored without history": int(adrift.sum())}
     )
+    starts, number = index["first"].to_numpy(), index["period"].to_numpy()
+    spans = number[np.roll(starts, -1)] - number[starts]
+    notes.update({_ENTITIES: len(spans), _YOUNG: int((spans < max(model.warm_up, 1)).sum())})
     return block, places, notes
 
 

@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from rareselect.config.sections import Period
@@ -13,8 +14,9 @@ from rareselect.features.definitions import Feature
 from rareselect.features.scales import Input
 from rareselect.panel.periods import TimeFormat
 from rareselect.panel.roles import Column
+from rareselect.panel.timeline import WHOLE_HISTORY
 from rareselect.scorecard.card import Card, Frozen
-from rareselect.stats.arrays import Floats
+from rareselect.stats.arrays import Floats, Ints
 from rareselect.stats.isotonic import StepFunction
 
 FORMAT_VERSION = 1
@@ -46,6 +48,10 @@ class Stepwise(Frozen):
     terms: tuple[Term, ...]
     calibration: StepFunction
 
+    def scale(self, values: Mapping[str, Floats]) -> dict[str, Floats]:
+        """From the features in their own units to the inputs."""
+        return {each.name: each.scale(values[each.feature.name]) for each in self.inputs}
+
     def score(self, scaled: Mapping[str, Floats], rows: int) -> Floats:
         """Add the terms one by one, so that equal rows get equal scores wherever they stand."""
         total = np.zeros(rows)
@@ -60,6 +66,22 @@ class Scorecard(Frozen):
     risk: StepFunction  # from total points to probability
 
 
+class Reference(Frozen):
+    """A variable's shares in training: up to each of `edges`, above the last, and null."""
+
+    kind: Literal["stepwise", "scorecard", "input"]
+    name: str
+    edges: tuple[float, ...]
+    shares: tuple[float, ...]
+
+    @property
+    def bins(self) -> int:
+        return len(self.edges) + 2
+
+    def bin_of(self, values: NDArray[Any]) -> Ints:
+        return np.searchsorted([*self.edges, np.inf], values)  # NaN sorts last
+
+
 class Model(Frozen):
     format_version: int = FORMAT_VERSION
     keys: Keys
@@ -68,6 +90,7 @@ class Model(Frozen):
     complete: tuple[str, ...]  # the features and categories that had no null in training
     stepwise: Stepwise | None
     scorecard: Scorecard | None
+    references: tuple[Reference, ...] = ()
 
     @property
     def features(self) -> list[Feature]:
@@ -75,6 +98,28 @@ class Model(Frozen):
         inputs = self.stepwise.inputs if self.stepwise else ()
         rules = self.scorecard.features if self.scorecard else ()
         return list(dict.fromkeys([*(scaled.feature for scaled in inputs), *rules]))
+
+    @property
+    def warm_up(self) -> int:
+        """How many periods of history the longest lag or window needs."""
+        return max((feature.history % WHOLE_HISTORY for feature in self.features), default=0)
+
+    @property
+    def probabilities(self) -> dict[str, StepFunction]:
+        """From each model's score to its probability."""
+        stepwise = {"stepwise": self.stepwise.calibration} if self.stepwise else {}
+        return stepwise | ({"scorecard": self.scorecard.risk} if self.scorecard else {})
+
+    def variables(
+        self, values: Mapping[str, Floats], rows: int
+    ) -> dict[tuple[str, str], NDArray[Any]]:
+        """Both scores and then the features, by the kind and the name of their `Reference`."""
+        scores = {}
+        if self.stepwise:
+            scores["stepwise", "score"] = self.stepwise.score(self.stepwise.scale(values), rows)
+        if self.scorecard:
+            scores["scorecard", "points"] = self.scorecard.card.total(values, rows)
+        return scores | {("input", name): column for name, column in values.items()}
 
     @classmethod
     def from_json(cls, content: bytes, location: str) -> Self:

@@ -9,7 +9,7 @@ buckets, each a file with these columns:
     row_key      the row's hash
     period       the period's number; 0 without a time column
     first        whether the row is its entity's first
-    label        1, 0 or UNLABELLED
+    label        1 or 0; or CENSORED or AFTER_EVENT, which are negative
     validation   the split column's value, if there is one
 """
 
@@ -22,10 +22,11 @@ import polars as pl
 
 from rareselect.config.sections import DataConfig
 from rareselect.errors import DataError
+from rareselect.panel.calendar import distinct_times
 from rareselect.panel.duplicates import check_copies
 from rareselect.panel.expressions import evaluate
 from rareselect.panel.keys import bucket_of, content_keys, entity_keys, with_number
-from rareselect.panel.labels import label_rows
+from rareselect.panel.labels import CENSORED, label_rows
 from rareselect.panel.periods import TimeFormat, check_undeclared_period, period_index, time_format
 from rareselect.panel.reader import read_piece
 from rareselect.panel.roles import Roles
@@ -46,6 +47,7 @@ _LOSSES = {
 @dataclass(frozen=True)
 class Panel:
     buckets: tuple[str, ...]
+    calendar: str  # the file of its periods
     excluded: dict[str, int]  # rows, by the rule that dropped them
     time_format: TimeFormat | None
     warnings: tuple[str, ...]
@@ -58,6 +60,7 @@ class Reading:
     config: DataConfig
     roles: Roles
     split_column: str | None
+    keeps_unknown_events: bool = False  # without a label; otherwise such rows are dropped
 
 
 def build_index(
@@ -68,11 +71,13 @@ def build_index(
     config, scratch = reading.config, f"{folder}/scratch"
     sent = [f"{scratch}/keys-{number}.arrow" for number in range(len(pieces))]
     parts = list(zip(range(len(pieces)), pieces, sent, strict=True))
-    dropped, times = zip(
+    dropped, times, last_periods = zip(
         *engine.map(partial(_scatter, reading, buckets), parts, "Reading keys"), strict=True
     )
     excluded: Counter[str] = sum(dropped, Counter())
-    form, last_period = _read_times(pl.concat(times), config)
+    calendar, last_period = distinct_times(pl.concat(times)), max(last_periods)
+    form = _time_format(calendar, config)
+    exchange.save(f"{folder}/calendar.arrow", calendar)
     files = tuple(f"{folder}/index-{bucket}.arrow" for bucket in range(buckets))
     repeats = [f"{scratch}/repeats-{bucket}.arrow" for bucket in range(buckets)]
     targets = list(zip(range(buckets), files, repeats, strict=True))
@@ -86,13 +91,16 @@ def build_index(
         if excluded[reason]
     ]
     counts = {reason: excluded[reason] for reason in (*_LOSSES, "after_event", "censored")}
-    return Panel(files, counts, form, tuple(warnings))
+    return Panel(files, f"{folder}/calendar.arrow", counts, form, tuple(warnings))
 
 
 def _scatter(
     reading: Reading, buckets: int, part: tuple[int, Piece, str]
-) -> tuple[Counter[str], pl.DataFrame]:
-    """Send a piece's usable rows to their buckets. Return the others' counts, and its times."""
+) -> tuple[Counter[str], pl.DataFrame, int]:
+    """Send a piece's usable rows to their buckets.
+
+    Return the other rows' counts, the piece's times, and the last period with a known outcome.
+    """
     number, piece, location = part
     rows = _narrow(reading, piece).with_row_index("row")
     dropped: Counter[str] = Counter()
@@ -101,11 +109,14 @@ def _scatter(
         ("period", "null_time"),
         ("event", "null_event"),
     ):
+        if column == "event" and reading.keeps_unknown_events:
+            continue
         if column in rows.columns and (nulls := rows[column].null_count()):
             dropped[reason], rows = nulls, rows.drop_nulls(column)
     rows = rows.with_columns(piece=pl.lit(number, pl.UInt32))
     exchange.route(location, rows, bucket_of(rows["key"].to_numpy(), buckets), buckets)
-    return dropped, rows.select(pl.col("^(time|period)$")).unique("period")
+    known = rows["period"].to_numpy()[rows["event"].is_not_null().to_numpy()]
+    return dropped, distinct_times(rows), int(known.max(initial=-(2**62)))
 
 
 def _narrow(reading: Reading, piece: Piece) -> pl.DataFrame:
@@ -113,7 +124,9 @@ def _narrow(reading: Reading, piece: Piece) -> pl.DataFrame:
     names = [config.entity, config.time, reading.split_column]
     names += [column.name for column in roles.event_columns]
     raw = read_piece(piece, list(dict.fromkeys(filter(None, names)))).get_column
-    if roles.condition is None:
+    if not roles.event_columns:
+        event = pl.repeat(None, piece.rows, dtype=pl.Boolean, eager=True)
+    elif roles.condition is None:
         (column,) = roles.event_columns
         event = column.clean(raw(column.name)) if column.missing_codes else raw(column.name)
     else:
@@ -131,6 +144,8 @@ def _narrow(reading: Reading, piece: Piece) -> pl.DataFrame:
     if not config.is_panel:
         content = content_keys([rows["event"], rows["period"]], np.zeros(piece.rows, np.uint64))
         features = [*roles.numbers, *roles.categories]
+        if not features:  # with nothing to tell the rows apart, spread them over the buckets
+            content = with_number(content, np.arange(piece.rows))
         for start in range(0, len(features), 16):
             band = read_piece(piece, features[start : start + 16])
             content = content_keys((roles.columns[c.name].clean(c) for c in band), content)
@@ -141,14 +156,12 @@ def _narrow(reading: Reading, piece: Piece) -> pl.DataFrame:
     return pl.DataFrame(rows)
 
 
-def _read_times(times: pl.DataFrame, config: DataConfig) -> tuple[TimeFormat | None, int]:
-    """Return the form of the time column and the data's last period."""
-    if config.time is None or times.is_empty():
-        return None, 0
+def _time_format(calendar: pl.DataFrame, config: DataConfig) -> TimeFormat | None:
+    if config.time is None or calendar.is_empty():
+        return None
     if config.is_panel:
-        check_undeclared_period(times["period"], config.period, config.time)
-    form = time_format(times["time"].alias(config.time), config.period)
-    return form, int(times["period"].to_numpy().max())
+        check_undeclared_period(calendar["period"], config.period, config.time)
+    return time_format(calendar["time"].alias(config.time), config.period)
 
 
 def _label(
@@ -164,11 +177,13 @@ def _label(
     label, dropped = label_rows(
         rows["first"].to_numpy(),
         rows["period"].to_numpy(),
-        rows["event"].to_numpy(),
+        rows["event"].fill_null(False).to_numpy(),
         horizon=config.periods_ahead,
         recurring=config.recurring,
         last_period=last_period,
     )
+    if config.periods_ahead == 0:
+        label[rows["event"].is_null().to_numpy()] = CENSORED
     exchange.save(location, rows.drop("event").with_columns(label=label))
     return dropped + Counter(duplicate=received.height - rows.height)
 

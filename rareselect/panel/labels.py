@@ -7,7 +7,9 @@ from numpy.typing import NDArray
 
 from rareselect.stats.arrays import Flags, Ints
 
-UNLABELLED = -1
+# Rows without a label have a negative one.
+CENSORED = -1
+AFTER_EVENT = -2
 
 
 def label_rows(
@@ -30,5 +32,5 @@ def label_rows(
     earlier: Ints = (seen - event)[first][entity - 1]  # events of other entities
     after_event = np.zeros_like(event) if recurring else seen > earlier
     censored = ~after_event & (period > last_period - horizon)
-    label[after_event | censored] = UNLABELLED
+    label[censored], label[after_event] = CENSORED, AFTER_EVENT
     return label, Counter(after_event=int(after_event.sum()), censored=int(censored.sum()))

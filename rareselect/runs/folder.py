@@ -19,7 +19,7 @@ from rareselect.runtime import store
 from rareselect.runtime.progress import log
 
 TABLES = (
-    *("lift", "calibration", "metrics"),
+    *("lift", "calibration", "metrics", "costs", "periods"),
     *("terms", "steps", "sample"),
     *("scorecard", "risk", "frontier"),
 )
@@ -40,6 +40,8 @@ class Run:
     lift: pl.DataFrame = field(repr=False)
     calibration: pl.DataFrame = field(repr=False)
     metrics: pl.DataFrame = field(repr=False)
+    costs: pl.DataFrame = field(repr=False)
+    periods: pl.DataFrame = field(repr=False)
     terms: pl.DataFrame = field(repr=False)
     steps: pl.DataFrame = field(repr=False)
     scorecard: pl.DataFrame = field(repr=False)
@@ -60,7 +62,7 @@ class Run:
         rows = frame.collect() if isinstance(frame, pl.LazyFrame) else pl.DataFrame(frame)
         raw = {name: rows.get_column(name) for name in needed_columns(self._model, rows.columns)}
         scored = score_rows(self._model, raw, rows.height)
-        for warning in describe(scored.notes):
+        for warning in describe(self._model, scored.notes):
             log.warning(warning)
         return scored.scores
 

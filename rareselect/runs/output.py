@@ -51,6 +51,13 @@ class Output:
         self.require_lock()
         publish(self.folder, self._present(), self.layout.seal)
 
+    def publish_alone(self) -> None:
+        """Seal and publish, and leave no work folder: readers take this folder as one table."""
+        store.write_bytes(f"{self.staged}/{self.layout.seal}", b"")
+        store.remove(self.scratch)
+        self.publish()
+        store.remove(self.work)
+
     def clean(self) -> None:
         """Remove what an unfinished job wrote, except for the checkpoints that it completed."""
         self.require_lock()
@@ -76,13 +83,18 @@ class Output:
         return name == self.layout.seal or bool(re.fullmatch(self.layout.names, name))
 
 
-@contextmanager
-def claim(folder: str, layout: Layout) -> Iterator[Output]:
-    """Lock the folder, and clean up after a job that was killed, or after this one if it fails."""
+def require_claimable(folder: str, layout: Layout) -> None:
+    """Refuse a folder that is foreign or out of reach, and change nothing."""
     try:
         Output(folder, layout, lambda: None).require_ours()
     except (ImportError, PermissionError) as error:
         raise PipelineError(f"Cannot use the output folder {folder}: {error}") from error
+
+
+@contextmanager
+def claim(folder: str, layout: Layout) -> Iterator[Output]:
+    """Lock the folder, and clean up after a job that was killed, or after this one if it fails."""
+    require_claimable(folder, layout)
     with locked(folder) as require_lock:
         output = Output(folder, layout, require_lock)
         output.clean()

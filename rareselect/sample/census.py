@@ -7,7 +7,6 @@ import numpy as np
 
 from rareselect.errors import DataError
 from rareselect.panel.index import Panel
-from rareselect.panel.labels import UNLABELLED
 from rareselect.runtime import exchange
 from rareselect.runtime.engine import Engine
 from rareselect.sample.split import NEITHER, Splitter
@@ -60,4 +59,4 @@ def _count(splitter: Splitter, bucket: str) -> Ints:
     index = exchange.load(bucket)
     label = index["label"].to_numpy()
     cell = 2 * (splitter.assign(index) - NEITHER) + label
-    return np.bincount(cell[label != UNLABELLED], minlength=6).reshape(3, 2)
+    return np.bincount(cell[label >= 0], minlength=6).reshape(3, 2)

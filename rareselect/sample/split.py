@@ -8,7 +8,6 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rareselect.config.sections import Pipeline, SplitConfig
-from rareselect.panel.labels import UNLABELLED
 from rareselect.panel.periods import TimeFormat, period_of
 from rareselect.stats.hashing import Draw, uniform
 
@@ -44,5 +43,5 @@ class Splitter:
             # A training label must not depend on what happens in the validation periods.
             split[period >= self.first_validation_period - self.horizon] = NEITHER
             split[period >= self.first_validation_period] = VALIDATION
-        split[index["label"].to_numpy() == UNLABELLED] = NEITHER
+        split[index["label"].to_numpy() < 0] = NEITHER
         return split

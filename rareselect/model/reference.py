@@ -1,0 +1,41 @@
+"""How the scores and inputs were distributed in training, for measuring drift."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rareselect.features.learn import Table
+from rareselect.model.spec import Model, Reference
+from rareselect.stats.arrays import Floats
+
+_DECILES = np.arange(1, 10) / 10
+
+
+def references(model: Model, table: Table, first_period: int) -> tuple[Reference, ...]:
+    """`table` has the model's features on the sample.
+
+    In the data's first periods every lag is null. Those rows are left out if there are others,
+    since no later period will look like them.
+    """
+    settled = table.period >= first_period + model.warm_up
+    rows = np.flatnonzero(settled) if settled.any() else np.arange(len(settled))
+    values = {f.name: column[rows] for f, column in zip(model.features, table.values, strict=True)}
+    return tuple(
+        _reference(kind, name, column, table.weight[rows])
+        for (kind, name), column in model.variables(values, len(rows)).items()
+    )
+
+
+def _reference(kind: Any, name: str, values: NDArray[Any], weight: Floats) -> Reference:
+    present = ~np.isnan(values)
+    distinct, place = np.unique(values[present], return_inverse=True)
+    upper = np.arange(len(distinct))
+    if len(distinct) > len(_DECILES) + 1:
+        below = np.cumsum(np.bincount(place, weight[present]))
+        upper = np.searchsorted(below, _DECILES * below[-1] * (1 - 1e-12))
+    # The last bin is open above, and must hold something.
+    edges = distinct[np.unique(np.minimum(upper, len(distinct) - 2))] if len(distinct) > 1 else []
+    bins = Reference(kind=kind, name=name, edges=tuple(map(float, edges)), shares=())
+    shares = np.bincount(bins.bin_of(values), weight, bins.bins) / weight.sum()
+    return bins.model_copy(update={"shares": tuple(shares.tolist())})
