@@ -103,7 +103,7 @@ def monitor(
     ] = None,
     overrides: Overrides = None,
 ) -> None:
-    """Measure a saved model's drift and performance by period. --set takes the keys of [compute]."""
+    """Measure a model's drift and performance by period. --set takes the keys of [compute]."""
     from rareselect.commands.monitor import monitor_files
     from rareselect.commands.summary import print_monitoring
     from rareselect.config.load import load_compute

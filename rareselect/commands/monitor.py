@@ -14,7 +14,6 @@ from rareselect.panel.calendar import Calendar
 from rareselect.panel.expressions import parse_expression
 from rareselect.panel.gather import gather
 from rareselect.panel.index import Reading, build_index
-from rareselect.panel.roles import Roles
 from rareselect.panel.source import Source, open_source, plan_pieces
 from rareselect.runs.folder import load_model
 from rareselect.runs.output import Layout, claim
@@ -73,13 +72,6 @@ def _reading(model: Model, source: Source) -> Reading:
         horizon=keys.horizon if has_outcomes else 0,
         recurring=keys.recurring,
     )
-    roles = Roles(
-        columns={},
-        numbers=(),
-        categories=(),
-        barred={},
-        condition=None if names == [keys.event] else parse_expression(keys.event, "data.event"),
-        event_columns=keys.event_columns if has_outcomes else (),
-        warnings=(),
-    )
-    return Reading(config, roles, None, keeps_unknown_events=True)
+    condition = None if names == [keys.event] else parse_expression(keys.event, "data.event")
+    outcomes = keys.event_columns if has_outcomes else ()
+    return Reading(config, condition, outcomes, keeps_unknown_events=True)

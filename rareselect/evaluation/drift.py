@@ -1,4 +1,4 @@
-"""A saved model on new data, by period: the stability of its inputs, and how well it still works."""
+"""A saved model on new data, by period: the stability of its inputs, and its performance."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -48,7 +48,7 @@ def watch(
 def _observe(
     model: Model, calendar: Calendar, slice_rows: int, delivery: Delivery
 ) -> tuple[tuple[Ints, ...], list[Streamed]]:
-    """Count the rows that are still at risk by period and bin, and save the matured ones' scores."""
+    """Count the rows still at risk by period and bin, and save the matured ones' scores."""
     whole = delivery.load()
     counts = [np.zeros((len(calendar), reference.bins), np.int64) for reference in model.references]
     parts = []

@@ -24,12 +24,12 @@ from rareselect.config.sections import DataConfig
 from rareselect.errors import DataError
 from rareselect.panel.calendar import distinct_times
 from rareselect.panel.duplicates import check_copies
-from rareselect.panel.expressions import evaluate
+from rareselect.panel.expressions import Expression, evaluate
 from rareselect.panel.keys import bucket_of, content_keys, entity_keys, with_number
 from rareselect.panel.labels import CENSORED, label_rows
 from rareselect.panel.periods import TimeFormat, check_undeclared_period, period_index, time_format
 from rareselect.panel.reader import read_piece
-from rareselect.panel.roles import Roles
+from rareselect.panel.roles import Column
 from rareselect.panel.source import Piece
 from rareselect.panel.timeline import changes
 from rareselect.panel.values import as_entity, as_event, as_validation
@@ -58,8 +58,10 @@ class Reading:
     """How to read the narrow columns."""
 
     config: DataConfig
-    roles: Roles
-    split_column: str | None
+    condition: Expression | None  # if the event is not a column
+    event_columns: tuple[Column, ...]  # none if the data has no outcomes
+    content: tuple[Column, ...] = ()  # what tells the rows of a flat table apart
+    split_column: str | None = None
     keeps_unknown_events: bool = False  # without a label; otherwise such rows are dropped
 
 
@@ -120,18 +122,18 @@ def _scatter(
 
 
 def _narrow(reading: Reading, piece: Piece) -> pl.DataFrame:
-    config, roles = reading.config, reading.roles
+    config = reading.config
     names = [config.entity, config.time, reading.split_column]
-    names += [column.name for column in roles.event_columns]
+    names += [column.name for column in reading.event_columns]
     raw = read_piece(piece, list(dict.fromkeys(filter(None, names)))).get_column
-    if not roles.event_columns:
+    if not reading.event_columns:
         event = pl.repeat(None, piece.rows, dtype=pl.Boolean, eager=True)
-    elif roles.condition is None:
-        (column,) = roles.event_columns
+    elif reading.condition is None:
+        (column,) = reading.event_columns
         event = column.clean(raw(column.name)) if column.missing_codes else raw(column.name)
     else:
-        cleaned = {column.name: column.clean(raw(column.name)) for column in roles.event_columns}
-        event = evaluate(roles.condition, cleaned)
+        cleaned = {column.name: column.clean(raw(column.name)) for column in reading.event_columns}
+        event = evaluate(reading.condition, cleaned)
     rows = {
         "event": as_event(event, config.event),
         "period": pl.zeros(piece.rows, pl.Int64, eager=True),
@@ -143,12 +145,12 @@ def _narrow(reading: Reading, piece: Piece) -> pl.DataFrame:
         rows["validation"] = as_validation(raw(reading.split_column), reading.split_column)
     if not config.is_panel:
         content = content_keys([rows["event"], rows["period"]], np.zeros(piece.rows, np.uint64))
-        features = [*roles.numbers, *roles.categories]
-        if not features:  # with nothing to tell the rows apart, spread them over the buckets
+        if not reading.content:  # then just spread the rows over the buckets
             content = with_number(content, np.arange(piece.rows))
-        for start in range(0, len(features), 16):
-            band = read_piece(piece, features[start : start + 16])
-            content = content_keys((roles.columns[c.name].clean(c) for c in band), content)
+        for start in range(0, len(reading.content), 16):
+            band = reading.content[start : start + 16]
+            values = read_piece(piece, [column.name for column in band])
+            content = content_keys(map(Column.clean, band, values), content)
         rows["content"] = rows["key"] = pl.Series(content)
     if config.entity is not None:
         rows["entity"] = as_entity(raw(config.entity), config.entity)

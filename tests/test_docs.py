@@ -1,0 +1,116 @@
+"""The tutorial's commands run, and the references list what the product really has."""
+
+import inspect
+import json
+import os
+import re
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import duckdb
+import polars as pl
+import pytest
+import typer
+
+import rareselect
+from rareselect.cli import app
+from rareselect.config.sections import Pipeline, Section
+
+ROOT = Path(__file__).parents[1]
+
+
+def page(name):
+    return (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8")
+
+
+def blocks(name, language):
+    return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
+
+
+@pytest.fixture(scope="module")
+def tutorial(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tutorial")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    script = "".join(blocks("tutorial", "sh"))
+    done = subprocess.run(
+        ["bash", "-ec", script], cwd=folder, env=os.environ | {"PATH": path}, capture_output=True
+    )
+    assert done.returncode == 0, done.stderr.decode()
+    return folder
+
+
+def test_the_tutorial_ends_in_a_query_that_gives_the_scored_points(tutorial):
+    run = rareselect.load(tutorial / "runs" / "first")
+    assert "selection" in run.manifest["resumed"]
+    assert 1 < run.scorecard.height <= 6
+    database = duckdb.connect()
+    database.read_parquet(str(tutorial / "new_cards" / "*.parquet")).to_table("cards")
+    queried = database.sql((tutorial / "score.sql").read_text()).pl().sort("account", "month")
+    scored = pl.read_parquet(tutorial / "scores").sort("account", "month")
+    assert queried["points"].to_list() == scored["points"].to_list()
+
+
+def test_the_recipes_run(tutorial, monkeypatch, capsys):
+    monkeypatch.chdir(tutorial)
+    for recipe in blocks("recipes", "python"):
+        exec(recipe, {})
+        assert re.match(r"shape: \([1-9]", capsys.readouterr().out)
+    for recipe in blocks("recipes", "sql"):
+        assert duckdb.connect().sql(recipe).fetchall()
+
+
+def test_every_output_file_and_column_is_in_the_reference(tutorial):
+    listed = {}
+    for section in page("outputs").split("\n## ")[1:]:
+        name, *lines = section.splitlines()
+        cells = (line.split("|")[1] for line in lines if line.startswith("| `"))
+        listed[name] = {column for cell in cells for column in re.findall("`(.+?)`", cell)}
+    written = {}
+    for folder in ("runs/first", "scores", "monitoring"):
+        for file in (tutorial / folder).glob("[a-z]*"):
+            names = pl.read_parquet_schema(file) if file.suffix == ".parquet" else {}
+            names = json.loads(file.read_bytes()) if file.name == "manifest.json" else names
+            written[file.name] = set(names) - {"account", "month"}
+    assert listed == written
+
+
+def test_every_key_and_default_is_in_the_reference():
+    fields = {}
+    for name, field in Pipeline.model_fields.items():
+        if issubclass(field.annotation, Section):
+            fields |= {f"{name}.{key}": f for key, f in field.annotation.model_fields.items()}
+        else:
+            fields[name] = field
+    listed = dict(
+        re.findall(r"^\| `(.+?)` \| (.+?) \|", page("pipeline").split("## Keys")[1], re.M)
+    )
+    assert listed.keys() == fields.keys()
+    for key, default in listed.items():
+        if default.startswith("`"):
+            value = tomllib.loads(f"value = {default.strip('`')}")["value"]
+            assert json.loads(json.dumps(fields[key].default)) == value, key
+        else:
+            assert (default == "required") == fields[key].is_required(), key
+
+
+def test_every_command_flag_and_python_name_is_in_the_reference():
+    text = page("pipeline")
+    usages = dict(re.findall(r"^\| `rareselect (\w+)(.*?)` \|", text, re.M))
+    commands = typer.main.get_command(app).commands
+    assert usages.keys() == commands.keys()
+    for name, command in commands.items():
+        flags = {flag for param in command.params for flag in param.opts if flag.startswith("--")}
+        assert set(re.findall(r"--[a-z-]+", usages[name])) == flags
+    assert set(re.findall(r"^\| `rareselect\.(\w+)", text, re.M)) == set(rareselect.__all__)
+    arguments = re.search(r"rareselect\.run\((.*?)\)`", text)[1]
+    assert re.findall(r"(?:^| )(\w+)", arguments) == list(
+        inspect.signature(rareselect.run).parameters
+    )
+
+
+def test_links_between_pages_lead_somewhere():
+    for source in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", source.read_text(encoding="utf-8")):
+            assert (source.parent / target).exists(), f"{source.name} links to {target}"
