@@ -5,7 +5,6 @@ import numpy as np
 import polars as pl
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from rareselect.config.load import load_pipeline
 from rareselect.features.compute import Calculator
 from rareselect.job import prepare
 from rareselect.panel.gather import gather
@@ -35,8 +34,8 @@ def validation_scores(run, pipeline, overrides, peers):
     A peer takes the sample's features (rows by features), labels and entity keys, and returns a
     function that scores such features.
     """
-    config = load_pipeline(pipeline, overrides, run.path)
-    job, model, scratch = prepare(config), load_model(run.path), f"{run.path}/.rareselect/peer"
+    job = prepare(pipeline, overrides, run.path)
+    config, model, scratch = job.pipeline, load_model(run.path), f"{run.path}/.rareselect/peer"
     with local_engine(config.compute) as engine:
         stages = Stages(job, engine, Checkpoints(f"{run.path}/.rareselect", fresh=False))
         panel = stages.label()

@@ -1,6 +1,7 @@
 """Errors that a user can fix. Any other exception is a fault of the machine or of rareselect."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -18,6 +19,29 @@ class DataError(InputError):
 
 class ClusterError(Exception):
     """The Dask cluster cannot do the work. The command exits with status 1."""
+
+
+class Problems:
+    """Faults gathered from several checks, so that one refusal can list them all."""
+
+    def __init__(self) -> None:
+        self.errors: list[InputError] = []
+
+    def add(self, *messages: str) -> None:
+        self.errors += map(PipelineError, messages)
+
+    @contextmanager
+    def noted(self) -> Iterator[None]:
+        """Keep the refusal of the block, if there is one, and carry on after it."""
+        try:
+            yield
+        except InputError as error:
+            self.errors.append(error)
+
+    def refusal(self) -> InputError:
+        """A single fault as it was raised, or several as one error with a line for each."""
+        messages = dict.fromkeys(map(str, self.errors))
+        return self.errors[0] if len(messages) == 1 else PipelineError("\n".join(messages))
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -3,12 +3,11 @@
 import os
 import tomllib
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
-from rareselect.config.messages import explain
+from rareselect.config.draft import Draft, draft_pipeline
 from rareselect.config.sections import ComputeConfig, Pipeline
 from rareselect.errors import PipelineError
 
@@ -20,23 +19,33 @@ def load_pipeline(
     overrides: Sequence[str] = (),
     output: str | os.PathLike[str] | None = None,
 ) -> Pipeline:
-    """Return the checked pipeline, with absolute paths.
+    """Return the checked pipeline, or refuse it with every key that is at fault."""
+    draft = load_draft(source, overrides, output)
+    if draft.problems:
+        raise PipelineError("\n".join(draft.problems))
+    return draft.pipeline
+
+
+def load_draft(
+    source: str | os.PathLike[str] | Mapping[str, Any],
+    overrides: Sequence[str] = (),
+    output: str | os.PathLike[str] | None = None,
+) -> Draft:
+    """Return the pipeline's sound keys, with absolute paths, and the faults of the others.
 
     Paths in a file are relative to that file. Those in a mapping, in `overrides` and in `output`
     are relative to the working directory.
     """
     if isinstance(source, Mapping):
-        table = dict(source)
+        base, table = Path.cwd(), dict(source)
     else:
-        table = _anchored(_read(Path(source)), Path(source).parent)
+        base = Path(source).parent
+        table = _anchored(_read(Path(source)), base)
     for override in overrides:
         table = _assigned(table, *_parse_override(override))
     if output is not None:
         table = _assigned(table, ["output", "path"], os.fspath(output))
-    try:
-        return Pipeline.model_validate(_anchored(table, Path.cwd()))
-    except ValidationError as error:
-        raise PipelineError(explain(error)) from None
+    return draft_pipeline(_anchored(table, Path.cwd()), partial(_anchored, base=base))
 
 
 def load_compute(overrides: Sequence[str]) -> ComputeConfig:

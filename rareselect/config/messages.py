@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from difflib import get_close_matches
 from typing import Any
 
 from pydantic import ValidationError
@@ -29,12 +30,23 @@ _EXPECTED = {
 }
 
 
-def explain(error: ValidationError) -> str:
-    """Return one line for each key at fault."""
+def explain(error: ValidationError) -> dict[tuple[Any, ...], str]:
+    """Return one line for each key at fault, by the key's section and name."""
     by_key: dict[tuple[Any, ...], list[Any]] = defaultdict(list)
     for problem in error.errors():
         by_key[problem["loc"][:2]].append(problem)
-    return "\n".join(_line(key, problems) for key, problems in by_key.items())
+    return {key: _line(key, problems) for key, problems in by_key.items()}
+
+
+def intended(location: tuple[Any, ...]) -> tuple[str, ...] | None:
+    """Return the key that an unknown one most likely stands for."""
+    name = str(location[-1])
+    homes = [title for title, section in _SECTIONS.items() if name in section.model_fields]
+    if homes:
+        return (homes[0], name) if len(homes) == 1 else None
+    known = (_SECTIONS[location[0]] if len(location) > 1 else Pipeline).model_fields
+    nearest = get_close_matches(name.casefold(), known, n=1, cutoff=0.75)
+    return (*location[:-1], nearest[0]) if nearest else None
 
 
 def _line(location: tuple[Any, ...], problems: list[Any]) -> str:

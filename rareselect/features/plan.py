@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from rareselect.config.sections import FeaturesConfig
-from rareselect.errors import InputError, PipelineError, suggest
+from rareselect.errors import PipelineError, Problems, suggest
 from rareselect.features.definitions import Feature, columns_of, last, over_time, ratio
 from rareselect.panel.expressions import compile_expression, parse_expression
 from rareselect.panel.roles import Column, Roles
@@ -31,7 +31,7 @@ class Plan:
 
     @property
     def expected_features(self) -> int:
-        """The count if every number varies over time and each category has a few levels."""
+        """A generous count, to size chunks by: as if every number varied and had tails."""
         each = 1 + len(self.histories(Feature("column", ""), has_nulls=True))
         return each * (3 if self.config.tails else 1) * len(self.numbers) + 4 * len(self.categories)
 
@@ -53,24 +53,23 @@ class Plan:
         ]
 
 
-def plan_features(config: FeaturesConfig, roles: Roles) -> Plan:
-    """Report every wrong name or expression at once."""
+def plan_features(config: FeaturesConfig, roles: Roles, problems: Problems) -> Plan:
+    """Note every wrong name or expression, and plan the features that do not depend on one."""
     known = {name: Feature("column", name) for name in roles.columns}
     kinds = {name: column.kind for name, column in roles.columns.items()}
     numbers = {name: known[name] for name in roles.numbers}
     categories = [known[name] for name in roles.categories]
-    problems = []
+    failed: set[str] = set()
     for name, text in config.derived.items():
-        try:
-            feature, kind = _derived(name, text, known, kinds, roles)
-        except InputError as error:
-            problems.append(str(error))
-            continue
-        known[name], kinds[name] = feature, kind
-        if kind == "text":
-            categories.append(feature)
-        else:
-            numbers[name] = feature
+        with problems.noted():
+            if failed.isdisjoint(parse_expression(text, f"features.derived.{name}").columns):
+                known[name], kinds[name] = _derived(name, text, known, kinds, roles)
+                if kinds[name] == "text":
+                    categories.append(known[name])
+                else:
+                    numbers[name] = known[name]
+        if name not in known:
+            failed.add(name)
     if config.ratios == "all":
         pairs = list(combinations([n for n in roles.numbers if kinds[n] != "boolean"], 2))
     else:
@@ -79,14 +78,13 @@ def plan_features(config: FeaturesConfig, roles: Roles) -> Plan:
         if name in known or name in roles.barred:
             if name not in numbers:
                 why = roles.barred.get(name, "not a numeric feature")
-                problems.append(f'features.ratios cannot use "{name}": it is {why}.')
+                problems.add(f'features.ratios cannot use "{name}": it is {why}.')
         elif name not in config.derived:
             hint = suggest(name, numbers)
-            problems.append(f'features.ratios: the data has no column "{name}".{hint}')
+            problems.add(f'features.ratios: the data has no column "{name}".{hint}')
     if not numbers and not categories:
-        problems.append("No column is left to build features from. Check data.exclude.")
-    if problems:
-        raise PipelineError("\n".join(problems))
+        problems.add("No column is left to build features from. Check data.exclude.")
+    pairs = [(a, b) for a, b in pairs if a in numbers and b in numbers]
     everything = (*numbers.values(), *(ratio(numbers[a], numbers[b]) for a, b in pairs))
     read = columns_of([*everything, *categories])
     return Plan(config, everything, tuple(categories), {n: roles.columns[n] for n in sorted(read)})

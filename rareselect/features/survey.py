@@ -37,7 +37,7 @@ def survey(engine: Engine, plan: Plan, groups: list[Group], thinning: Thinning) 
         name, nulls = category.name, values.pop("", 0)
         if not values:
             ignored[name] = "all null"
-        elif len(values) >= max(_FEWEST_IDENTIFIERS, _IDENTIFIER_SHARE * values.total()):
+        elif is_identifier(len(values), values.total()):
             ignored[name] = "an identifier"
             warnings.append(
                 f'Column "{name}" has a different value in almost every row, so it is left out as '
@@ -54,6 +54,16 @@ def survey(engine: Engine, plan: Plan, groups: list[Group], thinning: Thinning) 
                     "common get an indicator."
                 )
     return Survey(tuple(features), levels, ignored, tuple(warnings))
+
+
+def is_identifier(distinct: int, rows: int) -> bool:
+    """Whether a category has a different value in almost every row."""
+    return distinct >= max(_FEWEST_IDENTIFIERS, _IDENTIFIER_SHARE * rows)
+
+
+def level_count(distinct: int) -> int:
+    """How many of a category's values get an indicator."""
+    return min(distinct, _MOST_LEVELS)
 
 
 def renamed(feature: Feature, taken: set[str]) -> Feature:

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 import polars as pl
 
 from rareselect.config.sections import DataConfig
-from rareselect.errors import InputError, PipelineError, suggest
+from rareselect.errors import PipelineError, Problems, suggest
 from rareselect.panel.expressions import Expression, compile_expression, parse_expression
 from rareselect.panel.schema import Kind
 from rareselect.panel.source import Source
@@ -21,6 +21,8 @@ class Column:
     name: str
     kind: Kind
     missing_codes: tuple[float | str, ...] = ()
+    float32: bool = False
+    zone: str | None = None  # of a timestamp: a name, or a fixed offset such as +05:30
 
     def clean(self, values: pl.Series) -> pl.Series:
         """Return numbers as Float64 and text as String, with null for whatever means missing."""
@@ -44,24 +46,28 @@ class Roles:
     barred: dict[str, str]  # the other columns, each with a phrase that follows "it is"
     condition: Expression | None  # if the event is not a column
     event_columns: tuple[Column, ...]
+    key_columns: tuple[Column, ...]  # the entity and the time
     warnings: tuple[str, ...]
 
 
-def assign_roles(source: Source, config: DataConfig, split_column: str | None) -> Roles:
-    """Check the pipeline's column names against the files, and report all that are wrong."""
-    problems = list(_unknown_names(source, config, split_column))
+def assign_roles(
+    source: Source, config: DataConfig, split_column: str | None, problems: Problems
+) -> Roles:
+    """Check the pipeline's column names against the files, and note all that are wrong."""
+    problems.add(*_unknown_names(source, config, split_column))
     condition = None
-    try:
+    with problems.noted():
         condition = _event_condition(source, config.event)
-    except InputError as error:
-        problems.append(str(error))
-    if problems:
-        raise PipelineError("\n".join(problems))
 
     def column(name: str) -> Column:
-        return Column(name, source.kinds.get(name, "text"), config.missing_codes.get(name, ()))
+        stored, codes = source.columns[name], config.missing_codes.get(name, ())
+        zone = stored.offset or getattr(stored.dtype, "time_zone", None)
+        return Column(name, stored.kind or "text", codes, stored.dtype == pl.Float32, zone)
 
-    read_by_event = condition.columns if condition else (config.event,)
+    def present(*names: str | None) -> list[str]:
+        return [name for name in names if name is not None and name in source.columns]
+
+    read_by_event = condition.columns if condition else present(config.event)
     barred = dict.fromkeys(_excluded(source, config.exclude), "in data.exclude")
     if condition is None or config.periods_ahead == 0:
         barred |= dict.fromkeys(read_by_event, "the event")
@@ -71,7 +77,9 @@ def assign_roles(source: Source, config: DataConfig, split_column: str | None) -
     unusable = {name: why for name, why in source.unusable.items() if name not in barred}
     # Sorted, so that the order of the columns in the files cannot change the model.
     columns = {name: column(name) for name in sorted(source.kinds) if name not in barred}
-    source.require([*columns, *read_by_event, *filter(None, (config.entity, split_column))])
+    for name in present(*columns, *read_by_event, config.entity, split_column):
+        with problems.noted():
+            source.require([name])
 
     plain = {name: known.kind for name, known in columns.items() if name != config.time}
     dates = [name for name, kind in plain.items() if kind in ("date", "timestamp")]
@@ -99,6 +107,7 @@ def assign_roles(source: Source, config: DataConfig, split_column: str | None) -
         barred=barred | unusable,
         condition=condition,
         event_columns=tuple(map(column, read_by_event)),
+        key_columns=tuple(map(column, present(config.entity, config.time))),
         warnings=tuple(warnings),
     )
 

@@ -85,11 +85,16 @@ class _Threads(Engine):
     _hold = _compute
 
 
+def thread_count(config: ComputeConfig) -> int:
+    """How many tasks run at once on this machine."""
+    budget = Budget(config.memory_limit)
+    return min(config.workers or dask.system.CPU_COUNT, budget.concurrent_tasks)
+
+
 @contextmanager
 def local_engine(config: ComputeConfig) -> Iterator[Engine]:
     budget = Budget(config.memory_limit)
-    threads = min(config.workers or dask.system.CPU_COUNT, budget.concurrent_tasks)
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="rareselect")
+    pool = ThreadPoolExecutor(thread_count(config), thread_name_prefix="rareselect")
     try:
         with threadpool_limits(1):
             yield _Threads(pool, budget)

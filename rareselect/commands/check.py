@@ -1,0 +1,142 @@
+"""Check a pipeline and size its job, in a temporary folder on this machine."""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from rareselect.config.sections import SampleConfig
+from rareselect.features.estimate import estimate_features
+from rareselect.job import Job, prepare
+from rareselect.panel.index import Panel
+from rareselect.runs.checkpoints import Checkpoints
+from rareselect.runtime.budget import LIBRARY_BYTES, MEGABYTE
+from rareselect.runtime.engine import local_engine, thread_count
+from rareselect.sample.census import Census
+from rareselect.selection.gram import count_candidates
+from rareselect.selection.limits import BYTES_PER_CANDIDATE, require_room
+from rareselect.stages import Stages
+
+_MOST_VALUES_SAMPLED = 250_000_000  # of a larger table, only the keys are read in full
+_BYTES_PER_SAMPLED_VALUE = 12
+_BYTES_PER_RAW_VALUE = 16
+_DISK_BYTES_PER_ROW = 200
+_SMALLEST_KEPT_LIMIT = 800 * MEGABYTE
+_FEW_EVENTS = 50
+_RULES = {
+    "null_entity": "have no entity",
+    "null_time": "have no time",
+    "null_event": "have a null event",
+    "duplicate": "are exact copies",
+    "after_event": "are at or after the entity's first event",
+    "censored": "have a horizon that ends after the data",
+    "straddles_split": "have a horizon that reaches into validation",
+}
+
+
+@dataclass(frozen=True)
+class _Size:
+    sampled: int
+    features: int
+    is_exact: bool  # the run's own sample and features
+    warnings: tuple[str, ...] = ()
+
+
+def check_pipeline(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> str:
+    """Return the job's size and warnings as text, or refuse it with every problem found."""
+    job = prepare(path, overrides, needs_output=False)
+    with (
+        tempfile.TemporaryDirectory(prefix="rareselect-check-") as folder,
+        local_engine(job.pipeline.compute) as engine,
+    ):
+        stages = Stages(_uniform(job), engine, Checkpoints(folder, fresh=False))
+        panel = stages.label()
+        census = stages.split(panel)
+        size = _measure(job, stages, panel, census)
+    warnings = _warnings(job, panel, census, size)
+    lines = [
+        *(f"{title:<12}{text}" for title, text in _counts(job, panel, census)),
+        *(f"{title:<12}{text}" for title, text in _work(job, census, size)),
+        "",
+        *(f"Warning: {warning}" for warning in warnings),
+        "The pipeline is ready to run.",
+    ]
+    return "\n".join(lines)
+
+
+def _uniform(job: Job) -> Job:
+    """Sampling by risk fits a pilot model, so a uniform sample stands in for it."""
+    sample = SampleConfig(non_event_rate=job.pipeline.sample.non_event_rate)
+    return replace(job, pipeline=job.pipeline.model_copy(update={"sample": sample}))
+
+
+def _measure(job: Job, stages: Stages, panel: Panel, census: Census) -> _Size:
+    if job.source.rows * len(job.plan.columns) > _MOST_VALUES_SAMPLED:
+        rate = census.rate(job.pipeline.sample.non_event_rate)
+        features = estimate_features(job.source, job.pipeline.data, job.plan)
+        size = _Size(census.events[0] + round(rate * census.non_events), features, False)
+    else:
+        sample = stages.sample(panel, census)
+        learned = stages.features(sample)
+        is_exact = job.pipeline.sample.method == "uniform" or sample.rate == 1
+        size = _Size(sample.rows, len(learned.inputs), is_exact, learned.warnings)
+    require_room(size.features, job.interactions, job.budget)
+    return size
+
+
+def _counts(job: Job, panel: Panel, census: Census) -> list[tuple[str, str]]:
+    source, files = job.source, len(job.source.files)
+    shape = f"{source.rows:,} rows and {len(source.columns):,} columns"
+    lines = [("Data", f"{shape} in {files:,} file{'s' * (files > 1)}")]
+    splits = zip(("Train", "Validation"), census.rows, census.events, strict=True)
+    for title, rows, events in splits:
+        share = f" ({100 * events / rows:.3g}%)" if rows else ""
+        lines.append((title, f"{rows:,} rows, {events:,} events{share}"))
+    excluded = panel.excluded | {"straddles_split": census.straddling}
+    dropped = [f"{n:,} rows {_RULES[rule]} ({rule})" for rule, n in excluded.items() if n]
+    return lines + [("" if k else "Dropped", text) for k, text in enumerate(dropped or ["none"])]
+
+
+def _work(job: Job, census: Census, size: _Size) -> list[tuple[str, str]]:
+    """The memory and the disk follow the shares of the budget, as docs/scale.md gives them."""
+    budget, about = job.budget, "" if size.is_exact else "about "
+    candidates = count_candidates(size.features, job.interactions)
+    design = size.sampled * size.features * _BYTES_PER_SAMPLED_VALUE
+    table = job.source.rows * len(job.plan.columns) * _BYTES_PER_RAW_VALUE
+    tasks = min(thread_count(job.pipeline.compute) * budget.task, table + design)
+    memory = LIBRARY_BYTES + tasks + min(design, budget.resident) + candidates * BYTES_PER_CANDIDATE
+    disk = job.source.rows * _DISK_BYTES_PER_ROW + max(0, design - budget.resident)
+    rate = census.rate(job.pipeline.sample.non_event_rate)
+    basis = "the run's own count" if size.is_exact else "an estimate from other rows than the run's"
+    if job.interactions == 3:
+        basis += ", before any triple is grown"
+    return [
+        ("Sample", f"{about}{size.sampled:,} rows: every event, and {100 * rate:.3g}% of the rest"),
+        ("Features", f"{about}{size.features:,}, from {len(job.plan.columns):,} columns"),
+        ("Candidates", f"{about}{candidates:,} ({basis})"),
+        ("Memory", f"about {_bytes(memory)}; compute.memory_limit is {_bytes(budget.limit)}"),
+        ("Disk", f"about {_bytes(disk)} under the output folder"),
+    ]
+
+
+def _warnings(job: Job, panel: Panel, census: Census, size: _Size) -> list[str]:
+    config = job.pipeline
+    found = [*job.roles.warnings, *panel.warnings, *size.warnings]
+    found += census.warnings(config.split.by)
+    if census.events[0] < _FEW_EVENTS:
+        found.append(f"Training holds only {census.events[0]} events, so expect few terms or none.")
+    if job.budget.limit < _SMALLEST_KEPT_LIMIT:
+        found.append(
+            f"A compute.memory_limit below {_bytes(_SMALLEST_KEPT_LIMIT)} cannot be kept: the "
+            f"libraries alone take {_bytes(LIBRARY_BYTES)}."
+        )
+    if config.compute.scheduler or config.compute.scheduler_file:
+        found.append("The cluster was not contacted, and the memory is that of one machine.")
+    if config.output.path is None:
+        found.append("The pipeline has no output.path, so run needs --output.")
+    return found
+
+
+def _bytes(count: int) -> str:
+    megabytes = -(-count // MEGABYTE)
+    return f"{megabytes} MB" if megabytes < 1000 else f"{megabytes / 1000:,.1f} GB"

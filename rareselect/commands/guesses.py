@@ -1,0 +1,151 @@
+"""Guess a table's entity, time and period from its values. Names only break ties."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from rareselect.config.sections import Period
+from rareselect.errors import DataError
+from rareselect.panel.glimpse import Glimpse, Rows
+from rareselect.panel.periods import period_index, time_format
+from rareselect.panel.values import as_entity
+
+ID_WORDS = frozenset({"id", "key", "uuid", "guid", "ssn", "permno", "gvkey", "cusip", "isin"})
+_ENTITY_WORDS = ID_WORDS | {"account", "customer", "client", "user", "patient", "company", "firm"}
+_TIME_WORDS = {"t", "time", "date", "period", "hour", "day", "week", "month", "quarter", "year"}
+_PERIODS: tuple[Period, ...] = ("month", "quarter", "year", "week", "day", "hour")
+_MOST_ENTITY_COLUMNS = 8
+_MOST_TIME_COLUMNS = 24
+_TRIAL_ROWS = 20_000
+_FEWEST_STEPS = 10
+_MOST_REPEATED = 0.05
+_FEWEST_CONSECUTIVE = 0.3
+
+
+@dataclass(frozen=True)
+class Keys:
+    """Two columns that make a panel, and how the steps between an entity's rows bear that out."""
+
+    entity: str
+    time: str
+    period: Period | None
+    rows_each: float
+    consecutive: float  # the share of steps that are one period long
+    repeated: float  # and of those that stay in the same period
+
+    @property
+    def merit(self) -> tuple[float, ...]:
+        fit = self.consecutive - 10 * self.repeated + 0.5 * (self.period is not None)
+        named = bool(words(self.entity) & _ENTITY_WORDS) + bool(words(self.time) & _TIME_WORDS)
+        return round(fit, 1) + 0.15 * named, fit
+
+
+def words(name: str) -> set[str]:
+    """The words of a name such as SepsisLabel, late_90 or "Net Income", in lower case."""
+    return {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)}
+
+
+def quoted(text: str) -> str:
+    """A TOML string. It has no control character, so it is also safe in a comment."""
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def is_whole(values: pl.Series) -> bool:
+    if values.dtype.is_float():
+        known = values.drop_nulls().drop_nans()
+        return bool(((known == known.floor()) & (known.abs() < 2**24)).all())
+    return values.dtype.is_integer()
+
+
+def guess_keys(glimpse: Glimpse, rows: Rows) -> list[Keys]:
+    """Every pair of columns under which the rows form histories, the likeliest first."""
+    clocks = {name: read for name, values in rows.items() if (read := _periods(values))}
+    times = sorted(
+        clocks, key=lambda name: (clocks[name] == [None], not words(name) & _TIME_WORDS)
+    )[:_MOST_TIME_COLUMNS]
+    found = []
+    for entity in _entity_columns(rows):
+        try:
+            trial = glimpse.entities(entity, [entity, *times], _TRIAL_ROWS)
+        except DataError:  # further rows hold values that identify nothing, such as fractions
+            continue
+        for time in times:
+            fits = list(_fits(trial, entity, time, clocks[time])) if time != entity else []
+            if fits:
+                found.append(max(fits, key=lambda keys: keys.merit))
+    return sorted(found, key=lambda keys: keys.merit, reverse=True)
+
+
+def guess_group(rows: Rows) -> str | None:
+    """In a table with no time, a column that is named as an identifier and whose values repeat."""
+    for name in _entity_columns(rows):
+        if words(name) & ID_WORDS and 50 <= rows[name].n_unique() < 0.9 * len(rows[name]):
+            return name
+    return None
+
+
+def _entity_columns(rows: Rows) -> list[str]:
+    distinct = {
+        name: values.n_unique()
+        for name, values in rows.items()
+        if (values.dtype == pl.String or is_whole(values)) and values.count() >= 0.8 * len(values)
+    }
+    names = sorted(
+        (name for name in distinct if distinct[name] > 2),
+        key=lambda name: (
+            not words(name) & _ENTITY_WORDS,
+            rows[name].dtype.is_float(),
+            -distinct[name],
+        ),
+    )
+    return names[:_MOST_ENTITY_COLUMNS]
+
+
+def _periods(values: pl.Series) -> list[Period | None]:
+    """The periods that a column can be read with; None if it is a plain counter."""
+    distinct = values.drop_nulls().unique()
+    if len(distinct) < 2 or values.count() < 0.8 * len(values):
+        return []
+    if values.dtype.is_temporal():
+        return list(_PERIODS)
+    if values.dtype != pl.String and not is_whole(values):
+        return []
+    shown = distinct.sort().gather_every(-(-len(distinct) // 200))
+    numbers = shown.cast(pl.Float64, strict=False).drop_nans()
+    is_counter = not numbers.has_nulls()
+    if is_counter and numbers.is_between(1900, 2100).all():
+        return ["year"]
+    periods: list[Period | None] = []
+    if not is_counter or numbers.cast(pl.String).str.contains(r"^(19|20|21)\d{3}").all():
+        periods = [period for period in _PERIODS if _is_calendar(shown, period)]
+    # A row number also steps by 1, but entities do not share its values.
+    return periods or ([None] if is_counter and 2 * len(distinct) <= len(values) else [])
+
+
+def _is_calendar(values: pl.Series, period: Period) -> bool:
+    try:
+        return time_format(values, period) != "integer"
+    except DataError:
+        return False
+
+
+def _fits(rows: Rows, entity: str, time: str, periods: list[Period | None]) -> Iterator[Keys]:
+    owner = as_entity(rows[entity], entity)
+    for period in periods:
+        try:
+            index = period_index(rows[time], period, time)
+        except DataError:  # not a time of this period after all
+            continue
+        frame = pl.DataFrame({"entity": owner, "period": index}).drop_nulls()
+        frame = frame.sort("entity", "period")
+        continues = (frame["entity"] == frame["entity"].shift()).fill_null(False).to_numpy()[1:]
+        steps = np.diff(frame["period"].to_numpy())[continues]
+        if len(steps) >= max(_FEWEST_STEPS, frame.height // 50):
+            consecutive, repeated = float(np.mean(steps == 1)), float(np.mean(steps == 0))
+            if consecutive >= _FEWEST_CONSECUTIVE and repeated <= _MOST_REPEATED:
+                each = frame.height / (frame.height - len(steps))
+                yield Keys(entity, time, period, each, consecutive, repeated)

@@ -1,0 +1,227 @@
+"""A commented starter pipeline, from the files' schemas and a bounded sample of their rows."""
+
+import os
+import re
+import textwrap
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import polars as pl
+
+from rareselect.commands.guesses import Keys, guess_group, guess_keys, quoted
+from rareselect.commands.oddities import is_coded, is_identifying, sentinels
+from rareselect.commands.outcomes import Outcome, guess_outcomes
+from rareselect.config.load import absolute
+from rareselect.errors import DataError
+from rareselect.panel.glimpse import Glimpse, Rows
+from rareselect.panel.periods import period_index
+from rareselect.panel.source import Source, open_source
+from rareselect.panel.timeline import changes
+from rareselect.panel.values import as_entity, as_validation
+from rareselect.stats.arrays import Flags
+
+_MOST_ROWS, _FEWEST_ROWS, _MOST_VALUES = 100_000, 5_000, 5_000_000
+_RUNNERS_UP = 4
+_MOST_NUMBERS_WITH_LAGS = 20
+_MOST_NUMBERS_WITH_PAIRS = 200
+_MODELS = """
+[selection]
+model = "logistic"
+threshold = "adaptive"
+
+[scorecard]
+loss = "logistic"
+max_terms = 10
+"""
+
+
+def starter_pipeline(paths: Sequence[str]) -> str:
+    """Return a pipeline file that runs when it is saved in the working directory."""
+    source = open_source([absolute(path) for path in paths])
+    glimpse, unreadable = Glimpse.of(source), _unreadable(source)
+    names = [name for name in source.columns if name not in unreadable]
+    if not names:
+        raise DataError("The data has no column of numbers, text or dates. Flatten it first.")
+    size = min(_MOST_ROWS, max(_FEWEST_ROWS, _MOST_VALUES // len(names)))
+    rows, first = glimpse.scattered(names, size), None
+    panels = guess_keys(glimpse, rows)
+    keys = panels[0] if panels else None
+    entity = keys.entity if keys else guess_group(rows)
+    if keys:
+        rows, first = _in_order(glimpse.entities(keys.entity, names, size), keys)
+    split = next((name for name in names if _is_split(rows[name])), None)
+    taken = {entity, split, keys.time if keys else None}
+    others = {name: rows[name] for name in names if name in source.kinds and name not in taken}
+    outcomes = guess_outcomes(others, first)
+    if outcomes:
+        del others[outcomes[0].column]
+    identifiers = [name for name, values in others.items() if is_identifying(name, values, first)]
+    others = {name: values for name, values in others.items() if name not in identifiers}
+    lines = [
+        *_comment(
+            f"A starter pipeline, from a look at {len(rows[names[0]]):,} of {source.rows:,} rows. "
+            "Read each GUESS, save this as pipeline.toml in the folder where init ran, and then:"
+        ),
+        "#   rareselect check pipeline.toml",
+        "#   rareselect run pipeline.toml",
+        "\n[data]",
+        f"path = {quoted(paths[0]) if len(paths) == 1 else _array(paths)}\n",
+        *(_panel(panels) if panels else _flat(entity)),
+        "",
+        *_event(outcomes, is_panel=bool(panels)),
+        *_columns(others, first, identifiers, unreadable),
+        "\n[features]",
+        *_features(others, keys),
+        "\n[split]",
+        *_split(split, keys),
+        _MODELS,
+        "[output]",
+        f"path = {quoted(_output(paths))}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _unreadable(source: Source) -> list[str]:
+    """The nested columns, and those whose type differs between files."""
+    refused = []
+    for name in source.columns:
+        try:
+            source.require([name])
+        except DataError:
+            refused.append(name)
+    return refused
+
+
+def _in_order(rows: Rows, keys: Keys) -> tuple[Rows, Flags]:
+    """Sort by entity and time, and mark each entity's first row."""
+    entity = as_entity(rows[keys.entity], keys.entity)
+    period = period_index(rows[keys.time], keys.period, keys.time)
+    index = pl.DataFrame({"entity": entity, "period": period}).with_row_index("row")
+    index = index.drop_nulls().sort("entity", "period")
+    return {name: rows[name].gather(index["row"]) for name in rows}, changes(index["entity"])
+
+
+def _is_split(values: pl.Series) -> bool:
+    if values.dtype != pl.String:
+        return False
+    try:
+        return as_validation(values, "").n_unique() == 2
+    except DataError:
+        return False
+
+
+def _panel(panels: list[Keys]) -> list[str]:
+    keys = panels[0]
+    evidence = (
+        f"GUESS: a panel. An entity has about {keys.rows_each:.1f} rows, and "
+        f"{keys.consecutive:.0%} of the steps between them are one {keys.period or 'unit'} long."
+    )
+    if keys.repeated:
+        evidence += " Some rows share an entity and a period: only exact copies are allowed."
+    rivals = [f"{quoted(other.entity)} by {quoted(other.time)}" for other in panels[1:]]
+    return [
+        *_comment(evidence + _runners_up(rivals)),
+        f"entity = {quoted(keys.entity)}",
+        f"time = {quoted(keys.time)}",
+        *([f'period = "{keys.period}"'] if keys.period else []),
+    ]
+
+
+def _flat(entity: str | None) -> list[str]:
+    lines = _comment(
+        "GUESS: a flat table. No two columns give each entity one row a period. If it is a panel, "
+        "name its entity and time; the time must be one column, such as a date or 202412."
+    )
+    if entity is None:
+        return [*lines, '# entity = "..."', '# time = "..."']
+    why = "GUESS: named as an identifier, and its values repeat. Its rows stay in one split."
+    return [*lines, '# time = "..."', *_comment(why), f"entity = {quoted(entity)}"]
+
+
+def _event(outcomes: list[Outcome], *, is_panel: bool) -> list[str]:
+    if not outcomes:
+        advice = (
+            "FILL IN: no column looks like a rare event. Name a column of 0/1, true/false or "
+            'yes/no, or give a SQL condition such as "days_late >= 90".'
+        )
+        return [*_comment(advice), '# event = "..."']
+    best = outcomes[0]
+    rivals = [f"{quoted(other.event)} ({100 * other.rate:.2g}%)" for other in outcomes[1:]]
+    lines = [
+        *_comment(f"GUESS: {best.evidence}.{_runners_up(rivals)}"),
+        f"event = {quoted(best.event)}",
+    ]
+    if is_panel:
+        lines += [*_comment(f"GUESS: {best.horizon_evidence}"), f"horizon = {best.horizon}"]
+    return lines
+
+
+def _columns(
+    rows: Rows, first: Flags | None, identifiers: list[str], unreadable: list[str]
+) -> list[str]:
+    lines = [""]
+    if identifiers:
+        lines += _comment(
+            f"GUESS: identifiers, by their distinct values or names: {_array(identifiers)}."
+        )
+    if unreadable:
+        lines += _comment(f"Nested, or of different types in two files: {_array(unreadable)}.")
+    lines += _comment("Exclude also what is known only after the event, or may not be used.")
+    lines.append(f"exclude = {_array([*identifiers, *unreadable])}")
+    if coded := [name for name, values in rows.items() if is_coded(name, values, first)]:
+        lines += _comment("GUESS: these few whole numbers may be categories. If so, uncomment:")
+        lines.append(f"# categorical = {_array(coded)}")
+    if codes := {name: found for name, values in rows.items() if (found := sentinels(values))}:
+        table = ", ".join(f"{quoted(name)} = {found}" for name, found in codes.items())
+        lines += _comment("GUESS: these lie apart from the rest. If they mean missing, uncomment:")
+        lines.append(f"# missing_codes = {{ {table} }}")
+    return lines
+
+
+def _features(rows: Rows, keys: Keys | None) -> list[str]:
+    numbers = {name: values for name, values in rows.items() if values.dtype.is_numeric()}
+    lines = ["# Every remaining column is a feature. These keys build more."]
+    if keys:
+        is_narrow = len(numbers) <= _MOST_NUMBERS_WITH_LAGS
+        lines += ["changes = [1]", f"{'' if is_narrow else '# '}lags = [1]", "# windows = [3]"]
+        gappy = sum(0 < values.count() < len(values) / 2 for values in numbers.values())
+        if 4 * gappy > len(numbers):
+            lines += _comment(f"GUESS: {gappy} columns are mostly null, so add their last values.")
+            lines.append("carry_forward = true")
+    lines.append('# ratios = [["numerator", "denominator"]]  # or "all"; amounts often need them')
+    if len(numbers) > _MOST_NUMBERS_WITH_PAIRS:
+        lines.append("interactions = 1  # a quick start on so many columns; 2 adds every pair")
+    else:
+        lines.append("interactions = 2  # every pair and square is a candidate; 1 for none")
+    return lines
+
+
+def _split(column: str | None, keys: Keys | None) -> list[str]:
+    if column is not None:
+        why = '# GUESS: this column holds only "train" and "validation".'
+        return [why, 'by = "column"', f"column = {quoted(column)}"]
+    advice = '# To validate on later periods, use by = "time" and give validation_from.'
+    return [*([advice] if keys else []), 'by = "entity"', "train_fraction = 0.7"]
+
+
+def _output(paths: Sequence[str]) -> str:
+    """A folder named after the data, and outside it, where results would be read as data."""
+    stem = re.sub(r"[^\w-]+", "", Path(absolute(paths[0]).partition("?")[0]).stem) or "first"
+    output = Path("runs", stem)
+    for folder in (Path(absolute(path)) for path in paths):
+        if Path(absolute(output)).is_relative_to(folder):
+            output = Path(os.path.relpath(folder.parent), f"{stem}-run")
+    return output.as_posix()
+
+
+def _runners_up(rivals: list[str]) -> str:
+    return f" Runners-up: {', '.join(rivals[:_RUNNERS_UP]) or 'none'}."
+
+
+def _array(texts: Iterable[str]) -> str:
+    return f"[{', '.join(map(quoted, texts))}]"
+
+
+def _comment(text: str) -> list[str]:
+    lines = textwrap.wrap(text, 96, break_long_words=False, break_on_hyphens=False)
+    return [f"# {line}" for line in lines]
