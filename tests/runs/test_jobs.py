@@ -134,7 +134,7 @@ def test_a_rerun_that_writes_fewer_parts_leaves_no_stale_part(job, tmp_path):
 
 
 def test_too_many_candidates_are_refused_before_anything_is_written(job, tmp_path):
-    lags = f"features.lags={list(range(1, 200))}"
+    wide = [f"features.{key}=[1, 2, 3, 4, 5]" for key in ("lags", "changes", "windows")]
     with pytest.raises(PipelineError, match=r"[\d,]{7,} candidates.*features\.lags"):
-        job.run(tmp_path / "run", lags, SMALL_MEMORY)
+        job.run(tmp_path / "run", *wide, "features.ratios=all", SMALL_MEMORY)
     assert not (tmp_path / "run").exists()
