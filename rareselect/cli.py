@@ -1,5 +1,7 @@
 """Arguments and exit statuses. Each command imports its own libraries, to start quickly."""
 
+import atexit
+import gc
 import signal
 import sys
 from types import FrameType
@@ -19,6 +21,7 @@ app = typer.Typer(
 )
 
 _USUAL_PSI = 0.25
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 PipelineFile = Annotated[str, typer.Argument(metavar="PIPELINE", help="A pipeline file.")]
 RunFolder = Annotated[str, typer.Argument(metavar="RUN", help="A run folder, or its model.json.")]
@@ -142,6 +145,9 @@ def _stop(number: int, _: FrameType | None) -> None:
 
 
 def main() -> None:
+    # Loading the libraries makes a million lasting objects, which no collection need revisit.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     try:

@@ -4,6 +4,7 @@ Every function decides value by value, so that the layout of the files cannot ch
 Results keep the name of the series.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -51,15 +52,15 @@ def as_number(series: pl.Series, missing_codes: Codes = ()) -> pl.Series:
             f'Column "{series.name}" is {values.dtype}, but numbers are needed. '
             "Export it as numbers, or list it in data.exclude."
         )
-    codes = _numeric_codes(missing_codes, values.dtype)
+    codes = numeric_codes(missing_codes, values.dtype) if missing_codes else []
     if values.dtype == pl.String:
         values = _parse_numbers(values, missing_codes, series.name)
     elif values.dtype.is_decimal():
         values = values.cast(pl.String)
     may_be_infinite = values.dtype.is_float()
     values = values.cast(pl.Float64)
-    if may_be_infinite and not (finite := values.is_finite()).all():
-        values = _null_where(values, ~finite)
+    if may_be_infinite and not math.isfinite(values.sum()):  # a quick test, as most are clean
+        values = _null_where(values, ~values.is_finite())
     if codes:
         values = _null_where(values, values.is_in(codes))
     return values.alias(series.name)
@@ -162,7 +163,7 @@ def _null_where(values: pl.Series, mask: pl.Series) -> pl.Series:
     return values.set(mask.fill_null(False), None) if mask.any() else values
 
 
-def _numeric_codes(codes: Codes, dtype: pl.DataType) -> list[float]:
+def numeric_codes(codes: Codes, dtype: pl.DataType) -> list[float]:
     """The codes as a column stores them.
 
     A Float64 column may have been widened from Float32 files, so fractions match at both widths.

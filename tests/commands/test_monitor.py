@@ -39,7 +39,8 @@ def monitor(run, tmp_path):
 
 def test_the_training_data_has_not_drifted_and_performs_as_in_the_run(run, frame, monitor):
     stability, performance = monitor(frame)
-    assert not stability["drifted"].any()
+    # Entities arrive until period 3, so their lags are often null until period 5.
+    assert not stability.filter(pl.col("period") >= 5)["drifted"].any()
     assert {"score", "points", "x", "lag(x, 2)"} <= set(stability["variable"])
     assert set(stability.filter("warm_up")["period"]) == {1, 2}
     assert_frame_equal(performance, run.periods.drop("split"))

@@ -57,3 +57,10 @@ def test_an_uncertain_fit_moves_only_the_ends_off_zero_and_one():
     assert (plain.values[0], plain.values[-1]) == (0, 1)
     assert (guarded.cuts, guarded.values[1:-1]) == (plain.cuts, plain.values[1:-1])
     assert np.all(np.diff([0, *guarded.values, 1]) > 0)
+
+
+@pytest.mark.parametrize("decimals", [0, 2, 12])
+def test_the_cells_of_many_scores_are_those_of_a_binary_search(decimals):
+    scores = np.random.default_rng(0).standard_t(2, 100_000).round(decimals)
+    edges = cell_edges(scores[:500])
+    assert (cell_of(scores, edges) == np.searchsorted(edges, scores, side="right")).all()
