@@ -11,10 +11,11 @@ from rareselect.job import Job
 from rareselect.model import assemble
 from rareselect.model.spec import Model
 from rareselect.panel.index import Panel
+from rareselect.report.page import render
 from rareselect.runs.checkpoints import Checkpoints
-from rareselect.runs.folder import write_run
+from rareselect.runs.folder import load, write_run
 from rareselect.runs.manifest import manifest_of
-from rareselect.runtime import exchange
+from rareselect.runtime import exchange, store
 from rareselect.sample.census import Census
 from rareselect.sample.draw import Sample, sample_frames
 from rareselect.scorecard.result import CardFit
@@ -43,6 +44,7 @@ class Results:
         data = self.job.pipeline.data
         sample = sample_frames(self.sample, data.entity, data.time)
         write_run(folder, self._tables(), sample, self.model, self._manifest(checkpoints))
+        store.write_bytes(f"{folder}/report.html", render(load(folder)).encode())
 
     def _tables(self) -> dict[str, pl.DataFrame]:
         return {

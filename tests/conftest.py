@@ -10,6 +10,16 @@ import polars as pl
 import pytest
 
 import rareselect
+from rareselect.report import svg
+
+
+@pytest.fixture(scope="session", autouse=True)
+def real_draw():
+    """Runs in this process fill in their report but draw no chart. Yields the real function."""
+    draw = svg.draw
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(svg, "draw", lambda chart: "<svg></svg>")
+        yield draw
 
 
 def _fit(folders, frame, *, files=1, **sections):

@@ -109,7 +109,10 @@ def contents(folder: Path | str) -> dict[str, bytes]:
 
 
 def assert_same_run(folder: Path | str, expected: Path | str) -> None:
-    """Every table and the model agree, up to the rounding of sums taken in another order."""
+    """Every table and the model agree, up to the rounding of sums taken in another order.
+
+    The manifest and the report hold times and paths, so they need only be there.
+    """
     found, wanted = contents(folder), contents(expected)
     assert found.keys() == wanted.keys()
     for name in (name for name in wanted if name.endswith(".parquet")):

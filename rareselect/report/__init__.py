@@ -1,0 +1,1 @@
+"""report.html: charts and HTML from a saved run. It computes no statistics."""

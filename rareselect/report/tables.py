@@ -1,0 +1,182 @@
+"""The saved tables, with headings and formatted cells."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from rareselect.report.view import View
+from rareselect.report.wording import MODELS, SPLITS, between, percent, show
+
+LATEST_PERIODS = 24
+_TOPS = (0.001, 0.005, 0.01, 0.05, 0.1, 0.2, 0.5)
+
+Row = dict[str, Any]
+Cell = Callable[[Row], str]
+
+
+@dataclass(frozen=True)
+class Table:
+    """The columns at the places `names` hold text that may wrap, and the rest hold figures."""
+
+    headings: list[str]
+    rows: list[list[str]]
+    names: tuple[int, ...] = ()
+
+
+def card(view: View) -> Table:
+    *rules, start = view.run.scorecard.iter_rows()
+    lines = [[rule, f"{points:+d}"] for rule, points in rules]
+    return Table(["Rule", "Points"], [["Start from", f"{start[1]:d}"], *lines], (0,))
+
+
+def risk(view: View) -> Table:
+    """Neighbouring totals with one probability share a line."""
+    totals = view.run.risk
+    bands = totals.group_by(pl.col("probability").rle_id().alias("band"), maintain_order=True).agg(
+        pl.col("probability").first(),
+        pl.col("rows", "events").sum(),
+        low=pl.col("points").min(),
+        high=pl.col("points").max(),
+    )
+
+    def span(row: Row) -> str:
+        if totals["points"].dtype.is_float():
+            return f"up to {row['high']:,.12g}"
+        return " to ".join(dict.fromkeys((str(row["low"]), str(row["high"]))))
+
+    return _table(bands, {"Total": span, "Risk": _cell("probability", "rate")} | _COUNTS)
+
+
+def metrics(view: View) -> Table:
+    columns = {
+        "Model": lambda row: MODELS[row["model"]],
+        "Split": lambda row: SPLITS[row["split"]],
+        **_COUNTS,
+        "AUC": _cell("auc", ".3f"),
+        "95% interval": _interval("auc", ".3f"),
+        "Average precision": _cell("average_precision", ".3f"),
+        "Brier": _cell("brier", "#.3g"),
+        "Log loss": _cell("log_loss", "#.3g"),
+    }
+    return _table(view.run.metrics.sort("model", maintain_order=True), columns, (0, 1))
+
+
+def lift(view: View, model: str) -> Table:
+    columns = {
+        "Riskiest": lambda row: percent(row["top_fraction"]),
+        "Rows": _cell("rows", ",.0f"),
+        "Events": _cell("events", ",.1f"),
+        "Event rate": _cell("precision", "rate"),
+        "Events caught": _cell("captured", ".1%"),
+        "Lift": _cell("lift", ".1f"),
+        "95% interval": _interval("lift", ".1f"),
+    }
+    rows = view.rows(view.run.lift, model)
+    return _table(rows.filter(pl.col("top_fraction").is_in(_TOPS)), columns)
+
+
+def bands(view: View, model: str) -> Table:
+    columns = {
+        "Predicted risk": lambda row: f"{percent(row['lower'])} to {percent(row['upper'])}",
+        **_COUNTS,
+        **_RATES,
+        "Rows so far": _cell("cum_rows", ","),
+        "Events so far": _cell("cum_captured", ".1%"),
+    }
+    return _table(view.rows(view.run.calibration, model), columns)
+
+
+def costs(view: View, model: str) -> Table:
+    def cutoff(row: Row) -> str:
+        value = row["cutoff"]
+        named = {None: "flag none", float("-inf"): "flag all"}
+        return named.get(value) or show(value, "exact" if model == "scorecard" else ".5g")
+
+    columns = {
+        "Cost of a miss": _cell("miss_cost", ",.0f"),
+        "Flag from": cutoff,
+        "Training cost": _cell("train_cost", ",.0f"),
+    }
+    if view.run.manifest["rows"]["validation"]:
+        columns |= {
+            "Validation misses": _cell("validation_misses", ","),
+            "Validation false alarms": _cell("validation_false_alarms", ","),
+            "Validation cost": _cell("validation_cost", ",.0f"),
+            "Without a model": _cell("validation_cost_without_model", ",.0f"),
+        }
+    return _table(view.run.costs.filter(model=model), columns)
+
+
+def steps(view: View) -> Table:
+    columns = {
+        "Step": _cell("step"),
+        "Action": _cell("action"),
+        "Term": _cell("term"),
+        "t": _cell("t", ".2f"),
+        "Threshold": _cell("threshold", ".2f"),
+        "Training loss": _cell("train_loss", "#.4g"),
+        "Validation loss": _cell("validation_loss", "#.4g"),
+    }
+    return _table(view.run.steps, columns, (2,))
+
+
+def terms(view: View) -> Table:
+    columns = {
+        "Term": _cell("term"),
+        "Estimate": _cell("estimate", "#.4g"),
+        "Sandwich SE": _cell("se", "#.3g"),
+        "Sandwich t": _cell("t", ".1f"),
+        "Homoscedastic SE": _cell("se_homoscedastic", "#.3g"),
+        "Homoscedastic t": _cell("t_homoscedastic", ".1f"),
+    }
+    return _table(view.run.terms, columns, (0,))
+
+
+def recurring(view: View, column: str, heading: str, least: int) -> Table:
+    """The names in a list column of the terms that stand in at least `least` terms."""
+    uses = Counter(name for names in view.run.terms[column] for name in dict.fromkeys(names))
+    lines = [[name, str(count)] for name, count in uses.most_common() if count >= least]
+    return Table([heading, "Terms"], lines, (0,))
+
+
+def frontier(view: View) -> Table:
+    columns = {
+        "Rules": lambda row: f"{'this card: ' if row['chosen'] else ''}{row['size']}",
+        "Objective": _cell("objective", ".4f"),
+        "AUC": _cell(f"{view.split}_auc", ".3f"),
+        "Events caught": _cell(f"{view.split}_captured", ".1%"),
+        "False alarms": _cell(f"{view.split}_false_positive_rate", "rate"),
+    }
+    return _table(view.run.frontier, columns)
+
+
+def periods(view: View, model: str) -> Table:
+    columns = {
+        "Period": _cell("period"),
+        "Split": lambda row: SPLITS[row["split"]],
+        **_COUNTS,
+        **_RATES,
+        "AUC": _cell("auc", ".3f"),
+        **{f"Lift, top {top}%": _cell(f"lift_top_{top}", ".1f") for top in (1, 5, 10)},
+    }
+    return _table(view.periods(model).tail(LATEST_PERIODS), columns)
+
+
+def _table(frame: pl.DataFrame, columns: Mapping[str, Cell], names: tuple[int, ...] = ()) -> Table:
+    rows = [[cell(row) for cell in columns.values()] for row in frame.iter_rows(named=True)]
+    return Table(list(columns), rows, names)
+
+
+def _cell(column: str, layout: str = "") -> Cell:
+    return lambda row: show(row[column], layout)
+
+
+def _interval(column: str, layout: str) -> Cell:
+    return lambda row: between(row[f"{column}_lower"], row[f"{column}_upper"], layout)
+
+
+_COUNTS = {"Rows": _cell("rows", ","), "Events": _cell("events", ",")}
+_RATES = {"Predicted": _cell("predicted", "rate"), "Observed": _cell("observed", "rate")}
