@@ -28,6 +28,7 @@ def keys_of(config: DataConfig, roles: Roles, time_format: TimeFormat | None) ->
         event_columns=roles.event_columns,
         horizon=config.periods_ahead,
         recurring=config.recurring,
+        key_columns=roles.key_columns,
     )
 
 

@@ -17,7 +17,7 @@ from rareselect.panel.timeline import Block, changes
 from rareselect.panel.values import as_entity, unnamed
 from rareselect.stats.arrays import Floats, Ints
 
-_EMPTY: dict[str, pl.DataType] = {
+SCORE_COLUMNS: dict[str, pl.DataType] = {
     "score": pl.Float64(),
     "probability": pl.Float64(),
     "points": pl.Int64(),
@@ -57,7 +57,9 @@ def score_rows(model: Model, raw: Mapping[str, pl.Series], rows: int) -> Scored:
     calculator = Calculator(block, model.columns, places)
     values = {feature.name: calculator.values(feature) for feature in model.features}
     notes += _surprises(model, calculator, values)
-    scores = {name: pl.repeat(None, rows, dtype=kind, eager=True) for name, kind in _EMPTY.items()}
+    scores = {
+        name: pl.repeat(None, rows, dtype=kind, eager=True) for name, kind in SCORE_COLUMNS.items()
+    }
     if stepwise := model.stepwise:
         score = stepwise.score(stepwise.scale(values), rows)
         scores |= {"score": pl.Series(score), "probability": pl.Series(stepwise.calibration(score))}

@@ -33,6 +33,7 @@ class Keys(Frozen):
     event_columns: tuple[Column, ...]
     horizon: int
     recurring: bool
+    key_columns: tuple[Column, ...] = ()  # how the entity and the time were stored
 
 
 class Term(Frozen):

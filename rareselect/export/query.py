@@ -1,0 +1,106 @@
+"""One query from the raw table to a saved model's points or score."""
+
+from itertools import pairwise
+
+from sqlglot import ErrorLevel, exp
+
+from rareselect.errors import PipelineError
+from rareselect.export import nodes as n
+from rareselect.export.columns import stored
+from rareselect.export.dialects import Target
+from rareselect.export.features import Features
+from rareselect.export.nodes import Node
+from rareselect.export.steps import Steps
+from rareselect.features.scales import Input
+from rareselect.model.scoring import SCORE_COLUMNS
+from rareselect.model.spec import Model, Scorecard, Stepwise
+from rareselect.scorecard.card import Condition
+
+_COMPARISONS: dict[str, type[exp.Binary]] = {">=": exp.GTE, "<": exp.LT, ">": exp.GT, "<=": exp.LTE}
+
+
+def scoring_query(model: Model, dialect: str, table: str, which: str | None = None) -> str:
+    """Return a query with a row for each row of `table`: its keys, and `points` or `score`.
+
+    `which` is "scorecard" or "stepwise". By default it is the scorecard, if the run has one.
+    """
+    target, chosen = Target.named(dialect), _chosen(model, which)
+    keys = [name for name in (model.keys.entity, model.keys.time) if name is not None]
+    steps = Steps(target, target.table(table))
+    result = "points" if isinstance(chosen, Scorecard) else "score"
+    outputs = {}
+    for name in keys:
+        clashes = name in SCORE_COLUMNS or target.folded(name) == result
+        outputs[name + "_" * clashes] = stored(steps, name)
+    features = Features(steps, model)
+    if isinstance(chosen, Scorecard):
+        outputs[result] = _points(features, chosen)
+    else:
+        outputs[result] = _score(features, chosen)
+    query = steps.query(outputs)
+    target.require_distinct(column.name for column in query.find_all(exp.Column) if column.table)
+    return query.sql(target.name, pretty=True, unsupported_level=ErrorLevel.RAISE)
+
+
+def _chosen(model: Model, which: str | None) -> Scorecard | Stepwise:
+    parts: dict[str, Scorecard | Stepwise | None] = {
+        "scorecard": model.scorecard,
+        "stepwise": model.stepwise,
+    }
+    if which is None:
+        which = "scorecard" if model.scorecard else "stepwise"
+    if which not in parts:
+        raise PipelineError(f'--model: "{which}" is not one of {", ".join(parts)}.')
+    if (chosen := parts[which]) is None:
+        others = "".join(f" Use --model {name}." for name, part in parts.items() if part)
+        raise PipelineError(f"--model: this run has no {which} model.{others}")
+    return chosen
+
+
+def _points(features: Features, scorecard: Scorecard) -> Node:
+    target, card = features.steps.target, scorecard.card
+    known = {feature.name: feature for feature in scorecard.features}
+    values = {name: features.number(known[name]) for name in card.features}
+    terms = [n.whole(card.intercept)]
+    for rule in card.rules:
+        if rule.value_of is None:
+            tests = (_holds(target, each, values[each.feature]) for each in rule.conditions)
+            terms.append(n.case((n.both(*tests), n.whole(rule.points)), default=n.whole(0)))
+        else:
+            value = values[rule.value_of]
+            filled = value if rule.fill is None else n.coalesce(value, target.number(rule.fill))
+            terms.append(n.multiply(filled, n.whole(rule.points)))
+    return n.add(*terms)
+
+
+def _holds(target: Target, condition: Condition, value: Node) -> Node:
+    if condition.cut is not None:
+        passed = n.chain(_COMPARISONS[condition.op], value, target.number(condition.cut))
+        return n.either(passed, n.is_null(value)) if condition.or_missing else passed
+    if condition.op in ("missing", "present"):
+        return n.is_null(value) if condition.op == "missing" else n.negated(n.is_null(value))
+    return n.equal(value, n.whole(int(condition.op == "yes")))
+
+
+def _score(features: Features, stepwise: Stepwise) -> Node:
+    number = features.steps.target.number
+    scaled = {each.name: _scaled(features, each) for each in stepwise.inputs}
+    terms = [
+        n.multiply(*(scaled[name] for name in term.factors), number(term.estimate))
+        for term in stepwise.terms
+    ]
+    return n.add(*terms) if terms else number(0)
+
+
+def _scaled(features: Features, scale: Input) -> Node:
+    steps, number = features.steps, features.steps.target.number
+    filled = n.coalesce(features.number(scale.feature), number(scale.fill))
+    value = steps.named(filled, f"filled {scale.feature.name}")
+    if not scale.knots:
+        return value
+    branches = [(n.below(value, number(scale.knots[0])), number(scale.levels[0]))]
+    for (start, low), (end, high) in pairwise(zip(scale.knots, scale.levels, strict=True)):
+        rise = n.multiply(n.subtract(value, number(start)), number((high - low) / (end - start)))
+        branches.append((n.below(value, number(end)), n.add(rise, number(low))))
+    mapped = n.case(*branches, default=number(scale.levels[-1]))
+    return steps.named(mapped, f"scaled {scale.name}")
