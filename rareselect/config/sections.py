@@ -121,7 +121,7 @@ class SelectionConfig(Section):
 
 class ScorecardConfig(Section):
     enabled: StrictBool = True
-    loss: Literal["zero_one"] = "zero_one"
+    loss: Literal["zero_one", "logistic"] = "zero_one"
     inputs: Literal["rules", "values"] = "rules"
     max_terms: Annotated[StrictInt, Field(ge=1, le=100)] = 10
     points: Count | Annotated[tuple[Count, ...], Field(min_length=1)] | Literal["one_digit"] = 10

@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 from decimal import ROUND_FLOOR, Decimal
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +15,7 @@ from rareselect.scorecard.data import CardInput
 _QUANTILES = np.array([0.02, *np.arange(1, 16) / 16, 0.98])
 # Rounding a cut may move this share of the mass to its other side.
 _SLACK = 0.015
+_CAP_SHARES = np.array([[0.2, 0.4], [0.8, 1.0]])
 _OPPOSITE: dict[Operator, Operator] = {">=": "<", ">": "<="}
 _DIRECTION = {">=": 1, ">": 1, "yes": 1, "<": -1, "<=": -1, "no": -1}
 _SIGN = {"+": 1, "-": -1, None: 0}
@@ -33,6 +36,19 @@ class Binned:
     conditions: tuple[Condition, ...]
     masks: NDArray[np.float64]
     signs: NDArray[np.int64]
+
+    @cached_property
+    def directions(self) -> NDArray[np.int64]:
+        return np.array([direction(condition) for condition in self.conditions], np.int64)
+
+    @cached_property
+    def cuts(self) -> NDArray[np.float64]:
+        return np.array([condition.cut or 0.0 for condition in self.conditions])
+
+
+def direction(condition: Condition) -> int:
+    """Return 1 if high values pass the test, -1 if low ones do, and 0 if it tests for nulls."""
+    return _DIRECTION.get(condition.op, 0)
 
 
 def required_sign(feature: CardInput) -> int:
@@ -61,9 +77,13 @@ def _digits(value: float) -> int:
 
 
 def choose_cuts(
-    values: NDArray[np.float64], mass: NDArray[np.float64]
+    values: NDArray[np.float64], mass: NDArray[np.float64], alarms: NDArray[np.float64] | None
 ) -> list[tuple[Operator, float]]:
-    """Return ascending cuts that split finite `values` differently, near quantiles of `mass`."""
+    """Return ascending cuts that split finite `values` differently, near quantiles of `mass`.
+
+    `alarms` is the share of the false-positive cap that flagging each row would use. It adds cuts
+    that leave tails of about the whole cap, and of about a third of it.
+    """
     levels, level_of = np.unique(values, return_inverse=True)
     if len(levels) < 2:
         return []
@@ -75,6 +95,9 @@ def choose_cuts(
         nearest = after - (_QUANTILES - below[after - 1] < below[after] - _QUANTILES)
         first = np.searchsorted(below, below[nearest] - _SLACK)
         last = np.searchsorted(below, below[nearest] + _SLACK, side="right") - 1
+        if alarms is not None:
+            starts, ends = _tails(np.bincount(level_of, alarms).cumsum())
+            first, last = np.r_[first, starts], np.r_[last, ends]
     cuts: dict[int, tuple[Operator, float]] = {}
     for low, high in zip(levels[first].tolist(), levels[last + 1].tolist(), strict=True):
         cut = roundest(low, high)
@@ -83,6 +106,14 @@ def choose_cuts(
         else:
             cuts.setdefault(int(np.searchsorted(levels, cut)), (">=", cut))
     return [cuts[split] for split in sorted(cuts)]
+
+
+def _tails(used: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Return the first and last gaps between levels that leave each tail of the cumulative cap."""
+    ranges = np.vstack([_CAP_SHARES, used[-1] - _CAP_SHARES[:, ::-1]])
+    first = np.searchsorted(used[:-1], ranges[:, 0])
+    last = np.searchsorted(used[:-1], ranges[:, 1], side="right") - 1
+    return first[first <= last], last[first <= last]
 
 
 def _comparison(name: str, op: Operator, cut: float, or_missing: bool) -> Condition:
@@ -100,7 +131,9 @@ def flag_conditions(name: str, text: tuple[str, str]) -> list[Condition]:
     ]
 
 
-def bin_input(feature: CardInput, mass: NDArray[np.float64]) -> Binned:
+def bin_input(
+    feature: CardInput, mass: NDArray[np.float64], alarms: NDArray[np.float64] | None = None
+) -> Binned:
     """Cut a feature at round numbers near the quantiles of `mass`."""
     name, values = feature.name, feature.values
     null = np.isnan(values)
@@ -116,7 +149,8 @@ def bin_input(feature: CardInput, mass: NDArray[np.float64]) -> Binned:
                 Condition(feature=name, op="missing", text=f"{name} is missing"),
                 Condition(feature=name, op="present", text=f"{name} is not missing"),
             ]
-        for op, cut in choose_cuts(values[finite], mass[finite]):
+        used = None if alarms is None else alarms[finite]
+        for op, cut in choose_cuts(values[finite], mass[finite], used):
             edges.append(cut if op == ">=" else math.nextafter(cut, math.inf))
             for nulls_above in (False, True) if has_nulls else (False,):
                 conditions += [
@@ -128,7 +162,7 @@ def bin_input(feature: CardInput, mass: NDArray[np.float64]) -> Binned:
         bins += values >= edge
     examples = np.array([0.0 if feature.flag_text else -math.inf, *edges, math.nan])
     masks = np.array([condition.holds(examples) for condition in conditions], dtype=np.float64)
-    directions = np.array([_DIRECTION.get(condition.op, 0) for condition in conditions], np.int64)
+    directions = np.array([direction(condition) for condition in conditions], np.int64)
     return Binned(
         bins=bins,
         conditions=tuple(conditions),

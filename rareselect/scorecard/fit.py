@@ -1,179 +1,232 @@
-"""Fit a SLIM scorecard: choose a pool of terms, search it, then let SCIP improve and bound it."""
+"""Fit a scorecard: choose a pool of terms, search it, then let SCIP improve and bound the card."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rareselect.config.sections import ScorecardConfig
 from rareselect.errors import DataError, PipelineError
+from rareselect.scorecard.advice import card_warnings
+from rareselect.scorecard.beam import beam_search
 from rareselect.scorecard.bound import generalisation_bound
 from rareselect.scorecard.budget import Budget
-from rareselect.scorecard.card import Card
+from rareselect.scorecard.card import Card, Rule
 from rareselect.scorecard.data import CardData
+from rareselect.scorecard.deviance import LogisticLoss
 from rareselect.scorecard.logistic import Floats
-from rareselect.scorecard.loss import ZeroOneLoss
-from rareselect.scorecard.mip import MipResult, solve_mip
+from rareselect.scorecard.loss import Loss, ZeroOneLoss
+from rareselect.scorecard.mip import solve_mip
 from rareselect.scorecard.points import PointSet
-from rareselect.scorecard.problem import Problem, Solution, merge_rows
+from rareselect.scorecard.problem import LossT, Problem, Solution, best_of, merge_rows
 from rareselect.scorecard.region import choose_box
 from rareselect.scorecard.result import CardFit, FrontierCard, Scope, SolverReport
+from rareselect.scorecard.scip import MipResult
 from rareselect.scorecard.screen import choose_pool
-from rareselect.scorecard.search import best_of, search
-from rareselect.scorecard.terms import Term, rule_families, value_families
+from rareselect.scorecard.search import search
+from rareselect.scorecard.tangents import solve_tangents
+from rareselect.scorecard.terms import Family, Term, rule_families, value_families
+from rareselect.scorecard.weights import (
+    Weights,
+    capped_weights,
+    cost_weights,
+    likelihood_weights,
+    mistake_costs,
+)
 
 __all__ = ["CardFit", "SolverReport", "fit_card"]
 
+# A rule that would hold on more of the rows than this is printed as its rarer opposite.
+_NEARLY_ALWAYS = 0.8
+
+
+@dataclass(frozen=True)
+class _Solved:
+    """The best points at each size, and whether SCIP's region held every candidate card."""
+
+    terms: Sequence[Term]
+    problem: Problem[Loss]
+    frontier: dict[int, Solution]
+    result: MipResult
+    whole: bool
+
 
 def fit_card(config: ScorecardConfig, data: CardData, seed: int) -> CardFit:
-    """Minimise weighted 0-1 loss + c0 * (number of rules) + c1 * (sum of |points|).
+    """Minimise loss + c0 * (number of rules) + c1 * (sum of |points|).
 
     The intercept is free. Signs are read from `data`, not from `config.signs`.
     """
     if data.label.all() or not data.label.any():
         raise DataError("A scorecard needs both events and non-events among the training rows.")
     budget = Budget(config.time_limit)
-    allowed = PointSet.parse(config.points)
-    loss = _row_loss(config, data)
-    families = (
-        rule_families(data) if config.inputs == "rules" else value_families(data, allowed.largest)
-    )
-    terms, unscreened = choose_pool(families, *_guide_weights(loss), config.max_terms, budget)
-    problem = _merged_problem(config, terms, loss, allowed)
-    frontier = search(problem, seed, budget)
-    start = best_of(frontier)
-    if budget.exceeded and not start.size:
+    costs = mistake_costs(config, data)
+    families = _families(config, data)
+    loss: Loss = costs
+    if config.loss == "logistic":
+        weights = likelihood_weights(data)
+        loss = LogisticLoss(*weights)
+        solved = _solve_logistic(config, families, costs, weights, budget)
+    else:
+        solved = _solve_zero_one(config, families, costs, seed, budget)
+    chosen = solved.result.solution
+    if budget.exceeded and not chosen.size:
         raise PipelineError(
             f"scorecard.time_limit = {config.time_limit:g} s passed before any card was found. "
             "Raise it."
         )
+    cards = {
+        size: _checked(config, data, solved, solution, loss, costs)
+        for size, solution in sorted({**solved.frontier, chosen.size: chosen}.items())
+    }
+    best = cards[chosen.size]
+    frontier = tuple(found for size, found in cards.items() if size)
+    solver = _report(solved, best.objective, budget)
+    return CardFit(
+        card=best.card,
+        objective=best.objective,
+        loss=best.loss,
+        c0=solved.problem.c0,
+        c1=solved.problem.c1,
+        solver=solver,
+        frontier=frontier,
+        bound=generalisation_bound(config, data, best.card, costs, sum(map(len, families))),
+        warnings=card_warnings(config, data, best.card, frontier, solver),
+    )
+
+
+def _families(config: ScorecardConfig, data: CardData) -> list[Family]:
+    if config.inputs == "values":
+        return value_families(data, PointSet.parse(config.points).largest)
+    return rule_families(data, config.max_false_positive_rate, stepped=config.loss == "logistic")
+
+
+def _solve_zero_one(
+    config: ScorecardConfig,
+    families: Sequence[Family],
+    costs: ZeroOneLoss,
+    seed: int,
+    budget: Budget,
+) -> _Solved:
+    guide = cost_weights(costs)
+    terms, unscreened = choose_pool(families, guide, config.max_terms, budget)
+    if capped := capped_weights(costs, [term.values for term in terms]):
+        guide = capped
+        terms, unscreened = choose_pool(families, guide, config.max_terms, budget)
+    rows = _MergedRows(terms, len(costs.miss))
+    loss = replace(costs, miss=rows.summed(costs.miss), alarm=rows.summed(costs.alarm))
+    problem = rows.problem(config, loss, guide, _c1(config, costs))
+    frontier = search(problem, seed, budget)
+    start = best_of(frontier)
     box = choose_box(problem, start)
     result = solve_mip(problem, box, start, budget)
+    return _Solved(terms, problem, frontier, result, unscreened and box.whole)
 
-    card = _card(terms, result.solution, reorder=config.inputs == "rules")
-    total = card.total(data.columns, len(data.label))
-    points = np.array([rule.points for rule in card.rules], dtype=np.int64)
-    card_loss = loss.value(total)
-    objective = card_loss + problem.penalty(points)
-    if not abs(objective - result.solution.objective) < 1e-9:
-        raise RuntimeError(
-            f"The card's objective is {objective}, but the search had {result.solution.objective}."
+
+def _solve_logistic(
+    config: ScorecardConfig,
+    families: Sequence[Family],
+    costs: ZeroOneLoss,
+    weights: Weights,
+    budget: Budget,
+) -> _Solved:
+    terms, _ = choose_pool(families, weights, config.max_terms, budget)
+    rows = _MergedRows(terms, len(costs.miss))
+    loss = LogisticLoss(*map(rows.summed, weights))
+    problem = rows.problem(config, loss, weights, _c1(config, costs))
+    frontier = beam_search(problem, budget)
+    result = solve_tangents(problem, best_of(frontier), budget)
+    return _Solved(terms, problem, frontier, result, whole=False)
+
+
+def _c1(config: ScorecardConfig, costs: ZeroOneLoss) -> float:
+    """By default, price the largest card's sizes at a hundredth of a rule or of any mistake."""
+    if config.c1 is not None:
+        return config.c1
+    prices = np.r_[costs.miss, costs.alarm, config.c0]
+    largest = config.max_terms * PointSet.parse(config.points).largest
+    return float(0.01 * prices[prices > 0].min() / largest)
+
+
+class _MergedRows:
+    """The rows that a pool's terms can tell apart."""
+
+    def __init__(self, terms: Sequence[Term], rows: int) -> None:
+        self._terms = terms
+        self._first, self._group = merge_rows([term.values for term in terms], rows)
+
+    def summed(self, weight: Floats) -> Floats:
+        return np.bincount(self._group, weight).astype(np.float64)
+
+    def problem(
+        self, config: ScorecardConfig, loss: LossT, guide: Weights, c1: float
+    ) -> Problem[LossT]:
+        columns = np.array([term.values[self._first] for term in self._terms], dtype=np.float64)
+        return Problem(
+            columns=columns.reshape(len(self._terms), len(self._first)),
+            signs=np.array([term.sign for term in self._terms], dtype=np.int64),
+            event=self.summed(guide.event),
+            non_event=self.summed(guide.non_event),
+            loss=loss,
+            allowed=PointSet.parse(config.points),
+            max_terms=config.max_terms,
+            c0=config.c0,
+            c1=c1,
         )
-    frontier[result.solution.size] = result.solution
-    solver = _report(result, objective, unscreened and box.whole, budget)
-    return CardFit(
-        card=card,
-        objective=objective,
-        loss=card_loss,
-        c0=problem.c0,
-        c1=problem.c1,
-        solver=solver,
-        frontier=tuple(
-            FrontierCard(
-                card=_card(terms, found, reorder=config.inputs == "rules"),
-                loss=found.objective - problem.penalty(found.points),
-                objective=found.objective,
-            )
-            for size, found in sorted(frontier.items())
-            if size
-        ),
-        bound=generalisation_bound(config, data, card, loss, sum(map(len, families))),
-        warnings=_warnings(config, card, solver, has_inputs=bool(data.inputs)),
-    )
 
 
-def _row_loss(config: ScorecardConfig, data: CardData) -> ZeroOneLoss:
-    """Price each row's mistake, so that getting every row wrong costs 1."""
-    events, others = data.weight * data.label, data.weight * ~data.label
-    ratio = others.sum() / events.sum() if config.miss_cost == "balanced" else config.miss_cost
-    whole = ratio * events.sum() + others.sum()
-    rate = config.max_false_positive_rate
-    cap = None if rate is None else float(rate * others.sum() / whole)
-    return ZeroOneLoss(ratio * events / whole, others / whole, cap)
+def _checked(
+    config: ScorecardConfig,
+    data: CardData,
+    solved: _Solved,
+    solution: Solution,
+    loss: Loss,
+    costs: ZeroOneLoss,
+) -> FrontierCard:
+    """Write a solution as a card, and measure that card again on the unmerged rows."""
+    card = _card(solved.terms, solution, data.weight, reorder=config.inputs == "rules")
+    columns, rows = data.columns, len(data.label)
+    if config.loss == "logistic":
+        score = Card(intercept=0, rules=card.rules).total(columns, rows).astype(np.float64)
+        card = Card(intercept=costs.best_intercept(score), rules=card.rules)
+        if np.isinf(costs.value(card.total(columns, rows))):
+            # Adding the intercept first rounded a fractional total of 0 upwards.
+            card = Card(intercept=card.intercept - 1, rules=card.rules)
+    value = loss.value(card.total(columns, rows).astype(np.float64))
+    objective = value + solved.problem.penalty(solution.points)
+    if not abs(objective - solution.objective) < 1e-8:
+        raise RuntimeError(
+            f"The card's objective is {objective}, but the search had {solution.objective}."
+        )
+    return FrontierCard(card=card, loss=value, objective=objective)
 
 
-def _guide_weights(loss: ZeroOneLoss) -> tuple[Floats, Floats]:
-    """Scale the costs so that the class with fewer rows has a mean weight of 1."""
-    rarer = min(loss.miss, loss.alarm, key=np.count_nonzero)
-    scale = np.count_nonzero(rarer) / rarer.sum()
-    return scale * loss.miss, scale * loss.alarm
-
-
-def _default_c1(config: ScorecardConfig, loss: ZeroOneLoss, allowed: PointSet) -> float:
-    """Price the largest card's sizes at a hundredth of one rule or of the cheapest mistake."""
-    prices = np.r_[loss.miss, loss.alarm, config.c0]
-    return float(0.01 * prices[prices > 0].min() / (config.max_terms * allowed.largest))
-
-
-def _merged_problem(
-    config: ScorecardConfig, terms: Sequence[Term], loss: ZeroOneLoss, allowed: PointSet
-) -> Problem[ZeroOneLoss]:
-    first, group = merge_rows([term.values for term in terms], len(loss.miss))
-    columns = np.array([term.values[first] for term in terms], dtype=np.float64)
-    miss, alarm, event, non_event = (
-        np.bincount(group, cost).astype(np.float64)
-        for cost in (loss.miss, loss.alarm, *_guide_weights(loss))
-    )
-    return Problem(
-        columns=columns.reshape(len(terms), len(first)),
-        signs=np.array([term.sign for term in terms], dtype=np.int64),
-        event=event,
-        non_event=non_event,
-        loss=ZeroOneLoss(miss, alarm, loss.alarm_cap),
-        allowed=allowed,
-        max_terms=config.max_terms,
-        c0=config.c0,
-        c1=_default_c1(config, loss, allowed) if config.c1 is None else config.c1,
-    )
-
-
-def _card(terms: Sequence[Term], solution: Solution, reorder: bool) -> Card:
-    """Write a solution as a card, negating single conditions so that they add risk.
+def _card(terms: Sequence[Term], solution: Solution, weight: Floats, reorder: bool) -> Card:
+    """Turn single conditions so that they add risk, unless they would then nearly always hold.
 
     Fractional totals depend on the order of their sum, so only yes/no rules may be reordered.
     """
-    intercept, rules = solution.intercept, []
-    for term, points in zip(terms, solution.points.tolist(), strict=True):
-        if points < 0 and term.negation is not None:
-            intercept += points
-            rules.append(term.negation.model_copy(update={"points": -points}))
-        elif points:
-            rules.append(term.rule.model_copy(update={"points": points}))
+    intercept = solution.intercept
+    rules: list[Rule] = []
+    for place in np.flatnonzero(solution.points):
+        term, points = terms[place], int(solution.points[place])
+        rule = term.rule
+        if term.negation is not None:
+            share = weight @ term.values / weight.sum()
+            if share > _NEARLY_ALWAYS or (points < 0 and share >= 1 - _NEARLY_ALWAYS):
+                intercept, rule, points = intercept + points, term.negation, -points
+        rules.append(rule.model_copy(update={"points": points}))
     if reorder:
         rules.sort(key=lambda rule: (-rule.points, rule.text))
     return Card(intercept=intercept, rules=tuple(rules))
 
 
-def _report(result: MipResult, objective: float, whole: bool, budget: Budget) -> SolverReport:
-    scope: Scope = "global" if whole else "restricted"
-    if not result.exact:
+def _report(solved: _Solved, objective: float, budget: Budget) -> SolverReport:
+    scope: Scope = "global" if solved.whole else "restricted"
+    if not solved.result.exact:
         scope = "approximate"
-    shortfall = objective - result.bound
+    shortfall = objective - solved.result.bound
     return SolverReport(
-        status="time_limit" if budget.exceeded else result.status,
+        status="time_limit" if budget.exceeded else solved.result.status,
         gap=shortfall / objective if shortfall > 1e-9 else 0.0,
         scope=scope,
     )
-
-
-def _warnings(
-    config: ScorecardConfig, card: Card, solver: SolverReport, has_inputs: bool
-) -> tuple[str, ...]:
-    warnings = []
-    if solver.status == "time_limit":
-        warnings.append(
-            f"The scorecard search stopped at scorecard.time_limit = {config.time_limit:g} s. "
-            "The card meets every constraint, but a rerun may give another. Raise the limit."
-        )
-    if has_inputs and not card.rules:
-        remedies = ["lower scorecard.c0"]
-        if config.miss_cost != "balanced":
-            remedies.append('set scorecard.miss_cost = "balanced"')
-        if config.max_false_positive_rate is not None:
-            remedies.append("raise scorecard.max_false_positive_rate")
-        if config.signs:
-            remedies.append("check scorecard.signs")
-        warnings.append(
-            "The scorecard has no rules: none that meets the constraints was found to be worth "
-            f"its price. To get some, {' or '.join(remedies)}."
-        )
-    return tuple(warnings)

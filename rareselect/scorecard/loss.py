@@ -25,15 +25,6 @@ class Loss(Protocol):
     def best_intercept(self, score: Floats) -> int:
         """Return the intercept that makes the loss of `score` least."""
 
-    def scan_flags(self, score: Floats, flags: Floats, points: Ints) -> Floats:
-        """Return the loss of `score + p * flag` at its best intercept.
-
-        `flags` has shape (rows, terms) and holds 0 or 1. The result has shape (points, terms).
-        """
-
-    def scan_values(self, total: Floats, values: Floats, points: Ints) -> Floats:
-        """Return, for each p, about the least loss of `total + p * values` over intercepts."""
-
 
 @dataclass(frozen=True)
 class ZeroOneLoss:
@@ -86,6 +77,10 @@ class ZeroOneLoss:
         return -int((levels[cleared - 1] + levels[cleared] - 1) // 2)
 
     def scan_flags(self, score: Floats, flags: Floats, points: Ints) -> Floats:
+        """Return the loss of `score + p * flag` at its best intercept.
+
+        `flags` has shape (rows, terms) and holds 0 or 1. The result has shape (points, terms).
+        """
         levels, level_of = _levels(score)
         bars = np.hstack([np.tile(levels, (len(points), 1)), levels + points[:, None]])
         bars = np.c_[np.full(len(points), -np.inf), bars]
@@ -103,6 +98,7 @@ class ZeroOneLoss:
         return self._capped(cleared(net), None if alarm is None else cleared(alarm)).min(axis=1)
 
     def scan_values(self, total: Floats, values: Floats, points: Ints) -> Floats:
+        """Return, for each p, about the least loss of `total + p * values` over intercepts."""
         # The best intercept keeps the boundary among the rows that are near it now.
         near = values[np.argpartition(np.abs(total), len(total) // 8)[: len(total) // 8 + 1]]
         near.sort()

@@ -4,22 +4,17 @@ It follows Ustun, Traca and Rudin, "Supersparse Linear Integer Models for Predic
 Systems", with one indicator per distinct row and a big-M for each row.
 """
 
-from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from cvxpy import settings
-from cvxpy.reductions.solvers.conic_solvers.scip_conif import SCIP
-from pyscipopt import SCIP_PARAMSETTING
 from scipy import sparse
 
 from rareselect.scorecard.budget import Budget
 from rareselect.scorecard.loss import ZeroOneLoss
 from rareselect.scorecard.problem import Problem, Solution
 from rareselect.scorecard.region import Box, OpenRows, open_rows
-from rareselect.scorecard.result import Status
+from rareselect.scorecard.scip import MipResult, Model
 
 # The node limit is one of these over the number of open rows.
 _WHOLE_WORK = 200_000
@@ -28,42 +23,6 @@ _NEIGHBOURHOOD_WORK = 15_000
 _MARGIN = 0.01
 # SCIP's tolerances are absolute, so the objective is scaled up to keep c1 above them.
 _SCALE = 1e6
-_POLL_SECONDS = 0.05
-_STATUS: dict[str, Status] = {
-    "optimal": "optimal",
-    "totalnodelimit": "node_limit",
-    "timelimit": "time_limit",
-}
-
-
-@dataclass(frozen=True)
-class MipResult:
-    """What SCIP found within a box.
-
-    Attributes:
-        solution: The better of the start and SCIP's card, judged on its rounded integers.
-        status: "optimal", "node_limit" or "time_limit".
-        bound: No card in the box has a lower objective.
-        exact: False if a margin or SCIP's tolerances make `status` and `bound` approximate.
-    """
-
-    solution: Solution
-    status: Status
-    bound: float
-    exact: bool
-
-
-@dataclass
-class _Model:
-    """A MIP under construction. Each variable comes with its value at the start."""
-
-    constraints: list[Any] = field(default_factory=list)
-    start: dict[int, Any] = field(default_factory=dict)
-
-    def variable(self, start: Any, **kind: bool) -> Any:
-        variable = cp.Variable(len(start), **kind)
-        self.start[variable.id] = np.asarray(start, dtype=np.float64)
-        return variable
 
 
 def solve_mip(
@@ -71,13 +30,13 @@ def solve_mip(
 ) -> MipResult:
     """Search the box for a card better than `start`, which must lie in it."""
     rows = open_rows(problem, box)
-    model = _Model()
+    model = Model()
     intercept = model.variable([start.intercept], integer=True)
     model.constraints += [intercept >= box.intercepts[0], intercept <= box.intercepts[1]]
     objective = 0 * cp.sum(intercept)
     points = None
     if len(start.points):
-        points, penalty = _add_points(model, problem, box, start)
+        points, penalty = add_points(model, problem, box, start)
         objective += penalty
     if len(rows.offset):
         total = rows.offset + intercept[0] + (0 if points is None else rows.columns.T @ points)
@@ -85,8 +44,8 @@ def solve_mip(
     constant = rows.settled_miss + rows.settled_alarm + float(rows.miss.sum())
 
     work = _WHOLE_WORK if box.whole else _NEIGHBOURHOOD_WORK
-    solver = _StartedScip(model.start, work // max(len(rows.offset), 20), budget)
-    cp.Problem(cp.Minimize(_SCALE * objective), model.constraints).solve(solver=solver)
+    nodes = work // max(len(rows.offset), 20)
+    status, bound = model.solve(_SCALE * objective, nodes, budget)
 
     found = problem.evaluate(
         start.points if points is None else np.rint(points.value).astype(np.int64),
@@ -95,13 +54,13 @@ def solve_mip(
     confirmed = abs(found.objective - (objective.value + constant)) < 1e-7
     return MipResult(
         solution=found if found.beats(start) else start,
-        status=solver.status,
-        bound=max(0.0, solver.bound / _SCALE + constant),
+        status=status,
+        bound=max(0.0, bound / _SCALE + constant),
         exact=rows.whole_totals and bool(confirmed),
     )
 
 
-def _add_points(model: _Model, problem: Problem[Any], box: Box, start: Solution) -> tuple[Any, Any]:
+def add_points(model: Model, problem: Problem[Any], box: Box, start: Solution) -> tuple[Any, Any]:
     """Add the points, their allowed set and the limit on terms. Return them and their price."""
     points = model.variable(start.points, integer=True)
     listed = problem.allowed.listed
@@ -127,7 +86,7 @@ def _add_points(model: _Model, problem: Problem[Any], box: Box, start: Solution)
 
 
 def _add_mistakes(
-    model: _Model, loss: ZeroOneLoss, rows: OpenRows, total: Any, start: Solution
+    model: Model, loss: ZeroOneLoss, rows: OpenRows, total: Any, start: Solution
 ) -> Any:
     """Add whether each row is flagged. Return the loss, less that of flagging no open row.
 
@@ -149,68 +108,3 @@ def _add_mistakes(
         room = max(0.0, loss.alarm_cap - rows.settled_alarm)
         model.constraints.append(_SCALE * rows.alarm @ flagged <= _SCALE * room)
     return (rows.alarm - rows.miss) @ flagged
-
-
-class _StartedScip(SCIP):  # type: ignore[misc]
-    """cvxpy's SCIP interface with a start, its own limits, and a solve that signals can stop."""
-
-    def __init__(self, start: dict[int, Any], nodes: int, budget: Budget) -> None:
-        super().__init__()
-        self._start = start
-        self._nodes = nodes
-        self._budget = budget
-        self.status: Status = "time_limit"
-        self.bound = -np.inf
-
-    def name(self) -> str:
-        return "STARTED_SCIP"
-
-    def _solve(
-        self, model: Any, variables: list[Any], constraints: Any, data: Any, dims: Any
-    ) -> dict[str, Any]:
-        start = model.createSol()
-        for identity, first in data[settings.PARAM_PROB].var_id_to_col.items():
-            for offset, value in enumerate(self._start[identity]):
-                model.setSolVal(start, variables[first + offset], value)
-        if not (model.checkSol(start, printreason=False, original=True) and model.addSol(start)):
-            raise RuntimeError("SCIP refused the local search's card as its start.")
-
-        model.setPresolve(SCIP_PARAMSETTING.FAST)
-        model.setHeuristics(SCIP_PARAMSETTING.OFF)
-        model.setSeparating(SCIP_PARAMSETTING.OFF)
-        model.setParams(
-            {
-                "limits/totalnodes": self._nodes,
-                "limits/time": min(self._budget.seconds_left(), 1e9),
-                "branching/pscost/priority": 100_000,
-                "numerics/feastol": 1e-7,
-                "misc/catchctrlc": False,
-            }
-        )
-        _optimise(model)
-        if model.getStatus() not in _STATUS or not model.getNSols():
-            raise RuntimeError(f'SCIP stopped with status "{model.getStatus()}" and no card.')
-        self.status, self.bound = _STATUS[model.getStatus()], model.getDualbound()
-        best = model.getBestSol()
-        return {
-            "status": settings.OPTIMAL,  # makes cvxpy unpack the card; self.status has the truth
-            "value": model.getSolObjVal(best),
-            "primal": np.array([best[variable] for variable in variables]),
-            settings.SOLVE_TIME: model.getSolvingTime(),
-            settings.NUM_ITERS: 0,
-        }
-
-
-def _optimise(model: Any) -> None:
-    """Solve in another thread, so that this one can run signal handlers and stop the solve."""
-    with ThreadPoolExecutor(1) as pool:
-        solve = pool.submit(model.optimizeNogil)
-        try:
-            while not solve.done():
-                wait([solve], _POLL_SECONDS)
-        finally:
-            # SCIP clears an interrupt that arrives before it starts, so keep asking.
-            while not solve.done():
-                model.interruptSolve()
-                wait([solve], _POLL_SECONDS)
-        solve.result()

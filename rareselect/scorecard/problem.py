@@ -94,6 +94,15 @@ class Problem(Generic[LossT]):
         return self.evaluate(points, self.loss.best_intercept(self.total(points)))
 
 
+def best_of(frontier: dict[int, Solution]) -> Solution:
+    """Return the card with the least objective, and of equals the smallest."""
+    best = frontier[0]
+    for solution in frontier.values():
+        if solution.beats(best):
+            best = solution
+    return best
+
+
 def merge_rows(columns: Sequence[NDArray[Any]], rows: int) -> tuple[Ints, Ints]:
     """Group equal rows. Return one row of each group, and the group of each row."""
     key = np.zeros(rows, dtype=np.int64)

@@ -2,24 +2,30 @@
 
 The 0-1 loss, given thousands of cuts and a few hundred events, picks the cuts that happen to
 catch two more events. The logistic loss uses every row, so its choices carry over to new data.
+A rule joins with the sign of its points fixed, and only if it clashes with no other, so any card
+made from the pool reads well.
 """
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from rareselect.scorecard.budget import Budget
-from rareselect.scorecard.logistic import Floats, LogisticFit, standardised
-from rareselect.scorecard.terms import Family, Term
+from rareselect.scorecard.clashes import claims_of, redundant
+from rareselect.scorecard.logistic import LogisticFit, standardised
+from rareselect.scorecard.terms import Family, RuleFamily, Term
+from rareselect.scorecard.weights import Weights
 
-# Up to this many candidates all go into the pool.
+# Up to this many candidates all go into the pool, unless two share a feature and could clash.
 _UNSCREENED = 64
 # Between scans of every family, only this many of the leading ones are scored.
 _SHORTLIST = 24
 _STEPS_PER_SCAN = 4
 _FINALISTS = 8
+_SPARE = 0.25
 # The score statistic that a term needs.
 _ENTRY = 3.0
 # The best of n rules looks better than it is, so it is charged this times ln(n). An "and" rule
@@ -28,20 +34,22 @@ _SEARCH_CHARGE = 2.0
 
 
 def choose_pool(
-    families: Sequence[Family], event: Floats, non_event: Floats, max_terms: int, budget: Budget
+    families: Sequence[Family], guide: Weights, max_terms: int, budget: Budget
 ) -> tuple[list[Term], bool]:
     """Return the terms that the card may use, and whether they are all the candidates."""
     if sum(map(len, families)) <= _UNSCREENED:
         terms = [family.term(index) for family in families for index in range(len(family))]
-        return _distinct(terms), True
-    stepwise = _Stepwise(families, LogisticFit.intercept_only(event, non_event))
+        features = [name for term in terms for name in term.rule.features]
+        if len(set(features)) == len(features):
+            return _distinct(terms), True
+    stepwise = _Stepwise(families, LogisticFit.intercept_only(*guide))
     while len(stepwise.terms) < max_terms and not budget.out_of_time() and stepwise.add():
         pass
     for _ in range(len(stepwise.terms)):
         if budget.out_of_time():
             break
         stepwise.revisit_oldest()
-    size = max_terms + max(2, max_terms // 4)
+    size = max_terms + max(2, int(_SPARE * max_terms))
     while len(stepwise.terms) < size and not budget.out_of_time() and stepwise.add():
         pass
     return _distinct(stepwise.terms), False
@@ -75,6 +83,8 @@ class _Stepwise:
         self._shortlist = families
         self._fit = fit
         self._steps = 0
+        self._are_rules = any(isinstance(family, RuleFamily) for family in families)
+        self._weight = fit.event / fit.event.sum() + fit.non_event / fit.non_event.sum()
         self._charges: dict[Term, float] = {}
 
     def add(self) -> bool:
@@ -104,26 +114,42 @@ class _Stepwise:
     def _best(self, fit: LogisticFit, taken: Sequence[Term], scan_all: bool) -> Term | None:
         """Score each family's terms alone, then the leaders given the model's terms."""
         families = self._families if scan_all else self._shortlist
+        claims = claims_of([(term.rule, term.sign) for term in taken])
         leaders = []
         for family in families:
-            gains = family.gains(fit.residual, fit.curvature)
-            charge = _SEARCH_CHARGE * math.log(len(family))
-            leaders.append(
-                _Leader(float(gains.max()) - charge, charge, int(gains.argmax()), family)
-            )
+            gains = family.gains(fit.residual, fit.curvature, claims)
+            charge, top = _SEARCH_CHARGE * math.log(len(family)), int(gains.argmax())
+            if gains[top] > 0:
+                leaders.append(_Leader(float(gains[top]) - charge, charge, top, family))
+        if not leaders:
+            return None
         leaders.sort(key=lambda leader: -leader.gain)
         self._shortlist = [leader.family for leader in leaders[:_SHORTLIST]]
-        finalists = [leader.family.term(leader.position) for leader in leaders[:_FINALISTS]]
+        for first in range(0, len(leaders), _FINALISTS):
+            if term := self._winner(fit, taken, leaders[first : first + _FINALISTS]):
+                return term
+            if first >= _SHORTLIST:
+                break
+        return None
+
+    def _winner(
+        self, fit: LogisticFit, taken: Sequence[Term], leaders: Sequence[_Leader]
+    ) -> Term | None:
+        finalists = [leader.family.term(leader.position) for leader in leaders]
         gains = fit.entry_gains(
             np.array([standardised(term.values) for term in finalists]),
             np.array([term.sign for term in finalists]),
         )
         gains[gains < _ENTRY] = -np.inf
-        gains -= [leader.charge for leader in leaders[:_FINALISTS]]
+        gains -= [leader.charge for leader in leaders]
         used = [term.rule for term in taken]
         gains[[term.rule in used for term in finalists]] = -np.inf
-        best = int(gains.argmax())
-        if gains[best] == -np.inf:
-            return None
-        self._charges[finalists[best]] = leaders[best].charge
-        return finalists[best]
+        for best in np.argsort(-gains, kind="stable")[: np.isfinite(gains).sum()]:
+            term = finalists[best]
+            if self._are_rules:
+                if redundant(term.values, [other.values for other in taken], self._weight):
+                    continue
+                term = replace(term, sign=1 if fit.residual @ term.values > 0 else -1)
+            self._charges[term] = leaders[best].charge
+            return term
+        return None

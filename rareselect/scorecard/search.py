@@ -1,19 +1,18 @@
-"""Integer local search for a card.
+"""Integer local search for a card under the 0-1 loss.
 
 The starts are logistic fits of every size, rounded at many scales. From each, the search adds,
 drops, swaps and re-prices one term at a time, always at the best intercept. It then shakes the
 best cards and descends again, until its allowance of work is spent or nothing improves.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from rareselect.scorecard.budget import Budget
-from rareselect.scorecard.logistic import Floats, LogisticFit, spread, standardised
-from rareselect.scorecard.loss import TIE, Loss
+from rareselect.scorecard.logistic import Floats
+from rareselect.scorecard.loss import TIE, ZeroOneLoss
+from rareselect.scorecard.paths import logistic_paths
 from rareselect.scorecard.points import Ints
-from rareselect.scorecard.problem import Problem, Solution
+from rareselect.scorecard.problem import Problem, Solution, best_of
 
 _SCALES = 12
 _PATIENCE = 60
@@ -25,7 +24,7 @@ _MOST_WORK = 5_000_000_000
 _NEWCOMERS = 3
 
 
-def search(problem: Problem[Loss], seed: int, budget: Budget) -> dict[int, Solution]:
+def search(problem: Problem[ZeroOneLoss], seed: int, budget: Budget) -> dict[int, Solution]:
     """Return the best feasible card found at each size. Size 0 is always present."""
     state = _Search(problem, np.random.default_rng(seed), budget)
     if len(problem.columns):
@@ -33,16 +32,7 @@ def search(problem: Problem[Loss], seed: int, budget: Budget) -> dict[int, Solut
     return dict(sorted(state.frontier.items()))
 
 
-def best_of(frontier: dict[int, Solution]) -> Solution:
-    """Return the card with the least objective, and of equals the smallest."""
-    best = frontier[0]
-    for solution in frontier.values():
-        if solution.beats(best):
-            best = solution
-    return best
-
-
-def _allowance(problem: Problem[Loss]) -> float:
+def _allowance(problem: Problem[ZeroOneLoss]) -> float:
     """Return the work to spend. Real-valued terms are dearer to scan, so they get more."""
     terms, rows = problem.columns.shape
     size = min(terms, problem.max_terms)
@@ -51,7 +41,9 @@ def _allowance(problem: Problem[Loss]) -> float:
 
 
 class _Search:
-    def __init__(self, problem: Problem[Loss], rng: np.random.Generator, budget: Budget) -> None:
+    def __init__(
+        self, problem: Problem[ZeroOneLoss], rng: np.random.Generator, budget: Budget
+    ) -> None:
         self._problem = problem
         self._rng = rng
         self._budget = budget
@@ -63,7 +55,7 @@ class _Search:
         self.frontier = {0: problem.complete(np.zeros(self._terms, dtype=np.int64))}
 
     def run(self) -> None:
-        starts = [self._rounded(direction) for direction in _logistic_paths(self._problem)]
+        starts = [self._rounded(direction) for direction in logistic_paths(self._problem)]
         reserve = self._work / 3
         for start in sorted(starts, key=lambda solution: solution.objective):
             if self._work > reserve:
@@ -194,34 +186,3 @@ class _Search:
         if direction.any():
             direction *= problem.allowed.largest * rng.uniform(0.4, 1) / np.abs(direction).max()
         return self._try(problem.allowed.nearest(direction))
-
-
-def _logistic_paths(problem: Problem[Loss]) -> Iterator[Floats]:
-    """Yield logistic coefficients of each size, by forward selection and backward elimination."""
-    columns = np.array([standardised(column) for column in problem.columns])
-    units = np.array([spread(column) for column in problem.columns])
-    empty = LogisticFit.intercept_only(problem.event, problem.non_event)
-    seen: set[frozenset[int]] = set()
-
-    def unseen(fit: LogisticFit, terms: list[int]) -> Iterator[Floats]:
-        if len(terms) <= problem.max_terms and frozenset(terms) not in seen:
-            seen.add(frozenset(terms))
-            direction = np.zeros(len(columns))
-            direction[terms] = fit.coefficients[1:] / units[terms]
-            yield direction
-
-    terms: list[int] = []
-    fit = empty
-    for _ in range(min(len(columns), problem.max_terms)):
-        gains = fit.entry_gains(columns, problem.signs)
-        gains[terms] = -1
-        terms.append(int(gains.argmax()))
-        fit = fit.plus(columns[terms[-1:]])
-        yield from unseen(fit, terms)
-
-    terms, fit = list(range(len(columns))), empty.plus(columns)
-    while terms:
-        yield from unseen(fit, terms)
-        weakest = int(fit.exit_costs(problem.signs[terms]).argmin())
-        del terms[weakest]
-        fit = fit.minus(weakest)

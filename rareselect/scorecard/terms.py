@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from rareselect.errors import PipelineError
 from rareselect.scorecard.card import Rule
+from rareselect.scorecard.clashes import Claims, compatible
 from rareselect.scorecard.cuts import Binned, bin_input, flag_conditions, required_sign
 from rareselect.scorecard.data import CardData, CardInput
 from rareselect.scorecard.logistic import RIDGE, Floats, spread
@@ -43,8 +44,8 @@ class Family(Protocol):
     def term(self, index: int) -> Term:
         """Build one of the terms."""
 
-    def gains(self, residual: Floats, curvature: Floats) -> Floats:
-        """Return each term's score statistic, or 0 if its sign forbids the helpful direction."""
+    def gains(self, residual: Floats, curvature: Floats, claims: Claims) -> Floats:
+        """Return each term's score statistic, or 0 if signs or claims forbid what would help."""
 
 
 def minimum_support(rows: int) -> int:
@@ -57,9 +58,11 @@ class RuleFamily:
 
     A rule is left out if it holds on too few rows, if one of its conditions excludes too few
     rows that the others let through, or if its conditions ask for points of opposite signs.
+    Only if `stepped` may a feature have several one-condition rules on a card.
     """
 
-    def __init__(self, parts: Sequence[Binned]) -> None:
+    def __init__(self, parts: Sequence[Binned], stepped: bool) -> None:
+        self._stepped = stepped
         self._parts = parts
         self._shape = tuple(part.masks.shape[1] for part in parts)
         self._cells = (
@@ -101,13 +104,20 @@ class RuleFamily:
             negation = Rule(conditions=(part.conditions[pick ^ 1],), points=0)
         return Term(rule, values, int(self._signs[index]), negation)
 
-    def gains(self, residual: Floats, curvature: Floats) -> Floats:
+    def gains(self, residual: Floats, curvature: Floats, claims: Claims) -> Floats:
         masks = [part.masks for part in self._parts]
         by_cell = self._histogram(curvature)
         slope = _sum_under(masks, self._histogram(residual)).ravel()[self._rules]
         inside = _sum_under(masks, by_cell).ravel()[self._rules]
         gain = slope**2 / (inside * (1 - inside / by_cell.sum()) + RIDGE)
+        if any(part.conditions[0].feature in claims for part in self._parts):
+            gain *= np.where(slope > 0, self._compatible(1, claims), self._compatible(-1, claims))
         return np.where(slope * self._signs < 0, 0.0, gain)
+
+    def _compatible(self, sign: int, claims: Claims) -> NDArray[np.bool_]:
+        alone, stepped = len(self._parts) == 1, self._stepped
+        allowed = [compatible(p, sign, claims, alone=alone, stepped=stepped) for p in self._parts]
+        return reduce(np.logical_and.outer, allowed).ravel()[self._rules]
 
 
 def _sum_under(masks: Sequence[Floats], histogram: NDArray[Any]) -> Floats:
@@ -141,7 +151,7 @@ class ValueFamily:
         values = self._rule.values({self._feature.name: self._feature.values})
         return Term(self._rule, values, required_sign(self._feature))
 
-    def gains(self, residual: Floats, curvature: Floats) -> Floats:
+    def gains(self, residual: Floats, curvature: Floats, claims: Claims) -> Floats:
         term = self.term(0)
         centred = term.values - term.values @ curvature / curvature.sum()
         slope = centred @ residual
@@ -149,21 +159,27 @@ class ValueFamily:
         return np.array([0.0 if slope * term.sign < 0 else gain])
 
 
-def rule_families(data: CardData) -> list[Family]:
+def rule_families(
+    data: CardData, cap: float | None = None, *, stepped: bool = False
+) -> list[Family]:
     """Return the yes/no rules of each input and each product.
 
     Cuts lie at quantiles that weigh events and non-events equally. A square gives bands.
+    A `cap` on the false-positive rate adds cuts in the tails that it leaves room for.
     """
     class_weight = np.bincount(data.label, data.weight)
     mass = data.weight / class_weight[data.label.astype(np.intp)]
-    binned = [bin_input(feature, mass) for feature in data.inputs]
+    alarms = mass * ~data.label / max(cap, 1e-9) if cap is not None else None
+    binned = [bin_input(feature, mass, alarms) for feature in data.inputs]
     products = dict.fromkeys(tuple(sorted(product)) for product in data.products)
     groups = [[part] for part in binned] + [
         [_thinned(binned[i], product.count(i) > 1, len(product) > 2) for i in product]
         for product in products
         if len(product) > 1
     ]
-    families = (RuleFamily(parts) for parts in groups if all(part.conditions for part in parts))
+    families = (
+        RuleFamily(parts, stepped) for parts in groups if all(part.conditions for part in parts)
+    )
     return [family for family in families if len(family)]
 
 

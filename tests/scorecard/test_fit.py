@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 from rareselect.config.sections import ScorecardConfig
 from rareselect.errors import DataError, PipelineError
-from rareselect.scorecard import fit, mip
+from rareselect.scorecard import fit, mip, scip
 from rareselect.scorecard.data import CardData, CardInput
 from rareselect.scorecard.fit import CardFit, fit_card
 
@@ -194,19 +194,19 @@ def test_scip_holds_the_start_before_it_solves_anything(monkeypatch):
 
 def test_near_integers_from_scip_are_rounded(monkeypatch):
     expected = fit_card(ScorecardConfig(), tiny(0), 0).card
-    solve = mip._StartedScip._solve
+    solve = scip._StartedScip._solve
 
     def inexact(*arguments):
         solution = solve(*arguments)
         return {**solution, "primal": solution["primal"] * 0.9999999}
 
-    monkeypatch.setattr(mip._StartedScip, "_solve", inexact)
+    monkeypatch.setattr(scip._StartedScip, "_solve", inexact)
     monkeypatch.setattr(fit, "best_of", lambda frontier: frontier[0])
     assert fit_card(ScorecardConfig(), tiny(0), 0).card == expected
 
 
 def test_a_solve_with_no_solution_is_an_error(monkeypatch):
-    monkeypatch.setattr(mip, "_optimise", lambda model: None)
+    monkeypatch.setattr(scip, "_optimise", lambda model: None)
     with pytest.raises(RuntimeError, match="SCIP stopped"):
         fit_card(ScorecardConfig(), tiny(0), 0)
 
@@ -218,7 +218,7 @@ def test_a_signal_stops_scip_and_gives_no_card(monkeypatch):
     def stop(*_):
         raise StoppedError
 
-    optimise, statuses = mip._optimise, []
+    optimise, statuses = scip._optimise, []
 
     def signalled(model):
         timer = threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGTERM))
@@ -229,7 +229,7 @@ def test_a_signal_stops_scip_and_gives_no_card(monkeypatch):
             timer.cancel()
             statuses.append(model.getStatus())
 
-    monkeypatch.setattr(mip, "_optimise", signalled)
+    monkeypatch.setattr(scip, "_optimise", signalled)
     monkeypatch.setattr(mip, "_WHOLE_WORK", 10**12)
     rng = np.random.default_rng(0)
     noise = tuple(CardInput(f"x{i}", rng.normal(size=250)) for i in range(8))

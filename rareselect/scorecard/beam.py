@@ -1,0 +1,180 @@
+"""Beam search for integer points under the logistic loss.
+
+The beam holds the best few sets of terms at each size. Around each of its cards, the loss's
+quadratic model ranks the ways to add, drop, swap and re-price terms, and the exact loss judges
+the leaders. The search ends when every card in the beam has been expanded.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rareselect.scorecard.budget import Budget
+from rareselect.scorecard.deviance import LogisticLoss
+from rareselect.scorecard.logistic import Floats
+from rareselect.scorecard.paths import logistic_paths
+from rareselect.scorecard.points import Ints
+from rareselect.scorecard.problem import Problem, Solution
+
+_WIDTH = 2
+_LEADERS = 3
+_SCALES = 24
+_EXPANSIONS_PER_SIZE = 12
+
+
+def beam_search(problem: Problem[LogisticLoss], budget: Budget) -> dict[int, Solution]:
+    """Return the best feasible card found at each size. Size 0 is always present."""
+    beam = _Beam(problem)
+    if len(problem.columns):
+        for direction in logistic_paths(problem):
+            for points in _roundings(problem, direction)[:: _SCALES // 4]:
+                beam.offer(points)
+            if budget.out_of_time():
+                break
+        expanded: set[bytes] = set()
+        while len(expanded) < _EXPANSIONS_PER_SIZE * problem.max_terms:
+            waiting = [card for card in beam.leaders() if card.points.tobytes() not in expanded]
+            if not waiting or budget.exceeded:
+                break
+            for card in waiting:
+                expanded.add(card.points.tobytes())
+                if not budget.out_of_time():
+                    for points in _Neighbours(problem, card.points).promising():
+                        beam.offer(points)
+    return {card.size: card for card in reversed(beam.leaders())}
+
+
+class _Beam:
+    """The best points found for each set of terms."""
+
+    def __init__(self, problem: Problem[LogisticLoss]) -> None:
+        self._problem = problem
+        self._seen: set[bytes] = set()
+        self._best: dict[int, dict[bytes, Solution]] = {}
+        self.offer(np.zeros(len(problem.columns), dtype=np.int64))
+
+    def offer(self, points: Ints) -> None:
+        """Evaluate points exactly, in their lowest terms if those are allowed."""
+        if points.any():
+            lowest = points // np.gcd.reduce(points)
+            points = lowest if (self._problem.allowed.nearest(lowest) == lowest).all() else points
+        if points.tobytes() in self._seen:
+            return
+        self._seen.add(points.tobytes())
+        card = self._problem.evaluate(points, 0)
+        if np.isfinite(card.objective):
+            peers, terms = self._best.setdefault(card.size, {}), (points != 0).tobytes()
+            if terms not in peers or card.beats(peers[terms]):
+                peers[terms] = card
+
+    def leaders(self) -> list[Solution]:
+        """Return the beam by ascending size, the best card of each size first."""
+        return [
+            card
+            for _, peers in sorted(self._best.items())
+            for card in sorted(peers.values(), key=lambda peer: peer.objective)[:_WIDTH]
+        ]
+
+
+def _roundings(problem: Problem[LogisticLoss], direction: Floats) -> Ints:
+    """Round real coefficients at many scales, to shape (scales, terms).
+
+    No term is rounded away: beside a dominant one it keeps the least points, and the larger
+    scales hold the dominant one at the limit to leave room for the rest.
+    """
+    allowed = problem.allowed
+    largest = np.abs(direction).max() or 1.0
+    scales = np.geomspace(0.5, 2.5, _SCALES) * allowed.largest / largest
+    options = allowed.nearest(scales[:, None] * direction)
+    least = allowed.step(np.zeros(len(direction), np.int64), np.sign(direction).astype(np.int64))
+    options = np.where(options == 0, least, options)
+    return np.where(options * problem.signs < 0, 0, options)
+
+
+class _Neighbours:
+    """The cards near one card, ranked by the quadratic model.
+
+    At their best scale, points q lower that model by (q @ pull)^2 / (2 * q @ hessian @ q).
+    """
+
+    def __init__(self, problem: Problem[LogisticLoss], points: Ints) -> None:
+        self._problem, self._points = problem, points
+        scale, slope, self._hessian = problem.loss.quadratic(problem.columns, problem.total(points))
+        self._pull = slope + scale * (self._hessian @ points)
+
+    def promising(self) -> Iterator[Ints]:
+        """Yield the leaders among the smaller, the equally large and the larger cards."""
+        used = np.flatnonzero(self._points)
+        others = [np.delete(used, place) for place in range(len(used))]
+        if len(used):
+            yield from self._best(np.vstack([self._rounded(used), self._repriced(used)]), _LEADERS)
+            swaps = [self._exchanged(self._points * (self._terms != term), term) for term in used]
+            yield from self._best(np.vstack(swaps), _LEADERS)
+            yield from self._refitted([t for kept in others for t in self._grown(kept)], _LEADERS)
+        if len(used) > 1:
+            yield from self._refitted([(self._gain(kept), kept) for kept in others], 2)
+        if len(used) < self._problem.max_terms:
+            yield from self._refitted(self._grown(used), _LEADERS)
+            yield from self._best(self._exchanged(self._points, None), _LEADERS)
+
+    @property
+    def _terms(self) -> Ints:
+        return np.arange(len(self._points))
+
+    def _merit(self, options: Ints) -> Floats:
+        variance = np.einsum("ij,ij->i", options @ self._hessian, options)
+        return np.maximum(options @ self._pull, 0) ** 2 / np.maximum(variance, 1e-300)
+
+    def _best(self, options: Ints, count: int) -> Ints:
+        options = options[(options * self._problem.signs >= 0).all(axis=1)]
+        options = options[(options != self._points).any(axis=1)]
+        _, distinct = np.unique(-self._merit(options), return_index=True)
+        return options[distinct[:count]]
+
+    def _solve(self, terms: Ints, right: Floats) -> Floats:
+        return np.linalg.solve(self._hessian[terms][:, terms], right[terms]).astype(np.float64)
+
+    def _gain(self, terms: Ints) -> float:
+        return float(self._pull[terms] @ self._solve(terms, self._pull))
+
+    def _rounded(self, terms: Ints) -> Ints:
+        direction = np.zeros(len(self._points))
+        direction[terms] = self._solve(terms, self._pull)
+        return _roundings(self._problem, direction)
+
+    def _refitted(self, sets: list[tuple[float, Ints]], count: int) -> Iterator[Ints]:
+        """Yield the best rounding of each of the sets of terms that gain most."""
+        for _, terms in sorted(sets, key=lambda entry: -entry[0])[:count]:
+            yield from self._best(self._rounded(terms), 1)
+
+    def _grown(self, kept: Ints) -> list[tuple[float, Ints]]:
+        """Return `kept` with each of its best new terms, and the gain with real coefficients."""
+        explained = self._solve(kept, self._hessian)
+        slope = self._pull - self._pull[kept] @ explained
+        variance = np.diag(self._hessian) - (self._hessian[kept] * explained).sum(axis=0)
+        free = np.flatnonzero((self._points == 0) & (slope * self._problem.signs >= 0))
+        gains, base = slope[free] ** 2 / variance[free], self._gain(kept)
+        return [(base + gains[i], np.append(kept, free[i])) for i in np.argsort(-gains)[:_LEADERS]]
+
+    def _repriced(self, used: Ints) -> Ints:
+        """Return the cards that move one or two terms' points by a step."""
+        moves = np.eye(len(self._points), dtype=np.int64)[used]
+        moves = np.vstack([moves, -moves])
+        first, second = np.triu_indices(len(moves))
+        options = self._problem.allowed.step(
+            self._points, np.vstack([moves, moves[first] + moves[second]])
+        )
+        return options[np.count_nonzero(options, axis=1) == len(used)]
+
+    def _exchanged(self, rest: Ints, dropped: int | None) -> Ints:
+        """Return `rest` plus each absent term at its best points."""
+        values = self._problem.allowed.ladder()[:, None]
+        cross = self._hessian @ rest
+        variance = rest @ cross + 2 * values * cross + values**2 * np.diag(self._hessian)
+        merit = np.maximum(rest @ self._pull + values * self._pull, 0) ** 2
+        merit /= np.where(rest == 0, variance, np.inf)
+        merit[values * self._problem.signs < 0] = -1
+        absent = np.flatnonzero((rest == 0) & (self._terms != dropped))
+        options = np.tile(rest, (len(absent), 1))
+        options[np.arange(len(absent)), absent] = values[merit.argmax(axis=0)[absent], 0]
+        return options

@@ -1,0 +1,40 @@
+"""Real coefficients of every size, from which the integer searches start."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rareselect.scorecard.logistic import Floats, LogisticFit, spread, standardised
+from rareselect.scorecard.loss import Loss
+from rareselect.scorecard.problem import Problem
+
+
+def logistic_paths(problem: Problem[Loss]) -> Iterator[Floats]:
+    """Yield logistic coefficients of each size, by forward selection and backward elimination."""
+    columns = np.array([standardised(column) for column in problem.columns])
+    units = np.array([spread(column) for column in problem.columns])
+    empty = LogisticFit.intercept_only(problem.event, problem.non_event)
+    seen: set[frozenset[int]] = set()
+
+    def unseen(fit: LogisticFit, terms: list[int]) -> Iterator[Floats]:
+        if len(terms) <= problem.max_terms and frozenset(terms) not in seen:
+            seen.add(frozenset(terms))
+            direction = np.zeros(len(columns))
+            direction[terms] = fit.coefficients[1:] / units[terms]
+            yield direction
+
+    terms: list[int] = []
+    fit = empty
+    for _ in range(min(len(columns), problem.max_terms)):
+        gains = fit.entry_gains(columns, problem.signs)
+        gains[terms] = -1
+        terms.append(int(gains.argmax()))
+        fit = fit.plus(columns[terms[-1:]])
+        yield from unseen(fit, terms)
+
+    terms, fit = list(range(len(columns))), empty.plus(columns)
+    while terms:
+        yield from unseen(fit, terms)
+        weakest = int(fit.exit_costs(problem.signs[terms]).argmin())
+        del terms[weakest]
+        fit = fit.minus(weakest)
