@@ -27,20 +27,19 @@ def beam_search(problem: Problem[LogisticLoss], budget: Budget) -> dict[int, Sol
     beam = _Beam(problem)
     if len(problem.columns):
         for direction in logistic_paths(problem):
-            for points in _roundings(problem, direction)[:: _SCALES // 4]:
+            for points in _roundings(problem, direction)[:: _SCALES // 3]:
                 beam.offer(points)
             if budget.out_of_time():
                 break
-        expanded: set[bytes] = set()
-        while len(expanded) < _EXPANSIONS_PER_SIZE * problem.max_terms:
-            waiting = [card for card in beam.leaders() if card.points.tobytes() not in expanded]
-            if not waiting or budget.exceeded:
-                break
-            for card in waiting:
+    expanded: set[bytes] = set()
+    while len(expanded) < _EXPANSIONS_PER_SIZE * problem.max_terms and not budget.exceeded:
+        waiting = [card for card in beam.leaders() if card.points.tobytes() not in expanded]
+        if not waiting or not len(problem.columns):
+            break
+        for card in waiting:
+            if not budget.out_of_time() and card.objective <= beam.bar(card.size):
                 expanded.add(card.points.tobytes())
-                if not budget.out_of_time():
-                    for points in _Neighbours(problem, card.points).promising():
-                        beam.offer(points)
+                beam.expand(card)
     return {card.size: card for card in reversed(beam.leaders())}
 
 
@@ -50,6 +49,9 @@ class _Beam:
     def __init__(self, problem: Problem[LogisticLoss]) -> None:
         self._problem = problem
         self._seen: set[bytes] = set()
+        self._stretched: set[bytes] = set()
+        values = problem.columns[~problem.is_flag]
+        self._from_median = values - np.median(values, axis=1, keepdims=True)
         self._best: dict[int, dict[bytes, Solution]] = {}
         self.offer(np.zeros(len(problem.columns), dtype=np.int64))
 
@@ -66,6 +68,27 @@ class _Beam:
             peers, terms = self._best.setdefault(card.size, {}), (points != 0).tobytes()
             if terms not in peers or card.beats(peers[terms]):
                 peers[terms] = card
+
+    def expand(self, card: Solution) -> None:
+        """Offer the card's neighbours, unless a quick look shows that they would miss the beam."""
+        problem, neighbours = self._problem, _Neighbours(self._problem, card.points)
+        for points in neighbours.promising():
+            if points.tobytes() not in self._seen:
+                hope = problem.loss.optimistic(neighbours.odds(points)) + problem.penalty(points)
+                if hope < self.bar(int(np.count_nonzero(points))):
+                    self.offer(points)
+                self._seen.add(points.tobytes())
+        terms = (card.points != 0).tobytes()
+        leads = not any(peer.beats(card) for peer in self._best[card.size].values())
+        if leads and card.size < problem.max_terms and terms not in self._stretched:
+            self._stretched.add(terms)
+            for points in neighbours.stretched(self._from_median):
+                self.offer(points)
+
+    def bar(self, size: int) -> float:
+        """Return the objective of the last card of this size in the beam."""
+        objectives = sorted(peer.objective for peer in self._best.get(size, {}).values())
+        return objectives[_WIDTH - 1] if len(objectives) >= _WIDTH else np.inf
 
     def leaders(self) -> list[Solution]:
         """Return the beam by ascending size, the best card of each size first."""
@@ -99,8 +122,16 @@ class _Neighbours:
 
     def __init__(self, problem: Problem[LogisticLoss], points: Ints) -> None:
         self._problem, self._points = problem, points
-        scale, slope, self._hessian = problem.loss.quadratic(problem.columns, problem.total(points))
-        self._pull = slope + scale * (self._hessian @ points)
+        self._model = problem.loss.quadratic(problem.columns, problem.total(points))
+        self._hessian = self._model.hessian
+        self._pull = self._model.slope + self._model.scale * (self._hessian @ points)
+
+    def odds(self, points: Ints) -> Floats:
+        """Return the rows' log-odds under other points, at the model's scale and offset."""
+        used = np.flatnonzero(points)
+        effects = points[used] * (points @ self._pull) / (points @ self._hessian @ points or 1.0)
+        offset = self._model.centre_odds - effects @ self._model.centres[used]
+        return np.asarray(effects @ self._problem.columns[used] + offset)
 
     def promising(self) -> Iterator[Ints]:
         """Yield the leaders among the smaller, the equally large and the larger cards."""
@@ -108,14 +139,28 @@ class _Neighbours:
         others = [np.delete(used, place) for place in range(len(used))]
         if len(used):
             yield from self._best(np.vstack([self._rounded(used), self._repriced(used)]), _LEADERS)
-            swaps = [self._exchanged(self._points * (self._terms != term), term) for term in used]
+            swaps = [self._exchanged(self._points * (self._terms != t), t) for t in used.tolist()]
             yield from self._best(np.vstack(swaps), _LEADERS)
             yield from self._refitted([t for kept in others for t in self._grown(kept)], _LEADERS)
         if len(used) > 1:
-            yield from self._refitted([(self._gain(kept), kept) for kept in others], 2)
+            yield from self._refitted([(self._gain(kept), kept) for kept in others], _LEADERS)
         if len(used) < self._problem.max_terms:
             yield from self._refitted(self._grown(used), _LEADERS)
             yield from self._best(self._exchanged(self._points, None), _LEADERS)
+
+    def stretched(self, from_median: Floats) -> Iterator[Ints]:
+        """Yield larger cards with the real-valued terms that the model undervalues.
+
+        `from_median` holds the columns of all real-valued terms, less their medians.
+        """
+        problem = self._problem
+        terms = np.flatnonzero(~problem.is_flag)
+        steps, losses = problem.loss.long_steps(from_median, self.odds(self._points))
+        usable = np.flatnonzero((self._points[terms] == 0) & (steps * problem.signs[terms] >= 0))
+        for place in usable[np.argsort(losses[usable], kind="stable")[:_LEADERS]]:
+            direction = self._model.scale * self._points.astype(np.float64)
+            direction[terms[place]] = steps[place]
+            yield from _roundings(problem, direction)[[_SCALES // 2 - 2, 3 * _SCALES // 4]]
 
     @property
     def _terms(self) -> Ints:

@@ -10,6 +10,7 @@ import numpy as np
 from rareselect.scorecard.logistic import Floats
 
 _NEWTON_STEPS = 100
+_STRETCHES = np.array([3.0, 12.0])
 _TOLERANCE = 1e-12
 
 
@@ -25,11 +26,14 @@ class Quadratic(NamedTuple):
     """The loss near some totals, with the offset refitted.
 
     Adding d to the terms' log-odds changes it by about `d @ hessian @ d / 2 - slope @ d`.
+    The refitted offset keeps the log-odds at `centre_odds` where the terms are at `centres`.
     """
 
     scale: float
     slope: Floats
     hessian: Floats
+    centres: Floats
+    centre_odds: float
 
 
 @dataclass(frozen=True)
@@ -97,15 +101,46 @@ class LogisticLoss:
             chance = np.exp(np.maximum(odds - softplus, -40))
         return Calibration(loss / self.null, float(scale), float(offset - scale * centre))
 
+    def optimistic(self, odds: Floats) -> float:
+        """Return the loss of log-odds, less twice what a Newton step on scale and offset saves."""
+        small = np.exp(-np.minimum(np.abs(odds), 40))
+        loss = self._weight @ (np.maximum(odds, 0) + np.log1p(small)) - self.event @ odds
+        large = 1 / (1 + small)
+        curvature = self._weight * small * large * large
+        residual = self.event - self._weight * np.where(odds > 0, large, 1 - large)
+        x = odds - curvature @ odds / curvature.sum()
+        saved = residual.sum() ** 2 / curvature.sum()
+        saved += (residual @ x) ** 2 / (curvature @ (x * x) + 1e-12)
+        return float(loss - saved) / self.null
+
+    def long_steps(self, columns: Floats, odds: Floats) -> tuple[Floats, Floats]:
+        """Return for each column the best of some multiples of its Newton step, and that loss.
+
+        A few huge values on rows that the step would settle make Newton's own step far too short.
+        """
+        chance = 1 / (1 + np.exp(-odds.clip(-30, 30)))
+        newton = columns @ (self.event - self._weight * chance)
+        newton /= columns**2 @ (self._weight * chance * (1 - chance)) + 1e-12
+        steps, moves = _STRETCHES[:, None] * newton, (newton[:, None] * columns).astype(np.float32)
+        weight, event, start = (v.astype(np.float32) for v in (self._weight, self.event, odds))
+        losses = np.empty_like(steps)
+        for row, stretch in enumerate(_STRETCHES.tolist()):
+            moved = start + stretch * moves
+            softplus = np.maximum(moved, 0) + np.log(1 + np.exp(-np.minimum(np.abs(moved), 30)))
+            losses[row] = softplus @ weight - moved @ event
+        return steps[losses.argmin(axis=0), np.arange(len(columns))], losses.min(axis=0)
+
     def quadratic(self, columns: Floats, total: Floats) -> Quadratic:
         """Expand the loss around `total`, in the columns of shape (terms, rows)."""
         _, scale, offset = self.calibrate(total)
         chance = 1 / (1 + np.exp(-(scale * total + offset).clip(-30, 30)))
         curvature = self._weight * chance * (1 - chance)
-        centred = columns - (columns @ curvature / curvature.sum())[:, None]
+        centres = columns @ curvature / curvature.sum()
+        centre_odds = scale * float(total @ curvature / curvature.sum()) + offset
+        centred = columns - centres[:, None]
         slope = centred @ (self.event - self._weight * chance)
         centred *= np.sqrt(curvature)
         hessian = centred @ centred.T
         # Duplicate or constant columns would make it singular.
         hessian[np.diag_indices_from(hessian)] += 1e-6 * np.diag(hessian) + 1e-9
-        return Quadratic(scale, slope / self.null, hessian / self.null)
+        return Quadratic(scale, slope / self.null, hessian / self.null, centres, centre_odds)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -18,11 +19,11 @@ from rareselect.scorecard.logistic import Floats
 from rareselect.scorecard.loss import Loss, ZeroOneLoss
 from rareselect.scorecard.mip import solve_mip
 from rareselect.scorecard.points import PointSet
-from rareselect.scorecard.problem import LossT, Problem, Solution, best_of, merge_rows
+from rareselect.scorecard.problem import Problem, Solution, best_of, merge_rows
 from rareselect.scorecard.region import choose_box
 from rareselect.scorecard.result import CardFit, FrontierCard, Scope, SolverReport
 from rareselect.scorecard.scip import MipResult
-from rareselect.scorecard.screen import choose_pool
+from rareselect.scorecard.screen import choose_pool, refilled_pool, rule_within_cap
 from rareselect.scorecard.search import search
 from rareselect.scorecard.tangents import solve_tangents
 from rareselect.scorecard.terms import Family, Term, rule_families, value_families
@@ -38,6 +39,10 @@ __all__ = ["CardFit", "SolverReport", "fit_card"]
 
 # A rule that would hold on more of the rows than this is printed as its rarer opposite.
 _NEARLY_ALWAYS = 0.8
+# How often a screened pool of values may be refilled from the best card's mistakes.
+_REFILLS = 4
+
+_LossT = TypeVar("_LossT", bound=Loss)
 
 
 @dataclass(frozen=True)
@@ -97,7 +102,9 @@ def fit_card(config: ScorecardConfig, data: CardData, seed: int) -> CardFit:
 def _families(config: ScorecardConfig, data: CardData) -> list[Family]:
     if config.inputs == "values":
         return value_families(data, PointSet.parse(config.points).largest)
-    return rule_families(data, config.max_false_positive_rate, stepped=config.loss == "logistic")
+    # Ranking needs graded risk, and a cap needs a stricter cut than the one that separates best.
+    cap = config.max_false_positive_rate
+    return rule_families(data, cap, stepped=config.loss == "logistic" or cap is not None)
 
 
 def _solve_zero_one(
@@ -110,12 +117,25 @@ def _solve_zero_one(
     guide = cost_weights(costs)
     terms, unscreened = choose_pool(families, guide, config.max_terms, budget)
     if capped := capped_weights(costs, [term.values for term in terms]):
-        guide = capped
-        terms, unscreened = choose_pool(families, guide, config.max_terms, budget)
-    rows = _MergedRows(terms, len(costs.miss))
-    loss = replace(costs, miss=rows.summed(costs.miss), alarm=rows.summed(costs.alarm))
-    problem = rows.problem(config, loss, guide, _c1(config, costs))
-    frontier = search(problem, seed, budget)
+        guide, first = capped, rule_within_cap(families, costs)
+        terms, unscreened = choose_pool(families, guide, config.max_terms, budget, first)
+
+    def searched(pool: Sequence[Term]) -> tuple[Problem[ZeroOneLoss], dict[int, Solution]]:
+        rows = _MergedRows(pool, len(costs.miss))
+        loss = replace(costs, miss=rows.summed(costs.miss), alarm=rows.summed(costs.alarm))
+        problem = rows.problem(config, loss, guide, _c1(config, costs))
+        return problem, search(problem, seed, budget)
+
+    problem, frontier = searched(terms)
+    for _ in range(_REFILLS if config.inputs == "values" and not unscreened else 0):
+        best = best_of(frontier)
+        pool = refilled_pool(families, terms, best, costs, config.max_terms)
+        if len(pool) == best.size or budget.out_of_time():
+            break
+        wider, found = searched(pool)
+        if not best_of(found).beats(best):
+            break
+        terms, problem, frontier = pool, wider, found
     start = best_of(frontier)
     box = choose_box(problem, start)
     result = solve_mip(problem, box, start, budget)
@@ -134,7 +154,7 @@ def _solve_logistic(
     loss = LogisticLoss(*map(rows.summed, weights))
     problem = rows.problem(config, loss, weights, _c1(config, costs))
     frontier = beam_search(problem, budget)
-    result = solve_tangents(problem, best_of(frontier), budget)
+    result = solve_tangents(problem, frontier, budget)
     return _Solved(terms, problem, frontier, result, whole=False)
 
 
@@ -158,8 +178,8 @@ class _MergedRows:
         return np.bincount(self._group, weight).astype(np.float64)
 
     def problem(
-        self, config: ScorecardConfig, loss: LossT, guide: Weights, c1: float
-    ) -> Problem[LossT]:
+        self, config: ScorecardConfig, loss: _LossT, guide: Weights, c1: float
+    ) -> Problem[_LossT]:
         columns = np.array([term.values[self._first] for term in self._terms], dtype=np.float64)
         return Problem(
             columns=columns.reshape(len(self._terms), len(self._first)),
@@ -207,7 +227,7 @@ def _card(terms: Sequence[Term], solution: Solution, weight: Floats, reorder: bo
     """
     intercept = solution.intercept
     rules: list[Rule] = []
-    for place in np.flatnonzero(solution.points):
+    for place in np.flatnonzero(solution.points).tolist():
         term, points = terms[place], int(solution.points[place])
         rule = term.rule
         if term.negation is not None:

@@ -88,9 +88,9 @@ class LogisticFit:
         start = np.r_[self.coefficients, np.zeros(len(columns))]
         return self.solve(np.vstack([self.design, columns]), self.event, self.non_event, start)
 
-    def minus(self, term: int) -> Self:
-        """Refit without one term."""
-        keep = np.arange(len(self.design)) != term + 1
+    def minus(self, terms: int | NDArray[np.intp]) -> Self:
+        """Refit without some terms."""
+        keep = np.delete(np.arange(len(self.design)), terms + 1)
         return self.solve(self.design[keep], self.event, self.non_event, self.coefficients[keep])
 
     def entry_gains(self, columns: Floats, signs: NDArray[np.int64]) -> Floats:

@@ -35,6 +35,8 @@ def logistic_paths(problem: Problem[Loss]) -> Iterator[Floats]:
     terms, fit = list(range(len(columns))), empty.plus(columns)
     while terms:
         yield from unseen(fit, terms)
-        weakest = int(fit.exit_costs(problem.signs[terms]).argmin())
-        del terms[weakest]
+        # Far above any allowed size, terms leave several at a time.
+        leaving = max(1, (len(terms) - problem.max_terms) // 4)
+        weakest = np.argsort(fit.exit_costs(problem.signs[terms]), kind="stable")[:leaving]
+        terms = np.delete(terms, weakest).tolist()
         fit = fit.minus(weakest)

@@ -16,6 +16,8 @@ import numpy as np
 from rareselect.scorecard.budget import Budget
 from rareselect.scorecard.clashes import claims_of, redundant
 from rareselect.scorecard.logistic import LogisticFit, standardised
+from rareselect.scorecard.loss import ZeroOneLoss
+from rareselect.scorecard.problem import Solution
 from rareselect.scorecard.terms import Family, RuleFamily, Term
 from rareselect.scorecard.weights import Weights
 
@@ -25,34 +27,81 @@ _UNSCREENED = 64
 _SHORTLIST = 24
 _STEPS_PER_SCAN = 4
 _FINALISTS = 8
-_SPARE = 0.25
+# The pool's spare terms, as a share of max_terms. Values have no cuts for a search to overfit.
+_SPARE_RULES = 0.25
+_SPARE_VALUES = 2.0
 # The score statistic that a term needs.
 _ENTRY = 3.0
 # The best of n rules looks better than it is, so it is charged this times ln(n). An "and" rule
 # must then clearly beat either of its conditions alone.
-_SEARCH_CHARGE = 2.0
+_SEARCH_CHARGE = 1.0
 
 
 def choose_pool(
-    families: Sequence[Family], guide: Weights, max_terms: int, budget: Budget
+    families: Sequence[Family],
+    guide: Weights,
+    max_terms: int,
+    budget: Budget,
+    first: Term | None = None,
 ) -> tuple[list[Term], bool]:
-    """Return the terms that the card may use, and whether they are all the candidates."""
+    """Return the terms that the card may use, and whether they are all the candidates.
+
+    A screened pool starts from `first`, and keeps it.
+    """
     if sum(map(len, families)) <= _UNSCREENED:
         terms = [family.term(index) for family in families for index in range(len(family))]
         features = [name for term in terms for name in term.rule.features]
         if len(set(features)) == len(features):
             return _distinct(terms), True
-    stepwise = _Stepwise(families, LogisticFit.intercept_only(*guide))
+    stepwise = _Stepwise(families, LogisticFit.intercept_only(*guide), first)
     while len(stepwise.terms) < max_terms and not budget.out_of_time() and stepwise.add():
         pass
     for _ in range(len(stepwise.terms)):
         if budget.out_of_time():
             break
         stepwise.revisit_oldest()
-    size = max_terms + max(2, int(_SPARE * max_terms))
+    spare = _SPARE_RULES if stepwise.are_rules else _SPARE_VALUES
+    size = max_terms + max(2, int(spare * max_terms))
     while len(stepwise.terms) < size and not budget.out_of_time() and stepwise.add():
         pass
+    # A pool that ran dry takes a weak term too, so that the frontier shows what one more buys.
+    if len(stepwise.terms) < max_terms and not budget.out_of_time():
+        stepwise.entry = 0.0
+        stepwise.add()
     return _distinct(stepwise.terms), False
+
+
+def rule_within_cap(families: Sequence[Family], costs: ZeroOneLoss) -> Term | None:
+    """Return the best one-rule card's term. A smooth fit may choose only rules too broad to use."""
+    leaders = [family.best_alone(costs) for family in families if isinstance(family, RuleFamily)]
+    saving, term = max(leaders, key=lambda leader: leader[0], default=(0.0, None))
+    return term if saving > 0 else None
+
+
+def refilled_pool(
+    families: Sequence[Family], terms: Sequence[Term], card: Solution, costs: ZeroOneLoss, size: int
+) -> list[Term]:
+    """Return a card's values, and the `size` 0/1 values that could mend most of its mistakes.
+
+    A rare flag that is nearly always right saves more 0-1 loss than logistic loss.
+    """
+    kept = [terms[place] for place in np.flatnonzero(card.points).tolist()]
+    total = np.full(len(costs.miss), float(card.intercept))
+    for term, points in zip(kept, card.points[card.points != 0], strict=True):
+        total += points * term.values
+    savings = {
+        1: (total <= 0) * (costs.miss - costs.alarm),
+        -1: (total > 0) * (costs.alarm - costs.miss),
+    }
+    gains: dict[Term, float] = {}
+    for term in (family.term(0) for family in families):
+        if ((term.values == 0) | (term.values == 1)).all():
+            gain = max(
+                saved @ term.values for way, saved in savings.items() if way * term.sign >= 0
+            )
+            if gain > 0:
+                gains[term] = gain
+    return _distinct([*kept, *sorted(gains, key=lambda term: -gains[term])[:size]])
 
 
 def _distinct(terms: Sequence[Term]) -> list[Term]:
@@ -77,15 +126,17 @@ class _Leader(NamedTuple):
 class _Stepwise:
     """A logistic model that grows one term at a time."""
 
-    def __init__(self, families: Sequence[Family], fit: LogisticFit) -> None:
-        self.terms: list[Term] = []
+    def __init__(self, families: Sequence[Family], fit: LogisticFit, first: Term | None) -> None:
+        self.terms = [] if first is None else [first]
+        self.entry = _ENTRY
+        self._first = first
         self._families = families
         self._shortlist = families
-        self._fit = fit
+        self._fit = fit if first is None else fit.plus(standardised(first.values)[None])
         self._steps = 0
-        self._are_rules = any(isinstance(family, RuleFamily) for family in families)
+        self.are_rules = any(isinstance(family, RuleFamily) for family in families)
         self._weight = fit.event / fit.event.sum() + fit.non_event / fit.non_event.sum()
-        self._charges: dict[Term, float] = {}
+        self._charges: dict[Term, float] = dict.fromkeys(self.terms, 0.0)
 
     def add(self) -> bool:
         """Add the best term, and return whether there was one."""
@@ -103,7 +154,8 @@ class _Stepwise:
         """Move the oldest term to the end, or replace it if the later ones favour another."""
         oldest, *others = self.terms
         without = self._fit.minus(0)
-        rival = self._best(without, others, len(self._families) <= 4 * _SHORTLIST)
+        scan_all = len(self._families) <= 4 * _SHORTLIST
+        rival = None if oldest is self._first else self._best(without, others, scan_all)
         options = [oldest] if rival is None or rival.rule == oldest.rule else [oldest, rival]
         fits = [without.plus(standardised(term.values)[None]) for term in options]
         best = int(
@@ -140,13 +192,13 @@ class _Stepwise:
             np.array([standardised(term.values) for term in finalists]),
             np.array([term.sign for term in finalists]),
         )
-        gains[gains < _ENTRY] = -np.inf
+        gains[gains < self.entry] = -np.inf
         gains -= [leader.charge for leader in leaders]
         used = [term.rule for term in taken]
         gains[[term.rule in used for term in finalists]] = -np.inf
         for best in np.argsort(-gains, kind="stable")[: np.isfinite(gains).sum()]:
             term = finalists[best]
-            if self._are_rules:
+            if self.are_rules:
                 if redundant(term.values, [other.values for other in taken], self._weight):
                     continue
                 term = replace(term, sign=1 if fit.residual @ term.values > 0 else -1)

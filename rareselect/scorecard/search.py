@@ -18,7 +18,7 @@ _SCALES = 12
 _PATIENCE = 60
 # Work is counted in array cells touched. A call into NumPy costs about as much as this many.
 _CALL = 60_000
-_LEAST_WORK = 250_000_000
+_LEAST_WORK = 180_000_000
 _MOST_WORK = 5_000_000_000
 # A move tries this many of the real-valued terms that the card lacks.
 _NEWCOMERS = 3
@@ -74,7 +74,7 @@ class _Search:
         self._descended.clear()
         self._descend(self._rounded(best.points.astype(np.float64)))
         self._descend(best_of(self.frontier))
-        self._work = reserve
+        self._work = reserve / 2
         self._fill_sizes()
 
     def _fill_sizes(self) -> None:
@@ -83,13 +83,13 @@ class _Search:
         for size in reversed(sizes[1:]):
             if size in self.frontier and not self._budget.out_of_time():
                 points = self.frontier[size].points
-                for term in np.flatnonzero(points):
+                for term in np.flatnonzero(points).tolist():
                     self._try(np.where(np.arange(self._terms) == term, 0, points))
         for size in sizes:
             if size - 1 in self.frontier and not self._budget.out_of_time():
                 self._move(self.frontier[size - 1], None)
             if size in self.frontier:
-                for term in np.flatnonzero(self.frontier[size].points):
+                for term in np.flatnonzero(self.frontier[size].points).tolist():
                     if not self._spent() and self.frontier[size].points[term]:
                         self._move(self.frontier[size], term)
 
@@ -162,7 +162,7 @@ class _Search:
         objective += problem.c1 * np.abs(points)[:, None] + problem.c0 + problem.penalty(rest)
         objective[(points[:, None] * problem.signs < 0) | (rest != 0)] = np.inf
         row, column = np.unravel_index(objective.argmin(), objective.shape)
-        if objective[row, column] < best.objective - TIE or (
+        if objective[row, column] < solution.objective - TIE or (
             term is None and np.isfinite(objective[row, column])
         ):
             rest[column] = points[row]

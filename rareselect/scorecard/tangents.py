@@ -11,7 +11,7 @@ from rareselect.scorecard.budget import Budget
 from rareselect.scorecard.deviance import LogisticLoss
 from rareselect.scorecard.logistic import Floats
 from rareselect.scorecard.mip import add_points
-from rareselect.scorecard.problem import Problem, Solution
+from rareselect.scorecard.problem import Problem, Solution, best_of
 from rareselect.scorecard.region import Box
 from rareselect.scorecard.scip import MipResult, Model
 
@@ -23,16 +23,19 @@ _STEPS = 2
 _WORK = 4_000
 
 
-def solve_tangents(problem: Problem[LogisticLoss], start: Solution, budget: Budget) -> MipResult:
-    """Search near `start`, where the model is close to the loss. The bound is the model's."""
-    model = Model()
+def solve_tangents(
+    problem: Problem[LogisticLoss], frontier: dict[int, Solution], budget: Budget
+) -> MipResult:
+    """Search near the best card, where the model is close to the loss. The bound is the model's."""
+    best = best_of(frontier)
+    # A card with no rules has no scale, so the smallest other card anchors the model.
+    start = best if best.size else frontier[min(filter(None, frontier), default=0)]
     if not start.size:
-        # With no scale, the model is flat: only the empty card is in reach.
-        nothing = model.variable([0], integer=True)
-        model.constraints.append(nothing == 0)
-        return MipResult(start, model.solve(cp.sum(nothing), 1, budget)[0], start.objective, False)
+        return MipResult(best, "optimal", best.objective, exact=False)
+    model = Model()
     unit = problem.loss.null
-    scale, slope, hessian = problem.loss.quadratic(problem.columns, problem.total(start.points))
+    total = problem.total(start.points)
+    scale, slope, hessian, *_ = problem.loss.quadratic(problem.columns, total)
     box = _trusted(
         problem, start, np.where(slope * problem.signs < 0, 0, slope**2 / np.diag(hessian))
     )
@@ -55,7 +58,7 @@ def solve_tangents(problem: Problem[LogisticLoss], start: Solution, budget: Budg
 
     found = problem.evaluate(np.rint(points.value).astype(np.int64), 0)
     floor = start.objective - problem.penalty(start.points) - at_start @ at_start / (2 * unit)
-    best = found if found.beats(start) else start
+    best = found if found.beats(best) else best
     return MipResult(best, status, max(0.0, float(floor + bound / unit)), exact=False)
 
 

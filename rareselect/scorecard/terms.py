@@ -1,7 +1,7 @@
 """Every line that a card could hold, grouped in families that are scored without being built."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, Protocol
 
@@ -14,6 +14,7 @@ from rareselect.scorecard.clashes import Claims, compatible
 from rareselect.scorecard.cuts import Binned, bin_input, flag_conditions, required_sign
 from rareselect.scorecard.data import CardData, CardInput
 from rareselect.scorecard.logistic import RIDGE, Floats, spread
+from rareselect.scorecard.loss import ZeroOneLoss
 
 # Beyond this, float64 totals lose their units digit.
 _LARGEST_TOTAL = 1e13
@@ -113,6 +114,22 @@ class RuleFamily:
         if any(part.conditions[0].feature in claims for part in self._parts):
             gain *= np.where(slope > 0, self._compatible(1, claims), self._compatible(-1, claims))
         return np.where(slope * self._signs < 0, 0.0, gain)
+
+    def best_alone(self, costs: ZeroOneLoss) -> tuple[float, Term]:
+        """Return the rule that saves most as a card's only one, within the cap, and its saving."""
+        masks = [part.masks for part in self._parts]
+        caught, alarms = (
+            _sum_under(masks, self._histogram(cost)).ravel()[self._rules]
+            for cost in (costs.miss, costs.alarm)
+        )
+        # With positive points a rule flags its own rows; with negative points, the others.
+        caught = np.array([caught, costs.miss.sum() - caught])
+        alarms = np.array([alarms, costs.alarm.sum() - alarms])
+        usable = np.array([self._signs >= 0, self._signs <= 0])
+        usable &= alarms <= (np.inf if costs.alarm_cap is None else costs.alarm_cap)
+        savings = np.where(usable, caught - alarms, 0.0)
+        side, index = divmod(int(savings.argmax()), len(self))
+        return float(savings[side, index]), replace(self.term(index), sign=1 - 2 * side)
 
     def _compatible(self, sign: int, claims: Claims) -> NDArray[np.bool_]:
         alone, stepped = len(self._parts) == 1, self._stepped

@@ -15,37 +15,7 @@ from rareselect.errors import DataError, PipelineError
 from rareselect.scorecard import fit, mip, scip
 from rareselect.scorecard.data import CardData, CardInput
 from rareselect.scorecard.fit import CardFit, fit_card
-
-
-def tiny(seed, levels=2, rows=80):
-    rng = np.random.default_rng(seed)
-    x = rng.integers(0, levels, (3, rows)).astype(float)
-    score = np.array([2, -2, 1]) @ x
-    label = score + rng.logistic(size=rows) > np.quantile(score, 0.7)
-    inputs = tuple(CardInput(name, values) for name, values in zip("abc", x, strict=True))
-    return CardData(inputs, (), label, np.where(label, 1.0, 3.0))
-
-
-def loans(seed, rows=4000):
-    """Return rows with a threshold, a null effect and an interaction, and their true risk."""
-    rng = np.random.default_rng(seed)
-    late, use, noise = rng.exponential(12, rows).round(), rng.random(rows), rng.normal(size=rows)
-    bureau = np.where(rng.random(rows) < 0.1, np.nan, rng.normal(680, 60, rows))
-    rents = (rng.random(rows) < 0.4) * 1.0
-    risk = -4.5 + 2.5 * (late >= 30) + 2 * ~(bureau >= 600) + 2.5 * (use > 0.7) * rents
-    label = rng.logistic(size=rows) < risk
-    inputs = (
-        CardInput("late", late),
-        CardInput("bureau", bureau),
-        CardInput("use", use),
-        CardInput("rents", rents, ("rents = 1", "rents = 0")),
-        CardInput("noise", noise),
-    )
-    return CardData(inputs, ((2, 3),), label, np.where(label, 1.0, 40.0)), risk
-
-
-def totals(result, data):
-    return result.card.total(data.columns, len(data.label))
+from tests.scorecard.samples import loans, tiny, totals
 
 
 def enumerated(config, data, sizes, c1):
@@ -122,26 +92,30 @@ def test_the_card_finds_the_drivers_repeats_and_prints_as_sql():
 @pytest.mark.parametrize(
     ("points", "sizes"), [((1, 5), {1, 5}), ("one_digit", {*range(10), *range(10, 101, 10)})]
 )
-def test_constraints_hold_on_the_final_card(inputs, points, sizes):
+@pytest.mark.parametrize("loss", ["zero_one", "logistic"])
+def test_constraints_hold_on_every_card(loss, inputs, points, sizes):
     data, _ = loans(2, 1500)
     signed = tuple(replace(f, sign="+") if f.name in ("bureau", "use") else f for f in data.inputs)
     weight = np.where(data.label, 1.0, 10 + data.columns["late"])
     data = replace(data, inputs=signed, weight=weight)
     config = ScorecardConfig(
-        inputs=inputs, points=points, max_terms=3, max_false_positive_rate=0.05
+        loss=loss, inputs=inputs, points=points, max_terms=3, max_false_positive_rate=0.05
     )
     result = fit_card(config, data, 0)
-    total = totals(result, data)
-    assert 1 <= len(result.card.rules) <= 3
-    assert {abs(rule.points) for rule in result.card.rules} <= sizes
-    assert np.average(total[~data.label] > 0, weights=weight[~data.label]) <= 0.05
-    for name in ("bureau", "use"):
-        raised = {**data.columns, name: data.columns[name] * 1.3}
-        assert (result.card.total(raised, 1500) >= total).all()
+    assert result.card.rules
+    for card in (found.card for found in result.frontier):
+        total = card.total(data.columns, 1500)
+        assert 1 <= len(card.rules) <= 3
+        assert {abs(rule.points) for rule in card.rules} <= sizes
+        assert np.average(total[~data.label] > 0, weights=weight[~data.label]) <= 0.05
+        for name in ("bureau", "use"):
+            raised = {**data.columns, name: data.columns[name] * 1.3}
+            assert (card.total(raised, 1500) >= total).all()
 
 
 @pytest.mark.parametrize("inputs", ["rules", "values"])
-def test_useless_inputs_leave_only_the_intercept(inputs):
+@pytest.mark.parametrize(("loss", "null_loss"), [("zero_one", 0.5), ("logistic", 1)])
+def test_useless_inputs_leave_only_the_intercept(loss, null_loss, inputs):
     data = tiny(0)
     always = CardInput("always", np.ones(80), ("yes", "no"))
     useless = (
@@ -151,18 +125,21 @@ def test_useless_inputs_leave_only_the_intercept(inputs):
     )
     for features, products in (((), ()), (useless, ((0, 1), (1, 2)))):
         given = replace(data, inputs=features, products=products)
-        result = fit_card(ScorecardConfig(inputs=inputs), given, 0)
+        result = fit_card(ScorecardConfig(loss=loss, inputs=inputs), given, 0)
         assert (result.card.rules, result.card.intercept) == ((), 0)
-        assert result.loss == pytest.approx(0.5)
+        assert result.loss == pytest.approx(null_loss)
         assert bool(result.warnings) == bool(features)
 
 
 @pytest.mark.parametrize("inputs", ["rules", "values"])
-def test_a_duplicated_leak_gives_one_rule(inputs):
+@pytest.mark.parametrize("loss", ["zero_one", "logistic"])
+def test_a_duplicated_leak_gives_one_rule(loss, inputs):
     data, _ = loans(0, 500)
     leaks = tuple(CardInput(name, data.label * 1.0) for name in ("leak", "copy"))
-    result = fit_card(ScorecardConfig(inputs=inputs), replace(data, inputs=data.inputs + leaks), 0)
-    assert (result.loss, [rule.points for rule in result.card.rules]) == (0, [1])
+    config = ScorecardConfig(loss=loss, inputs=inputs)
+    result = fit_card(config, replace(data, inputs=data.inputs + leaks), 0)
+    assert result.loss == pytest.approx(0, abs=1e-9)
+    assert [rule.points for rule in result.card.rules] == [1]
 
 
 def test_unusable_data_is_refused():
@@ -241,3 +218,56 @@ def test_a_signal_stops_scip_and_gives_no_card(monkeypatch):
     finally:
         signal.signal(signal.SIGTERM, previous)
     assert statuses == ["userinterrupt"]
+
+
+@pytest.mark.parametrize("loss", ["zero_one", "logistic"])
+def test_the_frontier_goes_past_the_chosen_card(loss):
+    result = fit_card(ScorecardConfig(loss=loss, max_terms=6, c0=0.02), loans(0)[0], 0)
+    sizes = [len(found.card.rules) for found in result.frontier]
+    assert sizes == list(range(1, len(sizes) + 1))
+    assert min(result.frontier, key=lambda found: found.objective).card == result.card
+    assert len(result.card.rules) < len(sizes) <= 6
+
+
+def test_each_size_of_a_tiny_frontier_is_near_enumeration():
+    data = tiny(3, levels=3)
+    result = fit_card(ScorecardConfig(inputs="values", points=3, c0=0.2), data, 0)
+    for size in (1, 2, 3):
+        config = ScorecardConfig(max_terms=size, c0=0.0)
+        least = min(found.loss for found in result.frontier[:size])
+        assert -1e-12 < least - enumerated(config, data, [1, 2, 3], 0) < 0.01
+
+
+def test_a_tight_cap_finds_the_tail_that_it_allows():
+    rng = np.random.default_rng(0)
+    x = rng.random(6000)
+    label = rng.random(6000) < np.where(x > 0.996, 0.8, 0.3 * x)
+    data = CardData((CardInput("x", x),), (), label, np.ones(6000))
+    flagged = totals(fit_card(ScorecardConfig(max_false_positive_rate=0.002), data, 0), data) > 0
+    assert flagged[~label].mean() <= 0.002
+    assert flagged[x > 0.996].mean() > 0.8
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"c0": 0.9}, "no rules: none was found to be worth scorecard.c0 = 0.9"),
+        ({"c0": 0.9, "loss": "logistic"}, "no rules: none was found to be worth scorecard.c0"),
+        ({"max_false_positive_rate": 0.0}, "no rules: under scorecard.max_false_positive_rate = 0"),
+        ({"miss_cost": 0.001}, "no rules: under scorecard.miss_cost = 0.001"),
+        ({"max_false_positive_rate": 0.0, "loss": "logistic"}, "flags none"),
+    ],
+)
+def test_a_card_that_flags_nothing_names_the_cause(keys, message):
+    result = fit_card(ScorecardConfig(**keys), tiny(0, rows=800), 0)
+    assert message in result.warnings[0]
+
+
+def test_rare_pure_flags_reach_a_screened_pool():
+    rng = np.random.default_rng(0)
+    x = rng.random((100, 1000)) < np.r_[np.full(6, 0.006), np.full(94, 0.3)][:, None]
+    label = x[:6].any(axis=0) | (rng.random(1000) < 0.02 + 0.1 * x[6:30].mean(axis=0))
+    inputs = tuple(CardInput(f"x{k}", values * 1.0) for k, values in enumerate(x))
+    config = ScorecardConfig(inputs="values", miss_cost=1.0, max_terms=6, c0=0.001)
+    result = fit_card(config, CardData(inputs, (), label, np.ones(1000)), 0)
+    assert result.loss <= np.mean(x[:6].any(axis=0) != label) + 1e-12

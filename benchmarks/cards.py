@@ -1,0 +1,49 @@
+"""A 10-rule logistic card against the stepwise model and optbinning, by validation AUC.
+
+python benchmarks/cards.py DATA_FOLDER PYTHON [NAME ...]   # an interpreter that has optbinning
+
+optbinning gets the same sampled rows, and every feature that the selection could choose from.
+"""
+
+import sys
+
+import numpy as np
+from card_sets import REAL, real_run, run_peer
+from harness import verdict
+from same_sample import bootstrap, figures, validation_scores
+
+
+def with_optbinning(run, pipeline, overrides):
+    """Collect the validation rows first, since the peer fits and scores in one process."""
+    sample, blocks = {}, []
+
+    def collect(x, label, _):
+        sample.update(x=x, label=label)
+
+        def number_rows(block):
+            blocks.append(block)
+            return sum(map(len, blocks[:-1])) + np.arange(len(block))
+
+        return number_rows
+
+    scored = validation_scores(run, pipeline, overrides, {"row": collect})
+    peer = run_peer(sys.argv[2], "optbinning_card.py", **sample, new=np.vstack(blocks))
+    return scored.with_columns(optbinning=peer["score"][scored["row"].to_numpy()]), peer["lines"]
+
+
+for name in sys.argv[3:] or REAL:
+    run, pipeline, overrides, _ = real_run(sys.argv[1], name)
+    scored, lines = with_optbinning(run, pipeline, overrides)
+    models = ["scorecard", "stepwise", "optbinning"]
+    card, stepwise, binned = (
+        figures(scored["label"].to_numpy(), scored[model].to_numpy())[0] for model in models
+    )
+    draws = bootstrap(scored, models)[:, :, 0]
+    errors = (draws[:, 1:] - draws[:, :1]).std(axis=0)
+    print(
+        f"{name}: card {card:.3f} ({run.scorecard.height - 1} rules), stepwise {stepwise:.3f} "
+        f"({run.terms.height - 1} terms), optbinning {binned:.3f} ({lines} lines); "
+        f"standard errors of the differences {errors[0]:.3f} and {errors[1]:.3f}"
+    )
+    verdict("  AUC short of the stepwise model's", stepwise - card, at_most=0.02)
+    verdict("  AUC less optbinning's", card - binned, at_least=0)
