@@ -14,6 +14,13 @@ from harness import (
     verdict,
 )
 
+LOGISTIC = ["selection.model=logistic", "selection.backward=true"]
+SETTINGS = {
+    "linear": [],
+    "logistic without tails": [*LOGISTIC, "features.tails=false"],
+    "logistic": LOGISTIC,
+}
+TARGETS = {"linear": 0.5, "logistic without tails": 1}
 DECODE = """
 import glob, sys, time, polars
 started = time.perf_counter()
@@ -22,15 +29,19 @@ print(f"{time.perf_counter() - started:.1f} s")
 """
 
 panel = paper_panel()
-peers, linear = [], []
+peers, runs = [], {name: [] for name in SETTINGS}
 for _ in range(3):
     peers.append(measure(HERE / "peer_lightgbm.py", PAPER_PIPELINE, panel))
-    linear.append(run_pipeline(PAPER_PIPELINE, "paper_size"))
-peer, ours = median(peers), median(run for run, _ in linear)
-manifest = next(manifest for run, manifest in linear if run.seconds == ours.seconds)
-print(f"{manifest['rows']}, {manifest['features']} features, {manifest['candidates']:,} candidates")
+    for name, overrides in SETTINGS.items():
+        runs[name].append(run_pipeline(PAPER_PIPELINE, "paper_size", *overrides))
+peer = median(peers)
 print(f"Decoding the files alone: {measure('-c', DECODE, panel).output.strip()}")
 print(f"Polars and LightGBM: {peer}; {peer.output.strip()}")
-print(f"rareselect, linear: {ours}; {stage_shares(ours, manifest)}")
-verdict("Time against the peer", ours.seconds / peer.seconds, at_most=0.5)
-verdict("Peak GB", ours.gigabytes, at_most=1.5)
+for name, repeats in runs.items():
+    ours = median(run for run, _ in repeats)
+    manifest = next(manifest for run, manifest in repeats if run.seconds == ours.seconds)
+    print(f"\n{name}: {manifest['features']} features, {manifest['candidates']:,} candidates")
+    print(f"  {ours}; {stage_shares(ours, manifest)}")
+    if name in TARGETS:
+        verdict("  Time against the peer", ours.seconds / peer.seconds, at_most=TARGETS[name])
+        verdict("  Peak GB", ours.gigabytes, at_most=1.5)
