@@ -77,10 +77,10 @@ def timed_fit(config, data):
         return fit.fit_card(config, data, 0), time.process_time() - started
 
 
-def real_run(folder, name):
+def real_run(folder, name, *settings):
     """Run a real set's pipeline with a logistic card. Also return the rows given to the card."""
     pipeline = HERE / "pipelines" / f"{name}.toml"
-    overrides = [f"data.path={Path(folder).resolve() / f'{name}.parquet'}", *LOGISTIC]
+    overrides = [f"data.path={Path(folder).resolve() / f'{name}.parquet'}", *LOGISTIC, *settings]
     with mock.patch.object(fit, "fit_card", wraps=fit.fit_card) as spy:
         output = WORK / "runs" / f"{name}_card"
         run = rareselect.run(pipeline, output=output, overrides=overrides, fresh=True)

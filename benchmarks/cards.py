@@ -3,6 +3,7 @@
 python benchmarks/cards.py DATA_FOLDER PYTHON [NAME ...]   # an interpreter that has optbinning
 
 optbinning gets the same sampled rows, and every feature that the selection could choose from.
+The card has c0 = 0, so that it takes all 10 rules if they help. The default card is shown too.
 """
 
 import sys
@@ -11,6 +12,8 @@ import numpy as np
 from card_sets import REAL, real_run, run_peer
 from harness import verdict
 from same_sample import bootstrap, figures, validation_scores
+
+import rareselect
 
 
 def with_optbinning(run, pipeline, overrides):
@@ -32,7 +35,7 @@ def with_optbinning(run, pipeline, overrides):
 
 
 for name in sys.argv[3:] or REAL:
-    run, pipeline, overrides, _ = real_run(sys.argv[1], name)
+    run, pipeline, overrides, _ = real_run(sys.argv[1], name, "scorecard.c0=0.0")
     scored, lines = with_optbinning(run, pipeline, overrides)
     models = ["scorecard", "stepwise", "optbinning"]
     card, stepwise, binned = (
@@ -47,3 +50,6 @@ for name in sys.argv[3:] or REAL:
     )
     verdict("  AUC short of the stepwise model's", stepwise - card, at_most=0.02)
     verdict("  AUC less optbinning's", card - binned, at_least=0)
+    default = rareselect.run(pipeline, output=run.path, overrides=overrides[:-1])
+    auc = default.metrics.filter(model="scorecard", split="validation")["auc"].item()
+    print(f"  With the default c0: {auc:.3f} ({default.scorecard.height - 1} rules)")

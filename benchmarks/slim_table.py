@@ -1,10 +1,10 @@
 """Table 1 of the SLIM paper: mean 5-fold test error and median size, over three shuffles.
 
-python benchmarks/slim_table.py DATA_FOLDER [NAME ...]
+python benchmarks/slim_table.py DATA_FOLDER [--tune] [NAME ...]
 
-C0 is 1.5 mistakes on every set. Large points overfit few rows, so below 1,000 training rows their
-bound is chosen by 3-fold cross-validation inside each training fold. The paper chose its settings
-by the test error itself.
+Every set has C0 = 1.5 mistakes and the paper's default bound of 100 on points. With --tune, below
+1,000 training rows the bound is chosen by 3-fold cross-validation inside each training fold. The
+paper chose its settings by the test error itself.
 """
 
 import sys
@@ -31,28 +31,30 @@ def tested(name, train, test, points):
 
 
 def tuned(name, train, test):
-    """Return those figures, with the choice of a bound in the time, then the error at 100."""
-    fixed = tested(name, train, test, BOUNDS[-1])
-    if len(train.label) >= FEW_ROWS:
-        return [*fixed, fixed[0]]
+    """Return those figures at the bound with the least inner error. The time includes choosing."""
     inner = folds(train, INNER_FOLDS, 0)
     errors, _, seconds = np.transpose(
         [sum(tested(name, *split, points) for split in inner) for points in BOUNDS]
     )
-    points = BOUNDS[errors.argmin()]
-    error, size, last = fixed if points == BOUNDS[-1] else tested(name, train, test, points)
-    return [error, size, last + seconds.sum(), fixed[0]]
+    return tested(name, train, test, BOUNDS[errors.argmin()]) + np.array([0, 0, seconds.sum()])
 
 
-for name in sys.argv[2:] or TABLE_1:
-    data, paper = slim_set(sys.argv[1], name), TABLE_1[name]
-    splits = (split for seed in range(SHUFFLES) for split in folds(data, FOLDS, seed))
-    errors, sizes, seconds, fixed = np.transpose([tuned(name, *split) for split in splits])
+folder, *names = (argument for argument in sys.argv[1:] if argument != "--tune")
+for name in names or TABLE_1:
+    data, paper = slim_set(folder, name), TABLE_1[name]
+    results = [
+        tuned(name, train, test)
+        if "--tune" in sys.argv and len(train.label) < FEW_ROWS
+        else tested(name, train, test, BOUNDS[-1])
+        for seed in range(SHUFFLES)
+        for train, test in folds(data, FOLDS, seed)
+    ]
+    errors, sizes, seconds = np.transpose(results)
     by_shuffle = ", ".join(f"{error:.2f}" for error in errors.reshape(SHUFFLES, -1).mean(axis=1))
     print(
-        f"{name}: paper {paper.error}% with {paper.size} terms; ours {errors.mean():.2f}% with "
-        f"{np.median(sizes):g} (by shuffle {by_shuffle}; {fixed.mean():.2f}% with points = 100)"
+        f"{name}: paper {paper.error}% with {paper.size} terms; "
+        f"ours {errors.mean():.2f}% with {np.median(sizes):g} (by shuffle {by_shuffle})"
     )
     verdict("  Error, %", errors.mean(), at_most=paper.target)
     verdict("  Median size", np.median(sizes), at_most=paper.size)
-    verdict("  Slowest fit with its tuning, CPU s", seconds.max(), at_most=paper.seconds)
+    verdict("  Slowest fit, CPU s", seconds.max(), at_most=paper.seconds)
