@@ -36,8 +36,8 @@ _NOTHING = (
     "More events, or features that say more about them, would help."
 )
 _SEPARATED = (
-    "Some terms separate the events from the non-events perfectly, so the logistic fit uses "
-    "Firth's penalty. Check terms with large estimates for leakage."
+    "Some term marks rows that are all events or all non-events, so the logistic fit uses Firth's "
+    "penalty to stay finite. That is usual with rare flags. If they are events, suspect leakage."
 )
 
 
