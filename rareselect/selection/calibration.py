@@ -20,15 +20,19 @@ def calibrate(
     engine: Engine, design: Design, fit: Fit, *, certain: bool
 ) -> tuple[StepFunction, float]:
     """Return the population's event rate as a function of the predictor, and overall."""
-    scores = np.concatenate(engine.map(partial(_event_scores, fit), design.chunks))
+    scores, weights = np.hstack(engine.map(partial(_events, fit), design.chunks))
     edges = cell_edges(scores, _TIE * max(np.abs(scores).mean(), 1e-3), _MOST_CELLS)
     events, rows = engine.sum(partial(_weights_by_cell, fit, edges), design.chunks)
-    return isotonic(edges, events, rows, certain=certain), events.sum() / rows.sum()
+    # A top step with only events in the sample may hide many non-events that were not drawn.
+    top_weight = weights[scores >= edges[-2]].mean()
+    rate = isotonic(edges, events, rows, certain=certain, top_weight=top_weight)
+    return rate, events.sum() / rows.sum()
 
 
-def _event_scores(fit: Fit, source: AnyChunk) -> Floats:
+def _events(fit: Fit, source: AnyChunk) -> Floats:
+    """Each event's predictor, and the weight of a non-event like it."""
     fitted = fit.on(source.load(fit.batch))
-    return fitted.predictor[fitted.rows.label > 0]
+    return np.array([fitted.predictor, fitted.rows.non_event_weight])[:, fitted.rows.label > 0]
 
 
 def _weights_by_cell(fit: Fit, edges: Floats, source: AnyChunk) -> tuple[Floats, Floats]:

@@ -18,11 +18,13 @@ class StepFunction:
         return np.asarray(self.values)[np.searchsorted(self.cuts, scores, side="right")]
 
 
-def isotonic(edges: Floats, events: Floats, rows: Floats, *, certain: bool = True) -> StepFunction:
+def isotonic(
+    edges: Floats, events: Floats, rows: Floats, *, certain: bool = True, top_weight: float = 1.0
+) -> StepFunction:
     """Fit the non-decreasing rate nearest to `events / rows` of the cells between `edges`.
 
     Unless `certain`, a first step with no event gets half of one, and a last step with no
-    non-event half of one, so that no row is ever called impossible or sure.
+    non-event half of one that weighs `top_weight`, so that no row is called impossible or sure.
     """
     from scipy.optimize import isotonic_regression  # slow to import, and scoring does not need it
 
@@ -36,5 +38,7 @@ def isotonic(edges: Floats, events: Floats, rows: Floats, *, certain: bool = Tru
         if values[0] <= 0:
             values[0] = min(0.5 / (weight[0] + 1), values[1] / 2)
         if values[-1] >= 1:
-            values[-1] = max(1 - 0.5 / (weight[-1] + 1), (1 + values[-2]) / 2)
+            values[-1] = max(
+                weight[-1] / (weight[-1] + top_weight / 2), np.nextafter(values[-2], 1)
+            )
     return StepFunction(tuple(edges[filled[starts[1:]] - 1].tolist()), tuple(values.tolist()))

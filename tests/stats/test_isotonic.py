@@ -64,3 +64,9 @@ def test_the_cells_of_many_scores_are_those_of_a_binary_search(decimals):
     scores = np.random.default_rng(0).standard_t(2, 100_000).round(decimals)
     edges = cell_edges(scores[:500])
     assert (cell_of(scores, edges) == np.searchsorted(edges, scores, side="right")).all()
+
+
+def test_a_top_step_of_events_allows_for_the_non_events_that_were_not_drawn():
+    events, rows = np.array([1.0, 5.0]), np.array([1000.0, 5.0])
+    rate = isotonic(np.array([0.0]), events, rows, certain=False, top_weight=40)
+    assert rate.values == pytest.approx((0.001, 5 / 25))
