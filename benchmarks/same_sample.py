@@ -45,7 +45,7 @@ def validation_scores(run, pipeline, overrides, peers):
 
     def table(block, chosen):
         calculator = Calculator(block, job.plan.columns, np.flatnonzero(chosen))
-        return block.index.filter(chosen), {f.name: calculator.values(f) for f in features}
+        return block.index.filter(chosen), calculator.by_name(features)
 
     def matrix(values):
         return np.array(list(values.values()), np.float32).T
@@ -60,11 +60,7 @@ def validation_scores(run, pipeline, overrides, peers):
         block = delivery.load()
         index, values = table(block, splitter.assign(block.index) == VALIDATION)
         scores = {name: scorer(matrix(values)) for name, scorer in scorers.items()}
-        if stepwise := model.stepwise:
-            scaled = {each.name: each.scale(values[each.feature.name]) for each in stepwise.inputs}
-            scores["stepwise"] = stepwise.score(scaled, index.height)
-        if model.scorecard:
-            scores["scorecard"] = model.scorecard.card.total(values, index.height)
+        scores |= model.scores(values, index.height)
         parts.append(index.select(pl.col("^(key|entity|time|label)$")).with_columns(**scores))
     store.remove(scratch)
     return pl.concat(parts)

@@ -34,6 +34,7 @@ class Job:
     plan: Plan
     budget: Budget
     pieces: list[Piece]
+    buckets: int
 
     @property
     def output(self) -> str:
@@ -51,10 +52,6 @@ class Job:
             content=tuple(roles.columns[name] for name in (*roles.numbers, *roles.categories)),
             split_column=split.column if split.by == "column" else None,
         )
-
-    @property
-    def buckets(self) -> int:
-        return -(-self.source.rows // self.budget.bucket_rows(len(self.plan.columns)))
 
     @property
     def interactions(self) -> int:
@@ -94,13 +91,19 @@ def prepare(
     return job
 
 
+def divide(source: Source, budget: Budget, columns: int) -> tuple[list[Piece], int]:
+    """Return the pieces that the files are read in, and the number of buckets of entities."""
+    pieces = plan_pieces(source, budget.piece_rows(source.rows, source.largest_group))
+    return pieces, -(-source.rows // budget.bucket_rows(columns))
+
+
 def _plan(draft: Draft, source: Source, problems: Problems) -> Job:
     config = draft.pipeline
     roles = assign_roles(source, config.data, config.split.column, problems)
     plan = plan_features(config.resolved_features, roles, problems)
     budget = Budget(config.compute.memory_limit)
-    pieces = plan_pieces(source, budget.piece_rows(source.rows, source.largest_group))
-    job = Job(config, source, roles, plan, budget, pieces)
+    pieces, buckets = divide(source, budget, len(plan.columns))
+    job = Job(config, source, roles, plan, budget, pieces, buckets)
     if not any(key.startswith("features") for key in draft.unsettled):
         planned = {feature.name for feature in (*plan.numbers, *plan.categories)}
         for name, sign in config.scorecard.signs.items():

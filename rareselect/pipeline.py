@@ -1,16 +1,15 @@
-"""The order of the stages."""
+"""The order of the stages: label, split, sample, build features, select, compress, evaluate and
+publish."""
 
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rareselect.evaluation.scorers import Scorers
 from rareselect.job import prepare
 from rareselect.results import Results
 from rareselect.runs.checkpoints import Checkpoints
-from rareselect.runs.folder import RUN_LAYOUT, Run, load
+from rareselect.runs.folder import RUN_LAYOUT, Run
 from rareselect.runs.output import claim
-from rareselect.runtime.progress import log
 from rareselect.runtime.start import start_engine
 from rareselect.stages import Stages
 
@@ -28,11 +27,10 @@ def run(
     inputs and settings have not changed are resumed, unless `fresh`.
     """
     job = prepare(pipeline, overrides, output)
-    config = job.pipeline
 
     with (
         claim(job.output, RUN_LAYOUT) as folder,
-        start_engine(config.compute, folder.lock) as engine,
+        start_engine(job.pipeline.compute, folder.lock) as engine,
     ):
         stages = Stages(job, engine, Checkpoints(folder.work, fresh=fresh))
 
@@ -42,13 +40,7 @@ def run(
         learned = stages.features(sample)
         selection = stages.select(sample, learned)
         card = stages.compress(sample, learned, selection)
-        scorers = Scorers.of(job.plan.columns, learned, selection, card)
-        evaluation = stages.evaluate(panel, scorers)
-        model = stages.assemble(panel, sample, learned, scorers, evaluation.risk)
+        evaluation = stages.evaluate(panel, learned, selection, card)
 
-        results = Results(job, panel, census, sample, learned, selection, card, evaluation, model)
-        results.write(folder.staged, stages.checkpoints)
-        folder.publish()
-        for warning in results.warnings:
-            log.warning(warning)
-        return load(folder.folder)
+        results = Results(job, panel, census, sample, learned, selection, card, evaluation)
+        return results.publish(engine, folder, stages.checkpoints)

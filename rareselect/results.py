@@ -8,16 +8,23 @@ import polars as pl
 from rareselect.evaluation.evaluate import Evaluation
 from rareselect.features.learn import Learned
 from rareselect.job import Job
-from rareselect.model import assemble
+from rareselect.model.assemble import keys_of, model_of
+from rareselect.model.reference import with_references
 from rareselect.model.spec import Model
+from rareselect.model.tables import card_table, steps_table, terms_table
+from rareselect.panel.calendar import Calendar
 from rareselect.panel.index import Panel
 from rareselect.report.page import render
 from rareselect.runs.checkpoints import Checkpoints
-from rareselect.runs.folder import load, write_run
+from rareselect.runs.folder import Run, load, write_run
 from rareselect.runs.manifest import manifest_of
+from rareselect.runs.output import Output
 from rareselect.runtime import exchange, store
+from rareselect.runtime.engine import Engine
+from rareselect.runtime.progress import log
 from rareselect.sample.census import Census
-from rareselect.sample.draw import Sample, sample_frames
+from rareselect.sample.parts import Sample
+from rareselect.sample.table import sample_frames
 from rareselect.scorecard.result import CardFit
 from rareselect.selection.result import Selection
 
@@ -32,7 +39,6 @@ class Results:
     selection: Selection | None
     card: CardFit | None
     evaluation: Evaluation
-    model: Model
 
     @property
     def warnings(self) -> list[str]:
@@ -40,18 +46,30 @@ class Results:
         found = [warning for stage in stages if stage for warning in stage.warnings]
         return [*found, *self.census.warnings(self.job.pipeline.split.by)]
 
-    def write(self, folder: str, checkpoints: Checkpoints) -> None:
-        data = self.job.pipeline.data
+    def publish(self, engine: Engine, folder: Output, checkpoints: Checkpoints) -> Run:
+        """Write every file aside, and then replace the earlier run in one step."""
+        data, staged = self.job.pipeline.data, folder.staged
         sample = sample_frames(self.sample, data.entity, data.time)
-        write_run(folder, self._tables(), sample, self.model, self._manifest(checkpoints))
-        store.write_bytes(f"{folder}/report.html", render(load(folder)).encode())
+        write_run(staged, self._tables(), sample, self._model(engine), self._manifest(checkpoints))
+        store.write_bytes(f"{staged}/report.html", render(load(staged)).encode())
+        folder.publish()
+        for warning in self.warnings:
+            log.warning(warning)
+        return load(folder.folder)
+
+    def _model(self, engine: Engine) -> Model:
+        config, roles = self.job.pipeline, self.job.roles
+        keys = keys_of(config.data, roles, self.panel.time_format)
+        model = model_of(keys, roles, self.learned, self.selection, self.card, self.evaluation.risk)
+        first_period = int(Calendar.load(self.panel.calendar).starts[0])
+        return with_references(engine, model, self.sample, first_period, config.seed)
 
     def _tables(self) -> dict[str, pl.DataFrame]:
         return {
             **{name: exchange.load(place) for name, place in self.evaluation.tables.items()},
-            "terms": assemble.terms_table(self.learned, self.selection),
-            "steps": assemble.steps_table(self.learned, self.selection, self.evaluation.losses),
-            "scorecard": assemble.card_table(self.card.card if self.card else None),
+            "terms": terms_table(self.learned, self.selection),
+            "steps": steps_table(self.learned, self.selection, self.evaluation.losses),
+            "scorecard": card_table(self.card),
         }
 
     def _manifest(self, checkpoints: Checkpoints) -> dict[str, Any]:

@@ -1,4 +1,9 @@
-"""The stages of a run. Each names the settings that it depends on, and is checkpointed by them."""
+"""The stages of a run.
+
+Each is checkpointed by the settings that it names and by those of the stages that ran before it.
+So the seed, which the split names, counts for all that follow, and skipping a stage changes the
+keys of the later ones.
+"""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -6,20 +11,18 @@ from functools import partial
 from rareselect.config.sections import SelectionConfig
 from rareselect.evaluation.evaluate import Evaluation, evaluate
 from rareselect.evaluation.scorers import Scorers
-from rareselect.features.learn import Learned, learn_features, tabulate
+from rareselect.features.learn import Learned, learn_features
 from rareselect.job import Job
-from rareselect.model.assemble import keys_of, model_of, stepwise_of
+from rareselect.model.assemble import stepwise_of
 from rareselect.model.pilot import risk_chances
-from rareselect.model.reference import references
-from rareselect.model.spec import Model
 from rareselect.model.survivors import card_data
-from rareselect.panel.calendar import Calendar
 from rareselect.panel.index import Panel, build_index
 from rareselect.runs.checkpoints import Checkpoints
 from rareselect.runtime import progress, store
 from rareselect.runtime.engine import Engine
 from rareselect.sample.census import Census, take_census
-from rareselect.sample.draw import Chances, Request, Sample, draw_sample
+from rareselect.sample.draw import Chances, Request, draw_sample
+from rareselect.sample.parts import Sample
 from rareselect.sample.split import Splitter
 from rareselect.scorecard.result import CardFit
 from rareselect.selection.chunks import build_design
@@ -27,9 +30,7 @@ from rareselect.selection.gram import Grid
 from rareselect.selection.limits import require_room
 from rareselect.selection.result import Selection
 from rareselect.selection.stepwise import select
-from rareselect.stats.isotonic import StepFunction
 
-_REFERENCE_ROWS = 100_000
 _PILOT = SelectionConfig(model="logistic", max_terms=10, backward=False)  # of main effects
 
 
@@ -100,29 +101,15 @@ class Stages:
 
         return self.checkpoints.stage("scorecard", config, CardFit, compute)
 
-    def evaluate(self, panel: Panel, scorers: Scorers) -> Evaluation:
+    def evaluate(
+        self, panel: Panel, learned: Learned, selection: Selection | None, card: CardFit | None
+    ) -> Evaluation:
+        scorers = Scorers.of(self.job.plan.columns, learned, selection, card)
         splitter = self._splitter(panel)
         compute = partial(evaluate, self.engine, self.job.pieces, panel, splitter, scorers)
-        return self.checkpoints.stage(
-            "evaluation", (scorers.card, scorers.frontier), Evaluation, compute
-        )
-
-    def assemble(
-        self,
-        panel: Panel,
-        sample: Sample,
-        learned: Learned,
-        scorers: Scorers,
-        risk: StepFunction | None,
-    ) -> Model:
-        job = self.job
-        keys = keys_of(job.pipeline.data, job.roles, panel.time_format)
-        model = model_of(keys, job.roles, learned, scorers.stepwise, scorers.card, risk)
-        table = tabulate(
-            self.engine, model.columns, model.features, sample, _REFERENCE_ROWS, job.pipeline.seed
-        )
-        first_period = int(Calendar.load(panel.calendar).starts[0])
-        return model.model_copy(update={"references": references(model, table, first_period)})
+        # A solver that meets its time limit may find other cards under the same settings.
+        cards = (scorers.card, scorers.frontier)
+        return self.checkpoints.stage("evaluation", cards, Evaluation, compute)
 
     def _pilot(self, panel: Panel, request: Request) -> Chances:
         job = self.job

@@ -8,13 +8,14 @@ from rareselect.config.load import absolute
 from rareselect.config.sections import ComputeConfig, DataConfig
 from rareselect.errors import DataError
 from rareselect.evaluation.drift import watch
+from rareselect.job import divide
 from rareselect.model.scoring import needed_columns
 from rareselect.model.spec import Model
 from rareselect.panel.calendar import Calendar
 from rareselect.panel.expressions import parse_expression
 from rareselect.panel.gather import gather
 from rareselect.panel.index import Reading, build_index
-from rareselect.panel.source import Source, open_source, plan_pieces
+from rareselect.panel.source import Source, open_source
 from rareselect.runs.folder import load_model
 from rareselect.runs.output import Layout, claim
 from rareselect.runtime import store
@@ -32,8 +33,7 @@ def monitor_files(
     source.require(needed_columns(model, source.columns))
     reading = _reading(model, source)
     with claim(absolute(output), _LAYOUT) as folder, start_engine(compute, folder.lock) as engine:
-        pieces = plan_pieces(source, engine.budget.piece_rows(source.rows, source.largest_group))
-        buckets = -(-source.rows // engine.budget.bucket_rows(len(model.columns)))
+        pieces, buckets = divide(source, engine.budget, len(model.columns))
         panel = build_index(engine, pieces, reading, buckets, f"{folder.scratch}/index")
         calendar = Calendar.load(panel.calendar)
         if not len(calendar):

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rareselect.runs.folder import Run
+from rareselect.runs.folder import Run, card_of
 from rareselect.scorecard.tree import decision_tree
 
 _LOG_WIDTH = 200
@@ -27,7 +27,7 @@ def print_summary(run: Run) -> None:
     if not run.scorecard.is_empty():
         title = "Scorecard: add the points of the rules that hold; above 0 predicts an event"
         _print(console, title, run.scorecard, {"rule": "", "points": "+d"})
-        if run._model.scorecard and (tree := decision_tree(run._model.scorecard.card)):
+        if (card := card_of(run)) and (tree := decision_tree(card)):
             console.print(Text("The same card as a tree", "bold"), Text(tree), "", sep="\n")
         solver = run.manifest["solver"]
         proof = f"{solver['status']}, with a gap of {solver['gap']:.1%}; scope: {solver['scope']}"

@@ -55,16 +55,13 @@ def _observe(
     at_risk = whole.index["label"].to_numpy() != AFTER_EVENT
     for block in list(whole.slices(at_risk, slice_rows)) or [whole]:
         rows = np.flatnonzero(block.index["label"].to_numpy() != AFTER_EVENT)
-        calculator = Calculator(block, model.columns, rows)
-        values = {feature.name: calculator.values(feature) for feature in model.features}
-        variables = model.variables(values, len(rows))
+        values = Calculator(block, model.columns, rows).by_name(model.features)
+        scores = model.scores(values, len(rows))
         period = calendar.place(block.index["period"].to_numpy()[rows])
         for reference, count in zip(model.references, counts, strict=True):
-            place = period * reference.bins + reference.bin_of(
-                variables[reference.kind, reference.name]
-            )
+            column = values[reference.name] if reference.kind == "input" else scores[reference.kind]
+            place = period * reference.bins + reference.bin_of(column)
             count += np.bincount(place, minlength=count.size).reshape(count.shape)
-        scores = {kind: column for (kind, _), column in variables.items() if kind != "input"}
         keys = row_keys(block.index, rows, np.zeros(len(rows), np.int8))
         parts.append(pl.DataFrame(keys | scores).filter(pl.col("cell") >= 0))
     return tuple(counts), [save_scores(pl.concat(parts), delivery)]

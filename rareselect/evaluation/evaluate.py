@@ -1,7 +1,7 @@
 """Stream every labelled row through the models, and build the evaluation tables."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -59,13 +59,10 @@ def evaluate(
     tallies = tally(engine, streamed, probabilities, calendar)
     store.remove(scratch)
 
-    frames = defaultdict(list)
-    for model, (axis, counted) in tallies.items():
-        for name, table in _tables(axis, counted, calendar):
-            frames[name].append(table.select(pl.lit(model).alias("model"), pl.all()).fill_nan(None))
-    made |= {name: pl.concat(each) for name, each in frames.items()}
+    made |= _by_model(tallies, calendar)
     for name, table in made.items():
         exchange.save(f"{folder}/{name}.arrow", table)
+    _, counted = next(iter(tallies.values()))  # every model has counted the same rows
     train, validation = counted.by_cell.sum(axis=(1, 2)).tolist()
     losses = np.sum([part.losses for part in sums], axis=0).tolist()
     return Evaluation(
@@ -73,6 +70,16 @@ def evaluate(
         losses=tuple((a / train, b / validation if validation else None) for a, b in losses),
         risk=probabilities.get("scorecard"),
     )
+
+
+def _by_model(
+    tallies: Mapping[str, tuple[Axis, Tally]], calendar: Calendar
+) -> dict[str, pl.DataFrame]:
+    frames = defaultdict(list)
+    for model, (axis, counted) in tallies.items():
+        for name, table in _tables(axis, counted, calendar):
+            frames[name].append(table.select(pl.lit(model).alias("model"), pl.all()).fill_nan(None))
+    return {name: pl.concat(each) for name, each in frames.items()}
 
 
 def _tables(axis: Axis, counted: Tally, calendar: Calendar) -> Iterator[tuple[str, pl.DataFrame]]:

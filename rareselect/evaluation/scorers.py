@@ -1,6 +1,6 @@
 """All that is scored on every row: the two models, and the ones on the way to them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from rareselect.features.definitions import Feature
@@ -17,11 +17,11 @@ from rareselect.selection.result import Selection
 @dataclass(frozen=True)
 class Scorers:
     columns: dict[str, Column]
-    stepwise: Stepwise | None
-    card: Card | None
-    card_features: tuple[Feature, ...]
+    stepwise: Stepwise | None = None
     path: tuple[Stepwise, ...] = ()  # the stepwise model after each step
+    card: Card | None = None
     frontier: tuple[FrontierCard, ...] = ()
+    card_features: tuple[Feature, ...] = ()
 
     @classmethod
     def of(
@@ -31,17 +31,14 @@ class Scorers:
         selection: Selection | None,
         fit: CardFit | None,
     ) -> Self:
-        frontier = fit.frontier if fit else ()
-        return cls(
-            columns=columns,
-            stepwise=stepwise_of(learned, selection) if selection else None,
-            card=fit.card if fit else None,
-            card_features=card_features(learned, [entry.card for entry in frontier]),
-            path=tuple(stepwise_of(learned, selection, s) for s in selection.steps)
-            if selection
-            else (),
-            frontier=frontier,
-        )
+        scorers = cls(columns)
+        if selection:
+            path = tuple(stepwise_of(learned, selection, step) for step in selection.steps)
+            scorers = replace(scorers, stepwise=stepwise_of(learned, selection), path=path)
+        if fit:
+            read = card_features(learned, [*(entry.card for entry in fit.frontier), fit.card])
+            scorers = replace(scorers, card=fit.card, frontier=fit.frontier, card_features=read)
+        return scorers
 
     @property
     def inputs(self) -> list[Input]:

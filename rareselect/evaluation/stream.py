@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from rareselect.evaluation.risk import count_totals
 from rareselect.evaluation.scorers import Scorers
 from rareselect.features.compute import Calculator
-from rareselect.model.spec import product
+from rareselect.model.spec import product, scale_all
 from rareselect.panel.gather import Delivery
 from rareselect.panel.timeline import Block
 from rareselect.runtime import exchange
@@ -82,12 +82,11 @@ class _Work:
         scorers = self._scorers
         rows = np.flatnonzero(block.index["split"].to_numpy() != NEITHER)
         split, label = (block.index[name].to_numpy()[rows] for name in ("split", "label"))
-        calculator = Calculator(block, scorers.columns, rows)
-        values = {feature.name: calculator.values(feature) for feature in self._features}
+        values = Calculator(block, scorers.columns, rows).by_name(self._features)
         scores = row_keys(block.index, rows, split)
         if scorers.stepwise:
-            scaled = {each.name: each.scale(values[each.feature.name]) for each in self._inputs}
-            scores["stepwise"] = scorers.stepwise.score(scaled, len(rows))
+            scaled = scale_all(self._inputs, values)
+            scores["stepwise"] = scorers.stepwise.add_terms(scaled, len(rows))
             self._add_losses(scaled, split, label * 1.0)
         if scorers.card:
             scores["scorecard"] = scorers.card.total(values, len(rows))

@@ -6,7 +6,6 @@ a row change nothing.
 
 from sqlglot import exp
 
-from rareselect.errors import DataError
 from rareselect.export import nodes as n
 from rareselect.export.columns import clean, stored
 from rareselect.export.nodes import Node
@@ -20,11 +19,7 @@ class History:
     """Rows that lack an entity or a time share a partition, whose results are never used."""
 
     def __init__(self, steps: Steps, keys: Keys) -> None:
-        if len(keys.key_columns) != 2 or keys.time_format is None:
-            raise DataError(
-                "The model does not record the types of its entity and time columns, which the "
-                "query needs. Run the pipeline again with --fresh."
-            )
+        assert keys.time_format is not None, "a model that looks back has a time column"
         self._steps = steps
         entity = _entity(steps, keys.key_columns[0])
         period = period_number(steps, keys.key_columns[1], keys.time_format, keys.period)

@@ -3,7 +3,7 @@
 Only those rows are computed: a lag is a look-up in the block's history, never a shifted table.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 import numpy as np
@@ -35,11 +35,17 @@ class Calculator:
         with np.errstate(all="ignore"):
             return self._values(feature)
 
+    def by_name(self, features: Iterable[Feature]) -> dict[str, Floats]:
+        return {feature.name: self.values(feature) for feature in features}
+
     def text(self, feature: Feature) -> pl.Series:
         """A column or a derived value as categories."""
         if feature.kind == "column":
-            raw = unnamed(self._raw[feature.name]).gather(self.rows)
-            return as_text(raw, self._columns[feature.name].missing_codes)
+            raw = unnamed(self._raw[feature.name]).gather(self.rows).alias(feature.name)
+            column = self._columns[feature.name]
+            if column.kind == "boolean":
+                raw = column.clean(raw)
+            return unnamed(as_text(raw, column.missing_codes))
         return as_text(self._typed(feature).gather(self.rows))
 
     def history(self, feature: Feature) -> Floats:

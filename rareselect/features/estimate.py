@@ -6,9 +6,8 @@ import polars as pl
 from rareselect.config.sections import DataConfig
 from rareselect.features.compute import Calculator
 from rareselect.features.definitions import Feature, columns_of
-from rareselect.features.learn import FEWEST_KNOTS_FOR_TAILS
 from rareselect.features.plan import Plan
-from rareselect.features.scales import rank_input
+from rareselect.features.scales import FEWEST_KNOTS_FOR_TAILS, rank_input
 from rareselect.features.survey import is_identifier, level_count
 from rareselect.panel.glimpse import Glimpse
 from rareselect.panel.periods import period_index

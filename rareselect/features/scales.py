@@ -10,6 +10,7 @@ from rareselect.stats.arrays import Flags, Floats
 # Sixteenths, and one more knot near each end, so that an outlier does not flatten the tail.
 _QUANTILES = np.array([0, 1 / 64, *np.arange(1, 16) / 16, 63 / 64, 1])
 _TAIL = 0.35  # of the rank scale
+FEWEST_KNOTS_FOR_TAILS = 5
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,10 @@ class Input:
     fill: float
     knots: tuple[float, ...] = ()
     levels: tuple[float, ...] = ()
+
+    @property
+    def is_tail(self) -> bool:
+        return self.name != self.feature.name
 
     def scale(self, values: Floats) -> Floats:
         absent = np.isnan(values)
@@ -43,6 +48,11 @@ def _interpolate(values: Floats, knots: tuple[float, ...], levels: tuple[float, 
     result *= np.take(slopes, segment, mode="clip")
     result += np.take(levels, segment, mode="clip")
     return result
+
+
+def flag_input(feature: Feature) -> Input:
+    """An indicator, which is never null and needs no scale."""
+    return Input(feature.name, feature, 0.0)
 
 
 def raw_input(feature: Feature, values: Floats, weight: Floats) -> Input:

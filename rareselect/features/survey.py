@@ -10,7 +10,7 @@ from rareselect.features.compute import Calculator
 from rareselect.features.definitions import Feature, level, missing
 from rareselect.features.plan import Plan
 from rareselect.runtime.engine import Engine
-from rareselect.sample.draw import Group
+from rareselect.sample.parts import Group
 from rareselect.sample.thinning import Thinning
 from rareselect.stats.arrays import Ints
 
@@ -68,11 +68,16 @@ def level_count(distinct: int) -> int:
 
 def renamed(feature: Feature, taken: set[str]) -> Feature:
     """Keep a built feature's name apart from a column that happens to be called the same."""
-    name = feature.name
-    while name in taken and feature.kind not in ("column", "derived"):
-        name += "'"
+    name = feature.name if feature.kind in ("column", "derived") else apart(feature.name, taken)
     taken.add(name)
     return replace(feature, name=name)
+
+
+def apart(name: str, taken: set[str]) -> str:
+    """The name with as many primes as make it new."""
+    while name in taken:
+        name += "'"
+    return name
 
 
 def _look(plan: Plan, thinning: Thinning, group: Group) -> tuple[Ints, *tuple[Counter[str], ...]]:

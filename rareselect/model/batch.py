@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from rareselect.errors import DataError
-from rareselect.model.scoring import looks_back, needed_columns, score_rows
+from rareselect.model.scoring import needed_columns, score_rows
 from rareselect.model.spec import Model
 from rareselect.panel.keys import bucket_of, entity_keys
 from rareselect.panel.reader import read_piece
@@ -31,7 +31,7 @@ def score_source(
     pieces = plan_pieces(source, 2 * most_rows)
     if not pieces:
         raise DataError("The data has no rows to score.")
-    buckets = -(-source.rows // most_rows) if looks_back(model) else len(pieces)
+    buckets = -(-source.rows // most_rows) if model.looks_back else len(pieces)
     numbered = list(enumerate(pieces))
     sent = engine.map(partial(_send, model, columns, buckets, scratch), numbered, "Reading")
     work = partial(_score, model, columns, sent, scratch)
@@ -46,7 +46,7 @@ def _send(
     number, piece = part
     raw, entity = read_piece(piece, columns), model.keys.entity
     bucket = np.full(piece.rows, number)
-    if looks_back(model) and entity is not None:
+    if model.looks_back and entity is not None:
         bucket = bucket_of(entity_keys(as_entity(raw.get_column(entity), entity)), buckets)
     places = [pl.Series(np.full(piece.rows, number, np.uint32)), pl.Series(np.arange(piece.rows))]
     location = f"{scratch}/rows-{number}.arrow"

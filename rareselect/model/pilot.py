@@ -34,7 +34,7 @@ def risk_chances(
     folder: str,
 ) -> Chances:
     """Set the chances so that as many non-events are expected as uniform sampling keeps."""
-    read = columns_of(scaled.feature for scaled in pilot.inputs)
+    read = columns_of(pilot.features)
     deliveries = gather(engine, pieces, panel.buckets, read, f"{folder}/scratch")
     files = tuple(f"{folder}/grades-{delivery.bucket}.arrow" for delivery in deliveries)
     work = partial(_grade, request, pilot, columns)
@@ -59,12 +59,9 @@ def _grade(
     delivery, location = order
     block = delivery.load()
     rows = np.flatnonzero(request.splitter.assign(block.index) == TRAIN)
-    calculator = Calculator(block, columns, rows)
-    scaled = pilot.scale(
-        {each.feature.name: calculator.values(each.feature) for each in pilot.inputs}
-    )
+    values = Calculator(block, columns, rows).by_name(pilot.features)
     grade = np.zeros(block.index.height, np.uint16)
-    grade[rows] = np.searchsorted(_GRID[:-1], pilot.score(scaled, len(rows)))
+    grade[rows] = np.searchsorted(_GRID[:-1], pilot.score(values, len(rows)))
     exchange.save(location, pl.DataFrame({"grade": grade}))
     non_events = rows[block.index["label"].to_numpy()[rows] == 0]
     return np.bincount(grade[non_events], minlength=len(_GRID))

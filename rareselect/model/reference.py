@@ -5,26 +5,35 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rareselect.features.learn import Table
+from rareselect.features.table import tabulate
+from rareselect.model.scoring import MODEL_COLUMNS
 from rareselect.model.spec import Model, Reference
+from rareselect.runtime.engine import Engine
+from rareselect.sample.parts import Sample
 from rareselect.stats.arrays import Floats
 
 _DECILES = np.arange(1, 10) / 10
+_MOST_ROWS = 100_000
 
 
-def references(model: Model, table: Table, first_period: int) -> tuple[Reference, ...]:
-    """`table` has the model's features on the sample.
+def with_references(
+    engine: Engine, model: Model, sample: Sample, first_period: int, seed: int
+) -> Model:
+    """Add the distribution on the sample of each score and each feature.
 
     In the data's first periods every lag is null. Those rows are left out if there are others,
     since no later period will look like them.
     """
+    table = tabulate(engine, model.columns, model.features, sample, _MOST_ROWS, seed)
     settled = table.period >= first_period + model.warm_up
     rows = np.flatnonzero(settled) if settled.any() else np.arange(len(settled))
     values = {f.name: column[rows] for f, column in zip(model.features, table.values, strict=True)}
-    return tuple(
-        _reference(kind, name, column, table.weight[rows])
-        for (kind, name), column in model.variables(values, len(rows)).items()
+    scores, weight = model.scores(values, len(rows)), table.weight[rows]
+    references = (
+        *(_reference(kind, MODEL_COLUMNS[kind][0], each, weight) for kind, each in scores.items()),
+        *(_reference("input", name, each, weight) for name, each in values.items()),
     )
+    return model.model_copy(update={"references": references})
 
 
 def _reference(kind: Any, name: str, values: NDArray[Any], weight: Floats) -> Reference:

@@ -24,6 +24,10 @@ SCORE_COLUMNS: dict[str, pl.DataType] = {
     "points_probability": pl.Float64(),
     "reasons": pl.List(pl.String),
 }
+MODEL_COLUMNS = {
+    "stepwise": ("score", "probability"),
+    "scorecard": ("points", "points_probability"),
+}
 _ENTITIES, _YOUNG = "entities", "entities with too little history"
 
 
@@ -37,7 +41,7 @@ def needed_columns(model: Model, available: Iterable[str]) -> list[str]:
     """The columns that scoring reads. The keys are optional unless the model looks back."""
     keys = [name for name in (model.keys.entity, model.keys.time) if name is not None]
     present = list(available)
-    required = [*(keys if looks_back(model) else []), *model.columns]
+    required = [*(keys if model.looks_back else []), *model.columns]
     absent = [name for name in dict.fromkeys(required) if name not in present]
     if absent:
         unused = [name for name in present if name not in required]
@@ -46,28 +50,20 @@ def needed_columns(model: Model, available: Iterable[str]) -> list[str]:
     return list(dict.fromkeys([*(name for name in keys if name in present), *model.columns]))
 
 
-def looks_back(model: Model) -> int:
-    """How many periods of history the model's features read."""
-    return max((feature.history for feature in model.features), default=0)
-
-
 def score_rows(model: Model, raw: Mapping[str, pl.Series], rows: int) -> Scored:
     """Return the scores in the order of the rows. Each entity's rows must all be here."""
     block, places, notes = _arranged(model, raw, rows)
     calculator = Calculator(block, model.columns, places)
-    values = {feature.name: calculator.values(feature) for feature in model.features}
+    values = calculator.by_name(model.features)
     notes += _surprises(model, calculator, values)
     scores = {
         name: pl.repeat(None, rows, dtype=kind, eager=True) for name, kind in SCORE_COLUMNS.items()
     }
-    if stepwise := model.stepwise:
-        score = stepwise.score(stepwise.scale(values), rows)
-        scores |= {"score": pl.Series(score), "probability": pl.Series(stepwise.calibration(score))}
-    if scorecard := model.scorecard:
-        points = scorecard.card.total(values, rows)
-        scores["points"] = pl.Series(points)
-        scores["points_probability"] = pl.Series(scorecard.risk(points))
-        scores["reasons"] = reasons(scorecard.card, values, rows)
+    for kind, score in model.scores(values, rows).items():
+        name, probability = MODEL_COLUMNS[kind]
+        scores |= {name: pl.Series(score), probability: pl.Series(model.probabilities[kind](score))}
+    if model.scorecard:
+        scores["reasons"] = reasons(model.scorecard.card, values, rows)
     keys = (name for name in (model.keys.entity, model.keys.time) if name in raw)
     own = {name + "_" * (name in scores): raw[name] for name in keys if name is not None}
     return Scored(pl.DataFrame(own | scores), notes)
@@ -90,7 +86,7 @@ def _arranged(
 ) -> tuple[Block, Ints, Counter[str]]:
     """Sort the rows by entity and period. Also return the place of each original row."""
     entity, time, period = model.keys.entity, model.keys.time, model.keys.period
-    if not looks_back(model) or entity is None or time is None:
+    if not model.looks_back or entity is None or time is None:
         index = pl.DataFrame({"first": np.ones(rows, bool), "period": np.zeros(rows, np.int64)})
         return Block(index, dict(raw)), np.arange(rows), Counter()
     keys = {

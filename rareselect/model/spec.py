@@ -1,7 +1,7 @@
 """The fitted model, as model.json holds it: plain data, so that loading it runs no code."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -33,7 +33,7 @@ class Keys(Frozen):
     event_columns: tuple[Column, ...]
     horizon: int
     recurring: bool
-    key_columns: tuple[Column, ...] = ()  # how the entity and the time were stored
+    key_columns: tuple[Column, ...]  # how the entity and the time were stored
 
 
 class Term(Frozen):
@@ -49,11 +49,15 @@ class Stepwise(Frozen):
     terms: tuple[Term, ...]
     calibration: StepFunction
 
-    def scale(self, values: Mapping[str, Floats]) -> dict[str, Floats]:
-        """From the features in their own units to the inputs."""
-        return {each.name: each.scale(values[each.feature.name]) for each in self.inputs}
+    @property
+    def features(self) -> list[Feature]:
+        return list(dict.fromkeys(each.feature for each in self.inputs))
 
-    def score(self, scaled: Mapping[str, Floats], rows: int) -> Floats:
+    def score(self, values: Mapping[str, Floats], rows: int) -> Floats:
+        """Score features in their own units."""
+        return self.add_terms(scale_all(self.inputs, values), rows)
+
+    def add_terms(self, scaled: Mapping[str, Floats], rows: int) -> Floats:
         """Add the terms one by one, so that equal rows get equal scores wherever they stand."""
         total = np.zeros(rows)
         for term in self.terms:
@@ -96,9 +100,13 @@ class Model(Frozen):
     @property
     def features(self) -> list[Feature]:
         """What the two models read, each once."""
-        inputs = self.stepwise.inputs if self.stepwise else ()
-        rules = self.scorecard.features if self.scorecard else ()
-        return list(dict.fromkeys([*(scaled.feature for scaled in inputs), *rules]))
+        models = [model for model in (self.stepwise, self.scorecard) if model]
+        return list(dict.fromkeys(feature for model in models for feature in model.features))
+
+    @property
+    def looks_back(self) -> bool:
+        """Whether a row's score depends on its entity's other rows."""
+        return any(feature.history for feature in self.features)
 
     @property
     def warm_up(self) -> int:
@@ -111,16 +119,14 @@ class Model(Frozen):
         stepwise = {"stepwise": self.stepwise.calibration} if self.stepwise else {}
         return stepwise | ({"scorecard": self.scorecard.risk} if self.scorecard else {})
 
-    def variables(
-        self, values: Mapping[str, Floats], rows: int
-    ) -> dict[tuple[str, str], NDArray[Any]]:
-        """Both scores and then the features, by the kind and the name of their `Reference`."""
-        scores = {}
+    def scores(self, values: Mapping[str, Floats], rows: int) -> dict[str, NDArray[Any]]:
+        """Each model's score, from the features in their own units."""
+        scores: dict[str, NDArray[Any]] = {}
         if self.stepwise:
-            scores["stepwise", "score"] = self.stepwise.score(self.stepwise.scale(values), rows)
+            scores["stepwise"] = self.stepwise.score(values, rows)
         if self.scorecard:
-            scores["scorecard", "points"] = self.scorecard.card.total(values, rows)
-        return scores | {("input", name): column for name, column in values.items()}
+            scores["scorecard"] = self.scorecard.card.total(values, rows)
+        return scores
 
     @classmethod
     def from_json(cls, content: bytes, location: str) -> Self:
@@ -137,6 +143,11 @@ class Model(Frozen):
             detail = error.errors()[0] if isinstance(error, ValidationError) else None
             cause = f"{'.'.join(map(str, detail['loc']))}: {detail['msg']}" if detail else error
             raise DataError(f"{location} is not a model that rareselect wrote ({cause}).") from None
+
+
+def scale_all(inputs: Iterable[Input], values: Mapping[str, Floats]) -> dict[str, Floats]:
+    """From the features in their own units to the inputs."""
+    return {each.name: each.scale(values[each.feature.name]) for each in inputs}
 
 
 def product(factors: Sequence[str], scaled: Mapping[str, Floats]) -> Floats | float:

@@ -6,10 +6,11 @@ from typing import Literal
 from rareselect.config.sections import ScorecardConfig
 from rareselect.errors import PipelineError, suggest
 from rareselect.features.definitions import Feature
-from rareselect.features.learn import Learned, tabulate
+from rareselect.features.learn import Learned
 from rareselect.features.plan import Plan
+from rareselect.features.table import tabulate
 from rareselect.runtime.engine import Engine
-from rareselect.sample.draw import Sample
+from rareselect.sample.parts import Sample
 from rareselect.scorecard.data import CardData, CardInput
 from rareselect.selection.result import Selection
 
@@ -28,8 +29,10 @@ def card_data(
     seed: int,
 ) -> CardData:
     """Without a selection, every feature survives."""
-    terms = selection.terms if selection else [(k + 1,) for k in range(len(learned.inputs))]
-    factors = [[learned.inputs[factor - 1].feature for factor in term] for term in terms]
+    if selection:
+        factors = [[each.feature for each in learned.factors(term)] for term in selection.terms]
+    else:
+        factors = [[each.feature] for each in learned.inputs]
     features = list(dict.fromkeys(feature for term in factors for feature in term))
     place = {feature: position for position, feature in enumerate(features)}
     products = (tuple(sorted({place[feature] for feature in term})) for term in factors)

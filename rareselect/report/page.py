@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from rareselect.report import charts, record, svg, tables, wording
 from rareselect.report.view import View
-from rareselect.runs.folder import Run
+from rareselect.runs.folder import Run, card_of
 from rareselect.scorecard.tree import decision_tree
 
 _HEADLINE_TOP = 0.05
@@ -17,7 +17,7 @@ _HEADLINE_TOP = 0.05
 def render(run: Run) -> str:
     """Return one HTML page that refers to nothing outside itself."""
     view = View.of(run)
-    card = run._model.scorecard.card if run._model.scorecard and view.has_card else None
+    card = card_of(run) if view.has_card else None
     return _template().render(
         view=view,
         manifest=run.manifest,

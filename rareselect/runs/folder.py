@@ -17,6 +17,7 @@ from rareselect.runs.output import Layout
 from rareselect.runs.publish import EARLIER
 from rareselect.runtime import store
 from rareselect.runtime.progress import log
+from rareselect.scorecard.card import Card
 
 TABLES = (
     *("lift", "calibration", "metrics", "costs", "periods"),
@@ -65,6 +66,11 @@ class Run:
         for warning in describe(self._model, scored.notes):
             log.warning(warning)
         return scored.scores
+
+
+def card_of(run: Run) -> Card | None:
+    """Not an attribute of `Run`, all of whose names are public."""
+    return run._model.scorecard.card if run._model.scorecard else None
 
 
 def load(run_folder: str | os.PathLike[str]) -> Run:

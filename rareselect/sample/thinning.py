@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from rareselect.sample.draw import Sample
+from rareselect.sample.parts import Sample
 from rareselect.stats.arrays import Floats
 from rareselect.stats.hashing import Draw, uniform
 

@@ -38,5 +38,5 @@ def _events(fit: Fit, source: AnyChunk) -> Floats:
 def _weights_by_cell(fit: Fit, edges: Floats, source: AnyChunk) -> tuple[Floats, Floats]:
     fitted = fit.on(source.load(fit.batch))
     cells, rows = cell_of(fitted.predictor, edges), fitted.rows
-    count = partial(np.bincount, cells, minlength=len(edges) + 1)
-    return count(weights=rows.weight * rows.label), count(weights=rows.weight)  # type: ignore[return-value]
+    events = np.bincount(cells, rows.weight * rows.label, len(edges) + 1)
+    return events.astype(float), np.bincount(cells, rows.weight, len(edges) + 1).astype(float)

@@ -10,7 +10,7 @@ from rareselect.features.learn import Learned
 from rareselect.features.scales import Input
 from rareselect.panel.roles import Column
 from rareselect.runtime.engine import Engine
-from rareselect.sample.draw import Group, Sample, sampled
+from rareselect.sample.parts import Group, Sample, sampled
 from rareselect.selection.design import BYTES_PER_VALUE, AnyChunk, Chunk, Design, Rows, Standard
 
 _MEMO_BYTES_PER_TERM = 16

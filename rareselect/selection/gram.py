@@ -95,7 +95,7 @@ class Grid:
             bands = list(map(slice, edges, edges[1:]))
             tiles = [Tile(left, right) for k, left in enumerate(bands) for right in bands[k:]]
         pairs = [
-            (np.argwhere(tile.cells()) + (tile.left.start, tile.right.start)).astype(np.int32)  # noqa: RUF005
+            np.add(np.argwhere(tile.cells()), (tile.left.start, tile.right.start)).astype(np.int32)
             for tile in tiles
         ]
         return cls(tuple(tiles), np.concatenate(pairs), interactions == 3)

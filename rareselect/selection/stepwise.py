@@ -8,8 +8,6 @@ can enter. No set of terms is visited twice, so the search cannot cycle.
 
 from typing import Literal
 
-import numpy as np
-
 from rareselect.config.sections import SelectionConfig
 from rareselect.runtime import progress
 from rareselect.runtime.engine import Engine
@@ -27,7 +25,7 @@ from rareselect.selection.logistic_scan import LogisticScan
 from rareselect.selection.newton import intercept_only, refit
 from rareselect.selection.result import Selection, Step
 from rareselect.selection.rule import Rule
-from rareselect.selection.walk import Bars, Shortlist, Winner, best, passing
+from rareselect.selection.walk import Shortlist, Winner, all_passing, best
 from rareselect.stats.arrays import Ints
 
 _PERFECT = 1e-12  # with this share of the loss left, residuals are rounding noise
@@ -85,7 +83,7 @@ class _Search:
         fit = self.test.fit
         if fit.size >= self._config.max_terms or fit.loss <= _PERFECT * self._first_loss:
             return False
-        if (winner := self._winner()) is None:
+        if (winner := self._best_candidate()) is None:
             return False
         (constant,) = self._design.standard.constants(as_batch([winner.term]))
         larger = fit.extended(winner.term, constant, winner.loadings, winner.norm)
@@ -109,30 +107,24 @@ class _Search:
         self._record("drop", removal.term, removal.t, bars[removal.term])
         return True
 
-    def _winner(self) -> Winner | None:
-        test, held = self.test, frozenset(self.test.fit.terms)
-        grown = Shortlist.exact(test, self._grow())
-        barred = [
-            term
-            for seen in self._visited
-            if len(new := seen - held) == 1 and held < seen
-            for term in new
-        ]
-
-        def shortlists(bars: Bars) -> list[Shortlist]:
-            return [self._scan.shortlist(test, bars), grown]
-
+    def _best_candidate(self) -> Winner | None:
+        test, barred = self.test, self._leading_back()
+        grown = Shortlist.exact(test, self._grow())  # before the bars, which count the triples
         bars = self.rule.bars(test.fit.size + 1)
-        winner = best(test, shortlists(bars), bars, barred)
+        winner = best(test, [self._scan.shortlist(test, bars), grown], bars, barred)
         if winner or not self.rule.steps_up:
             return winner
+        # None passes alone, but several that clear the lowest bar may pass together.
         lowest = self.rule.bars(self._config.max_terms)
-        lists = shortlists(lowest)
-        batches = (
-            batch for each in lists for batch in passing(test, each, lowest, lambda: -np.inf)
-        )
-        bars = self.rule.stepped_up(test.fit.size, [found for batch in batches for found in batch])
-        return best(test, lists, bars, barred)
+        shortlists = [self._scan.shortlist(test, lowest), grown]
+        bars = self.rule.stepped_up(test.fit.size, all_passing(test, shortlists, lowest))
+        return best(test, shortlists, bars, barred)
+
+    def _leading_back(self) -> set[Term]:
+        """The terms whose entry would give a model that the search has already visited."""
+        held = frozenset(self.test.fit.terms)
+        larger = (seen for seen in self._visited if held < seen and len(seen) == len(held) + 1)
+        return {term for seen in larger for term in seen - held}
 
     def _grow(self) -> Ints:
         """The product of each selected pair with every feature. All count as searched."""

@@ -72,14 +72,23 @@ def best(
         return max((winner.merit - _TIE * abs(winner.merit) for winner in passed), default=-np.inf)
 
     for shortlist in shortlists:
-        for winners in passing(test, shortlist, bars, to_beat):
+        for winners in _passing(test, shortlist, bars, to_beat):
             passed += [winner for winner in winners if winner.term not in barred]
     least = to_beat()
     tied = [winner for winner in passed if winner.merit >= least]
     return min(tied, key=lambda winner: (len(winner.term), winner.term), default=None)
 
 
-def passing(
+def all_passing(test: EntryTest, shortlists: list[Shortlist], bars: Bars) -> list[Winner]:
+    return [
+        winner
+        for shortlist in shortlists
+        for winners in _passing(test, shortlist, bars, lambda: -np.inf)
+        for winner in winners
+    ]
+
+
+def _passing(
     test: EntryTest, shortlist: Shortlist, bars: Bars, to_beat: Callable[[], float]
 ) -> Iterator[list[Winner]]:
     """Yield, a batch at a time, the candidates that pass and whose merit may reach `to_beat()`."""

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from sqlglot import exp
 
-from rareselect.errors import DataError, PipelineError
+from rareselect.errors import PipelineError
 from rareselect.export.query import scoring_query
 from rareselect.features.definitions import Feature, last, level, missing, over_time, ratio
 from rareselect.model.spec import Model, Scorecard, Term
@@ -169,10 +169,3 @@ def test_columns_that_the_database_would_confuse(model_of, dialect, names):
     model = model_of(frame, *(Feature("column", name) for name in names))
     with pytest.raises(PipelineError, match="would be one column"):
         scoring_query(model, dialect, "t")
-
-
-def test_a_model_without_the_types_of_its_keys(model_of, awkward):
-    model = model_of(awkward, last(X))
-    keys = model.keys.model_copy(update={"key_columns": ()})
-    with pytest.raises(DataError, match="--fresh"):
-        scoring_query(model.model_copy(update={"keys": keys}), "duckdb", "t")
