@@ -108,6 +108,28 @@ def test_only_the_stages_that_a_change_affects_run_again(job, tmp_path):
     assert rareselect.load(output).manifest["rows"]["read"] < job.rows.height
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        ["selection.model=none"],
+        ["selection.model=logistic"],
+        ["scorecard.enabled=false"],
+        ["scorecard.enabled=false", "selection.max_terms=1"],
+        ["features.interactions=1", "features.scale=raw"],
+        ["seed=1"],
+    ],
+    ids=" ".join,
+)
+def test_a_run_resumed_under_other_settings_equals_a_fresh_one(job, tmp_path, change):
+    job.run(tmp_path / "resumed")
+    assert job.run(tmp_path / "resumed", *change).manifest["resumed"]
+    job.run(tmp_path / "fresh", *change)
+    assert_same_run(tmp_path / "resumed", tmp_path / "fresh")
+
+    job.run(tmp_path / "resumed")
+    assert_same_run(tmp_path / "resumed", job.expected)
+
+
 def test_file_layout_row_order_and_workers_do_not_change_the_results(each_job, tmp_path):
     shuffled = each_job.rows.sample(fraction=1, shuffle=True, seed=1)
     write_parts(tmp_path / "data", list(shuffled.iter_slices(700)))
