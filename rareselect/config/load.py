@@ -1,6 +1,7 @@
 """Read a pipeline file, apply `--set` values, and resolve its paths."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -12,6 +13,18 @@ from rareselect.config.sections import ComputeConfig, Pipeline
 from rareselect.errors import PipelineError
 
 _PATH_KEYS = (("data", "path"), ("output", "path"), ("compute", "scheduler_file"))
+
+# What to tell someone whose line is not TOML, by the first pattern that the line holds.
+_ADVICE = {
+    r"[\u2018\u2019\u201c-\u201e]": 'Replace the curly quotes with straight "quotes".',
+    r"[^\S \t]|[\u200b\ufeff]": "Retype its spaces: one is a non-breaking or invisible one.",
+    r"\\": "Write a Windows path with / or in 'single quotes'.",
+    r"^\s*```": "Remove the lines of backticks.",
+    r"=\s*[\d.]+\s*%": "Write a share as a fraction: 0.2 for 20%.",
+    r"=\s*(True|False|TRUE|FALSE)\b": "Write true and false in lower case.",
+    r"=\s*\d+\s*,\s*\d": "Write a list as [1, 2], a thousand as 1000 and a half as 0.5.",
+    "": 'Write key = value, with text in straight "quotes", true or false, and 0.5 for a half.',
+}
 
 
 def load_pipeline(
@@ -83,9 +96,7 @@ def _syntax_message(path: Path, text: str, problem: str) -> str:
     if not number.isdigit():
         return message
     line = text.split("\n")[int(number) - 1]
-    advice = 'Write key = value, with text in straight "quotes", true or false, and 0.5 for a half.'
-    if "\\" in line:
-        advice = "Write a Windows path with / or in 'single quotes'."
+    advice = next(advice for pattern, advice in _ADVICE.items() if re.search(pattern, line))
     return f"{message}\n  {line.strip()}\n{advice}"
 
 

@@ -1,6 +1,7 @@
 """Turn validation errors into messages that name the key, the value and the fix."""
 
 import json
+import re
 from collections import defaultdict
 from difflib import get_close_matches
 from typing import Any
@@ -60,9 +61,22 @@ def _line(location: tuple[Any, ...], problems: list[Any]) -> str:
     wanted = " or ".join(dict.fromkeys(map(_expectation, problems)))
     value = first["input"]
     choices = wanted.split("'")[1::2]
-    hint = suggest(value, choices) if isinstance(value, str) else ""
+    hint = (suggest(value, choices) or _retyped(value, wanted)) if isinstance(value, str) else ""
     shown = json.dumps(value, default=str, ensure_ascii=False)
     return f"{key} cannot take {shown}: it needs {wanted}.{hint}"
+
+
+def _retyped(text: str, wanted: str) -> str:
+    """Say how to write a number, a list or a truth value that was given as text."""
+    text = text.strip()
+    if re.fullmatch(r"[\d.]+ ?%", text):
+        return " Write a share as a fraction: 0.2 for 20%."
+    if "whole number" in wanted and re.fullmatch(r"\[?\d+([,; ]+\d+)+\]?", text):
+        return " Write a list as [1, 2] and a thousand as 1000, without quotes."
+    is_number = "number" in wanted and re.fullmatch(r"-?\d+(\.\d+)?", text)
+    if is_number or ("true" in wanted and text in ("true", "false")):
+        return " Remove the quotes."
+    return ""
 
 
 def _expectation(problem: Any) -> str:

@@ -1,6 +1,7 @@
 """The sections of a pipeline file, with their defaults and the rules between their keys."""
 
 import datetime as dt
+from itertools import combinations
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -18,6 +19,9 @@ from pydantic import (
 Period = Literal["hour", "day", "week", "month", "quarter", "year"]
 ThresholdName = Literal["adaptive", "ric", "hard", "bic", "mdl", "aic", "cp", "fdr"]
 
+_MOST_PERIODS = 100_000
+_LEAST_MEMORY = 10**6
+
 
 def _listed(value: Any) -> Any:
     """Let one value stand for a list of one."""
@@ -27,8 +31,9 @@ def _listed(value: Any) -> Any:
 Count = Annotated[StrictInt, Field(ge=1)]
 Positive = Annotated[StrictFloat, Field(gt=0)]
 NonNegative = Annotated[StrictFloat, Field(ge=0)]
+Periods = Annotated[StrictInt, Field(ge=1, le=_MOST_PERIODS)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
-Counts = Annotated[tuple[Count, ...], BeforeValidator(_listed)]
+Counts = Annotated[tuple[Periods, ...], BeforeValidator(_listed)]
 Codes = Annotated[tuple[StrictFloat | str, ...], BeforeValidator(_listed)]
 
 
@@ -44,7 +49,7 @@ class DataConfig(Section):
     time: str | None = None
     period: Period | None = None
     event: str
-    horizon: Annotated[StrictInt, Field(ge=0)] | None = None
+    horizon: Annotated[StrictInt, Field(ge=0, le=_MOST_PERIODS)] | None = None
     recurring: StrictBool = False
     exclude: Names = ()
     categorical: Names = ()
@@ -69,8 +74,9 @@ class DataConfig(Section):
             )
         if self.period and self.time is None:
             raise ValueError("data.period needs data.time. Name the time column, or remove it.")
-        if self.entity is not None and self.entity == self.time:
-            raise ValueError(f'data.entity and data.time both name "{self.time}".')
+        for first, second in combinations(("entity", "time", "event"), 2):
+            if (name := getattr(self, first)) and name == getattr(self, second):
+                raise ValueError(f'data.{first} and data.{second} both name "{name}".')
         return self
 
 
@@ -141,6 +147,11 @@ class ComputeConfig(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.memory_limit < _LEAST_MEMORY:
+            raise ValueError(
+                f"compute.memory_limit reads as {self.memory_limit:,} bytes. "
+                'Give a unit, and no separator of thousands: "2GB" or "1500MB".'
+            )
         if self.scheduler and self.scheduler_file:
             raise ValueError("Give compute.scheduler or compute.scheduler_file, not both.")
         return self

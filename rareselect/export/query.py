@@ -14,6 +14,7 @@ from rareselect.export.steps import Steps
 from rareselect.features.scales import Input
 from rareselect.model.scoring import SCORE_COLUMNS
 from rareselect.model.spec import Model, Scorecard, Stepwise
+from rareselect.panel.roles import output_names
 from rareselect.scorecard.card import Condition
 
 _COMPARISONS: dict[str, type[exp.Binary]] = {">=": exp.GTE, "<": exp.LT, ">": exp.GT, "<=": exp.LTE}
@@ -28,10 +29,8 @@ def scoring_query(model: Model, dialect: str, table: str, which: str | None = No
     keys = [name for name in (model.keys.entity, model.keys.time) if name is not None]
     steps = Steps(target, target.table(table))
     result = "points" if isinstance(chosen, Scorecard) else "score"
-    outputs = {}
-    for name in keys:
-        clashes = name in SCORE_COLUMNS or target.folded(name) == result
-        outputs[name + "_" * clashes] = stored(steps, name)
+    ours = {*SCORE_COLUMNS, *(name for name in keys if target.folded(name) == result)}
+    outputs = {shown: stored(steps, name) for name, shown in output_names(keys, ours).items()}
     features = Features(steps, model)
     if isinstance(chosen, Scorecard):
         outputs[result] = _points(features, chosen)

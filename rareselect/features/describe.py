@@ -19,7 +19,7 @@ from rareselect.features.scales import (
     raw_input,
     tail_inputs,
 )
-from rareselect.features.survey import renamed
+from rareselect.features.survey import apart, renamed
 from rareselect.features.table import Table
 from rareselect.runtime.engine import Engine
 from rareselect.stats.arrays import Flags, Floats
@@ -44,12 +44,17 @@ def describe(
         (features[start : start + _BAND], table.values[start : start + _BAND])
         for start in range(0, len(features), _BAND)
     ]
-    work = partial(_describe_band, plan, table.label, table.weight)
+    taken = {*plan.columns, *plan.config.derived, *(feature.name for feature in features)}
+    work = partial(_describe_band, plan, taken, table.label, table.weight)
     return [item for band in engine.map(work, bands, "Learning scales") for item in band]
 
 
 def _describe_band(
-    plan: Plan, label: Flags, weight: Floats, band: tuple[Sequence[Feature], Floats]
+    plan: Plan,
+    taken: set[str],
+    label: Flags,
+    weight: Floats,
+    band: tuple[Sequence[Feature], Floats],
 ) -> list[Described]:
     described, balanced = [], balance(label, weight)
     for feature, values in zip(*band, strict=True):
@@ -58,9 +63,10 @@ def _describe_band(
             described.append(Described(Input(feature.name, feature, np.nan), 0, 0, b""))
             continue
         for scaled in _inputs(plan, feature, values, weight, balanced):
-            described.append(_measure(scaled, values, label, weight))
+            named = replace(scaled, name=apart(scaled.name, taken)) if scaled.is_tail else scaled
+            described.append(_measure(named, values, label, weight))
         if absent.any():
-            flag = renamed(missing(feature), set(plan.columns))
+            flag = renamed(missing(feature), set(taken))
             described.append(_measure(flag_input(flag), absent * 1.0, label, weight))
     return described
 
@@ -81,8 +87,7 @@ def _inputs(
     if config.scale == "rank":
         yield ranked
     if config.tails and len(ranked.knots) >= FEWEST_KNOTS_FOR_TAILS:
-        for tail in tail_inputs(ranked):
-            yield replace(tail, name=f"{tail.name}'") if tail.name in plan.columns else tail
+        yield from tail_inputs(ranked)
 
 
 def _measure(scaled: Input, values: Floats, label: Flags, weight: Floats) -> Described:

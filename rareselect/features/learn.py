@@ -11,7 +11,7 @@ from rareselect.features.describe import Described, describe
 from rareselect.features.leakage import leakage_warnings
 from rareselect.features.plan import Plan
 from rareselect.features.scales import Input
-from rareselect.features.survey import apart, renamed, survey
+from rareselect.features.survey import renamed, survey
 from rareselect.features.table import Table, tabulate
 from rareselect.runtime.engine import Engine
 from rareselect.sample.parts import Sample

@@ -94,6 +94,8 @@ def _derived(
     name: str, text: str, known: dict[str, Feature], kinds: dict[str, Kind], roles: Roles
 ) -> tuple[Feature, Kind]:
     key = f"features.derived.{name}"
+    if not name.strip():
+        raise PipelineError(f"features.derived: {text!r} needs a name.")
     if name in known or name in roles.barred:
         raise PipelineError(f'{key}: the data already has a column "{name}". Choose another name.')
     expression = parse_expression(text, key)

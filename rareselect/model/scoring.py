@@ -13,6 +13,7 @@ from rareselect.model.reasons import reasons
 from rareselect.model.spec import Model
 from rareselect.panel.duplicates import require_copies
 from rareselect.panel.periods import period_index
+from rareselect.panel.roles import output_names
 from rareselect.panel.timeline import Block, changes
 from rareselect.panel.values import as_entity, unnamed
 from rareselect.stats.arrays import Floats, Ints
@@ -64,8 +65,8 @@ def score_rows(model: Model, raw: Mapping[str, pl.Series], rows: int) -> Scored:
         scores |= {name: pl.Series(score), probability: pl.Series(model.probabilities[kind](score))}
     if model.scorecard:
         scores["reasons"] = reasons(model.scorecard.card, values, rows)
-    keys = (name for name in (model.keys.entity, model.keys.time) if name in raw)
-    own = {name + "_" * (name in scores): raw[name] for name in keys if name is not None}
+    keys = output_names((model.keys.entity, model.keys.time), scores)
+    own = {shown: raw[name] for name, shown in keys.items() if name in raw}
     return Scored(pl.DataFrame(own | scores), notes)
 
 

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 import fsspec
 import pyarrow as pa
 
-from rareselect.errors import DataError
+from rareselect.errors import DataError, InputError
 
 _PARQUET_SUFFIXES = (".parquet", ".parq", ".pq", ".pqt")
 _TEXT_TABLE = re.compile(r"\.(csv|tsv)(\.\w+)?$", re.IGNORECASE)
@@ -61,6 +61,26 @@ def without_credentials(text: str) -> str:
     """Remove the user, password and query string from every URL in `text`."""
     text = re.sub(r"(://)[^/\s]*@", r"\1", text)
     return re.sub(r"(://[^\s?]*)\?[^\s/]*=\S*", r"\1", text)
+
+
+@contextmanager
+def reaching(location: str) -> Iterator[None]:
+    """Around the first contact with a location: refuse one that is out of reach.
+
+    Each fsspec backend has exceptions of its own, for missing credentials among other things.
+    """
+    faults = Exception if "://" in location else (OSError, ValueError)
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except faults as error:
+        raise DataError(
+            without_credentials(
+                f'Cannot reach "{location}" ({error}). Check the path, and the permissions or '
+                "the credentials in the environment."
+            )
+        ) from error
 
 
 def find_files(paths: Sequence[str]) -> tuple[list[DataFile], list[str]]:
@@ -128,7 +148,7 @@ def _is_hidden(relative: str) -> bool:
 
 def _list(path: str) -> tuple[list[DataFile], bool]:
     """Return the visible files at `path`, and whether it names one file outright."""
-    try:
+    with reaching(path):
         store = _Remote(path) if "://" in path and not path.startswith("file://") else _Local(path)
         root = store.root
         if store.is_file(root):
@@ -141,10 +161,6 @@ def _list(path: str) -> tuple[list[DataFile], bool]:
             root = os.path.dirname(re.split(r"[*?\[]", root)[0])
         visible = {name for name in names if not _is_hidden(name[len(root) :].lstrip("/" + os.sep))}
         return [store.describe(name) for name in sorted(visible)], False
-    except (OSError, ImportError, ValueError) as error:
-        raise DataError(
-            without_credentials(f'Cannot list "{path}" ({error}). Check data.path and its access.')
-        ) from error
 
 
 def _refuse_table_format(store: "_Local | _Remote", path: str) -> None:

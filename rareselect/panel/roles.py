@@ -1,6 +1,6 @@
 """What each column is for: a key, the event, a number, a category, or nothing."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -11,7 +11,7 @@ from rareselect.errors import PipelineError, Problems, suggest
 from rareselect.panel.expressions import Expression, compile_expression, parse_expression
 from rareselect.panel.schema import Kind
 from rareselect.panel.source import Source
-from rareselect.panel.values import as_number, as_text, unnamed
+from rareselect.panel.values import as_flag, as_moment, as_number, as_text, numeric_codes
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,9 @@ class Column:
             return as_text(values, self.missing_codes)
         if self.kind in ("integer", "number"):
             return as_number(values, self.missing_codes)
-        if self.kind == "boolean" and values.dtype != pl.Boolean:
-            return unnamed(as_number(values, self.missing_codes)) != 0
-        return values
+        if self.kind == "boolean":
+            return as_flag(values, self.missing_codes)
+        return as_moment(values)
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,15 @@ class Roles:
     event_columns: tuple[Column, ...]
     key_columns: tuple[Column, ...]  # the entity and the time
     warnings: tuple[str, ...]
+
+
+def output_names(keys: Iterable[str | None], ours: Collection[str]) -> dict[str, str]:
+    """What the key columns are called in a table of `ours`: a `_` is added to avoid a clash."""
+    names = {key: key for key in keys if key is not None}
+    for key in names:
+        while names[key] in ours or list(names.values()).count(names[key]) > 1:
+            names[key] += "_"
+    return names
 
 
 def assign_roles(
@@ -94,6 +103,13 @@ def assign_roles(
         f'data.exclude: "{pattern}" matches no column.'
         for pattern in config.exclude
         if not _excluded(source, [pattern])
+    ]
+    warnings += [
+        f'data.missing_codes: "{name}" holds numbers, so "{code}" matches nothing. '
+        "List numbers as in [-999, -998]."
+        for name, known in columns.items()
+        for code in known.missing_codes
+        if known.kind in ("integer", "number") and not numeric_codes([code], pl.Float64())
     ]
     if source.skipped:
         warnings.append(

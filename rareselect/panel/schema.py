@@ -16,6 +16,7 @@ from rareselect.panel.files import DataFile, not_parquet
 Kind = Literal["integer", "number", "boolean", "text", "date", "timestamp"]
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+_PANDAS_PERIOD = "a pandas Period, stored as a bare count; convert it with .dt.to_timestamp()"
 _UTC_NAMES = {"UTC", "Etc/UTC", "GMT", "Etc/GMT", "Z", "+00:00", "-00:00"}
 
 
@@ -36,12 +37,13 @@ class ColumnType:
 
 @dataclass(frozen=True)
 class Footer:
-    """What one file declares. `repeated` holds names that more than one of its columns have."""
+    """What one file declares. `repeated` holds names that more than one of its columns have, and
+    `unusable` says why others cannot be read."""
 
     file: DataFile
     types: dict[str, pa.DataType]
     repeated: frozenset[str]
-    range_indexes: frozenset[str]
+    unusable: dict[str, str]
     group_rows: tuple[int, ...]
     metadata: pq.FileMetaData
 
@@ -105,7 +107,10 @@ def read_footer(file: DataFile) -> Footer:
         if leaf.physical_type == "INT96" and leaf.path in types:
             types[leaf.path] = pa.timestamp("us", "UTC")
     repeated = frozenset(name for name in types if len(schema.get_all_field_indices(name)) > 1)
-    return Footer(file, types, repeated, _range_indexes(schema), group_rows(metadata), metadata)
+    omitted = f'a pandas index that "{file.name}" omits; write it with index=True'
+    unusable = dict.fromkeys(sorted(_range_indexes(schema)), omitted)
+    unusable |= {field.name: _PANDAS_PERIOD for field in schema if _is_pandas_period(field)}
+    return Footer(file, types, repeated, unusable, group_rows(metadata), metadata)
 
 
 def unify(footers: Sequence[Footer]) -> dict[str, ColumnType]:
@@ -116,8 +121,7 @@ def unify(footers: Sequence[Footer]) -> dict[str, ColumnType]:
             holders.setdefault(name, []).append(footer)
     columns = {name: _unify_column(name, found) for name, found in holders.items()}
     for footer in footers:
-        for name in sorted(footer.range_indexes):
-            reason = f'a pandas index that "{footer.file.name}" omits; write it with index=True'
+        for name, reason in footer.unusable.items():
             columns[name] = ColumnType(None, None, reason)
     return columns | _respelt(holders, columns)
 
@@ -145,6 +149,12 @@ def _plain(stored: pa.DataType) -> pa.DataType:
     if pa.types.is_dictionary(stored):
         return _plain(stored.value_type)
     return _plain(stored.storage_type) if isinstance(stored, pa.BaseExtensionType) else stored
+
+
+def _is_pandas_period(field: pa.Field) -> bool:
+    """Arrow knows the type once pandas has registered it, and until then keeps its name aside."""
+    aside = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()
+    return getattr(field.type, "extension_name", aside) == "pandas.period"
 
 
 def _range_indexes(schema: pa.Schema) -> frozenset[str]:

@@ -18,6 +18,7 @@ _EVENTS = dict.fromkeys(("1", "1.0", "true", "t", "yes", "y"), True) | dict.from
     ("0", "0.0", "false", "f", "no", "n"), False
 )
 _SPLITS = {"train": False, "validation": True}
+_OPAQUE = (pl.Binary, pl.Object)
 _SHOWN = 5
 _VALUE = pl.first()
 
@@ -47,11 +48,8 @@ def exact_below(dtype: pl.DataType) -> float:
 def as_number(series: pl.Series, missing_codes: Codes = ()) -> pl.Series:
     """Return Float64, with null for NaN, infinities, blank text and the missing codes."""
     values = unnamed(series)
-    if values.dtype.is_temporal() or values.dtype.is_nested() or values.dtype == pl.Binary:
-        raise DataError(
-            f'Column "{series.name}" is {values.dtype}, but numbers are needed. '
-            "Export it as numbers, or list it in data.exclude."
-        )
+    if values.dtype.is_temporal() or values.dtype.is_nested() or values.dtype in _OPAQUE:
+        raise _mistyped(series, "numbers")
     codes = numeric_codes(missing_codes, values.dtype) if missing_codes else []
     if values.dtype == pl.String:
         values = _parse_numbers(values, missing_codes, series.name)
@@ -72,6 +70,8 @@ def as_text(series: pl.Series, missing_codes: Codes = ()) -> pl.Series:
     1, 1.0 and "1" all give "1". Text is otherwise kept as written.
     """
     values = unnamed(series)
+    if values.dtype.is_nested() or values.dtype == pl.Object:
+        raise _mistyped(series, "text")
     if values.dtype.is_float() or values.dtype.is_decimal():
         numbers = as_number(values, missing_codes)
         is_whole = (_VALUE.floor() == _VALUE) & (_VALUE.abs() < 2.0**63)
@@ -85,6 +85,28 @@ def as_text(series: pl.Series, missing_codes: Codes = ()) -> pl.Series:
     if codes := [float(code) for code in missing_codes if not isinstance(code, str)]:
         missing |= stripped.cast(pl.Float64, strict=False).is_in(codes)
     return _null_where(values, missing).alias(series.name)
+
+
+def as_flag(series: pl.Series, missing_codes: Codes = ()) -> pl.Series:
+    """Return Boolean, from any form that an event may have."""
+    if series.dtype == pl.Boolean:
+        return series
+    flags, unknown = _look_up(unnamed(as_text(series, missing_codes)), _EVENTS)
+    if len(unknown):
+        raise DataError(
+            f'Column "{series.name}" must hold true/false or 0/1, as it did in training, but it '
+            f"holds {examples(unknown)}. Correct those values."
+        )
+    return flags.alias(series.name)
+
+
+def as_moment(series: pl.Series) -> pl.Series:
+    """Return dates or timestamps as they are, and a column with no value as null dates."""
+    if series.dtype in (pl.Date, pl.Datetime):
+        return series
+    if as_text(series).null_count() < len(series):
+        raise _mistyped(series, "dates or timestamps")
+    return pl.repeat(None, len(series), dtype=pl.Date, eager=True).alias(series.name)
 
 
 def as_event(series: pl.Series, name: str) -> pl.Series:
@@ -134,6 +156,13 @@ def as_entity(series: pl.Series, name: str) -> pl.Series:
     else:
         values = as_text(values.cast(pl.String))
     return values.alias(series.name)
+
+
+def _mistyped(series: pl.Series, needed: str) -> DataError:
+    return DataError(
+        f'Column "{series.name}" is {series.dtype}, but the model reads it as {needed}. '
+        f"Export it as {needed}."
+    )
 
 
 def _fits_int64(dtype: pl.DataType) -> bool:

@@ -2,8 +2,9 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -11,8 +12,11 @@ import pyarrow.parquet as pq
 
 from rareselect.config.load import absolute
 from rareselect.errors import DataError
+from rareselect.model.consistency import inconsistencies
 from rareselect.model.scoring import describe, needed_columns, score_rows
 from rareselect.model.spec import Model
+from rareselect.panel.files import reaching
+from rareselect.panel.frames import frame_columns
 from rareselect.runs.output import Layout
 from rareselect.runs.publish import EARLIER
 from rareselect.runtime import store
@@ -27,6 +31,7 @@ TABLES = (
 RUN_LAYOUT = Layout(
     rf"({'|'.join(TABLES)})\.parquet|model\.json|report\.html", "manifest.json", b'"rareselect"'
 )
+_RESTORE = "Restore it, or run the pipeline again."
 
 
 @dataclass(frozen=True)
@@ -59,10 +64,10 @@ class Run:
         """Score raw rows, and return one row for each, in their order.
 
         Lags and windows look at the other rows of the frame, so pass each entity's history too.
+        A pandas frame or an Arrow table serves as well.
         """
-        rows = frame.collect() if isinstance(frame, pl.LazyFrame) else pl.DataFrame(frame)
-        raw = {name: rows.get_column(name) for name in needed_columns(self._model, rows.columns)}
-        scored = score_rows(self._model, raw, rows.height)
+        raw, rows = frame_columns(frame, partial(needed_columns, self._model))
+        scored = score_rows(self._model, raw, rows)
         for warning in describe(self._model, scored.notes):
             log.warning(warning)
         return scored.scores
@@ -83,15 +88,22 @@ def load(run_folder: str | os.PathLike[str]) -> Run:
         if store.read_bytes(f"{folder}/manifest.json") == sealed:  # else a run published meanwhile
             break
     sample = files.pop("sample")
-    tables = {name: pl.read_parquet(content) for name, content in files.items()}
-    return Run(absolute(run_folder), json.loads(sealed), **tables, _sample=sample, _model=model)
+    tables = {
+        name: _decoded(pl.read_parquet, content, f"{folder}/{name}.parquet")
+        for name, content in files.items()
+    }
+    manifest = _decoded(json.loads, sealed, f"{folder}/manifest.json")
+    return Run(absolute(run_folder), manifest, **tables, _sample=sample, _model=model)
 
 
 def load_model(location: str) -> Model:
     """Open the model of a run folder, or a model.json on its own."""
     if not location.endswith(".json"):
         location = f"{_complete(location)}/model.json"
-    return Model.from_json(_read(location), location)
+    model = Model.from_json(_read(location), location)
+    if fault := next(inconsistencies(model), None):
+        raise DataError(f"{location} is not a model that rareselect wrote ({fault}).")
+    return model
 
 
 def write_run(
@@ -119,13 +131,22 @@ def write_run(
 def _complete(folder: str) -> str:
     """On a store without links, the last complete run waits aside while another is published."""
     for place in (folder, f"{folder}/{EARLIER}"):
-        if store.exists(f"{place}/manifest.json"):
-            return place
+        with reaching(folder):
+            if store.exists(f"{place}/manifest.json"):
+                return place
     raise DataError(f"{folder} holds no complete run: it has no manifest.json.")
 
 
 def _read(location: str) -> bytes:
+    with reaching(location):
+        try:
+            return store.read_bytes(location)
+        except FileNotFoundError:
+            raise DataError(f"{location} is missing. {_RESTORE}") from None
+
+
+def _decoded(decode: Callable[[bytes], Any], content: bytes, location: str) -> Any:
     try:
-        return store.read_bytes(location)
-    except FileNotFoundError:
-        raise DataError(f"{location} is missing. Restore it, or run the pipeline again.") from None
+        return decode(content)
+    except (ValueError, pl.exceptions.PolarsError):
+        raise DataError(f"{location} is damaged. {_RESTORE}") from None

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from rareselect.errors import PipelineError
+from rareselect.panel.files import reaching
 from rareselect.runs.checkpoints import discard_unfinished
 from rareselect.runs.lock import LOCK, Check, locked
 from rareselect.runs.publish import STAGED, WORK, publish, recover, visible
@@ -85,10 +86,8 @@ class Output:
 
 def require_claimable(folder: str, layout: Layout) -> None:
     """Refuse a folder that is foreign or out of reach, and change nothing."""
-    try:
+    with reaching(folder):
         Output(folder, layout, lambda: None).require_ours()
-    except (ImportError, PermissionError) as error:
-        raise PipelineError(f"Cannot use the output folder {folder}: {error}") from error
 
 
 @contextmanager

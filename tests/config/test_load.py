@@ -58,6 +58,15 @@ def test_the_horizon_is_1_on_a_panel_and_0_on_a_flat_table(file):
         ("data.horizon=2", "needs data.entity and data.time"),
         ("split.by=time", "needs split.validation_from"),
         ("split.column=side", 'no effect without split.by = "column"'),
+        ("Data.horizon=0", 'Did you mean "data"?'),
+        ("data.period=Month", 'Did you mean "month"?'),
+        ("data.time=event", 'data.time and data.event both name "event"'),
+        ('split.train_fraction="0.2"', "it needs a number. Remove the quotes."),
+        ("split.train_fraction=20%", "0.2 for 20%"),
+        ("features.lags=1,2", "Write a list as [1, 2]"),
+        ("features.lags=[10000000000000000000]", "features.lags cannot take"),
+        ("compute.memory_limit=2", "reads as 2 bytes"),
+        ("compute.memory_limit=1,500MB", "no separator of thousands"),
         ("seed", "--set takes section.key=VALUE"),
     ],
 )
@@ -66,7 +75,20 @@ def test_a_bad_key_is_named_with_its_fix(file, override, message):
         load_pipeline(file, [override])
 
 
-def test_bad_toml_shows_its_line(file):
-    file.write_text(TEXT + "[split]\nby = entity\n")
-    with pytest.raises(InputError, match=r"(?s)not valid TOML.*by = entity"):
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("by = entity", "straight"),
+        ("by = \u201centity\u201d", "curly quotes"),
+        ('by\u00a0= "entity"', "non-breaking"),
+        ('path = "C:\\Users"', "Windows path"),
+        ("```", "backticks"),
+        ("train_fraction = 20%", "0.2 for 20%"),
+        ("train_fraction = 0,2", "a half as 0.5"),
+        ("recurring = True", "lower case"),
+    ],
+)
+def test_bad_toml_shows_its_line(file, line, advice):
+    file.write_text(f"{TEXT}[split]\n{line}\n", encoding="utf-8")
+    with pytest.raises(InputError, match=rf"(?s)not valid TOML.*{re.escape(line)}.*{advice}"):
         load_pipeline(file)

@@ -12,7 +12,7 @@ from polars.testing import assert_frame_equal
 import rareselect
 from rareselect.commands.score import score_files
 from rareselect.config.load import load_compute
-from rareselect.errors import PipelineError
+from rareselect.errors import InputError, PipelineError
 from rareselect.runs.lock import LOCK
 from rareselect.runs.output import claim
 from rareselect.runtime import store
@@ -46,6 +46,19 @@ def test_a_live_run_holds_the_lease_and_a_killed_one_is_resumed(job, bucket):
     assert "features" in job.run(f"{bucket}/run").manifest["resumed"]
     assert_same_run(f"{bucket}/run", job.expected)
     assert not store.exists(f"{bucket}/run/{LOCK}")
+
+
+def test_missing_credentials_are_named(job, s3, bucket, tmp_path, monkeypatch):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    monkeypatch.setattr(type(s3), "cachable", False)
+    for attempt in (
+        lambda: job.run(tmp_path / "run", f"data.path={bucket}/data"),
+        lambda: job.run(f"{bucket}/run"),
+        lambda: rareselect.load(f"{bucket}/run"),
+    ):
+        with pytest.raises(InputError, match="Unable to locate credentials"):
+            attempt()
 
 
 def lease_elsewhere(folder, age):
