@@ -165,7 +165,7 @@ def _require_same_code(client: Client, workers: list[str]) -> None:
         if not isinstance(digest, OSError):  # a worker that has just died needs no check
             raise ClusterError(
                 f"The worker {worker} does not have this rareselect ({version('rareselect')}) "
-                "and the same NumPy, Polars and pyarrow. Install one environment everywhere."
+                "and the same library versions. Install one environment everywhere."
             )
 
 

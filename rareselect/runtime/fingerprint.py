@@ -5,10 +5,12 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
+_LIBRARIES = ("numpy", "scipy", "polars", "pyarrow", "sqlglot", "cvxpy", "pyscipopt")
+
 
 @cache
 def code_digest() -> str:
-    digest = hashlib.sha256(" ".join(map(version, ("numpy", "polars", "pyarrow"))).encode())
+    digest = hashlib.sha256(" ".join(map(version, _LIBRARIES)).encode())
     for source in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(source.read_bytes())
     return digest.hexdigest()

@@ -87,7 +87,7 @@ def test_unseen_categories_and_nulls_are_scored_and_counted(fit_all, panel, feat
     run = fit_all(panel)
     new = panel.head(3).with_columns(kind=pl.Series(["new", "new", "b"]), x=pl.Series([1, 2, None]))
     assert run.score(new)["probability"].is_between(0, 1).sum() == 3
-    assert '2 rows have a "kind" that training never had' in caplog.text
+    assert '2 rows have a "kind" that the training sample lacks' in caplog.text
     assert '1 rows have a null "x"' in caplog.text
     assert feature_values(run, "kind = 'b'", new) == [0, 0, 1]
 
