@@ -131,6 +131,13 @@ def test_an_identifier_is_left_out_with_a_warning(fit, panel, plain_run):
     assert_same_model(run, plain_run)
 
 
+def test_lists_structs_and_bytes_are_left_out_with_a_warning(fit, panel, plain_run):
+    nested = {"many": pl.concat_list("x"), "pair": pl.struct("x", "y"), "raw": pl.lit(b"\xff")}
+    run = fit(panel.with_columns(**nested))
+    assert all(warned(run, f'"{name}"', "left out") for name in nested)
+    assert_same_model(run, plain_run)
+
+
 def test_duplicate_constant_and_null_columns_are_ignored_and_listed(fit, panel, plain_run):
     run = fit(panel.with_columns(x2=pl.col("x"), same=3, empty=pl.lit(None, pl.Float64)))
     expected = {"x2": "the same as x", "same": "constant", "empty": "all null"}
