@@ -118,16 +118,14 @@ def _arranged(
 def _surprises(model: Model, calculator: Calculator, values: Mapping[str, Floats]) -> Counter[str]:
     notes: Counter[str] = Counter()
     for name in values.keys() & model.complete:
-        what = (
-            f'have a null "{name}", which the training sample lacks; it counts as a typical value'
-        )
+        what = f'have a null "{name}", which the training sample lacks; it is filled in'
         notes[what] = int(np.isnan(values[name]).sum())
     categories = (feature.sources[0] for feature in model.features if feature.kind == "level")
     for category in dict.fromkeys(categories):
         known = calculator.text(category).is_in(list(model.levels[category.name]))
-        what = f'have a "{category.name}" that the training sample lacks; it counts as none of the levels'
+        what = f'have a "{category.name}" that the training sample lacks; it matches no level'
         notes[what] = int((~known).sum())
         if category.name in model.complete:
-            what = f'have a null "{category.name}", which the training sample lacks; it matches no level'
+            what = f'have a null "{category.name}", which the training sample lacks'
             notes[what] = known.null_count()
     return notes
