@@ -1,0 +1,65 @@
+"""Run folders of every released format open whole, and score as they did."""
+
+import json
+import shutil
+from pathlib import Path
+
+import duckdb
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import rareselect
+from rareselect.commands.monitor import monitor_files
+from rareselect.config.load import load_compute
+from rareselect.export.query import scoring_query
+from rareselect.model.spec import FORMAT_VERSION
+from rareselect.runs.folder import load_model
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def saved(request):
+    return FIXTURES / f"format-{request.param}"
+
+
+def test_every_table_opens_with_every_column(saved):
+    run, files = rareselect.load(saved / "run"), list((saved / "run").glob("*.parquet"))
+    assert run.manifest["status"] == "complete" and len(files) >= 11
+    for file in files:
+        written = pl.read_parquet(file)
+        assert_frame_equal(getattr(run, file.stem).select(written.columns), written)
+
+
+def test_scores_are_the_same(saved):
+    expected = pl.read_parquet(saved / "scores.parquet")
+    scores = rareselect.load(saved / "run").score(pl.read_parquet(saved / "rows.parquet"))
+    assert_frame_equal(scores.select(expected.columns), expected, check_exact=True)
+
+
+def test_sql_and_monitor_still_take_the_model(saved, tmp_path):
+    run, rows, database = str(saved / "run"), str(saved / "rows.parquet"), duckdb.connect()
+    database.read_parquet(rows).to_table("cards")
+    queried = database.sql(scoring_query(load_model(run), "duckdb", "cards", "scorecard")).pl()
+    expected = pl.read_parquet(saved / "scores.parquet", columns=queried.columns)
+    assert_frame_equal(queried, expected, check_row_order=False, check_dtypes=False)
+    stability = monitor_files(run, [rows], str(tmp_path / "out"), 0.25, load_compute([]))[
+        "stability"
+    ]
+    assert stability["period"].n_unique() == 12
+
+
+def test_the_recorded_pipeline_is_still_valid(saved, tmp_path):
+    pipeline = rareselect.load(saved / "run").manifest["pipeline"]
+    pipeline["data"]["path"] = str(Path(__file__).parents[1] / "sample_parquet")
+    smaller = ["selection.max_terms=2", "features.interactions=1", "scorecard.enabled=false"]
+    assert rareselect.run(pipeline, output=tmp_path / "run", overrides=smaller).terms.height == 3
+
+
+def test_a_newer_format_gets_a_clear_message(tmp_path):
+    folder = shutil.copytree(FIXTURES / "format-1" / "run", tmp_path / "run")
+    (folder / "model.json").write_text(json.dumps({"format_version": 99, "layout": "unknown"}))
+    (folder / "lift.parquet").unlink()
+    with pytest.raises(rareselect.InputError, match=r"format version 99.*Upgrade rareselect"):
+        rareselect.load(folder)
