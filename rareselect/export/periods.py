@@ -14,7 +14,6 @@ from rareselect.panel.periods import TimeFormat
 from rareselect.panel.roles import Column
 
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
-_FIRST_EASTERN_MIDNIGHT = 13 * HOUR
 _ZERO, _ONE = n.whole(0), n.whole(1)
 
 
@@ -28,8 +27,7 @@ def period_number(steps: Steps, column: Column, form: TimeFormat, period: Period
     elif form in ("date", "timestamp"):
         if period == "hour" and column.zone and column.zone[0] not in "+-":
             column = replace(column, zone="UTC")
-        is_utc = exp.true() if column.zone == "UTC" else None
-        number = _of_moment(steps, clean(steps, column).node, period, is_utc)
+        number = _of_moment(steps, clean(steps, column).node, period)
     elif form == "iso_text":
         number = _of_text(steps, stored(steps, column.name, "text"), period)
     else:
@@ -90,17 +88,11 @@ def _of_digits(steps: Steps, digits: Node, form: TimeFormat, period: Period) -> 
     return n.add(n.multiply(days, n.whole(24)), pair(0))
 
 
-def _of_moment(steps: Steps, moment: Node, period: Period, is_utc: Node | None) -> Node:
-    """A UTC time on an exact quarter hour from 13:00 on is the next day's midnight further east."""
+def _of_moment(steps: Steps, moment: Node, period: Period) -> Node:
     target = steps.target
     if period == "hour":
         return target.quotient(moment, HOUR)
-    days = target.quotient(moment, DAY)
-    if is_utc is not None:
-        is_late = n.at_least(target.remainder(moment, DAY), target.number(_FIRST_EASTERN_MIDNIGHT))
-        is_exact = n.equal(target.remainder(moment, 15 * MINUTE), _ZERO)
-        days = n.add(days, n.case((n.both(is_utc, is_late, is_exact), _ONE), default=_ZERO))
-    return period_of_day(target, steps.named(days, "day"), period)
+    return period_of_day(target, steps.named(target.quotient(moment, DAY), "day"), period)
 
 
 def _of_text(steps: Steps, raw: Node, period: Period) -> Node:
@@ -113,39 +105,30 @@ def _of_text(steps: Steps, raw: Node, period: Period) -> Node:
         quarter = captured_number(steps, text, "Q([1-4])$", "quarter")
         month = n.coalesce(month, n.multiply(quarter, n.whole(3)))
     days = target.days(target.make_date(year, month, n.coalesce(day, _ONE)))
-    time, offset = _clock(steps, text)
-    moment = n.add(n.multiply(days, target.number(DAY)), time)
     if period == "hour":
-        moment = n.subtract(moment, n.coalesce(offset, _ZERO))
-    number = _of_moment(steps, steps.named(moment, "moment"), period, n.equal(offset, _ZERO))
+        moment = n.add(n.multiply(days, target.number(DAY)), _utc_clock(steps, text))
+        return _of_moment(steps, steps.named(moment, "moment"), period)
+    number = period_of_day(target, steps.named(days, "day"), period)
     if period != "week":
         return number
     week = captured_number(steps, text, "W([0-9]{1,2})$", "week")
     return n.coalesce(_of_week(target, year, week), number)
 
 
-def _clock(steps: Steps, text: Node) -> tuple[Node, Node]:
-    """The time of day and the offset from UTC, in microseconds. An unstated offset is null."""
+def _utc_clock(steps: Steps, text: Node) -> Node:
+    """The hour and minute of the day less any offset from UTC, in microseconds."""
     target = steps.target
     clock = target.captured(text, "^[0-9./-]+[T ]([0-9].*)$")
-    clock = n.call("REPLACE", clock, n.text(":"), n.text(""))
-    clock = steps.named(n.call("REPLACE", clock, n.text(","), n.text(".")), "clock")
+    clock = steps.named(n.call("REPLACE", clock, n.text(":"), n.text("")), "clock")
 
-    def part(pattern: str, hint: str, unit: float) -> Node:
-        return n.multiply(captured_number(steps, clock, pattern, hint), target.number(unit))
+    def hours_and_minutes(start: str, hint: str) -> Node:
+        hours = captured_number(steps, clock, start + "([0-9]{2})", f"{hint} hours")
+        minutes = captured_number(steps, clock, start + "[0-9]{2}([0-9]{2})", f"{hint} minutes")
+        return n.add(
+            n.multiply(n.coalesce(hours, _ZERO), target.number(HOUR)),
+            n.multiply(n.coalesce(minutes, _ZERO), target.number(MINUTE)),
+        )
 
-    parts = (
-        part("^([0-9]{2})", "hour", HOUR),
-        part("^[0-9]{2}([0-9]{2})", "minute", MINUTE),
-        part("^[0-9]{4}([0-9]{2}[.]?[0-9]{0,6})", "second", 1e6),
-    )
-    size = n.add(
-        part("[+-]([0-9]{2})", "offset hours", HOUR),
-        n.coalesce(part("[+-][0-9]{2}([0-9]{2})", "offset minutes", MINUTE), _ZERO),
-    )
-    offset = n.case(
-        (target.matches(clock, ".*(Z|UTC)"), _ZERO),
-        (target.matches(clock, ".*-.*"), n.subtract(_ZERO, size)),
-        default=size,
-    )
-    return n.add(*(n.coalesce(each, _ZERO) for each in parts)), steps.named(offset, "offset")
+    time, offset = hours_and_minutes("^", "clock"), hours_and_minutes("[+-]", "offset")
+    is_west = target.matches(clock, ".*-.*")
+    return n.case((is_west, n.add(time, offset)), default=n.subtract(time, offset))

@@ -5,9 +5,10 @@ from functools import partial
 
 import polars as pl
 
-from rareselect.config.sections import DataConfig
+from rareselect.config.sections import DataConfig, Period
 from rareselect.errors import DataError
 from rareselect.panel.gather import Delivery, gather
+from rareselect.panel.midnights import midnight_doubt
 from rareselect.panel.source import Piece
 from rareselect.panel.values import unnamed
 from rareselect.runtime.engine import Engine
@@ -22,7 +23,7 @@ def check_copies(
 
 
 def require_copies(
-    again: pl.Series, raw: Mapping[str, pl.Series], entity: str, time: str, period: str | None
+    again: pl.Series, raw: Mapping[str, pl.Series], entity: str, time: str, period: Period | None
 ) -> None:
     """Refuse the data unless each row marked `again` equals the row before it."""
     for name in dict.fromkeys([time, *raw]):
@@ -34,10 +35,13 @@ def require_copies(
         row = differing[0]
         pair = f"{values[row - 1]} and {values[row]}"
         if name == time:
+            advice = midnight_doubt(values[row - 1 : row + 1], period, time) or (
+                "Set data.period to the data's own step, or keep one row for each entity and "
+                "period."
+            )
             raise DataError(
                 f'{entity} {raw[entity][row]} has two rows in one {period or "period"}: "{time}" '
-                f"is {pair}. It is ambiguous which one stands for that period. Set data.period "
-                "to the data's own step, or keep one row for each entity and period."
+                f"is {pair}. It is ambiguous which one stands for that period. {advice}"
             )
         raise DataError(
             f"{entity} {raw[entity][row]} has two different rows for {time} {raw[time][row]}: "

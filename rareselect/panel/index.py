@@ -27,6 +27,7 @@ from rareselect.panel.duplicates import check_copies
 from rareselect.panel.expressions import Expression, evaluate
 from rareselect.panel.keys import bucket_of, content_keys, entity_keys, with_number
 from rareselect.panel.labels import CENSORED, label_rows
+from rareselect.panel.midnights import midnight_doubt
 from rareselect.panel.periods import TimeFormat, check_undeclared_period, period_index, time_format
 from rareselect.panel.reader import read_piece
 from rareselect.panel.roles import Column
@@ -92,6 +93,8 @@ def build_index(
         for reason, what in _LOSSES.items()
         if excluded[reason]
     ]
+    if config.time and (doubt := midnight_doubt(calendar["time"], config.period, config.time)):
+        warnings.append(doubt)
     counts = {reason: excluded[reason] for reason in (*_LOSSES, "after_event", "censored")}
     return Panel(files, f"{folder}/calendar.arrow", counts, form, tuple(warnings))
 

@@ -29,8 +29,6 @@ TimeFormat = Literal[
 
 _EPOCH = dt.datetime(1970, 1, 1)
 _HOUR = dt.timedelta(hours=1)
-_QUARTER_HOUR = dt.timedelta(minutes=15)
-_FIRST_EASTERN_MIDNIGHT = 13
 _FINE_TO_COARSE: tuple[Period, ...] = ("hour", "day", "week", "month", "quarter", "year")
 _PACKED: dict[Period, dict[int, TimeFormat]] = {
     "hour": {10: "yyyymmddhh"},
@@ -161,27 +159,12 @@ def _prepared(series: pl.Series, name: str) -> pl.Series:
 def _calendar_index(values: pl.Series, period: Period) -> pl.Series:
     if period == "hour":
         return values.cast(pl.Datetime("us")).cast(pl.Int64) // 3_600_000_000
-    days = values if values.dtype == pl.Date else _local_dates(values)
+    days = values if values.dtype == pl.Date else values.dt.date()
     if period in ("day", "week"):
         count = days.cast(pl.Int64)
         return count if period == "day" else (count + 3) // 7
     months = days.dt.year().cast(pl.Int64) * 12 + days.dt.month().cast(pl.Int64) - 1
     return months // {"month": 1, "quarter": 3, "year": 12}[period]
-
-
-def _local_dates(values: pl.Series) -> pl.Series:
-    """The date in the column's zone.
-
-    Midnight east of Greenwich is the day before in UTC, and in London only during summer. So a
-    UTC time on an exact quarter hour from 13:00 on is taken as the next day's midnight.
-    """
-    dates = values.dt.date()
-    if getattr(values.dtype, "time_zone", None) != "UTC":
-        return dates
-    is_midnight = (values.dt.hour() >= _FIRST_EASTERN_MIDNIGHT) & (
-        values.dt.truncate(_QUARTER_HOUR) == values
-    )
-    return (dates.cast(pl.Int32) + is_midnight.cast(pl.Int32)).cast(pl.Date)
 
 
 def _read_distinct(
@@ -261,14 +244,9 @@ def _parse_text(text: str) -> tuple[dt.datetime, Period]:
 
 def _moment_index(moment: dt.datetime, period: Period) -> int:
     """The same numbering as `_calendar_index`, for one value."""
-    offset = moment.utcoffset()
     elapsed = moment.replace(tzinfo=None) - _EPOCH
     if period == "hour":
-        return (elapsed - (offset or dt.timedelta())) // _HOUR
-    is_utc = offset == dt.timedelta()
-    is_midnight = is_utc and moment.hour >= _FIRST_EASTERN_MIDNIGHT and not elapsed % _QUARTER_HOUR
-    days = elapsed.days + is_midnight
+        return (elapsed - (moment.utcoffset() or dt.timedelta())) // _HOUR
     if period in ("day", "week"):
-        return days if period == "day" else (days + 3) // 7
-    date = _EPOCH + dt.timedelta(days)
-    return (12 * date.year + date.month - 1) // {"month": 1, "quarter": 3, "year": 12}[period]
+        return elapsed.days if period == "day" else (elapsed.days + 3) // 7
+    return (12 * moment.year + moment.month - 1) // {"month": 1, "quarter": 3, "year": 12}[period]

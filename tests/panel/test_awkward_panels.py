@@ -11,6 +11,11 @@ LAGS = {"lags": [1], "changes": [2]}
 # Periods 1 to 10 become August 2024 to May 2025.
 FIRST_DAY = pl.date(2024 + (pl.col("t") + 6) // 12, (pl.col("t") + 6) % 12 + 1, 1)
 MIDNIGHT = FIRST_DAY.cast(pl.Datetime)
+LAST_EVENING = FIRST_DAY.dt.month_end().cast(pl.Datetime("us", "UTC")) + pl.duration(hours=18)
+
+
+def stored_as_utc(zone):
+    return MIDNIGHT.dt.replace_time_zone(zone).dt.convert_time_zone("UTC")
 
 
 def assert_same_model(run, expected):
@@ -35,9 +40,10 @@ def lagged_run(fit_all, panel):
         FIRST_DAY.dt.month_end(),
         FIRST_DAY.dt.strftime("%Y-%m"),
         MIDNIGHT.dt.replace_time_zone("Asia/Tokyo"),
-        MIDNIGHT.dt.replace_time_zone("Europe/London").dt.convert_time_zone("UTC"),
+        stored_as_utc("America/New_York"),
+        LAST_EVENING + pl.duration(minutes=pl.int_range(pl.len()) % 300),
     ],
-    ids=["202412", "month end", "2024-12", "zoned", "local midnight as UTC"],
+    ids=["202412", "month end", "2024-12", "zoned", "western midnight as UTC", "UTC evenings"],
 )
 def test_every_form_of_month_is_consecutive(fit_all, panel, lagged_run, time):
     frame = panel.with_columns(t=time)
@@ -53,12 +59,19 @@ def test_every_form_of_month_is_consecutive(fit_all, panel, lagged_run, time):
     [
         (FIRST_DAY.dt.strftime("%d/%m/%Y"), MONTHLY, "ambiguous"),
         (pl.date(2024, 3, pl.col("t")), MONTHLY, "two rows in one month.*ambiguous"),
+        (stored_as_utc("Europe/London"), MONTHLY, "two rows in one month.*local midnight"),
         (FIRST_DAY.dt.strftime("%Y%m").cast(pl.Int32), {}, 'Add period = "month"'),
     ],
 )
 def test_ambiguous_times_are_refused(fit, panel, time, data, message):
     with pytest.raises(InputError, match=message):
         fit(panel.with_columns(t=time), data=data)
+
+
+def test_an_eastern_midnight_stored_as_utc_is_named(fit_all, panel, lagged_run):
+    run = fit_all(panel.with_columns(t=stored_as_utc("Asia/Kolkata")), LAGS, data=MONTHLY)
+    assert warned(run, "2024-07-31 18:30", "local midnight")
+    assert_same_model(run, lagged_run)
 
 
 @pytest.mark.parametrize("change", [{"x": 99.0}, {"event": 1}, {"kind": pl.lit(None, pl.String)}])

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from rareselect.errors import DataError, PipelineError
+from rareselect.panel.midnights import midnight_doubt
 from rareselect.panel.periods import check_undeclared_period, period_index, period_of, time_format
 
 DECEMBER = 12 * 2024 + 11
@@ -59,11 +60,15 @@ def test_consecutive_periods_differ_by_one(values, period):
     "zone", ["Europe/London", "Asia/Kolkata", "Australia/Sydney", "US/Pacific"]
 )
 @pytest.mark.parametrize("at_end", [False, True])
-def test_local_midnights_keep_their_month_when_stored_as_utc(zone, at_end):
+def test_local_midnights_keep_their_month_or_are_named(zone, at_end):
     days = pl.date_range(dt.date(2024, 12, 1), dt.date(2025, 12, 1), "1mo", eager=True)
     local = (days.dt.month_end() if at_end else days).cast(pl.Datetime).dt.replace_time_zone(zone)
-    for times in (local, local.dt.convert_time_zone("UTC")):
-        assert index(times, "month") == list(range(DECEMBER, DECEMBER + 13))
+    months, utc = list(range(DECEMBER, DECEMBER + 13)), local.dt.convert_time_zone("UTC")
+    assert index(local, "month") == months
+    assert midnight_doubt(local, "month", "t") is None
+    for times in (utc, utc.dt.strftime("%FT%TZ"), utc.dt.strftime("%F %T%.3f UTC")):
+        is_named = midnight_doubt(times, "month", "t") is not None
+        assert is_named == (index(times, "month") != months)
 
 
 @pytest.mark.parametrize("period", ["hour", "day", "week", "month", "quarter", "year"])
