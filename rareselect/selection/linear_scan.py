@@ -54,8 +54,9 @@ class LinearScan:
         score = (np.abs(self._score) + self._score_error * np.sqrt(self._scale)) ** 2
         norm = np.maximum(self._norm - _NORM_ERROR * self._scale, COLLINEAR * self._scale / 10)
         positions = np.flatnonzero(~self._spanned & (score >= least_drop * norm))
-        terms = self._grid.pairs[positions]
-        unit = self._design.standard.spread[terms].prod(axis=1) ** 2  # back from the screen's scale
+        terms = self._grid.pairs.take(positions, axis=0)
+        first, second = self._design.standard.spread.take(terms.T)
+        unit = np.square(first * second)  # back from the screen's scale
 
         def spanned(places: Ints) -> None:
             self._spanned[positions[places]] = True

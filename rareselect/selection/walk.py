@@ -50,7 +50,7 @@ class Bars:
     product: float
 
     def of(self, terms: NDArray[Any]) -> Floats:
-        return np.where(np.count_nonzero(terms, axis=1) == 1, self.main, self.product)
+        return np.where(terms[:, :-1].any(axis=1), self.product, self.main)
 
 
 @dataclass(frozen=True)
@@ -95,8 +95,7 @@ def _passing(
     bar = bars.of(shortlist.terms)
     handicap = bar**2 - min(bars.main, bars.product) ** 2
     bound, needed = shortlist.squared_score / shortlist.norm, bar**2 * test.guard.least
-    order = np.argsort(handicap - bound, kind="stable")
-    for batch in _batches(order[bound[order] >= needed[order]]):
+    for batch in _batches(np.flatnonzero(bound >= needed), handicap - bound):
         batch = batch[bound[batch] - handicap[batch] >= to_beat()]
         if not len(batch):
             return
@@ -122,8 +121,16 @@ def _passing(
         ]
 
 
-def _batches(order: Ints) -> Iterator[Ints]:
-    start, size = 0, _FIRST_BATCH
-    while start < len(order):
-        yield order[start : start + size]
-        start, size = start + size, min(8 * size, _LARGEST_BATCH)
+def _batches(waiting: Ints, rank: Floats) -> Iterator[Ints]:
+    """Yield `waiting` in growing batches, lowest rank first.
+
+    Most walks end within the first few batches, so the rest is sorted only if it is reached.
+    """
+    size = _FIRST_BATCH
+    while size < min(len(waiting), _LARGEST_BATCH):
+        batch, waiting = np.split(waiting[np.argpartition(rank[waiting], size)], [size])
+        yield batch
+        size *= 8
+    waiting = waiting[np.argsort(rank[waiting])]
+    for start in range(0, len(waiting), _LARGEST_BATCH):
+        yield waiting[start : start + _LARGEST_BATCH]
