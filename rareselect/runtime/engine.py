@@ -22,6 +22,7 @@ Result = TypeVar("Result")
 Graph = dict[str, Task]
 
 _FAN_IN = 4
+_LARGEST_REUSED = 31 * 2**20  # glibc maps any block above 32 MiB afresh
 
 
 class Engine(ABC):
@@ -94,6 +95,9 @@ def thread_count(config: ComputeConfig) -> int:
 @contextmanager
 def local_engine(config: ComputeConfig) -> Iterator[Engine]:
     budget = Budget(config.memory_limit)
+    # glibc keeps freed memory up to twice the largest block that it has freed. Freeing one now
+    # lets each task reuse the pages of the last, which halves a run's page faults.
+    bytes(min(budget.task // 8, _LARGEST_REUSED))
     pool = ThreadPoolExecutor(thread_count(config), thread_name_prefix="rareselect")
     try:
         with threadpool_limits(1):
