@@ -12,6 +12,7 @@ from rareselect.features.compute import Calculator
 from rareselect.model.reasons import reasons
 from rareselect.model.spec import Model
 from rareselect.panel.duplicates import require_copies
+from rareselect.panel.midnights import midnight_notes
 from rareselect.panel.periods import period_index
 from rareselect.panel.roles import output_names
 from rareselect.panel.timeline import Block, changes
@@ -108,6 +109,7 @@ def _arranged(
     block = Block(index, {name: unnamed(raw[name]).gather(index["row"]) for name in model.columns})
     notes = Counter(
         {"have no entity or no time, and were scored without history": int(adrift.sum())}
+        | midnight_notes(raw[time], period, time)
     )
     starts, number = index["first"].to_numpy(), index["period"].to_numpy()
     spans = number[np.roll(starts, -1)] - number[starts]

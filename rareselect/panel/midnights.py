@@ -15,16 +15,31 @@ _EASTERN_MIDNIGHT = r"(?i)[T ][12]\d:?(00|15|30|45)(:?00(\.0+)?)? ?(Z|UTC|\+00(:
 
 def midnight_doubt(times: pl.Series, period: Period | None, name: str) -> str | None:
     """Name a time that would fall in the next period if it were a local midnight."""
-    if period in (None, "hour"):
+    doubtful = _doubtful(unnamed(times), period, name)
+    if doubtful.is_empty():
         return None
+    return f'"{name}" holds {doubtful[0]}, {_advice(period)}.'
+
+
+def midnight_notes(times: pl.Series, period: Period | None, name: str) -> dict[str, int]:
+    """Count the rows with such a time, under words that follow "so many rows"."""
     values = unnamed(times)
+    doubtful = _doubtful(values.unique(), period, name)
+    rows = int(values.is_in(doubtful.implode()).sum())
+    return {f'have a "{name}" late in the UTC day, {_advice(period)}': rows}
+
+
+def _doubtful(values: pl.Series, period: Period | None, name: str) -> pl.Series:
+    if period in (None, "hour"):
+        return values.clear()
     suspects = values.filter(values.cast(pl.String).str.contains(_EASTERN_MIDNIGHT))
     next_days = (period_index(suspects, "day", name) + 1).cast(pl.Date)
     moved = period_index(next_days, period, name) != period_index(suspects, period, name)
-    if not moved.any():
-        return None
+    return suspects.filter(moved)
+
+
+def _advice(period: Period | None) -> str:
     return (
-        f'"{name}" holds {suspects.filter(moved)[0]}, which is read on its UTC date. If it is a '
-        f"local midnight stored as UTC, it belongs in the next {period}: export the column as "
-        "dates, or with its own time zone."
+        "which is read on its UTC date. If it is a local midnight stored as UTC, it belongs in "
+        f"the next {period}: export the column as dates, or with its own time zone"
     )

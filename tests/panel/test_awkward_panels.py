@@ -74,6 +74,16 @@ def test_an_eastern_midnight_stored_as_utc_is_named(fit_all, panel, lagged_run):
     assert_same_model(run, lagged_run)
 
 
+@pytest.mark.parametrize(("zone", "warns"), [("Europe/London", True), ("America/Denver", False)])
+def test_scoring_counts_rows_that_may_be_local_midnights(fit_all, panel, caplog, zone, warns):
+    run = fit_all(panel.with_columns(t=FIRST_DAY), LAGS, data=MONTHLY)
+    winter = panel.filter(pl.col("t").is_between(3, 8))  # only October begins in summer time
+    run.score(winter.with_columns(t=stored_as_utc(zone)))
+    counted = f'{winter.filter(t=3).height:,} rows have a "t" late in the UTC day'
+    assert (counted in caplog.text) == warns
+    assert ("local midnight" in caplog.text) == warns
+
+
 @pytest.mark.parametrize("change", [{"x": 99.0}, {"event": 1}, {"kind": pl.lit(None, pl.String)}])
 def test_two_different_rows_for_a_period_are_refused(fit, panel, change):
     row = panel.filter(event=0).head(1)
