@@ -29,13 +29,13 @@ def stepwise():
 
     from rareselect.config.sections import ComputeConfig, SelectionConfig
     from rareselect.runtime.engine import local_engine
-    from rareselect.selection.design import Chunk, Design, Rows, Standard
+    from rareselect.selection.design import Chunk, Design, Rows, Standardizer
     from rareselect.selection.gram import Grid
     from rareselect.selection.stepwise import select
 
     values, label, weight = sample()
     started = time.perf_counter()
-    standard = Standard.of(values[1:].mean(axis=1), values[1:].std(axis=1))
+    standard = Standardizer.of(values[1:].mean(axis=1), values[1:].std(axis=1))
 
     def chunk(half):
         rows = Rows(label[half], weight[half], weight[half] * 0 + WEIGHT, weight[half] > 0)

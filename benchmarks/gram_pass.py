@@ -12,7 +12,7 @@ from scipy.linalg.blas import ssyrk
 
 from rareselect.config.sections import ComputeConfig
 from rareselect.runtime.engine import local_engine
-from rareselect.selection.design import Chunk, Design, Rows, Standard, as_batch
+from rareselect.selection.design import Chunk, Design, Rows, Standardizer, as_batch
 from rareselect.selection.gram import Grid, RowVector
 
 ROWS, FEATURES = 15_000, 365
@@ -23,7 +23,7 @@ def seconds(call):
 
 
 random = np.random.default_rng(0)
-standard = Standard.of(np.zeros(FEATURES), np.ones(FEATURES))
+standard = Standardizer.of(np.zeros(FEATURES), np.ones(FEATURES))
 chunks = []
 for _ in range(2):
     v = random.normal(size=ROWS // 2)

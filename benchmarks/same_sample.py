@@ -6,14 +6,14 @@ import polars as pl
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from rareselect.features.compute import Calculator
-from rareselect.job import prepare
 from rareselect.panel.gather import gather
 from rareselect.runs.checkpoints import Checkpoints
 from rareselect.runs.folder import load_model
+from rareselect.runs.job import prepare
+from rareselect.runs.stages import Stages
 from rareselect.runtime import store
 from rareselect.runtime.engine import local_engine
 from rareselect.sample.split import VALIDATION, Splitter
-from rareselect.stages import Stages
 
 BOOSTING = {
     "objective": "binary",
@@ -41,7 +41,7 @@ def validation_scores(run, pipeline, overrides, peers):
         panel = stages.label()
         sample = stages.sample(panel, stages.split(panel))
         features = list(dict.fromkeys(each.feature for each in stages.features(sample).inputs))
-        deliveries = gather(engine, job.pieces, panel.buckets, list(job.plan.columns), scratch)
+        deliveries = gather(engine, job.partitions, panel.buckets, list(job.plan.columns), scratch)
 
     def table(block, chosen):
         calculator = Calculator(block, job.plan.columns, np.flatnonzero(chosen))

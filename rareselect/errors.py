@@ -2,7 +2,19 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from difflib import get_close_matches
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something that a user should know, but that does not stop the work.
+
+    Code tells findings apart by `kind`, such as "leakage", and never by their `message`.
+    """
+
+    kind: str
+    message: str
 
 
 class InputError(Exception):

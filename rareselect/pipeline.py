@@ -5,13 +5,13 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rareselect.job import prepare
-from rareselect.results import Results
 from rareselect.runs.checkpoints import Checkpoints
 from rareselect.runs.folder import RUN_LAYOUT, Run
+from rareselect.runs.job import prepare
 from rareselect.runs.output import claim
+from rareselect.runs.results import Results
+from rareselect.runs.stages import Stages
 from rareselect.runtime.start import start_engine
-from rareselect.stages import Stages
 
 
 def run(

@@ -13,7 +13,7 @@ import rareselect
 from rareselect.commands.monitor import monitor_files
 from rareselect.config.load import load_compute
 from rareselect.export.query import scoring_query
-from rareselect.model.spec import FORMAT_VERSION
+from rareselect.model.model import FORMAT_VERSION
 from rareselect.runs.folder import load_model
 
 FIXTURES = Path(__file__).parent / "fixtures"

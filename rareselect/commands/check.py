@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 
 from rareselect.config.sections import SampleConfig
 from rareselect.features.estimate import estimate_features
-from rareselect.job import Job, prepare
 from rareselect.panel.index import Panel
 from rareselect.runs.checkpoints import Checkpoints
+from rareselect.runs.job import Job, prepare
+from rareselect.runs.stages import Stages
 from rareselect.runtime.budget import LIBRARY_BYTES, MEGABYTE
 from rareselect.runtime.engine import local_engine, thread_count
 from rareselect.sample.census import Census
 from rareselect.selection.gram import count_candidates
 from rareselect.selection.limits import BYTES_PER_CANDIDATE, require_room
-from rareselect.stages import Stages
 
 _MOST_VALUES_SAMPLED = 250_000_000  # of a larger table, only the keys are read in full
 _BYTES_PER_SAMPLED_VALUE = 12

@@ -12,7 +12,7 @@ from rareselect.config.sections import Period
 from rareselect.errors import DataError
 from rareselect.panel.glimpse import Glimpse, Rows
 from rareselect.panel.periods import period_index, time_format
-from rareselect.panel.values import as_entity
+from rareselect.source.values import as_entity
 
 ID_WORDS = frozenset({"id", "key", "uuid", "guid", "ssn", "permno", "gvkey", "cusip", "isin"})
 _ENTITY_WORDS = ID_WORDS | {"account", "customer", "client", "user", "patient", "company", "firm"}

@@ -8,19 +8,19 @@ from rareselect.config.load import absolute
 from rareselect.config.sections import ComputeConfig, DataConfig
 from rareselect.errors import DataError
 from rareselect.evaluation.drift import watch
-from rareselect.job import divide
+from rareselect.expressions.parse import parse_expression
+from rareselect.model.model import Model
 from rareselect.model.scoring import needed_columns
-from rareselect.model.spec import Model
 from rareselect.panel.calendar import Calendar
-from rareselect.panel.expressions import parse_expression
 from rareselect.panel.gather import gather
 from rareselect.panel.index import Reading, build_index
-from rareselect.panel.source import Source, open_source
 from rareselect.runs.folder import load_model
+from rareselect.runs.job import divide
 from rareselect.runs.output import Layout, claim
 from rareselect.runtime import store
 from rareselect.runtime.progress import log
 from rareselect.runtime.start import start_engine
+from rareselect.source.dataset import Source, open_source
 
 _LAYOUT = Layout(r"(stability|performance)\.parquet", "_SUCCESS")
 
@@ -33,12 +33,12 @@ def monitor_files(
     source.require(needed_columns(model, source.columns))
     reading = _reading(model, source)
     with claim(absolute(output), _LAYOUT) as folder, start_engine(compute, folder.lock) as engine:
-        pieces, buckets = divide(source, engine.budget, len(model.columns))
-        panel = build_index(engine, pieces, reading, buckets, f"{folder.scratch}/index")
+        partitions, buckets = divide(source, engine.budget, len(model.columns))
+        panel = build_index(engine, partitions, reading, buckets, f"{folder.scratch}/index")
         calendar = Calendar.load(panel.calendar)
         if not len(calendar):
             raise DataError("No row of the data has both an entity and a time.")
-        deliveries = gather(engine, pieces, panel.buckets, list(model.columns), folder.scratch)
+        deliveries = gather(engine, partitions, panel.buckets, list(model.columns), folder.scratch)
         made = watch(engine, model, deliveries, calendar, limit)
         for name, table in made.items():
             store.write_parquet(f"{folder.staged}/{name}.parquet", table)

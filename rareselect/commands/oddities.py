@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 
 from rareselect.commands.guesses import ID_WORDS, is_whole, words
-from rareselect.features.survey import is_identifier
-from rareselect.panel.values import as_number
+from rareselect.fitting.survey import is_identifier
+from rareselect.source.values import as_number
 from rareselect.stats.arrays import Flags
 
 _SENTINELS = {sign * (10**n - k) for sign in (1, -1) for n in range(2, 10) for k in (1, 2, 3)}

@@ -10,7 +10,7 @@ from sqlglot import exp
 from rareselect.commands.guesses import words
 from rareselect.errors import DataError
 from rareselect.panel.glimpse import Rows
-from rareselect.panel.values import as_event
+from rareselect.source.values import as_event
 from rareselect.stats.arrays import Flags
 
 _LABEL_WORDS = {"label", "target", "class", "outcome", "y", "event", "bad"}

@@ -6,11 +6,11 @@ from rareselect.config.load import absolute
 from rareselect.config.sections import ComputeConfig
 from rareselect.model.batch import PART_NAME, score_source
 from rareselect.model.scoring import describe, needed_columns
-from rareselect.panel.source import open_source
 from rareselect.runs.folder import load_model
 from rareselect.runs.output import Layout, claim
 from rareselect.runtime.progress import log
 from rareselect.runtime.start import start_engine
+from rareselect.source.dataset import open_source
 
 _LAYOUT = Layout(PART_NAME, "_SUCCESS")
 

@@ -15,9 +15,9 @@ from rareselect.config.load import absolute
 from rareselect.errors import DataError
 from rareselect.panel.glimpse import Glimpse, Rows
 from rareselect.panel.periods import period_index
-from rareselect.panel.source import Source, open_source
 from rareselect.panel.timeline import changes
-from rareselect.panel.values import as_entity, as_validation
+from rareselect.source.dataset import Source, open_source
+from rareselect.source.values import as_entity, as_validation
 from rareselect.stats.arrays import Flags
 
 _MOST_ROWS, _FEWEST_ROWS, _MOST_VALUES = 100_000, 5_000, 5_000_000

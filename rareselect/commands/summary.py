@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from rareselect.model.tree import decision_tree
 from rareselect.runs.folder import Run, card_of
-from rareselect.scorecard.tree import decision_tree
 
 _LOG_WIDTH = 200
 

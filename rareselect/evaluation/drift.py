@@ -10,7 +10,7 @@ from rareselect.evaluation import tables
 from rareselect.evaluation.stream import Streamed, row_keys, save_scores
 from rareselect.evaluation.tally import tally
 from rareselect.features.compute import Calculator
-from rareselect.model.spec import Model, Reference
+from rareselect.model.model import Model, Reference
 from rareselect.panel.calendar import Calendar
 from rareselect.panel.gather import Delivery
 from rareselect.panel.labels import AFTER_EVENT

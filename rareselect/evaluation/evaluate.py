@@ -19,10 +19,10 @@ from rareselect.features.definitions import columns_of
 from rareselect.panel.calendar import Calendar
 from rareselect.panel.gather import gather
 from rareselect.panel.index import Panel
-from rareselect.panel.source import Piece
 from rareselect.runtime import exchange, store
 from rareselect.runtime.engine import Engine
 from rareselect.sample.split import SPLITS, Splitter
+from rareselect.source.dataset import Partition
 from rareselect.stats.isotonic import StepFunction
 
 _NO_RISK = {"points": pl.Int64, "probability": pl.Float64, "rows": pl.Int64, "events": pl.Int64}
@@ -37,14 +37,14 @@ class Evaluation:
 
 def evaluate(
     engine: Engine,
-    pieces: Sequence[Piece],
+    partitions: Sequence[Partition],
     panel: Panel,
     splitter: Splitter,
     scorers: Scorers,
     folder: str,
 ) -> Evaluation:
     scratch = f"{folder}/scratch"
-    deliveries = gather(engine, pieces, panel.buckets, columns_of(scorers.features), scratch)
+    deliveries = gather(engine, partitions, panel.buckets, columns_of(scorers.features), scratch)
     work = partial(stream, scorers, splitter, engine.budget.chunk_rows(2 * len(scorers.features)))
     parts = [part for part in engine.map(work, deliveries, "Scoring every row") if part]
     streamed, sums = zip(*parts, strict=True)

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from rareselect.evaluation import ranking
+from rareselect.model.card import Card
 from rareselect.sample.split import SPLITS
-from rareselect.scorecard.card import Card
 from rareselect.scorecard.result import FrontierCard
 
 _FIGURES = ("auc", "captured", "false_positive_rate", "error")

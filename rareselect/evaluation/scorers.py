@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from rareselect.features.definitions import Feature
-from rareselect.features.learn import Learned
 from rareselect.features.scales import Input
-from rareselect.model.assemble import card_features, stepwise_of
-from rareselect.model.spec import Stepwise
-from rareselect.panel.roles import Column
-from rareselect.scorecard.card import Card
+from rareselect.fitting.assemble import card_features, stepwise_of
+from rareselect.fitting.inputs import Learned
+from rareselect.model.card import Card
+from rareselect.model.model import Stepwise
 from rareselect.scorecard.result import CardFit, FrontierCard
 from rareselect.selection.result import Selection
+from rareselect.source.values import Column
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from rareselect.evaluation.risk import count_totals
 from rareselect.evaluation.scorers import Scorers
 from rareselect.features.compute import Calculator
-from rareselect.model.spec import product, scale_all
+from rareselect.model.model import product, scale_all
 from rareselect.panel.gather import Delivery
 from rareselect.panel.timeline import Block
 from rareselect.runtime import exchange

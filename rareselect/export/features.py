@@ -7,18 +7,19 @@ import numpy as np
 from sqlglot import exp
 
 from rareselect.errors import PipelineError
-from rareselect.export import nodes as n
-from rareselect.export.columns import Value, clean, stored
-from rareselect.export.functions import FUNCTIONS
 from rareselect.export.history import History
-from rareselect.export.nodes import Node
-from rareselect.export.operators import OPERATORS
-from rareselect.export.steps import Steps
-from rareselect.export.translator import Translator, as_number, moment
+from rareselect.expressions.parse import parse_expression
+from rareselect.expressions.polars_terms import RefusedError
+from rareselect.expressions.sql import nodes as n
+from rareselect.expressions.sql.functions import FUNCTIONS
+from rareselect.expressions.sql.nodes import Node
+from rareselect.expressions.sql.operators import OPERATORS
+from rareselect.expressions.sql.steps import Steps
+from rareselect.expressions.sql.translator import Translator, as_number, moment
+from rareselect.expressions.sql.values import Value
 from rareselect.features.definitions import Feature
-from rareselect.model.spec import Model
-from rareselect.panel.expressions import parse_expression
-from rareselect.panel.sql_terms import RefusedError
+from rareselect.model.model import Model
+from rareselect.panel.sql_columns import clean, stored
 
 
 class Features:

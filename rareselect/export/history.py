@@ -6,13 +6,13 @@ a row change nothing.
 
 from sqlglot import exp
 
-from rareselect.export import nodes as n
-from rareselect.export.columns import clean, stored
-from rareselect.export.nodes import Node
-from rareselect.export.periods import period_number
-from rareselect.export.steps import Steps
-from rareselect.model.spec import Keys
-from rareselect.panel.roles import Column
+from rareselect.expressions.sql import nodes as n
+from rareselect.expressions.sql.nodes import Node
+from rareselect.expressions.sql.steps import Steps
+from rareselect.model.model import Keys
+from rareselect.panel.sql_columns import clean, stored
+from rareselect.panel.sql_periods import period_number
+from rareselect.source.values import Column
 
 
 class History:

@@ -5,17 +5,17 @@ from itertools import pairwise
 from sqlglot import ErrorLevel, exp
 
 from rareselect.errors import PipelineError
-from rareselect.export import nodes as n
-from rareselect.export.columns import stored
-from rareselect.export.dialects import Target
 from rareselect.export.features import Features
-from rareselect.export.nodes import Node
-from rareselect.export.steps import Steps
+from rareselect.expressions.sql import nodes as n
+from rareselect.expressions.sql.dialects import Target
+from rareselect.expressions.sql.nodes import Node
+from rareselect.expressions.sql.steps import Steps
 from rareselect.features.scales import Input
+from rareselect.model.card import Condition
+from rareselect.model.model import Model, Scorecard, Stepwise
 from rareselect.model.scoring import SCORE_COLUMNS
-from rareselect.model.spec import Model, Scorecard, Stepwise
 from rareselect.panel.roles import output_names
-from rareselect.scorecard.card import Condition
+from rareselect.panel.sql_columns import stored
 
 _COMPARISONS: dict[str, type[exp.Binary]] = {">=": exp.GTE, "<": exp.LT, ">": exp.GT, "<=": exp.LTE}
 

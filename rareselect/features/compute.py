@@ -9,11 +9,10 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
+from rareselect.expressions.parse import evaluate, parse_expression
 from rareselect.features.definitions import Feature
-from rareselect.panel.expressions import evaluate, parse_expression
-from rareselect.panel.roles import Column
 from rareselect.panel.timeline import Block
-from rareselect.panel.values import as_text, unnamed
+from rareselect.source.values import Column, as_text, unnamed
 from rareselect.stats.arrays import Floats, Ints
 
 _parse = lru_cache(maxsize=1024)(parse_expression)

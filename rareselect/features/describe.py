@@ -19,9 +19,9 @@ from rareselect.features.scales import (
     raw_input,
     tail_inputs,
 )
-from rareselect.features.survey import apart, renamed
-from rareselect.features.table import Table
+from rareselect.fitting.survey import apart, renamed
 from rareselect.runtime.engine import Engine
+from rareselect.sample.features import Table
 from rareselect.stats.arrays import Flags, Floats
 
 _BAND = 64  # features in one task

@@ -8,12 +8,12 @@ from rareselect.features.compute import Calculator
 from rareselect.features.definitions import Feature, columns_of
 from rareselect.features.plan import Plan
 from rareselect.features.scales import FEWEST_KNOTS_FOR_TAILS, rank_input
-from rareselect.features.survey import is_identifier, level_count
+from rareselect.fitting.survey import is_identifier, level_count
 from rareselect.panel.glimpse import Glimpse
 from rareselect.panel.periods import period_index
-from rareselect.panel.source import Source
 from rareselect.panel.timeline import Block, changes
-from rareselect.panel.values import as_entity
+from rareselect.source.dataset import Source
+from rareselect.source.values import as_entity
 
 _ROWS = 10_000
 _MOST_NUMBERS = 300  # of more, this many stand for the rest

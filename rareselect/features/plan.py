@@ -5,11 +5,12 @@ from itertools import combinations
 
 from rareselect.config.sections import FeaturesConfig
 from rareselect.errors import PipelineError, Problems, suggest
+from rareselect.expressions.parse import compile_expression, parse_expression
 from rareselect.features.definitions import Feature, columns_of, last, over_time, ratio
-from rareselect.panel.expressions import compile_expression, parse_expression
-from rareselect.panel.roles import Column, Roles
-from rareselect.panel.schema import Kind
+from rareselect.panel.roles import Roles
 from rareselect.panel.timeline import WHOLE_HISTORY
+from rareselect.source.schema import Kind
+from rareselect.source.values import Column
 
 
 @dataclass(frozen=True)

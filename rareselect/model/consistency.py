@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from rareselect.errors import InputError
+from rareselect.expressions.parse import parse_expression
 from rareselect.features.definitions import Feature
-from rareselect.model.spec import Model
-from rareselect.panel.expressions import parse_expression
+from rareselect.model.model import Model
 
 
 def inconsistencies(model: Model) -> Iterator[str]:

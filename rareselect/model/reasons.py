@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from rareselect.scorecard.card import Card
+from rareselect.model.card import Card
 from rareselect.stats.arrays import Floats
 
 _MOST_REASONS = 4

@@ -9,14 +9,14 @@ import polars as pl
 
 from rareselect.errors import DataError, suggest
 from rareselect.features.compute import Calculator
+from rareselect.model.model import Model
 from rareselect.model.reasons import reasons
-from rareselect.model.spec import Model
 from rareselect.panel.duplicates import require_copies
 from rareselect.panel.midnights import midnight_notes
 from rareselect.panel.periods import period_index
 from rareselect.panel.roles import output_names
 from rareselect.panel.timeline import Block, changes
-from rareselect.panel.values import as_entity, unnamed
+from rareselect.source.values import as_entity, unnamed
 from rareselect.stats.arrays import Floats, Ints
 
 SCORE_COLUMNS: dict[str, pl.DataType] = {

@@ -9,17 +9,21 @@ from rareselect.config.sections import DataConfig, Period
 from rareselect.errors import DataError
 from rareselect.panel.gather import Delivery, gather
 from rareselect.panel.midnights import midnight_doubt
-from rareselect.panel.source import Piece
-from rareselect.panel.values import unnamed
 from rareselect.runtime.engine import Engine
+from rareselect.source.dataset import Partition
+from rareselect.source.values import unnamed
 
 
 def check_copies(
-    engine: Engine, pieces: Sequence[Piece], repeats: Sequence[str], config: DataConfig, folder: str
+    engine: Engine,
+    partitions: Sequence[Partition],
+    repeats: Sequence[str],
+    config: DataConfig,
+    folder: str,
 ) -> None:
     """Compare repeated rows in every readable column."""
-    columns = [name for name, known in pieces[0].columns.items() if known.problem is None]
-    engine.map(partial(_check, config), gather(engine, pieces, repeats, columns, folder))
+    columns = [name for name, known in partitions[0].columns.items() if known.problem is None]
+    engine.map(partial(_check, config), gather(engine, partitions, repeats, columns, folder))
 
 
 def require_copies(

@@ -8,52 +8,56 @@ import numpy as np
 import polars as pl
 
 from rareselect.errors import DataError
-from rareselect.panel.keys import entity_keys
-from rareselect.panel.reader import read_piece
-from rareselect.panel.source import Piece, Source, plan_pieces
-from rareselect.panel.values import as_entity, unnamed
+from rareselect.panel.hashes import entity_keys
+from rareselect.source.dataset import Partition, Source, plan_partitions
+from rareselect.source.reader import read_partition
+from rareselect.source.values import as_entity, unnamed
 
 Rows = dict[str, pl.Series]
 
 _DECODED_ROWS = 2**22
-_SHORTEST_PIECE, _LONGEST_PIECE = 2**17, 2**19
-_LEADING_PIECES = 3
+_SHORTEST_PARTITION, _LONGEST_PARTITION = 2**17, 2**19
+_LEADING_PARTITIONS = 3
 _FEWEST_ENTITIES = 20
 
 
 @dataclass(frozen=True)
 class Glimpse:
-    """Pieces from all over the files. A table of a few million rows is covered whole."""
+    """Partitions from all over the files. A table of a few million rows is covered whole."""
 
-    pieces: tuple[Piece, ...]
+    partitions: tuple[Partition, ...]
 
     @classmethod
     def of(cls, source: Source) -> Self:
         if not source.rows:
             raise DataError("The data has no rows. Check data.path.")
-        size = min(max(source.largest_group, _SHORTEST_PIECE), _LONGEST_PIECE)
-        pieces = plan_pieces(source, size)
+        size = min(max(source.largest_group, _SHORTEST_PARTITION), _LONGEST_PARTITION)
+        partitions = plan_partitions(source, size)
         # Neighbours show consecutive periods. An even stride could miss an entity's other files.
-        rest = np.random.default_rng(0).permutation(np.arange(_LEADING_PIECES, len(pieces)))
-        order = np.concatenate([np.arange(min(_LEADING_PIECES, len(pieces))), rest])
-        within = np.cumsum([pieces[number].rows for number in order]) <= _DECODED_ROWS
-        return cls(tuple(pieces[number] for number in np.sort(order[within])))
+        rest = np.random.default_rng(0).permutation(np.arange(_LEADING_PARTITIONS, len(partitions)))
+        order = np.concatenate([np.arange(min(_LEADING_PARTITIONS, len(partitions))), rest])
+        within = np.cumsum([partitions[number].rows for number in order]) <= _DECODED_ROWS
+        return cls(tuple(partitions[number] for number in np.sort(order[within])))
 
     @property
     def rows(self) -> int:
-        return sum(piece.rows for piece in self.pieces)
+        return sum(partition.rows for partition in self.partitions)
 
     def scattered(self, columns: Sequence[str], most_rows: int) -> Rows:
         """About `most_rows` rows, drawn at random."""
         rng, share = np.random.default_rng(0), most_rows / self.rows
-        chosen = [np.flatnonzero(rng.random(piece.rows) < share) for piece in self.pieces]
+        chosen = [
+            np.flatnonzero(rng.random(partition.rows) < share) for partition in self.partitions
+        ]
         return self._read(columns, chosen)
 
     def entities(self, entity: str, columns: Sequence[str], most_rows: int) -> Rows:
-        """About `most_rows` rows: all that the pieces hold of some entities."""
+        """About `most_rows` rows: all that the partitions hold of some entities."""
         keys = []
-        for piece in self.pieces:
-            values = as_entity(unnamed(read_piece(piece, [entity]).get_column(entity)), entity)
+        for partition in self.partitions:
+            values = as_entity(
+                unnamed(read_partition(partition, [entity]).get_column(entity)), entity
+            )
             present = values.is_not_null().to_numpy()
             keys.append((np.flatnonzero(present), entity_keys(values.drop_nulls())))
         distinct, counts = np.unique(np.concatenate([key for _, key in keys]), return_counts=True)
@@ -64,7 +68,9 @@ class Glimpse:
 
     def _read(self, columns: Sequence[str], chosen: Sequence[np.ndarray]) -> Rows:
         names = list(dict.fromkeys(columns))
-        parts = [read_piece(p, names, rows) for p, rows in zip(self.pieces, chosen, strict=True)]
+        parts = [
+            read_partition(p, names, rows) for p, rows in zip(self.partitions, chosen, strict=True)
+        ]
         return {
             name: pl.concat([unnamed(part.get_column(name)) for part in parts], rechunk=True)
             for name in names

@@ -3,7 +3,7 @@
 Only the entity, time, event and split columns are read. The rows are hashed by entity into
 buckets, each a file with these columns:
 
-    piece, row   where the row is in the source
+    partition, row   where the row is in the source
     entity, time the user's own values, if the pipeline names those columns
     key          the entity's hash; rows are sorted by it, and then by period
     row_key      the row's hash
@@ -22,20 +22,19 @@ import polars as pl
 
 from rareselect.config.sections import DataConfig
 from rareselect.errors import DataError
+from rareselect.expressions.parse import Expression, evaluate
 from rareselect.panel.calendar import distinct_times
 from rareselect.panel.duplicates import check_copies
-from rareselect.panel.expressions import Expression, evaluate
-from rareselect.panel.keys import bucket_of, content_keys, entity_keys, with_number
+from rareselect.panel.hashes import bucket_of, content_keys, entity_keys, with_number
 from rareselect.panel.labels import CENSORED, label_rows
 from rareselect.panel.midnights import midnight_doubt
 from rareselect.panel.periods import TimeFormat, check_undeclared_period, period_index, time_format
-from rareselect.panel.reader import read_piece
-from rareselect.panel.roles import Column
-from rareselect.panel.source import Piece
 from rareselect.panel.timeline import changes
-from rareselect.panel.values import as_entity, as_event, as_validation
 from rareselect.runtime import exchange, store
 from rareselect.runtime.engine import Engine
+from rareselect.source.dataset import Partition
+from rareselect.source.reader import read_partition
+from rareselect.source.values import Column, as_entity, as_event, as_validation
 
 _LOSSES = {
     "null_entity": "have no entity",
@@ -67,13 +66,13 @@ class Reading:
 
 
 def build_index(
-    engine: Engine, pieces: list[Piece], reading: Reading, buckets: int, folder: str
+    engine: Engine, partitions: list[Partition], reading: Reading, buckets: int, folder: str
 ) -> Panel:
-    if not pieces:
+    if not partitions:
         raise DataError("The data has no rows. Check data.path.")
     config, scratch = reading.config, f"{folder}/scratch"
-    sent = [f"{scratch}/keys-{number}.arrow" for number in range(len(pieces))]
-    parts = list(zip(range(len(pieces)), pieces, sent, strict=True))
+    sent = [f"{scratch}/keys-{number}.arrow" for number in range(len(partitions))]
+    parts = list(zip(range(len(partitions)), partitions, sent, strict=True))
     dropped, times, last_periods = zip(
         *engine.map(partial(_scatter, reading, buckets), parts, "Reading keys"), strict=True
     )
@@ -86,7 +85,7 @@ def build_index(
     targets = list(zip(range(buckets), files, repeats, strict=True))
     excluded += engine.sum(partial(_label, config, sent, last_period), targets, "Labelling")
     if excluded["duplicate"]:
-        check_copies(engine, pieces, repeats, config, scratch)
+        check_copies(engine, partitions, repeats, config, scratch)
     store.remove(scratch)
     warnings = [
         f"{excluded[reason]:,} rows {what}, and were dropped."
@@ -100,14 +99,14 @@ def build_index(
 
 
 def _scatter(
-    reading: Reading, buckets: int, part: tuple[int, Piece, str]
+    reading: Reading, buckets: int, part: tuple[int, Partition, str]
 ) -> tuple[Counter[str], pl.DataFrame, int]:
-    """Send a piece's usable rows to their buckets.
+    """Send a partition's usable rows to their buckets.
 
-    Return the other rows' counts, the piece's times, and the last period with a known outcome.
+    Return the other rows' counts, the partition's times, and the last period with a known outcome.
     """
-    number, piece, location = part
-    rows = _narrow(reading, piece).with_row_index("row")
+    number, partition, location = part
+    rows = _narrow(reading, partition).with_row_index("row")
     dropped: Counter[str] = Counter()
     for column, reason in (
         ("entity", "null_entity"),
@@ -118,19 +117,19 @@ def _scatter(
             continue
         if column in rows.columns and (nulls := rows[column].null_count()):
             dropped[reason], rows = nulls, rows.drop_nulls(column)
-    rows = rows.with_columns(piece=pl.lit(number, pl.UInt32))
+    rows = rows.with_columns(partition=pl.lit(number, pl.UInt32))
     exchange.route(location, rows, bucket_of(rows["key"].to_numpy(), buckets), buckets)
     known = rows["period"].to_numpy()[rows["event"].is_not_null().to_numpy()]
     return dropped, distinct_times(rows), int(known.max(initial=-(2**62)))
 
 
-def _narrow(reading: Reading, piece: Piece) -> pl.DataFrame:
+def _narrow(reading: Reading, partition: Partition) -> pl.DataFrame:
     config = reading.config
     names = [config.entity, config.time, reading.split_column]
     names += [column.name for column in reading.event_columns]
-    raw = read_piece(piece, list(dict.fromkeys(filter(None, names)))).get_column
+    raw = read_partition(partition, list(dict.fromkeys(filter(None, names)))).get_column
     if not reading.event_columns:
-        event = pl.repeat(None, piece.rows, dtype=pl.Boolean, eager=True)
+        event = pl.repeat(None, partition.rows, dtype=pl.Boolean, eager=True)
     elif reading.condition is None:
         (column,) = reading.event_columns
         event = column.clean(raw(column.name)) if column.missing_codes else raw(column.name)
@@ -139,7 +138,7 @@ def _narrow(reading: Reading, piece: Piece) -> pl.DataFrame:
         event = evaluate(reading.condition, cleaned)
     rows = {
         "event": as_event(event, config.event),
-        "period": pl.zeros(piece.rows, pl.Int64, eager=True),
+        "period": pl.zeros(partition.rows, pl.Int64, eager=True),
     }
     if config.time is not None:
         rows["time"] = raw(config.time)
@@ -147,12 +146,12 @@ def _narrow(reading: Reading, piece: Piece) -> pl.DataFrame:
     if reading.split_column is not None:
         rows["validation"] = as_validation(raw(reading.split_column), reading.split_column)
     if not config.is_panel:
-        content = content_keys([rows["event"], rows["period"]], np.zeros(piece.rows, np.uint64))
+        content = content_keys([rows["event"], rows["period"]], np.zeros(partition.rows, np.uint64))
         if not reading.content:  # then just spread the rows over the buckets
-            content = with_number(content, np.arange(piece.rows))
+            content = with_number(content, np.arange(partition.rows))
         for start in range(0, len(reading.content), 16):
             band = reading.content[start : start + 16]
-            values = read_piece(piece, [column.name for column in band])
+            values = read_partition(partition, [column.name for column in band])
             content = content_keys(map(Column.clean, band, values), content)
         rows["content"] = rows["key"] = pl.Series(content)
     if config.entity is not None:

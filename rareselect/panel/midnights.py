@@ -7,7 +7,7 @@ import polars as pl
 
 from rareselect.config.sections import Period
 from rareselect.panel.periods import period_index
-from rareselect.panel.values import unnamed
+from rareselect.source.values import unnamed
 
 # Zones east of Greenwich are whole quarter hours ahead, by at most 14 hours.
 _EASTERN_MIDNIGHT = r"(?i)[T ][12]\d:?(00|15|30|45)(:?00(\.0+)?)? ?(Z|UTC|\+00(:?00)?)$"

@@ -13,7 +13,7 @@ import polars as pl
 
 from rareselect.config.sections import Period
 from rareselect.errors import DataError, PipelineError
-from rareselect.panel.values import exact_below, examples, unnamed
+from rareselect.source.values import exact_below, examples, unnamed
 
 TimeFormat = Literal[
     "integer",

@@ -8,31 +8,9 @@ import polars as pl
 
 from rareselect.config.sections import DataConfig
 from rareselect.errors import PipelineError, Problems, suggest
-from rareselect.panel.expressions import Expression, compile_expression, parse_expression
-from rareselect.panel.schema import Kind
-from rareselect.panel.source import Source
-from rareselect.panel.values import as_flag, as_moment, as_number, as_text, numeric_codes
-
-
-@dataclass(frozen=True)
-class Column:
-    """A raw column as the model knows it."""
-
-    name: str
-    kind: Kind
-    missing_codes: tuple[float | str, ...] = ()
-    float32: bool = False
-    zone: str | None = None  # of a timestamp: a name, or a fixed offset such as +05:30
-
-    def clean(self, values: pl.Series) -> pl.Series:
-        """Return numbers as Float64 and text as String, with null for whatever means missing."""
-        if self.kind == "text":
-            return as_text(values, self.missing_codes)
-        if self.kind in ("integer", "number"):
-            return as_number(values, self.missing_codes)
-        if self.kind == "boolean":
-            return as_flag(values, self.missing_codes)
-        return as_moment(values)
+from rareselect.expressions.parse import Expression, compile_expression, parse_expression
+from rareselect.source.dataset import Source
+from rareselect.source.values import Column, numeric_codes
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from rareselect.panel.values import unnamed
+from rareselect.source.values import unnamed
 from rareselect.stats.arrays import Flags, Ints
 
 WHOLE_HISTORY = 2**30  # more periods than any lag or window

@@ -6,10 +6,10 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from rareselect.model.tree import decision_tree
 from rareselect.report import charts, record, svg, tables, wording
 from rareselect.report.view import View
 from rareselect.runs.folder import Run, card_of
-from rareselect.scorecard.tree import decision_tree
 
 _HEADLINE_TOP = 0.05
 

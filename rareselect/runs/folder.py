@@ -12,16 +12,16 @@ import pyarrow.parquet as pq
 
 from rareselect.config.load import absolute
 from rareselect.errors import DataError
+from rareselect.model.card import Card
 from rareselect.model.consistency import inconsistencies
+from rareselect.model.model import Model
 from rareselect.model.scoring import describe, needed_columns, score_rows
-from rareselect.model.spec import Model
-from rareselect.panel.files import reaching
-from rareselect.panel.frames import frame_columns
 from rareselect.runs.output import Layout
 from rareselect.runs.publish import EARLIER
 from rareselect.runtime import store
 from rareselect.runtime.progress import log
-from rareselect.scorecard.card import Card
+from rareselect.source.files import reaching
+from rareselect.source.frames import frame_columns
 
 TABLES = (
     *("lift", "calibration", "metrics", "costs", "periods"),

@@ -7,7 +7,7 @@ from importlib.metadata import version
 from typing import Any
 
 from rareselect.config.sections import Pipeline
-from rareselect.model.spec import FORMAT_VERSION
+from rareselect.model.model import FORMAT_VERSION
 
 _LIBRARIES = ("rareselect", "polars", "pyarrow", "dask", "numpy", "scipy", "cvxpy", "pyscipopt")
 _URL_SECRETS = re.compile(r"(?<=://)[^/]*@|\?[^/]*=.*$")

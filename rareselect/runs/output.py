@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from rareselect.errors import PipelineError
-from rareselect.panel.files import reaching
 from rareselect.runs.checkpoints import discard_unfinished
 from rareselect.runs.lock import LOCK, Check, locked
 from rareselect.runs.publish import STAGED, WORK, publish, recover, visible
 from rareselect.runtime import store
 from rareselect.runtime.progress import log
+from rareselect.source.files import reaching
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from threadpoolctl import threadpool_limits
 from rareselect.config.sections import ComputeConfig
 from rareselect.errors import ClusterError
 from rareselect.runtime import progress, store
-from rareselect.runtime.budget import Budget
+from rareselect.runtime.budget import MemoryBudget
 from rareselect.runtime.engine import Engine, Graph
 from rareselect.runtime.fingerprint import code_digest
 
@@ -39,7 +39,7 @@ class _Cluster(Engine):
         self._checked: set[str] = set()
         workers = self._workers(config.workers or 1)
         memory = sum(worker["memory_limit"] or config.memory_limit for worker in workers)
-        self.budget = Budget(config.memory_limit)
+        self.budget = MemoryBudget(config.memory_limit)
         self.resident_bytes = int(memory * _RESIDENT_SHARE)
 
     def _workers(self, count: int) -> list[dict[str, Any]]:

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from rareselect.config.sections import ComputeConfig
 from rareselect.runtime import progress
-from rareselect.runtime.budget import Budget
+from rareselect.runtime.budget import MemoryBudget
 
 Result = TypeVar("Result")
 Graph = dict[str, Task]
@@ -28,7 +28,7 @@ _LARGEST_REUSED = 31 * 2**20  # glibc maps any block above 32 MiB afresh
 class Engine(ABC):
     """Runs one function over many items. An item may be a handle that `keep` returned."""
 
-    budget: Budget
+    budget: MemoryBudget
     resident_bytes: int  # how much `keep` may hold
 
     def map(
@@ -72,7 +72,7 @@ class _Threads(Engine):
     """Dask's threaded scheduler. Arrow, Polars and BLAS release the interpreter lock, so threads
     keep the cores busy with one copy of the libraries and no start-up."""
 
-    def __init__(self, pool: ThreadPoolExecutor, budget: Budget) -> None:
+    def __init__(self, pool: ThreadPoolExecutor, budget: MemoryBudget) -> None:
         self._pool = pool
         self.budget = budget
         self.resident_bytes = budget.resident
@@ -88,13 +88,13 @@ class _Threads(Engine):
 
 def thread_count(config: ComputeConfig) -> int:
     """How many tasks run at once on this machine."""
-    budget = Budget(config.memory_limit)
+    budget = MemoryBudget(config.memory_limit)
     return min(config.workers or dask.system.CPU_COUNT, budget.concurrent_tasks)
 
 
 @contextmanager
 def local_engine(config: ComputeConfig) -> Iterator[Engine]:
-    budget = Budget(config.memory_limit)
+    budget = MemoryBudget(config.memory_limit)
     # glibc keeps freed memory up to twice the largest block that it has freed. Freeing one now
     # lets each task reuse the pages of the last, which halves a run's page faults.
     bytes(min(budget.task // 8, _LARGEST_REUSED))

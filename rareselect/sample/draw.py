@@ -9,17 +9,17 @@ import numpy as np
 from rareselect.errors import DataError
 from rareselect.panel.gather import Delivery, gather
 from rareselect.panel.index import Panel
-from rareselect.panel.source import Piece
 from rareselect.panel.timeline import Block
 from rareselect.runtime import exchange, store
 from rareselect.runtime.engine import Engine
 from rareselect.sample.parts import Part, Sample, sampled
 from rareselect.sample.split import TRAIN, Splitter
+from rareselect.source.dataset import Partition
 from rareselect.stats.hashing import Draw, uniform
 
 
 @dataclass(frozen=True)
-class Chances:
+class InclusionProbabilities:
     """A chance of being kept for each grade of risk, and each bucket's file of its rows' grades."""
 
     grades: tuple[str, ...]
@@ -35,18 +35,20 @@ class Request:
     columns: tuple[str, ...]
     history: int  # periods
     part_rows: int
-    chances: Chances | None = None  # by default, every non-event has the chance `rate`
+    chances: InclusionProbabilities | None = (
+        None  # by default, every non-event has the chance `rate`
+    )
 
 
 def draw_sample(
-    engine: Engine, pieces: Sequence[Piece], panel: Panel, request: Request, folder: str
+    engine: Engine, partitions: Sequence[Partition], panel: Panel, request: Request, folder: str
 ) -> Sample:
     scratch = f"{folder}/scratch"
     chosen = engine.map(partial(_choose, request, scratch), list(enumerate(panel.buckets)))
-    deliveries = gather(engine, pieces, chosen, request.columns, scratch)
+    deliveries = gather(engine, partitions, chosen, request.columns, scratch)
     parts = engine.map(partial(_store, request.part_rows, folder), deliveries, "Sampling")
     store.remove(scratch)
-    most_held = engine.budget.bucket_rows(len(request.columns)) // 2
+    most_held = engine.budget.block_rows(len(request.columns)) // 2
     flat = tuple(part for some in parts for part in some)
     sample = Sample(flat, request.columns, request.rate, most_held)
     if sample.rows == sample.events:

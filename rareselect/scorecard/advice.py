@@ -1,7 +1,7 @@
 """Warnings about a card that is not what its settings asked for, with the keys to change."""
 
 from rareselect.config.sections import ScorecardConfig
-from rareselect.scorecard.card import Card
+from rareselect.model.card import Card
 from rareselect.scorecard.data import CardData
 from rareselect.scorecard.result import FrontierCard, SolverReport
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from rareselect.config.sections import ScorecardConfig
-from rareselect.scorecard.card import Card
+from rareselect.model.card import Card
 from rareselect.scorecard.data import CardData
 from rareselect.scorecard.loss import ZeroOneLoss
 from rareselect.scorecard.points import PointSet

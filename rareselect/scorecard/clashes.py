@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rareselect.scorecard.card import Rule
+from rareselect.model.card import Rule
 from rareselect.scorecard.cuts import Binned, direction
 from rareselect.scorecard.logistic import Floats
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rareselect.scorecard.card import Condition, Operator, number_text
+from rareselect.model.card import Condition, Operator, number_text
 from rareselect.scorecard.data import CardInput
 
 _QUANTILES = np.array([0.02, *np.arange(1, 16) / 16, 0.98])

@@ -8,11 +8,11 @@ import numpy as np
 
 from rareselect.config.sections import ScorecardConfig
 from rareselect.errors import DataError, PipelineError
+from rareselect.model.card import Card, Rule
 from rareselect.scorecard.advice import card_warnings
 from rareselect.scorecard.beam import beam_search
 from rareselect.scorecard.bound import generalisation_bound
 from rareselect.scorecard.budget import Budget
-from rareselect.scorecard.card import Card, Rule
 from rareselect.scorecard.data import CardData
 from rareselect.scorecard.deviance import LogisticLoss
 from rareselect.scorecard.logistic import Floats

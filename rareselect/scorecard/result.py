@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from rareselect.scorecard.card import Card, Frozen
+from rareselect.model.card import Card, Frozen
 
 Status = Literal["optimal", "node_limit", "time_limit"]
 Scope = Literal["global", "restricted", "approximate"]

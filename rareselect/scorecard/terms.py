@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rareselect.errors import PipelineError
-from rareselect.scorecard.card import Rule
+from rareselect.model.card import Rule
 from rareselect.scorecard.clashes import Claims, compatible
 from rareselect.scorecard.cuts import Binned, bin_input, flag_conditions, required_sign
 from rareselect.scorecard.data import CardData, CardInput

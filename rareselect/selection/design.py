@@ -21,7 +21,7 @@ _ROW_FIELDS = 4
 
 
 @dataclass(frozen=True)
-class Standard:
+class Standardizer:
     """How columns are conditioned for the float32 screen: (x - shift) / spread.
 
     Only a column whose mean dwarfs its variation is shifted. The others keep their zeros, so
@@ -66,7 +66,7 @@ class Chunk:
     memo: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
-    def of(cls, rows: Rows, values: Floats, standard: Standard) -> Self:
+    def of(cls, rows: Rows, values: Floats, standard: Standardizer) -> Self:
         screen = np.empty(values.shape[::-1], np.float32)
         for start in range(0, len(values), 32):
             band = slice(start, start + 32)
@@ -126,7 +126,7 @@ class Design:
     """The whole sample. `chunks` are the engine's handles to `AnyChunk` objects."""
 
     chunks: list[Any]
-    standard: Standard
+    standard: Standardizer
     rows: int
     event_run: float  # how many event rows an event row's entity has, on average
 

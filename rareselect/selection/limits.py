@@ -1,21 +1,21 @@
 """How many candidates one run can search."""
 
 from rareselect.errors import PipelineError
-from rareselect.runtime.budget import MEGABYTE, Budget
+from rareselect.runtime.budget import MEGABYTE, MemoryBudget
 from rareselect.selection.gram import count_candidates
 
 MOST_CANDIDATES = 100_000_000
 BYTES_PER_CANDIDATE = 80  # running sums, bounds and their temporaries
 
 
-def require_room(features: int, interactions: int, budget: Budget) -> None:
+def require_room(features: int, interactions: int, budget: MemoryBudget) -> None:
     candidates = count_candidates(features, interactions)
     needed = candidates * BYTES_PER_CANDIDATE
     if candidates > MOST_CANDIDATES:
         problem, remedy = f"the limit is {MOST_CANDIDATES:,}", ""
     elif needed > budget.resident:
         problem = f"compute.memory_limit has room for {budget.resident // BYTES_PER_CANDIDATE:,}"
-        enough = Budget.with_resident(needed).limit
+        enough = MemoryBudget.with_resident(needed).limit
         remedy = f', or set compute.memory_limit = "{-(-enough // MEGABYTE)}MB" or more'
     else:
         return

@@ -15,7 +15,7 @@ from rareselect.selection.design import AnyChunk, Chunk, Design
 from rareselect.selection.entry import COLLINEAR, EntryTest
 from rareselect.selection.fit import Fit
 from rareselect.selection.gram import Grid, RowVector
-from rareselect.selection.walk import Bars, Shortlist
+from rareselect.selection.walk import Shortlist, Thresholds
 from rareselect.stats.arrays import Floats, Ints
 
 # Generous limits on float32's accumulated error, relative to the norms involved.
@@ -48,7 +48,7 @@ class LinearScan:
         self._update(fit, +1)
         self._spanned = self._scale == 0
 
-    def shortlist(self, test: EntryTest, bars: Bars) -> Shortlist:
+    def shortlist(self, test: EntryTest, bars: Thresholds) -> Shortlist:
         """Return every candidate whose drop is large enough that it could pass."""
         least_drop = min(bars.main, bars.product) ** 2 * test.guard.least
         score = (np.abs(self._score) + self._score_error * np.sqrt(self._scale)) ** 2

@@ -15,7 +15,7 @@ from rareselect.selection.design import AnyChunk, Chunk
 from rareselect.selection.entry import EntryTest
 from rareselect.selection.fit import Fit
 from rareselect.selection.gram import Grid, RowVector
-from rareselect.selection.walk import Bars, Shortlist
+from rareselect.selection.walk import Shortlist, Thresholds
 from rareselect.stats.arrays import Floats, Ints, Singles
 
 _LEADERS = 256  # from each ranking
@@ -34,7 +34,7 @@ class LogisticScan:
     def left(self, fit: Fit) -> None:
         """Nothing is kept between steps."""
 
-    def shortlist(self, test: EntryTest, bars: Bars) -> Shortlist:
+    def shortlist(self, test: EntryTest, bars: Thresholds) -> Shortlist:
         chosen = self._main
         if len(self._grid) > len(self._main) + 3 * _LEADERS:
             chosen = np.union1d(chosen, self._leaders(test))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rareselect.config.sections import SelectionConfig
-from rareselect.selection.walk import Bars, Winner
+from rareselect.selection.walk import Thresholds, Winner
 from rareselect.stats.thresholds import step_up, threshold
 
 
@@ -22,11 +22,11 @@ class Rule:
     def steps_up(self) -> bool:
         return self.config.threshold == "fdr"
 
-    def bars(self, size: int) -> Bars:
+    def bars(self, size: int) -> Thresholds:
         """What the `size`-th term must clear."""
-        return Bars(self._bar(size, main=True), self._bar(size, main=False))
+        return Thresholds(self._bar(size, main=True), self._bar(size, main=False))
 
-    def stepped_up(self, size: int, found: Sequence[Winner]) -> Bars:
+    def stepped_up(self, size: int, found: Sequence[Winner]) -> Thresholds:
         """Simes' rule: several candidates that are each too weak may together lower the bar."""
 
         def bar(main: bool) -> float:
@@ -34,7 +34,7 @@ class Rule:
             ranks = range(size + 1, self.config.max_terms + 1)
             return step_up([w.t for w in peers], [self._bar(rank, main=main) for rank in ranks])
 
-        return Bars(bar(True), bar(False))
+        return Thresholds(bar(True), bar(False))
 
     @property
     def _two_searches(self) -> bool:

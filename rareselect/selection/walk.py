@@ -43,7 +43,7 @@ class Shortlist:
 
 
 @dataclass(frozen=True)
-class Bars:
+class Thresholds:
     """The thresholds on |t| of main effects and of products."""
 
     main: float
@@ -64,7 +64,7 @@ class Winner:
 
 
 def best(
-    test: EntryTest, shortlists: list[Shortlist], bars: Bars, barred: Collection[Term]
+    test: EntryTest, shortlists: list[Shortlist], bars: Thresholds, barred: Collection[Term]
 ) -> Winner | None:
     passed: list[Winner] = []
 
@@ -79,7 +79,7 @@ def best(
     return min(tied, key=lambda winner: (len(winner.term), winner.term), default=None)
 
 
-def all_passing(test: EntryTest, shortlists: list[Shortlist], bars: Bars) -> list[Winner]:
+def all_passing(test: EntryTest, shortlists: list[Shortlist], bars: Thresholds) -> list[Winner]:
     return [
         winner
         for shortlist in shortlists
@@ -89,7 +89,7 @@ def all_passing(test: EntryTest, shortlists: list[Shortlist], bars: Bars) -> lis
 
 
 def _passing(
-    test: EntryTest, shortlist: Shortlist, bars: Bars, to_beat: Callable[[], float]
+    test: EntryTest, shortlist: Shortlist, bars: Thresholds, to_beat: Callable[[], float]
 ) -> Iterator[list[Winner]]:
     """Yield, a batch at a time, the candidates that pass and whose merit may reach `to_beat()`."""
     bar = bars.of(shortlist.terms)

@@ -5,7 +5,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-Keys = NDArray[np.uint64]
+Hashes = NDArray[np.uint64]
 
 
 class Draw(IntEnum):
@@ -17,7 +17,7 @@ class Draw(IntEnum):
     RISK_SAMPLE = 4
 
 
-def mix(values: Keys) -> Keys:
+def mix(values: Hashes) -> Hashes:
     """One step of SplitMix64 (Steele, Lea and Flood, 2014), a bijection on 64 bits."""
     state = values + np.uint64(0x9E3779B97F4A7C15)
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
@@ -27,7 +27,7 @@ def mix(values: Keys) -> Keys:
     return state
 
 
-def fnv1a(data: NDArray[np.uint8], offsets: NDArray[np.int64]) -> Keys:
+def fnv1a(data: NDArray[np.uint8], offsets: NDArray[np.int64]) -> Hashes:
     """FNV-1a of each byte string `data[offsets[k]:offsets[k + 1]]`."""
     starts, lengths = offsets[:-1], np.diff(offsets)
     state = np.full(len(starts), 0xCBF29CE484222325, np.uint64)
@@ -38,7 +38,7 @@ def fnv1a(data: NDArray[np.uint8], offsets: NDArray[np.int64]) -> Keys:
     return state
 
 
-def uniform(keys: Keys, seed: int, draw: Draw) -> NDArray[np.float64]:
+def uniform(keys: Hashes, seed: int, draw: Draw) -> NDArray[np.float64]:
     """A number in [0, 1) for each key: the top 53 bits of mix(key xor mix(mix(seed) xor draw))."""
     salt = mix(mix(np.array([seed], np.uint64)) ^ np.uint64(draw))
     return (mix(keys ^ salt) >> np.uint64(11)) * 2.0**-53

@@ -11,7 +11,7 @@ import rareselect
 from rareselect.commands import check
 from rareselect.commands.check import check_pipeline
 from rareselect.errors import InputError, PipelineError
-from rareselect.job import prepare
+from rareselect.runs.job import prepare
 
 SOUND = """
 [data]

@@ -72,7 +72,7 @@ def test_a_panel_in_hive_folders_by_month_is_found_from_part_of_it(monkeypatch):
     frame = table([100 * day.year + day.month for day in MONTHS])
     for (month,), rows in frame.group_by("b"):
         rows.drop("b").write_parquet(f"data/b={month}/0.parquet", mkdir=True)
-    monkeypatch.setattr(glimpse, "_SHORTEST_PIECE", 400)
+    monkeypatch.setattr(glimpse, "_SHORTEST_PARTITION", 400)
     monkeypatch.setattr(glimpse, "_DECODED_ROWS", 2000)
     text, pipeline = start(path="data")
     assert keys(pipeline) == ["a", "b", "month", "c", 1]

@@ -12,10 +12,10 @@ import sqlglot
 from rareselect.export.query import scoring_query
 from rareselect.features.definitions import columns_of
 from rareselect.features.scales import Input
+from rareselect.model.model import Keys, Model, Stepwise, Term
 from rareselect.model.scoring import score_rows
-from rareselect.model.spec import Keys, Model, Stepwise, Term
 from rareselect.panel.periods import time_format
-from rareselect.panel.roles import Column
+from rareselect.source.values import Column
 from rareselect.stats.isotonic import StepFunction
 
 # Far from UTC, so that a query which leans on the session's zone fails.

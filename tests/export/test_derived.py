@@ -7,12 +7,13 @@ import polars as pl
 import pytest
 
 from rareselect.errors import PipelineError
-from rareselect.export.functions import FUNCTIONS
-from rareselect.export.operators import OPERATORS
 from rareselect.export.query import scoring_query
+from rareselect.expressions import polars_functions as sql_functions
+from rareselect.expressions import polars_operators as sql_operators
+from rareselect.expressions.parse import parse_expression
+from rareselect.expressions.sql.functions import FUNCTIONS
+from rareselect.expressions.sql.operators import OPERATORS
 from rareselect.features.definitions import Feature, level, missing
-from rareselect.panel import sql_functions, sql_operators
-from rareselect.panel.expressions import parse_expression
 
 NUMBERS = [0.0, 1.0, -1.0, 2.0, 2.5, -3.5, 0.5, 49.0, 8.0, 0.1, 800.0, -800.0, np.nan, np.inf, None]
 WORDS = ["a", "B", " a ", "", "\u00a0", "a%b", "a\\b", "a!", "2.5", " 7", "1e3", "é", None]

@@ -11,8 +11,8 @@ from sqlglot import exp
 from rareselect.errors import PipelineError
 from rareselect.export.query import scoring_query
 from rareselect.features.definitions import Feature, last, level, missing, over_time, ratio
-from rareselect.model.spec import Model, Scorecard, Term
-from rareselect.scorecard.card import Card, Condition, Rule
+from rareselect.model.card import Card, Condition, Rule
+from rareselect.model.model import Model, Scorecard, Term
 
 X, Y = Feature("column", "x"), Feature("column", "y")
 ODD = ["it's", 'say "hi"', "back\\slash\\", "*", "a;b", "-- c", "/* d", "é\nx", "v1", "n" * 80]

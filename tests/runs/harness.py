@@ -20,7 +20,7 @@ import rareselect
 from rareselect.runtime import store
 from rareselect.simulation.write import simulate
 
-SMALL_MEMORY = "compute.memory_limit=8MB"  # many pieces, buckets and chunks, some on disk
+SMALL_MEMORY = "compute.memory_limit=8MB"  # many partitions, buckets and chunks, some on disk
 PATIENCE = 120  # seconds; only a failing test waits this long
 
 _COLUMNS = ["account", "month", "bankrupt", "limit", "balance", "fees", "days_late", "over_limit"]
@@ -177,7 +177,8 @@ def command(*arguments: Any, before: str = "") -> tuple[int, str]:
 
 _PAUSE = """
 import sys
-from rareselect import cli, stages
+from rareselect import cli
+from rareselect.runs import stages
 
 def select(*arguments, select=stages.select, **named):
     print("paused", flush=True)

@@ -11,9 +11,9 @@ import polars as pl
 import pytest
 from distributed import Client
 
-from rareselect import stages
 from rareselect.config.load import load_compute
 from rareselect.errors import ClusterError
+from rareselect.runs import stages
 from rareselect.runtime import cluster as engine_module
 from rareselect.runtime.engine import Engine
 from rareselect.runtime.start import start_engine

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from rareselect.scorecard.card import Card, Condition, Rule
+from rareselect.model.card import Card, Condition, Rule
 
 X = np.array([1.0, 2.0, 3.0, np.nan])
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from rareselect.config.sections import ScorecardConfig
-from rareselect.scorecard.card import Card, Condition, Rule
+from rareselect.model.card import Card, Condition, Rule
+from rareselect.model.tree import decision_tree
 from rareselect.scorecard.data import CardData, CardInput
 from rareselect.scorecard.fit import fit_card
-from rareselect.scorecard.tree import decision_tree
 from tests.scorecard.samples import loans, tiny
 
 

@@ -1,0 +1,1 @@
+"""The SQL emitter, and the parts from which any exported query is built."""

@@ -1,0 +1,1 @@
+"""The steps that lead from a sample to a `Model`."""

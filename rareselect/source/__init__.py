@@ -1,0 +1,1 @@
+"""Parquet files, their schemas, and what their raw values mean."""

@@ -1,0 +1,144 @@
+"""A table spread over Parquet files, and its division into partitions that tasks can read."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import polars as pl
+
+from rareselect.errors import DataError, suggest
+from rareselect.source.files import DataFile, find_files
+from rareselect.source.schema import ColumnType, Kind, read_footer, require_readable, unify
+
+__all__ = ["FileRange", "Kind", "Partition", "Source", "open_source", "plan_partitions"]
+
+_FOOTER_THREADS = 8
+
+
+@dataclass(frozen=True)
+class Source:
+    """The files of a table and its columns. `group_rows` has each file's rows per row group.
+
+    `hive` names the columns that only folders give. `skipped` names the files that were seen
+    beside the data but are not Parquet.
+    """
+
+    files: tuple[DataFile, ...]
+    group_rows: tuple[tuple[int, ...], ...]
+    columns: Mapping[str, ColumnType]
+    hive: frozenset[str]
+    skipped: tuple[str, ...]
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        """The usable columns. One that files disagree on is here too, and is refused when read."""
+        return {name: column.kind for name, column in self.columns.items() if column.kind}
+
+    @property
+    def unusable(self) -> dict[str, str]:
+        """The columns that cannot be features, each with a phrase that follows "it is"."""
+        return {name: str(c.problem) for name, c in self.columns.items() if c.kind is None}
+
+    @property
+    def rows(self) -> int:
+        return sum(map(sum, self.group_rows))
+
+    @property
+    def largest_group(self) -> int:
+        return max((rows for groups in self.group_rows for rows in groups), default=0)
+
+    @property
+    def fingerprints(self) -> list[dict[str, Any]]:
+        """What identifies each file's contents, as JSON and without credentials."""
+        return [
+            {"path": file.name, "size": file.size, "modified": file.modified, "rows": sum(groups)}
+            for file, groups in zip(self.files, self.group_rows, strict=True)
+        ]
+
+    def require(self, names: Iterable[str]) -> None:
+        """Refuse, before any rows are read, columns that are absent, nested or in conflict.
+
+        Binary columns pass: they are read as text, so that they can identify entities.
+        """
+        for name in names:
+            column_dtype(self.columns, name)
+
+
+@dataclass(frozen=True)
+class FileRange:
+    """`rows` rows of one file, from row `start` of the consecutive row groups `groups`.
+
+    `is_cut` marks a part of a row group that is too long for one partition.
+    """
+
+    file: DataFile
+    groups: range
+    start: int
+    rows: int
+    is_cut: bool
+
+
+@dataclass(frozen=True)
+class Partition:
+    """All that a task needs to read a run of the table's rows."""
+
+    spans: tuple[FileRange, ...]
+    columns: Mapping[str, ColumnType]
+
+    @property
+    def rows(self) -> int:
+        return sum(span.rows for span in self.spans)
+
+
+def column_dtype(columns: Mapping[str, ColumnType], name: str) -> pl.DataType:
+    """Return the type that a column is read as, or refuse it."""
+    if name not in columns:
+        raise DataError(f'The data has no column "{name}".{suggest(name, columns)}')
+    return require_readable(name, columns[name])
+
+
+def open_source(paths: Sequence[str]) -> Source:
+    """Find the files at `paths` and settle their columns, reading only footers."""
+    files, skipped = find_files(paths)
+    with ThreadPoolExecutor(_FOOTER_THREADS if any(f.filesystem for f in files) else 1) as pool:
+        footers = list(pool.map(read_footer, files))
+    columns = unify([footer for footer in footers if sum(footer.group_rows)] or footers)
+    hive = dict.fromkeys(key for file in files for key in file.hive_values if key not in columns)
+    return Source(
+        files=tuple(files),
+        group_rows=tuple(footer.group_rows for footer in footers),
+        columns=columns | {key: ColumnType("text", pl.String()) for key in hive},
+        hive=frozenset(hive),
+        skipped=tuple(skipped),
+    )
+
+
+def plan_partitions(source: Source, max_rows: int) -> list[Partition]:
+    """Divide the rows, in file order, into partitions of 1 to `max_rows` rows."""
+    if max_rows < 1:
+        raise ValueError(f"max_rows must be at least 1, not {max_rows}.")
+    runs: list[list[FileRange]] = []
+    room = 0
+    for span in _spans(source, max_rows):
+        if span.rows > room or span.is_cut:
+            runs.append([])
+            room = 0 if span.is_cut else max_rows
+        room -= span.rows
+        run = runs[-1]
+        if run and run[-1].file is span.file:
+            groups = range(run[-1].groups.start, span.groups.stop)
+            run[-1] = replace(run[-1], groups=groups, rows=run[-1].rows + span.rows)
+        else:
+            run.append(span)
+    return [Partition(tuple(run), source.columns) for run in runs]
+
+
+def _spans(source: Source, max_rows: int) -> Iterator[FileRange]:
+    """Yield each row group, cut evenly if it is too long for one partition."""
+    for file, groups in zip(source.files, source.group_rows, strict=True):
+        for group, rows in enumerate(groups):
+            cuts = -(-rows // max_rows)
+            for start, stop in pairwise(rows * i // max(cuts, 1) for i in range(cuts + 1)):
+                yield FileRange(file, range(group, group + 1), start, stop - start, cuts > 1)

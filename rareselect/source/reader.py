@@ -1,0 +1,202 @@
+"""Decoding a partition into a Polars frame whose types are the same for every partition."""
+
+import datetime as dt
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from rareselect.errors import DataError
+from rareselect.source.dataset import FileRange, Partition, column_dtype
+from rareselect.source.schema import group_rows, is_binary, open_parquet
+
+_BATCH_ROWS = 2**16
+_EXACT_DIGITS = 15
+_UTF8 = (
+    r"^(?:[\x00-\x7f]|[\xc2-\xdf][\x80-\xbf]"
+    r"|(?:\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef][\x80-\xbf]|\xed[\x80-\x9f])[\x80-\xbf]"
+    r"|(?:\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf]{2})*$"
+)
+
+Positions = NDArray[np.int64]
+
+
+def read_partition(
+    partition: Partition, columns: Sequence[str], rows: NDArray[np.integer] | None = None
+) -> pl.DataFrame:
+    """Read `columns` at the positions `rows` within the partition, in that order; by default, all.
+
+    A column that a file lacks is null in that file's rows.
+    """
+    dtypes = {name: column_dtype(partition.columns, name) for name in columns}
+    wanted, order = _ascending(rows, partition.rows)
+    if not dtypes:
+        return pl.DataFrame(height=partition.rows if rows is None else len(rows))
+    parts: dict[str, list[pl.Series]] = {name: [] for name in dtypes}
+    start = 0
+    for span in partition.spans:
+        positions = None if wanted is None else _within(wanted, start, span.rows)
+        start += span.rows
+        height = span.rows if positions is None else len(positions)
+        if not height:
+            continue
+        stored, folders = _read_span(span, list(dtypes), positions), span.file.hive_values
+        for name, dtype in dtypes.items():
+            try:
+                if name in stored:
+                    series = _convert(stored[name], dtype, partition.columns[name].offset)
+                else:
+                    series = _constant(folders.get(name), dtype, height)
+            except (pa.ArrowInvalid, pl.exceptions.PolarsError, ValueError) as error:
+                raise DataError(
+                    f'Column "{name}" of "{span.file.name}" cannot be read as {dtype}: '
+                    f"{str(error).splitlines()[0]}. Export it again with one type in every file."
+                ) from error
+            parts[name].append(series)
+    return pl.DataFrame({name: _join(parts[name], dtypes[name], order) for name in dtypes})
+
+
+def _ascending(
+    rows: NDArray[np.integer] | None, height: int
+) -> tuple[Positions | None, Positions | None]:
+    """Return the sorted positions, and the order that undoes the sort if there was one."""
+    if rows is None:
+        return None, None
+    wanted = np.asarray(rows, dtype=np.int64)
+    if len(wanted) and (wanted.min() < 0 or wanted.max() >= height):
+        raise IndexError(f"Row positions must lie in [0, {height}).")
+    if (wanted[1:] >= wanted[:-1]).all():
+        return wanted, None
+    distinct, order = np.unique(wanted, return_inverse=True)
+    return distinct, order
+
+
+def _within(positions: Positions, start: int, rows: int) -> Positions:
+    """The sorted positions that fall in a run of rows, counted from its start."""
+    first, last = np.searchsorted(positions, [start, start + rows])
+    return positions[first:last] - start
+
+
+def _join(parts: list[pl.Series], dtype: pl.DataType, order: Positions | None) -> pl.Series:
+    series = pl.concat(parts) if parts else pl.Series(dtype=dtype)
+    return series if order is None else series.gather(order)
+
+
+def _read_span(
+    span: FileRange, columns: list[str], positions: Positions | None
+) -> dict[str, pa.ChunkedArray]:
+    """Decode those of `columns` that the file has."""
+    with span.file.open() as handle:
+        parquet = open_parquet(handle, streamed=span.is_cut)
+        sizes = group_rows(parquet.metadata)[span.groups.start : span.groups.stop]
+        if handle.seek(0, 2) != span.file.size or sum(sizes) < span.start + span.rows:
+            raise DataError(f'"{span.file.name}" changed during the run. Run again.')
+        names = set(parquet.schema_arrow.names)
+        present = [name for name in columns if name in names]
+        if not present:
+            return {}
+        table = pa.concat_tables(_decode(parquet, span, present, positions))
+        table.validate(full=True)
+    return {name: table.column(name) for name in present}
+
+
+def _decode(
+    parquet: pq.ParquetFile, span: FileRange, columns: list[str], positions: Positions | None
+) -> Iterator[pa.Table]:
+    """Yield the wanted rows a batch at a time, so that the others are never all in memory."""
+    batches: Iterable[pa.Table]
+    if positions is None and not span.is_cut:
+        batches = [parquet.read_row_groups(span.groups, columns, use_threads=False)]
+    else:
+        batches = (
+            pa.Table.from_batches([batch])
+            for batch in parquet.iter_batches(_BATCH_ROWS, span.groups, columns, use_threads=False)
+        )
+    stop = span.rows if positions is None else int(positions[-1]) + 1
+    at = -span.start
+    for batch in batches:
+        if positions is not None:
+            if len(taken := _within(positions, at, batch.num_rows)):
+                yield batch.take(taken)
+        elif at + batch.num_rows > 0:
+            yield batch.slice(max(-at, 0), stop - max(at, 0))
+        at += batch.num_rows
+        if at >= stop:
+            return
+    raise DataError(
+        f'"{span.file.name}" is damaged: it holds fewer rows than its footer says. Export it again.'
+    )
+
+
+def _constant(text: str | None, dtype: pl.DataType, height: int) -> pl.Series:
+    """A folder's value, in the type that other files give the column; or nulls."""
+    value: object = text
+    if text is not None and dtype.is_temporal():
+        value = dt.datetime.fromisoformat(text)
+    elif text is not None and dtype == pl.Boolean:
+        value = pa.scalar(text).cast(pa.bool_()).as_py()
+    one = pl.Series([value])
+    if isinstance(dtype, pl.Datetime) and one.dtype == pl.Datetime("us"):
+        one = one.dt.replace_time_zone(dtype.time_zone)
+    return one.cast(dtype).new_from_index(0, height)
+
+
+def _convert(array: pa.ChunkedArray, dtype: pl.DataType, offset: str | None) -> pl.Series:
+    if array.null_count == len(array):
+        return _constant(None, dtype, len(array))
+    if isinstance(array.type, pa.BaseExtensionType):
+        array = pa.chunked_array([chunk.storage for chunk in array.chunks])
+    if pa.types.is_dictionary(array.type):
+        array = array.cast(array.type.value_type)
+    if is_binary(array.type):
+        return _binary_text(array)
+    if pa.types.is_decimal(array.type):
+        array = _decimal(array, dtype)
+    elif pa.types.is_float16(array.type):
+        array = array.cast(pa.float32())
+    elif isinstance(dtype, pl.Datetime):
+        return _timestamps(array, dtype, offset)
+    series = _series(array)
+    return series if series.dtype == dtype else series.cast(dtype)
+
+
+def _series(array: pa.ChunkedArray) -> pl.Series:
+    return pl.Series("", array)
+
+
+def _decimal(array: pa.ChunkedArray, dtype: pl.DataType) -> pa.ChunkedArray:
+    """Give the nearest float, which Arrow's own cast can miss: 0.3 must equal the literal 0.3."""
+    precision, scale = array.type.precision, array.type.scale
+    if dtype == pl.Int64:
+        return array.cast(pa.decimal128(38, 0)).cast(pa.int64())
+    if dtype == pl.Int128 or precision > _EXACT_DIGITS:
+        return array.cast(pa.large_string())
+    digits = [
+        chunk.view(pa.decimal128(precision, 0)).cast(pa.int64())
+        for chunk in array.cast(pa.decimal128(precision, scale)).chunks
+    ]
+    return pc.divide(pa.chunked_array(digits).cast(pa.float64()), 10.0**scale)
+
+
+def _timestamps(array: pa.ChunkedArray, dtype: pl.Datetime, offset: str | None) -> pl.Series:
+    if pa.types.is_date(array.type):
+        midnights = _series(array).cast(pl.Datetime("us"))
+        return midnights.dt.replace_time_zone(dtype.time_zone, ambiguous="earliest")
+    if offset:
+        array = pc.local_timestamp(array)
+    options = pc.CastOptions(pa.timestamp("us"), allow_time_truncate=True)
+    return _series(array.cast(options=options).cast(pa.int64())).cast(dtype)
+
+
+def _binary_text(array: pa.ChunkedArray) -> pl.Series:
+    """Text that stays distinct for distinct bytes: a UUID, UTF-8 as it is, or else hex digits."""
+    plain = array.cast(pa.large_binary())
+    digits = _series(plain).bin.encode("hex")
+    if array.type == pa.binary(16):
+        return digits.str.replace(r"^(.{8})(.{4})(.{4})(.{4})", "${1}-${2}-${3}-${4}-")
+    text = pc.if_else(pc.match_substring_regex(plain, _UTF8), plain, None)
+    return _series(text.cast(pa.large_string())).fill_null("\\x" + digits)

@@ -1,0 +1,251 @@
+"""One type for each column, settled from the footers of files that may disagree."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rareselect.errors import DataError
+from rareselect.source.files import DataFile, not_parquet
+
+Kind = Literal["integer", "number", "boolean", "text", "date", "timestamp"]
+
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+_PANDAS_PERIOD = "a pandas Period, stored as a bare count; convert it with .dt.to_timestamp()"
+_UTC_NAMES = {"UTC", "Etc/UTC", "GMT", "Etc/GMT", "Z", "+00:00", "-00:00"}
+
+
+@dataclass(frozen=True)
+class ColumnType:
+    """How a column is read from every file.
+
+    `kind` is None for a column that cannot be a feature, and `problem` then says why. With a kind,
+    `problem` is a conflict between files. `dtype` is None for a column that cannot be read.
+    `offset` is a fixed UTC offset such as +05:30, which Polars lacks: it is read as local time.
+    """
+
+    kind: Kind | None
+    dtype: pl.DataType | None
+    problem: str | None = None
+    offset: str | None = None
+
+
+@dataclass(frozen=True)
+class Footer:
+    """What one file declares. `repeated` holds names that more than one of its columns have, and
+    `unusable` says why others cannot be read."""
+
+    file: DataFile
+    types: dict[str, pa.DataType]
+    repeated: frozenset[str]
+    unusable: dict[str, str]
+    group_rows: tuple[int, ...]
+    metadata: pq.FileMetaData
+
+    def statistics(self, name: str) -> Iterator[tuple[int, Any]]:
+        """Yield the rows and the statistics, or None, of a column in each row group with rows."""
+        schema = self.metadata.schema
+        leaf = next((i for i in range(len(schema)) if schema.column(i).path == name), None)
+        for group, rows in enumerate(self.group_rows):
+            if rows:
+                chunks = self.metadata.row_group(group)
+                yield rows, None if leaf is None else chunks.column(leaf).statistics
+
+    def has_values(self, name: str) -> bool:
+        """False when the footer proves that the column is null throughout."""
+        return not pa.types.is_null(self.types[name]) and any(
+            found is None or not found.has_null_count or found.null_count < rows
+            for rows, found in self.statistics(name)
+        )
+
+    def fits_int64(self, name: str) -> bool:
+        """True when the type or the statistics prove that an integer column fits in Int64."""
+        stored = self.types[name]
+        if stored != pa.uint64() and not (pa.types.is_decimal(stored) and stored.precision > 18):
+            return True
+        return all(
+            found is not None
+            and (
+                found.null_count == rows
+                or (found.has_min_max and found.min >= -(2**63) and found.max < 2**63)
+            )
+            for rows, found in self.statistics(name)
+        )
+
+
+def open_parquet(handle: Any, *, streamed: bool = False) -> pq.ParquetFile:
+    """Open a file for decoding; `streamed` reads pages as needed instead of whole column chunks."""
+    return pq.ParquetFile(
+        handle,
+        coerce_int96_timestamp_unit="us",
+        page_checksum_verification=True,
+        pre_buffer=not streamed and not isinstance(handle, pa.OSFile),
+        buffer_size=2**18 if streamed else 0,
+    )
+
+
+def group_rows(metadata: pq.FileMetaData) -> tuple[int, ...]:
+    """Rows per row group. Some writers leave the file's own total at 0, so it is never used."""
+    return tuple(metadata.row_group(i).num_rows for i in range(metadata.num_row_groups))
+
+
+def read_footer(file: DataFile) -> Footer:
+    """Read a file's schema and row counts, or refuse it."""
+    with file.open() as handle:
+        handle.seek(max(file.size - 4, 0))
+        if file.size < 12 or handle.read(4) != b"PAR1":
+            raise not_parquet(file)
+        parquet = open_parquet(handle)
+        schema, metadata = parquet.schema_arrow, parquet.metadata
+    types = {f.name: _plain(f.type) for f in schema if not _PANDAS_INDEX.fullmatch(f.name)}
+    for leaf in metadata.schema:
+        if leaf.physical_type == "INT96" and leaf.path in types:
+            types[leaf.path] = pa.timestamp("us", "UTC")
+    repeated = frozenset(name for name in types if len(schema.get_all_field_indices(name)) > 1)
+    omitted = f'a pandas index that "{file.name}" omits; write it with index=True'
+    unusable = dict.fromkeys(sorted(_range_indexes(schema)), omitted)
+    unusable |= {field.name: _PANDAS_PERIOD for field in schema if _is_pandas_period(field)}
+    return Footer(file, types, repeated, unusable, group_rows(metadata), metadata)
+
+
+def unify(footers: Sequence[Footer]) -> dict[str, ColumnType]:
+    """Settle the type of every column that some file holds, in order of first appearance."""
+    holders: dict[str, list[Footer]] = {}
+    for footer in footers:
+        for name in footer.types:
+            holders.setdefault(name, []).append(footer)
+    columns = {name: _unify_column(name, found) for name, found in holders.items()}
+    for footer in footers:
+        for name, reason in footer.unusable.items():
+            columns[name] = ColumnType(None, None, reason)
+    return columns | _respelt(holders, columns)
+
+
+def require_readable(name: str, column: ColumnType) -> pl.DataType:
+    """Return the type that a column is read as, or refuse it."""
+    if column.dtype is not None:
+        return column.dtype
+    if column.kind is None:
+        raise DataError(f'Column "{name}" cannot be used: it is {column.problem}.')
+    raise DataError(column.problem)
+
+
+def is_binary(stored: pa.DataType) -> bool:
+    """Whether a type holds plain bytes."""
+    return (
+        pa.types.is_binary(stored)
+        or pa.types.is_large_binary(stored)
+        or pa.types.is_binary_view(stored)
+        or pa.types.is_fixed_size_binary(stored)
+    )
+
+
+def _plain(stored: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(stored):
+        return _plain(stored.value_type)
+    return _plain(stored.storage_type) if isinstance(stored, pa.BaseExtensionType) else stored
+
+
+def _is_pandas_period(field: pa.Field) -> bool:
+    """Arrow knows the type once pandas has registered it, and until then keeps its name aside."""
+    aside = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()
+    return getattr(field.type, "extension_name", aside) == "pandas.period"
+
+
+def _range_indexes(schema: pa.Schema) -> frozenset[str]:
+    """Names of pandas indexes that the file describes as a range, without storing a column."""
+    try:
+        indexes = json.loads((schema.metadata or {})[b"pandas"])["index_columns"]
+    except (KeyError, TypeError, ValueError):
+        return frozenset()
+    names = {str(i["name"]) for i in indexes if isinstance(i, dict) and i.get("name") is not None}
+    return frozenset(names - set(schema.names))
+
+
+def _kind(stored: pa.DataType) -> Kind | None:
+    if pa.types.is_integer(stored) or (pa.types.is_decimal(stored) and stored.scale == 0):
+        return "integer"
+    if pa.types.is_floating(stored) or pa.types.is_decimal(stored) or pa.types.is_null(stored):
+        return "number"
+    if stored in (pa.string(), pa.large_string(), pa.string_view()) or is_binary(stored):
+        return "text"
+    if pa.types.is_boolean(stored):
+        return "boolean"
+    if pa.types.is_date(stored):
+        return "date"
+    return "timestamp" if pa.types.is_timestamp(stored) else None
+
+
+def _unify_column(name: str, footers: list[Footer]) -> ColumnType:
+    for footer in footers:
+        if name in footer.repeated:
+            return ColumnType(None, None, f'named twice in "{footer.file.name}"; rename one')
+    if len({footer.types[name] for footer in footers}) > 1:
+        typed = [footer for footer in footers if not pa.types.is_null(footer.types[name])]
+        footers = [footer for footer in typed if footer.has_values(name)] or typed[:1]
+    examples = {footer.types[name]: footer for footer in reversed(footers)}
+    kinds = {_kind(stored): footer for stored, footer in examples.items()}
+    if all(map(is_binary, examples)):
+        return ColumnType(None, pl.String(), "binary; export it as text to use it as a feature")
+    if set(kinds) == {None}:
+        described = re.split(r"[<\[(]", str(footers[0].types[name]))[0]
+        return ColumnType(None, None, f"of type {described}; export it as numbers or text")
+    if set(kinds) == {"text"}:
+        return ColumnType("text", pl.String())
+    if set(kinds) == {"boolean"}:
+        return ColumnType("boolean", pl.Boolean())
+    if set(kinds) == {"date"}:
+        return ColumnType("date", pl.Date())
+    if set(kinds) <= {"integer", "boolean"}:
+        fits = all(footer.fits_int64(name) for footer in footers)
+        return ColumnType("integer", pl.Int64() if fits else pl.Int128())
+    if set(kinds) <= {"number", "integer", "boolean"}:
+        narrow = set(examples) <= {pa.float16(), pa.float32()}
+        return ColumnType("number", pl.Float32() if narrow else pl.Float64())
+    if set(kinds) <= {"timestamp", "date"}:
+        return _timestamp({stored.tz for stored in examples if pa.types.is_timestamp(stored)})
+    return _conflict(name, kinds)
+
+
+def _timestamp(zones: set[str | None]) -> ColumnType:
+    """Files that disagree about the zone are all read in UTC."""
+    zone = zones.pop() if len(zones) == 1 else "UTC"
+    if zone in _UTC_NAMES:
+        zone = "UTC"
+    if zone and zone[0] in "+-":
+        return ColumnType("timestamp", pl.Datetime("us"), offset=zone)
+    return ColumnType("timestamp", pl.Datetime("us", zone))
+
+
+def _conflict(name: str, kinds: dict[Kind | None, Footer]) -> ColumnType:
+    found = " but ".join(
+        f'{kind or footer.types[name]} in "{footer.file.name}"'
+        for kind, footer in sorted(kinds.items(), key=lambda item: item[1].file.name)
+    )
+    return ColumnType(
+        next(kind for kind in kinds if kind),
+        None,
+        f'Column "{name}" is {found}. Export it with one type, or list it in data.exclude.',
+    )
+
+
+def _respelt(
+    holders: dict[str, list[Footer]], columns: dict[str, ColumnType]
+) -> dict[str, ColumnType]:
+    """Find columns that change case between files, which would read as two half-empty ones."""
+    first: dict[str, str] = {}
+    conflicts = {}
+    for name, footers in holders.items():
+        other = first.setdefault(name.casefold(), name)
+        if columns[name].kind and not any(other in footer.types for footer in footers):
+            problem = (
+                f'Column "{other}" in "{holders[other][0].file.name}" is spelt "{name}" in '
+                f'"{footers[0].file.name}". Use one spelling, or list both in data.exclude.'
+            )
+            conflicts[name] = conflicts[other] = ColumnType(columns[name].kind, None, problem)
+    return conflicts

@@ -1,0 +1,252 @@
+"""What raw values mean: as numbers, categories, events, splits and entities.
+
+Every function decides value by value, so that the layout of the files cannot change a result.
+Results keep the name of the series.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from rareselect.errors import DataError
+from rareselect.source.schema import Kind
+
+Codes = Sequence[float | str]
+
+_EVENTS = dict.fromkeys(("1", "1.0", "true", "t", "yes", "y"), True) | dict.fromkeys(
+    ("0", "0.0", "false", "f", "no", "n"), False
+)
+_SPLITS = {"train": False, "validation": True}
+_OPAQUE = (pl.Binary, pl.Object)
+_SHOWN = 5
+_VALUE = pl.first()
+
+
+@dataclass(frozen=True)
+class Column:
+    """A raw column as the model knows it."""
+
+    name: str
+    kind: Kind
+    missing_codes: tuple[float | str, ...] = ()
+    float32: bool = False
+    zone: str | None = None  # of a timestamp: a name, or a fixed offset such as +05:30
+
+    def clean(self, values: pl.Series) -> pl.Series:
+        """Return numbers as Float64 and text as String, with null for whatever means missing."""
+        if self.kind == "text":
+            return as_text(values, self.missing_codes)
+        if self.kind in ("integer", "number"):
+            return as_number(values, self.missing_codes)
+        if self.kind == "boolean":
+            return as_flag(values, self.missing_codes)
+        return as_moment(values)
+
+
+def unnamed(series: pl.Series) -> pl.Series:
+    """Drop the name, which Polars would take for a pattern if it were `*` or `^...$`."""
+    plain = series.alias("")
+    is_coded = isinstance(series.dtype, pl.Categorical | pl.Enum)
+    return plain.cast(pl.String) if is_coded else plain
+
+
+def examples(values: pl.Series) -> str:
+    """List the first few distinct values for a message."""
+    distinct = values.unique().sort()
+    shown = ", ".join(
+        "null" if value is None else f'"{value}"' if isinstance(value, str) else str(value)
+        for value in distinct.head(_SHOWN)
+    )
+    return shown + (f" and {len(distinct) - _SHOWN:,} more" if len(distinct) > _SHOWN else "")
+
+
+def exact_below(dtype: pl.DataType) -> float:
+    """The size from which a float of this type no longer tells whole numbers apart."""
+    return 2.0 ** (11 if dtype == pl.Float16 else 24 if dtype == pl.Float32 else 53)
+
+
+def as_number(series: pl.Series, missing_codes: Codes = ()) -> pl.Series:
+    """Return Float64, with null for NaN, infinities, blank text and the missing codes."""
+    values = unnamed(series)
+    if values.dtype.is_temporal() or values.dtype.is_nested() or values.dtype in _OPAQUE:
+        raise _mistyped(series, "numbers")
+    codes = numeric_codes(missing_codes, values.dtype) if missing_codes else []
+    if values.dtype == pl.String:
+        values = _parse_numbers(values, missing_codes, series.name)
+    elif values.dtype.is_decimal():
+        values = values.cast(pl.String)
+    may_be_infinite = values.dtype.is_float()
+    values = values.cast(pl.Float64)
+    if may_be_infinite and not math.isfinite(values.sum()):  # a quick test, as most are clean
+        values = _null_where(values, ~values.is_finite())
+    if codes:
+        values = _null_where(values, values.is_in(codes))
+    return values.alias(series.name)
+
+
+def as_text(series: pl.Series, missing_codes: Codes = ()) -> pl.Series:
+    """Return categories as String, with null for NaN, blank text and the missing codes.
+
+    1, 1.0 and "1" all give "1". Text is otherwise kept as written.
+    """
+    values = unnamed(series)
+    if values.dtype.is_nested() or values.dtype == pl.Object:
+        raise _mistyped(series, "text")
+    if values.dtype.is_float() or values.dtype.is_decimal():
+        numbers = as_number(values, missing_codes)
+        is_whole = (_VALUE.floor() == _VALUE) & (_VALUE.abs() < 2.0**63)
+        fraction = _VALUE.cast(pl.Float32) if values.dtype == pl.Float32 else _VALUE
+        text = pl.when(is_whole).then(_VALUE.cast(pl.Int64, strict=False).cast(pl.String))
+        return _apply(numbers, text.otherwise(fraction.cast(pl.String))).alias(series.name)
+    text_codes = [code.strip() for code in missing_codes if isinstance(code, str)]
+    values = values.cast(pl.String)
+    stripped = values.str.strip_chars()
+    missing = stripped.is_in(["", *text_codes])
+    if codes := [float(code) for code in missing_codes if not isinstance(code, str)]:
+        missing |= stripped.cast(pl.Float64, strict=False).is_in(codes)
+    return _null_where(values, missing).alias(series.name)
+
+
+def as_flag(series: pl.Series, missing_codes: Codes = ()) -> pl.Series:
+    """Return Boolean, from any form that an event may have."""
+    if series.dtype == pl.Boolean:
+        return series
+    flags, unknown = _look_up(unnamed(as_text(series, missing_codes)), _EVENTS)
+    if len(unknown):
+        raise DataError(
+            f'Column "{series.name}" must hold true/false or 0/1, as it did in training, but it '
+            f"holds {examples(unknown)}. Correct those values."
+        )
+    return flags.alias(series.name)
+
+
+def as_moment(series: pl.Series) -> pl.Series:
+    """Return dates or timestamps as they are, and a column with no value as null dates."""
+    if series.dtype in (pl.Date, pl.Datetime):
+        return series
+    if as_text(series).null_count() < len(series):
+        raise _mistyped(series, "dates or timestamps")
+    return pl.repeat(None, len(series), dtype=pl.Date, eager=True).alias(series.name)
+
+
+def as_event(series: pl.Series, name: str) -> pl.Series:
+    """Return Boolean, with null for NaN and blank text. `name` is the column's, for messages."""
+    values = unnamed(series)
+    if values.dtype == pl.Boolean:
+        return series
+    if values.dtype.is_numeric():
+        numbers = values.cast(pl.Float64).fill_nan(None)
+        events, unknown = numbers == 1, values.filter((numbers != 0) & (numbers != 1))
+    else:
+        events, unknown = _look_up(values, _EVENTS | {"": None, "nan": None})
+    if len(unknown):
+        raise DataError(
+            f'data.event: column "{name}" must hold 0/1, true/false or yes/no, but it holds '
+            f"{examples(unknown)}. Recode it, or make data.event a SQL condition that is true "
+            "for an event."
+        )
+    return events.alias(series.name)
+
+
+def as_validation(series: pl.Series, name: str) -> pl.Series:
+    """Return Boolean: true for "validation" and false for "train"."""
+    values = unnamed(series)
+    validation, _ = _look_up(values, _SPLITS)
+    if validation.has_nulls():
+        raise DataError(
+            f'split.column: column "{name}" must hold "train" or "validation" in every row, but '
+            f"it holds {examples(values.filter(validation.is_null()))}. Recode those rows."
+        )
+    return validation.alias(series.name)
+
+
+def as_entity(series: pl.Series, name: str) -> pl.Series:
+    """Return identifiers as Int64, or as String if they are text or may not fit in Int64.
+
+    The result's type depends only on the type of `series`. NaN and blank text are null.
+    """
+    values = unnamed(series)
+    dtype = values.dtype
+    if dtype.is_float():
+        values = _whole_identifiers(values.fill_nan(None), name)
+    elif dtype.is_nested() or dtype == pl.Binary:
+        raise DataError(f'data.entity: column "{name}" is {dtype}. Use integers or text.')
+    elif _fits_int64(dtype):
+        values = values.cast(pl.Int64)
+    else:
+        values = as_text(values.cast(pl.String))
+    return values.alias(series.name)
+
+
+def _mistyped(series: pl.Series, needed: str) -> DataError:
+    return DataError(
+        f'Column "{series.name}" is {series.dtype}, but the model reads it as {needed}. '
+        f"Export it as {needed}."
+    )
+
+
+def _fits_int64(dtype: pl.DataType) -> bool:
+    if isinstance(dtype, pl.Decimal):
+        return dtype.scale == 0 and (dtype.precision or 38) <= 18
+    return dtype.is_integer() and dtype not in (pl.UInt64, pl.Int128, pl.UInt128)
+
+
+def _whole_identifiers(values: pl.Series, name: str) -> pl.Series:
+    inexact = values.filter(
+        (values != values.floor()) | (values.abs() >= exact_below(values.dtype))
+    )
+    if len(inexact):
+        raise DataError(
+            f'data.entity: column "{name}" holds floats that are fractional or too large to be '
+            f"exact, such as {examples(inexact)}, so entities could be confused. "
+            "Export it as integers or text."
+        )
+    return values.cast(pl.Int64)
+
+
+def _apply(values: pl.Series, expression: pl.Expr) -> pl.Series:
+    return values.to_frame("value").select(expression).to_series().alias("")
+
+
+def _null_where(values: pl.Series, mask: pl.Series) -> pl.Series:
+    return values.set(mask.fill_null(False), None) if mask.any() else values
+
+
+def numeric_codes(codes: Codes, dtype: pl.DataType) -> list[float]:
+    """The codes as a column stores them.
+
+    A Float64 column may have been widened from Float32 files, so fractions match at both widths.
+    """
+    parsed = pl.Series([str(code).strip() for code in codes], dtype=pl.String)
+    exact = parsed.cast(pl.Float64, strict=False).drop_nulls().to_numpy()
+    rounded = exact if dtype == pl.Float32 else exact[exact != np.floor(exact)]
+    with np.errstate(over="ignore"):
+        return [*exact.tolist(), *rounded.astype(np.float32).tolist()]
+
+
+def _parse_numbers(values: pl.Series, codes: Codes, name: str) -> pl.Series:
+    text = as_text(values, codes).str.strip_chars()
+    numbers = text.cast(pl.Float64, strict=False)
+    unparsed = text.filter(numbers.is_null() & text.is_not_null())
+    if len(unparsed):
+        raise DataError(
+            f'Column "{name}" must hold numbers, but it holds {examples(unparsed)}. '
+            "List such values in data.missing_codes, or correct them."
+        )
+    return numbers
+
+
+def _look_up(values: pl.Series, words: Mapping[str, bool | None]) -> tuple[pl.Series, pl.Series]:
+    """Translate words, whatever their case and padding. Also return the values not recognised."""
+    text = values.cast(pl.String)
+    distinct = text.unique().drop_nulls()
+    folded = distinct.str.strip_chars().str.to_lowercase()
+
+    def spellings(meaning: bool) -> list[str]:
+        return distinct.filter(folded.is_in([w for w in words if words[w] is meaning])).to_list()
+
+    is_true, is_false = text.is_in(spellings(True)), text.is_in(spellings(False))
+    return _null_where(is_true, ~(is_true | is_false)), distinct.filter(~folded.is_in(list(words)))
