@@ -24,10 +24,6 @@ class Family(Protocol):
 
     def working(self, predictor: Floats, rows: Rows) -> Working: ...
 
-    def row_losses(self, predictor: Floats, label: Floats) -> Floats:
-        """The loss of each row of the population. May overwrite `predictor`."""
-        ...
-
 
 @dataclass(frozen=True)
 class Linear:
@@ -39,10 +35,6 @@ class Linear:
         residual = rows.label - predictor
         score = rows.weight * residual
         return Working(float(score @ residual), score, rows.weight)
-
-    def row_losses(self, predictor: Floats, label: Floats) -> Floats:
-        predictor -= label
-        return np.square(predictor, out=predictor)
 
 
 @dataclass(frozen=True)
@@ -59,13 +51,6 @@ class Logistic:
         wrong = np.where(margin > 0, small, 1.0) / (1 + small)
         deviance = 2 * (np.log1p(small).sum() - np.minimum(margin, 0).sum())
         return Working(float(deviance), sign * wrong, small / (1 + small) ** 2)
-
-    def row_losses(self, predictor: Floats, label: Floats) -> Floats:
-        predictor *= 1 - 2 * label
-        excess = np.maximum(predictor - 500, 0) if predictor.max() > 500 else 0
-        predictor -= excess
-        np.log1p(np.exp(predictor, out=predictor), out=predictor)
-        return predictor + excess
 
 
 FAMILIES: dict[str, Family] = {"linear": Linear(), "logistic": Logistic()}
