@@ -16,8 +16,8 @@ from rareselect.panel.gather import Delivery
 from rareselect.panel.timeline import Block
 from rareselect.runtime import exchange
 from rareselect.sample.split import NEITHER, Splitter
-from rareselect.selection.families import FAMILIES
 from rareselect.stats.arrays import Floats, Ints
+from rareselect.stats.losses import row_losses
 
 GROUPS = 40  # of entities, for the jackknife
 _PATH_ROWS = 4096
@@ -99,7 +99,7 @@ class _Work:
     ) -> None:
         if not self._scorers.path:
             return
-        family = FAMILIES[self._scorers.path[0].kind]
+        kind = self._scorers.path[0].kind
         membership = np.column_stack([1.0 - split, split])
         for start in range(0, len(label), _PATH_ROWS):
             span = slice(start, start + _PATH_ROWS)
@@ -108,5 +108,5 @@ class _Work:
             for position, factors in enumerate(self._terms):
                 terms[position] = product(factors, here)
             self.losses += (
-                family.row_losses(self._estimates @ terms, label[span]) @ membership[span]
+                row_losses(kind, self._estimates @ terms, label[span]) @ membership[span]
             )
