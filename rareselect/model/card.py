@@ -34,13 +34,28 @@ class Condition(Frozen):
     op: Operator
     cut: float | None = None
     or_missing: bool = False
-    text: str
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if (self.op in _COMPARISONS) != (self.cut is not None):
             raise ValueError(f'The operator "{self.op}" does not go with cut = {self.cut}.')
         return self
+
+    @property
+    def text(self) -> str:
+        """The condition as a card prints it."""
+        name = self.feature
+        if self.cut is not None:
+            text = f"{name} {self.op} {number_text(self.cut)}"
+            return f"({text} or {name} is missing)" if self.or_missing else text
+        if self.op == "missing":
+            return f"{name} is missing"
+        if self.op == "present":
+            return f"{name} is not missing"
+        if self.op == "yes":
+            return name
+        source = name.removesuffix(" is missing")
+        return f"not ({name})" if source == name else f"{source} is not missing"
 
     def holds(self, values: NDArray[Any]) -> NDArray[np.bool_]:
         """Return whether each of the feature's values passes the test."""

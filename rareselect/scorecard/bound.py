@@ -52,7 +52,7 @@ def generalisation_bound(
 
 
 def _broken(config: ScorecardConfig, data: CardData, weighted: bool) -> list[str]:
-    numbers = [feature.values for feature in data.inputs if feature.flag_text is None]
+    numbers = [feature.values for feature in data.inputs if not feature.is_flag]
     checks = {
         "sampling or miss_cost weights the rows, so their effective number is used": weighted,
         "an entity can give several rows": data.repeated_entities,

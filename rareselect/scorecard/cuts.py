@@ -3,13 +3,13 @@
 import math
 from dataclasses import dataclass
 from decimal import ROUND_FLOOR, Decimal
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rareselect.model.card import Condition, Operator, number_text
+from rareselect.model.card import Condition, Operator
 from rareselect.scorecard.data import CardInput
 
 _QUANTILES = np.array([0.02, *np.arange(1, 16) / 16, 0.98])
@@ -116,51 +116,33 @@ def _tails(used: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     return first[first <= last], last[first <= last]
 
 
-def _comparison(name: str, op: Operator, cut: float, or_missing: bool) -> Condition:
-    text = f"{name} {op} {number_text(cut)}"
-    if or_missing:
-        text = f"({text} or {name} is missing)"
-    return Condition(feature=name, op=op, cut=cut, or_missing=or_missing, text=text)
-
-
-def flag_conditions(name: str, text: tuple[str, str]) -> list[Condition]:
-    """Return the "yes" and the "no" condition of an indicator."""
-    return [
-        Condition(feature=name, op="yes", text=text[0]),
-        Condition(feature=name, op="no", text=text[1]),
-    ]
-
-
 def bin_input(
     feature: CardInput, mass: NDArray[np.float64], alarms: NDArray[np.float64] | None = None
 ) -> Binned:
     """Cut a feature at round numbers near the quantiles of `mass`."""
-    name, values = feature.name, feature.values
+    test, values = partial(Condition, feature=feature.name), feature.values
     null = np.isnan(values)
-    if feature.flag_text is not None:
-        conditions = flag_conditions(name, feature.flag_text)
+    if feature.is_flag:
+        conditions = [test(op="yes"), test(op="no")]
         edges = [1.0]
     else:
         finite = np.isfinite(values)
         has_nulls = bool(null.any())
         conditions, edges = [], []
         if has_nulls:
-            conditions += [
-                Condition(feature=name, op="missing", text=f"{name} is missing"),
-                Condition(feature=name, op="present", text=f"{name} is not missing"),
-            ]
+            conditions += [test(op="missing"), test(op="present")]
         used = None if alarms is None else alarms[finite]
         for op, cut in choose_cuts(values[finite], mass[finite], used):
             edges.append(cut if op == ">=" else math.nextafter(cut, math.inf))
             for nulls_above in (False, True) if has_nulls else (False,):
                 conditions += [
-                    _comparison(name, op, cut, nulls_above),
-                    _comparison(name, _OPPOSITE[op], cut, has_nulls and not nulls_above),
+                    test(op=op, cut=cut, or_missing=nulls_above),
+                    test(op=_OPPOSITE[op], cut=cut, or_missing=has_nulls and not nulls_above),
                 ]
     bins = null * np.uint8(len(edges) + 1)
     for edge in edges:
         bins += values >= edge
-    examples = np.array([0.0 if feature.flag_text else -math.inf, *edges, math.nan])
+    examples = np.array([0.0 if feature.is_flag else -math.inf, *edges, math.nan])
     masks = np.array([condition.holds(examples) for condition in conditions], dtype=np.float64)
     directions = np.array([direction(condition) for condition in conditions], np.int64)
     return Binned(

@@ -14,13 +14,13 @@ class CardInput:
     Attributes:
         name: The feature as it is printed on the card.
         values: Shape (rows,), with NaN for null.
-        flag_text: The texts for 1 and for 0, if the feature is an indicator with no nulls.
+        is_flag: Whether the feature is a 0/1 indicator with no nulls.
         sign: "+" if a higher value may only add risk, "-" if it may only lower it.
     """
 
     name: str
     values: NDArray[np.float64]
-    flag_text: tuple[str, str] | None = None
+    is_flag: bool = False
     sign: Literal["+", "-"] | None = None
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rareselect.errors import PipelineError
-from rareselect.model.card import Rule
+from rareselect.model.card import Condition, Rule
 from rareselect.scorecard.clashes import Claims, compatible
-from rareselect.scorecard.cuts import Binned, bin_input, flag_conditions, required_sign
+from rareselect.scorecard.cuts import Binned, bin_input, required_sign
 from rareselect.scorecard.data import CardData, CardInput
 from rareselect.scorecard.logistic import RIDGE, Floats, spread
 from rareselect.scorecard.loss import ZeroOneLoss
@@ -150,9 +150,8 @@ class ValueFamily:
 
     def __init__(self, feature: CardInput, weight: Floats) -> None:
         self._feature = feature
-        if feature.flag_text is not None:
-            yes, _ = flag_conditions(feature.name, feature.flag_text)
-            self._rule = Rule(conditions=(yes,), points=0)
+        if feature.is_flag:
+            self._rule = Rule(conditions=(Condition(feature=feature.name, op="yes"),), points=0)
         else:
             known = ~np.isnan(feature.values)
             median = np.quantile(

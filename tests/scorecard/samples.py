@@ -26,7 +26,7 @@ def loans(seed, rows=4000):
         CardInput("late", late),
         CardInput("bureau", bureau),
         CardInput("use", use),
-        CardInput("rents", rents, ("rents = 1", "rents = 0")),
+        CardInput("rents", rents, is_flag=True),
         CardInput("noise", noise),
     )
     return CardData(inputs, ((2, 3),), label, np.where(label, 1.0, 40.0)), risk

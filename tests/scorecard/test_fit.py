@@ -117,7 +117,7 @@ def test_constraints_hold_on_every_card(loss, inputs, points, sizes):
 @pytest.mark.parametrize(("loss", "null_loss"), [("zero_one", 0.5), ("logistic", 1)])
 def test_useless_inputs_leave_only_the_intercept(loss, null_loss, inputs):
     data = tiny(0)
-    always = CardInput("always", np.ones(80), ("yes", "no"))
+    always = CardInput("always", np.ones(80), is_flag=True)
     useless = (
         always,
         CardInput("constant", np.full(80, 7.0)),

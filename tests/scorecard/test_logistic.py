@@ -29,7 +29,7 @@ def flags(effects, shares, base, rows, seed=0):
     rng = np.random.default_rng(seed)
     x = (rng.random((len(effects), rows)) < np.array(shares)[:, None]) * 1.0
     label = rng.logistic(size=rows) < base + np.array(effects) @ x
-    inputs = tuple(CardInput(f"x{k}", v, (f"x{k}", f"not x{k}")) for k, v in enumerate(x))
+    inputs = tuple(CardInput(f"x{k}", v, is_flag=True) for k, v in enumerate(x))
     return CardData(inputs, (), label, np.ones(rows))
 
 

@@ -16,7 +16,7 @@ from tests.scorecard.samples import loans, tiny
 
 
 def at_least(feature, cut, points):
-    condition = Condition(feature=feature, op=">=", cut=cut, text=f"{feature} >= {cut}")
+    condition = Condition(feature=feature, op=">=", cut=cut)
     return Rule(conditions=(condition,), points=points)
 
 

@@ -52,7 +52,7 @@ def test_terms_match_their_rules_and_have_no_idle_condition():
     inputs = (
         CardInput("x", x),
         CardInput("y", rng.integers(-1, 3, 300) / 10),
-        CardInput("flag", (rng.random(300) < 0.5) * 1.0, ("on", "off")),
+        CardInput("flag", (rng.random(300) < 0.5) * 1.0, is_flag=True),
     )
     data = CardData(
         inputs, ((0, 1), (0, 0), (2, 2), (0, 1, 2)), rng.random(300) < 0.3, np.ones(300)
