@@ -39,7 +39,7 @@ def card_data(
     table = tabulate(engine, plan.columns, features, sample, _MOST_ROWS, seed)
     return CardData(
         inputs=tuple(
-            CardInput(feature.name, values, feature.flag_text, _sign(feature, config.signs))
+            CardInput(feature.name, values, bool(feature.flag_text), _sign(feature, config.signs))
             for feature, values in zip(features, table.values, strict=True)
         ),
         products=tuple(dict.fromkeys(product for product in products if len(product) > 1)),

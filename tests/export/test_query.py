@@ -92,7 +92,7 @@ def test_every_kind_of_rule(database, model_of, awkward):
         *(("x", op, None, 0) for op in ("missing", "present")),
         *((flag.name, op, None, 0) for op in ("yes", "no")),
     ]
-    each = [Condition(feature=f, op=o, cut=c, or_missing=m, text="") for f, o, c, m in tests]
+    each = [Condition(feature=f, op=o, cut=c, or_missing=m) for f, o, c, m in tests]
     rules = [Rule(conditions=(one,), points=(-2) ** i) for i, one in enumerate(each)]
     rules.append(Rule(conditions=(each[1], each[-1]), points=5000))
     model = model_of(awkward, X, Y, flag)
