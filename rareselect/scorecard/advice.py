@@ -1,6 +1,7 @@
 """Warnings about a card that is not what its settings asked for, with the keys to change."""
 
 from rareselect.config.sections import ScorecardConfig
+from rareselect.errors import Finding
 from rareselect.model.card import Card
 from rareselect.scorecard.data import CardData
 from rareselect.scorecard.result import FrontierCard, SolverReport
@@ -12,29 +13,26 @@ def card_warnings(
     card: Card,
     frontier: tuple[FrontierCard, ...],
     solver: SolverReport,
-) -> tuple[str, ...]:
+) -> tuple[Finding, ...]:
     """Warn of a search cut short, of a card with no rules, and of one that flags no row."""
-    warnings = []
+    messages = {}
     if solver.status == "time_limit":
-        warnings.append(
+        messages["card_time_limit"] = (
             f"The scorecard search stopped at scorecard.time_limit = {config.time_limit:g} s. "
             "The card meets every constraint, but a rerun may give another. Raise the limit."
         )
     if data.inputs and not card.rules:
-        warnings.append(f"The scorecard has no rules: {_why_empty(config, frontier, data)}")
-    elif card.rules and not (card.total(data.columns, len(data.label)) > 0).any():
-        warnings.append(
-            "The scorecard ranks rows but flags none: no cut-off that is allowed does better than "
-            f"flagging nothing. To flag some, {' or '.join(_cut_off_remedies(config))}."
+        messages["card_no_rules"] = (
+            f"The scorecard has no rules: {_why_empty(config, frontier, data)}"
         )
-    return tuple(warnings)
-
-
-def _cut_off_remedies(config: ScorecardConfig) -> list[str]:
-    remedies = ["raise scorecard.miss_cost"]
-    if config.max_false_positive_rate is not None:
-        remedies.insert(0, "raise scorecard.max_false_positive_rate")
-    return remedies
+    elif card.rules and not (card.total(data.columns, len(data.label)) > 0).any():
+        capped = config.max_false_positive_rate is not None
+        remedy = "raise scorecard.max_false_positive_rate or " if capped else ""
+        messages["card_flags_none"] = (
+            "The scorecard ranks rows but flags none: no cut-off that is allowed does better than "
+            f"flagging nothing. To flag some, {remedy}raise scorecard.miss_cost."
+        )
+    return tuple(Finding(kind, message) for kind, message in messages.items())
 
 
 def _why_empty(config: ScorecardConfig, frontier: tuple[FrontierCard, ...], data: CardData) -> str:

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from rareselect.errors import Finding
 from rareselect.model.card import Card, Frozen
 
 Status = Literal["optimal", "node_limit", "time_limit"]
@@ -69,4 +70,4 @@ class CardFit(Frozen):
     solver: SolverReport
     frontier: tuple[FrontierCard, ...]
     bound: Bound
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Finding, ...] = ()

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from rareselect.errors import Finding
 from rareselect.selection.design import Term
 from rareselect.selection.families import ModelKind
 from rareselect.stats.isotonic import StepFunction
@@ -31,4 +32,4 @@ class Selection:
     calibration: StepFunction
     candidates: int
     clustered: bool
-    warnings: tuple[str, ...]
+    warnings: tuple[Finding, ...]

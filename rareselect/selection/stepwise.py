@@ -9,6 +9,7 @@ can enter. No set of terms is visited twice, so the search cannot cycle.
 from typing import Literal
 
 from rareselect.config.sections import SelectionConfig
+from rareselect.errors import Finding
 from rareselect.runtime import progress
 from rareselect.runtime.engine import Engine
 from rareselect.selection.backward import weakest
@@ -29,13 +30,15 @@ from rareselect.selection.walk import Shortlist, Winner, all_passing, best
 from rareselect.stats.arrays import Ints
 
 _PERFECT = 1e-12  # with this share of the loss left, residuals are rounding noise
-_NOTHING = (
+_NOTHING = Finding(
+    "no_terms",
     "No candidate passed the threshold, so the model has only an intercept. "
-    "More events, or features that say more about them, would help."
+    "More events, or features that say more about them, would help.",
 )
-_SEPARATED = (
+_SEPARATED = Finding(
+    "separation",
     "Some term marks rows that are all events or all non-events, so the logistic fit uses Firth's "
-    "penalty to stay finite. That is usual with rare flags. If they are events, suspect leakage."
+    "penalty to stay finite. That is usual with rare flags. If they are events, suspect leakage.",
 )
 
 

@@ -155,7 +155,7 @@ def test_a_time_limit_is_reported():
     result = fit_card(ScorecardConfig(time_limit=1e-9), tiny(0), 0)
     assert result.card.rules
     assert result.solver.status == "time_limit"
-    assert "time_limit" in result.warnings[0]
+    assert [warning.kind for warning in result.warnings] == ["card_time_limit"]
     with pytest.raises(PipelineError, match="before any card was found"):
         fit_card(ScorecardConfig(time_limit=1e-9), loans(0)[0], 0)
 
@@ -260,7 +260,10 @@ def test_a_tight_cap_finds_the_tail_that_it_allows():
 )
 def test_a_card_that_flags_nothing_names_the_cause(keys, message):
     result = fit_card(ScorecardConfig(**keys), tiny(0, rows=800), 0)
-    assert message in result.warnings[0]
+    (warning,) = result.warnings
+    assert message in warning.message
+    assert warning.kind == ("card_flags_none" if result.card.rules else "card_no_rules")
+    assert CardFit.model_validate_json(result.model_dump_json()).warnings == (warning,)
 
 
 def test_rare_pure_flags_reach_a_screened_pool():
