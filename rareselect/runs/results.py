@@ -42,8 +42,9 @@ class Results:
 
     @property
     def warnings(self) -> list[str]:
-        stages = (self.job.roles, self.panel, self.learned, self.selection, self.card)
+        stages, fits = (self.job.roles, self.panel, self.learned), (self.selection, self.card)
         found = [warning for stage in stages if stage for warning in stage.warnings]
+        found += [warning.message for fit in fits if fit for warning in fit.warnings]
         return [*found, *self.census.warnings(self.job.pipeline.split.by)]
 
     def publish(self, engine: Engine, folder: Output, checkpoints: Checkpoints) -> Run:
