@@ -29,7 +29,7 @@ def stepwise():
 
     from rareselect.config.sections import ComputeConfig, SelectionConfig
     from rareselect.runtime.engine import local_engine
-    from rareselect.selection.design import Chunk, Design, Rows, Standardizer
+    from rareselect.selection.design import Chunk, ChunkRows, Design, Standardizer
     from rareselect.selection.gram import Grid
     from rareselect.selection.stepwise import select
 
@@ -38,7 +38,7 @@ def stepwise():
     standard = Standardizer.of(values[1:].mean(axis=1), values[1:].std(axis=1))
 
     def chunk(half):
-        rows = Rows(label[half], weight[half], weight[half] * 0 + WEIGHT, weight[half] > 0)
+        rows = ChunkRows(label[half], weight[half], weight[half] * 0 + WEIGHT, weight[half] > 0)
         return Chunk.of(rows, np.ascontiguousarray(values[:, half]), standard)
 
     with local_engine(ComputeConfig()) as engine:

@@ -15,7 +15,7 @@ from harness import verdict
 from pyscipopt import Model, quicksum
 
 from rareselect.config.sections import ScorecardConfig
-from rareselect.scorecard.terms import value_families
+from rareselect.scorecard.terms import value_sets
 from rareselect.scorecard.weights import mistake_costs
 
 EPSILON = 0.1
@@ -23,7 +23,7 @@ EPSILON = 0.1
 
 def plain_objective(config, data, c1, seconds):
     """Return the objective of SCIP's best card, or infinity if it found none."""
-    x = np.array([each.term(0).values for each in value_families(data, config.points)], float).T
+    x = np.array([each.build(0).values for each in value_sets(data, config.points)], float).T
     costs, largest, model = mistake_costs(config, data), config.points, Model()
     # The paper's M, the bound times the largest value, cuts off cards with several terms.
     reach = largest * (1 + np.sort(np.abs(x))[:, -config.max_terms :].sum(axis=1).max())

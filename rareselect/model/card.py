@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, model_validator
 
+from rareselect.stats.arrays import Flags
+
 Operator = Literal[">=", "<", ">", "<=", "missing", "present", "yes", "no"]
 Columns = Mapping[str, NDArray[Any]]
 
@@ -57,7 +59,7 @@ class Condition(Frozen):
         source = name.removesuffix(" is missing")
         return f"not ({name})" if source == name else f"{source} is not missing"
 
-    def holds(self, values: NDArray[Any]) -> NDArray[np.bool_]:
+    def holds(self, values: NDArray[Any]) -> Flags:
         """Return whether each of the feature's values passes the test."""
         if self.cut is not None:
             passed = _COMPARISONS[self.op](values, np.float64(self.cut))

@@ -9,12 +9,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rareselect.scorecard.budget import Budget
+from rareselect.scorecard.budget import Deadline
 from rareselect.scorecard.deviance import LogisticLoss
-from rareselect.scorecard.logistic import Floats
 from rareselect.scorecard.paths import logistic_paths
-from rareselect.scorecard.points import Ints
 from rareselect.scorecard.problem import Problem, Solution
+from rareselect.stats.arrays import Floats, Ints
 
 _WIDTH = 2
 _LEADERS = 3
@@ -22,22 +21,22 @@ _SCALES = 24
 _EXPANSIONS_PER_SIZE = 12
 
 
-def beam_search(problem: Problem[LogisticLoss], budget: Budget) -> dict[int, Solution]:
+def beam_search(problem: Problem[LogisticLoss], deadline: Deadline) -> dict[int, Solution]:
     """Return the best feasible card found at each size. Size 0 is always present."""
     beam = _Beam(problem)
     if len(problem.columns):
         for direction in logistic_paths(problem):
             for points in _roundings(problem, direction)[:: _SCALES // 3]:
                 beam.offer(points)
-            if budget.out_of_time():
+            if deadline.out_of_time():
                 break
     expanded: set[bytes] = set()
-    while len(expanded) < _EXPANSIONS_PER_SIZE * problem.max_terms and not budget.exceeded:
+    while len(expanded) < _EXPANSIONS_PER_SIZE * problem.max_terms and not deadline.exceeded:
         waiting = [card for card in beam.leaders() if card.points.tobytes() not in expanded]
         if not waiting or not len(problem.columns):
             break
         for card in waiting:
-            if not budget.out_of_time() and card.objective <= beam.bar(card.size):
+            if not deadline.out_of_time() and card.objective <= beam.to_beat(card.size):
                 expanded.add(card.points.tobytes())
                 beam.expand(card)
     return {card.size: card for card in reversed(beam.leaders())}
@@ -75,7 +74,7 @@ class _Beam:
         for points in neighbours.promising():
             if points.tobytes() not in self._seen:
                 hope = problem.loss.optimistic(neighbours.odds(points)) + problem.penalty(points)
-                if hope < self.bar(int(np.count_nonzero(points))):
+                if hope < self.to_beat(int(np.count_nonzero(points))):
                     self.offer(points)
                 self._seen.add(points.tobytes())
         terms = (card.points != 0).tobytes()
@@ -85,7 +84,7 @@ class _Beam:
             for points in neighbours.stretched(self._from_median):
                 self.offer(points)
 
-    def bar(self, size: int) -> float:
+    def to_beat(self, size: int) -> float:
         """Return the objective of the last card of this size in the beam."""
         objectives = sorted(peer.objective for peer in self._best.get(size, {}).values())
         return objectives[_WIDTH - 1] if len(objectives) >= _WIDTH else np.inf
@@ -117,19 +116,21 @@ def _roundings(problem: Problem[LogisticLoss], direction: Floats) -> Ints:
 class _Neighbours:
     """The cards near one card, ranked by the quadratic model.
 
-    At their best scale, points q lower that model by (q @ pull)^2 / (2 * q @ hessian @ q).
+    At their best scale, points q lower that model by (q @ gradient)^2 / (2 * q @ hessian @ q).
     """
 
     def __init__(self, problem: Problem[LogisticLoss], points: Ints) -> None:
         self._problem, self._points = problem, points
         self._model = problem.loss.quadratic(problem.columns, problem.total(points))
         self._hessian = self._model.hessian
-        self._pull = self._model.slope + self._model.scale * (self._hessian @ points)
+        self._gradient = self._model.slope + self._model.scale * (self._hessian @ points)
 
     def odds(self, points: Ints) -> Floats:
         """Return the rows' log-odds under other points, at the model's scale and offset."""
         used = np.flatnonzero(points)
-        effects = points[used] * (points @ self._pull) / (points @ self._hessian @ points or 1.0)
+        effects = (
+            points[used] * (points @ self._gradient) / (points @ self._hessian @ points or 1.0)
+        )
         offset = self._model.centre_odds - effects @ self._model.centres[used]
         return np.asarray(effects @ self._problem.columns[used] + offset)
 
@@ -168,7 +169,7 @@ class _Neighbours:
 
     def _merit(self, options: Ints) -> Floats:
         variance = np.einsum("ij,ij->i", options @ self._hessian, options)
-        return np.maximum(options @ self._pull, 0) ** 2 / np.maximum(variance, 1e-300)
+        return np.maximum(options @ self._gradient, 0) ** 2 / np.maximum(variance, 1e-300)
 
     def _best(self, options: Ints, count: int) -> Ints:
         options = options[(options * self._problem.signs >= 0).all(axis=1)]
@@ -180,11 +181,11 @@ class _Neighbours:
         return np.linalg.solve(self._hessian[terms][:, terms], right[terms]).astype(np.float64)
 
     def _gain(self, terms: Ints) -> float:
-        return float(self._pull[terms] @ self._solve(terms, self._pull))
+        return float(self._gradient[terms] @ self._solve(terms, self._gradient))
 
     def _rounded(self, terms: Ints) -> Ints:
         direction = np.zeros(len(self._points))
-        direction[terms] = self._solve(terms, self._pull)
+        direction[terms] = self._solve(terms, self._gradient)
         return _roundings(self._problem, direction)
 
     def _refitted(self, sets: list[tuple[float, Ints]], count: int) -> Iterator[Ints]:
@@ -195,7 +196,7 @@ class _Neighbours:
     def _grown(self, kept: Ints) -> list[tuple[float, Ints]]:
         """Return `kept` with each of its best new terms, and the gain with real coefficients."""
         explained = self._solve(kept, self._hessian)
-        slope = self._pull - self._pull[kept] @ explained
+        slope = self._gradient - self._gradient[kept] @ explained
         variance = np.diag(self._hessian) - (self._hessian[kept] * explained).sum(axis=0)
         free = np.flatnonzero((self._points == 0) & (slope * self._problem.signs >= 0))
         gains, base = slope[free] ** 2 / variance[free], self._gain(kept)
@@ -213,10 +214,10 @@ class _Neighbours:
 
     def _exchanged(self, rest: Ints, dropped: int | None) -> Ints:
         """Return `rest` plus each absent term at its best points."""
-        values = self._problem.allowed.ladder()[:, None]
+        values = self._problem.allowed.trial_values()[:, None]
         cross = self._hessian @ rest
         variance = rest @ cross + 2 * values * cross + values**2 * np.diag(self._hessian)
-        merit = np.maximum(rest @ self._pull + values * self._pull, 0) ** 2
+        merit = np.maximum(rest @ self._gradient + values * self._gradient, 0) ** 2
         merit /= np.where(rest == 0, variance, np.inf)
         merit[values * self._problem.signs < 0] = -1
         absent = np.flatnonzero((rest == 0) & (self._terms != dropped))

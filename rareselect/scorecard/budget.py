@@ -3,16 +3,16 @@
 import time
 
 
-class Budget:
+class Deadline:
     """A deadline that remembers whether it ever cut work short."""
 
     def __init__(self, seconds: float) -> None:
-        self._deadline = time.monotonic() + seconds
+        self._end = time.monotonic() + seconds
         self.exceeded = False
 
     def seconds_left(self) -> float:
         """Return the time to the deadline, or 0 after it."""
-        return max(0.0, self._deadline - time.monotonic())
+        return max(0.0, self._end - time.monotonic())
 
     def out_of_time(self) -> bool:
         """Return whether the caller must stop now."""

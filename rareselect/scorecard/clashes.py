@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from rareselect.model.card import Rule
 from rareselect.scorecard.cuts import Binned, direction
-from rareselect.scorecard.logistic import Floats
+from rareselect.stats.arrays import Flags, Floats
 
 # Two rules that correlate more than this say the same thing.
 _SAME = 0.8
@@ -42,17 +42,15 @@ def claims_of(rules: Sequence[tuple[Rule, int]]) -> Claims:
     return claims
 
 
-def compatible(
-    part: Binned, sign: int, claims: Claims, *, alone: bool, stepped: bool
-) -> NDArray[np.bool_]:
+def compatible(binned: Binned, sign: int, claims: Claims, *, alone: bool, stepped: bool) -> Flags:
     """Return which conditions may be in a further rule whose points have this sign.
 
     A feature's rules must agree in trend, or mark a low tail and a separate high tail as risky.
     Unless `stepped`, a feature has at most one cut that is a rule on its own.
     """
-    trends, cuts = sign * part.directions, part.cuts
+    trends, cuts = sign * binned.directions, binned.cuts
     allowed = np.ones(len(trends), dtype=np.bool_)
-    for claim in claims.get(part.conditions[0].feature, ()):
+    for claim in claims.get(binned.conditions[0].feature, ()):
         agrees = trends == claim.trend
         if claim.adds and (alone or sign > 0):
             agrees |= trends * (cuts - claim.cut) > 0

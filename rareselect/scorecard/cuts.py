@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from rareselect.model.card import Condition, Operator
 from rareselect.scorecard.data import CardInput
+from rareselect.stats.arrays import Floats, Ints
 
 _QUANTILES = np.array([0.02, *np.arange(1, 16) / 16, 0.98])
 # Rounding a cut may move this share of the mass to its other side.
@@ -34,15 +35,15 @@ class Binned:
 
     bins: NDArray[np.uint8]
     conditions: tuple[Condition, ...]
-    masks: NDArray[np.float64]
-    signs: NDArray[np.int64]
+    masks: Floats
+    signs: Ints
 
     @cached_property
-    def directions(self) -> NDArray[np.int64]:
+    def directions(self) -> Ints:
         return np.array([direction(condition) for condition in self.conditions], np.int64)
 
     @cached_property
-    def cuts(self) -> NDArray[np.float64]:
+    def cuts(self) -> Floats:
         return np.array([condition.cut or 0.0 for condition in self.conditions])
 
 
@@ -77,7 +78,7 @@ def _digits(value: float) -> int:
 
 
 def choose_cuts(
-    values: NDArray[np.float64], mass: NDArray[np.float64], alarms: NDArray[np.float64] | None
+    values: Floats, mass: Floats, alarms: Floats | None
 ) -> list[tuple[Operator, float]]:
     """Return ascending cuts that split finite `values` differently, near quantiles of `mass`.
 
@@ -116,9 +117,7 @@ def _tails(used: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     return first[first <= last], last[first <= last]
 
 
-def bin_input(
-    feature: CardInput, mass: NDArray[np.float64], alarms: NDArray[np.float64] | None = None
-) -> Binned:
+def bin_input(feature: CardInput, mass: Floats, alarms: Floats | None = None) -> Binned:
     """Cut a feature at round numbers near the quantiles of `mass`."""
     test, values = partial(Condition, feature=feature.name), feature.values
     null = np.isnan(values)

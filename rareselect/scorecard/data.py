@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-from numpy.typing import NDArray
+from rareselect.stats.arrays import Flags, Floats
 
 
 @dataclass(frozen=True)
@@ -19,7 +18,7 @@ class CardInput:
     """
 
     name: str
-    values: NDArray[np.float64]
+    values: Floats
     is_flag: bool = False
     sign: Literal["+", "-"] | None = None
 
@@ -39,12 +38,12 @@ class CardData:
 
     inputs: tuple[CardInput, ...]
     products: tuple[tuple[int, ...], ...]
-    label: NDArray[np.bool_]
-    weight: NDArray[np.float64]
+    label: Flags
+    weight: Floats
     repeated_entities: bool = False
     preselected: bool = False
 
     @property
-    def columns(self) -> dict[str, NDArray[np.float64]]:
+    def columns(self) -> dict[str, Floats]:
         """The inputs by name, as `Card.total` takes them."""
         return {feature.name: feature.values for feature in self.inputs}

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rareselect.scorecard.logistic import Floats
+from rareselect.stats.arrays import Floats
 
 _NEWTON_STEPS = 100
 _STRETCHES = np.array([3.0, 12.0])
 _TOLERANCE = 1e-12
 
 
-class Calibration(NamedTuple):
+class PlattFit(NamedTuple):
     """The log-odds `scale * total + offset`, and their loss."""
 
     loss: float
@@ -66,7 +66,7 @@ class LogisticLoss:
         """Return 0: the offset makes every intercept equally good."""
         return 0
 
-    def calibrate(self, total: Floats) -> Calibration:
+    def calibrate(self, total: Floats) -> PlattFit:
         """Fit the scale and the offset by Newton's method with step halving."""
         event, weight, lowest = self.event, self._weight, total.min()
         if total.max() - lowest < len(total) and (total == np.rint(total)).all():
@@ -79,11 +79,11 @@ class LogisticLoss:
         moment, square = float(event @ x), x * x
         scale, offset, loss = 0.0, math.log(events / (rows - events)), self.null
         if moment <= 1e-12 * abs(centre) * rows or not x.any():
-            return Calibration(1.0, scale, offset)
-        chance = np.full(len(x), events / rows)
+            return PlattFit(1.0, scale, offset)
+        prob = np.full(len(x), events / rows)
         for _ in range(_NEWTON_STEPS):
-            expected = weight * chance
-            curvature = expected * (1 - chance)
+            expected = weight * prob
+            curvature = expected * (1 - prob)
             level_slope, scale_slope = events - expected.sum(), moment - expected @ x
             a, b, c = curvature.sum() + 1e-12, curvature @ x, curvature @ square + 1e-12
             rescale = (a * scale_slope - b * level_slope) / max(a * c - b * b, 1e-14 * a * c)
@@ -98,8 +98,8 @@ class LogisticLoss:
             else:
                 break
             scale, offset, loss = scale + rescale, offset + shift, trial
-            chance = np.exp(np.maximum(odds - softplus, -40))
-        return Calibration(loss / self.null, float(scale), float(offset - scale * centre))
+            prob = np.exp(np.maximum(odds - softplus, -40))
+        return PlattFit(loss / self.null, float(scale), float(offset - scale * centre))
 
     def optimistic(self, odds: Floats) -> float:
         """Return the loss of log-odds, less twice what a Newton step on scale and offset saves."""
@@ -118,9 +118,9 @@ class LogisticLoss:
 
         A few huge values on rows that the step would settle make Newton's own step far too short.
         """
-        chance = 1 / (1 + np.exp(-odds.clip(-30, 30)))
-        newton = columns @ (self.event - self._weight * chance)
-        newton /= columns**2 @ (self._weight * chance * (1 - chance)) + 1e-12
+        prob = 1 / (1 + np.exp(-odds.clip(-30, 30)))
+        newton = columns @ (self.event - self._weight * prob)
+        newton /= columns**2 @ (self._weight * prob * (1 - prob)) + 1e-12
         steps, moves = _STRETCHES[:, None] * newton, (newton[:, None] * columns).astype(np.float32)
         weight, event, start = (v.astype(np.float32) for v in (self._weight, self.event, odds))
         losses = np.empty_like(steps)
@@ -133,12 +133,12 @@ class LogisticLoss:
     def quadratic(self, columns: Floats, total: Floats) -> Quadratic:
         """Expand the loss around `total`, in the columns of shape (terms, rows)."""
         _, scale, offset = self.calibrate(total)
-        chance = 1 / (1 + np.exp(-(scale * total + offset).clip(-30, 30)))
-        curvature = self._weight * chance * (1 - chance)
+        prob = 1 / (1 + np.exp(-(scale * total + offset).clip(-30, 30)))
+        curvature = self._weight * prob * (1 - prob)
         centres = columns @ curvature / curvature.sum()
         centre_odds = scale * float(total @ curvature / curvature.sum()) + offset
         centred = columns - centres[:, None]
-        slope = centred @ (self.event - self._weight * chance)
+        slope = centred @ (self.event - self._weight * prob)
         centred *= np.sqrt(curvature)
         hessian = centred @ centred.T
         # Duplicate or constant columns would make it singular.

@@ -12,10 +12,9 @@ from rareselect.model.card import Card, Rule
 from rareselect.scorecard.advice import card_warnings
 from rareselect.scorecard.beam import beam_search
 from rareselect.scorecard.bound import generalisation_bound
-from rareselect.scorecard.budget import Budget
+from rareselect.scorecard.budget import Deadline
 from rareselect.scorecard.data import CardData
 from rareselect.scorecard.deviance import LogisticLoss
-from rareselect.scorecard.logistic import Floats
 from rareselect.scorecard.loss import Loss, ZeroOneLoss
 from rareselect.scorecard.mip import solve_mip
 from rareselect.scorecard.points import PointSet
@@ -26,30 +25,29 @@ from rareselect.scorecard.scip import MipResult
 from rareselect.scorecard.screen import choose_pool, refilled_pool, rule_within_cap
 from rareselect.scorecard.search import search
 from rareselect.scorecard.tangents import solve_tangents
-from rareselect.scorecard.terms import Family, Term, rule_families, value_families
+from rareselect.scorecard.terms import CandidateRule, RuleSet, conjunction_sets, value_sets
 from rareselect.scorecard.weights import (
-    Weights,
+    ClassWeights,
     capped_weights,
     cost_weights,
     likelihood_weights,
     mistake_costs,
 )
-
-__all__ = ["CardFit", "SolverReport", "fit_card"]
+from rareselect.stats.arrays import Floats
 
 # A rule that would hold on more of the rows than this is printed as its rarer opposite.
 _NEARLY_ALWAYS = 0.8
 # How often a screened pool of values may be refilled from the best card's mistakes.
 _REFILLS = 4
 
-_LossT = TypeVar("_LossT", bound=Loss)
+_AnyLoss = TypeVar("_AnyLoss", bound=Loss)
 
 
 @dataclass(frozen=True)
 class _Solved:
     """The best points at each size, and whether SCIP's region held every candidate card."""
 
-    terms: Sequence[Term]
+    terms: Sequence[CandidateRule]
     problem: Problem[Loss]
     frontier: dict[int, Solution]
     result: MipResult
@@ -63,18 +61,18 @@ def fit_card(config: ScorecardConfig, data: CardData, seed: int) -> CardFit:
     """
     if data.label.all() or not data.label.any():
         raise DataError("A scorecard needs both events and non-events among the training rows.")
-    budget = Budget(config.time_limit)
+    deadline = Deadline(config.time_limit)
     costs = mistake_costs(config, data)
-    families = _families(config, data)
+    rule_sets = _rule_sets(config, data)
     loss: Loss = costs
     if config.loss == "logistic":
         weights = likelihood_weights(data)
         loss = LogisticLoss(*weights)
-        solved = _solve_logistic(config, families, costs, weights, budget)
+        solved = _solve_logistic(config, rule_sets, costs, weights, deadline)
     else:
-        solved = _solve_zero_one(config, families, costs, seed, budget)
+        solved = _solve_zero_one(config, rule_sets, costs, seed, deadline)
     chosen = solved.result.solution
-    if budget.exceeded and not chosen.size:
+    if deadline.exceeded and not chosen.size:
         raise PipelineError(
             f"scorecard.time_limit = {config.time_limit:g} s passed before any card was found. "
             "Raise it."
@@ -85,7 +83,7 @@ def fit_card(config: ScorecardConfig, data: CardData, seed: int) -> CardFit:
     }
     best = cards[chosen.size]
     frontier = tuple(found for size, found in cards.items() if size)
-    solver = _report(solved, best.objective, budget)
+    solver = _report(solved, best.objective, deadline)
     return CardFit(
         card=best.card,
         objective=best.objective,
@@ -94,43 +92,43 @@ def fit_card(config: ScorecardConfig, data: CardData, seed: int) -> CardFit:
         c1=solved.problem.c1,
         solver=solver,
         frontier=frontier,
-        bound=generalisation_bound(config, data, best.card, costs, sum(map(len, families))),
+        bound=generalisation_bound(config, data, best.card, costs, sum(map(len, rule_sets))),
         warnings=card_warnings(config, data, best.card, frontier, solver),
     )
 
 
-def _families(config: ScorecardConfig, data: CardData) -> list[Family]:
+def _rule_sets(config: ScorecardConfig, data: CardData) -> list[RuleSet]:
     if config.inputs == "values":
-        return value_families(data, PointSet.parse(config.points).largest)
+        return value_sets(data, PointSet.parse(config.points).largest)
     # Ranking needs graded risk, and a cap needs a stricter cut than the one that separates best.
     cap = config.max_false_positive_rate
-    return rule_families(data, cap, stepped=config.loss == "logistic" or cap is not None)
+    return conjunction_sets(data, cap, stepped=config.loss == "logistic" or cap is not None)
 
 
 def _solve_zero_one(
     config: ScorecardConfig,
-    families: Sequence[Family],
+    rule_sets: Sequence[RuleSet],
     costs: ZeroOneLoss,
     seed: int,
-    budget: Budget,
+    deadline: Deadline,
 ) -> _Solved:
-    guide = cost_weights(costs)
-    terms, unscreened = choose_pool(families, guide, config.max_terms, budget)
+    weights = cost_weights(costs)
+    terms, unscreened = choose_pool(rule_sets, weights, config.max_terms, deadline)
     if capped := capped_weights(costs, [term.values for term in terms]):
-        guide, first = capped, rule_within_cap(families, costs)
-        terms, unscreened = choose_pool(families, guide, config.max_terms, budget, first)
+        weights, first = capped, rule_within_cap(rule_sets, costs)
+        terms, unscreened = choose_pool(rule_sets, weights, config.max_terms, deadline, first)
 
-    def searched(pool: Sequence[Term]) -> tuple[Problem[ZeroOneLoss], dict[int, Solution]]:
+    def searched(pool: Sequence[CandidateRule]) -> tuple[Problem[ZeroOneLoss], dict[int, Solution]]:
         rows = _MergedRows(pool, len(costs.miss))
         loss = replace(costs, miss=rows.summed(costs.miss), alarm=rows.summed(costs.alarm))
-        problem = rows.problem(config, loss, guide, _c1(config, costs))
-        return problem, search(problem, seed, budget)
+        problem = rows.problem(config, loss, weights, _c1(config, costs))
+        return problem, search(problem, seed, deadline)
 
     problem, frontier = searched(terms)
     for _ in range(_REFILLS if config.inputs == "values" and not unscreened else 0):
         best = best_of(frontier)
-        pool = refilled_pool(families, terms, best, costs, config.max_terms)
-        if len(pool) == best.size or budget.out_of_time():
+        pool = refilled_pool(rule_sets, terms, best, costs, config.max_terms)
+        if len(pool) == best.size or deadline.out_of_time():
             break
         wider, found = searched(pool)
         if not best_of(found).beats(best):
@@ -138,23 +136,23 @@ def _solve_zero_one(
         terms, problem, frontier = pool, wider, found
     start = best_of(frontier)
     box = choose_box(problem, start)
-    result = solve_mip(problem, box, start, budget)
+    result = solve_mip(problem, box, start, deadline)
     return _Solved(terms, problem, frontier, result, unscreened and box.whole)
 
 
 def _solve_logistic(
     config: ScorecardConfig,
-    families: Sequence[Family],
+    rule_sets: Sequence[RuleSet],
     costs: ZeroOneLoss,
-    weights: Weights,
-    budget: Budget,
+    weights: ClassWeights,
+    deadline: Deadline,
 ) -> _Solved:
-    terms, _ = choose_pool(families, weights, config.max_terms, budget)
+    terms, _ = choose_pool(rule_sets, weights, config.max_terms, deadline)
     rows = _MergedRows(terms, len(costs.miss))
     loss = LogisticLoss(*map(rows.summed, weights))
     problem = rows.problem(config, loss, weights, _c1(config, costs))
-    frontier = beam_search(problem, budget)
-    result = solve_tangents(problem, frontier, budget)
+    frontier = beam_search(problem, deadline)
+    result = solve_tangents(problem, frontier, deadline)
     return _Solved(terms, problem, frontier, result, whole=False)
 
 
@@ -170,22 +168,22 @@ def _c1(config: ScorecardConfig, costs: ZeroOneLoss) -> float:
 class _MergedRows:
     """The rows that a pool's terms can tell apart."""
 
-    def __init__(self, terms: Sequence[Term], rows: int) -> None:
+    def __init__(self, terms: Sequence[CandidateRule], rows: int) -> None:
         self._terms = terms
-        self._first, self._group = merge_rows([term.values for term in terms], rows)
+        self._first, self._merged = merge_rows([term.values for term in terms], rows)
 
     def summed(self, weight: Floats) -> Floats:
-        return np.bincount(self._group, weight).astype(np.float64)
+        return np.bincount(self._merged, weight).astype(np.float64)
 
     def problem(
-        self, config: ScorecardConfig, loss: _LossT, guide: Weights, c1: float
-    ) -> Problem[_LossT]:
+        self, config: ScorecardConfig, loss: _AnyLoss, weights: ClassWeights, c1: float
+    ) -> Problem[_AnyLoss]:
         columns = np.array([term.values[self._first] for term in self._terms], dtype=np.float64)
         return Problem(
             columns=columns.reshape(len(self._terms), len(self._first)),
             signs=np.array([term.sign for term in self._terms], dtype=np.int64),
-            event=self.summed(guide.event),
-            non_event=self.summed(guide.non_event),
+            event=self.summed(weights.event),
+            non_event=self.summed(weights.non_event),
             loss=loss,
             allowed=PointSet.parse(config.points),
             max_terms=config.max_terms,
@@ -220,7 +218,9 @@ def _checked(
     return FrontierCard(card=card, loss=value, objective=objective)
 
 
-def _card(terms: Sequence[Term], solution: Solution, weight: Floats, reorder: bool) -> Card:
+def _card(
+    terms: Sequence[CandidateRule], solution: Solution, weight: Floats, reorder: bool
+) -> Card:
     """Turn single conditions so that they add risk, unless they would then nearly always hold.
 
     Fractional totals depend on the order of their sum, so only yes/no rules may be reordered.
@@ -240,13 +240,13 @@ def _card(terms: Sequence[Term], solution: Solution, weight: Floats, reorder: bo
     return Card(intercept=intercept, rules=tuple(rules))
 
 
-def _report(solved: _Solved, objective: float, budget: Budget) -> SolverReport:
+def _report(solved: _Solved, objective: float, deadline: Deadline) -> SolverReport:
     scope: Scope = "global" if solved.whole else "restricted"
     if not solved.result.exact:
         scope = "approximate"
     shortfall = objective - solved.result.bound
     return SolverReport(
-        status="time_limit" if budget.exceeded else solved.result.status,
+        status="time_limit" if deadline.exceeded else solved.result.status,
         gap=shortfall / objective if shortfall > 1e-9 else 0.0,
         scope=scope,
     )

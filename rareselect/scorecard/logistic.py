@@ -1,4 +1,4 @@
-"""Ridge logistic regression: the smooth guide that proposes rules and first points."""
+"""Ridge logistic regression: the smooth weights that proposes rules and first points."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from rareselect.stats.arrays import Floats, Ints
 
 # The penalty on a squared coefficient, where a row of the rarer class weighs 1.
 RIDGE = 0.5
@@ -65,13 +65,13 @@ class LogisticFit:
             score = coefficients @ design
             small = np.exp(-np.minimum(np.abs(score), 30))
             loss = weight @ (np.maximum(score, 0) + np.log1p(small)) - event @ score
-            chance = np.where(score > 0, 1, small) / (1 + small)
-            return float(loss + ridge @ coefficients**2 / 2), chance
+            prob = np.where(score > 0, 1, small) / (1 + small)
+            return float(loss + ridge @ coefficients**2 / 2), prob
 
         coefficients = start
-        loss, chance = measure(coefficients)
+        loss, prob = measure(coefficients)
         for remaining in reversed(range(_NEWTON_STEPS)):
-            residual, curvature = event - weight * chance, weight * chance * (1 - chance)
+            residual, curvature = event - weight * prob, weight * prob * (1 - prob)
             scaled = design * np.sqrt(curvature)
             covariance = np.linalg.inv(scaled @ scaled.T + np.diag(ridge))
             slope = design @ residual - ridge * coefficients
@@ -80,7 +80,7 @@ class LogisticFit:
                 break
             while (trial := measure(coefficients + step))[0] > loss:
                 step /= 2
-            coefficients, (loss, chance) = coefficients + step, trial
+            coefficients, (loss, prob) = coefficients + step, trial
         return cls(design, event, non_event, coefficients, loss, residual, curvature, covariance)
 
     def plus(self, columns: Floats) -> Self:
@@ -93,7 +93,7 @@ class LogisticFit:
         keep = np.delete(np.arange(len(self.design)), terms + 1)
         return self.solve(self.design[keep], self.event, self.non_event, self.coefficients[keep])
 
-    def entry_gains(self, columns: Floats, signs: NDArray[np.int64]) -> Floats:
+    def entry_gains(self, columns: Floats, signs: Ints) -> Floats:
         """Return each column's score statistic given the terms, or 0 if its sign is wrong."""
         weighted = columns * self.curvature
         cross = weighted @ self.design.T
@@ -102,7 +102,7 @@ class LogisticFit:
         slope = columns @ self.residual
         return np.where(slope * signs < 0, 0.0, slope**2 / (variance + RIDGE))
 
-    def exit_costs(self, signs: NDArray[np.int64]) -> Floats:
+    def exit_costs(self, signs: Ints) -> Floats:
         """Return each term's Wald statistic, negated if its coefficient has a forbidden sign."""
         wald = self.coefficients[1:] ** 2 / np.diag(self.covariance)[1:]
         return np.where(self.coefficients[1:] * signs < 0, -wald, wald)

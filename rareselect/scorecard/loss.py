@@ -7,8 +7,7 @@ from typing import Protocol
 import numpy as np
 from scipy import sparse
 
-from rareselect.scorecard.logistic import Floats
-from rareselect.scorecard.points import Ints
+from rareselect.stats.arrays import Floats, Ints
 
 # Sums of costs that differ by less than this are equal but for rounding.
 TIE = 1e-13
@@ -82,10 +81,10 @@ class ZeroOneLoss:
         `flags` has shape (rows, terms) and holds 0 or 1. The result has shape (points, terms).
         """
         levels, level_of = _levels(score)
-        bars = np.hstack([np.tile(levels, (len(points), 1)), levels + points[:, None]])
-        bars = np.c_[np.full(len(points), -np.inf), bars]
-        off = np.searchsorted(levels, bars, side="right")
-        on = np.searchsorted(levels, bars - points[:, None], side="right")
+        cuts = np.hstack([np.tile(levels, (len(points), 1)), levels + points[:, None]])
+        cuts = np.c_[np.full(len(points), -np.inf), cuts]
+        off = np.searchsorted(levels, cuts, side="right")
+        on = np.searchsorted(levels, cuts - points[:, None], side="right")
         starts = np.arange(len(score) + 1)
 
         def cleared(cost: Floats) -> Floats:

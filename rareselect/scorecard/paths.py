@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rareselect.scorecard.logistic import Floats, LogisticFit, spread, standardised
+from rareselect.scorecard.logistic import LogisticFit, spread, standardised
 from rareselect.scorecard.loss import Loss
 from rareselect.scorecard.problem import Problem
+from rareselect.stats.arrays import Floats
 
 
 def logistic_paths(problem: Problem[Loss]) -> Iterator[Floats]:

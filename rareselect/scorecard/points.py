@@ -6,10 +6,10 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-Ints = NDArray[np.int64]
+from rareselect.stats.arrays import Ints
 
 _ONE_DIGIT = (*range(1, 10), *range(10, 101, 10))
-_RUNGS = 10
+_TRIAL_SIZES = 10
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,10 @@ class PointSet:
             return (values + steps).clip(-self.largest, self.largest)
         return self.listed.take(np.searchsorted(self.listed, values) + steps, mode="clip")
 
-    def ladder(self) -> Ints:
+    def trial_values(self) -> Ints:
         """Return non-zero values of both signs that span the set: all of them, if it is small."""
-        if self.largest <= _RUNGS:
+        if self.largest <= _TRIAL_SIZES:
             sizes = self.nearest(np.arange(1, self.largest + 1))
         else:
-            sizes = self.nearest(np.geomspace(1, self.largest, _RUNGS))
+            sizes = self.nearest(np.geomspace(1, self.largest, _TRIAL_SIZES))
         return np.setdiff1d(np.r_[-sizes, sizes], [0])

@@ -8,9 +8,9 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from rareselect.scorecard.logistic import Floats
 from rareselect.scorecard.loss import TIE, Loss
-from rareselect.scorecard.points import Ints, PointSet
+from rareselect.scorecard.points import PointSet
+from rareselect.stats.arrays import Flags, Floats, Ints
 
 LossT = TypeVar("LossT", bound=Loss, covariant=True)
 
@@ -42,7 +42,7 @@ class Problem(Generic[LossT]):
     Attributes:
         columns: Shape (terms, rows), what each term's points multiply.
         signs: Shape (terms,), the sign that the points must have, or 0 for either.
-        event, non_event: Shape (rows,), the weights for the logistic guide.
+        event, non_event: Shape (rows,), the weights for the logistic weights.
     """
 
     columns: Floats
@@ -56,12 +56,12 @@ class Problem(Generic[LossT]):
     c1: float
 
     @cached_property
-    def is_flag(self) -> NDArray[np.bool_]:
+    def is_flag(self) -> Flags:
         """Shape (terms,), whether a column holds only 0 and 1."""
         return ((self.columns == 0) | (self.columns == 1)).all(axis=1)
 
     @cached_property
-    def is_whole(self) -> NDArray[np.bool_]:
+    def is_whole(self) -> Flags:
         """Shape (terms,), whether a column holds only whole numbers."""
         return (self.columns == np.rint(self.columns)).all(axis=1)
 
@@ -104,17 +104,17 @@ def best_of(frontier: dict[int, Solution]) -> Solution:
 
 
 def merge_rows(columns: Sequence[NDArray[Any]], rows: int) -> tuple[Ints, Ints]:
-    """Group equal rows. Return one row of each group, and the group of each row."""
+    """Group equal rows. Return one row of each merged, and the merged of each row."""
     key = np.zeros(rows, dtype=np.int64)
-    span = 1
+    codes_used = 1
     for column in columns:
         if column.dtype == np.bool_:
             count, codes = 2, column
         else:
             levels, codes = np.unique(column, return_inverse=True)
             count = len(levels)
-        if span * count >= 2**62:
-            key, span = np.unique(key, return_inverse=True)[1], rows
-        key, span = key * count + codes, span * count
-    _, first, group = np.unique(key, return_index=True, return_inverse=True)
-    return first, group
+        if codes_used * count >= 2**62:
+            key, codes_used = np.unique(key, return_inverse=True)[1], rows
+        key, codes_used = key * count + codes, codes_used * count
+    _, first, merged = np.unique(key, return_index=True, return_inverse=True)
+    return first, merged

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rareselect.scorecard.logistic import Floats
 from rareselect.scorecard.loss import ZeroOneLoss
-from rareselect.scorecard.points import Ints
 from rareselect.scorecard.problem import Problem, Solution, merge_rows
+from rareselect.stats.arrays import Floats, Ints
 
 # The most distinct rows for a MIP over every card, and for one over a neighbourhood.
 _WHOLE_ROWS = 300
@@ -70,15 +69,15 @@ def open_rows(problem: Problem[ZeroOneLoss], box: Box) -> OpenRows:
         problem.columns[term, rows] > 0 if problem.is_flag[term] else problem.columns[term, rows]
         for term in np.flatnonzero(free)
     ]
-    first, group = merge_rows([offset[rows], *keys], len(rows))
+    first, merged = merge_rows([offset[rows], *keys], len(rows))
     kept, loss = rows[first], problem.loss
     return OpenRows(
         columns=problem.columns[:, kept] * free[:, None],
         offset=offset[kept],
         least=least[kept],
         most=most[kept],
-        miss=np.bincount(group, loss.miss[rows]).astype(np.float64),
-        alarm=np.bincount(group, loss.alarm[rows]).astype(np.float64),
+        miss=np.bincount(merged, loss.miss[rows]).astype(np.float64),
+        alarm=np.bincount(merged, loss.alarm[rows]).astype(np.float64),
         settled_miss=float(loss.miss @ (most <= 0)),
         settled_alarm=float(loss.alarm @ (least > 0)),
         whole_totals=whole_totals,

@@ -10,7 +10,7 @@ from cvxpy import settings
 from cvxpy.reductions.solvers.conic_solvers.scip_conif import SCIP
 from pyscipopt import SCIP_PARAMSETTING
 
-from rareselect.scorecard.budget import Budget
+from rareselect.scorecard.budget import Deadline
 from rareselect.scorecard.problem import Solution
 from rareselect.scorecard.result import Status
 
@@ -40,7 +40,7 @@ class MipResult:
 
 
 @dataclass
-class Model:
+class Program:
     """A MIP under construction. Each variable comes with its value at the start."""
 
     constraints: list[Any] = field(default_factory=list)
@@ -51,9 +51,9 @@ class Model:
         self.start[variable.id] = np.asarray(start, dtype=np.float64)
         return variable
 
-    def solve(self, objective: Any, nodes: int, budget: Budget) -> tuple[Status, float]:
+    def solve(self, objective: Any, nodes: int, deadline: Deadline) -> tuple[Status, float]:
         """Minimise an objective that has no constant. Return the status and the lower bound."""
-        solver = _StartedScip(self.start, nodes, budget)
+        solver = _StartedScip(self.start, nodes, deadline)
         cp.Problem(cp.Minimize(objective), self.constraints).solve(solver=solver)
         return solver.status, solver.bound
 
@@ -61,11 +61,11 @@ class Model:
 class _StartedScip(SCIP):  # type: ignore[misc]
     """cvxpy's SCIP interface with a start, its own limits, and a solve that signals can stop."""
 
-    def __init__(self, start: dict[int, Any], nodes: int, budget: Budget) -> None:
+    def __init__(self, start: dict[int, Any], nodes: int, deadline: Deadline) -> None:
         super().__init__()
         self._start = start
         self._nodes = nodes
-        self._budget = budget
+        self._deadline = deadline
         self.status: Status = "time_limit"
         self.bound = -np.inf
 
@@ -88,7 +88,7 @@ class _StartedScip(SCIP):  # type: ignore[misc]
         model.setParams(
             {
                 "limits/totalnodes": self._nodes,
-                "limits/time": min(self._budget.seconds_left(), 1e9),
+                "limits/time": min(self._deadline.seconds_left(), 1e9),
                 "branching/pscost/priority": 100_000,
                 "numerics/feastol": 1e-7,
                 "misc/catchctrlc": False,

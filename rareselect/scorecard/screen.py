@@ -13,17 +13,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rareselect.scorecard.budget import Budget
+from rareselect.scorecard.budget import Deadline
 from rareselect.scorecard.clashes import claims_of, redundant
 from rareselect.scorecard.logistic import LogisticFit, standardised
 from rareselect.scorecard.loss import ZeroOneLoss
 from rareselect.scorecard.problem import Solution
-from rareselect.scorecard.terms import Family, RuleFamily, Term
-from rareselect.scorecard.weights import Weights
+from rareselect.scorecard.terms import CandidateRule, ConjunctionSet, RuleSet
+from rareselect.scorecard.weights import ClassWeights
 
 # Up to this many candidates all go into the pool, unless two share a feature and could clash.
 _UNSCREENED = 64
-# Between scans of every family, only this many of the leading ones are scored.
+# Between scans of every rule set, only this many of the leading ones are scored.
 _SHORTLIST = 24
 _STEPS_PER_SCAN = 4
 _FINALISTS = 8
@@ -38,49 +38,55 @@ _SEARCH_CHARGE = 1.0
 
 
 def choose_pool(
-    families: Sequence[Family],
-    guide: Weights,
+    rule_sets: Sequence[RuleSet],
+    weights: ClassWeights,
     max_terms: int,
-    budget: Budget,
-    first: Term | None = None,
-) -> tuple[list[Term], bool]:
+    deadline: Deadline,
+    first: CandidateRule | None = None,
+) -> tuple[list[CandidateRule], bool]:
     """Return the terms that the card may use, and whether they are all the candidates.
 
     A screened pool starts from `first`, and keeps it.
     """
-    if sum(map(len, families)) <= _UNSCREENED:
-        terms = [family.term(index) for family in families for index in range(len(family))]
+    if sum(map(len, rule_sets)) <= _UNSCREENED:
+        terms = [rule_set.build(index) for rule_set in rule_sets for index in range(len(rule_set))]
         features = [name for term in terms for name in term.rule.features]
         if len(set(features)) == len(features):
             return _distinct(terms), True
-    stepwise = _Stepwise(families, LogisticFit.intercept_only(*guide), first)
-    while len(stepwise.terms) < max_terms and not budget.out_of_time() and stepwise.add():
+    screen = _Screen(rule_sets, LogisticFit.intercept_only(*weights), first)
+    while len(screen.terms) < max_terms and not deadline.out_of_time() and screen.add():
         pass
-    for _ in range(len(stepwise.terms)):
-        if budget.out_of_time():
+    for _ in range(len(screen.terms)):
+        if deadline.out_of_time():
             break
-        stepwise.revisit_oldest()
-    spare = _SPARE_RULES if stepwise.are_rules else _SPARE_VALUES
+        screen.revisit_oldest()
+    spare = _SPARE_RULES if screen.are_rules else _SPARE_VALUES
     size = max_terms + max(2, int(spare * max_terms))
-    while len(stepwise.terms) < size and not budget.out_of_time() and stepwise.add():
+    while len(screen.terms) < size and not deadline.out_of_time() and screen.add():
         pass
     # A pool that ran dry takes a weak term too, so that the frontier shows what one more buys.
-    if len(stepwise.terms) < max_terms and not budget.out_of_time():
-        stepwise.entry = 0.0
-        stepwise.add()
-    return _distinct(stepwise.terms), False
+    if len(screen.terms) < max_terms and not deadline.out_of_time():
+        screen.entry = 0.0
+        screen.add()
+    return _distinct(screen.terms), False
 
 
-def rule_within_cap(families: Sequence[Family], costs: ZeroOneLoss) -> Term | None:
+def rule_within_cap(rule_sets: Sequence[RuleSet], costs: ZeroOneLoss) -> CandidateRule | None:
     """Return the best one-rule card's term. A smooth fit may choose only rules too broad to use."""
-    leaders = [family.best_alone(costs) for family in families if isinstance(family, RuleFamily)]
+    leaders = [
+        rule_set.best_alone(costs) for rule_set in rule_sets if isinstance(rule_set, ConjunctionSet)
+    ]
     saving, term = max(leaders, key=lambda leader: leader[0], default=(0.0, None))
     return term if saving > 0 else None
 
 
 def refilled_pool(
-    families: Sequence[Family], terms: Sequence[Term], card: Solution, costs: ZeroOneLoss, size: int
-) -> list[Term]:
+    rule_sets: Sequence[RuleSet],
+    terms: Sequence[CandidateRule],
+    card: Solution,
+    costs: ZeroOneLoss,
+    size: int,
+) -> list[CandidateRule]:
     """Return a card's values, and the `size` 0/1 values that could mend most of its mistakes.
 
     A rare flag that is nearly always right saves more 0-1 loss than logistic loss.
@@ -93,8 +99,8 @@ def refilled_pool(
         1: (total <= 0) * (costs.miss - costs.alarm),
         -1: (total > 0) * (costs.alarm - costs.miss),
     }
-    gains: dict[Term, float] = {}
-    for term in (family.term(0) for family in families):
+    gains: dict[CandidateRule, float] = {}
+    for term in (rule_set.build(0) for rule_set in rule_sets):
         if ((term.values == 0) | (term.values == 1)).all():
             gain = max(
                 saved @ term.values for way, saved in savings.items() if way * term.sign >= 0
@@ -104,9 +110,9 @@ def refilled_pool(
     return _distinct([*kept, *sorted(gains, key=lambda term: -gains[term])[:size]])
 
 
-def _distinct(terms: Sequence[Term]) -> list[Term]:
+def _distinct(terms: Sequence[CandidateRule]) -> list[CandidateRule]:
     """Keep the first of the terms that say the same about the training rows."""
-    kept: dict[tuple[bytes, int], Term] = {}
+    kept: dict[tuple[bytes, int], CandidateRule] = {}
     for term in terms:
         negate = term.values.dtype == np.bool_ and bool(term.values[0])
         values, sign = (~term.values, -term.sign) if negate else (term.values, term.sign)
@@ -115,28 +121,30 @@ def _distinct(terms: Sequence[Term]) -> list[Term]:
 
 
 class _Leader(NamedTuple):
-    """A family's best term."""
+    """A rule_set's best term."""
 
     gain: float
     charge: float
     position: int
-    family: Family
+    rule_set: RuleSet
 
 
-class _Stepwise:
+class _Screen:
     """A logistic model that grows one term at a time."""
 
-    def __init__(self, families: Sequence[Family], fit: LogisticFit, first: Term | None) -> None:
+    def __init__(
+        self, rule_sets: Sequence[RuleSet], fit: LogisticFit, first: CandidateRule | None
+    ) -> None:
         self.terms = [] if first is None else [first]
         self.entry = _ENTRY
         self._first = first
-        self._families = families
-        self._shortlist = families
+        self._rule_sets = rule_sets
+        self._shortlist = rule_sets
         self._fit = fit if first is None else fit.plus(standardised(first.values)[None])
         self._steps = 0
-        self.are_rules = any(isinstance(family, RuleFamily) for family in families)
+        self.are_rules = any(isinstance(rule_set, ConjunctionSet) for rule_set in rule_sets)
         self._weight = fit.event / fit.event.sum() + fit.non_event / fit.non_event.sum()
-        self._charges: dict[Term, float] = dict.fromkeys(self.terms, 0.0)
+        self._charges: dict[CandidateRule, float] = dict.fromkeys(self.terms, 0.0)
 
     def add(self) -> bool:
         """Add the best term, and return whether there was one."""
@@ -154,7 +162,7 @@ class _Stepwise:
         """Move the oldest term to the end, or replace it if the later ones favour another."""
         oldest, *others = self.terms
         without = self._fit.minus(0)
-        scan_all = len(self._families) <= 4 * _SHORTLIST
+        scan_all = len(self._rule_sets) <= 4 * _SHORTLIST
         rival = None if oldest is self._first else self._best(without, others, scan_all)
         options = [oldest] if rival is None or rival.rule == oldest.rule else [oldest, rival]
         fits = [without.plus(standardised(term.values)[None]) for term in options]
@@ -163,20 +171,22 @@ class _Stepwise:
         )
         self._fit, self.terms = fits[best], [*others, options[best]]
 
-    def _best(self, fit: LogisticFit, taken: Sequence[Term], scan_all: bool) -> Term | None:
-        """Score each family's terms alone, then the leaders given the model's terms."""
-        families = self._families if scan_all else self._shortlist
+    def _best(
+        self, fit: LogisticFit, taken: Sequence[CandidateRule], scan_all: bool
+    ) -> CandidateRule | None:
+        """Score each rule_set's terms alone, then the leaders given the model's terms."""
+        rule_sets = self._rule_sets if scan_all else self._shortlist
         claims = claims_of([(term.rule, term.sign) for term in taken])
         leaders = []
-        for family in families:
-            gains = family.gains(fit.residual, fit.curvature, claims)
-            charge, top = _SEARCH_CHARGE * math.log(len(family)), int(gains.argmax())
+        for rule_set in rule_sets:
+            gains = rule_set.gains(fit.residual, fit.curvature, claims)
+            charge, top = _SEARCH_CHARGE * math.log(len(rule_set)), int(gains.argmax())
             if gains[top] > 0:
-                leaders.append(_Leader(float(gains[top]) - charge, charge, top, family))
+                leaders.append(_Leader(float(gains[top]) - charge, charge, top, rule_set))
         if not leaders:
             return None
         leaders.sort(key=lambda leader: -leader.gain)
-        self._shortlist = [leader.family for leader in leaders[:_SHORTLIST]]
+        self._shortlist = [leader.rule_set for leader in leaders[:_SHORTLIST]]
         for first in range(0, len(leaders), _FINALISTS):
             if term := self._winner(fit, taken, leaders[first : first + _FINALISTS]):
                 return term
@@ -185,9 +195,9 @@ class _Stepwise:
         return None
 
     def _winner(
-        self, fit: LogisticFit, taken: Sequence[Term], leaders: Sequence[_Leader]
-    ) -> Term | None:
-        finalists = [leader.family.term(leader.position) for leader in leaders]
+        self, fit: LogisticFit, taken: Sequence[CandidateRule], leaders: Sequence[_Leader]
+    ) -> CandidateRule | None:
+        finalists = [leader.rule_set.build(leader.position) for leader in leaders]
         gains = fit.entry_gains(
             np.array([standardised(term.values) for term in finalists]),
             np.array([term.sign for term in finalists]),

@@ -7,12 +7,11 @@ best cards and descends again, until its allowance of work is spent or nothing i
 
 import numpy as np
 
-from rareselect.scorecard.budget import Budget
-from rareselect.scorecard.logistic import Floats
+from rareselect.scorecard.budget import Deadline
 from rareselect.scorecard.loss import TIE, ZeroOneLoss
 from rareselect.scorecard.paths import logistic_paths
-from rareselect.scorecard.points import Ints
 from rareselect.scorecard.problem import Problem, Solution, best_of
+from rareselect.stats.arrays import Floats, Ints
 
 _SCALES = 12
 _PATIENCE = 60
@@ -24,9 +23,9 @@ _MOST_WORK = 5_000_000_000
 _NEWCOMERS = 3
 
 
-def search(problem: Problem[ZeroOneLoss], seed: int, budget: Budget) -> dict[int, Solution]:
+def search(problem: Problem[ZeroOneLoss], seed: int, deadline: Deadline) -> dict[int, Solution]:
     """Return the best feasible card found at each size. Size 0 is always present."""
-    state = _Search(problem, np.random.default_rng(seed), budget)
+    state = _LocalSearch(problem, np.random.default_rng(seed), deadline)
     if len(problem.columns):
         state.run()
     return dict(sorted(state.frontier.items()))
@@ -40,17 +39,17 @@ def _allowance(problem: Problem[ZeroOneLoss]) -> float:
     return min(_MOST_WORK, max(_LEAST_WORK, 10 * cells * size**2))
 
 
-class _Search:
+class _LocalSearch:
     def __init__(
-        self, problem: Problem[ZeroOneLoss], rng: np.random.Generator, budget: Budget
+        self, problem: Problem[ZeroOneLoss], rng: np.random.Generator, deadline: Deadline
     ) -> None:
         self._problem = problem
         self._rng = rng
-        self._budget = budget
+        self._deadline = deadline
         self._work = _allowance(problem)
         self._terms, self._rows = problem.columns.shape
         self._flags = np.ascontiguousarray(problem.columns[problem.is_flag].T)
-        self._ladder = problem.allowed.ladder()
+        self._trial_values = problem.allowed.trial_values()
         self._descended: set[bytes] = set()
         self.frontier = {0: problem.complete(np.zeros(self._terms, dtype=np.int64))}
 
@@ -63,7 +62,7 @@ class _Search:
         current = best = best_of(self.frontier)
         stale = 0
         while stale < _PATIENCE and not self._spent():
-            found = self._descend(self._shaken(current))
+            found = self._descend(self._perturbed(current))
             if found.objective <= current.objective + self._problem.c0 / 2:
                 current = found
             stale = 0 if best_of(self.frontier).beats(best) else stale + 1
@@ -81,12 +80,12 @@ class _Search:
         """Offer each size its larger neighbour less a term, and its smaller one plus a term."""
         sizes = range(1, min(self._terms, self._problem.max_terms) + 1)
         for size in reversed(sizes[1:]):
-            if size in self.frontier and not self._budget.out_of_time():
+            if size in self.frontier and not self._deadline.out_of_time():
                 points = self.frontier[size].points
                 for term in np.flatnonzero(points).tolist():
                     self._try(np.where(np.arange(self._terms) == term, 0, points))
         for size in sizes:
-            if size - 1 in self.frontier and not self._budget.out_of_time():
+            if size - 1 in self.frontier and not self._deadline.out_of_time():
                 self._move(self.frontier[size - 1], None)
             if size in self.frontier:
                 for term in np.flatnonzero(self.frontier[size].points).tolist():
@@ -94,7 +93,7 @@ class _Search:
                         self._move(self.frontier[size], term)
 
     def _spent(self) -> bool:
-        return self._work <= 0 or self._budget.out_of_time()
+        return self._work <= 0 or self._deadline.out_of_time()
 
     def _try(self, points: Ints) -> Solution:
         """Evaluate points exactly, and keep them if they are the best of their size."""
@@ -140,7 +139,7 @@ class _Search:
         if np.count_nonzero(rest) >= problem.max_terms:
             return best
         nearby = problem.allowed.step(np.full(5, held), np.arange(-2, 3))
-        points = np.setdiff1d(np.r_[self._ladder, nearby], [0])
+        points = np.setdiff1d(np.r_[self._trial_values, nearby], [0])
         objective = np.full((len(points), self._terms), np.inf)
         score = problem.total(rest)
         if problem.is_flag.any():
@@ -170,7 +169,7 @@ class _Search:
                 best = added
         return best
 
-    def _shaken(self, solution: Solution) -> Solution:
+    def _perturbed(self, solution: Solution) -> Solution:
         """Rescale a card's points with noise, and exchange a term or two at random."""
         problem, rng = self._problem, self._rng
         direction = solution.points * rng.lognormal(0, 0.15, self._terms)

@@ -1,4 +1,4 @@
-"""Every line that a card could hold, grouped in families that are scored without being built."""
+"""Every line that a card could hold, grouped in rule_sets that are scored without being built."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,15 +13,16 @@ from rareselect.model.card import Condition, Rule
 from rareselect.scorecard.clashes import Claims, compatible
 from rareselect.scorecard.cuts import Binned, bin_input, required_sign
 from rareselect.scorecard.data import CardData, CardInput
-from rareselect.scorecard.logistic import RIDGE, Floats, spread
+from rareselect.scorecard.logistic import RIDGE, spread
 from rareselect.scorecard.loss import ZeroOneLoss
+from rareselect.stats.arrays import Flags, Floats
 
 # Beyond this, float64 totals lose their units digit.
 _LARGEST_TOTAL = 1e13
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class CandidateRule:
     """A candidate line of the card.
 
     Attributes:
@@ -37,12 +38,12 @@ class Term:
     negation: Rule | None = None
 
 
-class Family(Protocol):
+class RuleSet(Protocol):
     """The candidate terms on one input, or on one product of inputs."""
 
     def __len__(self) -> int: ...
 
-    def term(self, index: int) -> Term:
+    def build(self, index: int) -> CandidateRule:
         """Build one of the terms."""
 
     def gains(self, residual: Floats, curvature: Floats, claims: Claims) -> Floats:
@@ -54,7 +55,7 @@ def minimum_support(rows: int) -> int:
     return max(2, min(10, rows // 50))
 
 
-class RuleFamily:
+class ConjunctionSet:
     """The "and" rules that take one condition from each of some inputs.
 
     A rule is left out if it holds on too few rows, if one of its conditions excludes too few
@@ -62,28 +63,28 @@ class RuleFamily:
     Only if `stepped` may a feature have several one-condition rules on a card.
     """
 
-    def __init__(self, parts: Sequence[Binned], stepped: bool) -> None:
+    def __init__(self, inputs: Sequence[Binned], stepped: bool) -> None:
         self._stepped = stepped
-        self._parts = parts
-        self._shape = tuple(part.masks.shape[1] for part in parts)
+        self._inputs = inputs
+        self._shape = tuple(binned.masks.shape[1] for binned in inputs)
         self._cells = (
-            np.ravel_multi_index([part.bins for part in parts], self._shape)
-            if len(parts) > 1
-            else parts[0].bins
+            np.ravel_multi_index([binned.bins for binned in inputs], self._shape)
+            if len(inputs) > 1
+            else inputs[0].bins
         )
         counts = self._histogram(None)
         least = minimum_support(len(self._cells))
-        masks = [part.masks for part in parts]
+        masks = [binned.masks for binned in inputs]
         support = _sum_under(masks, counts)
         valid = support >= least
         for axis, mask in enumerate(masks):
             without = [*masks[:axis], np.ones((1, mask.shape[1])), *masks[axis + 1 :]]
             valid &= _sum_under(without, counts) - support >= least
-        signs = np.ix_(*(part.signs for part in parts))
+        signs = np.ix_(*(binned.signs for binned in inputs))
         up = reduce(np.logical_or, (sign > 0 for sign in signs))
         down = reduce(np.logical_or, (sign < 0 for sign in signs))
         valid &= ~(up & down)
-        if len(parts) == 1:
+        if len(inputs) == 1:
             valid[1::2] = False  # a negation says the same with the points' sign turned
         self._rules = np.flatnonzero(valid)
         self._signs = (up.astype(np.int8) - down).ravel()[self._rules]
@@ -94,30 +95,30 @@ class RuleFamily:
     def _histogram(self, weights: Floats | None) -> NDArray[Any]:
         return np.bincount(self._cells, weights, int(np.prod(self._shape))).reshape(self._shape)
 
-    def term(self, index: int) -> Term:
-        picks = np.unravel_index(self._rules[index], [len(p.conditions) for p in self._parts])
-        chosen = list(zip(self._parts, map(int, picks), strict=True))
-        rule = Rule(conditions=tuple(part.conditions[pick] for part, pick in chosen), points=0)
+    def build(self, index: int) -> CandidateRule:
+        picks = np.unravel_index(self._rules[index], [len(p.conditions) for p in self._inputs])
+        chosen = list(zip(self._inputs, map(int, picks), strict=True))
+        rule = Rule(conditions=tuple(binned.conditions[pick] for binned, pick in chosen), points=0)
         values = reduce(np.logical_and, ((p.masks[pick] > 0).take(p.bins) for p, pick in chosen))
         negation = None
         if len(chosen) == 1:
-            part, pick = chosen[0]
-            negation = Rule(conditions=(part.conditions[pick ^ 1],), points=0)
-        return Term(rule, values, int(self._signs[index]), negation)
+            binned, pick = chosen[0]
+            negation = Rule(conditions=(binned.conditions[pick ^ 1],), points=0)
+        return CandidateRule(rule, values, int(self._signs[index]), negation)
 
     def gains(self, residual: Floats, curvature: Floats, claims: Claims) -> Floats:
-        masks = [part.masks for part in self._parts]
+        masks = [binned.masks for binned in self._inputs]
         by_cell = self._histogram(curvature)
         slope = _sum_under(masks, self._histogram(residual)).ravel()[self._rules]
         inside = _sum_under(masks, by_cell).ravel()[self._rules]
         gain = slope**2 / (inside * (1 - inside / by_cell.sum()) + RIDGE)
-        if any(part.conditions[0].feature in claims for part in self._parts):
+        if any(binned.conditions[0].feature in claims for binned in self._inputs):
             gain *= np.where(slope > 0, self._compatible(1, claims), self._compatible(-1, claims))
         return np.where(slope * self._signs < 0, 0.0, gain)
 
-    def best_alone(self, costs: ZeroOneLoss) -> tuple[float, Term]:
+    def best_alone(self, costs: ZeroOneLoss) -> tuple[float, CandidateRule]:
         """Return the rule that saves most as a card's only one, within the cap, and its saving."""
-        masks = [part.masks for part in self._parts]
+        masks = [binned.masks for binned in self._inputs]
         caught, alarms = (
             _sum_under(masks, self._histogram(cost)).ravel()[self._rules]
             for cost in (costs.miss, costs.alarm)
@@ -129,11 +130,11 @@ class RuleFamily:
         usable &= alarms <= (np.inf if costs.alarm_cap is None else costs.alarm_cap)
         savings = np.where(usable, caught - alarms, 0.0)
         side, index = divmod(int(savings.argmax()), len(self))
-        return float(savings[side, index]), replace(self.term(index), sign=1 - 2 * side)
+        return float(savings[side, index]), replace(self.build(index), sign=1 - 2 * side)
 
-    def _compatible(self, sign: int, claims: Claims) -> NDArray[np.bool_]:
-        alone, stepped = len(self._parts) == 1, self._stepped
-        allowed = [compatible(p, sign, claims, alone=alone, stepped=stepped) for p in self._parts]
+    def _compatible(self, sign: int, claims: Claims) -> Flags:
+        alone, stepped = len(self._inputs) == 1, self._stepped
+        allowed = [compatible(p, sign, claims, alone=alone, stepped=stepped) for p in self._inputs]
         return reduce(np.logical_and.outer, allowed).ravel()[self._rules]
 
 
@@ -145,7 +146,7 @@ def _sum_under(masks: Sequence[Floats], histogram: NDArray[Any]) -> Floats:
     return histogram
 
 
-class ValueFamily:
+class ValueSet:
     """The one term that is an input's own value. Nulls take the weighted median."""
 
     def __init__(self, feature: CardInput, weight: Floats) -> None:
@@ -158,29 +159,29 @@ class ValueFamily:
                 feature.values[known], 0.5, weights=weight[known], method="inverted_cdf"
             )
             self._rule = Rule(value_of=feature.name, fill=float(f"{median:.4g}"), points=0)
-        self._ridge = RIDGE * spread(self.term(0).values) ** 2
+        self._ridge = RIDGE * spread(self.build(0).values) ** 2
 
     def __len__(self) -> int:
         return 1
 
-    def term(self, index: int) -> Term:
+    def build(self, index: int) -> CandidateRule:
         values = self._rule.values({self._feature.name: self._feature.values})
-        return Term(self._rule, values, required_sign(self._feature))
+        return CandidateRule(self._rule, values, required_sign(self._feature))
 
     def gains(self, residual: Floats, curvature: Floats, claims: Claims) -> Floats:
-        term = self.term(0)
+        term = self.build(0)
         centred = term.values - term.values @ curvature / curvature.sum()
         slope = centred @ residual
         gain = slope**2 / (centred**2 @ curvature + self._ridge)
         return np.array([0.0 if slope * term.sign < 0 else gain])
 
 
-def rule_families(
+def conjunction_sets(
     data: CardData, cap: float | None = None, *, stepped: bool = False
-) -> list[Family]:
+) -> list[RuleSet]:
     """Return the yes/no rules of each input and each product.
 
-    Cuts lie at quantiles that weigh events and non-events equally. A square gives bands.
+    Cuts lie at quantiles that weigh events and non-events equally. A square gives intervals.
     A `cap` on the false-positive rate adds cuts in the tails that it leaves room for.
     """
     class_weight = np.bincount(data.label, data.weight)
@@ -188,33 +189,35 @@ def rule_families(
     alarms = mass * ~data.label / max(cap, 1e-9) if cap is not None else None
     binned = [bin_input(feature, mass, alarms) for feature in data.inputs]
     products = dict.fromkeys(tuple(sorted(product)) for product in data.products)
-    groups = [[part] for part in binned] + [
+    choices = [[each] for each in binned] + [
         [_thinned(binned[i], product.count(i) > 1, len(product) > 2) for i in product]
         for product in products
         if len(product) > 1
     ]
-    families = (
-        RuleFamily(parts, stepped) for parts in groups if all(part.conditions for part in parts)
+    rule_sets = (
+        ConjunctionSet(inputs, stepped)
+        for inputs in choices
+        if all(each.conditions for each in inputs)
     )
-    return [family for family in families if len(family)]
+    return [rule_set for rule_set in rule_sets if len(rule_set)]
 
 
-def _thinned(part: Binned, repeated: bool, coarse: bool) -> Binned:
-    """Keep the conditions that suit a product: a band has no nulls, a triple has fewer cuts."""
-    cuts = sorted({c.cut for c in part.conditions if c.cut is not None})
+def _thinned(binned: Binned, repeated: bool, coarse: bool) -> Binned:
+    """Keep the conditions that suit a product: no nulls in a square, fewer cuts in a triple."""
+    cuts = sorted({c.cut for c in binned.conditions if c.cut is not None})
     skipped = set(cuts[::2]) if coarse and len(cuts) > 8 else set()
     keep = [
         index
-        for index, condition in enumerate(part.conditions)
+        for index, condition in enumerate(binned.conditions)
         if condition.cut not in skipped and not (repeated and condition.or_missing)
     ]
-    conditions = tuple(part.conditions[index] for index in keep)
-    return Binned(part.bins, conditions, part.masks[keep], part.signs[keep])
+    conditions = tuple(binned.conditions[index] for index in keep)
+    return Binned(binned.bins, conditions, binned.masks[keep], binned.signs[keep])
 
 
-def value_families(data: CardData, largest_points: int) -> list[Family]:
+def value_sets(data: CardData, largest_points: int) -> list[RuleSet]:
     """Return a term for each input that varies."""
-    families: list[Family] = []
+    rule_sets: list[RuleSet] = []
     for feature in data.inputs:
         known = feature.values[~np.isnan(feature.values)]
         if not len(known) or known.min() == known.max():
@@ -224,5 +227,5 @@ def value_families(data: CardData, largest_points: int) -> list[Family]:
                 f'scorecard.inputs = "values" cannot give whole points to "{feature.name}", which '
                 f'reaches {size:.3g}. Rescale or exclude it, or use inputs = "rules".'
             )
-        families.append(ValueFamily(feature, data.weight))
-    return families
+        rule_sets.append(ValueSet(feature, data.weight))
+    return rule_sets

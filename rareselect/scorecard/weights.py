@@ -1,4 +1,4 @@
-"""What each training row counts for: in the 0-1 loss, in the likelihood, and in the guide."""
+"""What each training row counts for: in the 0-1 loss, in the likelihood, and in the weights."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 
 from rareselect.config.sections import ScorecardConfig
 from rareselect.scorecard.data import CardData
-from rareselect.scorecard.logistic import Floats, LogisticFit, standardised
+from rareselect.scorecard.logistic import LogisticFit, standardised
 from rareselect.scorecard.loss import ZeroOneLoss
+from rareselect.stats.arrays import Floats
 
 
-class Weights(NamedTuple):
+class ClassWeights(NamedTuple):
     """Shape (rows,): each row's weight of events, and of non-events."""
 
     event: Floats
@@ -29,7 +30,7 @@ def mistake_costs(config: ScorecardConfig, data: CardData) -> ZeroOneLoss:
     return ZeroOneLoss(ratio * events / whole, others / whole, cap)
 
 
-def likelihood_weights(data: CardData) -> Weights:
+def likelihood_weights(data: CardData) -> ClassWeights:
     """Scale the sampling weights to a mean of 1 within each class.
 
     A factor common to a class only shifts the log-odds, which the fitted offset absorbs. Unequal
@@ -38,17 +39,17 @@ def likelihood_weights(data: CardData) -> Weights:
     events, others = (
         data.weight * rows / data.weight[rows].mean() for rows in (data.label, ~data.label)
     )
-    return Weights(events, others)
+    return ClassWeights(events, others)
 
 
-def cost_weights(costs: ZeroOneLoss) -> Weights:
+def cost_weights(costs: ZeroOneLoss) -> ClassWeights:
     """Scale the costs so that the class with fewer rows has a mean weight of 1."""
     rarer = min(costs.miss, costs.alarm, key=np.count_nonzero)
     scale = np.count_nonzero(rarer) / rarer.sum()
-    return Weights(scale * costs.miss, scale * costs.alarm)
+    return ClassWeights(scale * costs.miss, scale * costs.alarm)
 
 
-def capped_weights(costs: ZeroOneLoss, columns: Sequence[NDArray[Any]]) -> Weights | None:
+def capped_weights(costs: ZeroOneLoss, columns: Sequence[NDArray[Any]]) -> ClassWeights | None:
     """Return weights that put a logistic fit's even odds at the cap, or None if it is slack.
 
     A binding cap acts as a dearer false alarm. Its price is the fitted odds of the last
@@ -56,8 +57,8 @@ def capped_weights(costs: ZeroOneLoss, columns: Sequence[NDArray[Any]]) -> Weigh
     """
     if costs.alarm_cap is None or not columns:
         return None
-    guide = cost_weights(costs)
-    fit = LogisticFit.intercept_only(*guide).plus(np.array([standardised(c) for c in columns]))
+    weights = cost_weights(costs)
+    fit = LogisticFit.intercept_only(*weights).plus(np.array([standardised(c) for c in columns]))
     log_odds = fit.coefficients @ fit.design
     order = np.argsort(-log_odds, kind="stable")
     last = np.searchsorted(costs.alarm[order].cumsum(), costs.alarm_cap, side="right")
@@ -65,5 +66,5 @@ def capped_weights(costs: ZeroOneLoss, columns: Sequence[NDArray[Any]]) -> Weigh
         return None
     price = np.exp(log_odds[order[last]])
     # Past the rows' own proportions, dearer non-events would only make the fit overconfident.
-    price = min(price, max(1.0, np.count_nonzero(costs.alarm) / guide.non_event.sum()))
-    return Weights(guide.event, price * guide.non_event)
+    price = min(price, max(1.0, np.count_nonzero(costs.alarm) / weights.non_event.sum()))
+    return ClassWeights(weights.event, price * weights.non_event)

@@ -14,7 +14,7 @@ import numpy as np
 from rareselect.runtime import store
 from rareselect.stats.arrays import Flags, Floats, Ints, Singles
 
-Term = tuple[int, ...]
+Factors = tuple[int, ...]
 
 BYTES_PER_VALUE = 12  # once in float64 and once in float32
 _ROW_FIELDS = 4
@@ -43,7 +43,7 @@ class Standardizer:
 
 
 @dataclass(frozen=True)
-class Rows:
+class ChunkRows:
     """What is known of a chunk's rows besides their features. Each array has shape (rows,)."""
 
     label: Floats
@@ -60,18 +60,18 @@ class Rows:
 class Chunk:
     """A chunk in memory. `memo` keeps what the passes of one step have in common."""
 
-    rows: Rows
+    rows: ChunkRows
     values: Floats  # (columns, rows)
     screen: Singles  # (rows, columns), standardised
     memo: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
-    def of(cls, rows: Rows, values: Floats, standard: Standardizer) -> Self:
+    def of(cls, rows: ChunkRows, values: Floats, standard: Standardizer) -> Self:
         screen = np.empty(values.shape[::-1], np.float32)
         for start in range(0, len(values), 32):
-            band = slice(start, start + 32)
-            scaled = (values[band] - standard.shift[band, None]) / standard.spread[band, None]
-            screen[:, band] = scaled.T
+            at = slice(start, start + 32)
+            scaled = (values[at] - standard.shift[at, None]) / standard.spread[at, None]
+            screen[:, at] = scaled.T
         return cls(rows, values, screen)
 
     def load(self, *terms: Ints, screen: bool = False) -> "Chunk":
@@ -110,7 +110,7 @@ class StoredChunk:
                 self._read(file, _ROW_FIELDS + run[0], values[run[0] : run[-1] + 1])
             if screen:
                 self._read(file, _ROW_FIELDS + self.columns, scaled)
-        return Chunk(Rows(header[0], header[1], header[2], header[3] > 0), values, scaled)
+        return Chunk(ChunkRows(header[0], header[1], header[2], header[3] > 0), values, scaled)
 
     def _read(self, file: Any, line: int, target: Floats | Singles) -> None:
         file.seek(int(line) * self.height * 8)
@@ -140,13 +140,13 @@ class Design:
         return len(self.standard.shift) - 1
 
 
-def as_batch(terms: Sequence[Term]) -> Ints:
+def as_batch(terms: Sequence[Factors]) -> Ints:
     degree = max([1, *map(len, terms)])
     padded = [(0,) * (degree - len(term)) + term for term in terms]
     return np.array(padded, np.int64).reshape(len(terms), degree)
 
 
-def as_term(factors: Ints) -> Term:
+def as_term(factors: Ints) -> Factors:
     return tuple(sorted(int(factor) for factor in factors if factor))
 
 

@@ -20,7 +20,7 @@ from rareselect.stats.arrays import Floats, Ints
 from rareselect.stats.sandwich import by_cluster
 
 COLLINEAR = 1e-10  # a candidate with less of its squared norm outside the model is in the model
-_BLOCK_VALUES = 2**17
+_BATCH_VALUES = 2**17
 _RISKY_SHARE = 8  # the cheap bound looks at one row in this many
 
 
@@ -90,12 +90,14 @@ class EntryTest:
         return np.maximum(norm * (1 - 1e-7) - explained, 0)
 
 
-def _blocks(values: Floats, terms: Ints, constants: Floats) -> Iterator[tuple[slice, Floats]]:
-    """The candidates' values, a cache-sized block at a time."""
-    size = max(16, _BLOCK_VALUES // values.shape[1])
+def _product_batches(
+    values: Floats, terms: Ints, constants: Floats
+) -> Iterator[tuple[slice, Floats]]:
+    """The candidates' values, a cache-sized z at a time."""
+    size = max(16, _BATCH_VALUES // values.shape[1])
     for start in range(0, len(terms), size):
-        span = slice(start, start + size)
-        yield span, products(values, terms[span], constants[span])
+        at = slice(start, start + size)
+        yield at, products(values, terms[at], constants[at])
 
 
 def _cross_sums(
@@ -103,9 +105,9 @@ def _cross_sums(
 ) -> tuple[Floats, Floats]:
     """Each candidate's inner products with the rows of `against`, and its weighted square."""
     cross, norm = np.empty((len(terms), len(against))), np.empty(len(terms))
-    for span, block in _blocks(values, terms, constants):
-        cross[span] = block @ against.T
-        norm[span] = np.square(block, out=block) @ weight
+    for at, z in _product_batches(values, terms, constants):
+        cross[at] = z @ against.T
+        norm[at] = np.square(z, out=z) @ weight
     return cross, norm
 
 
@@ -131,12 +133,12 @@ def _residualise(
     fitted = fit.on(chunk)
     weights = np.array([fitted.curvature, fitted.score**2, guard.variance(fitted)])
     score, squares = np.empty(len(terms)), np.zeros((4, len(terms)))
-    for span, block in _blocks(chunk.values, terms, constants):
-        block -= loadings[span] @ fitted.directions
-        score[span] = block @ fitted.score
+    for at, z in _product_batches(chunk.values, terms, constants):
+        z -= loadings[at] @ fitted.directions
+        score[at] = z @ fitted.score
         if clustered:
-            squares[3, span] = (by_cluster(block * fitted.score, chunk.rows.starts) ** 2).sum(1)
-        squares[:3, span] = weights @ np.square(block, out=block).T
+            squares[3, at] = (by_cluster(z * fitted.score, chunk.rows.starts) ** 2).sum(1)
+        squares[:3, at] = weights @ np.square(z, out=z).T
     return score, squares
 
 

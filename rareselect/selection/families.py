@@ -5,13 +5,13 @@ from typing import ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from rareselect.selection.design import Rows
+from rareselect.selection.design import ChunkRows
 from rareselect.stats.arrays import Floats
 
 ModelKind = Literal["linear", "logistic"]
 
 
-class Working(NamedTuple):
+class Derivatives(NamedTuple):
     """A fit's loss, and for each row half its slope and curvature in the linear predictor."""
 
     loss: float
@@ -22,7 +22,7 @@ class Working(NamedTuple):
 class Family(Protocol):
     kind: ClassVar[ModelKind]
 
-    def working(self, predictor: Floats, rows: Rows) -> Working: ...
+    def derivatives(self, predictor: Floats, rows: ChunkRows) -> Derivatives: ...
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,10 @@ class Linear:
 
     kind: ClassVar[ModelKind] = "linear"
 
-    def working(self, predictor: Floats, rows: Rows) -> Working:
+    def derivatives(self, predictor: Floats, rows: ChunkRows) -> Derivatives:
         residual = rows.label - predictor
         score = rows.weight * residual
-        return Working(float(score @ residual), score, rows.weight)
+        return Derivatives(float(score @ residual), score, rows.weight)
 
 
 @dataclass(frozen=True)
@@ -44,13 +44,13 @@ class Logistic:
 
     kind: ClassVar[ModelKind] = "logistic"
 
-    def working(self, predictor: Floats, rows: Rows) -> Working:
+    def derivatives(self, predictor: Floats, rows: ChunkRows) -> Derivatives:
         sign = 2 * rows.label - 1
         margin = sign * (predictor + np.log(rows.non_event_weight))
         small = np.exp(-np.minimum(np.abs(margin), 300))
         wrong = np.where(margin > 0, small, 1.0) / (1 + small)
         deviance = 2 * (np.log1p(small).sum() - np.minimum(margin, 0).sum())
-        return Working(float(deviance), sign * wrong, small / (1 + small) ** 2)
+        return Derivatives(float(deviance), sign * wrong, small / (1 + small) ** 2)
 
 
 FAMILIES: dict[str, Family] = {"linear": Linear(), "logistic": Logistic()}

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from rareselect.selection.design import Chunk, Rows, Term, as_batch, products
+from rareselect.selection.design import Chunk, ChunkRows, Factors, as_batch, products
 from rareselect.selection.families import Family
 from rareselect.stats.arrays import Floats, Ints
 
@@ -20,7 +20,7 @@ class Fit:
     rows of `basis @ Z` are orthonormal under the family's curvature. The intercept is first."""
 
     family: Family
-    terms: tuple[Term, ...]
+    terms: tuple[Factors, ...]
     constants: Floats
     coefficients: Floats
     basis: Floats
@@ -45,7 +45,7 @@ class Fit:
         matrix[0] -= self.constants
         return matrix
 
-    def on(self, chunk: Chunk) -> "Fitted":
+    def on(self, chunk: Chunk) -> "ChunkFit":
         last = chunk.memo.get("fitted")
         if last is not None and last.fit.token == self.token:
             return last
@@ -53,10 +53,10 @@ class Fit:
             columns = last.columns
         else:
             columns = products(chunk.values, self.batch, self.constants)
-        fitted = chunk.memo["fitted"] = Fitted(self, chunk.rows, columns)
+        fitted = chunk.memo["fitted"] = ChunkFit(self, chunk.rows, columns)
         return fitted
 
-    def extended(self, term: Term, constant: float, loadings: Floats, norm: float) -> "Fit":
+    def extended(self, term: Factors, constant: float, loadings: Floats, norm: float) -> "Fit":
         """Add a term with these loadings on the basis and this norm outside it."""
         basis = np.pad(self.basis, ((0, 1), (0, 1)))
         basis[-1] = np.append(-loadings @ self.basis, 1.0) / norm
@@ -68,7 +68,7 @@ class Fit:
             basis=basis,
         )
 
-    def without(self, term: Term) -> "Fit":
+    def without(self, term: Factors) -> "Fit":
         """Remove a term, and move the other coefficients as least squares would."""
         position = self.terms.index(term)
         involved = self.basis[:, position]
@@ -83,13 +83,13 @@ class Fit:
         )
 
 
-class Fitted:
+class ChunkFit:
     """A fit on one chunk's rows."""
 
-    def __init__(self, fit: Fit, rows: Rows, columns: Floats) -> None:
+    def __init__(self, fit: Fit, rows: ChunkRows, columns: Floats) -> None:
         self.fit, self.rows, self.columns = fit, rows, columns
         self.predictor = fit.coefficients @ columns
-        self.loss, self.score, self.curvature = fit.family.working(self.predictor, rows)
+        self.loss, self.score, self.curvature = fit.family.derivatives(self.predictor, rows)
         self._directions: Floats | None = None
 
     @property

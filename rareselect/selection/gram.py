@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 
 from rareselect.runtime.engine import Engine
 from rareselect.selection.design import AnyChunk, Chunk, Design
-from rareselect.stats.arrays import Floats, Ints, Singles
+from rareselect.stats.arrays import Flags, Floats, Ints, Singles
 
 Powers = tuple[int, int]
 
 _TILE_COLUMNS = 1024
-_BLOCK_ROWS = 2048  # a scaled block stays in the processor's cache
+_SLICE_ROWS = 2048  # a slice of this many rows stays in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Tile:
     left: slice
     right: slice
 
-    def cells(self) -> NDArray[np.bool_]:
+    def cells(self) -> Flags:
         """Which of the tile's cells are candidates: each pair once, and not the intercept."""
         left, right = np.ogrid[self.left, self.right]
         return (left <= right) & (right > 0)
@@ -47,22 +47,22 @@ def gram(screen: Singles, v: Floats, tile: Tile, powers: Powers = (1, 1)) -> Sin
             (np.add, np.flatnonzero(v > 0)),
             (np.subtract, np.flatnonzero(v < 0)),
         ):
-            for start in range(0, len(rows), _BLOCK_ROWS):
-                taken = rows[start : start + _BLOCK_ROWS]
-                block = left[taken]
+            for start in range(0, len(rows), _SLICE_ROWS):
+                taken = rows[start : start + _SLICE_ROWS]
+                scaled = left[taken]
                 if powers[0] == 2:
-                    block *= block
-                block *= root[taken, None]
-                combine(total, block.T @ block, out=total)
+                    scaled *= scaled
+                scaled *= root[taken, None]
+                combine(total, scaled.T @ scaled, out=total)
         return total
     factor = v.astype(np.float32)
-    for start in range(0, len(v), _BLOCK_ROWS):
-        span = slice(start, start + _BLOCK_ROWS)
+    for start in range(0, len(v), _SLICE_ROWS):
+        at = slice(start, start + _SLICE_ROWS)
         first, second = (
-            side[span] if power == 1 else np.square(side[span])
+            side[at] if power == 1 else np.square(side[at])
             for side, power in zip((left, right), powers, strict=True)
         )
-        total += (first * factor[span, None]).T @ second
+        total += (first * factor[at, None]).T @ second
     return total
 
 
@@ -92,8 +92,8 @@ class Grid:
             tiles = [Tile(slice(0, 1), slice(0, columns))]
         else:
             edges = np.linspace(0, columns, -(-columns // tile_columns) + 1).astype(int).tolist()
-            bands = list(map(slice, edges, edges[1:]))
-            tiles = [Tile(left, right) for k, left in enumerate(bands) for right in bands[k:]]
+            sides = list(map(slice, edges, edges[1:]))
+            tiles = [Tile(left, right) for k, left in enumerate(sides) for right in sides[k:]]
         pairs = [
             np.add(np.argwhere(tile.cells()), (tile.left.start, tile.right.start)).astype(np.int32)
             for tile in tiles

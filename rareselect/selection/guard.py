@@ -12,7 +12,7 @@ import numpy as np
 from rareselect.runtime.engine import Engine
 from rareselect.selection.calibration import calibrate
 from rareselect.selection.design import AnyChunk, Design
-from rareselect.selection.fit import Fit, Fitted
+from rareselect.selection.fit import ChunkFit, Fit
 from rareselect.stats.arrays import Floats
 from rareselect.stats.isotonic import StepFunction
 
@@ -30,7 +30,7 @@ class Guard:
     rate: StepFunction | None
     least: float
 
-    def variance(self, fitted: Fitted) -> Floats:
+    def variance(self, fitted: ChunkFit) -> Floats:
         if self.rate is None:
             return fitted.curvature
         rows, fit, rate = fitted.rows, fitted.predictor, self.rate(fitted.predictor)

@@ -12,7 +12,7 @@ from rareselect.stats.arrays import Floats
 from rareselect.stats.sandwich import by_cluster, meat, standard_errors
 
 
-def errors_of(test: EntryTest) -> tuple[Floats, Floats]:
+def coefficient_errors(test: EntryTest) -> tuple[Floats, Floats]:
     """Return the sandwich and the homoscedastic standard errors of the plain coefficients.
 
     The sandwich is HC0, or clustered by entity where events repeat, with no small-sample factor.
@@ -43,7 +43,7 @@ def _errors(test: EntryTest) -> tuple[Floats, float]:
     work = partial(_meats, fit, test.guard, test.design.clustered)
     meats, weight = test.engine.sum(work, test.design.chunks)
     bread = fit.to_plain @ fit.basis.T  # in the orthonormal basis, the bread is the identity
-    return np.array([standard_errors(bread, filling) for filling in meats]), weight
+    return np.array([standard_errors(bread, each) for each in meats]), weight
 
 
 def _meats(fit: Fit, guard: Guard, clustered: bool, source: AnyChunk) -> tuple[Floats, float]:

@@ -36,7 +36,7 @@ class LinearScan:
         self._norm, self._scale = self._norms(fit)
         self._score = self._inner(RowVector(partial(_score, fit), fit.batch))
         self._score_error = _SCORE_ERROR * np.sqrt(fit.loss)
-        self._spanned = self._scale == 0
+        self._collinear = self._scale == 0
         self._norm -= self._along(fit, fit.basis[0]) ** 2
 
     def entered(self, fit: Fit) -> None:
@@ -46,22 +46,22 @@ class LinearScan:
     def left(self, fit: Fit) -> None:
         """Take account of the last term of `fit`, which has left the model."""
         self._update(fit, +1)
-        self._spanned = self._scale == 0
+        self._collinear = self._scale == 0
 
-    def shortlist(self, test: EntryTest, bars: Thresholds) -> Shortlist:
+    def shortlist(self, test: EntryTest, thresholds: Thresholds) -> Shortlist:
         """Return every candidate whose drop is large enough that it could pass."""
-        least_drop = min(bars.main, bars.product) ** 2 * test.guard.least
+        least_drop = min(thresholds.main, thresholds.product) ** 2 * test.guard.least
         score = (np.abs(self._score) + self._score_error * np.sqrt(self._scale)) ** 2
         norm = np.maximum(self._norm - _NORM_ERROR * self._scale, COLLINEAR * self._scale / 10)
-        positions = np.flatnonzero(~self._spanned & (score >= least_drop * norm))
+        positions = np.flatnonzero(~self._collinear & (score >= least_drop * norm))
         terms = self._grid.pairs.take(positions, axis=0)
         first, second = self._design.standard.spread.take(terms.T)
         unit = np.square(first * second)  # back from the screen's scale
 
-        def spanned(places: Ints) -> None:
-            self._spanned[positions[places]] = True
+        def collinear(places: Ints) -> None:
+            self._collinear[positions[places]] = True
 
-        return Shortlist(terms, score[positions] * unit, norm[positions] * unit, spanned)
+        return Shortlist(terms, score[positions] * unit, norm[positions] * unit, collinear)
 
     def _update(self, fit: Fit, sign: int) -> None:
         direction = fit.basis[-1]

@@ -19,7 +19,7 @@ from rareselect.selection.walk import Shortlist, Thresholds
 from rareselect.stats.arrays import Floats, Ints, Singles
 
 _LEADERS = 256  # from each ranking
-_BLOCK = 2**16
+_BATCH_PAIRS = 2**16
 _NOISE = 1e-5  # of a variance, relative to the float32 sum that it comes from
 
 
@@ -34,7 +34,7 @@ class LogisticScan:
     def left(self, fit: Fit) -> None:
         """Nothing is kept between steps."""
 
-    def shortlist(self, test: EntryTest, bars: Thresholds) -> Shortlist:
+    def shortlist(self, test: EntryTest, thresholds: Thresholds) -> Shortlist:
         chosen = self._main
         if len(self._grid) > len(self._main) + 3 * _LEADERS:
             chosen = np.union1d(chosen, self._leaders(test))
@@ -54,12 +54,12 @@ class LogisticScan:
         )
         columns = np.array([slope, mean / total, square / total, standard.shift / standard.spread])
         statistics = np.empty((3, len(score)), np.float32)
-        for start in range(0, len(score), _BLOCK):
-            span = slice(start, start + _BLOCK)
-            first, second = self._grid.pairs[span].T
-            scaled = [moment[span].astype(float) / total for moment in moments]
-            ranked = _statistics(score[span], scaled, columns[:, first], columns[:, second])
-            statistics[:, span] = np.where(first > 0, ranked, 0)
+        for start in range(0, len(score), _BATCH_PAIRS):
+            at = slice(start, start + _BATCH_PAIRS)
+            first, second = self._grid.pairs[at].T
+            scaled = [moment[at].astype(float) / total for moment in moments]
+            ranked = _statistics(score[at], scaled, columns[:, first], columns[:, second])
+            statistics[:, at] = np.where(first > 0, ranked, 0)
         return np.concatenate([np.argpartition(-each, _LEADERS)[:_LEADERS] for each in statistics])
 
 

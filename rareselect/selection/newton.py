@@ -32,7 +32,7 @@ def intercept_only(engine: Engine, design: Design, family: Family) -> Fit:
 
 def refit(engine: Engine, design: Design, start: Fit) -> Fit:
     """Return the best fit of the same terms, with an orthonormal basis."""
-    fit, step = _survey(engine, design, start)
+    fit, step = _newton_step(engine, design, start)
     if fit.family.kind == "linear":
         return replace(_moved(fit, step), loss=fit.loss - float(step @ step), slope=0 * step)
     for _ in range(_MOST_STEPS):
@@ -52,14 +52,14 @@ def refit(engine: Engine, design: Design, start: Fit) -> Fit:
 def _descend(engine: Engine, design: Design, fit: Fit, step: Floats) -> tuple[Fit, Floats]:
     """Take the step, or as much of it as lowers the objective."""
     for _ in range(_MOST_HALVINGS):
-        moved, onward = _survey(engine, design, _moved(fit, step))
+        moved, onward = _newton_step(engine, design, _moved(fit, step))
         if _objective(moved) <= _objective(fit) + 1e-11 * (1 + abs(fit.loss)):
             return moved, onward
         step = step / 2
     raise ArithmeticError(f"The logistic fit of {fit.size} terms cannot be improved.")
 
 
-def _survey(engine: Engine, design: Design, fit: Fit) -> tuple[Fit, Floats]:
+def _newton_step(engine: Engine, design: Design, fit: Fit) -> tuple[Fit, Floats]:
     """Give the fit its loss and basis, and return the Newton step in that basis."""
     loss, slope, curvature = engine.sum(partial(_derivatives, fit), design.chunks)
     # A step that overshoots can leave no curvature at all. The ridge lets it be seen and halved.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rareselect.errors import Finding
-from rareselect.selection.design import Term
+from rareselect.selection.design import Factors
 from rareselect.selection.families import ModelKind
 from rareselect.stats.isotonic import StepFunction
 
@@ -14,17 +14,17 @@ class Step:
     """One change to the model, and the model after it. The intercept, (), is the first term."""
 
     action: Literal["add", "drop"]
-    term: Term
+    term: Factors
     t: float
     threshold: float
-    terms: tuple[Term, ...]
+    terms: tuple[Factors, ...]
     estimates: tuple[float, ...]
 
 
 @dataclass(frozen=True)
 class Selection:
     kind: ModelKind
-    terms: tuple[Term, ...]
+    terms: tuple[Factors, ...]
     estimates: tuple[float, ...]
     se: tuple[float, ...]
     se_homoscedastic: tuple[float, ...]

@@ -12,21 +12,21 @@ from rareselect.config.sections import SelectionConfig
 from rareselect.errors import Finding
 from rareselect.runtime import progress
 from rareselect.runtime.engine import Engine
-from rareselect.selection.backward import weakest
+from rareselect.selection.backward import weakest_term
 from rareselect.selection.calibration import calibrate
-from rareselect.selection.design import Design, Term, as_batch
+from rareselect.selection.design import Design, Factors, as_batch
 from rareselect.selection.entry import EntryTest
 from rareselect.selection.families import FAMILIES
 from rareselect.selection.fit import Fit
 from rareselect.selection.gram import Grid
 from rareselect.selection.guard import guard_of
-from rareselect.selection.inference import errors_of
+from rareselect.selection.inference import coefficient_errors
 from rareselect.selection.linear_scan import LinearScan
 from rareselect.selection.logistic_scan import LogisticScan
 from rareselect.selection.newton import intercept_only, refit
 from rareselect.selection.result import Selection, Step
-from rareselect.selection.rule import Rule
-from rareselect.selection.walk import Shortlist, Winner, all_passing, best
+from rareselect.selection.rule import ThresholdRule
+from rareselect.selection.walk import PassedTerm, Shortlist, all_passing, best_candidate
 from rareselect.stats.arrays import Ints
 
 _PERFECT = 1e-12  # with this share of the loss left, residuals are rounding noise
@@ -43,14 +43,14 @@ _SEPARATED = Finding(
 
 
 def select(engine: Engine, design: Design, grid: Grid, config: SelectionConfig) -> Selection:
-    search = _Search(engine, design, grid, config)
+    search = _StepwiseSearch(engine, design, grid, config)
     with progress.task("Selecting terms", config.max_terms) as advance:
         while search.add():
             while config.backward and search.drop():
                 pass
             advance(search.test.fit.size)
     fit = search.test.fit
-    se, se_homoscedastic = errors_of(search.test)
+    se, se_homoscedastic = coefficient_errors(search.test)
     return Selection(
         kind=fit.family.kind,
         terms=fit.terms,
@@ -65,12 +65,12 @@ def select(engine: Engine, design: Design, grid: Grid, config: SelectionConfig) 
     )
 
 
-class _Search:
+class _StepwiseSearch:
     def __init__(self, engine: Engine, design: Design, grid: Grid, config: SelectionConfig) -> None:
         self._engine, self._design, self._grid, self._config = engine, design, grid, config
         fit = intercept_only(engine, design, FAMILIES[config.model])
         self.test = self._against(fit)
-        self.rule = Rule(config, design.rows, design.features, len(grid))
+        self.rule = ThresholdRule(config, design.rows, design.features, len(grid))
         self.steps: list[Step] = []
         self._first_loss = fit.loss
         self._scan = (
@@ -79,51 +79,58 @@ class _Search:
             else LogisticScan(grid)
         )
         self._visited = {frozenset(fit.terms)}
-        self._entry_bars: dict[Term, float] = {}
-        self._triples: set[Term] = set()
+        self._entry_thresholds: dict[Factors, float] = {}
+        self._triples: set[Factors] = set()
 
     def add(self) -> bool:
         fit = self.test.fit
         if fit.size >= self._config.max_terms or fit.loss <= _PERFECT * self._first_loss:
             return False
-        if (winner := self._best_candidate()) is None:
+        if (winner := self._next_term()) is None:
             return False
         (constant,) = self._design.standard.constants(as_batch([winner.term]))
         larger = fit.extended(winner.term, constant, winner.loadings, winner.norm)
         self.test = self._against(refit(self._engine, self._design, larger))
         self._scan.entered(self.test.fit)
-        self._entry_bars[winner.term] = winner.threshold
+        self._entry_thresholds[winner.term] = winner.threshold
         self._record("add", winner.term, winner.t, winner.threshold)
         return True
 
     def drop(self) -> bool:
         fit = self.test.fit
         terms = [t for t in fit.terms[1:] if frozenset(fit.terms) - {t} not in self._visited]
-        now = self.rule.bars(fit.size).of(as_batch(terms))
-        bars = {
-            term: min(bar, self._entry_bars[term]) for term, bar in zip(terms, now, strict=True)
+        now = self.rule.thresholds(fit.size).of(as_batch(terms))
+        thresholds = {
+            term: min(threshold, self._entry_thresholds[term])
+            for term, threshold in zip(terms, now, strict=True)
         }
-        if not any(bars.values()) or not (removal := weakest(self.test, bars, self._against)):
+        if not any(thresholds.values()) or not (
+            removal := weakest_term(self.test, thresholds, self._against)
+        ):
             return False
         self.test = removal.without
         self._scan.left(removal.restored)
-        self._record("drop", removal.term, removal.t, bars[removal.term])
+        self._record("drop", removal.term, removal.t, thresholds[removal.term])
         return True
 
-    def _best_candidate(self) -> Winner | None:
-        test, barred = self.test, self._leading_back()
-        grown = Shortlist.exact(test, self._grow())  # before the bars, which count the triples
-        bars = self.rule.bars(test.fit.size + 1)
-        winner = best(test, [self._scan.shortlist(test, bars), grown], bars, barred)
+    def _next_term(self) -> PassedTerm | None:
+        test, excluded = self.test, self._revisiting()
+        grown = Shortlist.exact(
+            test, self._grow()
+        )  # before the thresholds, which count the triples
+        thresholds = self.rule.thresholds(test.fit.size + 1)
+        winner = best_candidate(
+            test, [self._scan.shortlist(test, thresholds), grown], thresholds, excluded
+        )
         if winner or not self.rule.steps_up:
             return winner
-        # None passes alone, but several that clear the lowest bar may pass together.
-        lowest = self.rule.bars(self._config.max_terms)
+        # None passes alone, but several that clear the lowest threshold may pass together.
+        lowest = self.rule.thresholds(self._config.max_terms)
         shortlists = [self._scan.shortlist(test, lowest), grown]
-        bars = self.rule.stepped_up(test.fit.size, all_passing(test, shortlists, lowest))
-        return best(test, shortlists, bars, barred)
+        thresholds = self.rule.stepped_up(test.fit.size, all_passing(test, shortlists, lowest))
+        return best_candidate(test, shortlists, thresholds, excluded)
 
-    def _leading_back(self) -> set[Term]:
+    def _revisiting(self) -> set[Factors]:
         """The terms whose entry would give a model that the search has already visited."""
         held = frozenset(self.test.fit.terms)
         larger = (seen for seen in self._visited if held < seen and len(seen) == len(held) + 1)
@@ -141,10 +148,14 @@ class _Search:
     def _against(self, fit: Fit) -> EntryTest:
         return EntryTest(self._engine, self._design, fit, guard_of(self._engine, self._design, fit))
 
-    def _record(self, action: Literal["add", "drop"], term: Term, t: float, bar: float) -> None:
+    def _record(
+        self, action: Literal["add", "drop"], term: Factors, t: float, threshold: float
+    ) -> None:
         fit = self.test.fit
         self._visited.add(frozenset(fit.terms))
-        self.steps.append(Step(action, term, float(t), float(bar), fit.terms, _estimates(fit)))
+        self.steps.append(
+            Step(action, term, float(t), float(threshold), fit.terms, _estimates(fit))
+        )
 
 
 def _estimates(fit: Fit) -> tuple[float, ...]:

@@ -1,7 +1,7 @@
 """Find the best candidate among all those that pass the entry test.
 
 The best is the one with the largest drop in the loss; where thresholds differ, the drop less the
-squared threshold. The winner can be far down that order, so no fixed shortlist will do. The walk
+squared threshold. The each can be far down that order, so no fixed shortlist will do. The walk
 goes down it in growing batches, and stops where no later candidate could beat the best so far.
 """
 
@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from rareselect.selection.design import Term, as_term
+from rareselect.selection.design import Factors, as_term
 from rareselect.selection.entry import EntryTest
 from rareselect.stats.arrays import Floats, Ints
 
@@ -29,15 +29,15 @@ class Shortlist:
     terms: NDArray[Any]
     squared_score: Floats  # at most this
     norm: Floats  # at least this
-    spanned: Callable[[Ints], None] = lambda _: None  # hears which of them lie in the model
+    collinear: Callable[[Ints], None] = lambda _: None  # hears which of them lie in the model
 
     @classmethod
     def exact(cls, test: EntryTest, terms: Ints) -> Self:
         """Compute the bounds of a few thousand candidates, and leave out the collinear ones."""
         starts = range(0, len(terms), _LARGEST_BATCH)
-        parts = [test.project(terms[start : start + _LARGEST_BATCH]) for start in starts]
-        score = np.concatenate([np.empty(0), *(part.score for part in parts)])
-        norm = np.concatenate([np.empty(0), *(part.outside for part in parts)])
+        sums = [test.project(terms[start : start + _LARGEST_BATCH]) for start in starts]
+        score = np.concatenate([np.empty(0), *(each.score for each in sums)])
+        norm = np.concatenate([np.empty(0), *(each.outside for each in sums)])
         free = ~np.isnan(norm)
         return cls(terms[free], score[free] ** 2 * (1 + _ROUNDING), norm[free])
 
@@ -54,8 +54,8 @@ class Thresholds:
 
 
 @dataclass(frozen=True)
-class Winner:
-    term: Term
+class PassedTerm:
+    term: Factors
     t: float
     threshold: float
     merit: float
@@ -63,68 +63,75 @@ class Winner:
     norm: float
 
 
-def best(
-    test: EntryTest, shortlists: list[Shortlist], bars: Thresholds, barred: Collection[Term]
-) -> Winner | None:
-    passed: list[Winner] = []
+def best_candidate(
+    test: EntryTest,
+    shortlists: list[Shortlist],
+    thresholds: Thresholds,
+    excluded: Collection[Factors],
+) -> PassedTerm | None:
+    passed: list[PassedTerm] = []
 
     def to_beat() -> float:
-        return max((winner.merit - _TIE * abs(winner.merit) for winner in passed), default=-np.inf)
+        return max((each.merit - _TIE * abs(each.merit) for each in passed), default=-np.inf)
 
     for shortlist in shortlists:
-        for winners in _passing(test, shortlist, bars, to_beat):
-            passed += [winner for winner in winners if winner.term not in barred]
+        for each in _passing(test, shortlist, thresholds, to_beat):
+            if each.term not in excluded:
+                passed.append(each)
     least = to_beat()
-    tied = [winner for winner in passed if winner.merit >= least]
-    return min(tied, key=lambda winner: (len(winner.term), winner.term), default=None)
+    tied = [each for each in passed if each.merit >= least]
+    return min(tied, key=lambda each: (len(each.term), each.term), default=None)
 
 
-def all_passing(test: EntryTest, shortlists: list[Shortlist], bars: Thresholds) -> list[Winner]:
+def all_passing(
+    test: EntryTest, shortlists: list[Shortlist], thresholds: Thresholds
+) -> list[PassedTerm]:
     return [
-        winner
+        each
         for shortlist in shortlists
-        for winners in _passing(test, shortlist, bars, lambda: -np.inf)
-        for winner in winners
+        for each in _passing(test, shortlist, thresholds, lambda: -np.inf)
     ]
 
 
 def _passing(
-    test: EntryTest, shortlist: Shortlist, bars: Thresholds, to_beat: Callable[[], float]
-) -> Iterator[list[Winner]]:
+    test: EntryTest, shortlist: Shortlist, thresholds: Thresholds, to_beat: Callable[[], float]
+) -> Iterator[PassedTerm]:
     """Yield, a batch at a time, the candidates that pass and whose merit may reach `to_beat()`."""
-    bar = bars.of(shortlist.terms)
-    handicap = bar**2 - min(bars.main, bars.product) ** 2
-    bound, needed = shortlist.squared_score / shortlist.norm, bar**2 * test.guard.least
-    for batch in _batches(np.flatnonzero(bound >= needed), handicap - bound):
-        batch = batch[bound[batch] - handicap[batch] >= to_beat()]
+    least_t = thresholds.of(shortlist.terms)
+    penalty = least_t**2 - min(thresholds.main, thresholds.product) ** 2
+    bound, least_drop = shortlist.squared_score / shortlist.norm, least_t**2 * test.guard.least
+    for batch in _batches(np.flatnonzero(bound >= least_drop), penalty - bound):
+        batch = batch[bound[batch] - penalty[batch] >= to_beat()]
         if not len(batch):
             return
-        if len(batch) > _FIRST_BATCH and test.guard.rate and bar[batch].any():
+        if len(batch) > _FIRST_BATCH and test.guard.rate and least_t[batch].any():
             variance = test.excess_variance(shortlist.terms[batch])
             variance += test.guard.least * shortlist.norm[batch]
-            batch = batch[shortlist.squared_score[batch] >= bar[batch] ** 2 * variance]
+            batch = batch[shortlist.squared_score[batch] >= least_t[batch] ** 2 * variance]
         if not len(batch):
             continue
         projection = test.project(shortlist.terms[batch])
         drop = projection.score**2 / projection.outside * (1 + _ROUNDING)
-        shortlist.spanned(batch[np.isnan(drop)])
-        hopeful = (drop >= needed[batch]) & (drop - handicap[batch] >= to_beat())
+        shortlist.collinear(batch[np.isnan(drop)])
+        hopeful = (drop >= least_drop[batch]) & (drop - penalty[batch] >= to_beat())
         if not hopeful.any():
             continue
         batch, loadings = batch[hopeful], projection.loadings[hopeful]
         exact = test.residualise(shortlist.terms[batch], loadings)
-        t, merit, norm = exact.t, exact.drop - handicap[batch], np.sqrt(exact.norm)
-        yield [
-            Winner(as_term(shortlist.terms[at]), t[k], bar[at], merit[k], loadings[k], norm[k])
+        t, merit, norm = exact.t, exact.drop - penalty[batch], np.sqrt(exact.norm)
+        yield from [
+            PassedTerm(
+                as_term(shortlist.terms[at]), t[k], least_t[at], merit[k], loadings[k], norm[k]
+            )
             for k, at in enumerate(batch)
-            if abs(t[k]) > bar[at]
+            if abs(t[k]) > least_t[at]
         ]
 
 
 def _batches(waiting: Ints, rank: Floats) -> Iterator[Ints]:
     """Yield `waiting` in growing batches, lowest rank first.
 
-    Most walks end within the first few batches, so the rest is sorted only if it is reached.
+    Most searches end within the first few batches, so the rest is sorted only if it is reached.
     """
     size = _FIRST_BATCH
     while size < min(len(waiting), _LARGEST_BATCH):

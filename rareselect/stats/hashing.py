@@ -5,6 +5,8 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
+from rareselect.stats.arrays import Floats, Ints
+
 Hashes = NDArray[np.uint64]
 
 
@@ -27,7 +29,7 @@ def mix(values: Hashes) -> Hashes:
     return state
 
 
-def fnv1a(data: NDArray[np.uint8], offsets: NDArray[np.int64]) -> Hashes:
+def fnv1a(data: NDArray[np.uint8], offsets: Ints) -> Hashes:
     """FNV-1a of each byte string `data[offsets[k]:offsets[k + 1]]`."""
     starts, lengths = offsets[:-1], np.diff(offsets)
     state = np.full(len(starts), 0xCBF29CE484222325, np.uint64)
@@ -38,7 +40,7 @@ def fnv1a(data: NDArray[np.uint8], offsets: NDArray[np.int64]) -> Hashes:
     return state
 
 
-def uniform(keys: Hashes, seed: int, draw: Draw) -> NDArray[np.float64]:
+def uniform(keys: Hashes, seed: int, draw: Draw) -> Floats:
     """A number in [0, 1) for each key: the top 53 bits of mix(key xor mix(mix(seed) xor draw))."""
     salt = mix(mix(np.array([seed], np.uint64)) ^ np.uint64(draw))
     return (mix(keys ^ salt) >> np.uint64(11)) * 2.0**-53

@@ -1,4 +1,4 @@
-"""95% intervals for shares, from a jackknife that leaves out groups of whole entities."""
+"""95% intervals for shares, from a jackknife that leaves out replicates of whole entities."""
 
 import numpy as np
 
@@ -14,13 +14,13 @@ def share_interval(estimate: Floats, left_out: Floats, events: int) -> tuple[Flo
     """
     from scipy.special import stdtrit  # slow to import, and scoring does not need it
 
-    groups = len(left_out)
-    if groups < 2 or not events:
+    replicates = len(left_out)
+    if replicates < 2 or not events:
         return estimate * np.nan, estimate * np.nan
-    variance, spread = (groups - 1) * left_out.var(axis=0), estimate * (1 - estimate)
+    variance, spread = (replicates - 1) * left_out.var(axis=0), estimate * (1 - estimate)
     flat = (variance < 1e-20) | (spread <= 0)
     trials = np.where(flat, events, spread / np.where(flat, 1, variance))
-    pull = stdtrit(groups - 1, 0.975) ** 2 / trials
-    centre, half = estimate + pull / 2, np.sqrt(pull * np.maximum(spread, 0) + pull**2 / 4)
-    lower, upper = (centre - half) / (1 + pull), (centre + half) / (1 + pull)
+    shrink = stdtrit(replicates - 1, 0.975) ** 2 / trials
+    centre, half = estimate + shrink / 2, np.sqrt(shrink * np.maximum(spread, 0) + shrink**2 / 4)
+    lower, upper = (centre - half) / (1 + shrink), (centre + half) / (1 + shrink)
     return np.clip(lower, 0, estimate), np.clip(upper, estimate, 1)

@@ -15,6 +15,6 @@ def meat(scores: Floats) -> Floats:
     return scores @ scores.T
 
 
-def standard_errors(bread: Floats, filling: Floats) -> Floats:
-    """The root of the diagonal of `bread @ filling @ bread.T`."""
-    return np.sqrt(np.maximum(np.einsum("ij,jk,ik->i", bread, filling, bread), 0))
+def standard_errors(bread: Floats, meat: Floats) -> Floats:
+    """The root of the diagonal of `bread @ meat @ bread.T`."""
+    return np.sqrt(np.maximum(np.einsum("ij,jk,ik->i", bread, meat, bread), 0))

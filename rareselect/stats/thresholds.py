@@ -11,7 +11,7 @@ def threshold(
     """Return the |t| that a term needs to be the `size`-th of a model.
 
     The paper's table prints the adaptive fraction upside down; its text has p / q. The rules
-    that count candidates stop at AIC's bar, below which a term raises the prediction error.
+    that count candidates stop at AIC's value, below which a term raises the prediction error.
     """
     match rule:
         case "aic" | "cp":
@@ -27,8 +27,9 @@ def threshold(
     return float(rule)
 
 
-def step_up(statistics: Iterable[float], bars: Sequence[float]) -> float:
-    """Return the last of the falling `bars` that the statistic of the same rank clears, or else
-    the first. This is Simes' rule, as Benjamini and Hochberg use it."""
+def step_up(statistics: Iterable[float], thresholds: Sequence[float]) -> float:
+    """Return the last of the falling `thresholds` that the statistic of the same rank clears,
+    or else the first. This is Simes' rule, as Benjamini and Hochberg use it."""
     ranked = sorted(map(abs, statistics), reverse=True)
-    return min((bar for t, bar in zip(ranked, bars, strict=False) if t > bar), default=bars[0])
+    pairs = zip(ranked, thresholds, strict=False)
+    return min((needed for t, needed in pairs if t > needed), default=thresholds[0])

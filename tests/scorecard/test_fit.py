@@ -14,7 +14,8 @@ from rareselect.config.sections import ScorecardConfig
 from rareselect.errors import DataError, PipelineError
 from rareselect.scorecard import fit, mip, scip
 from rareselect.scorecard.data import CardData, CardInput
-from rareselect.scorecard.fit import CardFit, fit_card
+from rareselect.scorecard.fit import fit_card
+from rareselect.scorecard.result import CardFit
 from tests.scorecard.samples import loans, tiny, totals
 
 

@@ -15,7 +15,7 @@ def test_scans_equal_trying_every_intercept(cap, scale):
     points = np.array([-3, 1, 2])
 
     def least(total):
-        return min(loss.value(total - bar) for bar in np.r_[np.ceil(total), total.min() // 1 - 1])
+        return min(loss.value(total - cut) for cut in np.r_[np.ceil(total), total.min() // 1 - 1])
 
     assert loss.value(score + loss.best_intercept(score)) == pytest.approx(least(score))
     expected = [[least(score + p * flag) for flag in flags.T] for p in points]

@@ -3,11 +3,11 @@ import pytest
 
 from rareselect.scorecard.cuts import bin_input, roundest
 from rareselect.scorecard.data import CardData, CardInput
-from rareselect.scorecard.terms import rule_families
+from rareselect.scorecard.terms import conjunction_sets
 
 
 def all_terms(data):
-    return [family.term(i) for family in rule_families(data) for i in range(len(family))]
+    return [rule_set.build(i) for rule_set in conjunction_sets(data) for i in range(len(rule_set))]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss, mean_squared_error
 from tests.selection import builders, reference
 from tests.selection.builders import factors, feature_names, run_linear, sampled
 
-BAR = 2.0
+THRESHOLD = 2.0
 
 
 def models_along(run):
@@ -32,7 +32,7 @@ def eliminated(request, tmp_path_factory):
         tmp_path_factory.mktemp("backward"),
         frame,
         split={"by": "column", "column": "part"},
-        selection={"model": request.param, "threshold": BAR, "backward": True},
+        selection={"model": request.param, "threshold": THRESHOLD, "backward": True},
     )
     return request.param, frame, run
 
@@ -50,22 +50,24 @@ def test_every_step_is_brute_forces_from_the_model_before_it(eliminated):
     sample, terms = sampled(run, frame), reference.candidates(feature_names(frame))
     models = models_along(run)
 
-    def entry(model, choices, bar):
+    def entry(model, choices, threshold):
         if kind == "linear":
-            path = reference.stepwise(sample, model + choices, lambda _: bar, len(model) + 1, model)
+            path = reference.stepwise(
+                sample, model + choices, lambda _: threshold, len(model) + 1, model
+            )
             return (path[0].factors, path[0].t) if path else None
         t, statistic = reference.score_tests(sample, model, choices)
-        best = np.argmax(statistic * (np.abs(t) > bar))
-        return (choices[best], t[best]) if abs(t[best]) > bar else None
+        best = np.argmax(statistic * (np.abs(t) > threshold))
+        return (choices[best], t[best]) if abs(t[best]) > threshold else None
 
     assert "drop add" in " ".join(run.steps["action"])
     for k, (term, t) in enumerate(zip(factors(run.steps), run.steps["t"], strict=True)):
         if run.steps["action"][k] == "add":
-            assert entry(models[k], terms, BAR) == (term, pytest.approx(t, rel=1e-5))
+            assert entry(models[k], terms, THRESHOLD) == (term, pytest.approx(t, rel=1e-5))
         else:
             assert entry(models[k + 1], [term], 0) == (term, pytest.approx(t, abs=1e-5))
-            assert abs(t) < BAR
-    assert entry(models[-1], terms, BAR) is None
+            assert abs(t) < THRESHOLD
+    assert entry(models[-1], terms, THRESHOLD) is None
 
 
 def test_each_steps_losses_are_those_of_refitting_its_model(eliminated):

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from tests.selection import builders, internals, reference
 from tests.selection.builders import CASES, factors, feature_names, run_logistic, sampled
 
-# A number is the same bar for main effects and for products.
+# A number is the same threshold for main effects and for products.
 WEAK = {"threshold": 1.2, "max_terms": 8}
 
 

@@ -77,8 +77,8 @@ def test_a_winner_far_down_the_order_by_drop_is_found(tmp_path):
 def test_named_thresholds_count_sampled_rows_and_all_candidates(tmp_path, rule, squared):
     frame = builders.gaussian(2)
     run = run_linear(tmp_path, frame, selection={"threshold": rule, "max_terms": 4})
-    bar = np.sqrt(squared(run.sample.height, 35))
-    assert assert_brute_force(run, frame, lambda _: bar, 4)
+    threshold = np.sqrt(squared(run.sample.height, 35))
+    assert assert_brute_force(run, frame, lambda _: threshold, 4)
 
 
 def test_main_effects_alone_on_every_row(tmp_path):
@@ -94,7 +94,7 @@ def test_main_effects_alone_on_every_row(tmp_path):
 
 
 @pytest.mark.parametrize("unit", [1e-4, 1e4])
-def test_the_units_of_the_columns_do_not_change_a_deep_walk(tmp_path, unit):
+def test_the_units_of_the_columns_do_not_change_a_deep_search(tmp_path, unit):
     rng = np.random.default_rng(0)
     x = {f"x{k}": rng.standard_t(2, 6000) for k in range(30)}
     frame = builders.table(rng, x, -4 + np.arcsinh(x["x0"]))

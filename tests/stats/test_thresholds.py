@@ -24,6 +24,8 @@ def test_thresholds_at_the_papers_size(rule, size, expected):
 
 
 def test_the_adaptive_threshold_never_rises_and_stays_real():
-    bars = [threshold("adaptive", candidates=20, rows=100, size=size) for size in range(1, 25)]
-    assert bars == sorted(bars, reverse=True)
-    assert bars[0] > bars[-1] == pytest.approx(2**0.5)
+    thresholds = [
+        threshold("adaptive", candidates=20, rows=100, size=size) for size in range(1, 25)
+    ]
+    assert thresholds == sorted(thresholds, reverse=True)
+    assert thresholds[0] > thresholds[-1] == pytest.approx(2**0.5)
