@@ -10,7 +10,14 @@ from rareselect.features.scales import Input
 from rareselect.fitting.inputs import Learned
 from rareselect.runtime.engine import Engine
 from rareselect.sample.parts import Group, Sample, sampled
-from rareselect.selection.design import BYTES_PER_VALUE, AnyChunk, Chunk, Design, Rows, Standardizer
+from rareselect.selection.design import (
+    BYTES_PER_VALUE,
+    AnyChunk,
+    Chunk,
+    ChunkRows,
+    Design,
+    Standardizer,
+)
 from rareselect.source.values import Column
 
 _MEMO_BYTES_PER_TERM = 16
@@ -65,6 +72,6 @@ def _chunk(
         block.index[name].to_numpy()[kept].astype(float)
         for name in ("label", "weight", "non_event_weight")
     )
-    rows = Rows(label, weight, non_event_weight, np.diff(entity, prepend=0) > 0)
+    rows = ChunkRows(label, weight, non_event_weight, np.diff(entity, prepend=0) > 0)
     chunk = Chunk.of(rows, values, standard)
     return chunk if location is None else chunk.save(location)

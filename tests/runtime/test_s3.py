@@ -16,7 +16,7 @@ from rareselect.errors import InputError, PipelineError
 from rareselect.runs.lock import LOCK
 from rareselect.runs.output import claim
 from rareselect.runtime import store
-from rareselect.selection.design import Chunk, Rows, Standardizer, as_batch
+from rareselect.selection.design import Chunk, ChunkRows, Standardizer, as_batch
 from tests.runs.harness import assert_same_run, contents, paused_in_selection, write_parts
 from tests.runs.kill_publication import LAYOUT, NEW, OLD, stage
 
@@ -104,7 +104,7 @@ def test_a_failed_write_leaves_no_object_and_no_open_upload(s3, bucket):
 
 def test_a_chunk_comes_back_from_s3(bucket):
     values = np.arange(12.0).reshape(3, 4)
-    rows = Rows(np.zeros(4), np.ones(4), np.ones(4), np.ones(4, bool))
+    rows = ChunkRows(np.zeros(4), np.ones(4), np.ones(4), np.ones(4, bool))
     chunk = Chunk.of(rows, values, Standardizer.of([0, 0], [1, 1]))
     loaded = chunk.save(f"{bucket}/chunk").load(as_batch([(1, 2)]), screen=True)
     assert (loaded.values == values).all() and (loaded.screen == chunk.screen).all()
