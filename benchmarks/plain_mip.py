@@ -15,8 +15,8 @@ from harness import verdict
 from pyscipopt import Model, quicksum
 
 from rareselect.config.sections import ScorecardConfig
-from rareselect.scorecard.terms import value_sets
-from rareselect.scorecard.weights import mistake_costs
+from rareselect.scorecard.candidates import value_sets
+from rareselect.scorecard.loss import mistake_costs
 
 EPSILON = 0.1
 

@@ -9,10 +9,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rareselect.scorecard.budget import Deadline
-from rareselect.scorecard.deviance import LogisticLoss
-from rareselect.scorecard.paths import logistic_paths
-from rareselect.scorecard.problem import Problem, Solution
+from rareselect.scorecard.logistic import logistic_paths
+from rareselect.scorecard.loss import LogisticLoss
+from rareselect.scorecard.problem import Deadline, Problem, Solution
 from rareselect.stats.arrays import Floats, Ints
 
 _WIDTH = 2

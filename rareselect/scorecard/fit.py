@@ -9,30 +9,25 @@ import numpy as np
 from rareselect.config.sections import ScorecardConfig
 from rareselect.errors import DataError, PipelineError
 from rareselect.model.card import Card, Rule
-from rareselect.scorecard.advice import card_warnings
 from rareselect.scorecard.beam import beam_search
-from rareselect.scorecard.bound import generalisation_bound
-from rareselect.scorecard.budget import Deadline
+from rareselect.scorecard.candidates import CandidateRule, RuleSet, conjunction_sets, value_sets
 from rareselect.scorecard.data import CardData
-from rareselect.scorecard.deviance import LogisticLoss
-from rareselect.scorecard.loss import Loss, ZeroOneLoss
-from rareselect.scorecard.mip import solve_mip
-from rareselect.scorecard.points import PointSet
-from rareselect.scorecard.problem import Problem, Solution, best_of, merge_rows
-from rareselect.scorecard.region import choose_box
-from rareselect.scorecard.result import CardFit, FrontierCard, Scope, SolverReport
-from rareselect.scorecard.scip import MipResult
-from rareselect.scorecard.screen import choose_pool, refilled_pool, rule_within_cap
-from rareselect.scorecard.search import search
-from rareselect.scorecard.tangents import solve_tangents
-from rareselect.scorecard.terms import CandidateRule, RuleSet, conjunction_sets, value_sets
-from rareselect.scorecard.weights import (
+from rareselect.scorecard.diagnostics import card_warnings, generalisation_bound
+from rareselect.scorecard.loss import (
     ClassWeights,
-    capped_weights,
+    LogisticLoss,
+    Loss,
+    ZeroOneLoss,
     cost_weights,
     likelihood_weights,
     mistake_costs,
 )
+from rareselect.scorecard.mip import choose_box, solve_mip, solve_tangents
+from rareselect.scorecard.problem import Deadline, PointSet, Problem, Solution, best_of, merge_rows
+from rareselect.scorecard.result import CardFit, FrontierCard, Scope, SolverReport
+from rareselect.scorecard.scip import MipResult
+from rareselect.scorecard.screen import capped_weights, choose_pool, refilled_pool, rule_within_cap
+from rareselect.scorecard.search import search
 from rareselect.stats.arrays import Floats
 
 # A rule that would hold on more of the rows than this is printed as its rarer opposite.

@@ -1,11 +1,14 @@
 """Ridge logistic regression: the smooth weights that proposes rules and first points."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rareselect.scorecard.loss import Loss
+from rareselect.scorecard.problem import Problem
 from rareselect.stats.arrays import Floats, Ints
 
 # The penalty on a squared coefficient, where a row of the rarer class weighs 1.
@@ -106,3 +109,36 @@ class LogisticFit:
         """Return each term's Wald statistic, negated if its coefficient has a forbidden sign."""
         wald = self.coefficients[1:] ** 2 / np.diag(self.covariance)[1:]
         return np.where(self.coefficients[1:] * signs < 0, -wald, wald)
+
+
+def logistic_paths(problem: Problem[Loss]) -> Iterator[Floats]:
+    """Yield logistic coefficients of each size, by forward selection and backward elimination."""
+    columns = np.array([standardised(column) for column in problem.columns])
+    units = np.array([spread(column) for column in problem.columns])
+    empty = LogisticFit.intercept_only(problem.event, problem.non_event)
+    seen: set[frozenset[int]] = set()
+
+    def unseen(fit: LogisticFit, terms: list[int]) -> Iterator[Floats]:
+        if len(terms) <= problem.max_terms and frozenset(terms) not in seen:
+            seen.add(frozenset(terms))
+            direction = np.zeros(len(columns))
+            direction[terms] = fit.coefficients[1:] / units[terms]
+            yield direction
+
+    terms: list[int] = []
+    fit = empty
+    for _ in range(min(len(columns), problem.max_terms)):
+        gains = fit.entry_gains(columns, problem.signs)
+        gains[terms] = -1
+        terms.append(int(gains.argmax()))
+        fit = fit.plus(columns[terms[-1:]])
+        yield from unseen(fit, terms)
+
+    terms, fit = list(range(len(columns))), empty.plus(columns)
+    while terms:
+        yield from unseen(fit, terms)
+        # Far above any allowed size, terms leave several at a time.
+        leaving = max(1, (len(terms) - problem.max_terms) // 4)
+        weakest = np.argsort(fit.exit_costs(problem.signs[terms]), kind="stable")[:leaving]
+        terms = np.delete(terms, weakest).tolist()
+        fit = fit.minus(weakest)

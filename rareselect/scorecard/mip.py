@@ -1,21 +1,21 @@
-"""SLIM's mixed-integer program, stated in cvxpy and solved by SCIP from a checked start.
+"""The set of cards that the MIP searches, and the rows whose outcome varies within it."""
 
-It follows Ustun, Traca and Rudin, "Supersparse Linear Integer Models for Predictive Scoring
-Systems", with one indicator per distinct row and a big-M for each row.
-"""
-
+from dataclasses import dataclass
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from rareselect.scorecard.budget import Deadline
-from rareselect.scorecard.loss import ZeroOneLoss
-from rareselect.scorecard.problem import Problem, Solution
-from rareselect.scorecard.region import Box, OpenRows, open_rows
+from rareselect.scorecard.loss import LogisticLoss, ZeroOneLoss
+from rareselect.scorecard.problem import Deadline, Problem, Solution, best_of, merge_rows
 from rareselect.scorecard.scip import MipResult, Program
+from rareselect.stats.arrays import Floats, Ints
 
+# The most distinct rows for a MIP over every card, and for one over a neighbourhood.
+_WHOLE_ROWS = 300
+_NEIGHBOURHOOD_ROWS = 120
+_FREE_TERMS = 8
 # The node limit is one of these over the number of open rows.
 _WHOLE_WORK = 200_000
 _NEIGHBOURHOOD_WORK = 15_000
@@ -23,6 +23,115 @@ _NEIGHBOURHOOD_WORK = 15_000
 _MARGIN = 0.01
 # SCIP's tolerances are absolute, so the objective is scaled up to keep c1 above them.
 _SCALE = 1e6
+# Where the tangents touch, in standard errors.
+_TOUCH = np.array([0.4, 0.8, 1.3, 2, 3, 5, 8, 14])
+_NEWCOMERS = 4
+_TRUST_STEPS = 2
+# The node limit is this over the number of free terms.
+_TANGENT_WORK = 4_000
+
+
+@dataclass(frozen=True)
+class Box:
+    """Bounds on each term's points and on the intercept. `whole` if they cut off no best card."""
+
+    low: Ints
+    high: Ints
+    intercepts: tuple[int, int]
+    whole: bool
+
+
+@dataclass(frozen=True)
+class OpenRows:
+    """The distinct rows that some cards of a box flag and others do not.
+
+    A row's total is `points @ columns + offset + intercept`.
+
+    Attributes:
+        columns: Shape (terms, rows), zero for the terms that the box fixes.
+        offset: Shape (rows,), the points from those terms.
+        least, most: Shape (rows,), bounds on the total within the box.
+        miss, alarm: Shape (rows,), the costs of not flagging and of flagging.
+        settled_miss, settled_alarm: The costs of all other rows.
+        whole_totals: Whether totals are whole numbers, so that "above 0" is "at least 1".
+    """
+
+    columns: Floats
+    offset: Floats
+    least: Floats
+    most: Floats
+    miss: Floats
+    alarm: Floats
+    settled_miss: float
+    settled_alarm: float
+    whole_totals: bool
+
+
+def _score_range(columns: Floats, low: Ints, high: Ints) -> tuple[Floats, Floats]:
+    above, below = np.maximum(columns, 0), np.minimum(columns, 0)
+    return above.T @ low + below.T @ high, above.T @ high + below.T @ low
+
+
+def open_rows(problem: Problem[ZeroOneLoss], box: Box) -> OpenRows:
+    """Set aside the rows that the box settles, and merge those that it cannot tell apart."""
+    free = box.low < box.high
+    offset = problem.total(np.where(free, 0, box.low))
+    whole_totals = bool(problem.is_whole[free].all())
+    if whole_totals:
+        offset = np.ceil(offset)
+    least, most = _score_range(problem.columns[free], box.low[free], box.high[free])
+    least, most = least + offset + box.intercepts[0], most + offset + box.intercepts[1]
+    rows = np.flatnonzero((least <= 0) & (most > 0))
+    keys = [
+        problem.columns[term, rows] > 0 if problem.is_flag[term] else problem.columns[term, rows]
+        for term in np.flatnonzero(free)
+    ]
+    first, merged = merge_rows([offset[rows], *keys], len(rows))
+    kept, loss = rows[first], problem.loss
+    return OpenRows(
+        columns=problem.columns[:, kept] * free[:, None],
+        offset=offset[kept],
+        least=least[kept],
+        most=most[kept],
+        miss=np.bincount(merged, loss.miss[rows]).astype(np.float64),
+        alarm=np.bincount(merged, loss.alarm[rows]).astype(np.float64),
+        settled_miss=float(loss.miss @ (most <= 0)),
+        settled_alarm=float(loss.alarm @ (least > 0)),
+        whole_totals=whole_totals,
+    )
+
+
+def choose_box(problem: Problem[ZeroOneLoss], start: Solution) -> Box:
+    """Return every card if the rows are few, else a neighbourhood of `start` with few open rows.
+
+    The neighbourhood frees terms in turn, the card's own first: fully if that opens few enough
+    rows, else by one step each way.
+    """
+    allowed = problem.allowed
+    lowest = np.where(problem.signs > 0, 0, -allowed.largest)
+    highest = np.where(problem.signs < 0, 0, allowed.largest)
+    if problem.columns.shape[1] <= _WHOLE_ROWS:
+        least, most = _score_range(problem.columns, lowest, highest)
+        intercepts = (-int(np.ceil(most.max())), 1 - int(np.floor(least.min())))
+        return Box(lowest, highest, intercepts, whole=True)
+
+    reach = min(allowed.largest, 10) if problem.is_whole.all() else 1
+    intercepts = (start.intercept - reach, start.intercept + reach)
+    box = Box(start.points, start.points, intercepts, whole=False)
+    down = np.maximum(lowest, allowed.step(start.points, -1))
+    up = np.minimum(highest, allowed.step(start.points, 1))
+    for term in np.argsort(start.points == 0, kind="stable")[: 2 * _FREE_TERMS]:
+        chosen = np.arange(len(lowest)) == term
+        for low, high in ((lowest, highest), (down, up)):
+            wider = Box(
+                np.where(chosen, low, box.low), np.where(chosen, high, box.high), intercepts, False
+            )
+            if len(open_rows(problem, wider).offset) <= _NEIGHBOURHOOD_ROWS:
+                box = wider
+                break
+        if (box.low < box.high).sum() == _FREE_TERMS:
+            break
+    return box
 
 
 def solve_mip(
@@ -110,3 +219,55 @@ def _add_mistakes(
         room = max(0.0, loss.alarm_cap - rows.settled_alarm)
         program.constraints.append(_SCALE * rows.alarm @ flagged <= _SCALE * room)
     return (rows.alarm - rows.miss) @ flagged
+
+
+def solve_tangents(
+    problem: Problem[LogisticLoss], frontier: dict[int, Solution], deadline: Deadline
+) -> MipResult:
+    """Search near the best card, where the model is close to the loss. The bound is the model's."""
+    best = best_of(frontier)
+    # A card with no rules has no scale, so the smallest other card anchors the model.
+    start = best if best.size else frontier[min(filter(None, frontier), default=0)]
+    if not start.size:
+        return MipResult(best, "optimal", best.objective, exact=False)
+    program = Program()
+    unit = problem.loss.null
+    total = problem.total(start.points)
+    scale, slope, hessian, *_ = problem.loss.quadratic(problem.columns, total)
+    box = _trust_region(
+        problem, start, np.where(slope * problem.signs < 0, 0, slope**2 / np.diag(hessian))
+    )
+    free = np.flatnonzero(box.low < box.high)
+    factor = np.linalg.cholesky(unit * hessian[free][:, free])
+    at_start = -np.linalg.solve(factor, unit * slope[free])
+
+    points, penalty = add_points(program, problem, box, start)
+    error = program.variable(at_start)
+    square = program.variable(at_start**2 / 2)
+    program.constraints += [
+        error == at_start + scale * factor.T @ (points[free] - start.points[free]),
+        square >= 0,
+        square >= cp.multiply(at_start, error) - at_start**2 / 2,
+    ]
+    touch = np.r_[-_TOUCH, _TOUCH]
+    owner, touch = np.repeat(np.arange(len(free)), len(touch)), np.tile(touch, len(free))
+    program.constraints.append(square[owner] >= cp.multiply(touch, error[owner]) - touch**2 / 2)
+    status, bound = program.solve(
+        cp.sum(square) + unit * penalty, _TANGENT_WORK // len(free), deadline
+    )
+
+    found = problem.evaluate(np.rint(points.value).astype(np.int64), 0)
+    floor = start.objective - problem.penalty(start.points) - at_start @ at_start / (2 * unit)
+    best = found if found.beats(best) else best
+    return MipResult(best, status, max(0.0, float(floor + bound / unit)), exact=False)
+
+
+def _trust_region(problem: Problem[LogisticLoss], start: Solution, gains: Floats) -> Box:
+    """Free the card's terms and the likeliest others, each by a few steps."""
+    absent = np.flatnonzero(start.points == 0)
+    steps = np.where(start.points == 0, 0, _TRUST_STEPS)
+    steps[absent[np.argsort(-gains[absent], kind="stable")[:_NEWCOMERS]]] = _TRUST_STEPS
+    low, high = (problem.allowed.step(start.points, way * steps) for way in (-1, 1))
+    low = np.where(problem.signs > 0, np.maximum(low, 0), low)
+    high = np.where(problem.signs < 0, np.minimum(high, 0), high)
+    return Box(low, high, (0, 0), whole=False)

@@ -10,8 +10,7 @@ from cvxpy import settings
 from cvxpy.reductions.solvers.conic_solvers.scip_conif import SCIP
 from pyscipopt import SCIP_PARAMSETTING
 
-from rareselect.scorecard.budget import Deadline
-from rareselect.scorecard.problem import Solution
+from rareselect.scorecard.problem import Deadline, Solution
 from rareselect.scorecard.result import Status
 
 _POLL_SECONDS = 0.05

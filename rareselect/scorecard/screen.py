@@ -9,17 +9,16 @@ made from the pool reads well.
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from rareselect.scorecard.budget import Deadline
-from rareselect.scorecard.clashes import claims_of, redundant
+from rareselect.scorecard.candidates import CandidateRule, ConjunctionSet, RuleSet
+from rareselect.scorecard.conditions import claims_of, redundant
 from rareselect.scorecard.logistic import LogisticFit, standardised
-from rareselect.scorecard.loss import ZeroOneLoss
-from rareselect.scorecard.problem import Solution
-from rareselect.scorecard.terms import CandidateRule, ConjunctionSet, RuleSet
-from rareselect.scorecard.weights import ClassWeights
+from rareselect.scorecard.loss import ClassWeights, ZeroOneLoss, cost_weights
+from rareselect.scorecard.problem import Deadline, Solution
 
 # Up to this many candidates all go into the pool, unless two share a feature and could clash.
 _UNSCREENED = 64
@@ -69,6 +68,27 @@ def choose_pool(
         screen.entry = 0.0
         screen.add()
     return _distinct(screen.terms), False
+
+
+def capped_weights(costs: ZeroOneLoss, columns: Sequence[NDArray[Any]]) -> ClassWeights | None:
+    """Return weights that put a logistic fit's even odds at the cap, or None if it is slack.
+
+    A binding cap acts as a dearer false alarm. Its price is the fitted odds of the last
+    non-event that the cap lets through.
+    """
+    if costs.alarm_cap is None or not columns:
+        return None
+    weights = cost_weights(costs)
+    fit = LogisticFit.intercept_only(*weights).plus(np.array([standardised(c) for c in columns]))
+    log_odds = fit.coefficients @ fit.design
+    order = np.argsort(-log_odds, kind="stable")
+    last = np.searchsorted(costs.alarm[order].cumsum(), costs.alarm_cap, side="right")
+    if last == len(order) or log_odds[order[last]] <= 0:
+        return None
+    price = np.exp(log_odds[order[last]])
+    # Past the rows' own proportions, dearer non-events would only make the fit overconfident.
+    price = min(price, max(1.0, np.count_nonzero(costs.alarm) / weights.non_event.sum()))
+    return ClassWeights(weights.event, price * weights.non_event)
 
 
 def rule_within_cap(rule_sets: Sequence[RuleSet], costs: ZeroOneLoss) -> CandidateRule | None:

@@ -7,10 +7,9 @@ best cards and descends again, until its allowance of work is spent or nothing i
 
 import numpy as np
 
-from rareselect.scorecard.budget import Deadline
+from rareselect.scorecard.logistic import logistic_paths
 from rareselect.scorecard.loss import TIE, ZeroOneLoss
-from rareselect.scorecard.paths import logistic_paths
-from rareselect.scorecard.problem import Problem, Solution, best_of
+from rareselect.scorecard.problem import Deadline, Problem, Solution, best_of
 from rareselect.stats.arrays import Floats, Ints
 
 _SCALES = 12

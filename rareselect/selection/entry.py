@@ -1,12 +1,7 @@
-"""The entry test, in float64: the guarded look-ahead sandwich t of Foster and Stine.
-
-With z a candidate less its projection on the model, and s each row's score before the step,
-t = z's / sqrt(V). V is the largest of the sandwich sum(s² z²), the binomial form and, where
-events repeat, the sandwich clustered by entity with a guard of its own.
-"""
+"""The isotonic calibration of a fit, with the sampling weights."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -14,14 +9,91 @@ import numpy as np
 
 from rareselect.runtime.engine import Engine
 from rareselect.selection.design import AnyChunk, Design, products
-from rareselect.selection.fit import Fit
-from rareselect.selection.guard import Guard, guarded_variance
+from rareselect.selection.fit import ChunkFit, Fit
 from rareselect.stats.arrays import Floats, Ints
+from rareselect.stats.cells import cell_edges, cell_of
+from rareselect.stats.isotonic import StepFunction, isotonic
 from rareselect.stats.sandwich import by_cluster
 
+# Fits this close are one fit. Otherwise rounding could separate events from non-events.
+_TIE = 1e-9
+_MOST_CELLS = 2**14
+_FLOOR = 0.2  # no row is taken to be safer than this share of the base rate
 COLLINEAR = 1e-10  # a candidate with less of its squared norm outside the model is in the model
 _BATCH_VALUES = 2**17
 _RISKY_SHARE = 8  # the cheap bound looks at one row in this many
+
+
+def calibrate(
+    engine: Engine, design: Design, fit: Fit, *, certain: bool
+) -> tuple[StepFunction, float]:
+    """Return the population's event rate as a function of the predictor, and overall."""
+    scores, weights = np.hstack(engine.map(partial(_events, fit), design.chunks))
+    edges = cell_edges(scores, _TIE * max(np.abs(scores).mean(), 1e-3), _MOST_CELLS)
+    events, rows = engine.sum(partial(_weights_by_cell, fit, edges), design.chunks)
+    # A top step with only events in the sample may hide many non-events that were not drawn.
+    top_weight = weights[scores >= edges[-2]].mean()
+    rate = isotonic(edges, events, rows, certain=certain, top_weight=top_weight)
+    return rate, events.sum() / rows.sum()
+
+
+def _events(fit: Fit, source: AnyChunk) -> Floats:
+    """Each event's predictor, and the weight of a non-event like it."""
+    fitted = fit.on(source.load(fit.batch))
+    return np.array([fitted.predictor, fitted.rows.non_event_weight])[:, fitted.rows.label > 0]
+
+
+def _weights_by_cell(fit: Fit, edges: Floats, source: AnyChunk) -> tuple[Floats, Floats]:
+    fitted = fit.on(source.load(fit.batch))
+    cells, rows = cell_of(fitted.predictor, edges), fitted.rows
+    events = np.bincount(cells, rows.weight * rows.label, len(edges) + 1)
+    return events.astype(float), np.bincount(cells, rows.weight, len(edges) + 1).astype(float)
+
+
+@dataclass(frozen=True)
+class Guard:
+    """Gives each row's u, such that the score of a column z has variance sum(u z²).
+
+    `least` is the smallest ratio of u to the row's curvature, so t² <= drop / least. The
+    logistic fit is itself a probability, so it needs no `rate`, and its u is the curvature.
+    """
+
+    rate: StepFunction | None
+    least: float
+
+    def variance(self, fitted: ChunkFit) -> Floats:
+        if self.rate is None:
+            return fitted.curvature
+        rows, fit, rate = fitted.rows, fitted.predictor, self.rate(fitted.predictor)
+        return rows.weight * (rate * (1 - fit) ** 2 + (1 - rate) * fit**2 * rows.non_event_weight)
+
+
+def guarded_variance(variances: Floats, event_run: float) -> Floats:
+    """Combine the sandwich by row, the binomial form and the sandwich by entity.
+
+    What the binomial form has beyond the sandwich is the variance of events that did not happen.
+    Where events repeat, those would have come `event_run` rows at a time. Otherwise a lasting
+    flag that happens to miss two entities' events would be credited with missing dozens.
+    """
+    by_row, binomial, by_entity = variances
+    largest = variances.max(axis=0)
+    if event_run == 1:
+        return largest
+    return np.maximum(largest, by_entity + event_run * np.maximum(binomial - by_row, 0))
+
+
+def guard_of(engine: Engine, design: Design, fit: Fit) -> Guard:
+    if fit.family.kind == "logistic":
+        return Guard(None, 1.0)
+    rate, base_rate = calibrate(engine, design, fit, certain=True)
+    floored = tuple(np.maximum(rate.values, _FLOOR * base_rate).tolist())
+    guard = Guard(replace(rate, values=floored), 0.0)
+    return replace(guard, least=min(engine.map(partial(_least, fit, guard), design.chunks)))
+
+
+def _least(fit: Fit, guard: Guard, source: AnyChunk) -> float:
+    fitted = fit.on(source.load(fit.batch))
+    return float((guard.variance(fitted) / fitted.curvature).min())
 
 
 class Projection(NamedTuple):

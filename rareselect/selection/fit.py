@@ -1,17 +1,74 @@
-"""A model fitted to the chunks, with an orthonormal basis of its columns.
-
-Tasks keep nothing that they cannot rebuild: a fit is a few small arrays, and each task derives
-its rows' residuals from them. That is what lets a lost task or worker simply run again.
-"""
+"""What differs between models at the level of a row."""
 
 import uuid
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from rareselect.selection.design import Chunk, ChunkRows, Factors, as_batch, products
-from rareselect.selection.families import Family
+from rareselect.runtime.engine import Engine
+from rareselect.selection.design import (
+    AnyChunk,
+    Chunk,
+    ChunkRows,
+    Design,
+    Factors,
+    as_batch,
+    products,
+)
+from rareselect.selection.result import ModelKind
 from rareselect.stats.arrays import Floats, Ints
+
+_CONVERGED = 1e-13  # the fall in deviance that the next step promises
+_NEARLY = 1e-7
+_MOST_STEPS = 300
+_MOST_HALVINGS = 60
+
+
+class Derivatives(NamedTuple):
+    """A fit's loss, and for each row half its slope and curvature in the linear predictor."""
+
+    loss: float
+    score: Floats
+    curvature: Floats
+
+
+class Family(Protocol):
+    kind: ClassVar[ModelKind]
+
+    def derivatives(self, predictor: Floats, rows: ChunkRows) -> Derivatives: ...
+
+
+@dataclass(frozen=True)
+class Linear:
+    """Least squares with the sampling weights, as in Foster and Stine."""
+
+    kind: ClassVar[ModelKind] = "linear"
+
+    def derivatives(self, predictor: Floats, rows: ChunkRows) -> Derivatives:
+        residual = rows.label - predictor
+        score = rows.weight * residual
+        return Derivatives(float(score @ residual), score, rows.weight)
+
+
+@dataclass(frozen=True)
+class Logistic:
+    """The predictor is the population's log-odds. Keeping one in w of the non-events multiplies
+    the sample's odds by w, so ln w is an exact offset and every row counts once."""
+
+    kind: ClassVar[ModelKind] = "logistic"
+
+    def derivatives(self, predictor: Floats, rows: ChunkRows) -> Derivatives:
+        sign = 2 * rows.label - 1
+        margin = sign * (predictor + np.log(rows.non_event_weight))
+        small = np.exp(-np.minimum(np.abs(margin), 300))
+        wrong = np.where(margin > 0, small, 1.0) / (1 + small)
+        deviance = 2 * (np.log1p(small).sum() - np.minimum(margin, 0).sum())
+        return Derivatives(float(deviance), sign * wrong, small / (1 + small) ** 2)
+
+
+FAMILIES: dict[str, Family] = {"linear": Linear(), "logistic": Logistic()}
 
 
 @dataclass(frozen=True)
@@ -98,3 +155,81 @@ class ChunkFit:
         if self._directions is None:  # cached_property would make all threads share one lock
             self._directions = self.fit.basis @ self.columns
         return self._directions
+
+
+def intercept_only(engine: Engine, design: Design, family: Family) -> Fit:
+    start = np.zeros(1)
+    if family.kind == "logistic":
+        events, non_events = engine.sum(_population, design.chunks)
+        start += np.log(events / non_events)
+    return refit(engine, design, Fit(family, ((),), np.zeros(1), start, np.ones((1, 1))))
+
+
+def refit(engine: Engine, design: Design, start: Fit) -> Fit:
+    """Return the best fit of the same terms, with an orthonormal basis."""
+    fit, step = _newton_step(engine, design, start)
+    if fit.family.kind == "linear":
+        return replace(_moved(fit, step), loss=fit.loss - float(step @ step), slope=0 * step)
+    for _ in range(_MOST_STEPS):
+        if step @ step < _CONVERGED:
+            return fit
+        before = fit
+        fit, step = _descend(engine, design, fit, step)
+        # At a true maximum the information settles. Under separation it keeps draining away.
+        draining = _log_information(before) - _log_information(fit) > 0.5
+        if step @ step < _NEARLY and draining and not fit.penalised:
+            return refit(engine, design, replace(start, penalised=True))
+    if step @ step < _NEARLY:
+        return fit
+    raise ArithmeticError(f"The logistic fit of {fit.size} terms did not converge.")
+
+
+def _descend(engine: Engine, design: Design, fit: Fit, step: Floats) -> tuple[Fit, Floats]:
+    """Take the step, or as much of it as lowers the objective."""
+    for _ in range(_MOST_HALVINGS):
+        moved, onward = _newton_step(engine, design, _moved(fit, step))
+        if _objective(moved) <= _objective(fit) + 1e-11 * (1 + abs(fit.loss)):
+            return moved, onward
+        step = step / 2
+    raise ArithmeticError(f"The logistic fit of {fit.size} terms cannot be improved.")
+
+
+def _newton_step(engine: Engine, design: Design, fit: Fit) -> tuple[Fit, Floats]:
+    """Give the fit its loss and basis, and return the Newton step in that basis."""
+    loss, slope, curvature = engine.sum(partial(_derivatives, fit), design.chunks)
+    # A step that overshoots can leave no curvature at all. The ridge lets it be seen and halved.
+    ridge = 1e-14 * max(np.trace(curvature), 1) * np.eye(len(slope))
+    whiten = np.linalg.inv(np.linalg.cholesky(curvature + ridge))
+    fit = replace(fit, basis=np.tril(whiten) @ fit.basis, loss=loss, slope=whiten @ slope)
+    if fit.penalised:
+        return fit, fit.slope + engine.sum(partial(_firth_slope, fit), design.chunks)
+    return fit, fit.slope
+
+
+def _moved(fit: Fit, step: Floats) -> Fit:
+    return replace(fit, coefficients=fit.coefficients + step @ fit.basis)
+
+
+def _log_information(fit: Fit) -> float:
+    return -2 * float(np.linalg.slogdet(fit.basis).logabsdet)
+
+
+def _objective(fit: Fit) -> float:
+    return fit.loss - _log_information(fit) if fit.penalised else fit.loss
+
+
+def _derivatives(fit: Fit, source: AnyChunk) -> tuple[float, Floats, Floats]:
+    fitted = fit.on(source.load(fit.batch))
+    weighted = fitted.directions * np.sqrt(fitted.curvature)
+    return fitted.loss, fitted.directions @ fitted.score, weighted @ weighted.T
+
+
+def _firth_slope(fit: Fit, source: AnyChunk) -> Floats:
+    fitted = fit.on(source.load(fit.batch))
+    leverage = fitted.curvature * np.square(fitted.directions).sum(axis=0)
+    return fitted.directions @ (leverage * (0.5 - fitted.rows.label + fitted.score))
+
+
+def _population(source: AnyChunk) -> tuple[float, float]:
+    rows = source.load().rows
+    return float(rows.label.sum()), float(rows.weight @ (1 - rows.label))

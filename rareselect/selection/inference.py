@@ -1,13 +1,14 @@
 """Standard errors of a fit: the sandwich's, and the homoscedastic ones for comparison."""
 
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from rareselect.selection.design import AnyChunk
-from rareselect.selection.entry import EntryTest
-from rareselect.selection.fit import Fit
-from rareselect.selection.guard import Guard, guarded_variance
+from rareselect.selection.design import AnyChunk, Factors, as_batch
+from rareselect.selection.entry import EntryTest, Guard, guarded_variance
+from rareselect.selection.fit import Fit, refit
 from rareselect.stats.arrays import Floats
 from rareselect.stats.sandwich import by_cluster, meat, standard_errors
 
@@ -54,3 +55,34 @@ def _meats(fit: Fit, guard: Guard, clustered: bool, source: AnyChunk) -> tuple[F
     by_entity = meat(by_cluster(scores, fitted.rows.starts)) if clustered else by_row
     others = (meat(fitted.directions * root) for root in (np.sqrt(guard.variance(fitted)), weight))
     return np.array([by_row, by_entity, *others]), float(weight.sum())
+
+
+@dataclass(frozen=True)
+class Removal:
+    term: Factors
+    t: float
+    without: EntryTest  # against the model after the removal
+    restored: Fit  # that model, with the term as its last direction
+
+
+def weakest_term(
+    test: EntryTest, thresholds: Mapping[Factors, float], against: Callable[[Fit], EntryTest]
+) -> Removal | None:
+    """Return the weakest_term of the terms in `thresholds` that no longer clears its threshold.
+
+    The guarded Wald t names the suspects at the cost of one pass. It collapses for a very strong
+    logistic term, so the entry test on the refitted smaller model has the last word.
+    """
+    fit = test.fit
+    wald = dict(zip(fit.terms, np.abs(guarded_t(test)), strict=True))
+    suspects = [term for term, threshold in thresholds.items() if wald[term] < threshold]
+    for term in sorted(suspects, key=lambda term: wald[term] / thresholds[term]):
+        without = against(refit(test.engine, test.design, fit.without(term)))
+        batch = as_batch([term])
+        loadings = without.project(batch).loadings
+        exact = without.residualise(batch, loadings)
+        if abs(exact.t[0]) < thresholds[term]:
+            (constant,) = test.design.standard.constants(batch)
+            restored = without.fit.extended(term, constant, loadings[0], np.sqrt(exact.norm[0]))
+            return Removal(term, float(exact.t[0]), without, restored)
+    return None

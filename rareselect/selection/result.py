@@ -5,8 +5,9 @@ from typing import Literal
 
 from rareselect.errors import Finding
 from rareselect.selection.design import Factors
-from rareselect.selection.families import ModelKind
 from rareselect.stats.isotonic import StepFunction
+
+ModelKind = Literal["linear", "logistic"]
 
 
 @dataclass(frozen=True)

@@ -12,21 +12,20 @@ from rareselect.config.sections import SelectionConfig
 from rareselect.errors import Finding
 from rareselect.runtime import progress
 from rareselect.runtime.engine import Engine
-from rareselect.selection.backward import weakest_term
-from rareselect.selection.calibration import calibrate
 from rareselect.selection.design import Design, Factors, as_batch
-from rareselect.selection.entry import EntryTest
-from rareselect.selection.families import FAMILIES
-from rareselect.selection.fit import Fit
+from rareselect.selection.entry import EntryTest, calibrate, guard_of
+from rareselect.selection.fit import FAMILIES, Fit, intercept_only, refit
+from rareselect.selection.forward import (
+    PassedTerm,
+    Shortlist,
+    ThresholdRule,
+    all_passing,
+    best_candidate,
+)
 from rareselect.selection.gram import Grid
-from rareselect.selection.guard import guard_of
-from rareselect.selection.inference import coefficient_errors
-from rareselect.selection.linear_scan import LinearScan
-from rareselect.selection.logistic_scan import LogisticScan
-from rareselect.selection.newton import intercept_only, refit
+from rareselect.selection.inference import coefficient_errors, weakest_term
 from rareselect.selection.result import Selection, Step
-from rareselect.selection.rule import ThresholdRule
-from rareselect.selection.walk import PassedTerm, Shortlist, all_passing, best_candidate
+from rareselect.selection.scan import LinearScan, LogisticScan
 from rareselect.stats.arrays import Ints
 
 _PERFECT = 1e-12  # with this share of the loss left, residuals are rounding noise

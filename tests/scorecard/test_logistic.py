@@ -9,8 +9,8 @@ from rareselect.config.sections import ScorecardConfig
 from rareselect.errors import PipelineError
 from rareselect.scorecard import fit
 from rareselect.scorecard.data import CardData, CardInput
-from rareselect.scorecard.deviance import LogisticLoss
 from rareselect.scorecard.fit import fit_card
+from rareselect.scorecard.loss import LogisticLoss
 from tests.scorecard.samples import loans, tiny, totals
 
 LOGISTIC = ScorecardConfig(loss="logistic")

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from rareselect.scorecard.cuts import bin_input, roundest
+from rareselect.scorecard.candidates import conjunction_sets
+from rareselect.scorecard.conditions import bin_input, roundest
 from rareselect.scorecard.data import CardData, CardInput
-from rareselect.scorecard.terms import conjunction_sets
 
 
 def all_terms(data):

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from rareselect.errors import PipelineError
 from rareselect.model.card import Condition, Rule
-from rareselect.scorecard.clashes import Claims, compatible
-from rareselect.scorecard.cuts import Binned, bin_input, required_sign
+from rareselect.scorecard.conditions import Binned, Claims, bin_input, compatible, required_sign
 from rareselect.scorecard.data import CardData, CardInput
 from rareselect.scorecard.logistic import RIDGE, spread
 from rareselect.scorecard.loss import ZeroOneLoss

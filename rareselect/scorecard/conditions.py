@@ -1,17 +1,18 @@
 """Round cut points for a feature, and the conditions that they give."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import ROUND_FLOOR, Decimal
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rareselect.model.card import Condition, Operator
+from rareselect.model.card import Condition, Operator, Rule
 from rareselect.scorecard.data import CardInput
-from rareselect.stats.arrays import Floats, Ints
+from rareselect.stats.arrays import Flags, Floats, Ints
 
 _QUANTILES = np.array([0.02, *np.arange(1, 16) / 16, 0.98])
 # Rounding a cut may move this share of the mass to its other side.
@@ -20,6 +21,8 @@ _CAP_SHARES = np.array([[0.2, 0.4], [0.8, 1.0]])
 _OPPOSITE: dict[Operator, Operator] = {">=": "<", ">": "<="}
 _DIRECTION = {">=": 1, ">": 1, "yes": 1, "<": -1, "<=": -1, "no": -1}
 _SIGN = {"+": 1, "-": -1, None: 0}
+# Two rules that correlate more than this say the same thing.
+_SAME = 0.8
 
 
 @dataclass(frozen=True)
@@ -150,3 +153,60 @@ def bin_input(feature: CardInput, mass: Floats, alarms: Floats | None = None) ->
         masks=masks.reshape(len(conditions), len(examples)),
         signs=directions * required_sign(feature),
     )
+
+
+class Claim(NamedTuple):
+    """What a rule says of one feature: that risk steps up (1) or down (-1) at a cut.
+
+    `alone` if that is all the rule says. `adds` if it can be read as adding points on the risky
+    side, which an "and" rule that subtracts cannot.
+    """
+
+    trend: int
+    cut: float
+    alone: bool
+    adds: bool
+
+
+Claims = dict[str, list[Claim]]
+
+
+def claims_of(rules: Sequence[tuple[Rule, int]]) -> Claims:
+    """Gather by feature the claims of rules, given the signs of their points."""
+    claims: Claims = {}
+    for rule, sign in rules:
+        for condition in rule.conditions:
+            if trend := sign * direction(condition):
+                alone = len(rule.conditions) == 1
+                claim = Claim(trend, condition.cut or 0.0, alone, alone or sign > 0)
+                claims.setdefault(condition.feature, []).append(claim)
+    return claims
+
+
+def compatible(binned: Binned, sign: int, claims: Claims, *, alone: bool, stepped: bool) -> Flags:
+    """Return which conditions may be in a further rule whose points have this sign.
+
+    A feature's rules must agree in trend, or mark a low tail and a separate high tail as risky.
+    Unless `stepped`, a feature has at most one cut that is a rule on its own.
+    """
+    trends, cuts = sign * binned.directions, binned.cuts
+    allowed = np.ones(len(trends), dtype=np.bool_)
+    for claim in claims.get(binned.conditions[0].feature, ()):
+        agrees = trends == claim.trend
+        if claim.adds and (alone or sign > 0):
+            agrees |= trends * (cuts - claim.cut) > 0
+        allowed &= (trends == 0) | (agrees & (stepped or not (alone and claim.alone)))
+    return allowed
+
+
+def redundant(rule: NDArray[Any], others: Sequence[NDArray[Any]], weight: Floats) -> bool:
+    """Return whether a rule holds on nearly the same rows as another, or on nearly the rest."""
+    share = weight / weight.sum()
+    inside = share * rule
+    p = inside.sum()
+    for other in others:
+        values = other.astype(np.float64)
+        q = share @ values
+        if (inside @ values - p * q) ** 2 > _SAME**2 * p * (1 - p) * q * (1 - q):
+            return True
+    return False

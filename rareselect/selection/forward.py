@@ -5,16 +5,18 @@ squared threshold. The each can be far down that order, so no fixed shortlist wi
 goes down it in growing batches, and stops where no later candidate could beat the best so far.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rareselect.config.sections import SelectionConfig
 from rareselect.selection.design import Factors, as_term
 from rareselect.selection.entry import EntryTest
 from rareselect.stats.arrays import Floats, Ints
+from rareselect.stats.thresholds import step_up, threshold
 
 _TIE = 1e-9  # drops this close are equal, and the simpler term wins
 _ROUNDING = 1e-5  # of a drop that is computed by subtraction
@@ -141,3 +143,47 @@ def _batches(waiting: Ints, rank: Floats) -> Iterator[Ints]:
     waiting = waiting[np.argsort(rank[waiting])]
     for start in range(0, len(waiting), _LARGEST_BATCH):
         yield waiting[start : start + _LARGEST_BATCH]
+
+
+@dataclass
+class ThresholdRule:
+    """In the logistic model, main effects are a search of their own: there are few of them, so
+    they need less evidence. The linear model has the paper's single threshold."""
+
+    config: SelectionConfig
+    rows: int
+    features: int
+    candidates: int  # all that have been searched so far
+
+    @property
+    def steps_up(self) -> bool:
+        return self.config.threshold == "fdr"
+
+    def thresholds(self, size: int) -> Thresholds:
+        """What the `size`-th term must clear."""
+        return Thresholds(self._threshold(size, main=True), self._threshold(size, main=False))
+
+    def stepped_up(self, size: int, found: Sequence[PassedTerm]) -> Thresholds:
+        """Apply Simes' rule, by which several weak candidates can together lower a threshold."""
+
+        def lowered(main: bool) -> float:
+            peers = [w for w in found if not self._two_searches or (len(w.term) == 1) == main]
+            ranks = range(size + 1, self.config.max_terms + 1)
+            return step_up(
+                [w.t for w in peers], [self._threshold(rank, main=main) for rank in ranks]
+            )
+
+        return Thresholds(lowered(True), lowered(False))
+
+    @property
+    def _two_searches(self) -> bool:
+        return self.config.model == "logistic" and self.candidates > self.features
+
+    def _threshold(self, size: int, *, main: bool) -> float:
+        return threshold(
+            self.config.threshold,
+            candidates=self.features if main and self._two_searches else self.candidates,
+            rows=self.rows,
+            size=size,
+            level=self.config.fdr_level / (1 + self._two_searches),
+        )
