@@ -44,12 +44,14 @@ def _possible(answers: Answers) -> bool:
 
 
 def _can_fail(rules: Sequence[Rule], known: list[tuple[Condition, bool]]) -> bool:
+    """Return whether a row that gives the `known` answers could fail every one of `rules`."""
     if not all(_satisfiable(known, feature) for feature in {c.feature for c, _ in known}):
         return False
     return not rules or any(_can_fail(rules[1:], [*known, (c, False)]) for c in rules[0].conditions)
 
 
 def _satisfiable(known: Sequence[tuple[Condition, bool]], feature: str) -> bool:
+    """Return whether some value of `feature` gives all of its `known` answers."""
     tests = [(condition, answer) for condition, answer in known if condition.feature == feature]
     values = np.array([0.0, 1.0])
     if tests[0][0].op not in ("yes", "no"):

@@ -1,9 +1,4 @@
-"""Beam search for integer points under the logistic loss.
-
-The beam holds the best few sets of terms at each size. Around each of its cards, the loss's
-quadratic model ranks the ways to add, drop, swap and re-price terms, and the exact loss judges
-the leaders. The search ends when every card in the beam has been expanded.
-"""
+"""Beam search for integer points under the logistic loss."""
 
 from collections.abc import Iterator
 
@@ -21,7 +16,12 @@ _EXPANSIONS_PER_SIZE = 12
 
 
 def beam_search(problem: Problem[LogisticLoss], deadline: Deadline) -> dict[int, Solution]:
-    """Return the best feasible card found at each size. Size 0 is always present."""
+    """Minimise the logistic objective, and return the best card found at each size, including 0.
+
+    The beam holds the best few sets of terms at each size. Around each of its cards, the loss's
+    quadratic model ranks the ways to add, drop, swap and re-price terms, and the exact loss judges
+    the leaders. The search ends when every card in the beam has been expanded.
+    """
     beam = _Beam(problem)
     if len(problem.columns):
         for direction in logistic_paths(problem):
@@ -68,7 +68,7 @@ class _Beam:
                 peers[terms] = card
 
     def expand(self, card: Solution) -> None:
-        """Offer the card's neighbours, unless a quick look shows that they would miss the beam."""
+        """Offer the card's neighbours, except those whose optimistic loss would miss the beam."""
         problem, neighbours = self._problem, _Neighbours(self._problem, card.points)
         for points in neighbours.promising():
             if points.tobytes() not in self._seen:

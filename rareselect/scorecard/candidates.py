@@ -1,4 +1,4 @@
-"""Every line that a card could hold, grouped in rule_sets that are scored without being built."""
+"""The rules that a card could hold, in sets that can be scored without building their rules."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -22,28 +22,21 @@ _LARGEST_TOTAL = 1e13
 
 @dataclass(frozen=True, eq=False)
 class CandidateRule:
-    """A candidate line of the card.
-
-    Attributes:
-        rule: The line, with no points yet.
-        values: Shape (rows,), what its points multiply.
-        sign: The sign that its points must have, or 0 for either.
-        negation: The line that holds on just the other rows, if one condition can say so.
-    """
+    """A rule that has no points yet. In a pool, it is one term of the card's total."""
 
     rule: Rule
-    values: NDArray[Any]
-    sign: int
-    negation: Rule | None = None
+    values: NDArray[Any]  # (rows,), what its points multiply
+    sign: int  # the sign that its points must have, or 0 for either
+    negation: Rule | None = None  # the rule that holds on just the other rows, if there is one
 
 
 class RuleSet(Protocol):
-    """The candidate terms on one input, or on one product of inputs."""
+    """The candidate rules on one input, or on one product of inputs."""
 
     def __len__(self) -> int: ...
 
     def build(self, index: int) -> CandidateRule:
-        """Build one of the terms."""
+        """Build one of the rules, with its values on the rows."""
 
     def gains(self, residual: Floats, curvature: Floats, claims: Claims) -> Floats:
         """Return each term's score statistic, or 0 if signs or claims forbid what would help."""
@@ -146,7 +139,7 @@ def _sum_under(masks: Sequence[Floats], histogram: NDArray[Any]) -> Floats:
 
 
 class ValueSet:
-    """The one term that is an input's own value. Nulls take the weighted median."""
+    """Holds the one rule that gives points per unit of an input. Nulls take its weighted median."""
 
     def __init__(self, feature: CardInput, weight: Floats) -> None:
         self._feature = feature
@@ -215,7 +208,7 @@ def _thinned(binned: Binned, repeated: bool, coarse: bool) -> Binned:
 
 
 def value_sets(data: CardData, largest_points: int) -> list[RuleSet]:
-    """Return a term for each input that varies."""
+    """Return a set of one rule for each input that varies."""
     rule_sets: list[RuleSet] = []
     for feature in data.inputs:
         known = feature.values[~np.isnan(feature.values)]

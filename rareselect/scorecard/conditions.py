@@ -1,4 +1,4 @@
-"""Round cut points for a feature, and the conditions that they give."""
+"""The conditions that a feature's round cuts give, and the tests of which may share a card."""
 
 import math
 from collections.abc import Sequence
@@ -27,19 +27,12 @@ _SAME = 0.8
 
 @dataclass(frozen=True)
 class Binned:
-    """A feature's conditions, as sets of the bins between its cuts.
+    """A feature's conditions, as sets of the bins between its cuts."""
 
-    Attributes:
-        bins: Shape (rows,), each row's bin. The last bin holds the nulls.
-        conditions: In pairs: on the training rows, condition `i ^ 1` is the negation of `i`.
-        masks: Shape (conditions, bins), 1 where the condition holds.
-        signs: Shape (conditions,), the sign that a rule's points must have, or 0 for either.
-    """
-
-    bins: NDArray[np.uint8]
-    conditions: tuple[Condition, ...]
-    masks: Floats
-    signs: Ints
+    bins: NDArray[np.uint8]  # (rows,), each row's bin; the last bin holds the nulls
+    conditions: tuple[Condition, ...]  # on the training rows, condition `i ^ 1` negates `i`
+    masks: Floats  # (conditions, bins), 1 where the condition holds
+    signs: Ints  # (conditions,), the sign that a rule's points must have, or 0 for either
 
     @cached_property
     def directions(self) -> Ints:
@@ -121,7 +114,7 @@ def _tails(used: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
 
 
 def bin_input(feature: CardInput, mass: Floats, alarms: Floats | None = None) -> Binned:
-    """Cut a feature at round numbers near the quantiles of `mass`."""
+    """Cut a feature at round numbers near the quantiles of `mass`, and return its conditions."""
     test, values = partial(Condition, feature=feature.name), feature.values
     null = np.isnan(values)
     if feature.is_flag:
@@ -156,16 +149,12 @@ def bin_input(feature: CardInput, mass: Floats, alarms: Floats | None = None) ->
 
 
 class Claim(NamedTuple):
-    """What a rule says of one feature: that risk steps up (1) or down (-1) at a cut.
+    """A rule's statement that risk steps up or down at a cut of one feature."""
 
-    `alone` if that is all the rule says. `adds` if it can be read as adding points on the risky
-    side, which an "and" rule that subtracts cannot.
-    """
-
-    trend: int
+    trend: int  # 1 for up, -1 for down
     cut: float
-    alone: bool
-    adds: bool
+    alone: bool  # whether the rule says nothing else
+    adds: bool  # whether it adds points on the risky side, as an "and" rule that subtracts does not
 
 
 Claims = dict[str, list[Claim]]

@@ -8,40 +8,26 @@ from rareselect.stats.arrays import Flags, Floats
 
 @dataclass(frozen=True)
 class CardInput:
-    """One feature, in the data's own units.
+    """One feature, in the data's own units."""
 
-    Attributes:
-        name: The feature as it is printed on the card.
-        values: Shape (rows,), with NaN for null.
-        is_flag: Whether the feature is a 0/1 indicator with no nulls.
-        sign: "+" if a higher value may only add risk, "-" if it may only lower it.
-    """
-
-    name: str
-    values: Floats
-    is_flag: bool = False
-    sign: Literal["+", "-"] | None = None
+    name: str  # as the card prints it
+    values: Floats  # (rows,), with NaN for null
+    is_flag: bool = False  # whether it is a 0/1 indicator with no nulls
+    sign: Literal["+", "-"] | None = (
+        None  # "+" if a higher value may only add risk, "-" the reverse
+    )
 
 
 @dataclass(frozen=True)
 class CardData:
-    """The sampled rows.
+    """The sampled rows, and the features that rules may be cut from."""
 
-    Attributes:
-        inputs: The features that rules may be cut from. Their names are distinct.
-        products: Selected pairs or triples, as positions in `inputs`. Each gives "and" rules.
-        label: Shape (rows,), true for an event.
-        weight: Shape (rows,), the sampling weights.
-        repeated_entities: Whether one entity can give several rows.
-        preselected: Whether the inputs were chosen by their fit to these rows.
-    """
-
-    inputs: tuple[CardInput, ...]
-    products: tuple[tuple[int, ...], ...]
-    label: Flags
-    weight: Floats
-    repeated_entities: bool = False
-    preselected: bool = False
+    inputs: tuple[CardInput, ...]  # with distinct names
+    products: tuple[tuple[int, ...], ...]  # positions in `inputs`; each product gives "and" rules
+    label: Flags  # (rows,), true for an event
+    weight: Floats  # (rows,), the sampling weights
+    repeated_entities: bool = False  # whether one entity can give several rows
+    preselected: bool = False  # whether the inputs were chosen by their fit to these rows
 
     @property
     def columns(self) -> dict[str, Floats]:

@@ -1,4 +1,4 @@
-"""Warnings about a card that is not what its settings asked for, with the keys to change."""
+"""The warnings about a fitted card, and the SLIM paper's bound on its true loss."""
 
 import math
 
@@ -72,7 +72,7 @@ def _why_empty(config: ScorecardConfig, frontier: tuple[FrontierCard, ...], data
 def generalisation_bound(
     config: ScorecardConfig, data: CardData, card: Card, mistakes: ZeroOneLoss, candidates: int
 ) -> Bound:
-    """Bound the true 0-1 loss of any card of at most `max_terms` of the candidate terms."""
+    """Bound the card's true 0-1 loss by Hoeffding's inequality and a union over all cards."""
     allowed = PointSet.parse(config.points)
     choices = 2 * allowed.largest if allowed.listed is None else len(allowed.listed) - 1
     size = min(config.max_terms, candidates)

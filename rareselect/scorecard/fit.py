@@ -1,4 +1,4 @@
-"""Fit a scorecard: choose a pool of terms, search it, then let SCIP improve and bound the card."""
+"""Fit a scorecard, from the training rows to a checked card and the record of its fit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -50,9 +50,16 @@ class _Solved:
 
 
 def fit_card(config: ScorecardConfig, data: CardData, seed: int) -> CardFit:
-    """Minimise loss + c0 * (number of rules) + c1 * (sum of |points|).
+    """Fit a card to `data`, and return it with the best card found at each other size.
 
-    The intercept is free. Signs are read from `data`, not from `config.signs`.
+    The objective is loss + c0 * (number of rules) + c1 * (sum of |points|), with a free intercept,
+    as in Ustun, Tracà and Rudin, "Supersparse Linear Integer Models for Predictive Scoring
+    Systems". The fit screens the candidate rules to a pool, searches the pool for integer points,
+    and lets SCIP improve and bound the best card. It then measures every card again on the rows.
+    Signs are read from `data`, not from `config.signs`.
+
+    Raises `DataError` if the rows hold one class only, and `PipelineError` if time runs out before
+    any card with a rule is found.
     """
     if data.label.all() or not data.label.any():
         raise DataError("A scorecard needs both events and non-events among the training rows.")
@@ -107,6 +114,7 @@ def _solve_zero_one(
     seed: int,
     deadline: Deadline,
 ) -> _Solved:
+    """Choose a pool, search it locally, and solve the MIP from the best card found."""
     weights = cost_weights(costs)
     terms, unscreened = choose_pool(rule_sets, weights, config.max_terms, deadline)
     if capped := capped_weights(costs, [term.values for term in terms]):
@@ -142,6 +150,7 @@ def _solve_logistic(
     weights: ClassWeights,
     deadline: Deadline,
 ) -> _Solved:
+    """Choose a pool, run the beam search, and solve the tangent program near its best card."""
     terms, _ = choose_pool(rule_sets, weights, config.max_terms, deadline)
     rows = _MergedRows(terms, len(costs.miss))
     loss = LogisticLoss(*map(rows.summed, weights))
@@ -161,7 +170,7 @@ def _c1(config: ScorecardConfig, costs: ZeroOneLoss) -> float:
 
 
 class _MergedRows:
-    """The rows that a pool's terms can tell apart."""
+    """Merges the rows that are equal on all of a pool's terms, so that searches read fewer."""
 
     def __init__(self, terms: Sequence[CandidateRule], rows: int) -> None:
         self._terms = terms
@@ -216,7 +225,7 @@ def _checked(
 def _card(
     terms: Sequence[CandidateRule], solution: Solution, weight: Floats, reorder: bool
 ) -> Card:
-    """Turn single conditions so that they add risk, unless they would then nearly always hold.
+    """Write a solution as a card. One-condition rules add risk, unless they would mostly hold.
 
     Fractional totals depend on the order of their sum, so only yes/no rules may be reordered.
     """

@@ -1,4 +1,4 @@
-"""Ridge logistic regression: the smooth weights that proposes rules and first points."""
+"""Ridge logistic regression, which ranks rules for the pool and starts the integer searches."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -31,26 +31,16 @@ def standardised(values: NDArray[Any]) -> Floats:
 
 @dataclass(frozen=True)
 class LogisticFit:
-    """A fit to rows that each hold some weight of events and some of non-events.
+    """A fit to rows that each hold some weight of events and some of non-events."""
 
-    Attributes:
-        design: Shape (1 + terms, rows): ones, then the standardised columns.
-        event, non_event: Shape (rows,), the two weights.
-        coefficients: Shape (1 + terms,).
-        loss: The penalised negative log-likelihood.
-        residual, curvature: Shape (rows,), minus its first derivative in a row's score, and its
-            second.
-        covariance: Shape (1 + terms, 1 + terms), the inverse of its Hessian.
-    """
-
-    design: Floats
-    event: Floats
-    non_event: Floats
-    coefficients: Floats
-    loss: float
-    residual: Floats
-    curvature: Floats
-    covariance: Floats
+    design: Floats  # (1 + terms, rows): ones, then the standardised columns
+    event: Floats  # (rows,)
+    non_event: Floats  # (rows,)
+    coefficients: Floats  # (1 + terms,)
+    loss: float  # the penalised negative log-likelihood
+    residual: Floats  # (rows,), minus its first derivative in a row's score
+    curvature: Floats  # (rows,), its second derivative
+    covariance: Floats  # (1 + terms, 1 + terms), the inverse of its Hessian
 
     @classmethod
     def intercept_only(cls, event: Floats, non_event: Floats) -> Self:

@@ -1,4 +1,4 @@
-"""What a card's totals cost, and the fast scans of that cost that the local search needs."""
+"""The 0-1 and logistic losses of a card's totals, and the weights that they give to rows."""
 
 import math
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ _TOLERANCE = 1e-12
 
 
 class Loss(Protocol):
-    """The first part of the objective. It is infinite where a constraint on totals fails."""
+    """The loss in a card's objective. It is infinite where a constraint on the totals fails."""
 
     def value(self, total: Floats) -> float:
         """Return the loss of totals that include the intercept."""
@@ -33,17 +33,11 @@ class Loss(Protocol):
 
 @dataclass(frozen=True)
 class ZeroOneLoss:
-    """The cost of the mistakes, when a total above 0 predicts an event.
+    """The cost of the mistakes, when a total above 0 predicts an event."""
 
-    Attributes:
-        miss: Shape (rows,), what a row costs if it is not flagged.
-        alarm: Shape (rows,), what it costs if it is. A merged row can have both costs.
-        alarm_cap: The most that false alarms may cost in all, or None.
-    """
-
-    miss: Floats
-    alarm: Floats
-    alarm_cap: float | None
+    miss: Floats  # (rows,), what a row costs if it is not flagged
+    alarm: Floats  # (rows,), what it costs if it is; a merged row can have both costs
+    alarm_cap: float | None  # the most that false alarms may cost in all
 
     @cached_property
     def _net(self) -> Floats:
@@ -123,7 +117,7 @@ class ZeroOneLoss:
 
 
 def _levels(score: Floats) -> tuple[Floats, Ints]:
-    """Group rows by their score rounded up, since no whole intercept tells such rows apart."""
+    """Return the distinct scores rounded up, and each row's. No intercept tells more apart."""
     ceiling = np.ceil(score)
     lowest = ceiling.min()
     if ceiling.max() - lowest > 4 * len(score):
@@ -134,7 +128,7 @@ def _levels(score: Floats) -> tuple[Floats, Ints]:
 
 
 class PlattFit(NamedTuple):
-    """The log-odds `scale * total + offset`, and their loss."""
+    """Platt scaling of the totals to the log-odds `scale * total + offset`, and its loss."""
 
     loss: float
     scale: float
@@ -159,14 +153,12 @@ class Quadratic(NamedTuple):
 class LogisticLoss:
     """The negative log-likelihood, as a share of that of a card with no rules.
 
-    The scale is never negative, so more points never mean less risk.
-
-    Attributes:
-        event, non_event: Shape (rows,), each row's weight of events and of non-events.
+    The totals take their best scale and offset. The scale is never negative, so more points never
+    mean less risk.
     """
 
-    event: Floats
-    non_event: Floats
+    event: Floats  # (rows,), each row's weight of events
+    non_event: Floats  # (rows,), and of non-events
 
     @cached_property
     def null(self) -> float:
@@ -266,7 +258,7 @@ class LogisticLoss:
 
 
 class ClassWeights(NamedTuple):
-    """Shape (rows,): each row's weight of events, and of non-events."""
+    """Each row's weight of events and of non-events, both with shape (rows,)."""
 
     event: Floats
     non_event: Floats

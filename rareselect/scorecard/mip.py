@@ -1,4 +1,4 @@
-"""The set of cards that the MIP searches, and the rows whose outcome varies within it."""
+"""The mixed-integer programs that improve and bound a card, one for each loss."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -46,25 +46,17 @@ class OpenRows:
     """The distinct rows that some cards of a box flag and others do not.
 
     A row's total is `points @ columns + offset + intercept`.
-
-    Attributes:
-        columns: Shape (terms, rows), zero for the terms that the box fixes.
-        offset: Shape (rows,), the points from those terms.
-        least, most: Shape (rows,), bounds on the total within the box.
-        miss, alarm: Shape (rows,), the costs of not flagging and of flagging.
-        settled_miss, settled_alarm: The costs of all other rows.
-        whole_totals: Whether totals are whole numbers, so that "above 0" is "at least 1".
     """
 
-    columns: Floats
-    offset: Floats
-    least: Floats
-    most: Floats
-    miss: Floats
-    alarm: Floats
-    settled_miss: float
-    settled_alarm: float
-    whole_totals: bool
+    columns: Floats  # (terms, rows), zero for the terms that the box fixes
+    offset: Floats  # (rows,), the points from those terms
+    least: Floats  # (rows,), the lowest total within the box
+    most: Floats  # (rows,), the highest
+    miss: Floats  # (rows,), the cost of not flagging
+    alarm: Floats  # (rows,), the cost of flagging
+    settled_miss: float  # the cost of the rows that no card flags
+    settled_alarm: float  # the cost of those that every card flags
+    whole_totals: bool  # whether totals are whole numbers, so that "above 0" is "at least 1"
 
 
 def _score_range(columns: Floats, low: Ints, high: Ints) -> tuple[Floats, Floats]:
@@ -137,7 +129,11 @@ def choose_box(problem: Problem[ZeroOneLoss], start: Solution) -> Box:
 def solve_mip(
     problem: Problem[ZeroOneLoss], box: Box, start: Solution, deadline: Deadline
 ) -> MipResult:
-    """Search the box for a card better than `start`, which must lie in it."""
+    """Minimise the 0-1 objective over the cards in `box`, from `start`, which must lie in it.
+
+    This is the program of Ustun, Tracà and Rudin, with an indicator and a big-M for each open row.
+    SCIP's card replaces `start` only if it is better once rounded and evaluated again.
+    """
     rows = open_rows(problem, box)
     program = Program()
     intercept = program.variable([start.intercept], integer=True)
@@ -224,7 +220,12 @@ def _add_mistakes(
 def solve_tangents(
     problem: Problem[LogisticLoss], frontier: dict[int, Solution], deadline: Deadline
 ) -> MipResult:
-    """Search near the best card, where the model is close to the loss. The bound is the model's."""
+    """Minimise the logistic loss's quadratic model, plus the penalty, near the best card.
+
+    With the Hessian factored as L L', the model is half a sum of squares of L' (points - ideal).
+    Each square lies above its tangents, which gives a linear program with integer points whose size
+    does not depend on the rows. The bound is the model's, so it is never exact.
+    """
     best = best_of(frontier)
     # A card with no rules has no scale, so the smallest other card anchors the model.
     start = best if best.size else frontier[min(filter(None, frontier), default=0)]

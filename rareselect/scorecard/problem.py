@@ -1,4 +1,4 @@
-"""The whole numbers that a rule may be worth."""
+"""The problem that the searches and programs solve: its terms, allowed points and deadline."""
 
 import time
 from collections.abc import Sequence
@@ -19,15 +19,10 @@ LossT = TypeVar("LossT", bound=Loss, covariant=True)
 
 @dataclass(frozen=True)
 class PointSet:
-    """Zero, and plus or minus each allowed size.
-
-    Attributes:
-        largest: The largest size.
-        listed: Every allowed value in ascending order, or None if all up to `largest` are.
-    """
+    """The whole numbers that a rule may be worth: zero, and plus or minus each allowed size."""
 
     largest: int
-    listed: Ints | None
+    listed: Ints | None  # every allowed value, ascending; None if all up to `largest` are
 
     @classmethod
     def parse(cls, points: int | tuple[int, ...] | Literal["one_digit"]) -> Self:
@@ -80,17 +75,11 @@ class Solution:
 
 @dataclass(frozen=True)
 class Problem(Generic[LossT]):
-    """The terms, the loss and the constraints, on rows whose duplicates are merged.
+    """The terms, the loss and the constraints, on rows whose duplicates are merged."""
 
-    Attributes:
-        columns: Shape (terms, rows), what each term's points multiply.
-        signs: Shape (terms,), the sign that the points must have, or 0 for either.
-        event, non_event: Shape (rows,), the weights for the logistic weights.
-    """
-
-    columns: Floats
-    signs: Ints
-    event: Floats
+    columns: Floats  # (terms, rows), what each term's points multiply
+    signs: Ints  # (terms,), the sign that the points must have, or 0 for either
+    event: Floats  # (rows,), the weights for the logistic fits that start a search
     non_event: Floats
     loss: LossT
     allowed: PointSet
@@ -147,7 +136,7 @@ def best_of(frontier: dict[int, Solution]) -> Solution:
 
 
 def merge_rows(columns: Sequence[NDArray[Any]], rows: int) -> tuple[Ints, Ints]:
-    """Group equal rows. Return one row of each merged, and the merged of each row."""
+    """Merge equal rows. Return a source row for each merged row, and each row's merged row."""
     key = np.zeros(rows, dtype=np.int64)
     codes_used = 1
     for column in columns:
@@ -164,7 +153,7 @@ def merge_rows(columns: Sequence[NDArray[Any]], rows: int) -> tuple[Ints, Ints]:
 
 
 class Deadline:
-    """A deadline that remembers whether it ever cut work short."""
+    """A time limit that backs up the limits on work, and remembers if it cut any work short."""
 
     def __init__(self, seconds: float) -> None:
         self._end = time.monotonic() + seconds

@@ -23,19 +23,12 @@ _STATUS: dict[str, Status] = {
 
 @dataclass(frozen=True)
 class MipResult:
-    """What SCIP found within a box.
+    """The outcome of SCIP's search of a box."""
 
-    Attributes:
-        solution: The better of the start and SCIP's card, judged on its rounded integers.
-        status: "optimal", "node_limit" or "time_limit".
-        bound: No card in the box has a lower objective.
-        exact: False if a margin or SCIP's tolerances make `status` and `bound` approximate.
-    """
-
-    solution: Solution
+    solution: Solution  # the better of the start and SCIP's card, judged on its rounded integers
     status: Status
-    bound: float
-    exact: bool
+    bound: float  # no card in the box has a lower objective
+    exact: bool  # false if a margin or SCIP's tolerances make `status` and `bound` approximate
 
 
 @dataclass

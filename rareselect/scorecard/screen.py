@@ -92,7 +92,7 @@ def capped_weights(costs: ZeroOneLoss, columns: Sequence[NDArray[Any]]) -> Class
 
 
 def rule_within_cap(rule_sets: Sequence[RuleSet], costs: ZeroOneLoss) -> CandidateRule | None:
-    """Return the best one-rule card's term. A smooth fit may choose only rules too broad to use."""
+    """Return the best rule for a one-rule card, since a logistic fit's may all break the cap."""
     leaders = [
         rule_set.best_alone(costs) for rule_set in rule_sets if isinstance(rule_set, ConjunctionSet)
     ]
@@ -141,7 +141,7 @@ def _distinct(terms: Sequence[CandidateRule]) -> list[CandidateRule]:
 
 
 class _Leader(NamedTuple):
-    """A rule_set's best term."""
+    """The best rule of one set, with its gain after the charge for searching that set."""
 
     gain: float
     charge: float
@@ -194,7 +194,7 @@ class _Screen:
     def _best(
         self, fit: LogisticFit, taken: Sequence[CandidateRule], scan_all: bool
     ) -> CandidateRule | None:
-        """Score each rule_set's terms alone, then the leaders given the model's terms."""
+        """Score each set's rules alone, then the leaders given the model's terms."""
         rule_sets = self._rule_sets if scan_all else self._shortlist
         claims = claims_of([(term.rule, term.sign) for term in taken])
         leaders = []

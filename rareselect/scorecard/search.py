@@ -1,9 +1,4 @@
-"""Integer local search for a card under the 0-1 loss.
-
-The starts are logistic fits of every size, rounded at many scales. From each, the search adds,
-drops, swaps and re-prices one term at a time, always at the best intercept. It then shakes the
-best cards and descends again, until its allowance of work is spent or nothing improves.
-"""
+"""Integer local search for a card under the 0-1 loss."""
 
 import numpy as np
 
@@ -23,7 +18,12 @@ _NEWCOMERS = 3
 
 
 def search(problem: Problem[ZeroOneLoss], seed: int, deadline: Deadline) -> dict[int, Solution]:
-    """Return the best feasible card found at each size. Size 0 is always present."""
+    """Minimise the 0-1 objective, and return the best card found at each size, including 0.
+
+    The starts are logistic fits of every size, rounded at many scales. From each, the search adds,
+    drops, swaps and re-prices one term at a time, always at the best intercept. It then perturbs
+    the best cards and descends again, until its allowance of work is spent or nothing improves.
+    """
     state = _LocalSearch(problem, np.random.default_rng(seed), deadline)
     if len(problem.columns):
         state.run()
@@ -39,6 +39,8 @@ def _allowance(problem: Problem[ZeroOneLoss]) -> float:
 
 
 class _LocalSearch:
+    """Holds the best card of each size in `frontier`, and counts down the work that is left."""
+
     def __init__(
         self, problem: Problem[ZeroOneLoss], rng: np.random.Generator, deadline: Deadline
     ) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from rareselect.runtime import store
 from rareselect.stats.arrays import Flags, Floats, Ints, Singles
 
-Factors = tuple[int, ...]
+Factors = tuple[int, ...]  # the columns that a term multiplies; () is the intercept
 
 BYTES_PER_VALUE = 12  # once in float64 and once in float32
 _ROW_FIELDS = 4
@@ -22,7 +22,7 @@ _ROW_FIELDS = 4
 
 @dataclass(frozen=True)
 class Standardizer:
-    """How columns are conditioned for the float32 screen: (x - shift) / spread.
+    """Maps each column x to (x - shift) / spread, so that float32 sums of it are accurate.
 
     Only a column whose mean dwarfs its variation is shifted. The others keep their zeros, so
     that the product of two flags that never meet is exactly zero.
@@ -38,13 +38,13 @@ class Standardizer:
         return cls(shift, np.hypot(mean - shift, deviation))
 
     def constants(self, terms: Ints) -> Floats:
-        """The large constant in each product, which is removed before any sum of squares."""
+        """Return the large constant in each product, to be removed before any sum of squares."""
         return np.where(terms > 0, self.shift[terms], 1.0).prod(axis=1) * terms.any(axis=1)
 
 
 @dataclass(frozen=True)
 class ChunkRows:
-    """What is known of a chunk's rows besides their features. Each array has shape (rows,)."""
+    """The labels and weights of a chunk's rows. Each array has shape (rows,)."""
 
     label: Floats
     weight: Floats
@@ -58,7 +58,7 @@ class ChunkRows:
 
 @dataclass(frozen=True)
 class Chunk:
-    """A chunk in memory. `memo` keeps what the passes of one step have in common."""
+    """Rows of the design matrix in memory. `memo` caches what the passes of one step share."""
 
     rows: ChunkRows
     values: Floats  # (columns, rows)
@@ -99,7 +99,7 @@ class StoredChunk:
     height: int
 
     def load(self, *terms: Ints, screen: bool = False) -> Chunk:
-        """Read the columns in these batches of terms. The other columns hold nothing."""
+        """Read the columns that these batches of terms use, and leave the others uninitialised."""
         wanted = np.unique(np.concatenate([[0], *(batch.ravel() for batch in terms)]))
         header = np.empty((_ROW_FIELDS, self.height))
         values = np.empty((self.columns, self.height))
@@ -123,7 +123,7 @@ AnyChunk = Chunk | StoredChunk
 
 @dataclass(frozen=True)
 class Design:
-    """The whole sample. `chunks` are the engine's handles to `AnyChunk` objects."""
+    """The design matrix of the whole sample. `chunks` are the engine's handles to its chunks."""
 
     chunks: list[Any]
     standard: Standardizer
@@ -141,6 +141,7 @@ class Design:
 
 
 def as_batch(terms: Sequence[Factors]) -> Ints:
+    """Stack terms into an array of shape (terms, factors), padded on the left with zeros."""
     degree = max([1, *map(len, terms)])
     padded = [(0,) * (degree - len(term)) + term for term in terms]
     return np.array(padded, np.int64).reshape(len(terms), degree)

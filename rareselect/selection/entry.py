@@ -1,4 +1,10 @@
-"""The isotonic calibration of a fit, with the sampling weights."""
+"""The entry test, in float64: the guarded look-ahead sandwich t of Stine and Foster.
+
+With z a candidate less its projection on the model, and s each row's score before the step, t = z's
+/ sqrt(V). Rows with no events have tiny residuals, so the sandwich sum(s² z²) alone would call a
+flag on them hugely significant. The guard is the binomial form, which asks what the residuals could
+have been. V is the largest of these two and, where events repeat, the sandwich clustered by entity.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -27,7 +33,7 @@ _RISKY_SHARE = 8  # the cheap bound looks at one row in this many
 def calibrate(
     engine: Engine, design: Design, fit: Fit, *, certain: bool
 ) -> tuple[StepFunction, float]:
-    """Return the population's event rate as a function of the predictor, and overall."""
+    """Return the isotonic fit of the event rate on the predictor, and the overall event rate."""
     scores, weights = np.hstack(engine.map(partial(_events, fit), design.chunks))
     edges = cell_edges(scores, _TIE * max(np.abs(scores).mean(), 1e-3), _MOST_CELLS)
     events, rows = engine.sum(partial(_weights_by_cell, fit, edges), design.chunks)
@@ -38,7 +44,7 @@ def calibrate(
 
 
 def _events(fit: Fit, source: AnyChunk) -> Floats:
-    """Each event's predictor, and the weight of a non-event like it."""
+    """Return each event's predictor, and the weight that it would have as a non-event."""
     fitted = fit.on(source.load(fit.batch))
     return np.array([fitted.predictor, fitted.rows.non_event_weight])[:, fitted.rows.label > 0]
 
@@ -83,6 +89,7 @@ def guarded_variance(variances: Floats, event_run: float) -> Floats:
 
 
 def guard_of(engine: Engine, design: Design, fit: Fit) -> Guard:
+    """Return the guard for `fit`. A linear fit is no probability, so it is calibrated first."""
     if fit.family.kind == "logistic":
         return Guard(None, 1.0)
     rate, base_rate = calibrate(engine, design, fit, certain=True)
@@ -97,7 +104,7 @@ def _least(fit: Fit, guard: Guard, source: AnyChunk) -> float:
 
 
 class Projection(NamedTuple):
-    """Sums for b candidates against a model of k columns."""
+    """The projection of b candidates on a model of k columns."""
 
     loadings: Floats  # (b, k), on the model's orthonormal basis
     score: Floats
@@ -111,7 +118,7 @@ class Projection(NamedTuple):
 
 
 class Residual(NamedTuple):
-    """Sums for b candidates after the model is removed."""
+    """The sums that test b candidates, after the model is projected out of them."""
 
     score: Floats
     norm: Floats  # squared
@@ -136,17 +143,19 @@ class EntryTest:
     guard: Guard
 
     def project(self, terms: Ints) -> Projection:
+        """Project the candidates on the model, in one pass. This gives each one's drop."""
         work = partial(_project, self.fit, terms, self.design.standard.constants(terms))
         return self.engine.sum(work, self.design.chunks)
 
     def residualise(self, terms: Ints, loadings: Floats) -> Residual:
+        """Remove the model from the candidates, in a second pass. This gives each one's t."""
         constants, clustered = self.design.standard.constants(terms), self.design.clustered
         work = partial(_residualise, self.fit, self.guard, clustered, terms, constants, loadings)
         score, squares = self.engine.sum(work, self.design.chunks)
         return Residual(score, squares[0], guarded_variance(squares[1:], self.design.event_run))
 
     def excess_variance(self, terms: Ints) -> Floats:
-        """A cheap lower bound on how far each binomial variance exceeds `guard.least` * norm.
+        """Bound from below how far each binomial variance exceeds `guard.least` * norm.
 
         The excess is sum(u' z²), with u' = u - least * curvature >= 0. Leaving rows out can only
         lower it, and so can replacing the model's projection by the best one under u'. The few
@@ -165,7 +174,7 @@ class EntryTest:
 def _product_batches(
     values: Floats, terms: Ints, constants: Floats
 ) -> Iterator[tuple[slice, Floats]]:
-    """The candidates' values, a cache-sized z at a time."""
+    """Yield the candidates' values, in batches that fit the processor's cache."""
     size = max(16, _BATCH_VALUES // values.shape[1])
     for start in range(0, len(terms), size):
         at = slice(start, start + size)
@@ -175,7 +184,7 @@ def _product_batches(
 def _cross_sums(
     values: Floats, terms: Ints, constants: Floats, against: Floats, weight: Floats
 ) -> tuple[Floats, Floats]:
-    """Each candidate's inner products with the rows of `against`, and its weighted square."""
+    """Return each candidate's inner products with `against`, and its weighted sum of squares."""
     cross, norm = np.empty((len(terms), len(against))), np.empty(len(terms))
     for at, z in _product_batches(values, terms, constants):
         cross[at] = z @ against.T
@@ -200,7 +209,7 @@ def _residualise(
     loadings: Floats,
     source: AnyChunk,
 ) -> tuple[Floats, Floats]:
-    """The scores; then the squared norms, and the variances by row, binomial and by entity."""
+    """Return the scores, and then the squared norms and the three variances as four rows."""
     chunk = source.load(fit.batch, terms)
     fitted = fit.on(chunk)
     weights = np.array([fitted.curvature, fitted.score**2, guard.variance(fitted)])

@@ -1,4 +1,8 @@
-"""What differs between models at the level of a row."""
+"""The linear and logistic families, and their fit to the chunks by Newton's method.
+
+A fit is a few small arrays, from which each task derives its rows' residuals. Tasks therefore
+keep nothing that they cannot rebuild, and a lost task can simply run again.
+"""
 
 import uuid
 from dataclasses import dataclass, field, replace
@@ -27,7 +31,7 @@ _MOST_HALVINGS = 60
 
 
 class Derivatives(NamedTuple):
-    """A fit's loss, and for each row half its slope and curvature in the linear predictor."""
+    """A fit's loss, and half of each row's downhill slope and curvature in the predictor."""
 
     loss: float
     score: Floats
@@ -35,6 +39,8 @@ class Derivatives(NamedTuple):
 
 
 class Family(Protocol):
+    """The family of a generalised linear model: how the loss depends on each row's predictor."""
+
     kind: ClassVar[ModelKind]
 
     def derivatives(self, predictor: Floats, rows: ChunkRows) -> Derivatives: ...
@@ -42,7 +48,7 @@ class Family(Protocol):
 
 @dataclass(frozen=True)
 class Linear:
-    """Least squares with the sampling weights, as in Foster and Stine."""
+    """Least squares with the sampling weights, as in Stine and Foster."""
 
     kind: ClassVar[ModelKind] = "linear"
 
@@ -54,8 +60,9 @@ class Linear:
 
 @dataclass(frozen=True)
 class Logistic:
-    """The predictor is the population's log-odds. Keeping one in w of the non-events multiplies
-    the sample's odds by w, so ln w is an exact offset and every row counts once."""
+    """The predictor is the population's log-odds. Keeping one in w of the non-events multiplies the
+    sample's odds by w, so ln w is an exact offset and every row counts once.
+    """
 
     kind: ClassVar[ModelKind] = "logistic"
 
@@ -73,8 +80,11 @@ FAMILIES: dict[str, Family] = {"linear": Linear(), "logistic": Logistic()}
 
 @dataclass(frozen=True)
 class Fit:
-    """With Z the k terms less their `constants`, the predictor is `coefficients @ Z`, and the k
-    rows of `basis @ Z` are orthonormal under the family's curvature. The intercept is first."""
+    """A model's coefficients, with an orthonormal basis of its k terms. The intercept is first.
+
+    With Z the terms less their `constants`, the predictor is `coefficients @ Z`, and the rows of
+    `basis @ Z` are orthonormal under the family's curvature.
+    """
 
     family: Family
     terms: tuple[Factors, ...]
@@ -103,6 +113,7 @@ class Fit:
         return matrix
 
     def on(self, chunk: Chunk) -> "ChunkFit":
+        """Evaluate the fit on a chunk, reusing the chunk's last evaluation where possible."""
         last = chunk.memo.get("fitted")
         if last is not None and last.fit.token == self.token:
             return last
@@ -141,7 +152,7 @@ class Fit:
 
 
 class ChunkFit:
-    """A fit on one chunk's rows."""
+    """The predictor, scores and curvatures that a fit gives to the rows of one chunk."""
 
     def __init__(self, fit: Fit, rows: ChunkRows, columns: Floats) -> None:
         self.fit, self.rows, self.columns = fit, rows, columns
@@ -166,7 +177,13 @@ def intercept_only(engine: Engine, design: Design, family: Family) -> Fit:
 
 
 def refit(engine: Engine, design: Design, start: Fit) -> Fit:
-    """Return the best fit of the same terms, with an orthonormal basis."""
+    """Minimise the loss over the terms of `start`, and return the fit with an orthonormal basis.
+
+    Each Newton step is one pass over the chunks, and least squares needs only one. A pass factors
+    the curvature in the last basis, where it is close to the identity, so squaring loses no
+    precision. If the terms separate the events from the non-events, the likelihood has no maximum,
+    and the fit starts again with Firth's penalty (1993).
+    """
     fit, step = _newton_step(engine, design, start)
     if fit.family.kind == "linear":
         return replace(_moved(fit, step), loss=fit.loss - float(step @ step), slope=0 * step)

@@ -1,9 +1,4 @@
-"""Find the best candidate among all those that pass the entry test.
-
-The best is the one with the largest drop in the loss; where thresholds differ, the drop less the
-squared threshold. The each can be far down that order, so no fixed shortlist will do. The walk
-goes down it in growing batches, and stops where no later candidate could beat the best so far.
-"""
+"""The forward step: the thresholds on |t|, and the search for the best candidate that passes."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -31,7 +26,7 @@ class Shortlist:
     terms: NDArray[Any]
     squared_score: Floats  # at most this
     norm: Floats  # at least this
-    collinear: Callable[[Ints], None] = lambda _: None  # hears which of them lie in the model
+    collinear: Callable[[Ints], None] = lambda _: None  # is told which lie in the model
 
     @classmethod
     def exact(cls, test: EntryTest, terms: Ints) -> Self:
@@ -57,6 +52,8 @@ class Thresholds:
 
 @dataclass(frozen=True)
 class PassedTerm:
+    """A candidate that passed the entry test. `merit` ranks it, as `best_candidate` explains."""
+
     term: Factors
     t: float
     threshold: float
@@ -71,6 +68,12 @@ def best_candidate(
     thresholds: Thresholds,
     excluded: Collection[Factors],
 ) -> PassedTerm | None:
+    """Return the passing candidate with the most merit that is not `excluded`, or None.
+
+    Merit is the drop in the loss, less the squared threshold where thresholds differ. The best by
+    merit often fails the test, so candidates are tested in growing batches, in order of a bound on
+    their merit, until no later one could win.
+    """
     passed: list[PassedTerm] = []
 
     def to_beat() -> float:
@@ -88,6 +91,7 @@ def best_candidate(
 def all_passing(
     test: EntryTest, shortlists: list[Shortlist], thresholds: Thresholds
 ) -> list[PassedTerm]:
+    """Return every shortlisted candidate that passes, as the step-up rule needs them all."""
     return [
         each
         for shortlist in shortlists
@@ -98,7 +102,7 @@ def all_passing(
 def _passing(
     test: EntryTest, shortlist: Shortlist, thresholds: Thresholds, to_beat: Callable[[], float]
 ) -> Iterator[PassedTerm]:
-    """Yield, a batch at a time, the candidates that pass and whose merit may reach `to_beat()`."""
+    """Yield the candidates that pass, skipping those whose merit cannot reach `to_beat()`."""
     least_t = thresholds.of(shortlist.terms)
     penalty = least_t**2 - min(thresholds.main, thresholds.product) ** 2
     bound, least_drop = shortlist.squared_score / shortlist.norm, least_t**2 * test.guard.least
@@ -147,8 +151,9 @@ def _batches(waiting: Ints, rank: Floats) -> Iterator[Ints]:
 
 @dataclass
 class ThresholdRule:
-    """In the logistic model, main effects are a search of their own: there are few of them, so
-    they need less evidence. The linear model has the paper's single threshold."""
+    """Computes the configured thresholds. The linear model has the paper's single one. In the
+    logistic model, the few main effects are a search of their own, and need less evidence.
+    """
 
     config: SelectionConfig
     rows: int
@@ -160,7 +165,7 @@ class ThresholdRule:
         return self.config.threshold == "fdr"
 
     def thresholds(self, size: int) -> Thresholds:
-        """What the `size`-th term must clear."""
+        """Return the thresholds that the `size`-th term must clear."""
         return Thresholds(self._threshold(size, main=True), self._threshold(size, main=False))
 
     def stepped_up(self, size: int, found: Sequence[PassedTerm]) -> Thresholds:

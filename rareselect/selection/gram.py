@@ -24,11 +24,13 @@ _SLICE_ROWS = 2048  # a slice of this many rows stays in the processor's cache
 
 @dataclass(frozen=True)
 class Tile:
+    """A rectangle of the Gram matrix, given as two ranges of the design's columns."""
+
     left: slice
     right: slice
 
     def cells(self) -> Flags:
-        """Which of the tile's cells are candidates: each pair once, and not the intercept."""
+        """Return which cells are candidates: each pair counts once, and the intercept never."""
         left, right = np.ogrid[self.left, self.right]
         return (left <= right) & (right > 0)
 
@@ -68,7 +70,7 @@ def gram(screen: Singles, v: Floats, tile: Tile, powers: Powers = (1, 1)) -> Sin
 
 @dataclass(frozen=True)
 class RowVector:
-    """A recipe for v on any chunk, and the terms whose columns it reads."""
+    """A function that computes v on a chunk, and the batch of terms whose columns it reads."""
 
     compute: Callable[[Chunk], Floats]
     reads: Ints
@@ -115,6 +117,7 @@ class Grid:
 
 
 def count_candidates(features: int, interactions: int) -> int:
+    """Return the size of the `Grid` without building it. Triples are not counted."""
     return features if interactions == 1 else features + features * (features + 1) // 2
 
 

@@ -1,4 +1,4 @@
-"""Standard errors of a fit: the sandwich's, and the homoscedastic ones for comparison."""
+"""The standard errors of a fit, and the backward step that removes a term by its Wald t."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ def coefficient_errors(test: EntryTest) -> tuple[Floats, Floats]:
 
 
 def guarded_t(test: EntryTest) -> Floats:
-    """Each coefficient over a standard error that is guarded as the entry test's is."""
+    """Return each coefficient's Wald t, with its variance guarded as in the entry test."""
     (by_row, by_entity, binomial, _), _ = _errors(test)
     variance = guarded_variance(np.square([by_row, binomial, by_entity]), test.design.event_run)
     return test.fit.to_plain @ test.fit.coefficients / np.sqrt(np.maximum(variance, 1e-300))
@@ -48,7 +48,7 @@ def _errors(test: EntryTest) -> tuple[Floats, float]:
 
 
 def _meats(fit: Fit, guard: Guard, clustered: bool, source: AnyChunk) -> tuple[Floats, float]:
-    """By row, by entity, in the binomial form, and for a constant variance."""
+    """Return four meats (by row, by entity, binomial and homoscedastic), and the total weight."""
     fitted = fit.on(source.load(fit.batch))
     scores, weight = fitted.directions * fitted.score, fitted.rows.weight
     by_row = meat(scores)
@@ -68,7 +68,7 @@ class Removal:
 def weakest_term(
     test: EntryTest, thresholds: Mapping[Factors, float], against: Callable[[Fit], EntryTest]
 ) -> Removal | None:
-    """Return the weakest_term of the terms in `thresholds` that no longer clears its threshold.
+    """Return the removal of the weakest term that fails its threshold, or None if all pass.
 
     The guarded Wald t names the suspects at the cost of one pass. It collapses for a very strong
     logistic term, so the entry test on the refitted smaller model has the last word.

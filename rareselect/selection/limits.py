@@ -1,4 +1,4 @@
-"""How many candidates one run can search."""
+"""The limits on the number of candidates that one run can search."""
 
 from rareselect.errors import PipelineError
 from rareselect.runtime.budget import MEGABYTE, MemoryBudget
@@ -9,6 +9,7 @@ BYTES_PER_CANDIDATE = 80  # running sums, bounds and their temporaries
 
 
 def require_room(features: int, interactions: int, budget: MemoryBudget) -> None:
+    """Raise `PipelineError`, naming the keys to change, if there are too many candidates."""
     candidates = count_candidates(features, interactions)
     needed = candidates * BYTES_PER_CANDIDATE
     if candidates > MOST_CANDIDATES:

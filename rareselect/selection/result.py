@@ -1,4 +1,4 @@
-"""What the search found. Terms name features by position: 1 is the first."""
+"""The result of stepwise selection. Terms name features by position, and 1 is the first."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -24,6 +24,8 @@ class Step:
 
 @dataclass(frozen=True)
 class Selection:
+    """The selected model, and the steps that led to it. Estimates and errors follow `terms`."""
+
     kind: ModelKind
     terms: tuple[Factors, ...]
     estimates: tuple[float, ...]

@@ -1,10 +1,4 @@
-"""The linear model's scan: every candidate's drop in the residual sum of squares, kept current.
-
-For each candidate z it keeps c = z'We and d, the squared norm of z outside the model; the drop
-is c²/d. When a unit direction q enters, one Gram pass gives g = z'Wq for all z, and then
-d -= g² and c -= (q'Wy) g. The sums come from float32, so the scan gives only upper bounds, which
-order the exact tests and say when to stop.
-"""
+"""Scans of every candidate through the Gram kernel, which shortlist some for the entry test."""
 
 from functools import partial
 
@@ -28,6 +22,14 @@ _NOISE = 1e-5  # of a variance, relative to the float32 sum that it comes from
 
 
 class LinearScan:
+    """Keeps an upper bound on every candidate's drop in the residual sum of squares.
+
+    For a candidate z, the drop is c²/d, where c = z'We and d is the squared norm of z outside the
+    model. When a unit direction q enters, one Gram pass gives g = z'Wq for all z, and then d -= g²
+    and c -= (q'Wy) g. The sums come from float32, so they give only bounds, which order the exact
+    tests and say when to stop.
+    """
+
     def __init__(self, engine: Engine, design: Design, grid: Grid, fit: Fit) -> None:
         """Start from the intercept-only `fit`."""
         self._engine, self._design, self._grid = engine, design, grid
@@ -86,7 +88,7 @@ class LinearScan:
         return inner
 
     def _norms(self, fit: Fit) -> tuple[Floats, Floats]:
-        """Each candidate's squared norm, and the size that its rounding errors scale with."""
+        """Return each candidate's squared norm, and the scale of its rounding errors."""
         sums = partial(self._grid.sums, self._engine, self._design, RowVector(_weight, fit.batch))
         (squares,) = sums((2, 2))
         norm, scale = squares.astype(float), squares.astype(float)
@@ -120,6 +122,14 @@ def _gain(fit: Fit, direction: Floats, source: AnyChunk) -> float:
 
 
 class LogisticScan:
+    """Shortlists every main effect, and the pairs with the largest approximate score statistics.
+
+    The curvatures change with each fit, so nothing carries over between steps, and removing the
+    whole model from every pair would take a Gram pass for each term. Pairs are therefore ranked
+    with only the intercept removed, both as they are and with their factors centred, which is what
+    remains of a pair once its main effects are in.
+    """
+
     def __init__(self, grid: Grid) -> None:
         self._grid = grid
         self._main = np.flatnonzero(grid.pairs[:, 0] == 0)
@@ -160,12 +170,12 @@ class LogisticScan:
 
 
 def _statistics(score: Singles, moments: list[Floats], first: Floats, second: Floats) -> Floats:
-    """Three squared score statistics for each pair (a, b), up to a common factor."""
+    """Return three squared score statistics for each pair (a, b), up to a common factor."""
     ab, aab, abb, aabb = moments
     (slope_a, a, aa, offset_a), (slope_b, b, bb, offset_b) = first, second
 
     def shifted(alpha: Floats, beta: Floats) -> tuple[Floats, Floats]:
-        """The squared score and the variance of (a + alpha)(b + beta)."""
+        """Return the squared score and the variance of (a + alpha)(b + beta)."""
         size = aabb + beta**2 * aa + alpha**2 * bb
         variance = size + 2 * (beta * aab + alpha * abb + alpha * beta * ab)
         variance -= (ab + beta * a + alpha * b) ** 2

@@ -1,10 +1,4 @@
-"""Stepwise selection (Foster and Stine, "Variable selection in very large models with rare
-events", 2000), for least squares and for the logistic model.
-
-At each step, add the candidate that lowers the loss most among those whose guarded look-ahead t
-clears the threshold. Then remove any term that the new one has made redundant. Stop when nothing
-can enter. No set of terms is visited twice, so the search cannot cycle.
-"""
+"""Stepwise selection of terms, for least squares and for the logistic model."""
 
 from typing import Literal
 
@@ -42,6 +36,17 @@ _SEPARATED = Finding(
 
 
 def select(engine: Engine, design: Design, grid: Grid, config: SelectionConfig) -> Selection:
+    """Choose terms from `grid` by stepwise regression on `design`, and return the fitted model.
+
+    Each step adds the candidate that lowers the loss most, among those whose guarded look-ahead t
+    clears the threshold. With `config.backward`, it then removes any term that has become
+    redundant. The search stops at `config.max_terms` or when nothing can enter, and it never visits
+    a set of terms twice. The result holds the estimates, their standard errors, the steps and the
+    calibration.
+
+    The source is Stine and Foster, "Variable Selection in Very Large Models with Rare Events"
+    (2000).
+    """
     search = _StepwiseSearch(engine, design, grid, config)
     with progress.task("Selecting terms", config.max_terms) as advance:
         while search.add():
@@ -65,6 +70,8 @@ def select(engine: Engine, design: Design, grid: Grid, config: SelectionConfig) 
 
 
 class _StepwiseSearch:
+    """Holds the current model. `add` and `drop` try one step, and return whether they took it."""
+
     def __init__(self, engine: Engine, design: Design, grid: Grid, config: SelectionConfig) -> None:
         self._engine, self._design, self._grid, self._config = engine, design, grid, config
         fit = intercept_only(engine, design, FAMILIES[config.model])
@@ -130,13 +137,13 @@ class _StepwiseSearch:
         return best_candidate(test, shortlists, thresholds, excluded)
 
     def _revisiting(self) -> set[Factors]:
-        """The terms whose entry would give a model that the search has already visited."""
+        """Return the terms whose entry would give a model that was already visited."""
         held = frozenset(self.test.fit.terms)
         larger = (seen for seen in self._visited if held < seen and len(seen) == len(held) + 1)
         return {term for seen in larger for term in seen - held}
 
     def _grow(self) -> Ints:
-        """The product of each selected pair with every feature. All count as searched."""
+        """Return each selected pair times every feature, and count these triples as searched."""
         pairs = [term for term in self.test.fit.terms if len(term) == 2 and self._grid.grows]
         features = range(1, self._design.features + 1)
         triples = {tuple(sorted((*pair, feature))) for pair in pairs for feature in features}

@@ -20,7 +20,7 @@ class Draw(IntEnum):
 
 
 def mix(values: Hashes) -> Hashes:
-    """One step of SplitMix64 (Steele, Lea and Flood, 2014), a bijection on 64 bits."""
+    """Apply one step of SplitMix64 (Steele, Lea and Flood, 2014), a bijection on 64 bits."""
     state = values + np.uint64(0x9E3779B97F4A7C15)
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         state ^= state >> np.uint64(shift)
@@ -30,7 +30,7 @@ def mix(values: Hashes) -> Hashes:
 
 
 def fnv1a(data: NDArray[np.uint8], offsets: Ints) -> Hashes:
-    """FNV-1a of each byte string `data[offsets[k]:offsets[k + 1]]`."""
+    """Return the FNV-1a hash of each byte string `data[offsets[k]:offsets[k + 1]]`."""
     starts, lengths = offsets[:-1], np.diff(offsets)
     state = np.full(len(starts), 0xCBF29CE484222325, np.uint64)
     shortest = int(lengths.min(initial=2**62))
@@ -41,6 +41,6 @@ def fnv1a(data: NDArray[np.uint8], offsets: Ints) -> Hashes:
 
 
 def uniform(keys: Hashes, seed: int, draw: Draw) -> Floats:
-    """A number in [0, 1) for each key: the top 53 bits of mix(key xor mix(mix(seed) xor draw))."""
+    """Map each key to [0, 1): the top 53 bits of mix(key xor mix(mix(seed) xor draw))."""
     salt = mix(mix(np.array([seed], np.uint64)) ^ np.uint64(draw))
     return (mix(keys ^ salt) >> np.uint64(11)) * 2.0**-53

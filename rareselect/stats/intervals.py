@@ -1,4 +1,4 @@
-"""95% intervals for shares, from a jackknife that leaves out replicates of whole entities."""
+"""95% intervals for shares, from a jackknife over whole entities."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from rareselect.stats.arrays import Floats
 
 
 def share_interval(estimate: Floats, left_out: Floats, events: int) -> tuple[Floats, Floats]:
-    """Return the limits. `left_out[g]` is the estimate without group g.
+    """Return the lower and upper limits. Each row of `left_out` is one jackknife replicate.
 
     The interval is Wilson's, for the number of independent trials that would have the
     jackknife's variance. It stays in [0, 1], and is lopsided near the ends as it should be. Where

@@ -11,10 +11,10 @@ def by_cluster(scores: Floats, starts: Ints) -> Floats:
 
 
 def meat(scores: Floats) -> Floats:
-    """The sum of outer products of the columns of `scores` (terms by rows or clusters)."""
+    """Return the sum of outer products of the columns of `scores` (terms by rows or clusters)."""
     return scores @ scores.T
 
 
 def standard_errors(bread: Floats, meat: Floats) -> Floats:
-    """The root of the diagonal of `bread @ meat @ bread.T`."""
+    """Return the square root of the diagonal of `bread @ meat @ bread.T`."""
     return np.sqrt(np.maximum(np.einsum("ij,jk,ik->i", bread, meat, bread), 0))

@@ -1,4 +1,4 @@
-"""The thresholds on |t| of Foster and Stine's summary table."""
+"""The thresholds on |t| of Stine and Foster's summary table."""
 
 from collections.abc import Iterable, Sequence
 from math import log, sqrt
