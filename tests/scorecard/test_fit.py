@@ -67,6 +67,7 @@ def test_a_tiny_card_equals_enumeration(monkeypatch, searched, inputs, levels, k
 def test_the_default_c1_costs_neither_accuracy_nor_sparsity():
     default, free = (fit_card(ScorecardConfig(c1=c1), tiny(0), 0) for c1 in (None, 0.0))
     assert default.c1 > 0
+    assert len(default.card.rules) > 1
     assert (default.loss, len(default.card.rules)) == (free.loss, len(free.card.rules))
 
 
@@ -172,6 +173,7 @@ def test_scip_holds_the_start_before_it_solves_anything(monkeypatch):
 
 def test_near_integers_from_scip_are_rounded(monkeypatch):
     expected = fit_card(ScorecardConfig(), tiny(0), 0).card
+    assert expected.rules
     solve = scip._StartedScip._solve
 
     def inexact(*arguments):

@@ -15,7 +15,9 @@ def test_scans_equal_trying_every_intercept(cap, scale):
     points = np.array([-3, 1, 2])
 
     def least(total):
-        return min(loss.value(total - cut) for cut in np.r_[np.ceil(total), total.min() // 1 - 1])
+        flagged = total > np.r_[np.ceil(total), total.min() // 1 - 1][:, None]
+        alarms = flagged @ loss.alarm
+        return (alarms + ~flagged @ loss.miss)[alarms <= (np.inf if cap is None else cap)].min()
 
     assert loss.value(score + loss.best_intercept(score)) == pytest.approx(least(score))
     expected = [[least(score + p * flag) for flag in flags.T] for p in points]

@@ -28,6 +28,9 @@ def test_no_card_has_a_redundant_or_contradictory_pair(loss):
     columns = {"slope": slope, "twin": slope + rng.normal(0, 0.02, 5000), "hump": hump, "dip": dip}
     data = CardData(tuple(CardInput(*item) for item in columns.items()), (), label, np.ones(5000))
     result = fit_card(ScorecardConfig(loss=loss, c0=0.0), data, 0)
+    assert len(result.card.rules) >= 3
+    repeats = len(result.card.features) < len(result.card.rules)
+    assert repeats == (loss == "logistic")
     for found in result.frontier:
         for a, b in itertools.combinations(found.card.rules, 2):
             first, second = a.values(columns), b.values(columns)
@@ -61,9 +64,10 @@ def test_the_tree_asks_nothing_that_an_earlier_answer_implies():
 def test_only_small_cards_of_rules_have_a_tree():
     assert decision_tree(Card(intercept=0)) == "no event"
     assert decision_tree(Card(intercept=0, rules=(Rule(value_of="x", points=1),))) is None
-    for size in (6, 7):
-        rules = tuple(at_least(f"x{k}", 1, 1) for k in range(size))
-        assert decision_tree(Card(intercept=-3, rules=rules)) is None
+    rules = tuple(at_least(f"x{k}", 1, 1) for k in range(7))
+    assert decision_tree(Card(intercept=0, rules=rules[:6])).count("?") == 6
+    assert decision_tree(Card(intercept=0, rules=rules)) is None  # few leaves, but too many rules
+    assert decision_tree(Card(intercept=-3, rules=rules[:6])) is None  # too many leaves
 
 
 def test_the_bound_is_the_papers_on_plain_rows():

@@ -65,5 +65,5 @@ def test_terms_match_their_rules_and_have_no_idle_condition():
         held = np.array([c.holds(data.columns[c.feature]) for c in term.rule.conditions])
         for index in range(len(held)):
             assert np.delete(held, index, axis=0).all(axis=0).sum() > term.values.sum()
-        if term.negation is not None:
+        if len(held) == 1:
             assert np.array_equal(~term.values, term.negation.values(data.columns))

@@ -121,7 +121,7 @@ def stepwise(sample, terms, threshold, max_terms, start=()):
     x = np.column_stack([x, columns[:, [terms.index(term) for term in start]]])
     while len(start) + len(path) < max_terms:
         values = x @ least_squares(x, y, w)
-        fit, threshold = _Fit(values, calibrated(values, y, w)), threshold(x.shape[1])
+        fit, least_t = _Fit(values, calibrated(values, y, w)), threshold(x.shape[1])
         outside = columns - x @ least_squares(x, columns, w)
         drops = {}
         for k in np.flatnonzero(varies & (w @ outside**2 > 1e-10)):
@@ -133,8 +133,8 @@ def stepwise(sample, terms, threshold, max_terms, start=()):
             forms = variances(sample, fit, outside[:, k])
             largest = max(forms, key=forms.get)
             t = outside[:, k] @ (w * (y - values)) / np.sqrt(forms[largest])
-            if abs(t) > threshold:
-                passed[k] = Entry(terms[k], t, threshold, place, largest)
+            if abs(t) > least_t:
+                passed[k] = Entry(terms[k], t, least_t, place, largest)
         if not passed:
             break
         best = max(drops[k] for k in passed)
@@ -186,12 +186,12 @@ def score_tests(sample, model, terms):
 
 
 @threadpool_limits.wrap(limits=1)
-def logistic_stepwise(sample, terms, threshold, max_terms):
+def logistic_stepwise(sample, terms, least_t, max_terms):
     """Test every candidate at every step. Return the (term, t) of each that enters."""
     path = []
     while len(path) < max_terms:
         t, statistic = score_tests(sample, [term for term, _ in path], terms)
-        statistic[np.abs(t) <= threshold] = 0
+        statistic[np.abs(t) <= least_t] = 0
         if not statistic.any():
             break
         winner = np.argmax(statistic >= statistic.max() * (1 - 1e-9))

@@ -68,6 +68,7 @@ def test_duplicate_constant_and_null_columns_are_ignored_and_listed(tmp_path):
     padded = frame.with_columns(twin="a", constant=0.1, empty=pl.lit(None, pl.Float64))
     plain, run = run_pinned(tmp_path, frame), run_pinned(tmp_path, padded)
     assert set(run.manifest["ignored_features"]) == {"twin", "constant", "empty"}
+    assert ("a",) in factors(plain.terms)
     assert factors(run.terms) == factors(plain.terms)
     assert_allclose(run.terms["t"], plain.terms["t"], rtol=1e-9)
 
@@ -149,5 +150,6 @@ def test_units_do_not_change_the_path(tmp_path, unit):
     frame = builders.gaussian(11)
     plain = run_pinned(tmp_path, frame)
     run = run_pinned(tmp_path, frame.with_columns(pl.col("a", "c", "d") * unit))
+    assert ("a",) in factors(plain.steps)
     assert factors(run.steps) == factors(plain.steps)
     assert_allclose(run.terms["t"], plain.terms["t"], rtol=1e-8)

@@ -58,6 +58,7 @@ def test_probabilities_are_the_weighted_isotonic_fit_but_never_certain(fitted):
     scores = run.score(sample.rows)
     expected = reference.calibrated(scores["score"].to_numpy(), sample.y, sample.w)
     probability, inner = scores["probability"].to_numpy(), (expected > 0) & (expected < 1)
+    assert len(np.unique(expected[inner])) > 2
     assert_allclose(probability[inner], expected[inner], rtol=1e-9)
     assert probability.min() > 0
     assert probability.max() < 1

@@ -119,5 +119,6 @@ def test_one_huge_value_on_an_event_is_not_separation(tmp_path, outlier):
     run = run_logistic(tmp_path, frame, features={"interactions": 1}, selection={"threshold": 0.0})
     without = sampled(run, frame.filter(~first))
     expected = reference.glm(without, without.matrix(factors(run.terms))).params
+    assert ("a",) in factors(run.terms)
     assert not warned(run, "Firth")
     assert_allclose(run.terms["estimate"], expected, atol=1e-5)

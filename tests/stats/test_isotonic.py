@@ -48,6 +48,7 @@ def test_scores_beyond_the_ends_get_the_nearest_rate():
     scores, y, w = draw(2, 1, 12)
     rate = fit(scores, y, w)
     far = rate(np.array([-np.inf, -1e300, 1e300, np.inf]))
+    assert far[0] < far[-1]
     assert far.tolist() == [rate(scores).min()] * 2 + [rate(scores).max()] * 2
 
 
