@@ -107,6 +107,4 @@ class _Work:
             terms = np.empty((len(self._terms), len(label[span])))
             for position, factors in enumerate(self._terms):
                 terms[position] = product(factors, here)
-            self.losses += (
-                row_losses(kind, self._estimates @ terms, label[span]) @ membership[span]
-            )
+            self.losses += row_losses(kind, self._estimates @ terms, label[span]) @ membership[span]
