@@ -1,10 +1,10 @@
-"""What each chart shows. A chart with nothing to show is None."""
+"""Each function describes one chart of a run, or returns None if there is nothing to show."""
 
-from collections.abc import Sequence
+import math
 
 import polars as pl
 
-from rareselect.report.axes import Chart, Series, counting, labelled, linear, log_shares
+from rareselect.report.svg import Chart, ChartAxis, Series
 from rareselect.report.view import View
 from rareselect.report.wording import MODELS, SPLITS, percent, show
 
@@ -27,13 +27,13 @@ def gains(view: View) -> Chart | None:
         x, y, lower, upper = _lists(
             lift, "top_fraction", "captured", "captured_lower", "captured_upper"
         )
-        series.append(Series(MODELS[model], x, y, *_LOOKS[model], band=(lower, upper)))
+        series.append(Series(MODELS[model], x, y, *_LOOKS[model], interval=(lower, upper)))
     chance = [10 ** (k / 10) for k in range(-30, 1)]
     return Chart(
         "gains",
         "Gains",
-        log_shares(f"Share of {SPLITS[view.split]} rows, riskiest first", chance),
-        linear("Share of events caught", [0, 1], percent),
+        ChartAxis(f"Share of {SPLITS[view.split]} rows, riskiest first", percent, "log"),
+        ChartAxis("Share of events caught", percent, includes=(0, 1)),
         [*series, Series("Chance", chance, chance, _GREY, ":")],
     )
 
@@ -41,15 +41,18 @@ def gains(view: View) -> Chart | None:
 def calibration(view: View) -> Chart | None:
     series = []
     for model in view.models:
-        bands = view.rows(view.run.calibration, model).filter(pl.col("events") > 0)
-        x, y = _lists(bands, "predicted", "observed")
+        bins = view.rows(view.run.calibration, model).filter(pl.col("events") > 0)
+        x, y = _lists(bins, "predicted", "observed")
         series.append(Series(MODELS[model], x, y, _LOOKS[model][0], _LOOKS[model][1][0]))
     if not series:
         return None
-    rates = [rate for line in series for rate in (*line.x, *line.y)]
-    across = log_shares("Predicted rate", rates)
-    series.append(Series("Equal", across.limits, across.limits, _GREY, ":"))
-    return Chart("calibration", "Calibration", across, log_shares("Observed rate", rates), series)
+    # The diagonal spans whole decades, so each axis has at least two ticks.
+    powers = [math.log10(rate) for line in series for rate in (*line.x, *line.y) if rate] or [0]
+    last = math.ceil(max(powers))
+    ends = [10.0 ** min(math.floor(min(powers)), last - 1), 10.0**last]
+    series.append(Series("Equal", ends, ends, _GREY, ":"))
+    across, up = (ChartAxis(f"{name} rate", percent, "log") for name in ("Predicted", "Observed"))
+    return Chart("calibration", "Calibration", across, up, series)
 
 
 def loss(view: View) -> Chart | None:
@@ -58,8 +61,8 @@ def loss(view: View) -> Chart | None:
         return None
     series = _by_split(steps, "step", "loss")
     linear_model = view.run.manifest["pipeline"]["selection"]["model"] == "linear"
-    up = linear("Mean squared error" if linear_model else "Mean log loss", _heights(series))
-    return Chart("loss", "Loss by step", counting("Step", steps.height), up, series)
+    up = ChartAxis("Mean squared error" if linear_model else "Mean log loss")
+    return Chart("loss", "Loss by step", _counting("Step", steps.height), up, series)
 
 
 def entry(view: View) -> Chart | None:
@@ -75,7 +78,7 @@ def entry(view: View) -> Chart | None:
     ):
         x, y = _lists(steps.filter(action=action), "step", "t")
         series += [Series(label, x, y, *look)] if x else []
-    across, up = counting("Step", steps.height), linear("Size of t", [0, *_heights(series)])
+    across, up = _counting("Step", steps.height), ChartAxis("Size of t", includes=[0])
     return Chart("entry", "Each step's t against its threshold", across, up, series)
 
 
@@ -86,8 +89,8 @@ def frontier(view: View) -> Chart | None:
     series = _by_split(cards, "size", "auc")
     x, y = _lists(cards.filter("chosen"), "size", f"{view.split}_auc")
     series += [Series("This card", x, y, _ORANGE, "D")] if x else []
-    across = counting("Rules on the card", max(cards["size"]))
-    return Chart("frontier", "AUC by size of card", across, linear("AUC", _heights(series)), series)
+    across = _counting("Rules on the card", max(cards["size"]))
+    return Chart("frontier", "AUC by size of card", across, ChartAxis("AUC"), series)
 
 
 def period_rates(view: View) -> Chart | None:
@@ -96,21 +99,24 @@ def period_rates(view: View) -> Chart | None:
         return None
     observed = view.periods(view.models[0])["observed"].to_list()
     series.append(Series("Observed", series[0].x, observed, _BLACK, "^-"))
-    return _period_chart(view, "rates", "Event rate", series, shares=True)
+    return _period_chart(view, "rates", ChartAxis("Event rate", percent, includes=[0]), series)
 
 
 def period_auc(view: View) -> Chart | None:
-    series = _by_period(view, "auc")
-    return _period_chart(view, "auc", "AUC", series, shares=False) if series else None
+    series, up = _by_period(view, "auc"), ChartAxis("AUC", includes=(0.5, 1))
+    return _period_chart(view, "auc", up, series) if series else None
 
 
-def _period_chart(view: View, name: str, what: str, series: list[Series], *, shares: bool) -> Chart:
-    periods, heights = view.periods(view.models[0]), _heights(series)
-    up = linear(what, [0, *heights], percent) if shares else linear(what, [0.5, 1, *heights])
-    if 0 < (training := periods.filter(split="train").height) < periods.height:
-        series = [*series, Series("", [training - 0.5] * 2, up.limits, _BLACK, ":")]
-    across = labelled("Period", [show(period) for period in periods["period"]])
-    return Chart(name, f"{what} by period", across, up, series)
+def _period_chart(view: View, name: str, up: ChartAxis, series: list[Series]) -> Chart:
+    """Place the periods at 0, 1, 2 and so on, with a divider after the last training period."""
+    periods = view.periods(view.models[0])
+    labels: dict[float, str] = dict(enumerate(map(show, periods["period"])))
+    ticks = min(6, 44 // (max(map(len, labels.values())) + 2))  # an axis fits 44 characters
+    ends = (-0.05 * periods.height, 1.05 * periods.height - 1)
+    across = ChartAxis("Period", lambda place: labels.get(place, ""), "integer", ends, ticks)
+    training = periods.filter(split="train").height
+    divider = training - 0.5 if 0 < training < periods.height else None
+    return Chart(name, f"{up.title} by period", across, up, series, divider)
 
 
 def _by_period(view: View, column: str) -> list[Series]:
@@ -123,7 +129,7 @@ def _by_period(view: View, column: str) -> list[Series]:
 
 
 def _by_split(table: pl.DataFrame, across: str, figure: str) -> list[Series]:
-    lines = {split: table[f"{split}_{figure}"] for split in SPLITS}
+    lines = {split: table[f"{split}_{figure}"] for split in ("train", "validation")}
     return [
         Series(SPLITS[split].capitalize(), table[across].to_list(), y.to_list(), *_LOOKS[split])
         for split, y in lines.items()
@@ -135,5 +141,5 @@ def _lists(table: pl.DataFrame, *columns: str) -> list[list[float | None]]:
     return [table[column].to_list() for column in columns]
 
 
-def _heights(series: Sequence[Series]) -> list[float | None]:
-    return [y for line in series for y in line.y]
+def _counting(title: str, last: int) -> ChartAxis:
+    return ChartAxis(title, scale="integer", includes=(0.5, last + 0.5))

@@ -1,21 +1,21 @@
-"""Draw a chart as an SVG element.
-
-Margins are fixed and ticks are given, because automatic layout costs more than the drawing.
-"""
+"""Describe a chart as plain data, and draw it with matplotlib as an SVG element."""
 
 import io
 import re
 import threading
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from rareselect.report.axes import Axis, Chart, Values
-from rareselect.stats.arrays import Floats
-
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
 
+Values = Sequence[float | None]
+
+# Margins and titles have fixed places, because automatic layout costs more than the drawing.
 _INCHES = (4.6, 3.1)
 _PLOT = (0.155, 0.15, 0.8, 0.73)  # left, bottom, width, height
 _STYLE = {
@@ -24,13 +24,58 @@ _STYLE = {
     "font.size": 9,
     "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
     "lines.linewidth": 1.4,
+    "axes.edgecolor": "#8a939c",
+    "axes.grid": True,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titley": 1,
+    "grid.color": "#e1e5e9",
+    "xtick.bottom": False,
+    "ytick.left": False,
+    "xtick.major.size": 0,
+    "ytick.major.size": 0,
 }
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 _SETTINGS_LOCK = threading.Lock()  # matplotlib's settings belong to the whole process
 
 
+@dataclass(frozen=True)
+class ChartAxis:
+    """An axis covers the data and the values in `includes`, with about `ticks` ticks at most."""
+
+    title: str
+    label: Callable[[float], str] = "{:.6g}".format
+    scale: Literal["linear", "log", "integer"] = "linear"
+    includes: Sequence[float] = ()
+    ticks: int = 6
+
+
+@dataclass(frozen=True)
+class Series:
+    """`style` is a matplotlib format string. The `interval` between two edges is shaded."""
+
+    label: str
+    x: Values
+    y: Values
+    colour: str
+    style: str = "o-"
+    interval: tuple[Values, Values] | None = None
+
+
+@dataclass(frozen=True)
+class Chart:
+    """`name` must be unique in a page. A dotted vertical line is drawn at `divider`."""
+
+    name: str
+    title: str
+    x: ChartAxis
+    y: ChartAxis
+    series: Sequence[Series]
+    divider: float | None = None
+
+
 def draw(chart: Chart) -> str:
-    """The same chart gives the same text, whatever the caller's matplotlib settings are."""
+    """Return the chart as SVG text that does not depend on the caller's matplotlib settings."""
     # Imported here, so that commands and workers that draw nothing do not pay for it.
     import matplotlib
     from matplotlib.backends.backend_svg import FigureCanvasSVG
@@ -46,42 +91,46 @@ def draw(chart: Chart) -> str:
         _plot(axes, chart)
         FigureCanvasSVG(figure).print_svg(text, metadata=_NO_METADATA)
     document = text.getvalue()
-    # Nothing refers to the groups' ids, and every figure numbers them alike.
+    # Every figure numbers its <g> elements alike, and ids must be unique in a page.
     return re.sub(r'<g id="[^"]*"', "<g", document[document.index("<svg") :])
 
 
 def _frame(axes: "Axes", chart: Chart) -> None:
-    """Plain text and one line for the grid cost a fraction of matplotlib's tick objects."""
-    (left, right), (bottom, top) = (_placed(axis, axis.limits) for axis in (chart.x, chart.y))
-    axes.set(xlim=(left, right), ylim=(bottom, top))
-    axes.set_axis_off()
-    across, up = (_placed(axis, list(axis.ticks)) for axis in (chart.x, chart.y))
-    grid = [point for x in across for point in ((x, bottom), (x, top), (np.nan, np.nan))]
-    grid += [point for y in up for point in ((left, y), (right, y), (np.nan, np.nan))]
-    axes.plot(*np.transpose(grid), color="#e1e5e9", linewidth=0.7, zorder=0)
-    axes.plot([left, left, right], [top, bottom, bottom], color="#8a939c", linewidth=1.4)
-    for x, label in zip(across, chart.x.ticks.values(), strict=True):
-        axes.text(x, -0.07, label, ha="center", transform=axes.get_xaxis_transform())
-    for y, label in zip(up, chart.y.ticks.values(), strict=True):
-        axes.text(-0.015, y, label, ha="right", va="center", transform=axes.get_yaxis_transform())
-    axes.text(0.5, -0.165, chart.x.title, ha="center", transform=axes.transAxes)
-    turned: dict[str, Any] = {"rotation": 90, "rotation_mode": "anchor"}
-    axes.text(-0.155, 0.5, chart.y.title, ha="center", transform=axes.transAxes, **turned)
+    if chart.x.scale == "log":
+        axes.set_xscale("log", nonpositive="mask")
+    if chart.y.scale == "log":
+        axes.set_yscale("log", nonpositive="mask")
+    axes.minorticks_off()
+    axes.set_xmargin(0 if chart.x.scale == "integer" else 0.04)
+    _label(axes.xaxis, chart.x)
+    _label(axes.yaxis, chart.y)
+    axes.xaxis.set_label_coords(0.5, -0.115)
+    axes.yaxis.set_label_coords(-0.155, 0.5)
+    axes.update_datalim([(x, 1) for x in chart.x.includes], updatey=False)
+    axes.update_datalim([(1, y) for y in chart.y.includes], updatex=False)
+
+
+def _label(drawn: "Axis", axis: ChartAxis) -> None:
+    from matplotlib.ticker import LogLocator, MaxNLocator
+
+    if axis.scale == "log":
+        drawn.set_major_locator(LogLocator(numticks=axis.ticks))
+    else:  # the outermost ticks lie beyond the limits, and pruning saves making them
+        steps: Any = {"steps": [1, 2, 5], "integer": axis.scale == "integer", "min_n_ticks": 1}
+        drawn.set_major_locator(MaxNLocator(axis.ticks, prune="both", **steps))
+    drawn.set_major_formatter(lambda value, _: axis.label(value))
+    drawn.set_label_text(axis.title)
 
 
 def _plot(axes: "Axes", chart: Chart) -> None:
     for series in chart.series:
-        x, y = _placed(chart.x, series.x), _placed(chart.y, series.y)
-        if series.band:
-            lower, upper = (_placed(chart.y, edge) for edge in series.band)
+        x, y = np.array([series.x, series.y], dtype=float)
+        if series.interval:
+            lower, upper = np.array(series.interval, dtype=float)
             axes.fill_between(x, lower, upper, color=series.colour, alpha=0.13, linewidth=0)
         size = 2 if len(x) > 60 else 3.5 if "-" in series.style else 5.5
         axes.plot(x, y, series.style, color=series.colour, label=series.label, markersize=size)
+    if chart.divider is not None:
+        axes.axvline(chart.divider, color="black", linestyle=":")
     place: dict[str, Any] = {"loc": (-0.02, 1.02), "columnspacing": 1.0, "handletextpad": 0.4}
     axes.legend(ncols=len(chart.series), frameon=False, fontsize=8.5, **place)
-
-
-def _placed(axis: Axis, values: Values) -> Floats:
-    """What has no place on the axis becomes a gap."""
-    numbers = np.array(values, dtype=np.float64)
-    return np.log10(np.where(numbers > 0, numbers, np.nan)) if axis.log else numbers

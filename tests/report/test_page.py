@@ -8,7 +8,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from rareselect.report.axes import Chart, Series, labelled, linear
+from rareselect.report import charts
+from rareselect.report.svg import Chart, ChartAxis, Series
+from rareselect.report.view import View
 
 MARKUP = "<script>$x^$&"
 CARD = {"enabled": True, "max_terms": 2, "points": 2}
@@ -18,7 +20,9 @@ PLAIN = {"interactions": 1, "tails": False}
 
 def sections(page):
     assert not re.search(r"\b(None|nan|inf)\b", re.sub(r"<style.*?</style>", "", page, flags=re.S))
-    return re.findall(r'<section id="(\w+)"', page)
+    found = re.findall(r'<section id="(\w+)"', page)
+    assert "settings" in found
+    return found
 
 
 @pytest.fixture(scope="module")
@@ -61,12 +65,30 @@ def test_names_and_warnings_stay_text(run, drawn):
 
 def test_a_chart_keeps_text_and_neither_reads_nor_changes_settings(real_draw):
     line = Series(MARKUP, [0, 1], [None, 1], "black")
-    chart = Chart("a", "", labelled(MARKUP, [MARKUP, "b"]), linear(MARKUP, [1]), [line])
+    across = ChartAxis(MARKUP, lambda place: "b" if place else MARKUP, "integer", (-0.3, 1.3))
+    chart = Chart("a", "", across, ChartAxis(MARKUP), [line])
     image = real_draw(chart)
     assert list(ElementTree.fromstring(image).itertext()).count(MARKUP) == 4
     with matplotlib.rc_context({"text.usetex": True, "lines.linewidth": 9}):
         assert real_draw(chart) == image
         assert matplotlib.rcParams["text.usetex"]
+
+
+def ticks(image):
+    return [text.text for text in ElementTree.fromstring(image).findall(".//{*}text")]
+
+
+def test_ticks_are_round_shares_and_whole_steps(run, real_draw):
+    gains = ticks(real_draw(charts.gains(View.of(run))))
+    assert gains[:4] == ["0.1%", "1%", "10%", "100%"]
+    assert gains[5:11] == ["0%", "20%", "40%", "60%", "80%", "100%"]
+    one_step = View.of(replace(run, steps=run.steps.head(1)))
+    assert ticks(real_draw(charts.loss(one_step)))[:2] == ["1", "Step"]
+
+
+def test_a_single_period_is_labelled(run, real_draw):
+    view = View.of(replace(run, periods=run.periods.filter(period=3)))
+    assert ticks(real_draw(charts.period_auc(view)))[:2] == ["3", "Period"]
 
 
 @pytest.mark.parametrize(
@@ -77,17 +99,18 @@ def test_a_chart_keeps_text_and_neither_reads_nor_changes_settings(real_draw):
         ({"scorecard": {"enabled": False}}, "There is no card", "solver"),
         ({"split": {"by": "none"}}, "There are no validation rows", None),
         ({"split": {"by": "time", "validation_from": 7}}, "after the dotted line", None),
-        ({"data": {"time": None}}, "on the same row", "periods"),
+        ({"data": {"time": None}}, "on the same row, for each", "periods"),
         ({"scorecard": CARD | {"inputs": "values"}}, "times that value", None),
     ],
 )
-def test_each_kind_of_run(fit, panel, drawn, settings, said, absent):
+def test_each_kind_of_run(fit, panel, drawn, page, settings, said, absent):
     defaults = {"split": SPLIT, "features": PLAIN, "scorecard": CARD | {"max_terms": 1}}
     frame = panel.with_columns(x=pl.col("x").round())
     if "data" in settings:
         frame = frame.drop("t").with_columns(event=pl.col("x") + pl.col("event") > 1)
-    page = drawn(fit(frame, **defaults | settings))
-    assert said in page and absent not in sections(page)
+    other = drawn(fit(frame, **defaults | settings))
+    assert said in other and said not in page
+    assert absent not in sections(other) and absent in [None, *sections(page)]
 
 
 def test_without_validation_events_the_figures_are_those_of_training(fit, panel, drawn):
