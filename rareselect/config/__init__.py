@@ -1,1 +1,1 @@
-"""The pipeline file: its keys, defaults and messages."""
+"""Define, read and validate the pipeline file."""

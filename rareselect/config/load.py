@@ -8,13 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rareselect.config.draft import Draft, draft_pipeline
-from rareselect.config.sections import ComputeConfig, Pipeline
+from rareselect.config.draft import STAND_INS, Draft, draft_pipeline
+from rareselect.config.sections import ComputeConfig, EvaluationConfig, Pipeline
 from rareselect.errors import PipelineError
 
 _PATH_KEYS = (("data", "path"), ("output", "path"), ("compute", "scheduler_file"))
 
-# What to tell someone whose line is not TOML, by the first pattern that the line holds.
+# A line that is not TOML gets the advice of the first pattern that it holds.
 _ADVICE = {
     r"[\u2018\u2019\u201c-\u201e]": 'Replace the curly quotes with straight "quotes".',
     r"[^\S \t]|[\u200b\ufeff]": "Retype its spaces: one is a non-breaking or invisible one.",
@@ -63,10 +63,13 @@ def load_draft(
 
 def load_compute(overrides: Sequence[str]) -> ComputeConfig:
     """Return the [compute] section that `--set` values give a command without a pipeline file."""
-    for override in overrides:
-        if not override.strip().startswith("compute."):
-            raise PipelineError(f'--set takes only compute.* keys here, and got "{override}".')
-    return load_pipeline({"data": {"path": ".", "event": ""}}, overrides).compute
+    return _from_overrides(overrides, "compute.").compute
+
+
+def load_settings(overrides: Sequence[str]) -> tuple[EvaluationConfig, ComputeConfig]:
+    """Return the [evaluation] and [compute] sections that `--set` values give."""
+    pipeline = _from_overrides(overrides, "evaluation.", "compute.")
+    return pipeline.evaluation, pipeline.compute
 
 
 def absolute(location: str | os.PathLike[str], base: Path | None = None) -> str:
@@ -75,6 +78,14 @@ def absolute(location: str | os.PathLike[str], base: Path | None = None) -> str:
     if "://" in text:
         return text.rstrip("/")
     return os.path.abspath(os.path.join(base or "", os.path.expanduser(text)))
+
+
+def _from_overrides(overrides: Sequence[str], *prefixes: str) -> Pipeline:
+    for override in overrides:
+        if not override.strip().startswith(prefixes):
+            allowed = " and ".join(f"{prefix}*" for prefix in prefixes)
+            raise PipelineError(f'--set takes only {allowed} keys here, and got "{override}".')
+    return load_pipeline({"data": STAND_INS}, overrides)
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -108,7 +119,7 @@ def _parse_override(override: str) -> tuple[list[str], Any]:
         value = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         value = text
-    return [part.strip().strip('"') for part in key.split(".", 2)], value
+    return [name.strip().strip('"') for name in key.split(".", 2)], value
 
 
 def _assigned(table: Any, keys: Sequence[str], value: Any) -> dict[str, Any]:

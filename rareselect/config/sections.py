@@ -1,4 +1,4 @@
-"""The sections of a pipeline file, with their defaults and the rules between their keys."""
+"""Define the sections of a pipeline file, their defaults and the rules between their keys."""
 
 import datetime as dt
 from itertools import combinations
@@ -34,11 +34,19 @@ NonNegative = Annotated[StrictFloat, Field(ge=0)]
 Periods = Annotated[StrictInt, Field(ge=1, le=_MOST_PERIODS)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Counts = Annotated[tuple[Periods, ...], BeforeValidator(_listed)]
-Codes = Annotated[tuple[StrictFloat | str, ...], BeforeValidator(_listed)]
+MissingCodes = Annotated[tuple[StrictFloat | str, ...], BeforeValidator(_listed)]
+
+
+class KeyRuleError(ValueError):
+    """The `keys` break a rule of the pipeline file. The likeliest to be wrong comes first."""
+
+    def __init__(self, message: str, *keys: str) -> None:
+        super().__init__(message)
+        self.keys = keys
 
 
 class Section(BaseModel):
-    """A table of the pipeline file. Unknown keys are refused."""
+    """Each table of the pipeline file is frozen, and refuses unknown keys."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
@@ -53,30 +61,33 @@ class DataConfig(Section):
     recurring: StrictBool = False
     exclude: Names = ()
     categorical: Names = ()
-    missing_codes: dict[str, Codes] = {}
+    missing_codes: dict[str, MissingCodes] = {}
 
     @property
     def is_panel(self) -> bool:
-        """Whether rows have a history: both the entity and the time are named."""
+        """Rows have a history only if both the entity and the time are named."""
         return self.entity is not None and self.time is not None
 
     @property
     def periods_ahead(self) -> int:
-        """The horizon, with its default: 1 on a panel and 0 on a flat table."""
+        """Return the horizon, which by default is 1 on a panel and 0 on a flat table."""
         return int(self.is_panel) if self.horizon is None else self.horizon
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.periods_ahead and not self.is_panel:
-            raise ValueError(
+            message = (
                 f"data.horizon = {self.horizon} needs data.entity and data.time. "
                 "Name both, or use horizon = 0 if the event column is already the label."
             )
+            raise KeyRuleError(message, "data.horizon", "data.entity", "data.time")
         if self.period and self.time is None:
-            raise ValueError("data.period needs data.time. Name the time column, or remove it.")
+            message = "data.period needs data.time. Name the time column, or remove it."
+            raise KeyRuleError(message, "data.period", "data.time")
         for first, second in combinations(("entity", "time", "event"), 2):
             if (name := getattr(self, first)) and name == getattr(self, second):
-                raise ValueError(f'data.{first} and data.{second} both name "{name}".')
+                keys = f"data.{first}", f"data.{second}"
+                raise KeyRuleError(f'{" and ".join(keys)} both name "{name}".', *keys)
         return self
 
 
@@ -101,14 +112,15 @@ class SplitConfig(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.by == "time" and self.validation_from is None:
-            raise ValueError(
-                'split.by = "time" needs split.validation_from, the first validation period.'
-            )
+            message = 'split.by = "time" needs split.validation_from, the first validation period.'
+            raise KeyRuleError(message, "split.by", "split.validation_from")
         if self.by == "column" and self.column is None:
-            raise ValueError('split.by = "column" needs split.column, the name of that column.')
+            message = 'split.by = "column" needs split.column, the name of that column.'
+            raise KeyRuleError(message, "split.by", "split.column")
         for key, by in (("column", "column"), ("validation_from", "time")):
             if getattr(self, key) is not None and "by" not in self.model_fields_set:
-                raise ValueError(f'split.{key} has no effect without split.by = "{by}". Add it.')
+                message = f'split.{key} has no effect without split.by = "{by}". Add it.'
+                raise KeyRuleError(message, f"split.{key}", "split.by")
         return self
 
 
@@ -139,6 +151,10 @@ class ScorecardConfig(Section):
     time_limit: Positive = 30.0
 
 
+class EvaluationConfig(Section):
+    predictions: StrictBool = False
+
+
 class ComputeConfig(Section):
     workers: Count | None = None
     memory_limit: ByteSize = ByteSize(4 * 10**9)
@@ -148,12 +164,14 @@ class ComputeConfig(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.memory_limit < _LEAST_MEMORY:
-            raise ValueError(
+            raise KeyRuleError(
                 f"compute.memory_limit reads as {self.memory_limit:,} bytes. "
-                'Give a unit, and no separator of thousands: "2GB" or "1500MB".'
+                'Give a unit, and no separator of thousands: "2GB" or "1500MB".',
+                "compute.memory_limit",
             )
         if self.scheduler and self.scheduler_file:
-            raise ValueError("Give compute.scheduler or compute.scheduler_file, not both.")
+            keys = "compute.scheduler", "compute.scheduler_file"
+            raise KeyRuleError(f"Give {' or '.join(keys)}, not both.", *keys)
         return self
 
 
@@ -162,8 +180,6 @@ class OutputConfig(Section):
 
 
 class Pipeline(Section):
-    """A whole pipeline file."""
-
     seed: Annotated[StrictInt, Field(ge=0, lt=2**63)] = 0
     data: DataConfig
     features: FeaturesConfig = FeaturesConfig()
@@ -171,12 +187,13 @@ class Pipeline(Section):
     sample: SampleConfig = SampleConfig()
     selection: SelectionConfig = SelectionConfig()
     scorecard: ScorecardConfig = ScorecardConfig()
+    evaluation: EvaluationConfig = EvaluationConfig()
     compute: ComputeConfig = ComputeConfig()
     output: OutputConfig = OutputConfig()
 
     @property
     def resolved_features(self) -> FeaturesConfig:
-        """The features, with tails by default for the logistic model on the rank scale."""
+        """Return the features, with tails by default for a logistic model on the rank scale."""
         if self.features.tails is not None:
             return self.features
         usual = self.selection.model == "logistic" and self.features.scale == "rank"
@@ -186,13 +203,12 @@ class Pipeline(Section):
     def _check(self) -> Self:
         for key in ("lags", "changes", "windows", "carry_forward"):
             if getattr(self.features, key) and not self.data.is_panel:
-                raise ValueError(
-                    f"features.{key} needs data.entity and data.time. Name both, or remove it."
-                )
+                message = "needs data.entity and data.time. Name both, or remove it."
+                keys = f"features.{key}", "data.entity", "data.time"
+                raise KeyRuleError(f"features.{key} {message}", *keys)
         if self.split.by == "time" and self.data.time is None:
-            raise ValueError('split.by = "time" needs data.time.')
+            raise KeyRuleError('split.by = "time" needs data.time.', "split.by", "data.time")
         if self.selection.model == "none" and not self.scorecard.enabled:
-            raise ValueError(
-                'selection.model = "none" with scorecard.enabled = false leaves nothing to fit.'
-            )
+            fault = 'selection.model = "none" with scorecard.enabled = false leaves nothing to fit.'
+            raise KeyRuleError(fault, "selection.model", "scorecard.enabled")
         return self

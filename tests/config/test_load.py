@@ -5,7 +5,7 @@ import re
 import pytest
 
 from rareselect import InputError
-from rareselect.config.load import load_pipeline
+from rareselect.config.load import load_compute, load_draft, load_pipeline, load_settings
 
 TEXT = '[data]\npath = "../data"\nevent = "event"\n[output]\npath = "out"\n'
 
@@ -92,3 +92,39 @@ def test_bad_toml_shows_its_line(file, line, advice):
     file.write_text(f"{TEXT}[split]\n{line}\n", encoding="utf-8")
     with pytest.raises(InputError, match=rf"(?s)not valid TOML.*{re.escape(line)}.*{advice}"):
         load_pipeline(file)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "key"),
+    [
+        (["data.horizon=2"], "data.horizon"),
+        (["data.period=month"], "data.period"),
+        (["data.entity=split.by", "data.time=split.by"], "data.entity"),
+        (["split.by=time"], "split.by"),
+        (["split.by=column"], "split.by"),
+        (["split.column=side"], "split.column"),
+        (["features.windows=3"], "features.windows"),
+        (["compute.memory_limit=2"], "compute.memory_limit"),
+        (["compute.scheduler=a", "compute.scheduler_file=b"], "compute.scheduler"),
+        (["selection.model=none", "scorecard.enabled=false"], "selection.model"),
+    ],
+)
+def test_a_broken_rule_unsettles_one_key_and_checking_goes_on(file, overrides, key):
+    draft = load_draft(file, [*overrides, "sample.method=any"])
+    assert draft.unsettled == {key, "sample.method"}
+    assert sorted(key in problem for problem in draft.problems) == [False, True]
+
+
+def test_a_column_named_like_a_key_does_not_hide_a_problem(file):
+    overrides = ["data.horizon=x", "data.time=data.horizon", "data.event=data.horizon"]
+    assert 'both name "data.horizon"' in load_draft(file, overrides).problems[1]
+
+
+def test_commands_without_a_file_take_only_their_own_sections():
+    evaluation, compute = load_settings(["evaluation.predictions=true", "compute.workers=3"])
+    assert (evaluation.predictions, compute.workers) == (True, 3)
+    assert load_settings([])[0].predictions is False
+    with pytest.raises(InputError, match=r"only evaluation\.\* and compute\.\* keys"):
+        load_settings(["seed=1"])
+    with pytest.raises(InputError, match=r"only compute\.\* keys"):
+        load_compute(["evaluation.predictions=true"])
