@@ -10,7 +10,7 @@ import pytest
 
 import rareselect
 from rareselect.commands.check import check_pipeline
-from rareselect.commands.starter import starter_pipeline
+from rareselect.commands.init.starter import starter_pipeline
 from rareselect.errors import PipelineError
 from rareselect.panel import glimpse
 
@@ -125,4 +125,4 @@ def test_without_an_event_it_says_what_to_fill_in():
 
 def test_the_output_is_never_inside_the_data():
     table().write_parquet("data.parquet")
-    assert start(path=".")[1]["output"]["path"].startswith("../")
+    assert not Path(start(path=".")[1]["output"]["path"]).resolve().is_relative_to(Path.cwd())

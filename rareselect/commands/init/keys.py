@@ -1,20 +1,18 @@
 """Guess a table's entity, time and period from its values. Names only break ties."""
 
-import json
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
+from rareselect.commands.init.columns import ID_WORDS, is_whole, words
 from rareselect.config.sections import Period
 from rareselect.errors import DataError
 from rareselect.panel.glimpse import Glimpse, Rows
 from rareselect.panel.periods import period_index, time_format
 from rareselect.source.values import as_entity
 
-ID_WORDS = frozenset({"id", "key", "uuid", "guid", "ssn", "permno", "gvkey", "cusip", "isin"})
 _ENTITY_WORDS = ID_WORDS | {"account", "customer", "client", "user", "patient", "company", "firm"}
 _TIME_WORDS = {"t", "time", "date", "period", "hour", "day", "week", "month", "quarter", "year"}
 _PERIODS: tuple[Period, ...] = ("month", "quarter", "year", "week", "day", "hour")
@@ -27,15 +25,15 @@ _FEWEST_CONSECUTIVE = 0.3
 
 
 @dataclass(frozen=True)
-class Keys:
-    """Two columns that make a panel, and how the steps between an entity's rows bear that out."""
+class PanelGuess:
+    """`entity` and `time` may make a panel. The figures describe the steps between its rows."""
 
     entity: str
     time: str
     period: Period | None
     rows_each: float
     consecutive: float  # the share of steps that are one period long
-    repeated: float  # and of those that stay in the same period
+    repeated: float  # the share of steps that stay in the same period
 
     @property
     def merit(self) -> tuple[float, ...]:
@@ -44,25 +42,8 @@ class Keys:
         return round(fit, 1) + 0.15 * named, fit
 
 
-def words(name: str) -> set[str]:
-    """The words of a name such as SepsisLabel, late_90 or "Net Income", in lower case."""
-    return {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)}
-
-
-def quoted(text: str) -> str:
-    """A TOML string. It has no control character, so it is also safe in a comment."""
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
-
-
-def is_whole(values: pl.Series) -> bool:
-    if values.dtype.is_float():
-        known = values.drop_nulls().drop_nans()
-        return bool(((known == known.floor()) & (known.abs() < 2**24)).all())
-    return values.dtype.is_integer()
-
-
-def guess_keys(glimpse: Glimpse, rows: Rows) -> list[Keys]:
-    """Every pair of columns under which the rows form histories, the likeliest first."""
+def guess_keys(glimpse: Glimpse, rows: Rows) -> list[PanelGuess]:
+    """Return every pair of columns under which the rows form histories, the likeliest first."""
     clocks = {name: read for name, values in rows.items() if (read := _periods(values))}
     times = sorted(
         clocks, key=lambda name: (clocks[name] == [None], not words(name) & _TIME_WORDS)
@@ -76,12 +57,12 @@ def guess_keys(glimpse: Glimpse, rows: Rows) -> list[Keys]:
         for time in times:
             fits = list(_fits(trial, entity, time, clocks[time])) if time != entity else []
             if fits:
-                found.append(max(fits, key=lambda keys: keys.merit))
-    return sorted(found, key=lambda keys: keys.merit, reverse=True)
+                found.append(max(fits, key=lambda guess: guess.merit))
+    return sorted(found, key=lambda guess: guess.merit, reverse=True)
 
 
-def guess_group(rows: Rows) -> str | None:
-    """In a table with no time, a column that is named as an identifier and whose values repeat."""
+def guess_flat_entity(rows: Rows) -> str | None:
+    """Return a column that is named like an identifier and whose values repeat, if any is."""
     for name in _entity_columns(rows):
         if words(name) & ID_WORDS and 50 <= rows[name].n_unique() < 0.9 * len(rows[name]):
             return name
@@ -106,7 +87,7 @@ def _entity_columns(rows: Rows) -> list[str]:
 
 
 def _periods(values: pl.Series) -> list[Period | None]:
-    """The periods that a column can be read with; None if it is a plain counter."""
+    """Return the periods that a column can be read with, where None means a plain counter."""
     distinct = values.drop_nulls().unique()
     if len(distinct) < 2 or values.count() < 0.8 * len(values):
         return []
@@ -133,7 +114,7 @@ def _is_calendar(values: pl.Series, period: Period) -> bool:
         return False
 
 
-def _fits(rows: Rows, entity: str, time: str, periods: list[Period | None]) -> Iterator[Keys]:
+def _fits(rows: Rows, entity: str, time: str, periods: list[Period | None]) -> Iterator[PanelGuess]:
     owner = as_entity(rows[entity], entity)
     for period in periods:
         try:
@@ -148,4 +129,4 @@ def _fits(rows: Rows, entity: str, time: str, periods: list[Period | None]) -> I
             consecutive, repeated = float(np.mean(steps == 1)), float(np.mean(steps == 0))
             if consecutive >= _FEWEST_CONSECUTIVE and repeated <= _MOST_REPEATED:
                 each = frame.height / (frame.height - len(steps))
-                yield Keys(entity, time, period, each, consecutive, repeated)
+                yield PanelGuess(entity, time, period, each, consecutive, repeated)

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from sqlglot import exp
 
-from rareselect.commands.guesses import words
+from rareselect.commands.init.columns import words
 from rareselect.errors import DataError
 from rareselect.panel.glimpse import Rows
 from rareselect.source.values import as_event
@@ -22,8 +22,8 @@ _PLAUSIBLE = 2.0
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """A value for data.event, with the reasons for it and for its horizon."""
+class EventGuess:
+    """`event` is a value for data.event. The evidence explains it and its horizon."""
 
     event: str
     column: str
@@ -34,13 +34,13 @@ class Outcome:
     horizon_evidence: str
 
 
-def guess_outcomes(rows: Rows, first: Flags | None) -> list[Outcome]:
-    """The plausible events, the likeliest first.
+def guess_events(rows: Rows, first: Flags | None) -> list[EventGuess]:
+    """Return the plausible events, the likeliest first.
 
     On a panel the rows are sorted by entity and time, and `first` marks each entity's first.
     """
     found = [_judge(event, column, flags, first) for event, column, flags in _flags(rows)]
-    return sorted((o for o in found if o.merit >= _PLAUSIBLE), key=lambda o: (-o.merit, o.rate))
+    return sorted((g for g in found if g.merit >= _PLAUSIBLE), key=lambda g: (-g.merit, g.rate))
 
 
 def _flags(rows: Rows) -> Iterator[tuple[str, str, Flags]]:
@@ -63,7 +63,7 @@ def _sounds_like_event(text: str) -> bool:
     return any(word in _EVENT_WORDS or word.startswith(_EVENT_STEMS) for word in words(text))
 
 
-def _judge(event: str, column: str, flags: Flags, first: Flags | None) -> Outcome:
+def _judge(event: str, column: str, flags: Flags, first: Flags | None) -> EventGuess:
     rate, named = float(flags.mean()), words(event)
     looks_ahead = bool(named & _AHEAD_WORDS)
     merit = 0.0 if not 0 < rate < 0.3 else 2.0 if rate < 0.1 else 1.0
@@ -90,4 +90,4 @@ def _judge(event: str, column: str, flags: Flags, first: Flags | None) -> Outcom
         evidence.append("its name suggests an outcome")
     if looks_ahead:
         horizon, why = 0, "the event's name looks ahead, so it is already the label."
-    return Outcome(event, column, rate, merit, "; ".join(evidence), horizon, why)
+    return EventGuess(event, column, rate, merit, "; ".join(evidence), horizon, why)

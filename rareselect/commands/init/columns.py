@@ -1,13 +1,15 @@
-"""Columns that are probably not what their type says: identifiers, codes and sentinels."""
+"""Recognise the columns that hold identifiers, category codes or codes for missing values."""
+
+import re
 
 import numpy as np
 import polars as pl
 
-from rareselect.commands.guesses import ID_WORDS, is_whole, words
 from rareselect.fitting.survey import is_identifier
 from rareselect.source.values import as_number
 from rareselect.stats.arrays import Flags
 
+ID_WORDS = frozenset({"id", "key", "uuid", "guid", "ssn", "permno", "gvkey", "cusip", "isin"})
 _SENTINELS = {sign * (10**n - k) for sign in (1, -1) for n in range(2, 10) for k in (1, 2, 3)}
 _SENTINELS |= {-1, -7, -8, -9, -888, -8888}
 _CODE_WORDS = ID_WORDS | {"code", "type", "category", "class", "group", "segment", "region"}
@@ -16,8 +18,20 @@ _MOST_CODES = 12
 _MOST_NAMED_CODES = 50
 
 
+def words(name: str) -> set[str]:
+    """Split a name such as SepsisLabel or late_90 into lower-case words."""
+    return {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)}
+
+
+def is_whole(values: pl.Series) -> bool:
+    if values.dtype.is_float():
+        known = values.drop_nulls().drop_nans()
+        return bool(((known == known.floor()) & (known.abs() < 2**24)).all())
+    return values.dtype.is_integer()
+
+
 def is_identifying(name: str, values: pl.Series, first: Flags | None) -> bool:
-    """Whether nearly every row, or every entity, has a value of its own."""
+    """Say whether nearly every row, or every entity, has a value of its own."""
     known = values.drop_nulls()
     distinct = known.n_unique()
     if values.dtype == pl.String:
@@ -32,7 +46,7 @@ def is_identifying(name: str, values: pl.Series, first: Flags | None) -> bool:
 
 
 def is_coded(name: str, values: pl.Series, first: Flags | None) -> bool:
-    """Whether a few whole numbers may stand for categories."""
+    """Say whether a few whole numbers may stand for categories."""
     distinct = values.drop_nulls().n_unique()
     if not is_whole(values) or distinct < 3:
         return False
@@ -44,7 +58,7 @@ def is_coded(name: str, values: pl.Series, first: Flags | None) -> bool:
 
 
 def sentinels(values: pl.Series) -> list[int]:
-    """Values such as -999 that recur at an end of the range, apart from the others."""
+    """Return values such as -999 that recur far from all the others."""
     if not values.dtype.is_numeric():
         return []
     distinct, counts = np.unique(as_number(values).drop_nulls().to_numpy(), return_counts=True)

@@ -1,5 +1,6 @@
-"""A commented starter pipeline, from the files' schemas and a bounded sample of their rows."""
+"""Write a commented pipeline from the files' schemas and a bounded sample of their rows."""
 
+import json
 import os
 import re
 import textwrap
@@ -8,9 +9,9 @@ from pathlib import Path
 
 import polars as pl
 
-from rareselect.commands.guesses import Keys, guess_group, guess_keys, quoted
-from rareselect.commands.oddities import is_coded, is_identifying, sentinels
-from rareselect.commands.outcomes import Outcome, guess_outcomes
+from rareselect.commands.init.columns import is_coded, is_identifying, sentinels
+from rareselect.commands.init.events import EventGuess, guess_events
+from rareselect.commands.init.keys import PanelGuess, guess_flat_entity, guess_keys
 from rareselect.config.load import absolute
 from rareselect.errors import DataError
 from rareselect.panel.glimpse import Glimpse, Rows
@@ -46,15 +47,15 @@ def starter_pipeline(paths: Sequence[str]) -> str:
     rows, first = glimpse.scattered(names, size), None
     panels = guess_keys(glimpse, rows)
     keys = panels[0] if panels else None
-    entity = keys.entity if keys else guess_group(rows)
+    entity = keys.entity if keys else guess_flat_entity(rows)
     if keys:
         rows, first = _in_order(glimpse.entities(keys.entity, names, size), keys)
     split = next((name for name in names if _is_split(rows[name])), None)
     taken = {entity, split, keys.time if keys else None}
     others = {name: rows[name] for name in names if name in source.kinds and name not in taken}
-    outcomes = guess_outcomes(others, first)
-    if outcomes:
-        del others[outcomes[0].column]
+    events = guess_events(others, first)
+    if events:
+        del others[events[0].column]
     identifiers = [name for name, values in others.items() if is_identifying(name, values, first)]
     others = {name: values for name, values in others.items() if name not in identifiers}
     lines = [
@@ -68,7 +69,7 @@ def starter_pipeline(paths: Sequence[str]) -> str:
         f"path = {quoted(paths[0]) if len(paths) == 1 else _array(paths)}\n",
         *(_panel(panels) if panels else _flat(entity)),
         "",
-        *_event(outcomes, is_panel=bool(panels)),
+        *_event(events, is_panel=bool(panels)),
         *_columns(others, first, identifiers, unreadable),
         "\n[features]",
         *_features(others, keys),
@@ -82,7 +83,7 @@ def starter_pipeline(paths: Sequence[str]) -> str:
 
 
 def _unreadable(source: Source) -> list[str]:
-    """The nested columns, and those whose type differs between files."""
+    """Return the nested columns, and those whose type differs between files."""
     refused = []
     for name in source.columns:
         try:
@@ -92,7 +93,7 @@ def _unreadable(source: Source) -> list[str]:
     return refused
 
 
-def _in_order(rows: Rows, keys: Keys) -> tuple[Rows, Flags]:
+def _in_order(rows: Rows, keys: PanelGuess) -> tuple[Rows, Flags]:
     """Sort by entity and time, and mark each entity's first row."""
     entity = as_entity(rows[keys.entity], keys.entity)
     period = period_index(rows[keys.time], keys.period, keys.time)
@@ -110,7 +111,7 @@ def _is_split(values: pl.Series) -> bool:
         return False
 
 
-def _panel(panels: list[Keys]) -> list[str]:
+def _panel(panels: list[PanelGuess]) -> list[str]:
     keys = panels[0]
     evidence = (
         f"GUESS: a panel. An entity has about {keys.rows_each:.1f} rows, and "
@@ -138,15 +139,15 @@ def _flat(entity: str | None) -> list[str]:
     return [*lines, '# time = "..."', *_comment(why), f"entity = {quoted(entity)}"]
 
 
-def _event(outcomes: list[Outcome], *, is_panel: bool) -> list[str]:
-    if not outcomes:
+def _event(events: list[EventGuess], *, is_panel: bool) -> list[str]:
+    if not events:
         advice = (
             "FILL IN: no column looks like a rare event. Name a column of 0/1, true/false or "
             'yes/no, or give a SQL condition such as "days_late >= 90".'
         )
         return [*_comment(advice), '# event = "..."']
-    best = outcomes[0]
-    rivals = [f"{quoted(other.event)} ({100 * other.rate:.2g}%)" for other in outcomes[1:]]
+    best = events[0]
+    rivals = [f"{quoted(other.event)} ({100 * other.rate:.2g}%)" for other in events[1:]]
     lines = [
         *_comment(f"GUESS: {best.evidence}.{_runners_up(rivals)}"),
         f"event = {quoted(best.event)}",
@@ -178,7 +179,7 @@ def _columns(
     return lines
 
 
-def _features(rows: Rows, keys: Keys | None) -> list[str]:
+def _features(rows: Rows, keys: PanelGuess | None) -> list[str]:
     numbers = {name: values for name, values in rows.items() if values.dtype.is_numeric()}
     lines = ["# Every remaining column is a feature. These keys build more."]
     if keys:
@@ -196,7 +197,7 @@ def _features(rows: Rows, keys: Keys | None) -> list[str]:
     return lines
 
 
-def _split(column: str | None, keys: Keys | None) -> list[str]:
+def _split(column: str | None, keys: PanelGuess | None) -> list[str]:
     if column is not None:
         why = '# GUESS: this column holds only "train" and "validation".'
         return [why, 'by = "column"', f"column = {quoted(column)}"]
@@ -205,7 +206,7 @@ def _split(column: str | None, keys: Keys | None) -> list[str]:
 
 
 def _output(paths: Sequence[str]) -> str:
-    """A folder named after the data, and outside it, where results would be read as data."""
+    """Name a folder after the data, and keep it outside, so results are not read as data."""
     stem = re.sub(r"[^\w-]+", "", Path(absolute(paths[0]).partition("?")[0]).stem) or "first"
     output = Path("runs", stem)
     for folder in (Path(absolute(path)) for path in paths):
@@ -216,6 +217,11 @@ def _output(paths: Sequence[str]) -> str:
 
 def _runners_up(rivals: list[str]) -> str:
     return f" Runners-up: {', '.join(rivals[:_RUNNERS_UP]) or 'none'}."
+
+
+def quoted(text: str) -> str:
+    """Return a TOML string without control characters, which is also safe in a comment."""
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def _array(texts: Iterable[str]) -> str:
