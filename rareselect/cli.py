@@ -64,7 +64,7 @@ def check(pipeline: PipelineFile, overrides: Overrides = None) -> None:
 @app.command()
 def init(data: Data) -> None:
     """Print a commented starter pipeline for these files."""
-    from rareselect.commands.starter import starter_pipeline
+    from rareselect.commands.init.starter import starter_pipeline
 
     print(starter_pipeline(data), end="")
 
