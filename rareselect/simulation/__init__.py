@@ -1,1 +1,1 @@
-"""A simulated credit card panel whose bankruptcy hazard is known."""
+"""Simulate a credit card panel whose bankruptcy hazard is known."""

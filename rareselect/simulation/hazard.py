@@ -1,4 +1,4 @@
-"""The simulated panel's true hazard: a logistic function of the columns that it writes."""
+"""Compute the panel's true hazard, a logistic function of the columns that are written."""
 
 import numpy as np
 import polars as pl
@@ -29,28 +29,18 @@ COEFFICIENTS = {
 }
 
 # The intercept at which a 12-month panel has each number of events per row.
-_INTERCEPTS = {
-    0.0001: -12.06,
-    0.0003: -10.93,
-    0.00075: -9.96,
-    0.002: -8.87,
-    0.004: -8.05,
-    0.0075: -7.26,
-    0.015: -6.3,
-    0.03: -5.23,
-    0.05: -4.35,
-}
+_RATES = (0.0001, 0.0003, 0.00075, 0.002, 0.004, 0.0075, 0.015, 0.03, 0.05)
+_INTERCEPTS = (-12.06, -10.93, -9.96, -8.87, -8.05, -7.26, -6.3, -5.23, -4.35)
 
 
 def intercept(event_rate: float) -> float:
     """Return the hazard's constant that gives about `event_rate` events per row."""
-    rates = list(_INTERCEPTS)
-    if not isinstance(event_rate, int | float) or not rates[0] <= event_rate <= rates[-1]:
+    if not isinstance(event_rate, int | float) or not _RATES[0] <= event_rate <= _RATES[-1]:
         raise PipelineError(
-            f"The event rate must be from {rates[0]} to {rates[-1]} events per account-month, "
+            f"The event rate must be from {_RATES[0]} to {_RATES[-1]} events per account-month, "
             f"but it is {event_rate!r}."
         )
-    return float(np.interp(np.log(event_rate), np.log(rates), list(_INTERCEPTS.values())))
+    return float(np.interp(np.log(event_rate), np.log(_RATES), _INTERCEPTS))
 
 
 def true_terms(frame: pl.DataFrame) -> pl.DataFrame:

@@ -1,26 +1,31 @@
-"""Write a simulated card panel to Parquet, one block of accounts at a time."""
+"""Write a simulated card panel to Parquet, one block of accounts at a time.
+
+Files are staged under hidden names, and replace only files that a simulation wrote.
+"""
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 
 from rareselect.errors import InputError, PipelineError
-from rareselect.simulation.block import simulate_block
-from rareselect.simulation.folder import discard_staged, prepare, publish, stage
+from rareselect.simulation.accounts import simulate_block
 from rareselect.simulation.hazard import DEFAULT_EVENT_RATE, intercept
 
 BLOCK_ROWS = 600_000
 _MAX_MONTHS = 600
+_MARK = "rareselect.simulated"
+_FILE = re.compile(r"\d{4}-\d{2}-part-\d{3,}\.parquet")
+_STAGED = re.compile(rf"\.({_FILE.pattern})\.tmp")
 
 
 @dataclass(frozen=True)
 class Simulated:
-    """How much a simulation wrote."""
-
     rows: int
     events: int
     files: int
@@ -44,11 +49,7 @@ def simulate(
     _check_count("The seed", seed, 0)
     intercept(event_rate)
     folder = Path(folder)
-    try:
-        prepare(folder)
-    except OSError as error:
-        raise InputError(f"Cannot use {folder} as a folder: {error.strerror}.") from error
-
+    _prepare(folder)
     settings = json.dumps(
         {"accounts": accounts, "months": months, "seed": seed, "event_rate": event_rate},
         default=int,
@@ -56,20 +57,22 @@ def simulate(
     block_size = BLOCK_ROWS // months
     rows = events = files = 0
     try:
-        for part, done in enumerate(range(0, accounts, block_size)):
+        for number, done in enumerate(range(0, accounts, block_size)):
             block = range(done + 1, min(done + block_size, accounts) + 1)
-            rng = np.random.default_rng([seed, part])
+            rng = np.random.default_rng([seed, number])
             for frame in simulate_block(rng, block, months, event_rate):
                 if frame.height:
-                    stage(folder, frame, part, settings)
+                    name = f".{frame['month'][0]:%Y-%m}-part-{number:03d}.parquet.tmp"
+                    with (folder / name).open("wb") as file:
+                        frame.write_parquet(file, metadata={_MARK: settings})
                     rows += frame.height
                     events += int(frame["bankrupt"].sum())
                     files += 1
             if progress:
                 progress(block[-1], accounts)
-        publish(folder)
+        _publish(folder)
     finally:
-        discard_staged(folder)
+        _discard_staged(folder)
     return Simulated(rows, events, files)
 
 
@@ -78,3 +81,45 @@ def _check_count(what: str, value: int, least: int, most: int | None = None) -> 
     if not whole or value < least or (most is not None and value > most):
         allowed = f"of at least {least}" if most is None else f"from {least} to {most}"
         raise PipelineError(f"{what} must be a whole number {allowed}, but it is {value!r}.")
+
+
+def _prepare(folder: Path) -> None:
+    """Create the folder, or check that its visible files all come from an earlier simulation."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for path in sorted(folder.iterdir()):
+            if not path.name.startswith(".") and not _is_simulated(path):
+                raise InputError(
+                    f'{folder} holds "{path.name}", which rareselect did not simulate. '
+                    "Choose a new or empty folder."
+                )
+        _discard_staged(folder)
+    except OSError as error:
+        raise InputError(f"Cannot use {folder} as a folder: {error.strerror}.") from error
+
+
+def _publish(folder: Path) -> None:
+    """Replace an earlier simulation's files with the staged ones."""
+    paths = list(folder.iterdir())
+    for path in filter(_is_simulated, paths):
+        path.unlink()
+    for path in paths:
+        if staged := _STAGED.fullmatch(path.name):
+            path.rename(folder / staged[1])
+
+
+def _discard_staged(folder: Path) -> None:
+    """Remove the files of a simulation that did not finish."""
+    for path in list(folder.iterdir()):
+        if _STAGED.fullmatch(path.name):
+            path.unlink()
+
+
+def _is_simulated(path: Path) -> bool:
+    if not _FILE.fullmatch(path.name) or not path.is_file():
+        return False
+    try:
+        with path.open("rb") as file:
+            return _MARK in pl.read_parquet_metadata(file)
+    except pl.exceptions.PolarsError:
+        return False

@@ -9,7 +9,7 @@ import statsmodels.api as sm
 from polars.testing import assert_frame_equal
 from sklearn.metrics import roc_auc_score
 
-from rareselect.simulation.block import simulate_block
+from rareselect.simulation.accounts import simulate_block
 from rareselect.simulation.hazard import (
     COEFFICIENTS,
     DEFAULT_EVENT_RATE,
@@ -64,5 +64,17 @@ def test_the_hazard_needs_only_the_drivers_in_any_order(panel):
 def test_lags_follow_the_calendar(panel):
     march = dt.date(2024, 3, 1)
     terms = true_terms(panel.head(5000).filter(pl.col("month") != march))
-    assert terms.filter(month=dt.date(2024, 4, 1))["inquiries_lag_1"].sum() == 0
+    assert terms.filter(month=dt.date(2024, 4, 1))["inquiries_lag_1"].max() == 0
     assert terms.filter(month=dt.date(2024, 5, 1))["inquiries_lag_1"].sum() > 0
+
+
+def test_the_hazard_is_the_documented_formula():
+    """The simulator draws its events from `true_hazard`, so only fixed figures can check it."""
+    months = [dt.date(2024, month, 1) for month in (1, 3, 4)]
+    columns = {"account": 1, "month": months, "balance": [200, 0, 1500], "limit": 1000}
+    columns |= {"cash_advance": [0, 0, 20], "days_late": [30, 0, 60], "inquiries": [1, 9, 0]}
+    columns |= {"bureau_score": [-999, 700, 650], "returned_payment": [0, 0, 1]}
+    first = -7.26 + 1.9 * 0.2
+    last = -7.26 + (1.9 + 1.8) * 1.2 + 2.4 * (1.2 - 0.2) + 1.7 + 1.15 * 0.5 + 0.6 * 4 + 2.5
+    hazard = true_hazard(pl.DataFrame(columns))["hazard"].to_numpy()
+    assert np.log(hazard / (1 - hazard)) == pytest.approx([first, -7.26, last])

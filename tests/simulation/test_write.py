@@ -78,6 +78,7 @@ def test_an_interrupt_keeps_the_earlier_panel(tmp_path):
 
     simulate(tmp_path, 50, months=2)
     before = contents(tmp_path)
+    assert len(before) == 2
     with pytest.raises(KeyboardInterrupt):
         simulate(tmp_path, 50, months=3, seed=1, progress=interrupt)
     assert contents(tmp_path) == before
