@@ -1,4 +1,4 @@
-"""Each stage's result, kept under a key of its inputs and settings so that a rerun resumes."""
+"""Save each stage's result under a key of its inputs and settings, so that a rerun resumes."""
 
 import hashlib
 import json
@@ -13,7 +13,7 @@ from rareselect.runtime import store
 from rareselect.runtime.fingerprint import code_digest
 from rareselect.runtime.progress import log
 
-Result = TypeVar("Result")
+Saved = TypeVar("Saved")
 
 
 class Checkpoints:
@@ -29,8 +29,8 @@ class Checkpoints:
                 self._discard(f"{self._folder}/{name}")
 
     def stage(
-        self, name: str, settings: Any, kind: type[Result], compute: Callable[[str], Result]
-    ) -> Result:
+        self, name: str, settings: Any, kind: type[Saved], compute: Callable[[str], Saved]
+    ) -> Saved:
         """Return the saved result, or call `compute` with a folder for the files it keeps."""
         started = time.perf_counter()
         self._key = _digest(self._key, name, settings)
@@ -65,5 +65,5 @@ def discard_unfinished(work: str) -> None:
                 store.remove(f"{stage}/{key}")
 
 
-def _digest(*parts: Any) -> str:
-    return hashlib.sha256(to_json(parts)).hexdigest()[:20]
+def _digest(*values: Any) -> str:
+    return hashlib.sha256(to_json(values)).hexdigest()[:20]

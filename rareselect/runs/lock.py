@@ -1,4 +1,4 @@
-"""One writer for each output folder."""
+"""Lock an output folder, so that only one run writes to it."""
 
 import json
 import os
@@ -26,13 +26,13 @@ Check = Callable[[], None]
 
 
 def locked(folder: str) -> AbstractContextManager[Check]:
-    """Hold the folder. The value is a function that raises if the hold has been lost."""
+    """Lock the folder, and yield a function that raises if the lock has been lost."""
     return _file_lock(folder) if store.is_local(folder) else _lease(folder)
 
 
 @contextmanager
 def _file_lock(folder: str) -> Iterator[Check]:
-    """The system frees the lock of a process that dies."""
+    """Take a file lock, which the system frees if the process dies."""
     try:
         os.makedirs(f"{folder}/{WORK}", exist_ok=True)
         lock = FileLock(f"{folder}/{LOCK}").acquire(blocking=False)
@@ -46,7 +46,7 @@ def _file_lock(folder: str) -> Iterator[Check]:
 
 @contextmanager
 def _lease(folder: str) -> Iterator[Check]:
-    """An object store has no locks: create an object if it is absent, and keep renewing it."""
+    """Create an object and keep renewing it, because an object store has no locks."""
     location = f"{folder}/{LOCK}"
     system, path = store.locate(location)
     holder = {"host": socket.gethostname(), "pid": os.getpid(), "token": uuid.uuid4().hex}

@@ -18,7 +18,7 @@ _UNSUPPORTED = (errno.EPERM, errno.EACCES, errno.EINVAL, errno.ENOSYS, errno.ENO
 
 
 def publish(folder: str, present: Sequence[str], seal: str) -> None:
-    """Replace the files `present` with the staged ones. `seal` marks a set as complete."""
+    """Replace the files `present` with the staged ones. The file `seal` marks a whole set."""
     staged = visible(f"{folder}/{STAGED}")
     if store.is_local(folder) and _has_links(folder, seal):
         _swap(folder, present, staged)
@@ -42,12 +42,12 @@ def recover(folder: str, present: Sequence[str], seal: str) -> None:
 
 
 def visible(folder: str) -> list[str]:
-    """The names in a folder, without hidden ones such as the draft of a worker that was killed."""
+    """Return a folder's names, without hidden ones such as a killed worker's draft."""
     return [name for name in store.names(folder) if name[0] != "." and name != "lost+found"]
 
 
 def _tidy(folder: str, seal: str) -> None:
-    """The seal goes first, so that a half-removed set never looks whole."""
+    """Remove the work files, seal first, so that a half-removed set never looks whole."""
     for name in (_DRAFT, _CURRENT, f"{EARLIER}/{seal}", EARLIER, STAGED):
         store.remove(f"{folder}/{name}")
 
@@ -79,14 +79,14 @@ def _swap(folder: str, present: Sequence[str], staged: Sequence[str]) -> None:
 
 
 def _overwrite(folder: str, present: Sequence[str], source: str, seal: str) -> None:
-    """Without links, the names change one by one, so the seal is withdrawn meanwhile."""
+    """Replace the files one by one, and withdraw the seal until all are in place."""
     for name in sorted(present, key=lambda name: name != seal):
         store.remove(f"{folder}/{name}")
     _copy(folder, visible(f"{folder}/{source}"), f"{folder}/{source}", folder, seal)
 
 
 def _copy(folder: str, names: Sequence[str], source: str, target: str, seal: str) -> None:
-    """Each file appears whole, and the seal last."""
+    """Copy the files so that each appears whole, and the seal last."""
     for name in sorted(names, key=lambda name: name == seal):
         if store.is_local(source):
             os.makedirs(target, exist_ok=True)
@@ -105,7 +105,7 @@ def _link(folder: str, target: str, name: str, *, symbolic: bool = False) -> Non
 
 
 def _has_links(folder: str, seal: str) -> bool:
-    """Windows shares and mounted buckets have no links."""
+    """Say whether links work here. Windows shares and mounted object stores have none."""
     try:
         for symbolic in (False, True):
             _link(folder, f"{folder}/{STAGED}/{seal}", f"{WORK}/probe", symbolic=symbolic)

@@ -1,1 +1,1 @@
-"""Dask, stores, the memory budget and progress."""
+"""Run tasks on Dask within a memory budget, store files and show progress."""

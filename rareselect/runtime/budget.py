@@ -1,4 +1,4 @@
-"""How one memory limit becomes the size of every partition of work.
+"""Derive the sizes of partitions, blocks and chunks from one memory limit.
 
 Sizes follow from the limit alone, never from the number of workers, so that adding workers
 cannot change the order of any sum.
@@ -20,7 +20,7 @@ class MemoryBudget:
 
     @classmethod
     def with_resident(cls, resident: int) -> "MemoryBudget":
-        """The smallest budget that keeps so many bytes in memory."""
+        """Return the smallest budget that keeps `resident` bytes in memory."""
         return cls(min(4 * resident + LIBRARY_BYTES, 16 * resident))
 
     @property
@@ -29,12 +29,12 @@ class MemoryBudget:
 
     @property
     def task(self) -> int:
-        """Bytes that one task may hold."""
+        """One task may hold this many bytes."""
         return min(self.usable // 4, _LARGEST_TASK)
 
     @property
     def resident(self) -> int:
-        """Bytes for the chunks that stay in memory, and as much again for the candidates."""
+        """The chunks in memory may hold this many bytes, and so may the candidates' sums."""
         return self.usable // 4
 
     @property
@@ -42,18 +42,18 @@ class MemoryBudget:
         return max(2, self.usable // 2 // max(self.task, 1))
 
     def partition_rows(self, rows: int, largest_group: int) -> int:
-        """Rows of the source files that one task reads: a whole row group if it fits, and more
-        of a huge table, since every partition has something for every bucket."""
+        """Return how many file rows one task reads. That is a Parquet row group if it fits, and
+        more in a huge table, because every partition sends rows to every block."""
         return max(1024, min(self.task // 200, max(2**18, rows // 256, largest_group)))
 
     def partition_columns(self, rows: int) -> int:
-        """Columns that one task decodes at a time: they exist as pages, values and a copy."""
+        """Return how many columns a task decodes at once, each as pages, values and a copy."""
         return max(1, self.task // (24 * max(rows, 1)))
 
     def block_rows(self, columns: int) -> int:
-        """Rows, with all of their raw columns, that one task brings together by entity."""
+        """Return how many rows, with all their raw columns, a block of whole entities holds."""
         return max(1024, min(2**18, self.task // (16 * (columns + 8))))
 
     def chunk_rows(self, features: int) -> int:
-        """Sampled rows, with all of their features, in one chunk of the design matrix."""
+        """Return how many sampled rows a chunk of the design matrix holds."""
         return max(256, min(2**16, self.task // (32 * (features + 100))))

@@ -1,4 +1,4 @@
-"""The same graphs on a dask.distributed cluster.
+"""Run the engine's graphs on a dask.distributed cluster.
 
 A kept result is a future: Dask sends each later task to the worker that holds it, and rebuilds
 it from the work folder if that worker dies.
@@ -30,6 +30,7 @@ from rareselect.runtime.fingerprint import code_digest
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 600  # a batch system may still be starting the workers, or restarting one
 _POLL_SECONDS = 1
+_LOST = (CommClosedError, FutureCancelledError, FuturesCancelledError, asyncio.CancelledError)
 _RESIDENT_SHARE = 0.3  # of the workers' memory; Dask starts to spill at 0.6
 
 
@@ -43,12 +44,12 @@ class _Cluster(Engine):
         self.resident_bytes = int(memory * _RESIDENT_SHARE)
 
     def _workers(self, count: int) -> list[dict[str, Any]]:
-        """Wait for so many workers, and check those that have joined since the last call."""
+        """Wait for `count` workers, and check those that have joined since the last call."""
         workers = _await_workers(self._client, count)
         if joined := sorted(workers.keys() - self._checked):
             _require_same_code(self._client, joined)
             if self._shared is not None:
-                _require_sight(self._client, joined, self._shared)
+                _require_access(self._client, joined, self._shared)
             self._checked.update(joined)
         return list(workers.values())
 
@@ -92,18 +93,13 @@ def cluster_engine(config: ComputeConfig, shared: str | None) -> Iterator[Engine
                 f"The task {error.task} killed every worker that tried it, most likely by running "
                 "out of memory. Give the workers more, or lower compute.memory_limit."
             ) from error
-        except (
-            CommClosedError,
-            FutureCancelledError,
-            FuturesCancelledError,
-            asyncio.CancelledError,
-        ) as error:
+        except _LOST as error:
             raise ClusterError("The Dask scheduler was lost. Run again to resume.") from error
 
 
 @contextmanager
 def _quiet_client() -> Iterator[None]:
-    """The client logs a traceback for each failure that it also raises, and that we report."""
+    """Stop the client from logging a traceback for each failure that it also raises."""
     logger = logging.getLogger("distributed.client")
     level = logger.level
     logger.setLevel(logging.CRITICAL)
@@ -125,7 +121,7 @@ def _connect(config: ComputeConfig) -> Client:
 
 
 def _address_in(scheduler_file: str) -> str:
-    """Dask would wait for this file for ever; a job must not."""
+    """Read the scheduler's address with a deadline, because Dask would wait for ever."""
     deadline = time.monotonic() + _CONNECT_SECONDS
     while True:
         try:
@@ -169,10 +165,9 @@ def _require_same_code(client: Client, workers: list[str]) -> None:
             )
 
 
-def _require_sight(client: Client, workers: list[str], shared: str) -> None:
-    for worker, seen in client.run(
-        store.exists, shared, workers=workers, on_error="return"
-    ).items():
+def _require_access(client: Client, workers: list[str], shared: str) -> None:
+    answers = client.run(store.exists, shared, workers=workers, on_error="return")
+    for worker, seen in answers.items():
         if seen is not True and not isinstance(seen, CommClosedError):
             reason = f" ({seen})" if seen else ""
             raise ClusterError(

@@ -1,4 +1,4 @@
-"""Dask graphs over a list of items, and the threads that run them on this machine."""
+"""Build Dask graphs over a list of items, and run them on this machine's threads."""
 
 import uuid
 from abc import ABC, abstractmethod
@@ -22,11 +22,11 @@ Result = TypeVar("Result")
 Graph = dict[str, Task]
 
 _FAN_IN = 4
-_LARGEST_REUSED = 31 * 2**20  # glibc maps any block above 32 MiB afresh
+_LARGEST_REUSED = 31 * 2**20  # glibc maps any allocation above 32 MiB afresh
 
 
 class Engine(ABC):
-    """Runs one function over many items. An item may be a handle that `keep` returned."""
+    """An engine runs one function over many items, which may be handles from `keep`."""
 
     budget: MemoryBudget
     resident_bytes: int  # how much `keep` may hold
@@ -48,10 +48,10 @@ class Engine(ABC):
         graph = _each(function, items)
         level = list(graph)
         while len(level) > 1:
-            groups = [level[start : start + _FAN_IN] for start in range(0, len(level), _FAN_IN)]
-            level = _keys("sum", len(groups))
-            for key, parts in zip(level, groups, strict=True):
-                graph[key] = Task(key, _total, *map(TaskRef, parts))
+            batches = [level[start : start + _FAN_IN] for start in range(0, len(level), _FAN_IN)]
+            level = _keys("sum", len(batches))
+            for key, batch in zip(level, batches, strict=True):
+                graph[key] = Task(key, _total, *map(TaskRef, batch))
         return self._compute(graph, level, label)[0]
 
     def keep(
@@ -69,8 +69,7 @@ class Engine(ABC):
 
 
 class _Threads(Engine):
-    """Dask's threaded scheduler. Arrow, Polars and BLAS release the interpreter lock, so threads
-    keep the cores busy with one copy of the libraries and no start-up."""
+    """Arrow, Polars and BLAS release the interpreter lock, so threads keep the cores busy."""
 
     def __init__(self, pool: ThreadPoolExecutor, budget: MemoryBudget) -> None:
         self._pool = pool
@@ -87,7 +86,7 @@ class _Threads(Engine):
 
 
 def thread_count(config: ComputeConfig) -> int:
-    """How many tasks run at once on this machine."""
+    """Return how many tasks run at once on this machine."""
     budget = MemoryBudget(config.memory_limit)
     return min(config.workers or dask.system.CPU_COUNT, budget.concurrent_tasks)
 
@@ -95,7 +94,7 @@ def thread_count(config: ComputeConfig) -> int:
 @contextmanager
 def local_engine(config: ComputeConfig) -> Iterator[Engine]:
     budget = MemoryBudget(config.memory_limit)
-    # glibc keeps freed memory up to twice the largest block that it has freed. Freeing one now
+    # glibc keeps freed memory up to twice the largest allocation it has freed. Freeing one now
     # lets each task reuse the pages of the last, which halves a run's page faults.
     bytes(min(budget.task // 8, _LARGEST_REUSED))
     pool = ThreadPoolExecutor(thread_count(config), thread_name_prefix="rareselect")
@@ -120,8 +119,8 @@ def _keys(name: str, number: int) -> list[str]:
     return [f"{name}-{token}-{position:06}" for position in range(number)]
 
 
-def _total(*parts: Any) -> Any:
-    return reduce(_add, parts)
+def _total(*results: Any) -> Any:
+    return reduce(_add, results)
 
 
 def _add(left: Any, right: Any) -> Any:

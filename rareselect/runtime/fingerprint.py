@@ -1,4 +1,4 @@
-"""A digest of the running code: checkpoints and workers are trusted only if theirs is equal."""
+"""Hash the running code, so that checkpoints and workers with other code are not trusted."""
 
 import hashlib
 from functools import cache

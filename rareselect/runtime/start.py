@@ -9,7 +9,7 @@ from rareselect.runtime.engine import Engine, local_engine
 def start_engine(
     config: ComputeConfig, shared: str | None = None
 ) -> AbstractContextManager[Engine]:
-    """`shared` is a file of the work folder, which every worker of a cluster must see."""
+    """Start threads, or join a cluster, whose workers must all see the file `shared`."""
     if config.scheduler is None and config.scheduler_file is None:
         return local_engine(config)
     from rareselect.runtime.cluster import cluster_engine  # slow to import

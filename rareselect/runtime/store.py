@@ -1,4 +1,4 @@
-"""Files on a local disk, a shared file system or an fsspec URL.
+"""Read and write files on a local disk, a shared file system or an fsspec URL.
 
 A location is a plain string, so it travels to workers without credentials: each process finds
 its own in its environment.
@@ -33,7 +33,7 @@ def exists(location: str) -> bool:
 
 
 def names(folder: str) -> list[str]:
-    """Return the sorted names in a folder; none if it does not exist."""
+    """Return the sorted names in a folder, or none if it does not exist."""
     system, path = locate(folder)
     if not system.isdir(path):
         return []
@@ -70,7 +70,7 @@ def writing(location: str) -> Iterator[Any]:
             with file:
                 yield file
         except BaseException:
-            file.discard()  # else the parts already sent stay in the bucket, unseen
+            file.discard()  # or the store keeps the unfinished upload
             raise
         file.commit()
         return
