@@ -1,105 +1,120 @@
-"""Row-wise SQL, for derived features and event conditions, in DuckDB's syntax."""
+"""Reading row-wise SQL in DuckDB's syntax, for derived features and event conditions."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import accumulate
 
-import polars as pl
-import sqlglot
-from sqlglot import exp
+from sqlglot import Dialect, TokenType, exp
+from sqlglot.errors import SqlglotError
 
-from rareselect.errors import PipelineError, suggest
-from rareselect.expressions.polars_functions import FUNCTIONS
-from rareselect.expressions.polars_operators import OPERATORS
-from rareselect.expressions.polars_terms import DIALECT, DTYPES, Compiler, RefusedError, Term
-from rareselect.source.schema import Kind
-from rareselect.source.values import as_number, unnamed
+from rareselect.errors import PipelineError
+from rareselect.expressions.rules import RULES
 
-_MAX_DEPTH = 200
-_RULES = OPERATORS | FUNCTIONS
-_STRUCTURE = frozenset({exp.Identifier, exp.Var, exp.DataType, exp.DataTypeParam})
+MAX_NESTING = 100
+MAX_DEPTH = 1_000
+CACHE_SIZE = 4_096
+
+_DIALECT = Dialect.get_or_raise("duckdb")
+_NESTING = {TokenType.L_PAREN: 1, TokenType.CASE: 1, TokenType.R_PAREN: -1, TokenType.END: -1}
+_NAMES = (exp.Column, exp.Identifier, exp.Var, exp.DataType, exp.DataTypeParam)
+_NODES_PER_TOKEN = 20  # This stops the parser where it would backtrack exponentially.
+_FRAMES = 10 * MAX_DEPTH + 30 * MAX_NESTING
+_STACK_LOCK = threading.Lock()
+_SHOWN = 200
 
 
 @dataclass(frozen=True)
 class Expression:
-    """A parsed expression. `columns` are the names it reads, in order of first appearance."""
+    """SQL that is known to parse. `columns` are the names it reads, in order of appearance."""
 
     text: str
     key: str
     columns: tuple[str, ...]
-    tree: exp.Expr = field(compare=False, repr=False)
 
 
+@lru_cache(maxsize=CACHE_SIZE)
 def parse_expression(text: str, key: str) -> Expression:
     """Parse the SQL given under `key`, refusing anything that is not a function of one row."""
-    try:
-        trees = [tree for tree in sqlglot.parse(text, dialect=DIALECT) if tree is not None]
-    except (sqlglot.errors.SqlglotError, RecursionError) as error:
-        details = getattr(error, "errors", None)
-        near = f' near "{details[0]["highlight"]}"' if details else ""
-        raise PipelineError(
-            f"{key}: cannot read {text!r} as SQL{near}. Put text in 'single quotes', and column "
-            'names with spaces, symbols or SQL words in "double quotes".'
-        ) from None
-    if len(trees) != 1:
-        raise PipelineError(f"{key}: {text!r} must be exactly one SQL expression.")
-    tree = trees[0]
-    if any(node.depth > _MAX_DEPTH for node in tree.walk()):
-        raise PipelineError(
-            f"{key}: more than {_MAX_DEPTH} operations follow one another. "
-            "Group the terms in parentheses."
-        )
-    for node in tree.walk():
-        if problem := _problem(node):
-            raise PipelineError(f"{key}: {node.sql(DIALECT)} {problem}")
-    columns = tuple(dict.fromkeys(node.name for node in tree.find_all(exp.Column, bfs=False)))
+    found = syntax_tree(text, key).find_all(exp.Column, bfs=False)
+    columns = tuple(dict.fromkeys(node.name for node in found))
     if not columns:
         raise PipelineError(
             f"{key}: {text!r} reads no column. Column names take \"double quotes\", not 'single'."
         )
-    return Expression(text, key, columns, tree)
+    return Expression(text, key, columns)
 
 
-def compile_expression(expression: Expression, kinds: Mapping[str, Kind]) -> tuple[pl.Expr, Kind]:
-    """Check types, and return the Polars form with the kind of its result; never "integer".
+@lru_cache(maxsize=CACHE_SIZE)
+def syntax_tree(text: str, key: str) -> exp.Expr:
+    """Return the tree of the text, with only supported nodes. It is shared, so never change it."""
+    tree = _read(text, key)
+    level = [tree]
+    for _ in range(MAX_DEPTH + 2):  # The last two levels are a column and its name.
+        level = [child for node in level for child in node.iter_expressions()]
+    if level:
+        raise _too_deep(key)
+    for node in tree.walk():
+        if problem := _problem(node):
+            raise refusal(key, node, problem)
+    return tree
 
-    The Polars form reads `expression.columns` under the names "0", "1" and so on.
-    """
-    columns = {}
-    for position, name in enumerate(expression.columns):
-        if name not in kinds:
-            raise _unknown_column(expression, name, kinds)
-        kind: Kind = "number" if kinds[name] == "integer" else kinds[name]
-        columns[name] = Term(pl.col(str(position)), kind)
+
+def refusal(key: str, node: exp.Expr, problem: str) -> PipelineError:
+    """Return the error that quotes the start of a node and says what is wrong with it."""
+    with _deep_stack():
+        return PipelineError(f"{key}: {_shortened(node.sql(_DIALECT))} {problem}")
+
+
+def _read(text: str, key: str) -> exp.Expr:
     try:
-        result = Compiler(columns, _RULES).compile(expression.tree)
-    except RefusedError as error:
-        raise PipelineError(f"{expression.key}: {error}") from None
-    result_kind = result.kind or "number"
-    return result.expr.cast(DTYPES[result_kind]), result_kind
+        tokens = _DIALECT.tokenize(text)
+        if (
+            max(accumulate((_NESTING.get(t.token_type, 0) for t in tokens), initial=0))
+            > MAX_NESTING
+        ):
+            raise _too_deep(key)
+        parser = _DIALECT.parser(max_nodes=_NODES_PER_TOKEN * len(tokens))
+        with _deep_stack():
+            trees = [tree for tree in parser.parse(tokens, text) if tree is not None]
+    except (SqlglotError, RecursionError) as error:
+        if isinstance(error.__cause__ or error, RecursionError):
+            raise _too_deep(key) from None
+        details = getattr(error, "errors", None)
+        near = f' near "{details[0]["highlight"]}"' if details else ""
+        raise PipelineError(
+            f"{key}: cannot read {_shortened(text)!r} as SQL{near}. Put text in 'single quotes', "
+            'and column names with spaces, symbols or SQL words in "double quotes".'
+        ) from None
+    if len(trees) != 1:
+        raise PipelineError(f"{key}: {text!r} must be exactly one SQL expression.")
+    return trees[0]
 
 
-def evaluate(expression: Expression, columns: Mapping[str, pl.Series]) -> pl.Series:
-    """Compute the expression for each row. Timestamps with a zone count as their local time."""
-    for name in expression.columns:
-        if name not in columns:
-            raise _unknown_column(expression, name, columns)
-    inputs = {name: _prepared(columns[name]) for name in expression.columns}
-    kind_of = {dtype: kind for kind, dtype in DTYPES.items()}
-    compiled, _ = compile_expression(expression, {n: kind_of[s.dtype] for n, s in inputs.items()})
-    frame = pl.DataFrame({str(i): series for i, series in enumerate(inputs.values())})
-    return frame.with_columns(result=compiled).get_column("result")
+@contextmanager
+def _deep_stack() -> Iterator[None]:
+    """Make room for sqlglot, which would fill Python's stack with 40 nested functions."""
+    with _STACK_LOCK:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(limit + _FRAMES)
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(limit)
 
 
-def _prepared(series: pl.Series) -> pl.Series:
-    values = unnamed(series)
-    if values.dtype == pl.Datetime:
-        return values.dt.replace_time_zone(None).dt.cast_time_unit("us")
-    return values if values.dtype in (pl.String, pl.Boolean, pl.Date) else as_number(series)
+def _shortened(sql: str) -> str:
+    return sql if len(sql) <= _SHOWN else f"{sql[:_SHOWN]}..."
 
 
-def _unknown_column(expression: Expression, name: str, known: Mapping[str, object]) -> Exception:
-    hint = suggest(name, known) or " If it is meant as text, put it in 'single quotes'."
-    return PipelineError(f'{expression.key}: there is no usable column "{name}".{hint}')
+def _too_deep(key: str) -> PipelineError:
+    return PipelineError(
+        f"{key}: parentheses and CASE may nest {MAX_NESTING} deep, and {MAX_DEPTH:,} operations "
+        "may follow one another. Group a long chain in parentheses, or split the expression."
+    )
 
 
 def _problem(node: exp.Expr) -> str | None:
@@ -111,6 +126,6 @@ def _problem(node: exp.Expr) -> str | None:
         )
     if isinstance(node, exp.Alias) or (isinstance(node, exp.Column) and node.table):
         return 'is not a column. Put a name with spaces or dots in "double quotes".'
-    if type(node) not in _RULES and type(node) not in _STRUCTURE:
+    if type(node) not in RULES and type(node) not in _NAMES:
         return "is not supported. docs/data.md lists the operators and functions."
     return None

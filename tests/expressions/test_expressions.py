@@ -10,7 +10,9 @@ import pytest
 from polars.testing import assert_series_equal
 
 from rareselect.errors import PipelineError
-from rareselect.expressions.parse import compile_expression, evaluate, parse_expression
+from rareselect.expressions.parse import parse_expression
+from rareselect.expressions.to_polars import evaluate
+from rareselect.expressions.typing import kind_of
 
 AS_IN_DUCKDB = """
 -x + y * 2 - 1e-1; x % 3; mod(x, 0.7); floor(n * 49 / 49); x ^ 2; power(abs(x), 0.5); sign(x)
@@ -109,10 +111,10 @@ def test_odd_names():
      "columns('x')", "t.x", "net sales", "x in y", "x = ?", "x[1]", "x::blob", "x + s", "s > 1",
      "x and x", "year(x)", "d + 1", "d > 'soon'", "s like s", "substr(s, x)", "coalesce(x, s)",
      "extract(epoch from d)", "floor(x, 1)", "if(x, 1, 0)", "absent", "x is 1",
-     "+".join("x" * 500)],
+     "+".join("x" * 1500)],
     ids=lambda text: text[:30],
 )  # fmt: skip
 def test_refusals_name_the_key(text):
     kinds = {"x": "integer", "y": "number", "s": "text", "d": "date"}
     with pytest.raises(PipelineError, match=r"^features\.derived\.z: "):
-        compile_expression(parse_expression(text, "features.derived.z"), kinds)
+        kind_of(parse_expression(text, "features.derived.z"), kinds)

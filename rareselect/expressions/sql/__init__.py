@@ -1,1 +1,1 @@
-"""The SQL emitter, and the parts from which any exported query is built."""
+"""The parts from which any exported query is built."""

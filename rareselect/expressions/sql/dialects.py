@@ -16,7 +16,7 @@ DIALECTS = ("duckdb", "postgres", "spark", "bigquery", "snowflake")
 
 _TABLE_PART = re.compile(r'"((?:[^"]|"")+)"\.|([^.]+)\.')
 _POSTGRES_NAME_BYTES = 63
-_SAFE = {exp.Add: "SAFE_ADD", exp.Sub: "SAFE_SUBTRACT", exp.Mul: "SAFE_MULTIPLY"}
+_SAFE = {exp.Add: "ADD", exp.Sub: "SUBTRACT", exp.Mul: "MULTIPLY", exp.Div: "DIVIDE"}
 _EPOCH = n.cast(n.text("1970-01-01"), "date")
 
 
@@ -82,15 +82,23 @@ class Target:
         return n.case((n.at_least(self.number(sys.float_info.max), n.absolute(value)), value))
 
     def arithmetic(self, operator: type[exp.Binary], left: Node, right: Node) -> Node:
-        """+, - or * of finite values, which never gives an infinity."""
+        """Apply +, -, * or /, giving a finite value or null.
+
+        PostgreSQL stops at an overflow and BigQuery gives null, so they have no infinity to remove.
+        """
+        value = self.unbounded(operator, left, right)
+        return value if self.name in ("postgres", "bigquery") else self.finite(value)
+
+    def unbounded(self, operator: type[exp.Binary], left: Node, right: Node) -> Node:
+        """Apply +, -, * or /, giving null for x / 0 but perhaps an infinity for an overflow."""
         if self.name == "bigquery":
-            return n.call(_SAFE[operator], left, right)
-        return self._bounded(n.chain(operator, left, right))
+            return n.call(f"SAFE_{_SAFE[operator]}", left, right)
+        if operator is exp.Div:
+            return self.divide(left, n.call("NULLIF", right, n.whole(0)))
+        return n.chain(operator, left, right)
 
     def ratio(self, top: Node, bottom: Node) -> Node:
-        if self.name == "bigquery":
-            return n.call("SAFE_DIVIDE", top, bottom)
-        return self._bounded(self.divide(top, n.call("NULLIF", bottom, n.whole(0))))
+        return self.arithmetic(exp.Div, top, bottom)
 
     def divide(self, top: Node, bottom: Node) -> Node:
         """The bare operator, for a float64 over something that is not 0."""
@@ -196,7 +204,3 @@ class Target:
             case "snowflake":
                 return n.call("TO_TIMESTAMP_NTZ", n.call("CONVERT_TIMEZONE", zone, timestamp))
         return n.call("TIMEZONE", zone, timestamp)
-
-    def _bounded(self, value: Node) -> Node:
-        """PostgreSQL stops at an overflow, so it has no infinity to remove."""
-        return value if self.name == "postgres" else self.finite(value)

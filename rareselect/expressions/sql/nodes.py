@@ -4,10 +4,17 @@ A node may stand in several trees: sqlglot copies a tree before it writes it.
 """
 
 from collections.abc import Iterable
+from itertools import accumulate
 
 from sqlglot import exp
 
 Node = exp.Expr
+
+
+def fits(value: Node, size: int) -> bool:
+    """Say whether a tree has at most `size` nodes, counting long text as several."""
+    sizes = (1 + len(node.name) // 50 if node.is_string else 1 for node in value.walk())
+    return all(total <= size for total in accumulate(sizes))
 
 
 def text(value: str) -> Node:

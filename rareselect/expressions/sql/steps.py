@@ -1,7 +1,8 @@
 """Named values, arranged into as few common table expressions as their dependencies allow."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 
 from sqlglot import exp
 
@@ -11,6 +12,7 @@ from rareselect.expressions.sql.nodes import Node
 
 _SMALL = 16  # nodes in an expression that may be written twice
 _HINT_LENGTH = 30
+_SPENT = 32  # columns that nothing reads any more, and that a step may still carry
 
 
 class Steps:
@@ -22,8 +24,14 @@ class Steps:
     def __init__(self, target: Target, table: exp.Table) -> None:
         self.target, self._table = target, table
         self._added: defaultdict[int, list[Node]] = defaultdict(list)
+        self._last_read: dict[str, int] = {}
         self._step_of: dict[str, int] = {}
         self._known: dict[str, Node] = {}
+
+    @property
+    def depth(self) -> int:
+        """The number of steps so far."""
+        return len(self._added)
 
     def source(self, name: str) -> Node:
         """A column of the table. It must be named before another value reads it."""
@@ -35,27 +43,28 @@ class Steps:
             return value
         key = value.sql(self.target.name)
         if key not in self._known:
-            read = (self._step_of[c.name] for c in value.find_all(exp.Column) if not c.table)
-            step = 1 + max(read, default=0)
+            read = _aliases_in(value)
+            step = 1 + max((self._step_of[alias] for alias in read), default=0)
+            self._last_read |= {alias: max(step, self._last_read[alias]) for alias in read}
             words = "_".join(re.findall("[a-z0-9]+", hint.lower()))[:_HINT_LENGTH]
             alias = f"v{len(self._known) + 1}_{words}".rstrip("_")
-            self._step_of[alias] = step
+            self._step_of[alias] = self._last_read[alias] = step
             self._added[step].append(exp.Alias(this=value, alias=exp.to_identifier(alias)))
             self._known[key] = exp.column(alias)
         return self._known[key]
 
     def shared(self, value: Node) -> Node:
         """A form of the value that can be repeated without the query's size compounding."""
-        return value if sum(1 for _ in value.walk()) <= _SMALL else self.named(value)
+        return value if n.fits(value, _SMALL) else self.named(value)
 
     def query(self, outputs: dict[str, Node]) -> exp.Select:
+        """Return the query that computes the steps, and then the outputs under their names."""
         table = self._table.copy()
         table.set("alias", exp.TableAlias(this=exp.to_identifier("source")))
         prefix = "stage" if table.name.lower().startswith("step") else "step"
         common: list[exp.CTE] = []
-        for step, added in sorted(self._added.items()):
-            kept = [exp.Star()] if common else []
-            select = exp.Select(expressions=[*kept, *added], from_=exp.From(this=table))
+        for step, columns in enumerate(self._selections(outputs.values()), start=1):
+            select = exp.Select(expressions=columns, from_=exp.From(this=table))
             if self.target.name == "postgres" and common:
                 # Otherwise the planner copies each value's expression into every use of it.
                 select.set("offset", exp.Offset(expression=n.whole(0)))
@@ -68,3 +77,27 @@ class Steps:
             from_=exp.From(this=table),
             with_=exp.With(expressions=common) if common else None,
         )
+
+    def _selections(self, outputs: Iterable[Node]) -> Iterator[list[Node]]:
+        """Yield the columns of each step: those that it carries on, and then those that it adds.
+
+        A step writes `*` until most of the columns are spent, and then lists the rest. Always
+        listing would make the text quadratic, and never listing would make the planning so.
+        """
+        final = {alias: self.depth + 1 for value in outputs for alias in _aliases_in(value)}
+        last_read = self._last_read | final
+        ending = Counter(last_read.values())
+        carried: list[str] = []
+        spent = 0
+        for step, added in sorted(self._added.items()):
+            kept: list[Node] = [exp.Star()] if step > 1 else []
+            if spent > max(_SPENT, len(carried) / 2):
+                carried, spent = [alias for alias in carried if last_read[alias] >= step], 0
+                kept = [exp.column(alias) for alias in carried]
+            yield [*kept, *added]
+            carried += [value.alias for value in added]
+            spent += ending[step]
+
+
+def _aliases_in(value: Node) -> set[str]:
+    return {column.name for column in value.find_all(exp.Column) if not column.table}

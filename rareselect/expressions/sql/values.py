@@ -1,5 +1,6 @@
 """Typed values in SQL, and the forms of text and time that every dialect reads alike."""
 
+import datetime as dt
 from dataclasses import dataclass
 
 from sqlglot import exp
@@ -34,6 +35,18 @@ class Value:
 
     node: Node
     kind: Kind | None
+
+
+def as_number(value: Value) -> Node:
+    """Return the value as float64, with 0 or 1 for a boolean."""
+    if value.kind == "boolean":
+        return n.cast(n.cast(value.node, "int"), "double")
+    return value.node if value.kind else n.cast(exp.Null(), "double")
+
+
+def moment(time: dt.datetime) -> int:
+    """Return the microseconds since 1970 on the time's own clock."""
+    return (time.replace(tzinfo=None) - dt.datetime(1970, 1, 1)) // dt.timedelta(microseconds=1)
 
 
 def stripped(steps: Steps, text: Node) -> Node:
