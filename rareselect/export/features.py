@@ -6,17 +6,13 @@ from functools import cached_property
 import numpy as np
 from sqlglot import exp
 
-from rareselect.errors import PipelineError
 from rareselect.export.history import History
 from rareselect.expressions.parse import parse_expression
-from rareselect.expressions.polars_terms import RefusedError
 from rareselect.expressions.sql import nodes as n
-from rareselect.expressions.sql.functions import FUNCTIONS
 from rareselect.expressions.sql.nodes import Node
-from rareselect.expressions.sql.operators import OPERATORS
 from rareselect.expressions.sql.steps import Steps
-from rareselect.expressions.sql.translator import Translator, as_number, moment
-from rareselect.expressions.sql.values import Value
+from rareselect.expressions.sql.values import Value, as_number, moment
+from rareselect.expressions.to_sql import translate
 from rareselect.features.definitions import Feature
 from rareselect.model.model import Model
 from rareselect.panel.sql_columns import clean, stored
@@ -51,12 +47,7 @@ class Features:
     def _derived(self, feature: Feature) -> Value:
         key = f"features.derived.{feature.name}"
         sources = {source.name: self._typed(source) for source in feature.sources}
-        translator = Translator(self.steps, sources, OPERATORS | FUNCTIONS)
-        try:
-            value = translator.value(parse_expression(feature.text, key).tree)
-        except RefusedError as error:
-            raise PipelineError(f"{key}: {error}") from None
-        return value if value.kind else Value(as_number(value), "number")
+        return translate(parse_expression(feature.text, key), self.steps, sources)
 
     def _built(self, feature: Feature) -> Node:
         target, source, periods = self.steps.target, feature.sources[0], feature.periods

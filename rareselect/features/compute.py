@@ -9,7 +9,8 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
-from rareselect.expressions.parse import evaluate, parse_expression
+from rareselect.expressions.parse import parse_expression
+from rareselect.expressions.to_polars import evaluate
 from rareselect.features.definitions import Feature
 from rareselect.panel.timeline import Block
 from rareselect.source.values import Column, as_text, unnamed

@@ -5,7 +5,8 @@ from itertools import combinations
 
 from rareselect.config.sections import FeaturesConfig
 from rareselect.errors import PipelineError, Problems, suggest
-from rareselect.expressions.parse import compile_expression, parse_expression
+from rareselect.expressions.parse import parse_expression
+from rareselect.expressions.typing import kind_of
 from rareselect.features.definitions import Feature, columns_of, last, over_time, ratio
 from rareselect.panel.roles import Roles
 from rareselect.panel.timeline import WHOLE_HISTORY
@@ -105,7 +106,7 @@ def _derived(
             raise PipelineError(f'{key} cannot read "{column}": it is {roles.barred[column]}.')
     if not expression.columns:
         raise PipelineError(f'{key}: {text!r} reads no column. Put a name in "double quotes".')
-    _, kind = compile_expression(expression, kinds)
+    kind = kind_of(expression, kinds)
     if kind in ("date", "timestamp"):
         raise PipelineError(
             f"{key} gives a date. Subtract another date, or take its year or month."

@@ -22,7 +22,8 @@ import polars as pl
 
 from rareselect.config.sections import DataConfig
 from rareselect.errors import DataError
-from rareselect.expressions.parse import Expression, evaluate
+from rareselect.expressions.parse import Expression
+from rareselect.expressions.to_polars import evaluate
 from rareselect.panel.calendar import distinct_times
 from rareselect.panel.duplicates import check_copies
 from rareselect.panel.hashes import bucket_of, content_keys, entity_keys, with_number

@@ -8,7 +8,8 @@ import polars as pl
 
 from rareselect.config.sections import DataConfig
 from rareselect.errors import PipelineError, Problems, suggest
-from rareselect.expressions.parse import Expression, compile_expression, parse_expression
+from rareselect.expressions.parse import Expression, parse_expression
+from rareselect.expressions.typing import kind_of
 from rareselect.source.dataset import Source
 from rareselect.source.values import Column, numeric_codes
 
@@ -129,7 +130,7 @@ def _event_condition(source: Source, event: str) -> Expression | None:
         if not is_sql:
             raise PipelineError(f'data.event: the data has no column "{event}".{hint}')
     condition = parse_expression(event, "data.event")
-    if compile_expression(condition, source.kinds)[1] not in ("boolean", "number"):
+    if kind_of(condition, source.kinds) not in ("boolean", "number"):
         raise PipelineError(f"data.event: {event!r} must be a condition, true for an event.")
     if not condition.columns:
         raise PipelineError(f"data.event: {event!r} reads no column.")

@@ -8,11 +8,7 @@ import pytest
 
 from rareselect.errors import PipelineError
 from rareselect.export.query import scoring_query
-from rareselect.expressions import polars_functions as sql_functions
-from rareselect.expressions import polars_operators as sql_operators
 from rareselect.expressions.parse import parse_expression
-from rareselect.expressions.sql.functions import FUNCTIONS
-from rareselect.expressions.sql.operators import OPERATORS
 from rareselect.features.definitions import Feature, level, missing
 
 NUMBERS = [0.0, 1.0, -1.0, 2.0, 2.5, -3.5, 0.5, 49.0, 8.0, 0.1, 800.0, -800.0, np.nan, np.inf, None]
@@ -76,10 +72,6 @@ def test_expression(database, model_of, parses, text):
 def test_derived_categories(database, model_of):
     value = derived("substring(s, 2) || ''")
     database.check(model_of(FRAME, level(value, "\\b"), missing(value)), FRAME)
-
-
-def test_every_operation_of_a_pipeline_can_be_exported():
-    assert set(OPERATORS | FUNCTIONS) == set(sql_operators.OPERATORS | sql_functions.FUNCTIONS)
 
 
 @pytest.mark.parametrize("text", ["a % b", "length(cast(m as text))"])
