@@ -235,3 +235,8 @@ def test_an_expression_is_plain_data():
     expression = parse_expression(listed("a", 400, " + "), "key")
     assert {pickle.loads(pickle.dumps(expression))} == {expression}
     assert to_json(expression).endswith(b'"key":"key","columns":["a"]}')
+
+
+def test_postgres_stores_some_of_a_long_run_of_steps():
+    assert query(nested("ROUND({}, 1)", 5), "postgres").count("MATERIALIZED") == 0
+    assert query(nested("ROUND({}, 1)", 40), "postgres").count("MATERIALIZED") == 3

@@ -12,6 +12,7 @@ from rareselect.expressions.sql.nodes import Node
 
 _SMALL = 16  # nodes in an expression that may be written twice
 _HINT_LENGTH = 30
+_INLINED = 32  # steps that PostgreSQL may plan as one
 _SPENT = 32  # columns that nothing reads any more, and that a step may still carry
 
 
@@ -69,7 +70,11 @@ class Steps:
                 # Otherwise the planner copies each value's expression into every use of it.
                 select.set("offset", exp.Offset(expression=n.whole(0)))
             name = exp.to_identifier(f"{prefix}{step}")
-            common.append(exp.CTE(this=select, alias=exp.TableAlias(this=name)))
+            # PostgreSQL plans a run of inlined steps in far more than linear time.
+            stored = (self.target.name == "postgres" and step % _INLINED == 0) or None
+            common.append(
+                exp.CTE(this=select, alias=exp.TableAlias(this=name), materialized=stored)
+            )
             table = exp.Table(this=name)
         quoted = self.target.identifier
         return exp.Select(
