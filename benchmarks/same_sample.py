@@ -6,14 +6,15 @@ import polars as pl
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from rareselect.features.compute import Calculator
-from rareselect.panel.gather import gather
+from rareselect.model.model import FeatureValues
+from rareselect.panel.blocks import read_blocks
 from rareselect.runs.checkpoints import Checkpoints
 from rareselect.runs.folder import load_model
 from rareselect.runs.job import prepare
 from rareselect.runs.stages import Stages
 from rareselect.runtime import store
 from rareselect.runtime.engine import local_engine
-from rareselect.sample.split import VALIDATION, Splitter
+from rareselect.sample.split import VALIDATION
 
 BOOSTING = {
     "objective": "binary",
@@ -38,29 +39,29 @@ def validation_scores(run, pipeline, overrides, peers):
     config, model, scratch = job.pipeline, load_model(run.path), f"{run.path}/.rareselect/peer"
     with local_engine(config.compute) as engine:
         stages = Stages(job, engine, Checkpoints(f"{run.path}/.rareselect", fresh=False))
-        panel = stages.label()
-        sample = stages.sample(panel, stages.split(panel))
-        features = list(dict.fromkeys(each.feature for each in stages.features(sample).inputs))
-        deliveries = gather(engine, job.partitions, panel.buckets, list(job.plan.columns), scratch)
+        index = stages.label()
+        sample = stages.sample(index, stages.split(index))
+        learned, splitter = stages.features(sample), stages.splitter(index)
+        pending = read_blocks(engine, index.over(job.partitions), job.plan.columns, scratch)
+    features = list(dict.fromkeys(each.feature for each in learned.inputs))
 
     def table(block, chosen):
-        calculator = Calculator(block, job.plan.columns, np.flatnonzero(chosen))
-        return block.index.filter(chosen), calculator.by_name(features)
+        calculator = Calculator(block, learned.catalog, np.flatnonzero(chosen))
+        return block.index.filter(chosen), {name: calculator.values(name) for name in features}
 
     def matrix(values):
         return np.array(list(values.values()), np.float32).T
 
-    blocks = (group.load() for group in sample.groups(2**16))
+    blocks = (chunk.load() for chunk in sample.chunks(2**16))
     index, values = zip(*(table(b, b.index["weight"].to_numpy() > 0) for b in blocks), strict=True)
     index, x = pl.concat(index), np.vstack([matrix(part) for part in values])
     label, key = index["label"].to_numpy(), index["key"].to_numpy()
     scorers = {name: peer(x, label, key) for name, peer in peers.items()}
-    splitter, parts = Splitter.of(config, panel.time_format), []
-    for delivery in deliveries:
-        block = delivery.load()
+    parts = []
+    for block in (each.load() for each in pending):
         index, values = table(block, splitter.assign(block.index) == VALIDATION)
         scores = {name: scorer(matrix(values)) for name, scorer in scorers.items()}
-        scores |= model.scores(values, index.height)
+        scores |= model.scores(FeatureValues(values, index.height))
         parts.append(index.select(pl.col("^(key|entity|time|label)$")).with_columns(**scores))
     store.remove(scratch)
     return pl.concat(parts)

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 from rareselect.errors import InputError
 
 if TYPE_CHECKING:
+    from rareselect.api import Evaluation, Run, load
     from rareselect.pipeline import run
-    from rareselect.runs.folder import Run, load
 
-__all__ = ["InputError", "Run", "load", "run"]
+__all__ = ["Evaluation", "InputError", "Run", "load", "run"]
 
 # Imported on first use, so that `rareselect --help` is quick and scoring loads no solver.
-_HOMES = {"run": "pipeline", "load": "runs.folder", "Run": "runs.folder"}
+_HOMES = {"run": "pipeline", "load": "api", "Run": "api", "Evaluation": "api"}
 
 
 def __getattr__(name: str) -> Any:

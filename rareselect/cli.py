@@ -35,6 +35,23 @@ Overrides = Annotated[
 ]
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"rareselect {version('rareselect')}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
 @app.command()
 def run(
     pipeline: PipelineFile,
@@ -81,7 +98,9 @@ def sql(
     from rareselect.export.query import scoring_query
     from rareselect.runs.folder import load_model
 
-    print(scoring_query(load_model(absolute(run)), dialect, table, model))
+    with progress.shown():
+        query = scoring_query(load_model(absolute(run)), dialect, table, model)
+    print(query)
 
 
 @app.command()
@@ -93,6 +112,20 @@ def score(run: RunFolder, data: Data, output: OutputFolder, overrides: Overrides
     with progress.shown():
         rows = score_files(run, data, output, load_compute(overrides or ()))
     print(f"Scored {rows:,} rows into {output}")
+
+
+@app.command()
+def evaluate(run: RunFolder, data: Data, output: OutputFolder, overrides: Overrides = None) -> None:
+    """Measure a saved model on labelled data. --set takes [evaluation] and [compute] keys."""
+    from rareselect.api import evaluate_files
+    from rareselect.commands.summary import print_performance
+    from rareselect.config.load import absolute
+    from rareselect.runs.folder import load_model
+
+    with progress.shown():
+        run = absolute(run)
+        measured = evaluate_files(load_model(run), run, data, output, overrides or ())
+    print_performance(measured, "Evaluation folder")
 
 
 @app.command()

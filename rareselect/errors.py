@@ -1,6 +1,9 @@
-"""Errors that a user can fix. Any other exception is a fault of the machine or of rareselect."""
+"""Findings and errors that a user can act on.
 
-from collections.abc import Iterable, Iterator
+Any other exception is a fault of the machine or of rareselect.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -34,24 +37,29 @@ class ClusterError(Exception):
 
 
 class Problems:
-    """Faults gathered from several checks, so that one refusal can list them all."""
+    """Gathers the refusals of several checks, so that one error can list them all.
 
-    def __init__(self) -> None:
-        self.errors: list[InputError] = []
+    The keys in `blamed` have been refused already, and get no second message.
+    """
+
+    def __init__(self, messages: Iterable[str] = (), blamed: Collection[str] = ()) -> None:
+        self.errors: list[InputError] = [PipelineError(message) for message in messages]
+        self._blamed = blamed
 
     def add(self, *messages: str) -> None:
         self.errors += map(PipelineError, messages)
 
     @contextmanager
-    def noted(self) -> Iterator[None]:
-        """Keep the refusal of the block, if there is one, and carry on after it."""
+    def noted(self, key: str | None = None) -> Iterator[None]:
+        """Keep the refusal of a check of `key`, if there is one, and carry on after it."""
         try:
             yield
         except InputError as error:
-            self.errors.append(error)
+            if key not in self._blamed:
+                self.errors.append(error)
 
     def refusal(self) -> InputError:
-        """A single fault as it was raised, or several as one error with a line for each."""
+        """Return a single fault as it was raised, or several as one error with a line for each."""
         messages = dict.fromkeys(map(str, self.errors))
         return self.errors[0] if len(messages) == 1 else PipelineError("\n".join(messages))
 

@@ -1,16 +1,19 @@
-"""The order of the stages: label, split, sample, build features, select, compress, evaluate and
-publish."""
+"""The order of a run's stages. Start reading here."""
 
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rareselect.api import Run, load
+from rareselect.report.page import render
 from rareselect.runs.checkpoints import Checkpoints
-from rareselect.runs.folder import RUN_LAYOUT, Run
+from rareselect.runs.folder import RUN_LAYOUT
 from rareselect.runs.job import prepare
 from rareselect.runs.output import claim
 from rareselect.runs.results import Results
 from rareselect.runs.stages import Stages
+from rareselect.runtime import store
+from rareselect.runtime.progress import log
 from rareselect.runtime.start import start_engine
 
 
@@ -34,13 +37,19 @@ def run(
     ):
         stages = Stages(job, engine, Checkpoints(folder.work, fresh=fresh))
 
-        panel = stages.label()
-        census = stages.split(panel)
-        sample = stages.sample(panel, census)
+        index = stages.label()
+        census = stages.split(index)
+        sample = stages.sample(index, census)
         learned = stages.features(sample)
         selection = stages.select(sample, learned)
-        card = stages.compress(sample, learned, selection)
-        evaluation = stages.evaluate(panel, learned, selection, card)
+        card = stages.compress(index, sample, learned, selection)
+        model = stages.model(index, sample, learned, selection, card)
+        evaluation = stages.evaluate(index, model)
 
-        results = Results(job, panel, census, sample, learned, selection, card, evaluation)
-        return results.publish(engine, folder, stages.checkpoints)
+        results = Results(job, index, census, sample, learned, selection, card, model, evaluation)
+        results.write(folder.staged, stages.checkpoints)
+        store.write_bytes(f"{folder.staged}/report.html", render(load(folder.staged)).encode())
+        folder.publish()
+        for finding in results.findings:
+            log.warning(finding.message)
+        return load(folder.folder)

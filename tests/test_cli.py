@@ -4,6 +4,7 @@ import re
 import signal
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import polars as pl
@@ -72,6 +73,20 @@ def test_run_then_score(command, panel):
     status, out, _ = command("score elsewhere panel.parquet --output scores")
     assert (status, out) == (0, f"Scored {panel.height:,} rows into scores\n")
     assert pl.read_parquet("scores/*.parquet").equals(rareselect.load("elsewhere").score(panel))
+
+
+def test_run_then_evaluate(command, panel):
+    assert command("run p.toml --set split.by=none")[0] == 0
+    status, out, _ = command("evaluate run panel.parquet --output out")
+    run = rareselect.load("run")
+    assert status == 0 and f"Lift on {run.manifest['rows']['train']:,} evaluation rows" in out
+    assert pl.read_parquet("out/metrics.parquet").drop("split").equals(run.metrics.drop("split"))
+    status, _, err = command("evaluate run panel.parquet --output out --set split.by=none")
+    assert status == 2 and "evaluation.*" in err
+
+
+def test_the_version_is_the_packages(command):
+    assert command("--version")[:2] == (0, f"rareselect {version('rareselect')}\n")
 
 
 def test_simulate_reports_what_it_wrote(command):

@@ -13,15 +13,14 @@ import rareselect
 from rareselect.commands.monitor import monitor_files
 from rareselect.config.load import load_compute
 from rareselect.export.query import scoring_query
-from rareselect.model.model import FORMAT_VERSION
 from rareselect.runs.folder import load_model
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+@pytest.fixture(params=sorted(path.name for path in FIXTURES.glob("format-*")))
 def saved(request):
-    return FIXTURES / f"format-{request.param}"
+    return FIXTURES / request.param
 
 
 def test_every_table_opens_with_every_column(saved):

@@ -6,14 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from rareselect.config.sections import SampleConfig
-from rareselect.features.estimate import estimate_features
-from rareselect.panel.index import Panel
+from rareselect.errors import Finding
+from rareselect.fitting.estimate import estimate_inputs
+from rareselect.panel.index import Index, exclusion_findings
+from rareselect.panel.labels import EXCLUSIONS
 from rareselect.runs.checkpoints import Checkpoints
 from rareselect.runs.job import Job, prepare
 from rareselect.runs.stages import Stages
 from rareselect.runtime.budget import LIBRARY_BYTES, MEGABYTE
 from rareselect.runtime.engine import local_engine, thread_count
-from rareselect.sample.census import Census
+from rareselect.sample.split import Census
 from rareselect.selection.gram import count_candidates
 from rareselect.selection.limits import BYTES_PER_CANDIDATE, require_room
 
@@ -23,15 +25,6 @@ _BYTES_PER_RAW_VALUE = 16
 _DISK_BYTES_PER_ROW = 200
 _SMALLEST_KEPT_LIMIT = 800 * MEGABYTE
 _FEW_EVENTS = 50
-_RULES = {
-    "null_entity": "have no entity",
-    "null_time": "have no time",
-    "null_event": "have a null event",
-    "duplicate": "are exact copies",
-    "after_event": "are at or after the entity's first event",
-    "censored": "have a horizon that ends after the data",
-    "straddles_split": "have a horizon that reaches into validation",
-}
 
 
 @dataclass(frozen=True)
@@ -39,7 +32,7 @@ class _Size:
     sampled: int
     features: int
     is_exact: bool  # the run's own sample and features
-    warnings: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
 
 
 def check_pipeline(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> str:
@@ -50,12 +43,12 @@ def check_pipeline(path: str | os.PathLike[str], overrides: Sequence[str] = ()) 
         local_engine(job.pipeline.compute) as engine,
     ):
         stages = Stages(_uniform(job), engine, Checkpoints(folder, fresh=False))
-        panel = stages.label()
-        census = stages.split(panel)
-        size = _measure(job, stages, panel, census)
-    warnings = _warnings(job, panel, census, size)
+        index = stages.label()
+        census = stages.split(index)
+        size = _measure(job, stages, index, census)
+    warnings = _warnings(job, index, census, size)
     lines = [
-        *(f"{title:<12}{text}" for title, text in _counts(job, panel, census)),
+        *(f"{title:<12}{text}" for title, text in _counts(job, census)),
         *(f"{title:<12}{text}" for title, text in _work(job, census, size)),
         "",
         *(f"Warning: {warning}" for warning in warnings),
@@ -70,21 +63,21 @@ def _uniform(job: Job) -> Job:
     return replace(job, pipeline=job.pipeline.model_copy(update={"sample": sample}))
 
 
-def _measure(job: Job, stages: Stages, panel: Panel, census: Census) -> _Size:
+def _measure(job: Job, stages: Stages, index: Index, census: Census) -> _Size:
     if job.source.rows * len(job.plan.columns) > _MOST_VALUES_SAMPLED:
         rate = census.rate(job.pipeline.sample.non_event_rate)
-        features = estimate_features(job.source, job.pipeline.data, job.plan)
+        features = estimate_inputs(job.source, job.roles.keys, job.plan)
         size = _Size(census.events[0] + round(rate * census.non_events), features, False)
     else:
-        sample = stages.sample(panel, census)
+        sample = stages.sample(index, census)
         learned = stages.features(sample)
         is_exact = job.pipeline.sample.method == "uniform" or sample.rate == 1
-        size = _Size(sample.rows, len(learned.inputs), is_exact, learned.warnings)
+        size = _Size(sample.rows, len(learned.inputs), is_exact, learned.findings)
     require_room(size.features, job.interactions, job.budget)
     return size
 
 
-def _counts(job: Job, panel: Panel, census: Census) -> list[tuple[str, str]]:
+def _counts(job: Job, census: Census) -> list[tuple[str, str]]:
     source, files = job.source, len(job.source.files)
     shape = f"{source.rows:,} rows and {len(source.columns):,} columns"
     lines = [("Data", f"{shape} in {files:,} file{'s' * (files > 1)}")]
@@ -92,8 +85,9 @@ def _counts(job: Job, panel: Panel, census: Census) -> list[tuple[str, str]]:
     for title, rows, events in splits:
         share = f" ({100 * events / rows:.3g}%)" if rows else ""
         lines.append((title, f"{rows:,} rows, {events:,} events{share}"))
-    excluded = panel.excluded | {"straddles_split": census.straddling}
-    dropped = [f"{n:,} rows {_RULES[rule]} ({rule})" for rule, n in excluded.items() if n]
+    dropped = [
+        f"{n:,} rows {EXCLUSIONS[rule]} ({rule})" for rule, n in census.excluded.items() if n
+    ]
     return lines + [("" if k else "Dropped", text) for k, text in enumerate(dropped or ["none"])]
 
 
@@ -119,10 +113,12 @@ def _work(job: Job, census: Census, size: _Size) -> list[tuple[str, str]]:
     ]
 
 
-def _warnings(job: Job, panel: Panel, census: Census, size: _Size) -> list[str]:
+def _warnings(job: Job, index: Index, census: Census, size: _Size) -> list[str]:
     config = job.pipeline
-    found = [*job.roles.warnings, *panel.warnings, *size.warnings]
-    found += census.warnings(config.split.by)
+    findings = [*job.roles.findings, *exclusion_findings(index.excluded), *index.findings]
+    found = [
+        each.message for each in (*findings, *size.findings, *census.findings(config.split.by))
+    ]
     if census.events[0] < _FEW_EVENTS:
         found.append(f"Training holds only {census.events[0]} events, so expect few terms or none.")
     if job.budget.limit < _SMALLEST_KEPT_LIMIT:

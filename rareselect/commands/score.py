@@ -1,27 +1,26 @@
-"""`rareselect score`: every row of new files, through a saved model."""
+"""`rareselect score` puts every row of new files through a saved model."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from rareselect.config.load import absolute
 from rareselect.config.sections import ComputeConfig
-from rareselect.model.batch import PART_NAME, score_source
-from rareselect.model.scoring import describe, needed_columns
+from rareselect.model.scoring import note_findings, score_block, scoring_spec
+from rareselect.panel.blocks import read_blocks, write_rows
 from rareselect.runs.folder import load_model
-from rareselect.runs.output import Layout, claim
-from rareselect.runtime.progress import log
-from rareselect.runtime.start import start_engine
-from rareselect.source.dataset import open_source
+from rareselect.runs.new_data import NewData
+from rareselect.runs.output import Layout
 
-_LAYOUT = Layout(PART_NAME, "_SUCCESS")
+_LAYOUT = Layout(r"scores-\d+\.parquet", "_SUCCESS")
 
 
-def score_files(run: str, data: Sequence[str], output: str, compute: ComputeConfig) -> int:
-    """Write the scores, and return their number."""
-    model, source = load_model(absolute(run)), open_source([absolute(path) for path in data])
-    source.require(needed_columns(model, source.columns))
-    with claim(absolute(output), _LAYOUT) as folder, start_engine(compute, folder.lock) as engine:
-        notes = score_source(engine, model, source, folder.scratch, folder.staged)
-        folder.publish_alone()
-    for warning in describe(model, notes):
-        log.warning(warning)
-    return source.rows
+def score_files(run: str, paths: Sequence[str], output: str, compute: ComputeConfig) -> int:
+    """Write a score for each row, in the order of the data, and return their number."""
+    data = NewData.open(load_model(absolute(run)), paths)
+    model, spec = data.model, scoring_spec(data.model)
+    with data.indexed(spec, output, _LAYOUT, compute) as (engine, folder, _, panel):
+        blocks = read_blocks(engine, panel, spec.inputs, folder.scratch)
+        score, keys = partial(score_block, model), data.unlabelled.keys
+        notes = write_rows(engine, panel, blocks, score, keys, f"{folder.staged}/scores")
+        data.findings.extend(note_findings(model, notes))
+    return data.source.rows

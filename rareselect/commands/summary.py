@@ -1,4 +1,4 @@
-"""What `run` and `monitor` print at the end."""
+"""What `run`, `evaluate` and `monitor` print at the end."""
 
 import sys
 from collections.abc import Mapping
@@ -10,16 +10,15 @@ from rich.table import Table
 from rich.text import Text
 
 from rareselect.model.tree import decision_tree
-from rareselect.runs.folder import Run, card_of
+from rareselect.report.view import View
+from rareselect.runs.folder import SavedEvaluation, SavedRun, model_of
 
 _LOG_WIDTH = 200
 
 
-def print_summary(run: Run) -> None:
-    """The terms, the card and the top of the lift table."""
+def print_summary(run: SavedRun) -> None:
+    """Print the terms, the card and the top of the lift table."""
     console = _console()
-    rows, events = run.manifest["rows"], run.manifest["events"]
-    split = "validation" if rows["validation"] else "train"
     if not run.terms.is_empty():
         title = f"{run.terms.height - 1} terms of {run.manifest['candidates']:,} candidates"
         formats = {"estimate": ".4g", "se": ".3g", "t": ".1f", "t_homoscedastic": ".1f"}
@@ -27,11 +26,17 @@ def print_summary(run: Run) -> None:
     if not run.scorecard.is_empty():
         title = "Scorecard: add the points of the rules that hold; above 0 predicts an event"
         _print(console, title, run.scorecard, {"rule": "", "points": "+d"})
-        if (card := card_of(run)) and (tree := decision_tree(card)):
+        if (scorecard := model_of(run).scorecard) and (tree := decision_tree(scorecard.card)):
             console.print(Text("The same card as a tree", "bold"), Text(tree), "", sep="\n")
         solver = run.manifest["solver"]
         proof = f"{solver['status']}, with a gap of {solver['gap']:.1%}; scope: {solver['scope']}"
         console.print(Text(f"{solver['name']}: {proof}\n"))
+    print_performance(run, "Run folder")
+
+
+def print_performance(run: SavedEvaluation, folder: str) -> None:
+    console, split = _console(), View.of(run).split
+    rows, events = run.manifest["rows"], run.manifest["events"]
     top = run.lift.filter(pl.col("top_fraction").is_in([0.001, 0.01, 0.05, 0.1]), split=split)
     formats = {"top_fraction": ".1%", "events": ",.1f", "captured": ".1%", "precision": ".2%"}
     title = f"Lift on {rows[split]:,} {split} rows with {events[split]:,} events"
@@ -39,7 +44,7 @@ def print_summary(run: Run) -> None:
     formats = {"model": "", "split": "", "auc": ".3f", "auc_lower": ".3f", "auc_upper": ".3f"}
     formats["average_precision"] = ".3f"
     _print(console, "Ranking", run.metrics, formats)
-    console.print(Text(f"Run folder: {run.path}"), soft_wrap=True)
+    console.print(Text(f"{folder}: {run.path}"), soft_wrap=True)
 
 
 def print_monitoring(tables: Mapping[str, pl.DataFrame], limit: float) -> None:

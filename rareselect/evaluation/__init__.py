@@ -1,1 +1,1 @@
-"""Lift, calibration and metrics, streamed over every labelled row."""
+"""A model and data in; lift, calibration, metrics and drift out, streamed over every row."""

@@ -1,19 +1,16 @@
 """A saved model on new data, by period: the stability of its inputs, and its performance."""
 
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 import polars as pl
 
 from rareselect.evaluation import tables
-from rareselect.evaluation.stream import Streamed, row_keys, save_scores
-from rareselect.evaluation.tally import tally
+from rareselect.evaluation.tally import ScoreFile, save_scores, tally
 from rareselect.features.compute import Calculator
-from rareselect.model.model import Model, Reference
+from rareselect.model.model import FeatureValues, Model, Reference
+from rareselect.panel.blocks import Panel, PendingBlock, read_blocks
 from rareselect.panel.calendar import Calendar
-from rareselect.panel.gather import Delivery
-from rareselect.panel.labels import AFTER_EVENT
 from rareselect.runtime.engine import Engine
 from rareselect.stats.arrays import Flags, Ints
 
@@ -21,12 +18,14 @@ _EMPTY_SHARE = 1e-4  # stands for an empty bin, whose logarithm would be infinit
 _FEWEST_ROWS = 100  # with ten bins, chance alone gives an index of about 9 / rows
 
 
-def watch(
-    engine: Engine, model: Model, deliveries: Sequence[Delivery], calendar: Calendar, limit: float
+def measure_drift(
+    engine: Engine, model: Model, panel: Panel, calendar: Calendar, limit: float, scratch: str
 ) -> dict[str, pl.DataFrame]:
-    """Return the stability and performance tables."""
-    work = partial(_observe, model, calendar, engine.budget.chunk_rows(2 * len(model.features)))
-    counts, streamed = engine.sum(work, deliveries, "Scoring every row")
+    """Compare each period's rows at risk with training. Return the two tables of `monitor`."""
+    catalog = model.catalog
+    blocks = read_blocks(engine, panel, list(catalog.columns), scratch, _at_risk, catalog.history)
+    work = partial(_count, model, calendar, engine.budget.chunk_rows(len(catalog.features)))
+    counts, files = engine.sum(work, blocks, "Scoring every row")
     warm_up = calendar.starts < calendar.starts[0] + model.warm_up
     stability = pl.concat(
         _stability(reference, count, calendar, warm_up)
@@ -37,7 +36,7 @@ def watch(
         tables.periods(counted.by_period[0], counted.expected[0], calendar).select(
             pl.lit(name).alias("model"), pl.all()
         )
-        for name, (_, counted) in tally(engine, streamed, model.probabilities, calendar).items()
+        for name, (_, counted) in tally(engine, model, files, calendar).items()
     ]
     return {
         "stability": stability.with_columns(drifted=judged & (pl.col("psi") > limit)),
@@ -45,32 +44,32 @@ def watch(
     }
 
 
-def _observe(
-    model: Model, calendar: Calendar, slice_rows: int, delivery: Delivery
-) -> tuple[tuple[Ints, ...], list[Streamed]]:
-    """Count the rows still at risk by period and bin, and save the matured ones' scores."""
-    whole = delivery.load()
+def _at_risk(_: int, index: pl.DataFrame) -> pl.DataFrame:
+    return index.with_columns(chosen="at_risk")
+
+
+def _count(
+    model: Model, calendar: Calendar, slice_rows: int, pending: PendingBlock
+) -> tuple[tuple[Ints, ...], list[ScoreFile]]:
+    """Count a block's rows by period and bin, and save the scores of those that have a label."""
+    block, frames = pending.load(), []
     counts = [np.zeros((len(calendar), reference.bins), np.int64) for reference in model.references]
-    parts = []
-    at_risk = whole.index["label"].to_numpy() != AFTER_EVENT
-    for block in list(whole.slices(at_risk, slice_rows)) or [whole]:
-        rows = np.flatnonzero(block.index["label"].to_numpy() != AFTER_EVENT)
-        values = Calculator(block, model.columns, rows).by_name(model.features)
-        scores = model.scores(values, len(rows))
-        period = calendar.place(block.index["period"].to_numpy()[rows])
+    for some in block.slices(slice_rows):
+        period = calendar.place(some.chosen("period"))
+        values = FeatureValues(Calculator(some, model.catalog).by_name(model.features), len(period))
+        scores = model.scores(values)
         for reference, count in zip(model.references, counts, strict=True):
             column = values[reference.name] if reference.kind == "input" else scores[reference.kind]
             place = period * reference.bins + reference.bin_of(column)
             count += np.bincount(place, minlength=count.size).reshape(count.shape)
-        keys = row_keys(block.index, rows, np.zeros(len(rows), np.int8))
-        parts.append(pl.DataFrame(keys | scores).filter(pl.col("cell") >= 0))
-    return tuple(counts), [save_scores(pl.concat(parts), delivery)]
+        frames.append(pl.DataFrame(scores))
+    return tuple(counts), [save_scores(pending, block, block.chosen("label"), pl.concat(frames))]
 
 
 def _stability(
     reference: Reference, counts: Ints, calendar: Calendar, warm_up: Flags
 ) -> pl.DataFrame:
-    """The population stability index: the sum over bins of (now - then) ln(now / then)."""
+    """Return each period's stability index: the sum over bins of (now - then) ln(now / then)."""
     rows = counts.sum(axis=1)
     now, then = counts / np.maximum(rows, 1)[:, None], np.array(reference.shares)
     one_sided = (now == 0) != (then == 0)

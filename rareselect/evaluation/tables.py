@@ -1,16 +1,19 @@
 """The tables of one model on one split, from its counts. Their first axis is the label."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import polars as pl
 
-from rareselect.evaluation import ranking
+from rareselect.model.model import Cutoff
 from rareselect.panel.calendar import Calendar
+from rareselect.stats import ranking
 from rareselect.stats.arrays import Floats, Ints
 from rareselect.stats.intervals import share_interval
 
 TOP_FRACTIONS = np.array([0.001, 0.002, 0.005, 0.01, 0.02, 0.05, *(np.arange(1, 11) / 10)])
+_MISS_COSTS = np.array([1.0, 2, 5, 10, 20, 50, 100, 200, 500, 1000])
+_CUTOFFS = dict.fromkeys(("miss_cost", "cutoff", "train_cost"), pl.Float64)
 
 # The paper's bands, with finer ones below 5%, where most of a rare event's rows lie.
 _BANDS = np.array(
@@ -107,6 +110,41 @@ def periods(by_period: Ints, expected: Floats, calendar: Calendar) -> pl.DataFra
         | {f"lift_top_{100 * top:.0f}": lifts[:, k] for k, top in enumerate(tops)}
     )
     return table.filter(rows > 0)
+
+
+def cheapest_cutoffs(by_cell: Ints, edges: Floats) -> pl.DataFrame:
+    """Choose a cut-off for each cost of a miss. A row is flagged if it scores at least that."""
+    alarms, misses = _mistakes(by_cell)
+    cost = alarms + _MISS_COSTS[:, None] * misses
+    # Of equal choices the highest is taken, and that is always at an event's score.
+    chosen = cost.shape[1] - 1 - np.argmin(cost[:, ::-1], axis=1)
+    cutoffs = np.concatenate([[-np.inf], edges, [np.nan]])[chosen]
+    return pl.DataFrame([_MISS_COSTS, cutoffs, cost.min(axis=1)], _CUTOFFS, orient="col")
+
+
+def saved_cutoffs(cutoffs: Iterable[Cutoff]) -> pl.DataFrame:
+    return pl.DataFrame([cutoff.model_dump(exclude={"model"}) for cutoff in cutoffs], _CUTOFFS)
+
+
+def costs(cutoffs: pl.DataFrame, by_cell: Ints, edges: Floats) -> pl.DataFrame:
+    """Add what each cut-off, which must be one of the edges, costs on other rows."""
+    alarms, misses = _mistakes(by_cell)
+    price, cutoff = cutoffs["miss_cost"].to_numpy(), cutoffs["cutoff"].to_numpy()
+    chosen = np.where(np.isnan(cutoff), -1, np.searchsorted(edges, cutoff, side="right"))
+    figures = {
+        "validation_cost": alarms[chosen] + price * misses[chosen],
+        "validation_misses": misses[chosen],
+        "validation_false_alarms": alarms[chosen],
+        "validation_cost_without_model": np.minimum(alarms[0], price * misses[-1]),
+    }
+    table = cutoffs.with_columns(**figures)
+    return table.with_columns(pl.when(bool(by_cell.any())).then(pl.col(*figures)))
+
+
+def _mistakes(by_cell: Ints) -> tuple[Ints, Ints]:
+    """Count the false alarms and misses from flagging each cell and all above it, or else none."""
+    alarms, caught = np.pad(ranking.from_top(by_cell), ((0, 0), (0, 1)))
+    return alarms, caught[0] - caught
 
 
 def _captured(others: Ints, events: Ints, fractions: Floats = TOP_FRACTIONS) -> Floats:

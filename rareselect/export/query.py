@@ -5,17 +5,17 @@ from itertools import pairwise
 from sqlglot import ErrorLevel, exp
 
 from rareselect.errors import PipelineError
-from rareselect.export.features import Features
 from rareselect.expressions.sql import nodes as n
 from rareselect.expressions.sql.dialects import Target
 from rareselect.expressions.sql.nodes import Node
 from rareselect.expressions.sql.steps import Steps
+from rareselect.features.compute import SqlCalculator
 from rareselect.features.scales import Input
 from rareselect.model.card import Condition
 from rareselect.model.model import Model, Scorecard, Stepwise
 from rareselect.model.scoring import SCORE_COLUMNS
-from rareselect.panel.roles import output_names
-from rareselect.panel.sql_columns import stored
+from rareselect.panel.sql_columns import FLOAT32_TYPES, stored
+from rareselect.runtime.progress import log
 
 _COMPARISONS: dict[str, type[exp.Binary]] = {">=": exp.GTE, "<": exp.LT, ">": exp.GT, "<=": exp.LTE}
 
@@ -26,18 +26,23 @@ def scoring_query(model: Model, dialect: str, table: str, which: str | None = No
     `which` is "scorecard" or "stepwise". By default it is the scorecard, if the run has one.
     """
     target, chosen = Target.named(dialect), _chosen(model, which)
-    keys = [name for name in (model.keys.entity, model.keys.time) if name is not None]
     steps = Steps(target, target.table(table))
     result = "points" if isinstance(chosen, Scorecard) else "score"
-    ours = {*SCORE_COLUMNS, *(name for name in keys if target.folded(name) == result)}
-    outputs = {shown: stored(steps, name) for name, shown in output_names(keys, ours).items()}
-    features = Features(steps, model)
+    ours = {*SCORE_COLUMNS, *(name for name in model.keys.names if target.folded(name) == result)}
+    outputs = {shown: stored(steps, name) for name, shown in model.keys.headings(ours).items()}
+    features = SqlCalculator(steps, model.catalog, model.keys)
     if isinstance(chosen, Scorecard):
         outputs[result] = _points(features, chosen)
     else:
         outputs[result] = _score(features, chosen)
     query = steps.query(outputs)
     target.require_distinct(column.name for column in query.find_all(exp.Column) if column.table)
+    for column in model.catalog.columns.values() if target.name not in FLOAT32_TYPES else ():
+        if column.float32 and not column.verbatim:
+            log.warning(
+                f'Column "{column.name}" was float32, which {target.name} lacks. Load its values '
+                "as they print: a 0.7 that is widened to 0.69999999 gets other points."
+            )
     return query.sql(target.name, pretty=True, unsupported_level=ErrorLevel.RAISE)
 
 
@@ -56,10 +61,9 @@ def _chosen(model: Model, which: str | None) -> Scorecard | Stepwise:
     return chosen
 
 
-def _points(features: Features, scorecard: Scorecard) -> Node:
+def _points(features: SqlCalculator, scorecard: Scorecard) -> Node:
     target, card = features.steps.target, scorecard.card
-    known = {feature.name: feature for feature in scorecard.features}
-    values = {name: features.number(known[name]) for name in card.features}
+    values = {name: features.number(name) for name in card.features}
     terms = [n.whole(card.intercept)]
     for rule in card.rules:
         if rule.value_of is None:
@@ -81,7 +85,7 @@ def _holds(target: Target, condition: Condition, value: Node) -> Node:
     return n.equal(value, n.whole(int(condition.op == "yes")))
 
 
-def _score(features: Features, stepwise: Stepwise) -> Node:
+def _score(features: SqlCalculator, stepwise: Stepwise) -> Node:
     number = features.steps.target.number
     scaled = {each.name: _scaled(features, each) for each in stepwise.inputs}
     terms = [
@@ -91,10 +95,10 @@ def _score(features: Features, stepwise: Stepwise) -> Node:
     return n.add(*terms) if terms else number(0)
 
 
-def _scaled(features: Features, scale: Input) -> Node:
+def _scaled(features: SqlCalculator, scale: Input) -> Node:
     steps, number = features.steps, features.steps.target.number
     filled = n.coalesce(features.number(scale.feature), number(scale.fill))
-    value = steps.named(filled, f"filled {scale.feature.name}")
+    value = steps.named(filled, f"filled {scale.feature}")
     if not scale.knots:
         return value
     branches = [(n.below(value, number(scale.knots[0])), number(scale.levels[0]))]

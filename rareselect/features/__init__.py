@@ -1,1 +1,1 @@
-"""Feature definitions and their learned scales."""
+"""The kinds of feature, their values in memory and in SQL, and their learned scales."""

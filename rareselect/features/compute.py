@@ -1,124 +1,129 @@
-"""The values of features for chosen rows of a block.
+"""The values of a catalog's features: for the rows of a block, and as the columns of a query."""
 
-Only those rows are computed: a lag is a look-up in the block's history, never a shifted table.
-"""
-
-from collections.abc import Iterable, Mapping
-from functools import lru_cache
+from collections.abc import Callable, Iterable
+from copy import copy
+from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
-from rareselect.expressions.parse import parse_expression
-from rareselect.expressions.to_polars import evaluate
-from rareselect.features.definitions import Feature
+from rareselect.expressions.sql import nodes as n
+from rareselect.expressions.sql.nodes import Node
+from rareselect.expressions.sql.steps import Steps
+from rareselect.expressions.sql.values import Value, as_number
+from rareselect.features.catalog import Catalog
+from rareselect.features.kinds import KINDS, Typed
+from rareselect.panel.keys import Keys
+from rareselect.panel.sql_history import History
 from rareselect.panel.timeline import Block
-from rareselect.source.values import Column, as_text, unnamed
+from rareselect.source.values import as_text, unnamed
 from rareselect.stats.arrays import Floats, Ints
 
-_parse = lru_cache(maxsize=1024)(parse_expression)
-_KEPT_HISTORIES = 8
+_KEPT = 8  # arrays of each sort
+_Key = TypeVar("_Key")
+_Cached = TypeVar("_Cached")
 
 
 class Calculator:
-    """Computes features at `rows` of a block. A null is NaN, and no value is infinite."""
+    """Computes features at some positions of a block, which by default are its chosen rows.
 
-    def __init__(self, block: Block, columns: Mapping[str, Column], rows: Ints) -> None:
-        self.rows = rows
-        self._raw, self._columns = block.raw, columns
-        self._timeline = block.timeline
-        self._series: dict[Feature, pl.Series] = {}
-        self._histories: dict[Feature, Floats] = {}
-        self._back: dict[int, Ints] = {0: rows}
+    Only those rows are computed: a lag is a look-up in the block, never a shifted table. A null is
+    NaN, and no value is infinite.
+    """
 
-    def values(self, feature: Feature) -> Floats:
+    def __init__(self, block: Block, catalog: Catalog, positions: Ints | None = None) -> None:
+        self.block, self.catalog, self.timeline = block, catalog, block.timeline
+        self.positions = block.rows if positions is None else positions
+        self._series: dict[str, pl.Series] = {}
+        self._histories: dict[str, Floats] = {}
+        self._lags: dict[int, Ints] = {}
+        self._windows: dict[int, Ints] = {}
+
+    def values(self, name: str) -> Floats:
         with np.errstate(all="ignore"):
-            return self._values(feature)
+            return self.catalog.kind(name).value(self.catalog.features[name], self)
 
-    def by_name(self, features: Iterable[Feature]) -> dict[str, Floats]:
-        return {feature.name: self.values(feature) for feature in features}
+    def by_name(self, names: Iterable[str]) -> dict[str, Floats]:
+        return {name: self.values(name) for name in self.catalog.by_column(names)}
 
-    def text(self, feature: Feature) -> pl.Series:
-        """A column or a derived value as categories."""
-        if feature.kind == "column":
-            raw = unnamed(self._raw[feature.name]).gather(self.rows).alias(feature.name)
-            column = self._columns[feature.name]
-            if column.kind == "boolean":
-                raw = column.clean(raw)
-            return unnamed(as_text(raw, column.missing_codes))
-        return as_text(self._typed(feature).gather(self.rows))
+    def category(self, name: str) -> pl.Series:
+        """Return a column or a derived value as the text of levels."""
+        if name not in self.catalog.columns:
+            return as_text(self.series(name).gather(self.positions))
+        raw = unnamed(self.block.raw[name]).gather(self.positions).alias(name)
+        return unnamed(self.catalog.columns[name].category(raw))
 
-    def history(self, feature: Feature) -> Floats:
-        """A row-wise or carried feature for all the block's rows, and then a NaN for row -1."""
-        known = self._histories.pop(feature, None)
-        if known is None:
-            with np.errstate(all="ignore"):
-                known = np.append(self._everywhere(feature), np.nan)
-        self._histories[feature] = known
-        if len(self._histories) > _KEPT_HISTORIES:
-            del self._histories[next(iter(self._histories))]
-        return known
+    def series(self, name: str) -> pl.Series:
+        """Return a column or a derived value in its own type, for every row of the block."""
+        for feature in self.catalog.lineage([name], self._series):
+            kind = KINDS[feature.kind]
+            assert isinstance(kind, Typed), "an expression reads only columns and derived values"
+            self._series[feature.name] = unnamed(kind.series(feature, self))
+        return self._series[name]
 
-    def _values(self, feature: Feature) -> Floats:
-        match feature.kind, feature.sources:
-            case "level", (source,):
-                return (self.text(source) == feature.text).fill_null(False).to_numpy() * 1.0
-            case "missing", (source,) if source.kind in ("column", "derived"):
-                return self._typed(source).is_null().to_numpy()[self.rows] * 1.0
-            case "missing", (source,):
-                return np.isnan(self._values(source)) * 1.0
-            case "lag", (source,):
-                return self._lag(source, feature.periods)
-            case "change", (source,):
-                return _finite(self._lag(source, 0) - self._lag(source, feature.periods))
-            case "mean", (source,):
-                return self._mean(source, feature.periods)
-            case "max", (source,):
-                largest = self._lag(source, 0)
-                for periods in range(1, feature.periods):
-                    np.fmax(largest, self._lag(source, periods), out=largest)
-                return largest
-        return self._lag(feature, 0)
+    def history(self, name: str) -> Floats:
+        """Return a feature for every row of the block. The array is shared, and must not change."""
+        return self._padded(name)[:-1]
 
-    def _lag(self, source: Feature, periods: int) -> Floats:
-        if periods not in self._back:
-            self._back[periods] = self._timeline.back(self.rows, periods)
-        return self.history(source)[self._back[periods]]
+    def lag(self, name: str, periods: int) -> Floats:
+        rows = _recall(self._lags, periods, lambda: self.timeline.back(self.positions, periods))
+        return self._padded(name)[rows]
 
-    def _mean(self, source: Feature, window: int) -> Floats:
-        """Add each window afresh, newest first: a running sum would leave residue after zeros."""
-        total, count = np.zeros(len(self.rows)), np.zeros(len(self.rows), np.int32)
-        for periods in range(window):
-            values = self._lag(source, periods)
-            absent = np.isnan(values)
-            values[absent] = 0
-            total += values
-            count += ~absent
-        return _finite(total / count)
+    def window(self, periods: int) -> tuple[Ints, Ints]:
+        """Return the oldest and the newest row in each position's window of so many periods."""
+        rows = self.positions
+        return _recall(
+            self._windows, periods, lambda: self.timeline.oldest(rows, periods - 1)
+        ), rows
 
-    def _everywhere(self, feature: Feature) -> Floats:
-        if feature.kind == "ratio":
-            top, bottom = (self.history(source)[:-1] for source in feature.sources)
-            return _finite(top / bottom)
-        if feature.kind == "last":
-            values = self.history(feature.sources[0])[:-1]
-            stops = ~np.isnan(values) | self._timeline.first
-            return values[np.maximum.accumulate(np.arange(len(values)) * stops)]
-        return self._typed(feature).cast(pl.Float64).to_numpy()
+    def _padded(self, name: str) -> Floats:
+        """Return the feature's history with a NaN at its end, where row -1 finds it."""
 
-    def _typed(self, feature: Feature) -> pl.Series:
-        """A column or a derived value for all the block's rows, in its own type."""
-        if feature not in self._series:
-            if feature.kind == "column":
-                raw = self._raw[feature.name].alias(feature.name)
-                series = self._columns[feature.name].clean(raw)
-            else:
-                expression = _parse(feature.text, f"features.derived.{feature.name}")
-                series = evaluate(expression, {s.name: self._typed(s) for s in feature.sources})
-            self._series[feature] = unnamed(series)
-        return self._series[feature]
+        def compute() -> Floats:
+            whole = copy(self)
+            whole.positions, whole._lags, whole._windows = (
+                np.arange(len(self.timeline.first)),
+                {},
+                {},
+            )
+            return np.append(whole.values(name), np.nan)
+
+        return _recall(self._histories, name, compute)
 
 
-def _finite(values: Floats) -> Floats:
-    values[np.isinf(values)] = np.nan
-    return values
+def _recall(cache: dict[_Key, _Cached], key: _Key, compute: Callable[[], _Cached]) -> _Cached:
+    """Keep the few results that were used last, so that memory does not grow with their number."""
+    found = cache[key] = cache.pop(key) if key in cache else compute()
+    if len(cache) > _KEPT:
+        del cache[next(iter(cache))]
+    return found
+
+
+class SqlCalculator:
+    """Adds each feature to the steps of a query, once, when it is first asked for."""
+
+    def __init__(self, steps: Steps, catalog: Catalog, keys: Keys) -> None:
+        self.steps, self.target, self.catalog, self._keys = steps, steps.target, catalog, keys
+        self._known: dict[str, Value] = {}
+
+    @cached_property
+    def history(self) -> History:
+        return History(self.steps, self._keys)
+
+    def typed(self, name: str) -> Value:
+        """Return the feature in its own type."""
+        for feature in self.catalog.lineage([name], self._known):
+            made = KINDS[feature.kind].sql(feature, self)
+            value = made if isinstance(made, Value) else Value(made, "number")
+            self._known[feature.name] = Value(
+                self.steps.named(value.node, feature.name), value.kind
+            )
+        return self._known[name]
+
+    def number(self, name: str) -> Node:
+        """Return the feature as a finite float64, or null."""
+        return self.steps.named(as_number(self.typed(name)), name)
+
+    def flag(self, condition: Node) -> Node:
+        return n.case((condition, self.target.number(1)), default=self.target.number(0))

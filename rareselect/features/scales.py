@@ -1,10 +1,9 @@
-"""Learned scales: how a feature in its own units becomes a column of the regression."""
+"""The learned scales that turn a feature in its own units into a column of the regression."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from rareselect.features.definitions import Feature
 from rareselect.stats.arrays import Flags, Floats
 
 # Sixteenths, and one more knot near each end, so that an outlier does not flatten the tail.
@@ -15,20 +14,21 @@ FEWEST_KNOTS_FOR_TAILS = 5
 
 @dataclass(frozen=True)
 class Input:
-    """A feature with `fill` for its nulls, then mapped by straight lines from `knots` to `levels`.
+    """A column of the regression: a feature on a learned scale.
 
-    Beyond the knots the map is flat. Without knots the value stays as it is.
+    A null becomes `fill`, and straight lines then map the `knots` to the `levels`. Beyond the knots
+    the map is flat. Without knots the value stays as it is.
     """
 
     name: str
-    feature: Feature
+    feature: str
     fill: float
     knots: tuple[float, ...] = ()
     levels: tuple[float, ...] = ()
 
     @property
     def is_tail(self) -> bool:
-        return self.name != self.feature.name
+        return self.name != self.feature
 
     def scale(self, values: Floats) -> Floats:
         absent = np.isnan(values)
@@ -37,7 +37,7 @@ class Input:
 
 
 def _interpolate(values: Floats, knots: tuple[float, ...], levels: tuple[float, ...]) -> Floats:
-    """As np.interp, but faster with few knots: counting those passed needs no branch."""
+    """Do as np.interp does, but faster with few knots: counting those passed needs no branch."""
     result = np.clip(values, knots[0], knots[-1])
     passed = np.zeros(len(values), np.uint8)
     for knot in knots[1:]:
@@ -50,18 +50,13 @@ def _interpolate(values: Floats, knots: tuple[float, ...], levels: tuple[float, 
     return result
 
 
-def flag_input(feature: Feature) -> Input:
-    """An indicator, which is never null and needs no scale."""
-    return Input(feature.name, feature, 0.0)
-
-
-def raw_input(feature: Feature, values: Floats, weight: Floats) -> Input:
-    """The paper's scale: the values themselves, and the population's mean for a null."""
+def raw_input(feature: str, values: Floats, weight: Floats) -> Input:
+    """Keep the values as they are, as the paper does, and fill nulls with the population's mean."""
     present = ~np.isnan(values)
-    return Input(feature.name, feature, float(np.average(values[present], weights=weight[present])))
+    return Input(feature, feature, float(np.average(values[present], weights=weight[present])))
 
 
-def rank_input(feature: Feature, values: Floats, balanced: Floats) -> Input:
+def rank_input(feature: str, values: Floats, balanced: Floats) -> Input:
     """Map values to [0, 1] by their mid-ranks under `balanced` weights; a null is the median."""
     present = np.flatnonzero(~np.isnan(values))
     distinct, place = np.unique(values[present], return_inverse=True)
@@ -73,7 +68,7 @@ def rank_input(feature: Feature, values: Floats, balanced: Floats) -> Input:
 
     median = float(distinct[at(np.array([0.5]))[0]])
     if len(distinct) == 1:
-        return Input(feature.name, feature, median)
+        return Input(feature, feature, median)
     chosen = np.union1d(at(_QUANTILES), [len(distinct) - 1])
     # Many rows on one value, such as a zero balance, make a jump: its neighbours are knots too.
     heavy = np.flatnonzero(mass > mass.sum() / 8)
@@ -81,11 +76,11 @@ def rank_input(feature: Feature, values: Floats, balanced: Floats) -> Input:
     ranks = (below - mass / mass.sum() / 2)[chosen]
     levels = (ranks - ranks[0]) / (ranks[-1] - ranks[0])
     knots = distinct[chosen] + 0.0
-    return Input(feature.name, feature, median, tuple(knots.tolist()), tuple(levels.tolist()))
+    return Input(feature, feature, median, tuple(knots.tolist()), tuple(levels.tolist()))
 
 
 def tail_inputs(ranked: Input) -> list[Input]:
-    """Ramps over the lowest and the highest ranks, each 0 elsewhere and 1 at its end."""
+    """Return ramps over the lowest and the highest ranks, each 0 elsewhere and 1 at its end."""
     knots, levels = np.array(ranked.knots), np.array(ranked.levels)
     tails = []
     for name, start, end in (("low", _TAIL, 0.0), ("high", 1 - _TAIL, 1.0)):
@@ -99,5 +94,5 @@ def tail_inputs(ranked: Input) -> list[Input]:
 
 
 def balance(label: Flags, weight: Floats) -> Floats:
-    """Weights under which the events count as much as the non-events."""
+    """Return weights under which the events count as much as the non-events."""
     return weight / np.where(label, weight[label].sum(), weight[~label].sum())

@@ -1,35 +1,68 @@
-"""From the stages' results to the model."""
+"""Put the results of fitting together as a `Model`. This is where fitting ends."""
 
-from collections.abc import Sequence
+from typing import Any
 
-from rareselect.config.sections import DataConfig
-from rareselect.features.definitions import Feature, columns_of
-from rareselect.fitting.inputs import Learned
-from rareselect.model.card import Card
-from rareselect.model.model import Keys, Model, Scorecard, Stepwise, Term
-from rareselect.panel.periods import TimeFormat
-from rareselect.panel.roles import Roles
-from rareselect.scorecard.result import CardFit
+import numpy as np
+from numpy.typing import NDArray
+
+from rareselect.fitting.card import CalibratedCard
+from rareselect.fitting.inputs import LearnedInputs
+from rareselect.model.model import (
+    Alternatives,
+    FeatureValues,
+    Model,
+    Reference,
+    Scorecard,
+    Stepwise,
+    Term,
+)
+from rareselect.model.scoring import MODEL_COLUMNS
+from rareselect.panel.keys import Keys
+from rareselect.panel.labels import Outcome
+from rareselect.runtime.engine import Engine
+from rareselect.sample.stored import Sample
 from rareselect.selection.result import Selection, Step
-from rareselect.stats.isotonic import StepFunction
+from rareselect.stats.arrays import Floats
+
+_DECILES = np.arange(1, 10) / 10
+_MOST_ROWS = 100_000
 
 
-def keys_of(config: DataConfig, roles: Roles, time_format: TimeFormat | None) -> Keys:
-    return Keys(
-        entity=config.entity,
-        time=config.time,
-        period=config.period,
-        time_format=time_format,
-        event=config.event,
-        event_columns=roles.event_columns,
-        horizon=config.periods_ahead,
-        recurring=config.recurring,
-        key_columns=roles.key_columns,
+def assemble_model(
+    keys: Keys,
+    outcome: Outcome,
+    learned: LearnedInputs,
+    selection: Selection | None,
+    card: CalibratedCard | None,
+) -> Model:
+    """Return the model, with only the features and levels that it reads."""
+    stepwise = stepwise_of(learned, selection) if selection else None
+    scorecard = Scorecard(card=card.fit.card, risk=card.risk) if card else None
+    steps = [stepwise_of(learned, selection, step) for step in selection.steps] if selection else []
+    cards = [entry.card for entry in card.fit.frontier] if card else []
+    read = [name for each in (stepwise, card and card.fit.card) if each for name in each.features]
+    tried = [*read, *(name for each in steps for name in each.features)]
+    tried += [name for each in cards for name in each.features]
+    catalog = learned.catalog.only(read)
+    categories = [each.source for each in catalog.features.values() if each.kind == "level"]
+    return Model(
+        keys=keys,
+        outcome=outcome,
+        catalog=catalog,
+        levels={name: learned.levels[name] for name in categories},
+        complete=tuple(n for n in dict.fromkeys(read + categories) if n not in learned.with_nulls),
+        stepwise=stepwise,
+        scorecard=scorecard,
+        alternatives=Alternatives(
+            catalog=learned.catalog.only(tried), steps=tuple(steps), cards=tuple(cards)
+        ),
     )
 
 
-def stepwise_of(learned: Learned, selection: Selection, after: Step | None = None) -> Stepwise:
-    """The selected model, or the one after a step on the way to it."""
+def stepwise_of(
+    learned: LearnedInputs, selection: Selection, after: Step | None = None
+) -> Stepwise:
+    """Return the selected model, or the one after a step on the way to it."""
     fit = after or selection
     terms = [learned.factors(term) for term in fit.terms]
     return Stepwise(
@@ -43,32 +76,33 @@ def stepwise_of(learned: Learned, selection: Selection, after: Step | None = Non
     )
 
 
-def card_features(learned: Learned, cards: Sequence[Card]) -> tuple[Feature, ...]:
-    by_name = {scaled.feature.name: scaled.feature for scaled in learned.inputs}
-    return tuple(dict.fromkeys(by_name[name] for card in cards for name in card.features))
+def with_references(engine: Engine, model: Model, sample: Sample, first_period: int) -> Model:
+    """Add the distribution on the sample of each score and each feature, for measuring drift.
 
-
-def model_of(
-    keys: Keys,
-    roles: Roles,
-    learned: Learned,
-    selection: Selection | None,
-    fit: CardFit | None,
-    risk: StepFunction | None,
-) -> Model:
-    stepwise = stepwise_of(learned, selection) if selection else None
-    scorecard = None
-    if fit is not None and risk is not None:
-        scorecard = Scorecard(features=card_features(learned, [fit.card]), card=fit.card, risk=risk)
-    model = Model(
-        keys=keys, columns={}, levels={}, complete=(), stepwise=stepwise, scorecard=scorecard
+    In the data's first periods every lag is null. Those rows are left out if there are others,
+    since no later period will look like them.
+    """
+    table = sample.tabulate(engine, model.catalog, model.features, _MOST_ROWS)
+    settled = table.period >= first_period + model.warm_up
+    rows = np.flatnonzero(settled) if settled.any() else np.arange(len(settled))
+    values = FeatureValues(dict(zip(model.features, table.values[:, rows], strict=True)), len(rows))
+    scores, weight = model.scores(values), table.weight[rows]
+    references = (
+        *(_reference(kind, MODEL_COLUMNS[kind][0], each, weight) for kind, each in scores.items()),
+        *(_reference("input", name, each, weight) for name, each in values.items()),
     )
-    features = model.features
-    categories = [feature.sources[0].name for feature in features if feature.kind == "level"]
-    names = dict.fromkeys([*(feature.name for feature in features), *categories])
-    learned_parts = {
-        "columns": {name: roles.columns[name] for name in columns_of(features)},
-        "levels": {name: learned.levels[name] for name in categories},
-        "complete": tuple(name for name in names if name not in learned.with_nulls),
-    }
-    return model.model_copy(update=learned_parts)
+    return model.model_copy(update={"references": references})
+
+
+def _reference(kind: Any, name: str, values: NDArray[Any], weight: Floats) -> Reference:
+    present = ~np.isnan(values)
+    distinct, place = np.unique(values[present], return_inverse=True)
+    upper = np.arange(len(distinct))
+    if len(distinct) > len(_DECILES) + 1:
+        below = np.cumsum(np.bincount(place, weight[present]))
+        upper = np.searchsorted(below, _DECILES * below[-1] * (1 - 1e-12))
+    # The last bin is open above, and must hold something.
+    edges = distinct[np.unique(np.minimum(upper, len(distinct) - 2))] if len(distinct) > 1 else []
+    bins = Reference(kind=kind, name=name, edges=tuple(map(float, edges)), shares=())
+    shares = np.bincount(bins.bin_of(values), weight, bins.bins) / weight.sum()
+    return bins.model_copy(update={"shares": tuple(shares.tolist())})

@@ -1,86 +1,171 @@
-"""Learn the regression's inputs from training rows: scales, fills and missing indicators."""
+"""Learn the regression's inputs from the sample: which features exist, their scales and fills."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
-from rareselect.errors import DataError
-from rareselect.features.definitions import Feature
-from rareselect.features.describe import Described, describe
-from rareselect.features.leakage import leakage_warnings
+from rareselect.errors import DataError, Finding
+from rareselect.features.catalog import Catalog
+from rareselect.features.compute import Calculator
+from rareselect.features.inputs import InputSummary, leakage_findings, summarise_inputs
 from rareselect.features.plan import Plan
 from rareselect.features.scales import Input
-from rareselect.fitting.survey import renamed, survey
 from rareselect.runtime.engine import Engine
-from rareselect.sample.features import Table, tabulate
-from rareselect.sample.parts import Sample
-from rareselect.sample.thinning import Thinning
+from rareselect.sample.stored import Sample, SampleChunk, Thinning
+from rareselect.stats.arrays import Ints
 
-_MOST_ROWS = 50_000  # to learn scales from
+MOST_LEVELS = 50  # of a category, that get an indicator
+_MOST_ROWS = 50_000  # to learn from
+_FEATURES_A_TASK = 64
+_IDENTIFIER_SHARE = 0.8
+_FEWEST_IDENTIFIERS = 20
 
 
 @dataclass(frozen=True)
-class Learned:
+class LearnedInputs:
     """The inputs, with the mean and standard deviation of each on its scale."""
 
+    catalog: Catalog
     inputs: tuple[Input, ...]
     means: tuple[float, ...]
     deviations: tuple[float, ...]
-    levels: dict[str, tuple[str, ...]]
+    levels: dict[str, tuple[str, ...]]  # every value seen, for each category
     with_nulls: tuple[str, ...]
     ignored: dict[str, str]  # features that can say nothing new, with the reason
-    warnings: tuple[str, ...]
+    findings: tuple[Finding, ...]
 
     def factors(self, term: Sequence[int]) -> list[Input]:
-        """The inputs that a term multiplies. A term names them by position: 1 is the first."""
+        """Return the inputs that a term multiplies. It names them by position: 1 is the first."""
         return [self.inputs[position - 1] for position in term]
 
 
-def learn_features(engine: Engine, plan: Plan, sample: Sample, seed: int) -> Learned:
-    groups = sample.groups(engine.budget.chunk_rows(plan.expected_features))
-    found = survey(engine, plan, groups, Thinning.to(_MOST_ROWS, sample, seed))
-    table = tabulate(engine, plan.columns, found.features, sample, _MOST_ROWS, seed)
-    taken = {*plan.columns, *plan.config.derived}
-    features = [renamed(feature, taken) for feature in found.features]
-    kept, redundant = _distinct(describe(engine, plan, features, table))
+@dataclass
+class _Survey:
+    """What a first look at the sampled rows settles."""
+
+    catalog: Catalog
+    features: list[str] = field(default_factory=list)
+    levels: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    with_nulls: list[str] = field(default_factory=list)
+    ignored: dict[str, str] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+
+    def add_category(self, name: str, values: Counter[str]) -> None:
+        nulls = values.pop("", 0)
+        if not values:
+            self.ignored[name] = "all null"
+        elif is_identifier(len(values), values.total()):
+            self.ignored[name] = "an identifier"
+            message = (
+                f'Column "{name}" has a different value in almost every row, so it is left out as '
+                "an identifier. If it holds numbers as text, cast it in features.derived."
+            )
+            self.findings.append(Finding("identifier", message))
+        else:
+            common = sorted(values, key=lambda value: (-values[value], value))[:MOST_LEVELS]
+            self.features += [self.catalog.add("level", name, text=v) for v in sorted(common)]
+            self.levels[name] = tuple(sorted(values))
+            if nulls:
+                self.features.append(self.catalog.add("missing", name))
+                self.with_nulls.append(name)
+            if len(values) > MOST_LEVELS:
+                message = (
+                    f'Column "{name}" has {len(values):,} values; only the {MOST_LEVELS} most '
+                    "common get an indicator."
+                )
+                self.findings.append(Finding("many_levels", message))
+
+
+def learn_inputs(engine: Engine, plan: Plan, sample: Sample) -> LearnedInputs:
+    """Turn the planned features into the columns that the search may choose from.
+
+    A number that varies within an entity gets its lags and windows, a category gets its levels,
+    and each gets a scale and an indicator of its nulls. Constants and copies are left out.
+    """
+    found = _survey(engine, plan, sample)
+    catalog, names = found.catalog, found.features
+    table = sample.tabulate(engine, catalog, names, _MOST_ROWS)
+    nullable = [n for n, values in zip(names, table.values, strict=True) if np.isnan(values).any()]
+    indicators = {name: catalog.add("missing", name) for name in nullable}
+    work = partial(summarise_inputs, plan.config, catalog, indicators, table.label, table.weight)
+    batches = [
+        (names[start:][:_FEATURES_A_TASK], table.values[start:][:_FEATURES_A_TASK])
+        for start in range(0, len(names), _FEATURES_A_TASK)
+    ]
+    summaries = [each for some in engine.map(work, batches, "Learning scales") for each in some]
+    kept, redundant = _distinct(catalog, summaries)
     if not kept:
         raise DataError("Every feature is constant, null or an identifier in the training rows.")
     rows = len(table.label)
     examined = f", in the {rows:,} rows examined" if rows < sample.rows else ""
-    suspects = [(item.input.feature, item.giveaway) for item in kept if item.giveaway]
-    return Learned(
-        inputs=tuple(item.input for item in kept),
-        means=tuple(item.mean for item in kept),
-        deviations=tuple(item.deviation for item in kept),
+    return LearnedInputs(
+        catalog=catalog.only(each.input.feature for each in kept),
+        inputs=tuple(each.input for each in kept),
+        means=tuple(each.mean for each in kept),
+        deviations=tuple(each.deviation for each in kept),
         levels=found.levels,
-        with_nulls=_with_nulls(features, table),
+        with_nulls=(*nullable, *found.with_nulls),
         ignored={name: why + examined for name, why in (found.ignored | redundant).items()},
-        warnings=(*found.warnings, *leakage_warnings(suspects)),
+        findings=(*found.findings, *leakage_findings(catalog, kept)),
     )
 
 
-def _distinct(described: Sequence[Described]) -> tuple[list[Described], dict[str, str]]:
+def is_identifier(distinct: int, rows: int) -> bool:
+    """Return whether a category has a different value in almost every row."""
+    return distinct >= max(_FEWEST_IDENTIFIERS, _IDENTIFIER_SHARE * rows)
+
+
+def _survey(engine: Engine, plan: Plan, sample: Sample) -> _Survey:
+    chunks = sample.chunks(engine.budget.chunk_rows(plan.expected_features))
+    counts, *seen = engine.sum(partial(_count_values, plan, sample.thinning(_MOST_ROWS)), chunks)
+    found = _Survey(plan.growing())
+    for name, (moves, nulls) in zip(plan.numbers, counts, strict=True):
+        found.features.append(name)
+        if moves:
+            found.features += found.catalog.add_histories(name, plan.config, has_nulls=nulls > 0)
+    for name, values in zip(plan.categories, seen, strict=True):
+        found.add_category(name, values)
+    return found
+
+
+def _count_values(
+    plan: Plan, thinning: Thinning, chunk: SampleChunk
+) -> tuple[Ints, *tuple[Counter[str], ...]]:
+    """Count each number's moves within an entity and its nulls, and each category's values.
+
+    A category is never blank, so "" stands for its nulls.
+    """
+    block = chunk.load()
+    calculator = Calculator(block, plan.catalog, np.flatnonzero(thinning.weights(block.index)))
+    entity = np.cumsum(block.index["first"].to_numpy())
+    counts = np.zeros((len(plan.numbers), 2), np.int64)
+    for position, name in enumerate(plan.numbers if plan.history else ()):
+        values = calculator.history(name)
+        present = ~np.isnan(values)
+        moves = (np.diff(values[present]) != 0) & (np.diff(entity[present]) == 0)
+        # A value that comes and goes varies too, even if it is the same whenever it is there.
+        gaps = (present[1:] != present[:-1]) & (entity[1:] == entity[:-1])
+        counts[position] = moves.sum() + gaps.sum(), len(values) - present.sum()
+    seen = (calculator.category(name).fill_null("").value_counts() for name in plan.categories)
+    return counts, *(Counter(dict(values.iter_rows())) for values in seen)
+
+
+def _distinct(
+    catalog: Catalog, summaries: Sequence[InputSummary]
+) -> tuple[list[InputSummary], dict[str, str]]:
     """Keep the inputs that vary, and the plainest of equal ones. Say why each other one goes."""
-    kept: dict[bytes, Described] = {}
-    redundant = {}
-    for item in sorted(described, key=lambda item: len(list(item.input.feature.lineage()))):
-        feature = item.input.feature
-        if item.input.is_tail:  # one that adds nothing needs no mention
-            if item.deviation:
-                kept.setdefault(item.digest, item)
-        elif np.isnan(item.input.fill):
-            redundant[feature.name] = "all null"
-        elif item.deviation == 0:
-            redundant[feature.name] = "constant"
-        elif (twin := kept.setdefault(item.digest, item)) is not item and feature.kind != "missing":
-            redundant[feature.name] = f"the same as {twin.input.name}"
+    kept: dict[bytes, InputSummary] = {}
+    redundant, sizes = {}, catalog.sizes()
+    for each in sorted(summaries, key=lambda each: sizes[each.input.feature]):
+        name = each.input.feature
+        twin = kept.setdefault(each.digest, each) if each.deviation else None
+        if each.input.is_tail:  # one that adds nothing needs no mention
+            continue
+        if twin is None:
+            redundant[name] = "all null" if np.isnan(each.input.fill) else "constant"
+        elif twin is not each and catalog.features[name].kind != "missing":
+            redundant[name] = f"the same as {twin.input.name}"
     return list(kept.values()), redundant
-
-
-def _with_nulls(features: Sequence[Feature], table: Table) -> tuple[str, ...]:
-    """A category has no values in the table, but has an indicator if it has nulls."""
-    columns = zip(features, table.values, strict=True)
-    numbers = (feature.name for feature, values in columns if np.isnan(values).any())
-    categories = (feature.sources[0].name for feature in features if feature.kind == "missing")
-    return (*numbers, *categories)

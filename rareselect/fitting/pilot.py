@@ -1,22 +1,18 @@
-"""Risk sampling: each non-event is kept with a chance in proportion to its pilot risk."""
+"""Risk sampling, in which a non-event's chance of being kept follows its risk in a pilot model."""
 
-from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
 import polars as pl
 
+from rareselect.features.catalog import Catalog
 from rareselect.features.compute import Calculator
-from rareselect.features.definitions import columns_of
-from rareselect.model.model import Stepwise
-from rareselect.panel.gather import Delivery, gather
-from rareselect.panel.index import Panel
+from rareselect.model.model import FeatureValues, Stepwise
+from rareselect.panel.blocks import Panel, PendingBlock, read_blocks
 from rareselect.runtime import exchange, store
 from rareselect.runtime.engine import Engine
-from rareselect.sample.draw import InclusionProbabilities, Request
+from rareselect.sample.draw import InclusionProbabilities, SamplingPlan
 from rareselect.sample.split import TRAIN
-from rareselect.source.dataset import Partition
-from rareselect.source.values import Column
 from rareselect.stats.arrays import Floats, Ints
 
 _FLOOR = 0.25  # of the uniform rate: no weight is more than four times the uniform one
@@ -24,44 +20,37 @@ _FLOOR = 0.25  # of the uniform rate: no weight is more than four times the unif
 _GRID = np.linspace(-30, 2, 257)
 
 
-def risk_chances(
-    engine: Engine,
-    partitions: Sequence[Partition],
-    panel: Panel,
-    request: Request,
-    pilot: Stepwise,
-    columns: Mapping[str, Column],
-    folder: str,
+def inclusion_probabilities(
+    engine: Engine, panel: Panel, plan: SamplingPlan, pilot: Stepwise, catalog: Catalog, folder: str
 ) -> InclusionProbabilities:
-    """Set the chances so that as many non-events are expected as uniform sampling keeps."""
-    read = columns_of(pilot.features)
-    deliveries = gather(engine, partitions, panel.buckets, read, f"{folder}/scratch")
-    files = tuple(f"{folder}/grades-{delivery.bucket}.arrow" for delivery in deliveries)
-    work = partial(_grade, request, pilot, columns)
-    counts = engine.sum(work, list(zip(deliveries, files, strict=True)), "Scoring the pilot")
+    """Make the chances proportional to the pilot's odds, for a sample of the uniform one's size."""
+    from scipy.optimize import brentq  # slow to import
+
+    catalog = catalog.only(pilot.features)
+    blocks = read_blocks(engine, panel, list(catalog.columns), f"{folder}/scratch")
+    files = tuple(f"{folder}/grades-{block.number}.arrow" for block in blocks)
+    work = partial(_grade, plan, pilot, catalog)
+    counts = engine.sum(work, list(zip(blocks, files, strict=True)), "Scoring the pilot")
     store.remove(f"{folder}/scratch")
 
     def chances(log_factor: float) -> Floats:
-        return np.clip(np.exp(_GRID + log_factor), _FLOOR * request.rate, 1)
+        return np.clip(np.exp(_GRID + log_factor), _FLOOR * plan.rate, 1)
 
-    low, high = -40.0, 40.0
-    for _ in range(60):
-        middle = (low + high) / 2
-        too_few = counts @ chances(middle) < request.rate * counts.sum()
-        low, high = (middle, high) if too_few else (low, middle)
-    return InclusionProbabilities(files, tuple(chances(high).tolist()))
+    # At -40 every chance is at the floor and at 40 every one is 1, so the root lies between.
+    root = brentq(lambda x: counts @ chances(x) - plan.rate * counts.sum(), -40, 40, xtol=1e-14)
+    return InclusionProbabilities(files, tuple(chances(root).tolist()))
 
 
 def _grade(
-    request: Request, pilot: Stepwise, columns: Mapping[str, Column], order: tuple[Delivery, str]
+    plan: SamplingPlan, pilot: Stepwise, catalog: Catalog, order: tuple[PendingBlock, str]
 ) -> Ints:
     """Save each training row's place on the grid, and count the non-events at each place."""
-    delivery, location = order
-    block = delivery.load()
-    rows = np.flatnonzero(request.splitter.assign(block.index) == TRAIN)
-    values = Calculator(block, columns, rows).by_name(pilot.features)
+    pending, location = order
+    block = pending.load()
+    rows = np.flatnonzero(plan.splitter.assign(block.index) == TRAIN)
+    values = FeatureValues(Calculator(block, catalog, rows).by_name(pilot.features), len(rows))
     grade = np.zeros(block.index.height, np.uint16)
-    grade[rows] = np.searchsorted(_GRID[:-1], pilot.score(values, len(rows)))
+    grade[rows] = np.searchsorted(_GRID[:-1], pilot.score(values))
     exchange.save(location, pl.DataFrame({"grade": grade}))
     non_events = rows[block.index["label"].to_numpy()[rows] == 0]
     return np.bincount(grade[non_events], minlength=len(_GRID))

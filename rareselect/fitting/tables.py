@@ -1,49 +1,28 @@
-"""The tables that describe the two models. That of a skipped stage has its columns and no rows."""
+"""The tables that describe the search. That of a skipped stage has its columns and no rows."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import polars as pl
 
-from rareselect.features.definitions import columns_of
-from rareselect.features.scales import Input
-from rareselect.fitting.inputs import Learned
+from rareselect.fitting.inputs import LearnedInputs
+from rareselect.model.totals import INTERCEPT
 from rareselect.scorecard.result import CardFit
 from rareselect.selection.result import Selection
 
-_INTERCEPT = "(intercept)"
 _NAMES = pl.List(pl.String)
-_TERMS = pl.Schema(
-    {
-        "term": pl.String(),
-        "factors": _NAMES,
-        "columns": _NAMES,
-        "estimate": pl.Float64(),
-        "se": pl.Float64(),
-        "se_homoscedastic": pl.Float64(),
-    }
-)
-_STEPS = pl.Schema(
-    {
-        "step": pl.Int64(),
-        "action": pl.String(),
-        "term": pl.String(),
-        "factors": _NAMES,
-        "t": pl.Float64(),
-        "threshold": pl.Float64(),
-        "train_loss": pl.Float64(),
-        "validation_loss": pl.Float64(),
-    }
-)
-_CARD = pl.Schema({"rule": pl.String(), "points": pl.Int64()})
+_TERM = {"term": pl.String, "factors": _NAMES}
 
 
-def terms_table(learned: Learned, selection: Selection | None) -> pl.DataFrame:
+def terms_table(learned: LearnedInputs, selection: Selection | None) -> pl.DataFrame:
     rows = []
     if selection:
         numbers = zip(selection.estimates, selection.se, selection.se_homoscedastic, strict=True)
-        for factors, figures in zip(map(learned.factors, selection.terms), numbers, strict=True):
-            rows.append((*_named(factors), columns_of(each.feature for each in factors), *figures))
-    return pl.DataFrame(rows, _TERMS, orient="row").select(
+        for term, figures in zip(selection.terms, numbers, strict=True):
+            read = learned.catalog.only(each.feature for each in learned.factors(term)).columns
+            rows.append((*_named(learned, term), list(read), *figures))
+    table = _table(rows, _TERM | {"columns": _NAMES}, "estimate", "se", "se_homoscedastic")
+    return table.select(
         pl.exclude("se_homoscedastic"),
         (pl.col("estimate") / pl.col("se")).alias("t"),
         "se_homoscedastic",
@@ -51,30 +30,37 @@ def terms_table(learned: Learned, selection: Selection | None) -> pl.DataFrame:
     )
 
 
-def steps_table(
-    learned: Learned, selection: Selection | None, losses: Sequence[tuple[float, float | None]]
-) -> pl.DataFrame:
-    if selection is None:
-        return _STEPS.to_frame()
+def steps_table(learned: LearnedInputs, selection: Selection | None) -> pl.DataFrame:
     rows = [
-        (number, step.action, *_named(learned.factors(step.term)), step.t, step.threshold, *loss)
-        for number, (step, loss) in enumerate(zip(selection.steps, losses, strict=True), 1)
+        (number, step.action, *_named(learned, step.term), step.t, step.threshold)
+        for number, step in enumerate(selection.steps if selection else (), 1)
     ]
-    return pl.DataFrame(rows, _STEPS, orient="row")
+    return _table(rows, {"step": pl.Int64, "action": pl.String} | _TERM, "t", "threshold")
 
 
-def card_table(fit: CardFit | None) -> pl.DataFrame:
-    if fit is None:
-        return _CARD.to_frame()
-    rows = [(rule.text, rule.points) for rule in fit.card.rules]
-    return pl.DataFrame([*rows, (_INTERCEPT, fit.card.intercept)], _CARD, orient="row")
+def frontier_table(fit: CardFit | None) -> pl.DataFrame:
+    rows = []
+    for entry in fit.frontier if fit else ():
+        card, is_chosen = entry.card, fit and entry.card == fit.card
+        lines = [rule.text for rule in card.rules], [rule.points for rule in card.rules]
+        rows.append(
+            (len(card.rules), is_chosen, *lines, card.intercept, entry.loss, entry.objective)
+        )
+    columns = {"size": pl.Int64, "chosen": pl.Boolean, "rules": _NAMES, "points": pl.List(pl.Int64)}
+    return _table(rows, columns | {"intercept": pl.Int64}, "loss", "objective")
 
 
-def _named(factors: Sequence[Input]) -> tuple[str, list[str]]:
-    """A term's text, and its factors' names. In a product, a name with an operator is bracketed."""
-    loose = ("ratio", "level", "missing") if len(factors) > 1 else ()
+def _table(rows: Sequence[tuple[Any, ...]], columns: dict[str, Any], *numbers: str) -> pl.DataFrame:
+    return pl.DataFrame(rows, columns | dict.fromkeys(numbers, pl.Float64), orient="row")
+
+
+def _named(learned: LearnedInputs, term: Sequence[int]) -> tuple[str, list[str]]:
+    """Return a term's text and its factors' names. In a product, an operator gets brackets."""
+    factors = learned.factors(term)
     texts = [
-        f"({each.name})" if each.feature.kind in loose and not each.is_tail else each.name
+        f"({each.name})"
+        if len(factors) > 1 and learned.catalog.kind(each.feature).has_operator and not each.is_tail
+        else each.name
         for each in factors
     ]
-    return " * ".join(texts) or _INTERCEPT, [each.name for each in factors]
+    return " * ".join(texts) or INTERCEPT, [each.name for each in factors]

@@ -1,1 +1,1 @@
-"""The fitted model: versioned JSON and scoring."""
+"""The fitted model: what is saved, its formats, and the scores that it gives."""

@@ -1,74 +1,61 @@
-"""The fitted model, as model.json holds it: plain data, so that loading it runs no code."""
+"""The model, in which fitting ends. Evaluation, scoring, monitoring and SQL need nothing else.
 
-import json
-from collections.abc import Iterable, Mapping, Sequence
+It is plain data, so loading it from model.json runs no code.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import ValidationError
+from pydantic import Field
 
-from rareselect.config.sections import Period
-from rareselect.errors import DataError
-from rareselect.features.definitions import Feature
+from rareselect.errors import DataError, Finding, suggest
+from rareselect.features.catalog import Catalog
 from rareselect.features.scales import Input
 from rareselect.model.card import Card, Frozen
-from rareselect.panel.periods import TimeFormat
+from rareselect.panel.keys import Keys
+from rareselect.panel.labels import Outcome
 from rareselect.panel.timeline import WHOLE_HISTORY
-from rareselect.source.values import Column
 from rareselect.stats.arrays import Floats, Ints
 from rareselect.stats.isotonic import StepFunction
 
-FORMAT_VERSION = 1
-
-
-class Keys(Frozen):
-    """The columns that place a row, and the event that the model predicts."""
-
-    entity: str | None
-    time: str | None
-    period: Period | None
-    time_format: TimeFormat | None
-    event: str
-    event_columns: tuple[Column, ...]
-    horizon: int
-    recurring: bool
-    key_columns: tuple[Column, ...]  # how the entity and the time were stored
+MODEL_FORMAT = 2
 
 
 class Term(Frozen):
-    """A product of inputs, by name. The intercept has no factors."""
+    """A product of inputs, by name, and its coefficient. The intercept has no factors."""
 
     factors: tuple[str, ...]
     estimate: float
 
 
 class Stepwise(Frozen):
+    """The regression that the stepwise search selected, and its isotonic calibration."""
+
     kind: Literal["linear", "logistic"]
     inputs: tuple[Input, ...]
     terms: tuple[Term, ...]
     calibration: StepFunction
 
     @property
-    def features(self) -> list[Feature]:
+    def features(self) -> list[str]:
         return list(dict.fromkeys(each.feature for each in self.inputs))
 
-    def score(self, values: Mapping[str, Floats], rows: int) -> Floats:
-        """Score features in their own units."""
-        return self.add_terms(scale_all(self.inputs, values), rows)
-
-    def add_terms(self, scaled: Mapping[str, Floats], rows: int) -> Floats:
+    def score(self, values: "FeatureValues") -> Floats:
         """Add the terms one by one, so that equal rows get equal scores wherever they stand."""
-        total = np.zeros(rows)
+        scaled, total = values.scaled(self.inputs), np.zeros(values.rows)
         for term in self.terms:
             total += product(term.factors, scaled) * term.estimate
         return total
 
 
 class Scorecard(Frozen):
-    features: tuple[Feature, ...]
+    """A card, and the probability of an event at each of its totals."""
+
     card: Card
-    risk: StepFunction  # from total points to probability
+    risk: StepFunction
 
 
 class Reference(Frozen):
@@ -87,67 +74,105 @@ class Reference(Frozen):
         return np.searchsorted([*self.edges, np.inf], values)  # NaN sorts last
 
 
+class Cutoff(Frozen):
+    """The cut-off on a score that cost least on the training rows. None flags no row."""
+
+    model: str
+    miss_cost: float
+    cutoff: float | None
+    train_cost: float
+
+
+class Alternatives(Frozen):
+    """The models that fitting passed on its way: one after each step, and a card of each size."""
+
+    catalog: Catalog
+    steps: tuple[Stepwise, ...]
+    cards: tuple[Card, ...]
+
+
 class Model(Frozen):
-    format_version: int = FORMAT_VERSION
+    """A stepwise model, a scorecard or both, with all that it takes to apply them to raw rows."""
+
+    format_version: int = MODEL_FORMAT
     keys: Keys
-    columns: dict[str, Column]
-    levels: dict[str, tuple[str, ...]]  # of each category that the model reads, as in training
-    complete: tuple[str, ...]  # the features and categories that had no null in training
-    stepwise: Stepwise | None
-    scorecard: Scorecard | None
+    outcome: Outcome
+    catalog: Catalog
+    levels: dict[str, tuple[str, ...]] = Field(default_factory=dict)  # seen in training
+    complete: tuple[str, ...] = ()  # the features and categories that had no null in training
+    stepwise: Stepwise | None = None
+    scorecard: Scorecard | None = None
     references: tuple[Reference, ...] = ()
+    cutoffs: tuple[Cutoff, ...] = ()
+    # Not saved: they give no score, and new data need not have the columns that they read.
+    alternatives: Alternatives | None = Field(default=None, exclude=True)
 
     @property
-    def features(self) -> list[Feature]:
+    def features(self) -> list[str]:
         """What the two models read, each once."""
-        models = [model for model in (self.stepwise, self.scorecard) if model]
-        return list(dict.fromkeys(feature for model in models for feature in model.features))
-
-    @property
-    def looks_back(self) -> bool:
-        """Whether a row's score depends on its entity's other rows."""
-        return any(feature.history for feature in self.features)
+        readers = self.stepwise, self.scorecard and self.scorecard.card
+        return list(dict.fromkeys(name for each in readers if each for name in each.features))
 
     @property
     def warm_up(self) -> int:
         """How many periods of history the longest lag or window needs."""
-        return max((feature.history % WHOLE_HISTORY for feature in self.features), default=0)
+        return max((back % WHOLE_HISTORY for back in self.catalog.histories().values()), default=0)
 
     @property
     def probabilities(self) -> dict[str, StepFunction]:
-        """From each model's score to its probability."""
+        """The function from each model's score to its probability."""
         stepwise = {"stepwise": self.stepwise.calibration} if self.stepwise else {}
         return stepwise | ({"scorecard": self.scorecard.risk} if self.scorecard else {})
 
-    def scores(self, values: Mapping[str, Floats], rows: int) -> dict[str, NDArray[Any]]:
-        """Each model's score, from the features in their own units."""
+    def scores(self, values: "FeatureValues") -> dict[str, NDArray[Any]]:
+        """Return each model's score. Every score that is reported or written comes from here."""
         scores: dict[str, NDArray[Any]] = {}
         if self.stepwise:
-            scores["stepwise"] = self.stepwise.score(values, rows)
+            scores["stepwise"] = self.stepwise.score(values)
         if self.scorecard:
-            scores["scorecard"] = self.scorecard.card.total(values, rows)
+            scores["scorecard"] = self.scorecard.card.total(values, values.rows)
         return scores
 
-    @classmethod
-    def from_json(cls, content: bytes, location: str) -> Self:
-        try:
-            fields = json.loads(content)
-            version = fields["format_version"]
-            if version > FORMAT_VERSION:
-                raise DataError(
-                    f"{location} has format version {version}, and this rareselect reads up to "
-                    f"{FORMAT_VERSION}. Upgrade rareselect to open it."
+    def needed_columns(self, available: Collection[str]) -> list[str]:
+        """Return the columns that scoring reads. Only a model that looks back needs the keys."""
+        keys, inputs = self.keys.names, list(self.catalog.columns)
+        required = dict.fromkeys([*(keys if self.catalog.history else []), *inputs])
+        if absent := [name for name in required if name not in available]:
+            unused = [name for name in available if name not in required]
+            lines = (f'The model needs the column "{n}".{suggest(n, unused)}' for n in absent)
+            raise DataError("\n".join(lines))
+        return list(dict.fromkeys([*(name for name in keys if name in available), *inputs]))
+
+    def reading(self, float32: Collection[str]) -> tuple[Self, list[Finding]]:
+        """Return the model as it reads data in which these columns are float32."""
+        columns, findings = dict(self.catalog.columns), []
+        for name, column in columns.items():
+            is_narrow = name in float32
+            if not column.verbatim:
+                columns[name] = replace(column, float32=column.float32 or is_narrow)
+            elif column.kind == "number" and column.float32 != is_narrow:
+                now, then = ("is", "was not") if is_narrow else ("is not", "was")
+                message = (
+                    f'Column "{name}" {now} float32, and {then} in training. A model of format 1 '
+                    "reads a float32 0.7 as 0.69999999, so a value on a cut may get other points. "
+                    "Give the column its type in training, or run the pipeline again."
                 )
-            return cls.model_validate(fields)
-        except (ValueError, KeyError, TypeError) as error:
-            detail = error.errors()[0] if isinstance(error, ValidationError) else None
-            cause = f"{'.'.join(map(str, detail['loc']))}: {detail['msg']}" if detail else error
-            raise DataError(f"{location} is not a model that rareselect wrote ({cause}).") from None
+                findings.append(Finding("float32", message))
+        return self.model_copy(update={"catalog": replace(self.catalog, columns=columns)}), findings
 
 
-def scale_all(inputs: Iterable[Input], values: Mapping[str, Floats]) -> dict[str, Floats]:
-    """From the features in their own units to the inputs."""
-    return {each.name: each.scale(values[each.feature.name]) for each in inputs}
+class FeatureValues(dict[str, Floats]):
+    """Features in their own units, for so many rows. Each input is scaled only once."""
+
+    def __init__(self, values: Mapping[str, Floats], rows: int) -> None:
+        super().__init__(values)
+        self.rows, self._scaled = rows, dict[str, Floats]()
+
+    def scaled(self, inputs: Iterable[Input]) -> Mapping[str, Floats]:
+        for each in inputs:
+            if each.name not in self._scaled:
+                self._scaled[each.name] = each.scale(self[each.feature])
+        return self._scaled
 
 
 def product(factors: Sequence[str], scaled: Mapping[str, Floats]) -> Floats | float:

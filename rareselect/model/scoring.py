@@ -1,23 +1,21 @@
-"""Score a frame of raw rows, in any order, with a saved model."""
+"""Score blocks of raw rows with a model, and say what was unusual in them."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
-from rareselect.errors import DataError, suggest
+from rareselect.errors import Finding
 from rareselect.features.compute import Calculator
-from rareselect.model.model import Model
-from rareselect.model.reasons import reasons
-from rareselect.panel.duplicates import require_copies
-from rareselect.panel.midnights import midnight_notes
-from rareselect.panel.periods import period_index
-from rareselect.panel.roles import output_names
-from rareselect.panel.timeline import Block, changes
-from rareselect.source.values import as_entity, unnamed
-from rareselect.stats.arrays import Floats, Ints
+from rareselect.model.card import Card
+from rareselect.model.model import FeatureValues, Model
+from rareselect.panel.index import index_frame
+from rareselect.panel.keys import Keys
+from rareselect.panel.rows import PanelSpec
+from rareselect.panel.timeline import Block
 
 SCORE_COLUMNS: dict[str, pl.DataType] = {
     "score": pl.Float64(),
@@ -30,104 +28,113 @@ MODEL_COLUMNS = {
     "stepwise": ("score", "probability"),
     "scorecard": ("points", "points_probability"),
 }
-_ENTITIES, _YOUNG = "entities", "entities with too little history"
+_MOST_REASONS = 4
+_SLICE_VALUES = 2**20
+_SURPRISES = {
+    "unplaced": "have no entity or no time, and were scored without history",
+    "null_number": 'have a null "{}", which the training sample lacks; it is filled in',
+    "null_category": 'have a null "{}", which the training sample lacks',
+    "new_level": 'have a "{}" that the training sample lacks; it matches no level',
+}
 
 
-@dataclass(frozen=True)
-class Scored:
-    scores: pl.DataFrame
-    notes: Counter[str]  # rows that were scored by a rule for the unexpected, by what was odd
+class Note(NamedTuple):
+    """A kind of row or entity that scoring counts, and the feature that it concerns."""
+
+    kind: str
+    feature: str = ""
 
 
-def needed_columns(model: Model, available: Iterable[str]) -> list[str]:
-    """The columns that scoring reads. The keys are optional unless the model looks back."""
-    keys = [name for name in (model.keys.entity, model.keys.time) if name is not None]
-    present = list(available)
-    required = [*(keys if model.looks_back else []), *model.columns]
-    absent = [name for name in dict.fromkeys(required) if name not in present]
-    if absent:
-        unused = [name for name in present if name not in required]
-        lines = (f'The model needs the column "{n}".{suggest(n, unused)}' for n in absent)
-        raise DataError("\n".join(lines))
-    return list(dict.fromkeys([*(name for name in keys if name in present), *model.columns]))
+def scoring_spec(model: Model) -> PanelSpec:
+    """Say how to place rows for scoring. A model that does not look back needs no keys."""
+    return PanelSpec(model.keys if model.catalog.history else Keys(), tuple(model.catalog.columns))
 
 
-def score_rows(model: Model, raw: Mapping[str, pl.Series], rows: int) -> Scored:
-    """Return the scores in the order of the rows. Each entity's rows must all be here."""
-    block, places, notes = _arranged(model, raw, rows)
-    calculator = Calculator(block, model.columns, places)
-    values = calculator.by_name(model.features)
-    notes += _surprises(model, calculator, values)
-    scores = {
-        name: pl.repeat(None, rows, dtype=kind, eager=True) for name, kind in SCORE_COLUMNS.items()
-    }
-    for kind, score in model.scores(values, rows).items():
-        name, probability = MODEL_COLUMNS[kind]
-        scores |= {name: pl.Series(score), probability: pl.Series(model.probabilities[kind](score))}
-    if model.scorecard:
-        scores["reasons"] = reasons(model.scorecard.card, values, rows)
-    keys = output_names((model.keys.entity, model.keys.time), scores)
-    own = {shown: raw[name] for name, shown in keys.items() if name in raw}
-    return Scored(pl.DataFrame(own | scores), notes)
+def score_block(model: Model, block: Block) -> tuple[pl.DataFrame, Counter[Note]]:
+    """Return the score columns of the block's chosen rows, and counts of the unusual ones."""
+    frames, notes = [], Counter[Note]()
+    for some in block.slices(_SLICE_VALUES // (len(model.features) + 8)):
+        calculator = Calculator(some, model.catalog)
+        values = FeatureValues(calculator.by_name(model.features), len(calculator.positions))
+        notes += take_notes(model, calculator, values)
+        frames.append(_score_columns(model, values))
+    return pl.concat(frames), notes
 
 
-def describe(model: Model, notes: Counter[str]) -> list[str]:
-    odd = {what: count for what, count in notes.items() if what not in (_ENTITIES, _YOUNG)}
-    warnings = [f"{count:,} rows {what}." for what, count in sorted(odd.items()) if count]
-    if 2 * notes[_YOUNG] > notes[_ENTITIES]:
-        warnings.append(
-            f"The data has too little history: the model's lags look back {max(model.warm_up, 1)} "
-            f"periods, and {notes[_YOUNG]:,} of {notes[_ENTITIES]:,} entities do not go back that "
-            "far. They are scored as if they were new. Include the earlier periods."
-        )
-    return warnings
-
-
-def _arranged(
+def score_frame(
     model: Model, raw: Mapping[str, pl.Series], rows: int
-) -> tuple[Block, Ints, Counter[str]]:
-    """Sort the rows by entity and period. Also return the place of each original row."""
-    entity, time, period = model.keys.entity, model.keys.time, model.keys.period
-    if not model.looks_back or entity is None or time is None:
-        index = pl.DataFrame({"first": np.ones(rows, bool), "period": np.zeros(rows, np.int64)})
-        return Block(index, dict(raw)), np.arange(rows), Counter()
-    keys = {
-        "entity": as_entity(raw[entity], entity),
-        "period": period_index(raw[time], period, time),
+) -> tuple[pl.DataFrame, list[Finding]]:
+    """Score rows that are in memory, and return their keys and scores in the order given."""
+    narrow = [name for name, column in raw.items() if column.dtype in (pl.Float16, pl.Float32)]
+    model, findings = model.reading(narrow)
+    block, places, doubts = index_frame(raw, rows, scoring_spec(model))
+    scores, notes = score_block(model, block)
+    own = {
+        shown: raw[name]
+        for name, shown in model.keys.headings(SCORE_COLUMNS).items()
+        if name in raw
     }
-    index = pl.DataFrame(keys).with_row_index("row").sort("entity", "period")
-    adrift = (index["entity"].is_null() | index["period"].is_null()).to_numpy()
-    first = changes(index["entity"]) | adrift | np.append(False, adrift)[:-1]
-    again = ~first & ~changes(index["period"])
-    order = index["row"].to_numpy()
-    if again.any():
-        ordered = {name: unnamed(column).gather(order) for name, column in raw.items()}
-        require_copies(pl.Series(again), ordered, entity, time, period)
-    places = np.empty(rows, np.int64)
-    places[order] = np.cumsum(~again) - 1
-    index = index.with_columns(pl.col("period").fill_null(0), first=first).filter(~again)
-    block = Block(index, {name: unnamed(raw[name]).gather(index["row"]) for name in model.columns})
-    notes = Counter(
-        {"have no entity or no time, and were scored without history": int(adrift.sum())}
-        | midnight_notes(raw[time], period, time)
-    )
-    starts, number = index["first"].to_numpy(), index["period"].to_numpy()
-    spans = number[np.roll(starts, -1)] - number[starts]
-    notes.update({_ENTITIES: len(spans), _YOUNG: int((spans < max(model.warm_up, 1)).sum())})
-    return block, places, notes
+    table = pl.DataFrame(own | scores[places].to_dict())
+    return table, [*findings, *doubts, *note_findings(model, notes)]
 
 
-def _surprises(model: Model, calculator: Calculator, values: Mapping[str, Floats]) -> Counter[str]:
-    notes: Counter[str] = Counter()
+def take_notes(model: Model, calculator: Calculator, values: FeatureValues) -> Counter[Note]:
+    """Count the rows that hold something unknown to training, and the entities that are young."""
+    index = calculator.block.index
+    notes = Counter({Note("unplaced"): index.height - int(index["placed"].sum())})
     for name in values.keys() & model.complete:
-        what = f'have a null "{name}", which the training sample lacks; it is filled in'
-        notes[what] = int(np.isnan(values[name]).sum())
-    categories = (feature.sources[0] for feature in model.features if feature.kind == "level")
-    for category in dict.fromkeys(categories):
-        known = calculator.text(category).is_in(list(model.levels[category.name]))
-        what = f'have a "{category.name}" that the training sample lacks; it matches no level'
-        notes[what] = int((~known).sum())
-        if category.name in model.complete:
-            what = f'have a null "{category.name}", which the training sample lacks'
-            notes[what] = known.null_count()
+        notes[Note("null_number", name)] = int(np.isnan(values[name]).sum())
+    for name, levels in model.levels.items():
+        known = calculator.category(name).is_in(list(levels))
+        notes[Note("new_level", name)] = int((~known).sum())
+        notes[Note("null_category", name)] = known.null_count() * (name in model.complete)
+    if model.catalog.history:
+        first, period = index["first"].to_numpy(), index["period"].to_numpy()
+        lengths = period[np.roll(first, -1)] - period[first]
+        notes[Note("entities")] = len(lengths)
+        notes[Note("young_entities")] = int((lengths < max(model.warm_up, 1)).sum())
     return notes
+
+
+def note_findings(model: Model, notes: Counter[Note]) -> list[Finding]:
+    findings = [
+        Finding(note.kind, f"{count:,} rows {_SURPRISES[note.kind].format(note.feature)}.")
+        for note, count in sorted(notes.items())
+        if count and note.kind in _SURPRISES
+    ]
+    young, entities = notes[Note("young_entities")], notes[Note("entities")]
+    if 2 * young > entities:
+        message = (
+            f"The data has too little history: the model's lags look back {max(model.warm_up, 1)} "
+            f"periods, and {young:,} of {entities:,} entities do not go back that far. They are "
+            "scored as if they were new. Include the earlier periods."
+        )
+        findings.append(Finding("short_history", message))
+    return findings
+
+
+def _score_columns(model: Model, values: FeatureValues) -> pl.DataFrame:
+    columns = {
+        n: pl.repeat(None, values.rows, dtype=t, eager=True) for n, t in SCORE_COLUMNS.items()
+    }
+    for kind, score in model.scores(values).items():
+        name, probability = MODEL_COLUMNS[kind]
+        columns |= {
+            name: pl.Series(score),
+            probability: pl.Series(model.probabilities[kind](score)),
+        }
+    if model.scorecard:
+        columns["reasons"] = _reasons(model.scorecard.card, values)
+    return pl.DataFrame(columns)
+
+
+def _reasons(card: Card, values: FeatureValues) -> pl.Series:
+    """List the rules that added points, largest first, and in the card's order where equal."""
+    added = np.zeros((values.rows, len(card.rules)))
+    for position, rule in enumerate(card.rules):
+        added[:, position] = rule.values(values) * rule.points
+    leading = np.argsort(-added, axis=1, kind="stable")[:, :_MOST_REASONS]
+    counted = np.take_along_axis(added, leading, axis=1) > 0
+    texts = pa.array([rule.text for rule in card.rules], pa.large_string())
+    offsets = np.append(0, np.cumsum(counted.sum(axis=1)))
+    return pl.Series(pa.LargeListArray.from_arrays(offsets, texts.take(leading[counted])))

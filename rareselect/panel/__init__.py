@@ -1,1 +1,1 @@
-"""Parquet files, schemas, periods and labels."""
+"""The rows of a table as entities over time: periods, labels, and blocks of whole entities."""

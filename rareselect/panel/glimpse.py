@@ -8,7 +8,9 @@ import numpy as np
 import polars as pl
 
 from rareselect.errors import DataError
-from rareselect.panel.hashes import entity_keys
+from rareselect.panel.keys import Keys, hash_entities
+from rareselect.panel.rows import PanelSpec, arrange, read_keys
+from rareselect.panel.timeline import Block
 from rareselect.source.dataset import Partition, Source, plan_partitions
 from rareselect.source.reader import read_partition
 from rareselect.source.values import as_entity, unnamed
@@ -44,7 +46,7 @@ class Glimpse:
         return sum(partition.rows for partition in self.partitions)
 
     def scattered(self, columns: Sequence[str], most_rows: int) -> Rows:
-        """About `most_rows` rows, drawn at random."""
+        """Return about `most_rows` rows, drawn at random."""
         rng, share = np.random.default_rng(0), most_rows / self.rows
         chosen = [
             np.flatnonzero(rng.random(partition.rows) < share) for partition in self.partitions
@@ -52,19 +54,31 @@ class Glimpse:
         return self._read(columns, chosen)
 
     def entities(self, entity: str, columns: Sequence[str], most_rows: int) -> Rows:
-        """About `most_rows` rows: all that the partitions hold of some entities."""
+        """Return about `most_rows` rows: all that the partitions hold of some entities."""
         keys = []
         for partition in self.partitions:
             values = as_entity(
                 unnamed(read_partition(partition, [entity]).get_column(entity)), entity
             )
             present = values.is_not_null().to_numpy()
-            keys.append((np.flatnonzero(present), entity_keys(values.drop_nulls())))
+            keys.append((np.flatnonzero(present), hash_entities(values.drop_nulls())))
         distinct, counts = np.unique(np.concatenate([key for _, key in keys]), return_counts=True)
         count = max(_FEWEST_ENTITIES, int(np.searchsorted(np.cumsum(counts), most_rows)) + 1)
         largest = distinct[:count].max(initial=0)
         chosen = [rows[key <= largest][:most_rows] for rows, key in keys]
         return self._read(columns, chosen)
+
+    def block(self, keys: Keys, columns: Sequence[str], most_rows: int) -> Block:
+        """Return about `most_rows` rows as a block: of some entities, or else each on its own."""
+        if keys.entity is None:
+            raw = self.scattered(columns, most_rows)
+        else:
+            raw = self.entities(keys.entity, [*keys.names, *columns], most_rows)
+        spec, height = PanelSpec(keys, tuple(columns)), max(map(len, raw.values()), default=0)
+        rows, _ = read_keys(spec, lambda names: pl.DataFrame({n: raw[n] for n in names}), height)
+        index, _ = arrange(rows.filter("placed"), spec)
+        ordered = {name: raw[name].gather(index["row"]) for name in columns}
+        return Block(index.with_columns(chosen=True), ordered)
 
     def _read(self, columns: Sequence[str], chosen: Sequence[np.ndarray]) -> Rows:
         names = list(dict.fromkeys(columns))

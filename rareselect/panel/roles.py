@@ -1,41 +1,36 @@
 """What each column is for: a key, the event, a number, a category, or nothing."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 import polars as pl
 
 from rareselect.config.sections import DataConfig
-from rareselect.errors import PipelineError, Problems, suggest
+from rareselect.errors import Finding, PipelineError, Problems, suggest
 from rareselect.expressions.parse import Expression, parse_expression
 from rareselect.expressions.typing import kind_of
+from rareselect.panel.keys import Keys
+from rareselect.panel.labels import Outcome
 from rareselect.source.dataset import Source
 from rareselect.source.values import Column, numeric_codes
 
 
 @dataclass(frozen=True)
 class Roles:
-    """`columns` has every column that features may read. Of those, `numbers` and `categories`
-    are features themselves; dates and the time column serve only `derived` expressions."""
+    """The use that a pipeline makes of each column of its data.
+
+    `columns` has every column that features may read. Of those, `numbers` and `categories` are
+    features themselves, while dates and the time column serve only `derived` expressions.
+    """
 
     columns: dict[str, Column]
     numbers: tuple[str, ...]
     categories: tuple[str, ...]
     barred: dict[str, str]  # the other columns, each with a phrase that follows "it is"
-    condition: Expression | None  # if the event is not a column
-    event_columns: tuple[Column, ...]
-    key_columns: tuple[Column, ...]  # the entity and the time
-    warnings: tuple[str, ...]
-
-
-def output_names(keys: Iterable[str | None], ours: Collection[str]) -> dict[str, str]:
-    """What the key columns are called in a table of `ours`: a `_` is added to avoid a clash."""
-    names = {key: key for key in keys if key is not None}
-    for key in names:
-        while names[key] in ours or list(names.values()).count(names[key]) > 1:
-            names[key] += "_"
-    return names
+    keys: Keys
+    outcome: Outcome
+    findings: tuple[Finding, ...]
 
 
 def assign_roles(
@@ -44,13 +39,11 @@ def assign_roles(
     """Check the pipeline's column names against the files, and note all that are wrong."""
     problems.add(*_unknown_names(source, config, split_column))
     condition = None
-    with problems.noted():
+    with problems.noted("data.event"):
         condition = _event_condition(source, config.event)
 
     def column(name: str) -> Column:
-        stored, codes = source.columns[name], config.missing_codes.get(name, ())
-        zone = stored.offset or getattr(stored.dtype, "time_zone", None)
-        return Column(name, stored.kind or "text", codes, stored.dtype == pl.Float32, zone)
+        return source.column(name, config.missing_codes.get(name, ()))
 
     def present(*names: str | None) -> list[str]:
         return [name for name in names if name is not None and name in source.columns]
@@ -72,39 +65,46 @@ def assign_roles(
     plain = {name: known.kind for name, known in columns.items() if name != config.time}
     dates = [name for name, kind in plain.items() if kind in ("date", "timestamp")]
     categories = [name for name in plain if plain[name] == "text" or name in config.categorical]
-    warnings = [f'Column "{name}" is left out: it is {why}.' for name, why in unusable.items()]
-    warnings += [
+    left_out = [f'Column "{name}" is left out: it is {why}.' for name, why in unusable.items()]
+    left_out += [
         f'Column "{name}" holds dates, so it is used only through features.derived.'
         for name in dates
         if name not in categories
     ]
-    warnings += [
-        f'data.exclude: "{pattern}" matches no column.'
-        for pattern in config.exclude
-        if not _excluded(source, [pattern])
-    ]
-    warnings += [
-        f'data.missing_codes: "{name}" holds numbers, so "{code}" matches nothing. '
-        "List numbers as in [-999, -998]."
-        for name, known in columns.items()
-        for code in known.missing_codes
-        if known.kind in ("integer", "number") and not numeric_codes([code], pl.Float64())
-    ]
-    if source.skipped:
-        warnings.append(
-            f"{len(source.skipped):,} files beside the data are not Parquet and were not read, "
-            f'such as "{source.skipped[0]}".'
-        )
+    keys = tuple(map(column, present(config.entity, config.time)))
+    events = tuple(map(column, read_by_event))
     return Roles(
         columns=columns,
         numbers=tuple(name for name in plain if name not in {*categories, *dates}),
         categories=tuple(categories),
         barred=barred | unusable,
-        condition=condition,
-        event_columns=tuple(map(column, read_by_event)),
-        key_columns=tuple(map(column, present(config.entity, config.time))),
-        warnings=tuple(warnings),
+        keys=Keys(config.entity, config.time, config.period, None, keys),
+        outcome=Outcome(config.event, events, config.periods_ahead, config.recurring),
+        findings=(
+            *(Finding("unused_column", message) for message in left_out),
+            *_unmatched(source, config, columns.values()),
+        ),
     )
+
+
+def _unmatched(source: Source, config: DataConfig, columns: Iterable[Column]) -> Iterator[Finding]:
+    for pattern in config.exclude:
+        if not _excluded(source, [pattern]):
+            yield Finding("unmatched_pattern", f'data.exclude: "{pattern}" matches no column.')
+    for column in columns:
+        for code in column.missing_codes:
+            if column.kind in ("integer", "number") and not numeric_codes([code], pl.Float64()):
+                yield Finding(
+                    "unmatched_code",
+                    f'data.missing_codes: "{column.name}" holds numbers, so "{code}" matches '
+                    "nothing. List numbers as in [-999, -998].",
+                )
+    if source.skipped:
+        yield Finding(
+            "skipped_files",
+            f"{len(source.skipped):,} files beside the data are not Parquet and were not read, "
+            f'such as "{source.skipped[0]}".',
+        )
 
 
 def _unknown_names(source: Source, config: DataConfig, split_column: str | None) -> Iterator[str]:
@@ -132,8 +132,6 @@ def _event_condition(source: Source, event: str) -> Expression | None:
     condition = parse_expression(event, "data.event")
     if kind_of(condition, source.kinds) not in ("boolean", "number"):
         raise PipelineError(f"data.event: {event!r} must be a condition, true for an event.")
-    if not condition.columns:
-        raise PipelineError(f"data.event: {event!r} reads no column.")
     return condition
 
 

@@ -1,4 +1,4 @@
-"""Raw columns in SQL, with the meaning that panel/values.py gives them."""
+"""Raw columns in SQL, with the meaning that source/values.py gives them."""
 
 import math
 from collections.abc import Sequence
@@ -12,15 +12,22 @@ from rareselect.expressions.sql.steps import Steps
 from rareselect.expressions.sql.values import DAY, HOUR, MINUTE, Value, parsed_number, stripped
 from rareselect.source.values import Column, numeric_codes
 
+# The function that names a value's type, and its name for float32. The other dialects have none.
+FLOAT32_TYPES = {
+    "duckdb": ("TYPEOF", "FLOAT"),
+    "postgres": ("PG_TYPEOF", "real"),
+    "spark": ("TYPEOF", "float"),
+}
+
 
 def stored(steps: Steps, name: str, to: str | None = None) -> Node:
-    """A column as the table has it, or cast to a type."""
+    """Return a column as the table has it, or cast to a type."""
     source = steps.source(name)
     return steps.named(n.cast(source, to) if to else source, name)
 
 
 def clean(steps: Steps, column: Column) -> Value:
-    """The column with null for whatever means missing."""
+    """Return the column with null for whatever means missing."""
     target, name = steps.target, column.name
     match column.kind:
         case "boolean":
@@ -39,10 +46,28 @@ def clean(steps: Steps, column: Column) -> Value:
 def _number(steps: Steps, column: Column) -> Node:
     raw = stored(steps, column.name, "double")
     value = steps.target.finite(raw)
+    if column.kind == "number" and not column.verbatim and steps.target.name in FLOAT32_TYPES:
+        value = _as_printed(steps, column, raw, value)
     codes = numeric_codes(column.missing_codes, pl.Float32() if column.float32 else pl.Float64())
     if options := _literals(steps, codes):
         return n.null_where(n.among(raw, options), value)
     return value
+
+
+def _as_printed(steps: Steps, column: Column, raw: Node, value: Node) -> Node:
+    """Read a fraction that is a float32 as the decimal that it prints as."""
+    function, name = FLOAT32_TYPES[steps.target.name]
+    narrow = n.cast(raw, "float")
+    printed = n.case(
+        (n.equal(n.cast(narrow, "double"), raw), n.cast(n.cast(narrow, "text"), "double")),
+        default=raw,
+    )
+    least, most = (steps.target.number(size) for size in (2.0**-149, 2.0**23))
+    tests = [n.at_least(n.absolute(raw), least), n.below(n.absolute(raw), most)]
+    if not column.float32:
+        stored_type = n.cast(n.call(function, stored(steps, column.name)), "text")
+        tests.insert(0, n.equal(stored_type, n.text(name)))
+    return n.case((n.both(*tests), printed), default=value)
 
 
 def _text(steps: Steps, raw: Node, codes: Sequence[float | str]) -> Node:

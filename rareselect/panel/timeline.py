@@ -1,6 +1,5 @@
-"""Rows sorted by entity and period, and the way back in time from each."""
+"""Blocks of whole entities in memory, and the way back in time from each of their rows."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -8,65 +7,99 @@ import numpy as np
 import polars as pl
 
 from rareselect.source.values import unnamed
-from rareselect.stats.arrays import Flags, Ints
+from rareselect.stats.arrays import Flags, Floats, Ints
 
 WHOLE_HISTORY = 2**30  # more periods than any lag or window
 
 
 class Timeline:
-    """`first` marks each entity's first row."""
+    """Finds earlier rows among rows that are sorted by entity and period.
+
+    `first` marks each entity's first row.
+    """
 
     def __init__(self, first: Flags, period: Ints) -> None:
         self.first = first
         # One ascending clock for all rows, on which entities are further apart than any lag.
         gaps = np.minimum(np.diff(period, prepend=0), WHOLE_HISTORY)
         self._clock = np.cumsum(np.where(first, WHOLE_HISTORY + 1, gaps))
+        self._entity_start = np.maximum.accumulate(np.arange(len(first)) * first)
+
+    def oldest(self, rows: Ints, periods: int) -> Ints:
+        """Return the entity's oldest row that is at most so many periods before each of `rows`."""
+        wanted = self._clock[rows] - periods
+        found = np.maximum(rows - periods, self._entity_start[rows])
+        gapped = np.flatnonzero(self._clock[found] < wanted)
+        found[gapped] = np.searchsorted(self._clock, wanted[gapped])
+        return found
 
     def back(self, rows: Ints, periods: int) -> Ints:
-        """The row of the same entity that many calendar periods before each of `rows`, or -1."""
-        wanted = self._clock[rows] - periods
-        found = np.maximum(rows - periods, 0)
-        elsewhere = np.flatnonzero(self._clock[found] > wanted)
-        found[elsewhere] = -1
-        gapped = np.flatnonzero((self._clock[found] < wanted) & (found >= 0))
-        nearest = np.searchsorted(self._clock, wanted[gapped])
-        found[gapped] = np.where(self._clock[nearest] == wanted[gapped], nearest, -1)
-        return found
+        """Return the entity's row exactly so many periods before each of `rows`, or -1."""
+        found = self.oldest(rows, periods)
+        return np.where(self._clock[found] == self._clock[rows] - periods, found, -1)
 
     def leading_to(self, targets: Flags, periods: int) -> Flags:
         """Mark the targets, and the rows at most that many periods before one of their entity."""
         upcoming = np.where(targets, np.arange(len(targets)), len(targets))
         upcoming = np.minimum.accumulate(upcoming[::-1])[::-1]
-        entity = np.append(np.cumsum(self.first), -1)
+        same_entity = np.append(self._entity_start, -1)[upcoming] == self._entity_start
         near = np.append(self._clock, 0)[upcoming] - self._clock <= periods
-        return (entity[upcoming] == entity[:-1]) & (near | (periods >= WHOLE_HISTORY))
+        return same_entity & (near | (periods >= WHOLE_HISTORY))
+
+
+def reduce_windows(combine: np.ufunc, values: Floats, oldest: Ints, newest: Ints) -> Floats:
+    """Combine the values from each of the rows `oldest` up to its row of `newest`.
+
+    A window is put together from runs of 1, 2, 4 ... rows, so a window of 365 rows takes nine
+    passes. Nothing is ever subtracted, so the result depends on the window's own values alone.
+    """
+    result, remaining, end = values[newest], newest - oldest, newest - 1
+    width, longest = 1, remaining.max(initial=0)
+    while width <= longest:
+        taken = remaining & width
+        combine(result, values[end], out=result, where=taken > 0)
+        end -= taken
+        if 2 * width <= longest:
+            values = np.concatenate([values[:width], combine(values[width:], values[:-width])])
+        width *= 2
+    return result
 
 
 @dataclass(frozen=True)
 class Block:
     """Whole entities in memory: their rows of the index, and the raw columns beside them.
 
-    The two are separate, so that a user's column cannot clash with one of ours.
+    The two are separate, so that a user's column cannot clash with one of ours. The index's
+    `chosen` column marks the rows to compute. The others are there as their history.
     """
 
     index: pl.DataFrame
     raw: dict[str, pl.Series]
 
     @property
+    def rows(self) -> Ints:
+        """The positions of the chosen rows."""
+        return np.flatnonzero(self.index["chosen"].to_numpy())
+
+    @property
     def timeline(self) -> Timeline:
         return Timeline(self.index["first"].to_numpy(), self.index["period"].to_numpy())
 
-    def slices(self, counted: Flags, most: int) -> Iterator["Block"]:
-        """Cut between entities, into blocks of about `most` counted rows. Omit those with none."""
-        starts = np.flatnonzero(self.index["first"].to_numpy())
-        before: Ints = (np.cumsum(counted) - counted)[starts]
-        total = int(counted.sum())
-        part = before * -(-total // most) // max(total, 1)
-        cuts = starts[np.diff(part, prepend=-1) > 0].tolist()
-        for start, stop in pairwise([*cuts, len(counted)]):
-            if counted[start:stop].any():
-                raw = {name: column[start:stop] for name, column in self.raw.items()}
-                yield Block(self.index[start:stop], raw)
+    def chosen(self, name: str) -> np.ndarray:
+        """Return a column of the index, for the chosen rows."""
+        return self.index[name].filter(self.index["chosen"]).to_numpy()
+
+    def slices(self, most: int) -> list["Block"]:
+        """Cut between entities, into one or more blocks of about `most` chosen rows."""
+        chosen = self.index["chosen"].to_numpy()
+        starts, total = np.flatnonzero(self.index["first"].to_numpy()), int(chosen.sum())
+        number = (np.cumsum(chosen) - chosen)[starts] * -(-total // most) // max(total, 1)
+        cuts = starts[np.diff(number, prepend=-1) > 0].tolist()
+        return [
+            Block(self.index[start:stop], {n: column[start:stop] for n, column in self.raw.items()})
+            for start, stop in pairwise([*cuts, len(chosen)])
+            if chosen[start:stop].any()
+        ] or [self]
 
 
 def changes(values: pl.Series) -> Flags:

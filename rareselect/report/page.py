@@ -1,4 +1,4 @@
-"""Fill the report's template from a run."""
+"""Fill the templates of the report, and of the summary that a notebook shows."""
 
 from functools import cache
 from typing import Any
@@ -9,26 +9,41 @@ from markupsafe import Markup
 from rareselect.model.tree import decision_tree
 from rareselect.report import charts, record, svg, tables, wording
 from rareselect.report.view import View
-from rareselect.runs.folder import Run, card_of
+from rareselect.runs.folder import SavedEvaluation, model_of
 
 _HEADLINE_TOP = 0.05
 
 
-def render(run: Run) -> str:
-    """Return one HTML page that refers to nothing outside itself."""
-    view = View.of(run)
-    card = card_of(run) if view.has_card else None
-    return _template().render(
-        view=view,
-        manifest=run.manifest,
-        headlines=[_headline(view, model) for model in view.models],
-        tree=card and decision_tree(card),
-        takes_values=card and any(rule.value_of is not None for rule in card.rules),
-        charts=charts,
-        tables=tables,
-        record=record,
-        wording=wording,
-        draw=lambda chart: Markup(svg.draw(chart)),
+def render(saved: SavedEvaluation) -> str:
+    """Return a run or an evaluation as one HTML page that refers to nothing outside itself."""
+    return _fill("page.html", saved)
+
+
+def render_summary(saved: SavedEvaluation) -> str:
+    """Return the card and the headline figures, as a fragment of HTML."""
+    return _fill("summary.html", saved)
+
+
+def _fill(template: str, saved: SavedEvaluation) -> str:
+    view, model = View.of(saved), model_of(saved)
+    card = model.scorecard.card if model.scorecard and view.has_card else None
+    return (
+        _environment()
+        .get_template(template)
+        .render(
+            view=view,
+            manifest=saved.manifest,
+            keys=model.keys,
+            outcome=model.outcome,
+            headlines=[_headline(view, name) for name in view.models],
+            tree=card and decision_tree(card),
+            takes_values=card and any(rule.value_of is not None for rule in card.rules),
+            charts=charts,
+            tables=tables,
+            record=record,
+            wording=wording,
+            draw=lambda chart: Markup(svg.draw(chart)),
+        )
     )
 
 
@@ -38,11 +53,11 @@ def _headline(view: View, model: str) -> dict[str, Any]:
 
 
 @cache
-def _template() -> jinja2.Template:
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("rareselect.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
     environment.filters["show"] = wording.show
-    return environment.get_template("page.html")
+    return environment

@@ -18,7 +18,7 @@ Cell = Callable[[Row], str]
 
 
 @dataclass(frozen=True)
-class Table:
+class HtmlTable:
     """The columns at the places `names` hold text that may wrap, and the rest hold figures."""
 
     headings: list[str]
@@ -26,13 +26,13 @@ class Table:
     names: tuple[int, ...] = ()
 
 
-def card(view: View) -> Table:
+def card(view: View) -> HtmlTable:
     *rules, start = view.run.scorecard.iter_rows()
     lines = [[rule, f"{points:+d}"] for rule, points in rules]
-    return Table(["Rule", "Points"], [["Start from", f"{start[1]:d}"], *lines], (0,))
+    return HtmlTable(["Rule", "Points"], [["Start from", f"{start[1]:d}"], *lines], (0,))
 
 
-def risk(view: View) -> Table:
+def risk(view: View) -> HtmlTable:
     """Neighbouring totals with one probability share a line."""
     totals = view.run.risk
     bands = totals.group_by(pl.col("probability").rle_id().alias("band"), maintain_order=True).agg(
@@ -47,10 +47,12 @@ def risk(view: View) -> Table:
             return f"up to {row['high']:,.12g}"
         return " to ".join(dict.fromkeys((str(row["low"]), str(row["high"]))))
 
-    return _table(bands, {"Total": span, "Risk": _cell("probability", "rate")} | _COUNTS)
+    observed = {"Observed": lambda row: show(row["events"] / row["rows"], "rate")}
+    columns = {"Total": span, "Risk": _cell("probability", "rate")} | _COUNTS
+    return _table(bands, columns if view.is_fitted else columns | observed)
 
 
-def metrics(view: View) -> Table:
+def metrics(view: View) -> HtmlTable:
     columns = {
         "Model": lambda row: MODELS[row["model"]],
         "Split": lambda row: SPLITS[row["split"]],
@@ -64,7 +66,7 @@ def metrics(view: View) -> Table:
     return _table(view.run.metrics.sort("model", maintain_order=True), columns, (0, 1))
 
 
-def lift(view: View, model: str) -> Table:
+def lift(view: View, model: str) -> HtmlTable:
     columns = {
         "Riskiest": lambda row: percent(row["top_fraction"]),
         "Rows": _cell("rows", ",.0f"),
@@ -78,7 +80,7 @@ def lift(view: View, model: str) -> Table:
     return _table(rows.filter(pl.col("top_fraction").is_in(_TOPS)), columns)
 
 
-def bands(view: View, model: str) -> Table:
+def bands(view: View, model: str) -> HtmlTable:
     columns = {
         "Predicted risk": lambda row: f"{percent(row['lower'])} to {percent(row['upper'])}",
         **_COUNTS,
@@ -89,28 +91,29 @@ def bands(view: View, model: str) -> Table:
     return _table(view.rows(view.run.calibration, model), columns)
 
 
-def costs(view: View, model: str) -> Table:
+def costs(view: View, model: str) -> HtmlTable:
     def cutoff(row: Row) -> str:
         value = row["cutoff"]
         named = {None: "flag none", float("-inf"): "flag all"}
         return named.get(value) or show(value, "exact" if model == "scorecard" else ".5g")
 
+    rows = view.run.manifest["rows"]
     columns = {
         "Cost of a miss": _cell("miss_cost", ",.0f"),
         "Flag from": cutoff,
         "Training cost": _cell("train_cost", ",.0f"),
     }
-    if view.run.manifest["rows"]["validation"]:
+    if held_out := next((s for s in ("Validation", "Evaluation") if rows.get(s.lower())), None):
         columns |= {
-            "Validation misses": _cell("validation_misses", ","),
-            "Validation false alarms": _cell("validation_false_alarms", ","),
-            "Validation cost": _cell("validation_cost", ",.0f"),
+            f"{held_out} misses": _cell("validation_misses", ","),
+            f"{held_out} false alarms": _cell("validation_false_alarms", ","),
+            f"{held_out} cost": _cell("validation_cost", ",.0f"),
             "Without a model": _cell("validation_cost_without_model", ",.0f"),
         }
     return _table(view.run.costs.filter(model=model), columns)
 
 
-def steps(view: View) -> Table:
+def steps(view: View) -> HtmlTable:
     columns = {
         "Step": _cell("step"),
         "Action": _cell("action"),
@@ -123,7 +126,7 @@ def steps(view: View) -> Table:
     return _table(view.run.steps, columns, (2,))
 
 
-def terms(view: View) -> Table:
+def terms(view: View) -> HtmlTable:
     columns = {
         "Term": _cell("term"),
         "Estimate": _cell("estimate", "#.4g"),
@@ -135,14 +138,14 @@ def terms(view: View) -> Table:
     return _table(view.run.terms, columns, (0,))
 
 
-def recurring(view: View, column: str, heading: str, least: int) -> Table:
+def recurring(view: View, column: str, heading: str, least: int) -> HtmlTable:
     """The names in a list column of the terms that stand in at least `least` terms."""
     uses = Counter(name for names in view.run.terms[column] for name in dict.fromkeys(names))
     lines = [[name, str(count)] for name, count in uses.most_common() if count >= least]
-    return Table([heading, "Terms"], lines, (0,))
+    return HtmlTable([heading, "Terms"], lines, (0,))
 
 
-def frontier(view: View) -> Table:
+def frontier(view: View) -> HtmlTable:
     columns = {
         "Rules": lambda row: f"{'this card: ' if row['chosen'] else ''}{row['size']}",
         "Objective": _cell("objective", ".4f"),
@@ -153,7 +156,7 @@ def frontier(view: View) -> Table:
     return _table(view.run.frontier, columns)
 
 
-def periods(view: View, model: str) -> Table:
+def periods(view: View, model: str) -> HtmlTable:
     columns = {
         "Period": _cell("period"),
         "Split": lambda row: SPLITS[row["split"]],
@@ -165,9 +168,11 @@ def periods(view: View, model: str) -> Table:
     return _table(view.periods(model).tail(LATEST_PERIODS), columns)
 
 
-def _table(frame: pl.DataFrame, columns: Mapping[str, Cell], names: tuple[int, ...] = ()) -> Table:
+def _table(
+    frame: pl.DataFrame, columns: Mapping[str, Cell], names: tuple[int, ...] = ()
+) -> HtmlTable:
     rows = [[cell(row) for cell in columns.values()] for row in frame.iter_rows(named=True)]
-    return Table(list(columns), rows, names)
+    return HtmlTable(list(columns), rows, names)
 
 
 def _cell(column: str, layout: str = "") -> Cell:

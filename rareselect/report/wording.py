@@ -6,16 +6,7 @@ from typing import Any
 
 MISSING = "\N{EN DASH}"
 MODELS = {"scorecard": "Scorecard", "stepwise": "Stepwise model"}
-SPLITS = {"train": "training", "validation": "validation"}
-EXCLUSIONS = {
-    "null_entity": "the entity is null",
-    "null_time": "the time is null",
-    "null_event": "the event is null",
-    "duplicate": "an exact copy of another row",
-    "after_event": "at or after the entity's first event",
-    "censored": "the outcome is not known yet",
-    "straddles_split": "a training row whose outcome falls in the validation periods",
-}
+SPLITS = {"train": "training", "validation": "validation", "evaluation": "evaluation"}
 STATUSES = {
     "optimal": "It proved that no card in its scope is better.",
     "node_limit": "It stopped at its limit of work, with the best card found so far.",

@@ -1,45 +1,44 @@
-"""The files of a run folder, and how to write and open one."""
+"""The files of a run folder and of an evaluation, and how to open them."""
 
+import datetime as dt
 import json
-import os
-from collections.abc import Callable, Iterable, Mapping
+import platform
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from importlib.metadata import version
 from typing import Any
 
 import polars as pl
-import pyarrow.parquet as pq
 
-from rareselect.config.load import absolute
 from rareselect.errors import DataError
-from rareselect.model.card import Card
-from rareselect.model.consistency import inconsistencies
-from rareselect.model.model import Model
-from rareselect.model.scoring import describe, needed_columns, score_rows
+from rareselect.model.formats import parse_model, require_known_format
+from rareselect.model.model import Cutoff, Model
 from rareselect.runs.output import Layout
 from rareselect.runs.publish import EARLIER
 from rareselect.runtime import store
-from rareselect.runtime.progress import log
 from rareselect.source.files import reaching
-from rareselect.source.frames import frame_columns
 
-TABLES = (
-    *("lift", "calibration", "metrics", "costs", "periods"),
-    *("terms", "steps", "sample"),
-    *("scorecard", "risk", "frontier"),
-)
+FOLDER_FORMAT = 2
+EVALUATION_TABLES = ("lift", "calibration", "metrics", "costs", "periods", "scorecard", "risk")
+RUN_TABLES = (*EVALUATION_TABLES, "terms", "steps", "frontier", "sample")
+_PREDICTIONS = r"predictions-\d+\.parquet"
+_REPORTED = rf"{_PREDICTIONS}|report\.html"
 RUN_LAYOUT = Layout(
-    rf"({'|'.join(TABLES)})\.parquet|model\.json|report\.html", "manifest.json", b'"rareselect"'
+    rf"({'|'.join(RUN_TABLES)})\.parquet|model\.json|{_REPORTED}",
+    "manifest.json",
+    (b'"rareselect"', b'"pipeline"'),
 )
+EVALUATION_LAYOUT = Layout(
+    rf"({'|'.join(EVALUATION_TABLES)})\.parquet|{_REPORTED}", "manifest.json", (b'"rareselect"',)
+)
+_LIBRARIES = ("rareselect", "polars", "pyarrow", "dask", "numpy", "scipy", "cvxpy", "pyscipopt")
 _RESTORE = "Restore it, or run the pipeline again."
 
 
 @dataclass(frozen=True)
-class Run:
-    """A finished run: its tables as Polars frames, its manifest, and its models.
-
-    Everything is read at once, so a later run into the same folder does not change it.
-    """
+class SavedEvaluation:
+    """The tables that measure a model, as Polars frames, with their manifest."""
 
     path: str
     manifest: dict[str, Any] = field(repr=False)
@@ -48,84 +47,89 @@ class Run:
     metrics: pl.DataFrame = field(repr=False)
     costs: pl.DataFrame = field(repr=False)
     periods: pl.DataFrame = field(repr=False)
-    terms: pl.DataFrame = field(repr=False)
-    steps: pl.DataFrame = field(repr=False)
     scorecard: pl.DataFrame = field(repr=False)
     risk: pl.DataFrame = field(repr=False)
+    _model: Model = field(repr=False)
+
+    @property
+    def predictions(self) -> pl.DataFrame | None:
+        """Every labelled row's scores, or None if they were not asked for.
+
+        They can be large, so they are read from the folder when they are first used.
+        """
+        folder = _complete(self.path)
+        names = [name for name in store.names(folder) if re.fullmatch(_PREDICTIONS, name)]
+        frames = [store.read_parquet(f"{folder}/{name}") for name in names]
+        if json.loads(_read(f"{folder}/manifest.json"))["finished"] != self.manifest["finished"]:
+            raise DataError(f"A later job has replaced the files in {self.path}. Load it again.")
+        return pl.concat(frames) if frames else None
+
+
+@dataclass(frozen=True)
+class SavedRun(SavedEvaluation):
+    """An evaluation, and the tables that describe how its model was fitted."""
+
+    terms: pl.DataFrame = field(repr=False)
+    steps: pl.DataFrame = field(repr=False)
     frontier: pl.DataFrame = field(repr=False)
     _sample: bytes = field(repr=False)
-    _model: Model = field(repr=False)
 
     @property
     def sample(self) -> pl.DataFrame:
         return pl.read_parquet(self._sample)
 
-    def score(self, frame: pl.DataFrame | pl.LazyFrame) -> pl.DataFrame:
-        """Score raw rows, and return one row for each, in their order.
 
-        Lags and windows look at the other rows of the frame, so pass each entity's history too.
-        A pandas frame or an Arrow table serves as well.
-        """
-        raw, rows = frame_columns(frame, partial(needed_columns, self._model))
-        scored = score_rows(self._model, raw, rows)
-        for warning in describe(self._model, scored.notes):
-            log.warning(warning)
-        return scored.scores
+def model_of(saved: SavedEvaluation) -> Model:
+    """Return the model, which is no attribute because all of those are public."""
+    return saved._model
 
 
-def card_of(run: Run) -> Card | None:
-    """Not an attribute of `Run`, all of whose names are public."""
-    return run._model.scorecard.card if run._model.scorecard else None
-
-
-def load(run_folder: str | os.PathLike[str]) -> Run:
-    """Open a run folder, at a path or an fsspec URL."""
-    folder = _complete(absolute(run_folder))
+def read_folder(
+    location: str, tables: Sequence[str] = RUN_TABLES, model: Model | None = None
+) -> dict[str, Any]:
+    """Return the fields of a `SavedRun`, or with `model` those of an evaluation of that model."""
+    folder = _complete(location)
     while True:
         sealed = store.read_bytes(f"{folder}/manifest.json")
-        model = load_model(folder)
-        files = {name: _read(f"{folder}/{name}.parquet") for name in TABLES}
+        manifest = _decoded(json.loads, sealed, f"{folder}/manifest.json")
+        require_known_format(manifest.get("format_version", 1), FOLDER_FORMAT, folder)
+        fields = {"path": location, "manifest": manifest, "_model": model or load_model(folder)}
+        files = {name: _read(f"{folder}/{name}.parquet") for name in tables}
         if store.read_bytes(f"{folder}/manifest.json") == sealed:  # else a run published meanwhile
             break
-    sample = files.pop("sample")
-    tables = {
+    fields |= {"_sample": files.pop("sample")} if "sample" in files else {}
+    return fields | {
         name: _decoded(pl.read_parquet, content, f"{folder}/{name}.parquet")
         for name, content in files.items()
     }
-    manifest = _decoded(json.loads, sealed, f"{folder}/manifest.json")
-    return Run(absolute(run_folder), manifest, **tables, _sample=sample, _model=model)
 
 
 def load_model(location: str) -> Model:
     """Open the model of a run folder, or a model.json on its own."""
-    if not location.endswith(".json"):
-        location = f"{_complete(location)}/model.json"
-    model = Model.from_json(_read(location), location)
-    if fault := next(inconsistencies(model), None):
-        raise DataError(f"{location} is not a model that rareselect wrote ({fault}).")
+    if location.endswith(".json"):
+        return parse_model(_read(location), location)
+    folder = _complete(location)
+    model, costs = load_model(f"{folder}/model.json"), f"{folder}/costs.parquet"
+    if not model.cutoffs and store.exists(costs):  # format 1 kept them only in that table
+        return with_cutoffs(model, _decoded(pl.read_parquet, _read(costs), costs))
     return model
 
 
-def write_run(
-    folder: str,
-    tables: Mapping[str, pl.DataFrame],
-    sample: Iterable[pl.DataFrame],
-    model: Model,
-    manifest: Mapping[str, Any],
-) -> None:
-    for name, table in tables.items():
-        store.write_parquet(f"{folder}/{name}.parquet", table)
-    parts = (frame.to_arrow() for frame in sample)
-    first = next(parts)
-    with (
-        store.writing(f"{folder}/sample.parquet") as file,
-        pq.ParquetWriter(file, first.schema, compression="zstd") as writer,
-    ):
-        writer.write_table(first)
-        for part in parts:
-            writer.write_table(part)
-    store.write_bytes(f"{folder}/model.json", model.model_dump_json(indent=1).encode())
-    store.write_bytes(f"{folder}/manifest.json", json.dumps(manifest, indent=1).encode())
+def with_cutoffs(model: Model, costs: pl.DataFrame) -> Model:
+    """Record the cut-offs that the training rows chose, so that later data can price them."""
+    lines = costs.select(*Cutoff.model_fields).iter_rows(named=True)
+    return model.model_copy(update={"cutoffs": tuple(Cutoff(**line) for line in lines)})
+
+
+def manifest_of(**entries: Any) -> dict[str, Any]:
+    """Return a manifest with these entries, the time and the libraries' versions."""
+    return {
+        "status": "complete",
+        "format_version": FOLDER_FORMAT,
+        "finished": dt.datetime.now(dt.UTC).isoformat(timespec="milliseconds"),
+        **entries,
+        "versions": {"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES},
+    }
 
 
 def _complete(folder: str) -> str:

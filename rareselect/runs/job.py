@@ -1,4 +1,4 @@
-"""A pipeline checked against its files, before the long work."""
+"""Check a pipeline against its files, before the long work."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -9,17 +9,18 @@ from rareselect.config.draft import Draft
 from rareselect.config.load import load_draft
 from rareselect.config.sections import Pipeline
 from rareselect.errors import PipelineError, Problems
-from rareselect.features.estimate import estimate_features
 from rareselect.features.plan import Plan, plan_features
-from rareselect.fitting.survivors import check_signs
-from rareselect.panel.index import Reading
+from rareselect.fitting.card import check_sign
+from rareselect.fitting.estimate import estimate_inputs
+from rareselect.panel.index import divide
 from rareselect.panel.roles import Roles, assign_roles
+from rareselect.panel.rows import PanelSpec
 from rareselect.runs.folder import RUN_LAYOUT
 from rareselect.runs.output import require_claimable
 from rareselect.runtime.budget import MemoryBudget
 from rareselect.sample.split import Splitter
 from rareselect.selection.limits import require_room
-from rareselect.source.dataset import Partition, Source, open_source, plan_partitions
+from rareselect.source.dataset import Partition, Source, open_source
 
 NO_OUTPUT = "The pipeline needs output.path. Add it, or pass --output."
 # With its default in place of one of these, a job that fits could seem too large.
@@ -28,30 +29,22 @@ _LIMITING_KEYS = ("compute.memory_limit", "data.exclude", "features.interactions
 
 @dataclass(frozen=True)
 class Job:
+    """A sound pipeline, with its files, its columns' roles and the sizes of its work."""
+
     pipeline: Pipeline
     source: Source
     roles: Roles
     plan: Plan
+    spec: PanelSpec
     budget: MemoryBudget
     partitions: list[Partition]
-    buckets: int
+    blocks: int
 
     @property
     def output(self) -> str:
         if self.pipeline.output.path is None:
             raise PipelineError(NO_OUTPUT)
         return self.pipeline.output.path
-
-    @property
-    def reading(self) -> Reading:
-        roles, split = self.roles, self.pipeline.split
-        return Reading(
-            config=self.pipeline.data,
-            condition=roles.condition,
-            event_columns=roles.event_columns,
-            content=tuple(roles.columns[name] for name in (*roles.numbers, *roles.categories)),
-            split_column=split.column if split.by == "column" else None,
-        )
 
     @property
     def interactions(self) -> int:
@@ -69,12 +62,12 @@ def prepare(
 
     Only the files' footers are read, unless the job may be too large: then some rows are too.
     """
-    draft, problems, job = load_draft(pipeline, overrides, output), Problems(), None
-    config = draft.pipeline
+    draft, job = load_draft(pipeline, overrides, output), None
+    config, problems = draft.pipeline, Problems(draft.problems, draft.unsettled)
     if "data.path" not in draft.unsettled:
         with problems.noted():
             job = _plan(draft, open_source(config.data.path), problems)
-    with problems.noted():
+    with problems.noted("split.validation_from"):
         if "data.period" not in draft.unsettled:
             Splitter.of(config, None)
     with problems.noted():
@@ -82,19 +75,9 @@ def prepare(
             require_claimable(config.output.path, RUN_LAYOUT)
         elif needs_output and draft.unsettled.isdisjoint({"output", "output.path"}):
             raise PipelineError(NO_OUTPUT)
-    # A key that was left out for its own fault is not blamed again.
-    echoes = tuple(f"{key}:" for key in draft.unsettled)
-    found = [error for error in problems.errors if not str(error).startswith(echoes)]
-    problems.errors = [*map(PipelineError, draft.problems), *found]
     if job is None or problems.errors:
         raise problems.refusal()
     return job
-
-
-def divide(source: Source, budget: MemoryBudget, columns: int) -> tuple[list[Partition], int]:
-    """Return the partitions that the files are read in, and the number of buckets of entities."""
-    partitions = plan_partitions(source, budget.partition_rows(source.rows, source.largest_group))
-    return partitions, -(-source.rows // budget.block_rows(columns))
 
 
 def _plan(draft: Draft, source: Source, problems: Problems) -> Job:
@@ -102,14 +85,15 @@ def _plan(draft: Draft, source: Source, problems: Problems) -> Job:
     roles = assign_roles(source, config.data, config.split.column, problems)
     plan = plan_features(config.resolved_features, roles, problems)
     budget = MemoryBudget(config.compute.memory_limit)
-    partitions, buckets = divide(source, budget, len(plan.columns))
-    job = Job(config, source, roles, plan, budget, partitions, buckets)
+    content = tuple(roles.columns[name] for name in (*roles.numbers, *roles.categories))
+    split_column = config.split.column if config.split.by == "column" else None
+    spec = PanelSpec(roles.keys, plan.columns, roles.outcome, content, split_column)
+    job = Job(config, source, roles, plan, spec, budget, *divide(source, budget, spec))
     if not any(key.startswith("features") for key in draft.unsettled):
-        planned = {feature.name for feature in (*plan.numbers, *plan.categories)}
-        for name, sign in config.scorecard.signs.items():
-            if name in planned or name not in config.features.derived:
+        for name in config.scorecard.signs:
+            if name in plan.catalog.features or name not in config.features.derived:
                 with problems.noted():
-                    check_signs(config.scorecard.model_copy(update={"signs": {name: sign}}), plan)
+                    check_sign(name, plan)
     if draft.unsettled.isdisjoint(_LIMITING_KEYS):
         with problems.noted():
             _require_room(job)
@@ -121,7 +105,7 @@ def _require_room(job: Job) -> None:
     try:
         require_room(job.plan.expected_features, job.interactions, job.budget)
     except PipelineError:
-        features = estimate_features(job.source, job.pipeline.data, job.plan)
+        features = estimate_inputs(job.source, job.roles.keys, job.plan)
     else:
         return
     require_room(features, job.interactions, job.budget)

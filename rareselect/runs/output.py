@@ -20,7 +20,7 @@ class Layout:
 
     names: str  # a regular expression
     seal: str
-    signature: bytes = b""  # what a seal of ours contains
+    signature: tuple[bytes, ...] = ()  # what a seal of ours contains
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,8 @@ class Output:
 
     def publish_alone(self) -> None:
         """Seal and publish, and leave no work folder: readers take this folder as one table."""
-        store.write_bytes(f"{self.staged}/{self.layout.seal}", b"")
+        if not store.exists(seal := f"{self.staged}/{self.layout.seal}"):
+            store.write_bytes(seal, b"")
         store.remove(self.scratch)
         self.publish()
         store.remove(self.work)
@@ -69,8 +70,9 @@ class Output:
     def require_ours(self) -> None:
         """Refuse a folder that holds anything but an earlier output of the same command."""
         names, seal = visible(self.folder), f"{self.folder}/{self.layout.seal}"
-        sealed = store.exists(seal) and self.layout.signature in store.read_bytes(seal)
-        ours = sealed or store.exists(self.work)
+        ours = store.exists(self.work)
+        if store.exists(seal):
+            ours = all(mark in store.read_bytes(seal) for mark in self.layout.signature) or ours
         if foreign := [name for name in names if not (ours and self._owns(name))]:
             raise PipelineError(
                 f'The output folder {self.folder} holds "{foreign[0]}", which this command did '

@@ -1,84 +1,95 @@
-"""Everything that the stages found, put in the form of the run folder."""
+"""Write what the stages of a run found as the files of a run folder."""
 
+import json
+import re
 from dataclasses import dataclass
 from typing import Any
 
-import polars as pl
+import pyarrow.parquet as pq
 
-from rareselect.evaluation.evaluate import Evaluation
-from rareselect.fitting.assemble import keys_of, model_of
-from rareselect.fitting.inputs import Learned
-from rareselect.fitting.reference import with_references
-from rareselect.fitting.tables import card_table, steps_table, terms_table
+from rareselect.errors import Finding
+from rareselect.fitting.card import CalibratedCard
+from rareselect.fitting.inputs import LearnedInputs
+from rareselect.fitting.tables import frontier_table, steps_table, terms_table
 from rareselect.model.model import Model
-from rareselect.panel.calendar import Calendar
-from rareselect.panel.index import Panel
-from rareselect.report.page import render
+from rareselect.panel.index import Index, exclusion_findings
 from rareselect.runs.checkpoints import Checkpoints
-from rareselect.runs.folder import Run, load, write_run
+from rareselect.runs.folder import manifest_of, with_cutoffs
 from rareselect.runs.job import Job
-from rareselect.runs.manifest import manifest_of
-from rareselect.runs.output import Output
-from rareselect.runtime import exchange, store
-from rareselect.runtime.engine import Engine
-from rareselect.runtime.progress import log
-from rareselect.sample.census import Census
-from rareselect.sample.parts import Sample
-from rareselect.sample.table import sample_frames
-from rareselect.scorecard.result import CardFit
+from rareselect.runtime import store
+from rareselect.sample.split import Census
+from rareselect.sample.stored import Sample
 from rareselect.selection.result import Selection
+
+_URL_SECRETS = re.compile(r"(?<=://)[^/]*@|\?[^/]*=.*$")
 
 
 @dataclass(frozen=True)
 class Results:
     job: Job
-    panel: Panel
+    index: Index
     census: Census
     sample: Sample
-    learned: Learned
+    learned: LearnedInputs
     selection: Selection | None
-    card: CardFit | None
-    evaluation: Evaluation
+    card: CalibratedCard | None
+    model: Model
+    evaluation: str  # the folder of its tables
 
     @property
-    def warnings(self) -> list[str]:
-        stages, fits = (self.job.roles, self.panel, self.learned), (self.selection, self.card)
-        found = [warning for stage in stages if stage for warning in stage.warnings]
-        found += [warning.message for fit in fits if fit for warning in fit.warnings]
-        return [*found, *self.census.warnings(self.job.pipeline.split.by)]
+    def findings(self) -> list[Finding]:
+        return [
+            *self.job.roles.findings,
+            *exclusion_findings(self.index.excluded),
+            *self.index.findings,
+            *self.learned.findings,
+            *(self.selection.warnings if self.selection else ()),
+            *(self.card.fit.warnings if self.card else ()),
+            *self.census.findings(self.job.pipeline.split.by),
+        ]
 
-    def publish(self, engine: Engine, folder: Output, checkpoints: Checkpoints) -> Run:
-        """Write every file aside, and then replace the earlier run in one step."""
-        data, staged = self.job.pipeline.data, folder.staged
-        sample = sample_frames(self.sample, data.entity, data.time)
-        write_run(staged, self._tables(), sample, self._model(engine), self._manifest(checkpoints))
-        store.write_bytes(f"{staged}/report.html", render(load(staged)).encode())
-        folder.publish()
-        for warning in self.warnings:
-            log.warning(warning)
-        return load(folder.folder)
-
-    def _model(self, engine: Engine) -> Model:
-        config, roles = self.job.pipeline, self.job.roles
-        keys = keys_of(config.data, roles, self.panel.time_format)
-        model = model_of(keys, roles, self.learned, self.selection, self.card, self.evaluation.risk)
-        first_period = int(Calendar.load(self.panel.calendar).starts[0])
-        return with_references(engine, model, self.sample, first_period, config.seed)
-
-    def _tables(self) -> dict[str, pl.DataFrame]:
-        return {
-            **{name: exchange.load(place) for name, place in self.evaluation.tables.items()},
-            "terms": terms_table(self.learned, self.selection),
-            "steps": steps_table(self.learned, self.selection, self.evaluation.losses),
-            "scorecard": card_table(self.card),
+    def write(self, folder: str, checkpoints: Checkpoints) -> None:
+        """Write every file of the run but its report."""
+        tables = {
+            "terms.parquet": terms_table(self.learned, self.selection),
+            "steps.parquet": steps_table(self.learned, self.selection),
+            "frontier.parquet": frontier_table(self.card.fit if self.card else None),
         }
+        for name in store.names(self.evaluation):
+            measured = f"{self.evaluation}/{name}"
+            if name in tables:  # the evaluation has the figures that go beside each line
+                tables[name] = tables[name].hstack(store.read_parquet(measured))
+            elif not name.startswith("."):
+                store.write_bytes(f"{folder}/{name}", store.read_bytes(measured))
+        for name, table in tables.items():
+            store.write_parquet(f"{folder}/{name}", table)
+        self._write_sample(f"{folder}/sample.parquet")
+        model = with_cutoffs(self.model, store.read_parquet(f"{folder}/costs.parquet"))
+        store.write_bytes(f"{folder}/model.json", model.model_dump_json(indent=1).encode())
+        manifest = json.dumps(self._manifest(checkpoints), indent=1)
+        store.write_bytes(f"{folder}/manifest.json", manifest.encode())
+
+    def _write_sample(self, location: str) -> None:
+        frames = (frame.to_arrow() for frame in self.sample.frames(self.model.keys))
+        first = next(frames)
+        with (
+            store.writing(location) as file,
+            pq.ParquetWriter(file, first.schema, compression="zstd") as writer,
+        ):
+            writer.write_table(first)
+            for frame in frames:
+                writer.write_table(frame)
 
     def _manifest(self, checkpoints: Checkpoints) -> dict[str, Any]:
-        census, features = self.census, len(self.learned.inputs)
-        clustered = self.selection and self.selection.clustered
+        """The pipeline is recorded with its defaults filled in, and without credentials."""
+        census, features, config = self.census, len(self.learned.inputs), self.job.pipeline
+        selection, fit = self.selection, self.card and self.card.fit
+        resolved = config.model_dump(mode="json")
+        resolved["data"]["horizon"] = config.data.periods_ahead
+        resolved["features"]["tails"] = config.resolved_features.tails
+        resolved["sample"]["non_event_rate"] = self.sample.rate
+        figures = {"objective", "loss", "c0", "c1", "bound"}
         return manifest_of(
-            self.job.pipeline,
-            self.sample.rate,
             rows={
                 "read": self.job.source.rows,
                 "train": census.rows[0],
@@ -86,18 +97,24 @@ class Results:
                 "sample": self.sample.rows,
             },
             events={"train": census.events[0], "validation": census.events[1]},
-            excluded=self.panel.excluded | {"straddles_split": census.straddling},
+            excluded=census.excluded,
             features=features,
-            candidates=self.selection.candidates if self.selection else features,
+            candidates=selection.candidates if selection else features,
             ignored_features=self.learned.ignored,
-            standard_errors=self.selection and ("clustered" if clustered else "HC0"),
-            solver=self.card and self.card.solver.model_dump(mode="json"),
-            scorecard=self.card
-            and self.card.model_dump(
-                mode="json", include={"objective", "loss", "c0", "c1", "bound"}
-            ),
-            warnings=self.warnings,
+            standard_errors=selection and ("clustered" if selection.clustered else "HC0"),
+            solver=fit and fit.solver.model_dump(mode="json"),
+            scorecard=fit and fit.model_dump(mode="json", include=figures),
+            warnings=[finding.message for finding in self.findings],
             seconds=checkpoints.seconds,
             resumed=checkpoints.resumed,
             inputs=self.job.source.fingerprints,
+            pipeline=_without_secrets(resolved),
         )
+
+
+def _without_secrets(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_secrets(entry) for key, entry in value.items()}
+    if isinstance(value, list):
+        return [_without_secrets(entry) for entry in value]
+    return _URL_SECRETS.sub("", value) if isinstance(value, str) and "://" in value else value

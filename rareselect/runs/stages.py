@@ -1,31 +1,31 @@
-"""The stages of a run.
+"""The stages of a run, each with its checkpoint.
 
-Each is checkpointed by the settings that it names and by those of the stages that ran before it.
-So the seed, which the split names, counts for all that follow, and skipping a stage changes the
-keys of the later ones.
+A checkpoint's key covers the settings that its stage names and those of all earlier stages. So the
+seed, which the split names, counts for all that follow, and skipping a stage changes later keys.
 """
 
 from dataclasses import dataclass, replace
 from functools import partial
 
 from rareselect.config.sections import SelectionConfig
-from rareselect.evaluation.evaluate import Evaluation, evaluate
-from rareselect.evaluation.scorers import Scorers
-from rareselect.fitting.assemble import stepwise_of
+from rareselect.evaluation.evaluate import LabelledData, evaluate_model
+from rareselect.fitting.assemble import assemble_model, stepwise_of, with_references
+from rareselect.fitting.card import CalibratedCard, card_data, fit_risk
 from rareselect.fitting.design import build_design
-from rareselect.fitting.inputs import Learned, learn_features
-from rareselect.fitting.pilot import risk_chances
-from rareselect.fitting.survivors import card_data
-from rareselect.panel.index import Panel, build_index
+from rareselect.fitting.inputs import LearnedInputs, learn_inputs
+from rareselect.fitting.pilot import inclusion_probabilities
+from rareselect.model.model import Model
+from rareselect.panel.blocks import Panel
+from rareselect.panel.index import Index, build_index
+from rareselect.panel.keys import Keys
+from rareselect.panel.periods import time_format
 from rareselect.runs.checkpoints import Checkpoints
 from rareselect.runs.job import Job
-from rareselect.runtime import progress, store
+from rareselect.runtime import exchange, progress, store
 from rareselect.runtime.engine import Engine
-from rareselect.sample.census import Census, take_census
-from rareselect.sample.draw import InclusionProbabilities, Request, draw_sample
-from rareselect.sample.parts import Sample
-from rareselect.sample.split import Splitter
-from rareselect.scorecard.result import CardFit
+from rareselect.sample.draw import InclusionProbabilities, SamplingPlan, draw_sample
+from rareselect.sample.split import Census, Splitter, take_census
+from rareselect.sample.stored import Sample
 from rareselect.selection.gram import Grid
 from rareselect.selection.limits import require_room
 from rareselect.selection.result import Selection
@@ -40,45 +40,49 @@ class Stages:
     engine: Engine
     checkpoints: Checkpoints
 
-    def label(self) -> Panel:
+    def label(self) -> Index:
+        """Place every row by its entity and period, and label those whose outcome is known."""
         job = self.job
-        settings = (
-            job.source.fingerprints,
-            job.pipeline.data,
-            job.pipeline.split.column,
-            job.reading.split_column,
-            [partition.rows for partition in job.partitions],
-            job.buckets,
-        )
-        compute = partial(build_index, self.engine, job.partitions, job.reading, job.buckets)
-        return self.checkpoints.stage("panel", settings, Panel, compute)
+        files = [(file.name, file.version) for file in job.source.files]
+        sizes = [partition.rows for partition in job.partitions], job.blocks
+        settings = files, job.pipeline.data, job.pipeline.split.column, job.spec, sizes
+        compute = partial(build_index, self.engine, job.partitions, job.spec, job.blocks)
+        return self.checkpoints.stage("panel", settings, Index, compute)
 
-    def split(self, panel: Panel) -> Census:
-        splitter = self._splitter(panel)
+    def split(self, index: Index) -> Census:
+        """Count the rows and events that train, and those that validate."""
+        splitter = self.splitter(index)
         return self.checkpoints.stage(
-            "split", splitter, Census, lambda _: take_census(self.engine, panel, splitter)
+            "split", splitter, Census, lambda _: take_census(self.engine, index, splitter)
         )
 
-    def sample(self, panel: Panel, census: Census) -> Sample:
+    def sample(self, index: Index, census: Census) -> Sample:
+        """Keep every training event and a share of the non-events, with their history."""
+        job, panel = self.job, index.over(self.job.partitions)
+        plan = SamplingPlan(
+            splitter=self.splitter(index),
+            rate=census.rate(job.pipeline.sample.non_event_rate),
+            columns=job.plan.columns,
+            history=job.plan.history,
+            block_rows=job.budget.chunk_rows(job.plan.expected_features) // 4,
+        )
+        if job.pipeline.sample.method == "risk" and plan.rate < 1:
+            plan = replace(plan, probabilities=self._pilot(panel, plan))
+        compute = partial(draw_sample, self.engine, panel, plan)
+        return self.checkpoints.stage("sample", plan, Sample, compute)
+
+    def features(self, sample: Sample) -> LearnedInputs:
+        """Learn from the sample which features exist, and the scale of each."""
         plan = self.job.plan
-        request = Request(
-            splitter=self._splitter(panel),
-            rate=census.rate(self.job.pipeline.sample.non_event_rate),
-            columns=tuple(plan.columns),
-            history=plan.history,
-            part_rows=self.job.budget.chunk_rows(plan.expected_features) // 4,
-        )
-        if self.job.pipeline.sample.method == "risk" and request.rate < 1:
-            request = replace(request, chances=self._pilot(panel, request))
-        compute = partial(draw_sample, self.engine, self.job.partitions, panel, request)
-        return self.checkpoints.stage("sample", request, Sample, compute)
-
-    def features(self, sample: Sample) -> Learned:
         return self.checkpoints.stage(
-            "features", self.job.plan.config, Learned, lambda _: self._learn(sample)
+            "features",
+            plan.config,
+            LearnedInputs,
+            lambda _: learn_inputs(self.engine, plan, sample),
         )
 
-    def select(self, sample: Sample, learned: Learned) -> Selection | None:
+    def select(self, sample: Sample, learned: LearnedInputs) -> Selection | None:
+        """Search the inputs and their products for the terms that predict the event."""
         config = self.job.pipeline.selection
         if config.model == "none":
             return None
@@ -86,59 +90,87 @@ class Stages:
         return self.checkpoints.stage("selection", config, Selection, compute)
 
     def compress(
-        self, sample: Sample, learned: Learned, selection: Selection | None
-    ) -> CardFit | None:
-        config, seed = self.job.pipeline.scorecard, self.job.pipeline.seed
+        self, index: Index, sample: Sample, learned: LearnedInputs, selection: Selection | None
+    ) -> CalibratedCard | None:
+        """Fit a card to the features that survived, and find the risk at each of its totals."""
+        config, engine = self.job.pipeline.scorecard, self.engine
         if not config.enabled:
             return None
 
-        def compute(_: str) -> CardFit:
+        def compute(folder: str) -> CalibratedCard:
             from rareselect.scorecard.fit import fit_card  # the solver loads only if it is needed
 
-            data = card_data(self.engine, config, self.job.plan, sample, learned, selection, seed)
+            data = card_data(engine, config, sample, learned, selection)
             with progress.task("Solving the scorecard", None):
-                return fit_card(config, data, seed)
+                fit = fit_card(config, data, self.job.pipeline.seed)
+            panel, splitter = index.over(self.job.partitions), self.splitter(index)
+            risk = fit_risk(engine, panel, splitter, learned.catalog, fit.card, f"{folder}/scratch")
+            return CalibratedCard(fit, risk)
 
-        return self.checkpoints.stage("scorecard", config, CardFit, compute)
+        return self.checkpoints.stage("scorecard", config, CalibratedCard, compute)
 
-    def evaluate(
-        self, panel: Panel, learned: Learned, selection: Selection | None, card: CardFit | None
-    ) -> Evaluation:
-        scorers = Scorers.of(self.job.plan.columns, learned, selection, card)
-        splitter = self._splitter(panel)
-        compute = partial(evaluate, self.engine, self.job.partitions, panel, splitter, scorers)
+    def model(
+        self,
+        index: Index,
+        sample: Sample,
+        learned: LearnedInputs,
+        selection: Selection | None,
+        card: CalibratedCard | None,
+    ) -> Model:
+        """End the fitting, with the model that is measured, saved and deployed."""
+        model = assemble_model(self._keys(index), self.job.roles.outcome, learned, selection, card)
+        return with_references(self.engine, model, sample, int(index.calendar().starts[0]))
+
+    def evaluate(self, index: Index, model: Model) -> str:
+        """Measure the model on every labelled row. Return the folder of the Parquet tables."""
+        config = self.job.pipeline.evaluation
+        data = LabelledData(index.over(self.job.partitions), index.calendar(), self.splitter(index))
+
+        def compute(folder: str) -> str:
+            scratch, tables = f"{folder}/scratch", f"{folder}/tables"
+            predictions = tables if config.predictions else None
+            made, _ = evaluate_model(self.engine, model, data, scratch, predictions)
+            store.remove(scratch)
+            for name, table in made.items():
+                store.write_parquet(f"{tables}/{name}.parquet", table)
+            return tables
+
         # A solver that meets its time limit may find other cards under the same settings.
-        cards = (scorers.card, scorers.frontier)
-        return self.checkpoints.stage("evaluation", cards, Evaluation, compute)
+        settings = config, model.scorecard, model.alternatives and model.alternatives.cards
+        return self.checkpoints.stage("evaluation", settings, str, compute)
 
-    def _pilot(self, panel: Panel, request: Request) -> InclusionProbabilities:
-        job = self.job
+    def splitter(self, index: Index) -> Splitter:
+        return Splitter.of(self.job.pipeline, self._keys(index).time_format)
 
+    def _keys(self, index: Index) -> Keys:
+        """Add the form of the times to the keys. The model's SQL must know it."""
+        keys, times = self.job.roles.keys, exchange.load(index.periods)["time"]
+        if keys.time is None or times.is_empty():
+            return keys
+        return replace(keys, time_format=time_format(times.alias(keys.time), keys.period))
+
+    def _pilot(self, panel: Panel, plan: SamplingPlan) -> InclusionProbabilities:
         def compute(folder: str) -> InclusionProbabilities:
-            sample = draw_sample(self.engine, job.partitions, panel, request, f"{folder}/uniform")
-            learned = self._learn(sample)
-            found = self._search(sample, learned, _PILOT, 1, folder)
+            sample = draw_sample(self.engine, panel, plan, f"{folder}/uniform")
+            learned = learn_inputs(self.engine, self.job.plan, sample)
+            pilot = stepwise_of(learned, self._search(sample, learned, _PILOT, 1, folder))
             store.remove(f"{folder}/uniform")
-            pilot = stepwise_of(learned, found)
-            columns = job.plan.columns
-            return risk_chances(self.engine, job.partitions, panel, request, pilot, columns, folder)
+            return inclusion_probabilities(self.engine, panel, plan, pilot, learned.catalog, folder)
 
-        return self.checkpoints.stage(
-            "pilot", (request, job.plan.config), InclusionProbabilities, compute
-        )
-
-    def _learn(self, sample: Sample) -> Learned:
-        return learn_features(self.engine, self.job.plan, sample, self.job.pipeline.seed)
+        settings = plan, self.job.plan.config
+        return self.checkpoints.stage("pilot", settings, InclusionProbabilities, compute)
 
     def _search(
-        self, sample: Sample, learned: Learned, config: SelectionConfig, degree: int, folder: str
+        self,
+        sample: Sample,
+        learned: LearnedInputs,
+        config: SelectionConfig,
+        degree: int,
+        folder: str,
     ) -> Selection:
         require_room(len(learned.inputs), degree, self.job.budget)
-        scratch, columns = f"{folder}/scratch", self.job.plan.columns
-        design = build_design(self.engine, sample, columns, learned, config.max_terms, scratch)
+        scratch = f"{folder}/scratch"
+        design = build_design(self.engine, sample, learned, config.max_terms, scratch)
         selection = select(self.engine, design, Grid.of(design.features, degree), config)
         store.remove(scratch)
         return selection
-
-    def _splitter(self, panel: Panel) -> Splitter:
-        return Splitter.of(self.job.pipeline, panel.time_format)

@@ -1,6 +1,8 @@
-"""Which labelled rows train the models, and which validate them."""
+"""Which labelled rows train the models and which validate them, and how many there are of each."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -8,19 +10,34 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rareselect.config.sections import Pipeline, SplitConfig
+from rareselect.errors import DataError, Finding
+from rareselect.panel.index import Index
 from rareselect.panel.periods import TimeFormat, period_of
+from rareselect.runtime import exchange
+from rareselect.runtime.engine import Engine
+from rareselect.stats.arrays import Ints
 from rareselect.stats.hashing import Draw, uniform
 
 SPLITS = ("train", "validation")
 TRAIN, VALIDATION, NEITHER = 0, 1, -1
 
+# Beyond about 30 non-events an event, more of them barely narrow a standard error.
+_NON_EVENTS_PER_EVENT = 30
+_FEWEST_NON_EVENTS = 20_000
+
 
 @dataclass(frozen=True)
 class Splitter:
-    config: SplitConfig
-    seed: int
-    horizon: int
-    first_validation_period: int
+    """Puts each labelled row in one of the splits `names`.
+
+    By default there is one split, of all the rows on which a saved model is measured.
+    """
+
+    config: SplitConfig = field(default_factory=lambda: SplitConfig(by="none"))
+    names: tuple[str, ...] = ("evaluation",)
+    seed: int = 0
+    horizon: int = 0
+    first_validation_period: int = 0
 
     @classmethod
     def of(cls, pipeline: Pipeline, form: TimeFormat | None) -> Self:
@@ -28,10 +45,10 @@ class Splitter:
         if split.by == "time" and split.validation_from is not None:
             key = "split.validation_from"
             start = period_of(split.validation_from, pipeline.data.period, key, form)
-        return cls(split, pipeline.seed, pipeline.data.periods_ahead, start)
+        return cls(split, SPLITS, pipeline.seed, pipeline.data.periods_ahead, start)
 
     def assign(self, index: pl.DataFrame) -> NDArray[np.int8]:
-        """Return TRAIN, VALIDATION or NEITHER for each row of the index."""
+        """Return each row's position in `names`, or NEITHER."""
         split = np.zeros(index.height, np.int8)
         if self.config.by == "entity":
             chance = uniform(index["key"].to_numpy(), self.seed, Draw.SPLIT)
@@ -45,3 +62,67 @@ class Splitter:
             split[period >= self.first_validation_period] = VALIDATION
         split[index["label"].to_numpy() < 0] = NEITHER
         return split
+
+    def labelled(self, _: int, index: pl.DataFrame) -> pl.DataFrame:
+        """Choose the rows of every split. This is a mask for `read_blocks`."""
+        split = self.assign(index)
+        return index.with_columns(split=split, chosen=split != NEITHER)
+
+    def training(self, _: int, index: pl.DataFrame) -> pl.DataFrame:
+        """Choose the training rows. This is a mask for `read_blocks`."""
+        return index.with_columns(chosen=self.assign(index) == TRAIN)
+
+
+@dataclass(frozen=True)
+class Census:
+    """The rows and events of the two splits, and the rows of neither by their reason."""
+
+    rows: tuple[int, int]
+    events: tuple[int, int]
+    excluded: dict[str, int]
+
+    @property
+    def non_events(self) -> int:
+        return self.rows[0] - self.events[0]
+
+    def rate(self, chosen: float | None) -> float:
+        """Return the share of training non-events to keep: the pipeline's, or else enough."""
+        wanted = max(_FEWEST_NON_EVENTS, _NON_EVENTS_PER_EVENT * self.events[0])
+        return chosen or min(1.0, float(f"{wanted / self.non_events:.2g}"))
+
+    def findings(self, by: str) -> list[Finding]:
+        if by != "none" and not self.rows[1]:
+            message = "No labelled row falls in validation, so the tables cover training alone."
+            return [Finding("no_validation", message)]
+        if self.rows[1] and not self.events[1]:
+            message = "The validation rows hold no event, so their AUC and lift are null."
+            return [Finding("no_events", message)]
+        return []
+
+
+def take_census(engine: Engine, index: Index, splitter: Splitter) -> Census:
+    """Count the rows of each split, and refuse training rows that hold nothing to learn."""
+    gap, train, validation = engine.sum(partial(_count, splitter), index.blocks).tolist()
+    excluded = index.excluded | {"straddles_split": sum(gap)}
+    census = Census((sum(train), sum(validation)), (train[1], validation[1]), excluded)
+    if not census.events[0] or not census.non_events:
+        raise DataError(
+            f"The {census.rows[0]:,} training rows hold "
+            f"{'only events' if census.events[0] else 'no events'} (validation has "
+            f"{census.events[1]:,} events in {census.rows[1]:,} rows; {dropped(excluded)}). "
+            "Check data.event, data.horizon, data.period and [split]."
+        )
+    return census
+
+
+def dropped(excluded: Mapping[str, int]) -> str:
+    """List the rows that have no label by their reason, for a message."""
+    counts = ", ".join(f"{why}: {count:,}" for why, count in excluded.items() if count)
+    return f"dropped rows: {counts or 'none'}"
+
+
+def _count(splitter: Splitter, block: str) -> Ints:
+    index = exchange.load(block)
+    label = index["label"].to_numpy()
+    cell = 2 * (splitter.assign(index) - NEITHER) + label
+    return np.bincount(cell[label >= 0], minlength=6).reshape(3, 2)

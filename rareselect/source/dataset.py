@@ -11,8 +11,7 @@ import polars as pl
 from rareselect.errors import DataError, suggest
 from rareselect.source.files import DataFile, find_files
 from rareselect.source.schema import ColumnType, Kind, read_footer, require_readable, unify
-
-__all__ = ["FileRange", "Kind", "Partition", "Source", "open_source", "plan_partitions"]
+from rareselect.source.values import Column
 
 _FOOTER_THREADS = 8
 
@@ -42,6 +41,11 @@ class Source:
         return {name: str(c.problem) for name, c in self.columns.items() if c.kind is None}
 
     @property
+    def float32(self) -> set[str]:
+        """The columns that some file stores in fewer than 64 bits of floating point."""
+        return {name for name, column in self.columns.items() if column.float32}
+
+    @property
     def rows(self) -> int:
         return sum(map(sum, self.group_rows))
 
@@ -57,6 +61,12 @@ class Source:
             for file, groups in zip(self.files, self.group_rows, strict=True)
         ]
 
+    def column(self, name: str, missing_codes: tuple[float | str, ...] = ()) -> Column:
+        """Describe a column as a model that is fitted to these files will read it."""
+        stored = self.columns[name]
+        zone = stored.offset or getattr(stored.dtype, "time_zone", None)
+        return Column(name, stored.kind or "text", missing_codes, stored.float32, zone)
+
     def require(self, names: Iterable[str]) -> None:
         """Refuse, before any rows are read, columns that are absent, nested or in conflict.
 
@@ -67,7 +77,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class FileRange:
+class Extent:
     """`rows` rows of one file, from row `start` of the consecutive row groups `groups`.
 
     `is_cut` marks a part of a row group that is too long for one partition.
@@ -82,14 +92,14 @@ class FileRange:
 
 @dataclass(frozen=True)
 class Partition:
-    """All that a task needs to read a run of the table's rows."""
+    """A run of the table's rows, with all that one task needs to read them."""
 
-    spans: tuple[FileRange, ...]
+    extents: tuple[Extent, ...]
     columns: Mapping[str, ColumnType]
 
     @property
     def rows(self) -> int:
-        return sum(span.rows for span in self.spans)
+        return sum(extent.rows for extent in self.extents)
 
 
 def column_dtype(columns: Mapping[str, ColumnType], name: str) -> pl.DataType:
@@ -119,26 +129,26 @@ def plan_partitions(source: Source, max_rows: int) -> list[Partition]:
     """Divide the rows, in file order, into partitions of 1 to `max_rows` rows."""
     if max_rows < 1:
         raise ValueError(f"max_rows must be at least 1, not {max_rows}.")
-    runs: list[list[FileRange]] = []
+    runs: list[list[Extent]] = []
     room = 0
-    for span in _spans(source, max_rows):
-        if span.rows > room or span.is_cut:
+    for extent in _extents(source, max_rows):
+        if extent.rows > room or extent.is_cut:
             runs.append([])
-            room = 0 if span.is_cut else max_rows
-        room -= span.rows
+            room = 0 if extent.is_cut else max_rows
+        room -= extent.rows
         run = runs[-1]
-        if run and run[-1].file is span.file:
-            groups = range(run[-1].groups.start, span.groups.stop)
-            run[-1] = replace(run[-1], groups=groups, rows=run[-1].rows + span.rows)
+        if run and run[-1].file is extent.file:
+            groups = range(run[-1].groups.start, extent.groups.stop)
+            run[-1] = replace(run[-1], groups=groups, rows=run[-1].rows + extent.rows)
         else:
-            run.append(span)
+            run.append(extent)
     return [Partition(tuple(run), source.columns) for run in runs]
 
 
-def _spans(source: Source, max_rows: int) -> Iterator[FileRange]:
+def _extents(source: Source, max_rows: int) -> Iterator[Extent]:
     """Yield each row group, cut evenly if it is too long for one partition."""
     for file, groups in zip(source.files, source.group_rows, strict=True):
         for group, rows in enumerate(groups):
             cuts = -(-rows // max_rows)
             for start, stop in pairwise(rows * i // max(cuts, 1) for i in range(cuts + 1)):
-                yield FileRange(file, range(group, group + 1), start, stop - start, cuts > 1)
+                yield Extent(file, range(group, group + 1), start, stop - start, cuts > 1)

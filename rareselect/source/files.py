@@ -23,11 +23,15 @@ _STAMPS = ("ETag", "etag", "LastModified", "last_modified", "mtime", "updated", 
 
 @dataclass(frozen=True)
 class DataFile:
-    """One file. `name` is fit to print and store; `filesystem` is None for a local path."""
+    """One file of a table. `name` is fit to print and store.
+
+    `version` differs whenever the contents may. `filesystem` is None for a local path.
+    """
 
     name: str
     size: int
     modified: str
+    version: str
     path: str = field(repr=False)
     filesystem: Any = field(default=None, repr=False)
 
@@ -44,7 +48,10 @@ class DataFile:
 
     @contextmanager
     def open(self) -> Iterator[Any]:
-        """Open the file. A failure to read or decode it in the block becomes a DataError."""
+        """Open the file, and refuse what was read from it if it has changed since it was listed.
+
+        A failure to read or decode it becomes a DataError.
+        """
         try:
             with self.filesystem.open(self.path) if self.filesystem else pa.OSFile(self.path) as f:
                 yield f
@@ -55,6 +62,34 @@ class DataFile:
                 f'Cannot read "{self.name}": {without_credentials(str(error)).strip()} '
                 "Check its permissions, or export it again if it is damaged."
             ) from error
+        finally:
+            self._require_unchanged()
+
+    def _require_unchanged(self) -> None:
+        if self.filesystem:
+            self.filesystem.invalidate_cache(self.path)
+        try:
+            _, _, version = _status(self.path, self.filesystem)
+        except FileNotFoundError:
+            version = None
+        if version != self.version:
+            raise DataError(
+                f'"{self.name}" changed during the run. Run again when its writer has finished.'
+            )
+
+
+def _status(path: str, filesystem: Any = None) -> tuple[int, str, str]:
+    """Return a file's size, modification stamp and version.
+
+    A copy can keep the size and the modification time, but not the time of the last change.
+    """
+    if filesystem is None:
+        found = os.stat(path)
+        version = f"{found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}"
+        return found.st_size, str(found.st_mtime_ns), version
+    info = filesystem.info(path)
+    stamp = next((str(info[key]) for key in _STAMPS if info.get(key)), "")
+    return info["size"] or 0, stamp, f"{info['size']} " + stamp.strip('"')
 
 
 def without_credentials(text: str) -> str:
@@ -202,8 +237,7 @@ class _Local:
         ]
 
     def describe(self, path: str) -> DataFile:
-        status = os.stat(path)
-        return DataFile(path, status.st_size, str(status.st_mtime_ns), path)
+        return DataFile(path, *_status(path), path)
 
 
 class _Remote:
@@ -229,7 +263,7 @@ class _Remote:
         return [name for name in self.filesystem.find(path) if not name.endswith("/")]
 
     def describe(self, path: str) -> DataFile:
-        info = self.filesystem.info(path)
-        stamp = next((str(info[key]) for key in _STAMPS if info.get(key)), "")
         url = self.filesystem.unstrip_protocol(path) if self.prefix is None else self.prefix + path
-        return DataFile(without_credentials(url), info["size"] or 0, stamp, path, self.filesystem)
+        return DataFile(
+            without_credentials(url), *_status(path, self.filesystem), path, self.filesystem
+        )

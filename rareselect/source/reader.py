@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from rareselect.errors import DataError
-from rareselect.source.dataset import FileRange, Partition, column_dtype
-from rareselect.source.schema import group_rows, is_binary, open_parquet
+from rareselect.source.dataset import Extent, Partition, column_dtype
+from rareselect.source.schema import is_binary, open_parquet
 
 _BATCH_ROWS = 2**16
 _EXACT_DIGITS = 15
@@ -38,13 +38,13 @@ def read_partition(
         return pl.DataFrame(height=partition.rows if rows is None else len(rows))
     parts: dict[str, list[pl.Series]] = {name: [] for name in dtypes}
     start = 0
-    for span in partition.spans:
-        positions = None if wanted is None else _within(wanted, start, span.rows)
-        start += span.rows
-        height = span.rows if positions is None else len(positions)
+    for extent in partition.extents:
+        positions = None if wanted is None else _within(wanted, start, extent.rows)
+        start += extent.rows
+        height = extent.rows if positions is None else len(positions)
         if not height:
             continue
-        stored, folders = _read_span(span, list(dtypes), positions), span.file.hive_values
+        stored, folders = _read_extent(extent, list(dtypes), positions), extent.file.hive_values
         for name, dtype in dtypes.items():
             try:
                 if name in stored:
@@ -53,7 +53,7 @@ def read_partition(
                     series = _constant(folders.get(name), dtype, height)
             except (pa.ArrowInvalid, pl.exceptions.PolarsError, ValueError) as error:
                 raise DataError(
-                    f'Column "{name}" of "{span.file.name}" cannot be read as {dtype}: '
+                    f'Column "{name}" of "{extent.file.name}" cannot be read as {dtype}: '
                     f"{str(error).splitlines()[0]}. Export it again with one type in every file."
                 ) from error
             parts[name].append(series)
@@ -86,38 +86,37 @@ def _join(parts: list[pl.Series], dtype: pl.DataType, order: Positions | None) -
     return series if order is None else series.gather(order)
 
 
-def _read_span(
-    span: FileRange, columns: list[str], positions: Positions | None
+def _read_extent(
+    extent: Extent, columns: list[str], positions: Positions | None
 ) -> dict[str, pa.ChunkedArray]:
     """Decode those of `columns` that the file has."""
-    with span.file.open() as handle:
-        parquet = open_parquet(handle, streamed=span.is_cut)
-        sizes = group_rows(parquet.metadata)[span.groups.start : span.groups.stop]
-        if handle.seek(0, 2) != span.file.size or sum(sizes) < span.start + span.rows:
-            raise DataError(f'"{span.file.name}" changed during the run. Run again.')
+    with extent.file.open() as handle:
+        parquet = open_parquet(handle, streamed=extent.is_cut)
         names = set(parquet.schema_arrow.names)
         present = [name for name in columns if name in names]
         if not present:
             return {}
-        table = pa.concat_tables(_decode(parquet, span, present, positions))
+        table = pa.concat_tables(_decode(parquet, extent, present, positions))
         table.validate(full=True)
     return {name: table.column(name) for name in present}
 
 
 def _decode(
-    parquet: pq.ParquetFile, span: FileRange, columns: list[str], positions: Positions | None
+    parquet: pq.ParquetFile, extent: Extent, columns: list[str], positions: Positions | None
 ) -> Iterator[pa.Table]:
     """Yield the wanted rows a batch at a time, so that the others are never all in memory."""
     batches: Iterable[pa.Table]
-    if positions is None and not span.is_cut:
-        batches = [parquet.read_row_groups(span.groups, columns, use_threads=False)]
+    if positions is None and not extent.is_cut:
+        batches = [parquet.read_row_groups(extent.groups, columns, use_threads=False)]
     else:
         batches = (
             pa.Table.from_batches([batch])
-            for batch in parquet.iter_batches(_BATCH_ROWS, span.groups, columns, use_threads=False)
+            for batch in parquet.iter_batches(
+                _BATCH_ROWS, extent.groups, columns, use_threads=False
+            )
         )
-    stop = span.rows if positions is None else int(positions[-1]) + 1
-    at = -span.start
+    stop = extent.rows if positions is None else int(positions[-1]) + 1
+    at = -extent.start
     for batch in batches:
         if positions is not None:
             if len(taken := _within(positions, at, batch.num_rows)):
@@ -128,7 +127,8 @@ def _decode(
         if at >= stop:
             return
     raise DataError(
-        f'"{span.file.name}" is damaged: it holds fewer rows than its footer says. Export it again.'
+        f'"{extent.file.name}" is damaged: it holds fewer rows than its footer says. '
+        "Export it again."
     )
 
 

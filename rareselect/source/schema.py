@@ -33,6 +33,7 @@ class ColumnType:
     dtype: pl.DataType | None
     problem: str | None = None
     offset: str | None = None
+    float32: bool = False  # in at least one file
 
 
 @dataclass(frozen=True)
@@ -205,8 +206,9 @@ def _unify_column(name: str, footers: list[Footer]) -> ColumnType:
         fits = all(footer.fits_int64(name) for footer in footers)
         return ColumnType("integer", pl.Int64() if fits else pl.Int128())
     if set(kinds) <= {"number", "integer", "boolean"}:
-        narrow = set(examples) <= {pa.float16(), pa.float32()}
-        return ColumnType("number", pl.Float32() if narrow else pl.Float64())
+        narrow = [stored in (pa.float16(), pa.float32()) for stored in examples]
+        dtype = pl.Float32() if all(narrow) else pl.Float64()
+        return ColumnType("number", dtype, float32=any(narrow))
     if set(kinds) <= {"timestamp", "date"}:
         return _timestamp({stored.tz for stored in examples if pa.types.is_timestamp(stored)})
     return _conflict(name, kinds)

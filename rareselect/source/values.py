@@ -27,23 +27,35 @@ _VALUE = pl.first()
 
 @dataclass(frozen=True)
 class Column:
-    """A raw column as the model knows it."""
+    """A raw column, and how a model reads it.
+
+    A `verbatim` column is read as a model of format 1 read it, so that such a model keeps its
+    scores: a float32 is widened bit for bit.
+    """
 
     name: str
     kind: Kind
     missing_codes: tuple[float | str, ...] = ()
     float32: bool = False
     zone: str | None = None  # of a timestamp: a name, or a fixed offset such as +05:30
+    verbatim: bool = False
 
     def clean(self, values: pl.Series) -> pl.Series:
         """Return numbers as Float64 and text as String, with null for whatever means missing."""
         if self.kind == "text":
             return as_text(values, self.missing_codes)
         if self.kind in ("integer", "number"):
-            return as_number(values, self.missing_codes)
+            numbers = as_number(values, self.missing_codes)
+            return _as_printed(numbers) if self.float32 and not self.verbatim else numbers
         if self.kind == "boolean":
             return as_flag(values, self.missing_codes)
         return as_moment(values)
+
+    def category(self, values: pl.Series) -> pl.Series:
+        """Return the values as the text of levels, with null for whatever means missing."""
+        is_narrow = self.float32 and not self.verbatim and values.dtype.is_float()
+        cleaned = self.clean(values) if self.kind == "boolean" or is_narrow else values
+        return as_text(cleaned, self.missing_codes)
 
 
 def unnamed(series: pl.Series) -> pl.Series:
@@ -179,6 +191,17 @@ def as_entity(series: pl.Series, name: str) -> pl.Series:
     else:
         values = as_text(values.cast(pl.String))
     return values.alias(series.name)
+
+
+def _as_printed(numbers: pl.Series) -> pl.Series:
+    """Read each fraction that is a float32 as the decimal that it prints as.
+
+    The float32 0.7 is 0.69999999 in float64, and would fail a card's rule `x >= 0.7`.
+    """
+    narrow = _VALUE.cast(pl.Float32)
+    is_narrow = (narrow.cast(pl.Float64) == _VALUE) & (_VALUE.floor() != _VALUE)
+    printed = pl.when(is_narrow).then(narrow.cast(pl.String).cast(pl.Float64)).otherwise(_VALUE)
+    return _apply(numbers, printed).alias(numbers.name)
 
 
 def _mistyped(series: pl.Series, needed: str) -> DataError:

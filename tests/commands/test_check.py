@@ -110,6 +110,7 @@ def test_the_counts_are_the_runs_and_nothing_is_left(write, tmp_path, monkeypatc
     assert figure(text, "Sample") == run.sample.height
     for split, rows, events in run.metrics.select("split", "rows", "events").iter_rows():
         assert re.search(rf"{split.title()} +{rows:,} rows, {events:,} events", text)
+    assert run.manifest["excluded"]["censored"]
     for rule, rows in run.manifest["excluded"].items():
         assert not rows or re.search(rf"{rows:,} rows .*\({rule}\)", text)
 

@@ -40,7 +40,7 @@ def monitor(run, tmp_path):
 def test_the_training_data_has_not_drifted_and_performs_as_in_the_run(run, frame, monitor):
     stability, performance = monitor(frame)
     # Entities arrive until period 3, so their lags are often null until period 5.
-    assert not stability.filter(pl.col("period") >= 5)["drifted"].any()
+    assert stability.filter(pl.col("period") >= 5)["drifted"].unique().to_list() == [False]
     assert {"score", "points", "x", "lag(x, 2)"} <= set(stability["variable"])
     assert set(stability.filter("warm_up")["period"]) == {1, 2}
     assert_frame_equal(performance, run.periods.drop("split"))
@@ -53,6 +53,9 @@ def test_the_index_is_the_textbooks_and_needs_no_event_column(run, frame, monito
     (reference,) = (each for each in references if each["name"] == "x")
     then = np.array(reference["shares"][:-1])
     assert then == pytest.approx(0.1, abs=0.005)
+    assert reference["edges"] == pytest.approx(
+        np.quantile(frame["x"], np.arange(1, 10) / 10), abs=0.1
+    )
     bins = np.digitize(moved.filter(t=9)["x"], reference["edges"], right=True)
     now = np.bincount(bins) / len(bins)
     (found,) = stability.filter("drifted", variable="x").iter_rows(named=True)

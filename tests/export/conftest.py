@@ -10,10 +10,14 @@ import pytest
 import sqlglot
 
 from rareselect.export.query import scoring_query
-from rareselect.features.definitions import columns_of
+from rareselect.expressions.parse import parse_expression
+from rareselect.features.catalog import Catalog
+from rareselect.features.kinds import Feature
 from rareselect.features.scales import Input
-from rareselect.model.model import Keys, Model, Stepwise, Term
-from rareselect.model.scoring import score_rows
+from rareselect.model.model import Model, Stepwise, Term
+from rareselect.model.scoring import score_frame
+from rareselect.panel.keys import Keys
+from rareselect.panel.labels import Outcome
 from rareselect.panel.periods import time_format
 from rareselect.source.values import Column
 from rareselect.stats.isotonic import StepFunction
@@ -68,7 +72,7 @@ def database(request):
         """The query gives each entity the results that scoring gives it."""
         load(connection, frame, table)
         result = "points" if which == "scorecard" else "score"
-        scores = score_rows(model, {s.name: s for s in frame}, frame.height).scores
+        scores, _ = score_frame(model, frame.to_dict(), frame.height)
         query = scoring_query(model, dialect, table, which)
         names = [
             name for name in ("id", "t") if name in scores and frame[name].dtype != pl.Datetime
@@ -104,41 +108,38 @@ def parses():
 @pytest.fixture(scope="session")
 def model_of():
     def build(frame, *features, period=None, codes=None):
-        """A model of `id` and `t` whose score is a weighted sum of the features, unscaled."""
+        """A model of `id` and `t` whose score is a weighted sum of the features, unscaled.
+
+        A feature is a column's name, or a tuple of its kind, its sources and its other fields.
+        """
 
         def column(name):
             dtype, missing = frame.schema[name], (codes or {}).get(name, ())
             kind, zone = TYPES[dtype.base_type()][0], getattr(dtype, "time_zone", None)
             return Column(name, kind, missing, dtype == pl.Float32, zone)
 
-        keys = Keys(
-            entity="id",
-            time="t",
-            period=period,
-            time_format=time_format(frame["t"], period),
-            event="event",
-            event_columns=(),
-            horizon=1,
-            recurring=False,
-            key_columns=(column("id"), column("t")),
-        )
+        def add(feature):
+            if isinstance(feature, str):
+                return feature
+            if feature[0] == "derived":
+                _, name, text = feature
+                read = parse_expression(text, name).columns
+                catalog.features[name] = Feature("derived", name, read, text=text)
+                return name
+            kind, *sources = feature
+            fields = sources.pop() if isinstance(sources[-1], dict) else {}
+            return catalog.add(kind, *map(add, sources), **fields)
+
+        catalog = Catalog.of(map(column, frame.columns))
+        names = [add(feature) for feature in features]
         stepwise = Stepwise(
             kind="linear",
-            inputs=tuple(Input(each.name, each, -12345.5) for each in features),
-            terms=tuple(
-                Term(factors=(each.name,), estimate=2.0**i) for i, each in enumerate(features)
-            ),
+            inputs=tuple(Input(name, name, -12345.5) for name in names),
+            terms=tuple(Term(factors=(name,), estimate=2.0**i) for i, name in enumerate(names)),
             calibration=StepFunction((), (0.5,)),
         )
-        levels = {f.sources[0].name: (f.text,) for f in features if f.kind == "level"}
-        columns = {name: column(name) for name in columns_of(features)}
-        return Model(
-            keys=keys,
-            columns=columns,
-            levels=levels,
-            complete=(),
-            stepwise=stepwise,
-            scorecard=None,
-        )
+        keys = Keys("id", "t", period, time_format(frame["t"], period), (column("id"), column("t")))
+        outcome = Outcome("event", (), 1, False)
+        return Model(keys=keys, outcome=outcome, catalog=catalog.only(names), stepwise=stepwise)
 
     return build

@@ -8,8 +8,7 @@ import pytest
 
 from rareselect.errors import PipelineError
 from rareselect.export.query import scoring_query
-from rareselect.expressions.parse import parse_expression
-from rareselect.features.definitions import Feature, level, missing
+from tests.export.features import level, missing
 
 NUMBERS = [0.0, 1.0, -1.0, 2.0, 2.5, -3.5, 0.5, 49.0, 8.0, 0.1, 800.0, -800.0, np.nan, np.inf, None]
 WORDS = ["a", "B", " a ", "", "\u00a0", "a%b", "a\\b", "a!", "2.5", " 7", "1e3", "é", None]
@@ -57,8 +56,7 @@ ROUNDED = ["ln(a)", "log(a)", "log(a, b)", "exp(a)", "power(a, b)"]
 
 
 def derived(text):
-    sources = tuple(Feature("column", name) for name in parse_expression(text, "key").columns)
-    return Feature("derived", "value", sources, text=text)
+    return "derived", "value", text
 
 
 @pytest.mark.parametrize("text", [*EXACT.strip().replace("\n", "; ").split("; "), *ROUNDED])

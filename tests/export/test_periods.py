@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from rareselect.features.definitions import Feature, over_time
+from tests.export.features import over_time
 
 STEPS = {"hour": "1h", "day": "1d", "week": "1w", "month": "1mo", "quarter": "1q", "year": "1y"}
 T = pl.col("t")
@@ -60,7 +60,7 @@ def test_lags_follow_the_calendar(database, model_of, parses, period, form):
     times = times.filter(np.arange(24) % 7 != 5).append(pl.Series([None], dtype=times.dtype))
     frame = pl.DataFrame({"t": times, "x": np.arange(len(times)) + 1.0, "id": "a"})
     frame = frame.with_columns(t=form).with_columns(pl.col(pl.Int32).cast(pl.Int64))
-    lags = (over_time("lag", Feature("column", "x"), periods) for periods in (1, 3))
+    lags = (over_time("lag", "x", periods) for periods in (1, 3))
     model = model_of(frame, *lags, period=period)
     database.check(model, frame)
     if database.dialect == "duckdb":

@@ -1,6 +1,7 @@
 """The query gives the points and the score that scoring gives."""
 
 import datetime as dt
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +11,12 @@ from sqlglot import exp
 
 from rareselect.errors import PipelineError
 from rareselect.export.query import scoring_query
-from rareselect.features.definitions import Feature, last, level, missing, over_time, ratio
 from rareselect.model.card import Card, Condition, Rule
-from rareselect.model.model import Model, Scorecard, Term
+from rareselect.model.formats import parse_model
+from rareselect.model.model import Scorecard, Term
+from tests.export.features import level, missing, over_time
 
-X, Y = Feature("column", "x"), Feature("column", "y")
+X, Y = "x", "y"
 ODD = ["it's", 'say "hi"', "back\\slash\\", "*", "a;b", "-- c", "/* d", "é\nx", "v1", "n" * 80]
 
 
@@ -38,7 +40,7 @@ def awkward(ragged):
 def with_card(model, *rules):
     risk = model.stepwise.calibration
     card = Card(intercept=-3, rules=rules)
-    scorecard = Scorecard(features=tuple(model.features), card=card, risk=risk)
+    scorecard = Scorecard(card=card, risk=risk)
     return model.model_copy(update={"scorecard": scorecard})
 
 
@@ -52,13 +54,13 @@ def fitted(fit, panel):
         selection={"threshold": 1.0, "max_terms": 12},
         scorecard={"enabled": True, "max_terms": 3, "time_limit": 2},
     )
-    return Model.from_json(Path(run.path, "model.json").read_bytes(), "model.json"), month
+    return parse_model(Path(run.path, "model.json").read_bytes(), "model.json"), month
 
 
 def test_a_fitted_run(database, fitted, awkward, parses):
     model, month = fitted
-    assert model.columns["x"].float32
-    assert model.keys.key_columns[1].zone == "Asia/Tokyo"
+    assert model.catalog.columns["x"].float32
+    assert model.keys.columns[1].zone == "Asia/Tokyo"
     assert model.scorecard.card.rules
     frame = awkward.with_columns(pl.col("x").cast(pl.Float32), t=month)
     for which in ("scorecard", "stepwise"):
@@ -69,12 +71,13 @@ def test_a_fitted_run(database, fitted, awkward, parses):
 @pytest.mark.parametrize(
     "feature",
     [
-        *(over_time(kind, X, 4) for kind in ("lag", "change", "mean", "max")),
-        over_time("change", last(ratio(X, Y)), 2),
+        *(over_time(kind, X, 4) for kind in ("lag", "change", "mean", "max", "sequential_mean")),
+        over_time("change", ("last", ("ratio", X, Y)), 2),
         missing(over_time("lag", Y, 1)),
-        last(Y),
+        ("last", Y),
+        over_time("mean", ("ratio", X, Y), 2000),
     ],
-    ids=lambda feature: feature.name,
+    ids=str,
 )
 def test_history_is_equal_to_the_last_bit(database, model_of, awkward, feature):
     database.check(model_of(awkward, feature, codes={"x": (-999,)}), awkward)
@@ -86,11 +89,11 @@ def test_a_blank_entity_has_no_history(database, model_of):
 
 
 def test_every_kind_of_rule(database, model_of, awkward):
-    flag = level(Feature("column", "kind"), "b")
+    flag = level("kind", "b")
     tests = [
         *(("y", op, 4.0, or_missing) for op in (">=", "<", ">", "<=") for or_missing in (0, 1)),
         *(("x", op, None, 0) for op in ("missing", "present")),
-        *((flag.name, op, None, 0) for op in ("yes", "no")),
+        *(("kind = 'b'", op, None, 0) for op in ("yes", "no")),
     ]
     each = [Condition(feature=f, op=o, cut=c, or_missing=m) for f, o, c, m in tests]
     rules = [Rule(conditions=(one,), points=(-2) ** i) for i, one in enumerate(each)]
@@ -105,7 +108,7 @@ def test_every_kind_of_rule(database, model_of, awkward):
 def test_intercept_only(database, model_of, awkward, keys):
     model = with_card(model_of(awkward))
     stepwise = model.stepwise.model_copy(update={"terms": (Term(factors=(), estimate=-0.1),)})
-    changes = {"stepwise": stepwise, "keys": model.keys.model_copy(update=keys)}
+    changes = {"stepwise": stepwise, "keys": replace(model.keys, **keys)}
     for which in ("scorecard", "stepwise"):
         database.check(model.model_copy(update=changes), awkward, which)
 
@@ -131,8 +134,8 @@ def test_categories(database, model_of, values, levels, codes):
 def test_names_and_levels_stay_text(database, model_of, parses, table):
     columns = {name: np.arange(len(ODD)) * 1.5 for name in ODD}
     frame = pl.DataFrame({"id": range(len(ODD)), "t": [1] * len(ODD), "x": ODD, **columns})
-    twin = Feature("derived", "X", (X,), text="length(x)")
-    features = [twin, *(level(X, text) for text in ODD), *(Feature("column", n) for n in ODD)]
+    twin = ("derived", "X", "length(x)")
+    features = [twin, *(level(X, text) for text in ODD), *ODD]
     model = model_of(frame, *features)
     database.check(model, frame, table=table)
     for tree in parses(model, table=table, dialects=("spark", "snowflake")):
@@ -166,6 +169,6 @@ def test_bad_arguments(model_of, awkward, dialect, table, which, message):
 )
 def test_columns_that_the_database_would_confuse(model_of, dialect, names):
     frame = pl.DataFrame({name: [1] for name in ("id", "t", *names)})
-    model = model_of(frame, *(Feature("column", name) for name in names))
+    model = model_of(frame, *names)
     with pytest.raises(PipelineError, match="would be one column"):
         scoring_query(model, dialect, "t")

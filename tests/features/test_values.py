@@ -8,7 +8,6 @@ import pytest
 from polars.testing import assert_frame_equal
 from sklearn.metrics import roc_auc_score
 
-from rareselect.features.definitions import Feature
 from rareselect.features.scales import rank_input, raw_input
 
 HISTORY = {
@@ -155,7 +154,7 @@ def test_narrow_types_compute_in_float64(fit_all, panel, dtype):
 
 def test_the_rank_scale_is_monotone_and_bounded_under_heavy_tails():
     values = np.random.default_rng(0).standard_cauchy(2000)
-    scaled = rank_input(Feature("column", "x"), values, np.ones(2000))
+    scaled = rank_input("x", values, np.ones(2000))
     ranks = scaled.scale(np.sort(values))
     assert (np.diff(ranks) >= 0).all()
     np.testing.assert_allclose(ranks, np.linspace(0, 1, 2000), atol=0.02)
@@ -164,5 +163,5 @@ def test_the_rank_scale_is_monotone_and_bounded_under_heavy_tails():
 
 def test_the_raw_scale_fills_with_the_populations_mean():
     values = np.array([1.0, 5.0, np.nan])
-    scaled = raw_input(Feature("column", "x"), values, np.array([3.0, 1.0, 9.0]))
+    scaled = raw_input("x", values, np.array([3.0, 1.0, 9.0]))
     assert scaled.scale(values).tolist() == [1, 5, 2]

@@ -14,7 +14,9 @@ from polars.testing import assert_frame_equal
 import rareselect
 from rareselect.commands.score import score_files
 from rareselect.config.load import load_compute
+from rareselect.model.scoring import score_frame
 from rareselect.runs.folder import load_model
+from rareselect.runs.stages import Stages
 
 NUMBERS = ["score", "probability", "points", "points_probability"]
 
@@ -40,10 +42,14 @@ def test_scores_keep_the_input_order_and_need_no_event(run, frame):
     assert_frame_equal(run.score(frame.lazy().sort("t", "id")), scores.sort("t", "id"))
 
 
-def test_a_reloaded_run_scores_the_same(run, frame):
-    loaded = rareselect.load(run.path)
-    assert_frame_equal(loaded.score(frame), run.score(frame), check_exact=True)
-    assert_frame_equal(loaded.lift, run.lift)
+def test_a_reloaded_run_scores_the_same(fit, frame, monkeypatch):
+    """One side is the model that fitting made, which has never been through a file."""
+    fitted, make = [], Stages.model
+    monkeypatch.setattr(Stages, "model", lambda *given: fitted.append(make(*given)) or fitted[0])
+    run = fit(frame, features={"lags": [1]}, scorecard={"enabled": True, "max_terms": 2})
+    expected, _ = score_frame(fitted[0], frame.to_dict(), frame.height)
+    assert expected["score"].n_unique() > 100 and expected["points"].n_unique() > 1
+    assert_frame_equal(rareselect.load(run.path).score(frame), expected, check_exact=True)
 
 
 @pytest.mark.parametrize("overrides", [[], ["compute.memory_limit=2MB"]])

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import rareselect
-from rareselect.panel.labels import label_rows
+from rareselect.panel.labels import Outcome
 
 PUBLIC = Path(__file__).resolve().parents[3] / "shared" / "data"
 
@@ -19,14 +19,9 @@ def test_tiny_panels_get_the_naive_labels(naive_labels, horizon, recurring):
     for _ in range(50):
         cells = np.sort(rng.choice(32, rng.integers(1, 20), replace=False))
         entity, period, event = cells // 8, cells % 8, rng.random(len(cells)) < rng.random()
-        label, dropped = label_rows(
-            np.diff(entity, prepend=-1) > 0,
-            period,
-            event,
-            horizon=horizon,
-            recurring=recurring,
-            last_period=period.max(),
-        )
+        first, known = np.diff(entity, prepend=-1) > 0, np.ones(len(cells), bool)
+        outcome = Outcome("event", (), horizon, recurring)
+        label, _, dropped = outcome.label(first, period, event, known, period.max())
         frame = pl.DataFrame({"id": entity, "t": period, "event": event * 1})
         expected, counts = naive_labels(frame, horizon, recurring)
         keys = zip(entity, period, strict=True)

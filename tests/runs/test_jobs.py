@@ -91,7 +91,15 @@ def test_only_the_stages_that_a_change_affects_run_again(job, tmp_path):
 
     assert resumed() == []
     stages = resumed()
-    assert stages == list(rareselect.load(output).manifest["seconds"])
+    assert stages == [
+        "panel",
+        "split",
+        "sample",
+        "features",
+        "selection",
+        "scorecard",
+        "evaluation",
+    ]
     assert resumed("compute.workers=1") == stages
     assert_same_run(output, job.expected)
     for change, first in [

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import polars as pl
 
-from rareselect.fitting.survey import is_identifier
+from rareselect.fitting.inputs import is_identifier
 from rareselect.source.values import as_number
 from rareselect.stats.arrays import Flags
 

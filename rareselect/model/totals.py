@@ -1,4 +1,4 @@
-"""The card's risk table: the event rate at each total, over every training row."""
+"""A card as a table, and the rows and events at each of its totals."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,7 +7,15 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rareselect.stats.isotonic import StepFunction, isotonic
+from rareselect.model.card import Card
+
+INTERCEPT = "(intercept)"
+
+
+def card_table(card: Card | None) -> pl.DataFrame:
+    lines = [(rule.text, rule.points) for rule in card.rules] if card else []
+    lines += [(INTERCEPT, card.intercept)] if card else []
+    return pl.DataFrame(lines, {"rule": pl.String, "points": pl.Int64}, orient="row")
 
 
 def count_totals(totals: NDArray[Any], cell: NDArray[np.int8]) -> pl.DataFrame:
@@ -16,7 +24,7 @@ def count_totals(totals: NDArray[Any], cell: NDArray[np.int8]) -> pl.DataFrame:
         low = totals.min()
         distinct, place = np.arange(low, totals.max() + 1), totals - low
     else:
-        distinct, place = np.unique(_banded(totals), return_inverse=True)
+        distinct, place = np.unique(_rounded_up(totals), return_inverse=True)
     counts = np.bincount(4 * place + cell, minlength=4 * len(distinct)).reshape(-1, 4)
     table = pl.DataFrame({"points": distinct} | {str(k): counts[:, k] for k in range(4)})
     return table.filter(counts.sum(axis=1) > 0)
@@ -26,18 +34,13 @@ def add_counts(parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
     return pl.concat(parts).group_by("points").sum().sort("points")
 
 
-def risk_table(counts: pl.DataFrame) -> tuple[pl.DataFrame, StepFunction]:
-    """Smooth the training rates so that more points never mean less risk."""
+def first_split(counts: pl.DataFrame) -> pl.DataFrame:
+    """Return the rows and events at each total that the first split has."""
     table = counts.select("points", rows=pl.col("0") + pl.col("1"), events="1")
-    table = table.filter(pl.col("rows") > 0)
-    points, rows, events = (column.to_numpy().astype(float) for column in table)
-    # A total that training never saw takes the risk of the next higher one that it did.
-    risk = isotonic(np.nextafter(points[:-1], np.inf), events, rows, certain=False)
-    table = table.with_columns(probability=risk(points))
-    return table.select("points", "probability", "rows", "events"), risk
+    return table.filter(pl.col("rows") > 0)
 
 
-def _banded(totals: NDArray[Any]) -> NDArray[Any]:
+def _rounded_up(totals: NDArray[Any]) -> NDArray[Any]:
     """Round totals that need not be whole up to three significant digits, or to hundredths."""
     if totals.dtype.kind == "i":
         return totals

@@ -9,20 +9,23 @@ from sqlglot import exp
 from rareselect.expressions.sql import nodes as n
 from rareselect.expressions.sql.nodes import Node
 from rareselect.expressions.sql.steps import Steps
-from rareselect.model.model import Keys
+from rareselect.panel.keys import Keys
 from rareselect.panel.sql_columns import clean, stored
 from rareselect.panel.sql_periods import period_number
 from rareselect.source.values import Column
 
 
 class History:
-    """Rows that lack an entity or a time share a partition, whose results are never used."""
+    """Adds lags and windows to a query.
+
+    Rows that lack an entity or a time share a SQL partition, whose results are never used.
+    """
 
     def __init__(self, steps: Steps, keys: Keys) -> None:
         assert keys.time_format is not None, "a model that looks back has a time column"
         self._steps = steps
-        entity = _entity(steps, keys.key_columns[0])
-        period = period_number(steps, keys.key_columns[1], keys.time_format, keys.period)
+        entity = _entity(steps, keys.columns[0])
+        period = period_number(steps, keys.columns[1], keys.time_format, keys.period)
         period = steps.named(period, "period")
         self._entity = steps.named(n.null_where(n.is_null(period), entity), "entity")
         self._period = steps.named(n.null_where(n.is_null(entity), period), "period")
@@ -33,19 +36,20 @@ class History:
         earlier = self._over(exp.Max(this=value), periods, periods)
         return self._steps.named(self._placed(earlier, exp.Null()), f"lag{periods} {hint}")
 
-    def largest(self, value: Node, window: int) -> Node:
-        return self._placed(self._over(exp.Max(this=value), window - 1, 0), value)
+    def window(self, function: type[exp.AggFunc], value: Node, periods: int, alone: Node) -> Node:
+        """Aggregate the last so many periods. A row that lacks a key gets `alone` instead."""
+        return self._placed(self._over(function(this=value), periods - 1, 0), alone)
 
-    def mean(self, value: Node, window: int, hint: str) -> Node:
-        """Add newest first, as scoring does. AVG adds in an order of the database's choosing."""
-        values = [self.lag(value, periods, hint) for periods in range(window)]
-        total = n.add(*(n.coalesce(each, n.whole(0)) for each in values))
-        count = n.add(*(n.case((n.is_null(v), n.whole(0)), default=n.whole(1)) for v in values))
-        total, count = self._steps.named(total, "total"), self._steps.named(count, "count")
-        return self._steps.target.ratio(total, count)
+    def once(self, value: Node) -> Node:
+        """Return the value in one row of each entity and period, and null in that row's copies."""
+        order = self._steps.target.ascending(self._period)
+        peers = [self._entity, self._period]
+        copy = exp.Window(this=exp.RowNumber(), partition_by=peers, order=order)
+        is_first = n.equal(self._steps.named(copy, "copy"), n.whole(1))
+        return self._steps.named(n.case((is_first, value)), "once")
 
     def last(self, value: Node) -> Node:
-        """The count of values so far is the same from one value until the next."""
+        """Carry values forward. The count of values so far is constant from one to the next."""
         seen = self._steps.named(self._over(exp.Count(this=value), None, 0), "values seen")
         carried = exp.Window(this=exp.Max(this=value), partition_by=[self._entity, seen])
         return self._placed(carried, value)

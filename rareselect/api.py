@@ -1,0 +1,156 @@
+"""A saved run as Python users hold it, with all that can be done with its model."""
+
+import json
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+
+from rareselect.config.load import absolute, load_settings
+from rareselect.errors import DataError, Finding
+from rareselect.evaluation.evaluate import LabelledData, evaluate_model
+from rareselect.export.query import scoring_query
+from rareselect.model.model import Model
+from rareselect.model.scoring import score_frame
+from rareselect.model.totals import card_table
+from rareselect.panel.index import exclusion_findings
+from rareselect.report.page import render, render_summary
+from rareselect.runs.folder import (
+    EVALUATION_LAYOUT,
+    EVALUATION_TABLES,
+    SavedEvaluation,
+    SavedRun,
+    manifest_of,
+    model_of,
+    read_folder,
+)
+from rareselect.runs.new_data import NewData
+from rareselect.runtime import store
+from rareselect.runtime.progress import log
+from rareselect.sample.split import Splitter, dropped
+from rareselect.source.files import without_credentials
+from rareselect.source.frames import frame_columns
+
+Path = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Evaluation(SavedEvaluation):
+    """A saved model measured on labelled data: the tables as Polars frames, and a manifest."""
+
+    def _repr_html_(self) -> str:
+        return render_summary(self)
+
+
+@dataclass(frozen=True)
+class Run(SavedRun):
+    """A finished run: its tables as Polars frames, its manifest, and its models.
+
+    All but the predictions is read at once, so a later run into the same folder does not change it.
+    """
+
+    def score(self, frame: pl.DataFrame | pl.LazyFrame) -> pl.DataFrame:
+        """Score raw rows, and return one row for each, in their order.
+
+        Lags and windows look at the other rows of the frame, so pass each entity's history too.
+        A pandas frame or an Arrow table serves as well.
+        """
+        scores, findings = score_frame(
+            self._model, *frame_columns(frame, self._model.needed_columns)
+        )
+        for finding in findings:
+            log.warning(finding.message)
+        return scores
+
+    def evaluate(
+        self, data: Any, *, output: Path | None = None, overrides: Sequence[str] = ()
+    ) -> Evaluation:
+        """Measure the models on labelled rows, as `rareselect evaluate` does, and fit nothing.
+
+        `data` is a frame, or Parquet paths, which are read out of core. Without `output`, the
+        tables and the report go to a temporary folder that lasts as long as the result.
+        """
+        model, temporary = self._model, tempfile.mkdtemp(prefix="rareselect-")
+
+        def needed(names: list[str]) -> list[str]:
+            return [*model.needed_columns(names), *(n for n in model.outcome.names if n in names)]
+
+        try:
+            given = [data] if isinstance(data, str | os.PathLike) else data
+            if isinstance(given, list | tuple):
+                paths = [os.fspath(path) for path in given]
+            else:
+                paths = [f"{temporary}/frame.parquet"]
+                store.write_parquet(paths[0], pl.DataFrame(frame_columns(data, needed)[0]))
+            folder = output or f"{temporary}/evaluation"
+            result = evaluate_files(model, self.path, paths, os.fspath(folder), overrides)
+        except BaseException:
+            shutil.rmtree(temporary)
+            raise
+        store.remove(f"{temporary}/frame.parquet")
+        weakref.finalize(result, shutil.rmtree, temporary, ignore_errors=True)
+        return result
+
+    def sql(self, dialect: str, table: str, model: str | None = None) -> str:
+        """Return the query that `rareselect sql` prints. `model` is "scorecard" or "stepwise"."""
+        return scoring_query(self._model, dialect, table, model)
+
+    def _repr_html_(self) -> str:
+        return render_summary(self)
+
+
+def load(run_folder: Path) -> Run:
+    """Open a run folder, at a path or an fsspec URL."""
+    run = Run(**read_folder(absolute(run_folder)))
+    scorecard = model_of(run).scorecard
+    if scorecard and not card_table(scorecard.card).equals(run.scorecard):
+        log.warning(
+            f"The card in {run.path}/model.json was edited after the run. Scores follow the edit, "
+            "but the run's tables do not. Use evaluate to measure the card as it is."
+        )
+    return run
+
+
+def evaluate_files(
+    model: Model, run: str, paths: Sequence[str], output: str, overrides: Sequence[str]
+) -> Evaluation:
+    """Measure the model of `run` on every labelled row, and publish the tables and a report."""
+    config, compute = load_settings(overrides)
+    data = NewData.open(model, paths)
+    spec, source = data.labelled(), data.source
+    if spec.keys.entity is None:  # the jackknife's groups must not depend on the files' layout
+        readable = (name for name in sorted(source.kinds) if source.columns[name].problem is None)
+        spec = replace(spec, content=tuple(map(source.column, readable)))
+    with data.indexed(spec, output, EVALUATION_LAYOUT, compute) as (engine, folder, index, panel):
+        rows, staged = source.rows - sum(index.excluded.values()), folder.staged
+        if not rows:
+            raise DataError(
+                f"No row of the data has a label ({dropped(index.excluded)}). The model's horizon "
+                f"is {model.outcome.horizon}, so include the periods in which the outcomes fall."
+            )
+        labelled = LabelledData(panel, index.calendar(), Splitter())
+        predictions = staged if config.predictions else None
+        tables, findings = evaluate_model(engine, data.model, labelled, folder.scratch, predictions)
+        data.findings.extend([*exclusion_findings(index.excluded), *findings])
+        if not (events := tables["metrics"]["events"][0]):
+            message = "The labelled rows hold no event, so their AUC and lift are null."
+            data.findings.append(Finding("no_events", message))
+        for name, table in tables.items():
+            store.write_parquet(f"{staged}/{name}.parquet", table)
+        manifest = manifest_of(
+            run=without_credentials(run),
+            rows={"read": source.rows, "evaluation": rows},
+            events={"evaluation": events},
+            excluded=index.excluded,
+            warnings=[finding.message for finding in data.findings],
+            inputs=source.fingerprints,
+        )
+        store.write_bytes(f"{staged}/manifest.json", json.dumps(manifest, indent=1).encode())
+        result = Evaluation(**read_folder(staged, EVALUATION_TABLES, model))
+        store.write_bytes(f"{staged}/report.html", render(result).encode())
+    return replace(result, path=folder.folder)

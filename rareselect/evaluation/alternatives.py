@@ -1,0 +1,63 @@
+"""Measure the models that fitting passed on its way, in the same pass as the model itself."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from rareselect.model.model import FeatureValues, Stepwise, product
+from rareselect.sample.split import SPLITS
+from rareselect.stats import ranking
+from rareselect.stats.arrays import Floats, Ints
+from rareselect.stats.losses import row_losses
+
+_ROWS_AT_ONCE = 4096
+_FIGURES = ("auc", "captured", "false_positive_rate", "error")
+
+
+class StepLosses:
+    """Adds up the loss of the stepwise model after each step, for each of the two splits."""
+
+    def __init__(self, steps: Sequence[Stepwise]) -> None:
+        self._steps = steps
+        self._inputs = list({each.name: each for step in steps for each in step.inputs}.values())
+        path = [{term.factors: term.estimate for term in step.terms} for step in steps]
+        self._terms = list(dict.fromkeys(factors for terms in path for factors in terms))
+        self._estimates = np.array([[terms.get(t, 0.0) for t in self._terms] for terms in path])
+        self.sums: Floats = np.zeros((len(steps), 2))
+
+    def add(self, values: FeatureValues, split: NDArray[np.int8], label: Floats) -> None:
+        scaled, membership = values.scaled(self._inputs), np.column_stack([1.0 - split, split])
+        for start in range(0, values.rows if self._steps else 0, _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            here = {name: column[rows] for name, column in scaled.items()}
+            terms = np.empty((len(self._terms), len(label[rows])))
+            for position, factors in enumerate(self._terms):
+                terms[position] = product(factors, here)
+            losses = row_losses(self._steps[0].kind, self._estimates @ terms, label[rows])
+            self.sums += losses @ membership[rows]
+
+
+def step_figures(sums: Floats, rows: Ints) -> pl.DataFrame:
+    """Return the mean loss after each step, from its sums and the rows of each split."""
+    means = ranking.share(sums, rows)
+    return pl.DataFrame({f"{s}_loss": means[:, k] for k, s in enumerate(SPLITS)}).fill_nan(None)
+
+
+def card_figures(totals: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """Return how well each card ranks and decides, from its counts by total."""
+    rows = []
+    for counts in totals:
+        flagged, row = counts["points"].to_numpy() > 0, []
+        for others, events in counts.drop("points").to_numpy().T.reshape(2, 2, -1).astype(np.int64):
+            caught, alarms = events[flagged].sum(), others[flagged].sum()
+            row += [
+                float(ranking.auc(others, events)),
+                float(ranking.share(caught, events.sum())),
+                float(ranking.share(alarms, others.sum())),
+                float(ranking.share(alarms + events.sum() - caught, (others + events).sum())),
+            ]
+        rows.append(row)
+    schema = {f"{split}_{figure}": pl.Float64 for split in SPLITS for figure in _FIGURES}
+    return pl.DataFrame(rows, schema, orient="row").fill_nan(None)

@@ -1,0 +1,106 @@
+"""Features by name, with the raw columns that they come from."""
+
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from rareselect.config.sections import FeaturesConfig
+from rareselect.features.kinds import KINDS, Feature, FeatureKind, Window
+from rareselect.source.values import Column
+
+Sign = Literal["+", "-"]
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """A set of features, in which each comes after its sources.
+
+    Features refer to one another by name, so one that many others read is stored and computed once.
+    """
+
+    columns: dict[str, Column] = field(default_factory=dict)
+    features: dict[str, Feature] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, columns: Iterable[Column]) -> "Catalog":
+        known = {column.name: column for column in columns}
+        return cls(known, {name: Feature("column", name) for name in known})
+
+    def add(self, kind: str, *sources: str, periods: int = 0, text: str = "") -> str:
+        """Add a feature and return its name, which gets primes if another feature has it."""
+        feature = Feature(kind, "", sources, periods, text)
+        feature = replace(feature, name=KINDS[kind].name(feature))
+        while self.features.setdefault(feature.name, feature) != feature:
+            feature = replace(feature, name=feature.name + "'")
+        return feature.name
+
+    def add_histories(self, source: str, config: FeaturesConfig, *, has_nulls: bool) -> list[str]:
+        """Add the features over time that the pipeline asks for, of a number that varies."""
+        carried = [self.add("last", source)] if config.carry_forward and has_nulls else []
+        # The lag of a quarterly value is nearly always null; that of its last value is not.
+        steady = carried[0] if carried else source
+        offers = [
+            (periods * isinstance(kind, Window), key, periods)
+            for key, kind in KINDS.items()
+            for periods in sorted(set(kind.offered(config)))
+        ]
+        return carried + [
+            self.add(key, source if window else steady, periods=periods)
+            for window, key, periods in sorted(offers, key=lambda offer: offer[0])
+        ]
+
+    def kind(self, name: str) -> FeatureKind:
+        return KINDS[self.features[name].kind]
+
+    def lineage(self, names: Iterable[str], known: Container[str] = ()) -> list[Feature]:
+        """Return the features and all that they are built from, each once and sources first.
+
+        The features in `known` are left out, and so is what only they need.
+        """
+        found: dict[str, Feature] = {}
+        waiting = [(name, False) for name in reversed(list(names))]
+        while waiting:
+            name, is_ready = waiting.pop()
+            if is_ready:
+                found[name] = self.features[name]
+            elif name not in found and name not in known:
+                sources = reversed(self.features[name].sources)
+                waiting += [(name, True), *((source, False) for source in sources)]
+        return list(found.values())
+
+    def only(self, names: Iterable[str]) -> "Catalog":
+        """Return a new catalog of these features and of what they are built from."""
+        features = {feature.name: feature for feature in self.lineage(names)}
+        return Catalog({n: self.columns[n] for n in features if n in self.columns}, features)
+
+    def by_column(self, names: Iterable[str]) -> list[str]:
+        """Order features so that those of one column follow one another, and share its history."""
+        root: dict[str, str] = {}
+        for name, feature in self.features.items():
+            root[name] = root[feature.source] if feature.sources else name
+        return sorted(names, key=root.__getitem__)
+
+    def sizes(self) -> dict[str, int]:
+        """Return how many features it takes to spell out each one. The plainest has the fewest."""
+        size: dict[str, int] = {}
+        for name, feature in self.features.items():
+            size[name] = 1 + sum(size[source] for source in feature.sources)
+        return size
+
+    def histories(self) -> dict[str, int]:
+        """Return how many periods before a row each feature looks."""
+        back: dict[str, int] = {}
+        for name, feature in self.features.items():
+            inherited = max((back[source] for source in feature.sources), default=0)
+            back[name] = self.kind(name).history(feature) + inherited
+        return back
+
+    @property
+    def history(self) -> int:
+        return max(self.histories().values(), default=0)
+
+    def sign(self, name: str, signs: Mapping[str, Sign]) -> Sign | None:
+        """Return the sign that a feature was given, or that it keeps from its source."""
+        while name not in signs and self.kind(name).keeps_sign:
+            name = self.features[name].source
+        return signs.get(name)

@@ -1,0 +1,63 @@
+"""Estimate how many inputs a plan will give, from a bounded look at the data."""
+
+import numpy as np
+
+from rareselect.features.compute import Calculator
+from rareselect.features.plan import Plan
+from rareselect.features.scales import FEWEST_KNOTS_FOR_TAILS, rank_input
+from rareselect.fitting.inputs import MOST_LEVELS, is_identifier
+from rareselect.panel.glimpse import Glimpse
+from rareselect.panel.keys import Keys
+from rareselect.source.dataset import Source
+from rareselect.stats.arrays import Floats
+
+_ROWS = 10_000
+_MOST_NUMBERS = 300  # of more, this many stand for the rest
+
+
+def estimate_inputs(source: Source, keys: Keys, plan: Plan) -> int:
+    """Count as learning does: no constants or copies, and histories and tails where they exist.
+
+    The rows are not the run's sample, so a very rare flag may be missed.
+    """
+    order = np.random.default_rng(0).permutation(len(plan.numbers))[:_MOST_NUMBERS]
+    numbers = [plan.numbers[position] for position in order]
+    catalog, keys = plan.catalog.only([*numbers, *plan.categories]), keys.among(source.columns)
+    keys = keys if plan.history and keys.is_panel else Keys()
+    block = Glimpse.of(source).block(keys, sorted(catalog.columns), _ROWS)
+    calculator, continues = Calculator(block, catalog), ~block.index["first"].to_numpy()[1:]
+    seen: set[int] = set()
+    count = 0
+    for number in numbers:
+        values, names = calculator.values(number), [number]
+        absent = np.isnan(values)
+        if (continues & (values[1:] != values[:-1]) & ~(absent[1:] & absent[:-1])).any():
+            names += catalog.add_histories(number, plan.config, has_nulls=bool(absent.any()))
+        count += sum(_count_inputs(plan, calculator.values(name), seen) for name in names)
+    count = count * len(plan.numbers) // max(len(numbers), 1)
+    for category in plan.categories:
+        text = calculator.category(category)
+        levels = text.drop_nulls().n_unique()
+        if levels + text.has_nulls() > 1 and not is_identifier(levels, text.count()):
+            count += min(levels, MOST_LEVELS) + text.has_nulls()
+    return count
+
+
+def _count_inputs(plan: Plan, values: Floats, seen: set[int]) -> int:
+    """Count the inputs that a feature adds to those `seen`: itself, its tails and its indicator."""
+    absent = np.isnan(values)
+    if absent.all():
+        return 0
+    count = int(absent.any() and _is_new(absent * 1.0, seen))
+    if np.nanmin(values) < np.nanmax(values) and _is_new(values, seen):
+        count += 1
+        if plan.config.tails:
+            knots = rank_input("", values, np.ones(len(values))).knots
+            count += 2 * (len(knots) >= FEWEST_KNOTS_FOR_TAILS)
+    return count
+
+
+def _is_new(values: Floats, seen: set[int]) -> bool:
+    before = len(seen)
+    seen.add(hash(values.tobytes()))
+    return len(seen) > before

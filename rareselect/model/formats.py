@@ -1,0 +1,139 @@
+"""Read model.json: migrate an earlier format, and refuse a model that is damaged."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import asdict
+from itertools import pairwise
+from typing import Any
+
+from pydantic import ValidationError
+
+from rareselect.errors import DataError, InputError
+from rareselect.features.kinds import KINDS, Derived, Feature, Typed
+from rareselect.model.model import MODEL_FORMAT, Model
+
+Fields = dict[str, Any]
+
+
+def parse_model(content: bytes, location: str) -> Model:
+    """Return the model that a model.json of any released format holds."""
+    cause: object
+    try:
+        fields = json.loads(content)
+        require_known_format(fields["format_version"], MODEL_FORMAT, location)
+        for version in range(fields["format_version"], MODEL_FORMAT):
+            fields = _MIGRATIONS[version](fields) | {"format_version": version + 1}
+        model = Model.model_validate(fields)
+        if (cause := next(_inconsistencies(model), None)) is None:
+            return model
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        cause = error
+    raise DataError(f"{location} is not a model that rareselect wrote ({cause}).")
+
+
+def require_known_format(version: int, latest: int, location: str) -> None:
+    if version > latest:
+        raise DataError(
+            f"{location} has format version {version}, and this rareselect reads up to {latest}. "
+            "Upgrade rareselect to open it."
+        )
+
+
+def _from_format_1(old: Fields) -> Fields:
+    """Format 1 spelt each feature out as a tree, and stored the text of each condition."""
+    keys, stepwise, scorecard = old.pop("keys"), old["stepwise"], old["scorecard"]
+    inputs = stepwise["inputs"] if stepwise else []
+    trees = [
+        *(each["feature"] for each in inputs),
+        *(scorecard.pop("features") if scorecard else ()),
+    ]
+    features: dict[str, Feature] = {}
+    taken = {*old["columns"], *(tree["name"] for tree in trees)}
+
+    def flatten(tree: Fields) -> str:
+        kind = "sequential_mean" if tree["kind"] == "mean" else tree["kind"]
+        name, sources = tree["name"], tuple(map(flatten, tree["sources"]))
+        is_own_name = tree in trees or kind in ("column", "derived")
+        while True:  # a source did not get the primes that keep it apart from a column
+            feature = Feature(kind, name, sources, tree["periods"], tree["text"])
+            if features.get(name) == feature or is_own_name or name not in {*taken, *features}:
+                break
+            name += "'"
+        if features.setdefault(name, feature) != feature:
+            raise ValueError(f'"{name}" is defined twice')
+        return name
+
+    for tree in trees:
+        flatten(tree)
+    for each in inputs:
+        each["feature"] = each["feature"]["name"]
+    for rule in scorecard["card"]["rules"] if scorecard else ():
+        for condition in rule["conditions"]:
+            del condition["text"]
+    columns = {name: column | {"verbatim": True} for name, column in old.pop("columns").items()}
+    outcome = {name: keys.pop(name) for name in ("event", "horizon", "recurring")}
+    outcome["columns"] = [column | {"verbatim": True} for column in keys.pop("event_columns")]
+    keys["columns"] = [column | {"verbatim": True} for column in keys.pop("key_columns")]
+    catalog = {"columns": columns, "features": {n: asdict(each) for n, each in features.items()}}
+    return old | {"keys": keys, "outcome": outcome, "catalog": catalog}
+
+
+_MIGRATIONS: dict[int, Callable[[Fields], Fields]] = {1: _from_format_1}
+
+
+def _inconsistencies(model: Model) -> Iterator[str]:
+    """Yield a phrase for each rule between the model's parts that an edit has broken."""
+    if not model.stepwise and not model.scorecard:
+        yield "it has neither a stepwise model nor a scorecard"
+    earlier: dict[str, Feature] = {}
+    for name, feature in model.catalog.features.items():
+        yield from _undefined(feature.sources, earlier)
+        yield from _of_feature(model, name, feature)
+        earlier[name] = feature
+    yield from _undefined([*model.features, *model.catalog.columns], earlier)
+    if model.catalog.history and not model.keys.is_panel:
+        yield "it looks back, but has no entity or no time"
+    if stepwise := model.stepwise:
+        inputs = Counter(each.name for each in stepwise.inputs)
+        yield from (f'"{name}" is defined twice' for name, count in inputs.items() if count > 1)
+        yield from _undefined([name for term in stepwise.terms for name in term.factors], inputs)
+        for each in stepwise.inputs:
+            if len(each.knots) != len(each.levels) or any(a >= b for a, b in pairwise(each.knots)):
+                yield f'the knots of "{each.name}" do not rise, or do not match its levels'
+    for name, steps in model.probabilities.items():
+        if len(steps.values) != len(steps.cuts) + 1 or list(steps.cuts) != sorted(steps.cuts):
+            yield f"the {name} probabilities do not match their cuts"
+    for reference in model.references:
+        known = earlier if reference.kind == "input" else model.probabilities
+        yield from _undefined([reference.name if known is earlier else reference.kind], known)
+        if len(reference.shares) != reference.bins:
+            yield f'the shares of "{reference.name}" do not match its edges'
+
+
+def _of_feature(model: Model, name: str, feature: Feature) -> Iterator[str]:
+    yield from _undefined([feature.kind], KINDS)
+    kind = KINDS[feature.kind]
+    if kind.sources not in (None, len(feature.sources)):
+        yield f'the {feature.kind} "{name}" has {len(feature.sources)} sources'
+    if kind.history(feature) < 0:
+        yield f'"{name}" looks back {feature.periods} periods'
+    # A rule is printed with its feature's name, so the name must say what the feature is.
+    if name != feature.name or name.replace("'", "") != kind.name(feature).replace("'", ""):
+        yield f'"{name}" is defined as {kind.name(feature)}'
+    if isinstance(kind, Derived):
+        try:
+            yield from _undefined(kind.expression(feature).columns, feature.sources)
+        except InputError as error:
+            yield str(error).rstrip(".")
+        if not all(isinstance(model.catalog.kind(each), Typed) for each in feature.sources):
+            yield f'"{name}" reads more than one row'
+    yield from _undefined([name] if feature.kind == "column" else [], model.catalog.columns)
+    yield from _undefined(feature.sources if feature.kind == "level" else [], model.levels)
+
+
+def _undefined(used: Iterable[str], known: Collection[str]) -> Iterator[str]:
+    return (f'"{name}" is used but not defined' for name in used if name not in known)

@@ -1,0 +1,199 @@
+"""Turn files into blocks of whole entities, for every command, and write results back in order.
+
+An entity's history may be spread over any files. Each row of the index knows its partition and its
+position there, so the wide data needs no join and no sort: blocks ask for positions, and each
+partition is decoded once and answers them all.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from rareselect.panel.keys import Keys
+from rareselect.panel.timeline import WHOLE_HISTORY, Block
+from rareselect.runtime import exchange, store
+from rareselect.runtime.engine import Engine
+from rareselect.source.dataset import Partition
+from rareselect.source.reader import read_partition
+
+# Takes a block's number and its index, and adds the `chosen` column and any others.
+Mask = Callable[[int, pl.DataFrame], pl.DataFrame]
+# Returns a row for each chosen row of a block, and counts of whatever it noticed.
+RowFunction = Callable[[Block], tuple[pl.DataFrame, Counter[Any]]]
+
+
+@dataclass(frozen=True)
+class Panel:
+    """A table's partitions, and the file of each block's index.
+
+    `repeats` has each block's file of repeated rows, if the table has any. Where the panel is
+    `in_place`, each block is the partition of the same number, and no row need move.
+    """
+
+    partitions: Sequence[Partition]
+    indexes: Sequence[str]
+    repeats: Sequence[str] = ()
+    in_place: bool = False
+
+
+@dataclass(frozen=True)
+class PendingBlock:
+    """Tells a task how to load one block: from its own partition, or from all that answered."""
+
+    number: int
+    index: str
+    columns: tuple[tuple[str, ...], ...]  # in the batches that one task decodes at a time
+    scratch: str
+    source: Partition | int  # or the number of partitions
+
+    def load(self) -> Block:
+        index, raw = exchange.load(self.index), dict[str, pl.Series]()
+        if "chosen" not in index:
+            index = index.with_columns(chosen=True)
+        if isinstance(self.source, Partition):
+            for names in self.columns:
+                raw |= zip(names, _read(self.source, names, index["row"].to_numpy()), strict=True)
+            return Block(index, raw)
+        order, _ = exchange.group(index["partition"].to_numpy(), self.source)
+        arrival = np.empty(len(order), np.uint32)
+        arrival[order] = np.arange(len(order), dtype=np.uint32)
+        for batch, names in enumerate(self.columns):
+            answers = (_answer(self.scratch, sender, batch) for sender in range(self.source))
+            raw |= zip(names, exchange.receive(answers, self.number)[arrival], strict=True)
+        return Block(index, raw)
+
+
+def read_blocks(
+    engine: Engine,
+    panel: Panel,
+    columns: Sequence[str],
+    scratch: str,
+    mask: Mask | None = None,
+    history: int = WHOLE_HISTORY,
+) -> list[PendingBlock]:
+    """Bring `columns` to every block of the panel, through the folder `scratch`.
+
+    A `mask` chooses the rows to compute; by default, all. It cannot change a feature: every row of
+    an entity in the `history` periods before a chosen one comes too, whatever its label or split.
+    """
+    partitions = panel.partitions
+    width = engine.budget.partition_columns(max(partition.rows for partition in partitions))
+    count = -(-len(columns) // width)
+    cuts = [len(columns) * batch // max(count, 1) for batch in range(count + 1)]
+    batches = tuple(tuple(columns[start:stop]) for start, stop in pairwise(cuts))
+    senders = 0 if panel.in_place else len(partitions)
+    work = partial(_request, mask, history, senders, scratch)
+    indexes = engine.map(work, list(enumerate(panel.indexes)))
+    orders = [
+        (partitions[number], number, names, _answer(scratch, number, batch))
+        for number in range(senders)
+        for batch, names in enumerate(batches)
+    ]
+    engine.map(partial(_serve, scratch, len(indexes)), orders, "Reading columns")
+    return [
+        PendingBlock(number, index, batches, scratch, senders or partitions[number])
+        for number, index in enumerate(indexes)
+    ]
+
+
+def write_rows(
+    engine: Engine,
+    panel: Panel,
+    blocks: Sequence[PendingBlock],
+    compute: RowFunction,
+    keys: Keys,
+    prefix: str,
+) -> Counter[Any]:
+    """Compute each block, and write its rows after their keys, in the order of the data.
+
+    Each partition gives one numbered Parquet file. Return the sum of what `compute` counted.
+    """
+    repeats = panel.repeats or [""] * len(blocks)
+    results = engine.map(partial(_send_back, compute), list(zip(blocks, repeats, strict=True)))
+    files, names, counts = zip(*results, strict=True)
+    orders = [
+        (
+            partition,
+            f"{prefix}-{k:05}.parquet",
+            *(([files[k]], 0) if panel.in_place else (files, k)),
+        )
+        for k, partition in enumerate(panel.partitions)
+    ]
+    engine.map(partial(_write, keys, names[0]), orders, "Writing")
+    return sum(counts, Counter())
+
+
+def _answer(scratch: str, partition: int, batch: int) -> str:
+    return f"{scratch}/columns-{partition}-{batch}.arrow"
+
+
+def _request(
+    mask: Mask | None, history: int, senders: int, scratch: str, block: tuple[int, str]
+) -> str:
+    """Ask each partition for a block's rows, and return the file of those rows of the index."""
+    number, location = block
+    index = exchange.load(location)
+    if mask:
+        index = mask(number, index)
+        needed = index["chosen"].to_numpy()
+        needed = Block(index, {}).timeline.leading_to(needed, history) if history else needed
+        entity = np.cumsum(index["first"].to_numpy())[needed]
+        index = index.filter(needed).with_columns(first=np.diff(entity, prepend=0) > 0)
+        exchange.save(location := f"{scratch}/index-{number}.arrow", index)
+    if senders:
+        asked = f"{scratch}/request-{number}.arrow"
+        exchange.route(asked, index.select("row"), index["partition"].to_numpy(), senders)
+    return location
+
+
+def _serve(scratch: str, blocks: int, order: tuple[Partition, int, tuple[str, ...], str]) -> None:
+    partition, number, names, location = order
+    asked = exchange.receive_each((f"{scratch}/request-{k}.arrow" for k in range(blocks)), number)
+    frame = _read(partition, names, pa.concat_batches(asked).column(0).to_numpy())
+    exchange.send(location, frame, [batch.num_rows for batch in asked])
+
+
+def _read(partition: Partition, names: Sequence[str], rows: np.ndarray) -> pl.DataFrame:
+    """Read some rows. Flags and counts, which are most of a panel, are kept in a byte or two."""
+    is_most = 2 * len(rows) > partition.rows  # sorting the positions would cost more than it saves
+    columns = exchange.positional(read_partition(partition, names, None if is_most else rows))
+    frame = pl.DataFrame(
+        [c.shrink_dtype() if c.dtype == pl.Int64 else c for c in columns.rechunk()]
+    )
+    return frame[rows] if is_most else frame
+
+
+def _send_back(
+    compute: RowFunction, order: tuple[PendingBlock, str]
+) -> tuple[str, list[str], Counter[Any]]:
+    pending, repeats = order
+    block = pending.load()
+    frame, counts = compute(block)
+    places = block.index.filter("chosen")
+    if repeats:  # a copy gets the result of the row that stands for it
+        kept = places.select("entity", "period").with_row_index("result")
+        copies = exchange.load(repeats).filter("again").join(kept, ["entity", "period"])
+        places = pl.concat([each.select("partition", "row") for each in (places, copies)])
+        frame = pl.concat([frame, frame[copies["result"]]])
+    location = f"{pending.scratch}/results-{pending.number}.arrow"
+    rows = exchange.positional([places["row"], *frame])
+    if isinstance(pending.source, Partition):
+        exchange.save(location, rows)
+    else:
+        exchange.route(location, rows, places["partition"].to_numpy(), pending.source)
+    return location, frame.columns, counts
+
+
+def _write(keys: Keys, names: list[str], order: tuple[Partition, str, Sequence[str], int]) -> None:
+    partition, location, files, receiver = order
+    rows, *results = exchange.receive(files, receiver).sort("0")
+    own = read_partition(partition, keys.names, rows.to_numpy())
+    columns = zip([*keys.headings(names).values(), *names], [*own, *results], strict=True)
+    store.write_parquet(location, pl.DataFrame(dict(columns)))

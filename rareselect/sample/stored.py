@@ -1,0 +1,156 @@
+"""The sample as blocks on disk, and the ways to read it back.
+
+In a sampled block, the chosen rows have a `weight`, and the others are there as their history.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from rareselect.features.catalog import Catalog
+from rareselect.features.compute import Calculator
+from rareselect.panel.keys import Keys
+from rareselect.panel.timeline import Block
+from rareselect.runtime import exchange
+from rareselect.runtime.engine import Engine
+from rareselect.stats.arrays import Flags, Floats, Ints
+from rareselect.stats.hashing import Draw, uniform
+
+_FEWEST_CHUNKS = 2
+_SMALLEST_CHUNK = 2048
+# A table of very many features gets fewer rows than were asked for.
+_MOST_VALUES = 16_000_000
+_FEWEST_ROWS = 4_000
+
+
+@dataclass(frozen=True)
+class SampledBlock:
+    location: str
+    rows: int  # sampled ones
+    events: int
+    held: int  # with their history
+    repeated_events: bool
+    repeated_rows: bool  # whether some entity has several sampled rows
+
+    @classmethod
+    def save(cls, block: Block, location: str) -> Self:
+        exchange.save(f"{location}-index.arrow", block.index)
+        exchange.save(f"{location}-raw.arrow", exchange.positional(block.raw.values()))
+        owners = np.cumsum(block.index["first"].to_numpy())[block.rows]
+        events = owners[block.chosen("label") == 1]
+        repeats = (bool((np.diff(entities) == 0).any()) for entities in (events, owners))
+        return cls(location, len(owners), len(events), block.index.height, *repeats)
+
+
+@dataclass(frozen=True)
+class SampleChunk:
+    """Consecutive blocks that one task takes together, and that make one chunk of the design."""
+
+    blocks: tuple[SampledBlock, ...]
+    columns: tuple[str, ...]
+
+    def index(self) -> pl.DataFrame:
+        return exchange.receive((f"{block.location}-index.arrow" for block in self.blocks), 0)
+
+    def load(self) -> Block:
+        raw = exchange.receive((f"{block.location}-raw.arrow" for block in self.blocks), 0)
+        return Block(self.index(), dict(zip(self.columns, raw, strict=True)))
+
+
+@dataclass(frozen=True)
+class Thinning:
+    """The shares of the sampled non-events and events that a bounded step keeps."""
+
+    shares: tuple[float, float]
+    seed: int
+
+    def weights(self, index: pl.DataFrame) -> Floats:
+        """Return each row's weight after thinning, which is 0 for a row that is left out."""
+        share = np.where(index["label"].to_numpy() == 1, self.shares[1], self.shares[0])
+        kept = uniform(index["row_key"].to_numpy(), self.seed, Draw.THINNING) < share
+        return index["weight"].to_numpy() * kept / share
+
+
+@dataclass(frozen=True)
+class FeatureTable:
+    """Features in their own units, for sampled rows that are all in one place."""
+
+    values: Floats  # (features, rows)
+    label: Flags
+    weight: Floats
+    period: Ints
+
+
+@dataclass(frozen=True)
+class Sample:
+    blocks: tuple[SampledBlock, ...]
+    columns: tuple[str, ...]
+    rate: float
+    most_held: int  # rows, with their history, that one task may load
+    seed: int
+
+    @property
+    def rows(self) -> int:
+        return sum(block.rows for block in self.blocks)
+
+    @property
+    def events(self) -> int:
+        return sum(block.events for block in self.blocks)
+
+    def chunks(self, most_rows: int) -> list[SampleChunk]:
+        """Join the blocks into chunks of even size, each of about `most_rows` rows or fewer."""
+        total = self.rows
+        count = max(-(-total // most_rows), min(_FEWEST_CHUNKS, total // _SMALLEST_CHUNK), 1)
+        runs: list[list[SampledBlock]] = []
+        rows = held = 0
+        current = -1
+        for block in self.blocks:
+            place = (2 * rows + block.rows) * count // (2 * total)
+            if place != current or held + block.held > self.most_held:
+                runs.append([])
+                current, held = place, 0
+            runs[-1].append(block)
+            rows, held = rows + block.rows, held + block.held
+        return [SampleChunk(tuple(run), self.columns) for run in runs]
+
+    def thinning(self, most_rows: int) -> Thinning:
+        """Thin the non-events first, down to about `most_rows` rows. A small sample stays whole."""
+        non_events = self.rows - self.events
+        events = min(self.events, max(most_rows // 2, most_rows - non_events))
+        shares = min(1.0, (most_rows - events) / non_events), events / self.events
+        return Thinning(shares, self.seed)
+
+    def tabulate(
+        self, engine: Engine, catalog: Catalog, names: Sequence[str], most_rows: int
+    ) -> FeatureTable:
+        """Bring the features of the sampled rows together, thinning a sample that is too large."""
+        most_rows = min(most_rows, max(_FEWEST_ROWS, _MOST_VALUES // max(len(names), 1)))
+        work = partial(_tabulate, catalog, names, self.thinning(most_rows))
+        tables = engine.map(work, self.chunks(engine.budget.chunk_rows(len(names))))
+        return FeatureTable(*(np.concatenate(f, axis=-1) for f in zip(*tables, strict=True)))
+
+    def frames(self, keys: Keys) -> Iterator[pl.DataFrame]:
+        """Yield the rows of sample.parquet: their keys, labels and weights."""
+        shown = keys.headings(("label", "weight"))
+        roles = {"entity": keys.entity, "time": keys.time}
+        for chunk in self.chunks(2**18):
+            rows = chunk.index().filter("chosen")
+            named = {shown[name]: rows[role] for role, name in roles.items() if name is not None}
+            yield pl.DataFrame(named | {"label": rows["label"], "weight": rows["weight"]})
+
+
+def _tabulate(
+    catalog: Catalog, names: Sequence[str], thinning: Thinning, chunk: SampleChunk
+) -> tuple[Floats, Flags, Floats, Ints]:
+    block = chunk.load()
+    weight = thinning.weights(block.index)
+    rows = np.flatnonzero(weight)
+    calculator, values = Calculator(block, catalog, rows), np.empty((len(names), len(rows)))
+    for position, name in enumerate(names):
+        values[position] = calculator.values(name)
+    label, period = (block.index[name].to_numpy()[rows] for name in ("label", "period"))
+    return values, label == 1, weight[rows], period

@@ -1,0 +1,134 @@
+"""The model that is reported is the model that is deployed.
+
+On seeded, awkward panels, four things agree: the run's metrics, scikit-learn on the output of
+`score`, `evaluate`, and the exported SQL in DuckDB.
+"""
+
+import duckdb
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from sklearn import metrics
+
+from rareselect.commands.score import score_files
+from rareselect.config.load import load_compute
+from rareselect.features.kinds import KINDS
+from rareselect.runs.folder import model_of
+
+MODELS = {"stepwise": ("score", "probability"), "scorecard": ("points", "points_probability")}
+SPLITS = [
+    {"by": "entity"},
+    {"by": "time", "validation_from": 7},
+    {"by": "column", "column": "side"},
+    {"by": "none"},
+]
+OUTCOMES = [{"horizon": 0}, {"horizon": 1}, {"horizon": 3}, {"horizon": 2, "recurring": True}]
+FEATURES = {
+    "lags": [1],
+    "changes": [2],
+    "windows": [3],
+    "carry_forward": True,
+    "ratios": [["x", "y"]],
+    "derived": {"gap": "CASE WHEN y > 4 THEN x - y ELSE x END"},
+}
+SMALL_MEMORY = "compute.memory_limit=2MB"
+
+
+def awkward(ragged, seed):
+    """Add null labels that depend on the features, null keys, copies and a float32 column."""
+    rng, frame = np.random.default_rng(seed), ragged(seed, entities=350)
+
+    def sometimes(share):
+        return pl.Series(rng.random(frame.height) < share)
+
+    frame = frame.with_columns(
+        event=pl.when(~(sometimes(0.6) & (pl.col("x") > 1))).then("event"),
+        id=pl.when(~sometimes(0.01)).then("id"),
+        t=pl.when(~sometimes(0.01)).then("t"),
+        x=pl.col("x").round(1).cast(pl.Float32 if seed % 2 else pl.Float64),
+        side=pl.when(pl.col("id") % 3 == 0).then(pl.lit("validation")).otherwise(pl.lit("train")),
+    )
+    return pl.concat([frame, frame.drop_nulls(["id", "t"]).head(30)])
+
+
+def naive_rows(frame, horizon, recurring=False):
+    """Return the id, t and label of each row that has a label, row by row from the definition."""
+    known = frame.drop_nulls(["id", "t", "event"]).unique(["id", "t"])
+    last, rows = known["t"].max(), []
+    for (entity,), own in known.group_by("id"):
+        events = own.filter(event=1)["t"].to_list()
+        for t in own["t"]:
+            if horizon == 0:
+                rows.append((entity, t, int(t in events)))
+            elif t + horizon <= last and (recurring or all(when > t for when in events)):
+                rows.append((entity, t, int(any(t < when <= t + horizon for when in events))))
+    return pl.DataFrame(rows, ["id", "t", "label"], orient="row")
+
+
+def assert_metrics(table, split, rows):
+    for model, (score, probability) in MODELS.items():
+        y, ranked, risk = rows["label"], rows[score], rows[probability]
+        expected = {
+            "rows": len(y),
+            "events": y.sum(),
+            "auc": metrics.roc_auc_score(y, ranked),
+            "average_precision": metrics.average_precision_score(y, ranked),
+            "brier": metrics.brier_score_loss(y, risk),
+            "log_loss": metrics.log_loss(y, risk),
+        }
+        found = table.filter(model=model, split=split).select(*expected).row(0, named=True)
+        assert found == pytest.approx(expected, rel=1e-10)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_the_run_score_evaluate_and_sql_agree(fit, ragged, tmp_path, seed):
+    frame, split, outcome = awkward(ragged, seed), SPLITS[seed % 4], OUTCOMES[seed // 4]
+    small = seed % 3 == 0  # many partitions and blocks, or else one of each
+    run = fit(
+        frame,
+        files=3,
+        seed=seed,
+        data=outcome | {"exclude": [] if "column" in split else ["side"]},
+        split=split,
+        features=FEATURES | {"interactions": 1, "tails": False},
+        sample={"non_event_rate": 0.5, "method": "risk" if seed % 5 == 0 else "uniform"},
+        selection={"model": "linear", "threshold": 0.0, "max_terms": 100},
+        scorecard={"enabled": True, "loss": "logistic", "max_terms": 3, "points": 3},
+        evaluation={"predictions": True},
+        compute={"memory_limit": "3MB"} if small else {},
+    )
+    used = {feature.kind for feature in model_of(run).catalog.features.values()}
+    assert used == set(KINDS) - {"sequential_mean"}
+    assert run.scorecard.height > 1
+
+    frame.write_parquet(data := str(tmp_path / "data.parquet"), row_group_size=700)
+    settings = [SMALL_MEMORY] * (not small)
+    score_files(run.path, [data], str(tmp_path / "scores"), load_compute(settings))
+    scores = pl.read_parquet(tmp_path / "scores" / "*.parquet")
+    assert_frame_equal(scores, run.score(frame), check_exact=True)
+
+    labelled = naive_rows(frame, **outcome).join(scores.unique(["id", "t"]), ["id", "t"])
+    assert_metrics(run.evaluate(data, overrides=settings).metrics, "evaluation", labelled)
+
+    predictions = run.predictions
+    sides = labelled.join(predictions.select("id", "t", "split"), ["id", "t"])
+    assert sides.height == labelled.height - run.manifest["excluded"]["straddles_split"]
+    assert_frame_equal(
+        predictions,
+        sides,
+        check_row_order=False,
+        check_column_order=False,
+        check_dtypes=False,
+        check_exact=True,
+    )
+    assert sides["split"].n_unique() == (1 if split["by"] == "none" else 2)
+    for (name,), rows in sides.group_by("split"):
+        assert_metrics(run.metrics, name, rows)
+
+    with duckdb.connect() as database:
+        database.read_parquet(data).create("raw")
+        for model, (column, _) in MODELS.items():
+            queried = database.sql(run.sql("duckdb", "raw", model)).pl().sort(pl.all())
+            expected = scores.select("id", "t", column).sort(pl.all())
+            assert_frame_equal(queried, expected, check_dtypes=False, rel_tol=1e-9, abs_tol=1e-9)
