@@ -12,7 +12,7 @@ from rareselect.stats import ranking
 from rareselect.stats.arrays import Floats, Ints
 from rareselect.stats.losses import row_losses
 
-_ROWS_AT_ONCE = 4096
+_ROWS_AT_ONCE = 2**14
 _FIGURES = ("auc", "captured", "false_positive_rate", "error")
 
 

@@ -81,6 +81,8 @@ class Calculator:
         """Return the feature's history with a NaN at its end, where row -1 finds it."""
 
         def compute() -> Floats:
+            if isinstance(self.catalog.kind(name), Typed):
+                return np.append(self.series(name).cast(pl.Float64).to_numpy(), np.nan)
             whole = copy(self)
             whole.positions, whole._lags, whole._windows = (
                 np.arange(len(self.timeline.first)),

@@ -83,7 +83,7 @@ class Typed(FeatureKind):
         """Return the value in its own type, for every row of the block."""
 
     def value(self, feature: Feature, rows: "Calculator") -> Floats:
-        return rows.series(feature.name).cast(pl.Float64).to_numpy()[rows.positions]
+        return rows.history(feature.name)[rows.positions]
 
 
 class Raw(Typed):

@@ -39,10 +39,8 @@ class Input:
 def _interpolate(values: Floats, knots: tuple[float, ...], levels: tuple[float, ...]) -> Floats:
     """Do as np.interp does, but faster with few knots: counting those passed needs no branch."""
     result = np.clip(values, knots[0], knots[-1])
-    passed = np.zeros(len(values), np.uint8)
-    for knot in knots[1:]:
-        passed += (result >= knot).view(np.uint8)
-    segment = passed.astype(np.intp)
+    passed = (result >= np.array(knots[1:])[:, None]).view(np.uint8)
+    segment = passed.sum(axis=0, dtype=np.uint8).astype(np.intp)
     slopes = np.append(np.diff(levels) / np.diff(knots), 0.0)
     result -= np.take(knots, segment, mode="clip")
     result *= np.take(slopes, segment, mode="clip")

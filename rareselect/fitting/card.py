@@ -92,6 +92,6 @@ def _count_totals(catalog: Catalog, card: Card, pending: PendingBlock) -> pl.Dat
     block = pending.load()
     totals = [
         card.total(Calculator(some, catalog).by_name(card.features), len(some.rows))
-        for some in block.slices(2**15)
+        for some in block.slices(2**17)
     ]
     return count_totals(np.concatenate(totals), block.chosen("label"))

@@ -29,7 +29,7 @@ MODEL_COLUMNS = {
     "scorecard": ("points", "points_probability"),
 }
 _MOST_REASONS = 4
-_SLICE_VALUES = 2**20
+_SLICE_VALUES = 2**21
 _SURPRISES = {
     "unplaced": "have no entity or no time, and were scored without history",
     "null_number": 'have a null "{}", which the training sample lacks; it is filled in',

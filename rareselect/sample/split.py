@@ -20,6 +20,8 @@ from rareselect.stats.hashing import Draw, uniform
 
 SPLITS = ("train", "validation")
 TRAIN, VALIDATION, NEITHER = 0, 1, -1
+# Of the index, these columns are all that a pass over every row needs to carry.
+_KEPT = ("partition", "row", "first", "period", "placed", "label")
 
 # Beyond about 30 non-events an event, more of them barely narrow a standard error.
 _NON_EVENTS_PER_EVENT = 30
@@ -66,11 +68,11 @@ class Splitter:
     def labelled(self, _: int, index: pl.DataFrame) -> pl.DataFrame:
         """Choose the rows of every split. This is a mask for `read_blocks`."""
         split = self.assign(index)
-        return index.with_columns(split=split, chosen=split != NEITHER)
+        return index.select(*_KEPT, "key", split=split, chosen=split != NEITHER)
 
     def training(self, _: int, index: pl.DataFrame) -> pl.DataFrame:
         """Choose the training rows. This is a mask for `read_blocks`."""
-        return index.with_columns(chosen=self.assign(index) == TRAIN)
+        return index.select(*_KEPT, chosen=self.assign(index) == TRAIN)
 
 
 @dataclass(frozen=True)

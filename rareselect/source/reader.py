@@ -96,9 +96,25 @@ def _read_extent(
         present = [name for name in columns if name in names]
         if not present:
             return {}
+        if positions is not None and (coded := _few_texts(parquet.metadata, extent, present)):
+            options = {"metadata": parquet.metadata, "read_dictionary": coded}
+            parquet = open_parquet(handle, streamed=extent.is_cut, **options)
         table = pa.concat_tables(_decode(parquet, extent, present, positions))
         table.validate(full=True)
     return {name: table.column(name) for name in present}
+
+
+def _few_texts(metadata: pq.FileMetaData, extent: Extent, columns: list[str]) -> list[str]:
+    """Name the text columns with few values. As codes, only the wanted rows are spelt out."""
+    group, wanted = metadata.row_group(extent.groups.start), set(columns)
+    chunks = (group.column(k) for k, leaf in enumerate(metadata.schema) if leaf.path in wanted)
+    return [
+        chunk.path_in_schema
+        for chunk in chunks
+        if chunk.physical_type == "BYTE_ARRAY"
+        and chunk.has_dictionary_page
+        and chunk.total_uncompressed_size < group.num_rows
+    ]
 
 
 def _decode(

@@ -79,7 +79,7 @@ class Footer:
         )
 
 
-def open_parquet(handle: Any, *, streamed: bool = False) -> pq.ParquetFile:
+def open_parquet(handle: Any, *, streamed: bool = False, **options: Any) -> pq.ParquetFile:
     """Open a file for decoding; `streamed` reads pages as needed instead of whole column chunks."""
     return pq.ParquetFile(
         handle,
@@ -87,6 +87,7 @@ def open_parquet(handle: Any, *, streamed: bool = False) -> pq.ParquetFile:
         page_checksum_verification=True,
         pre_buffer=not streamed and not isinstance(handle, pa.OSFile),
         buffer_size=2**18 if streamed else 0,
+        **options,
     )
 
 
