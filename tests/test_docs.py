@@ -73,6 +73,9 @@ def test_every_output_file_and_column_is_in_the_reference(tutorial):
             names = pl.read_parquet_schema(file) if file.suffix == ".parquet" else {}
             names = json.loads(file.read_bytes()) if file.name == "manifest.json" else names
             written[file.name] = set(names) - {"account", "month"}
+    for file in (tutorial / "evaluation").glob("*.parquet"):
+        columns = set(pl.read_parquet_schema(file)) - {"account", "month"}
+        assert written.setdefault(file.name, columns) == columns
     assert listed == written
 
 
