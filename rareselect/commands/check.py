@@ -38,29 +38,21 @@ class _Size:
 def check_pipeline(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> str:
     """Return the job's size and warnings as text, or refuse it with every problem found."""
     job = prepare(path, overrides, needs_output=False)
+    # Sampling by risk fits a pilot model, so a uniform sample stands in for it.
+    sample = SampleConfig(non_event_rate=job.pipeline.sample.non_event_rate)
+    uniform = replace(job, pipeline=job.pipeline.model_copy(update={"sample": sample}))
     with (
         tempfile.TemporaryDirectory(prefix="rareselect-check-") as folder,
         local_engine(job.pipeline.compute) as engine,
     ):
-        stages = Stages(_uniform(job), engine, Checkpoints(folder, fresh=False))
+        stages = Stages(uniform, engine, Checkpoints(folder, fresh=False))
         index = stages.label()
         census = stages.split(index)
         size = _measure(job, stages, index, census)
-    warnings = _warnings(job, index, census, size)
-    lines = [
-        *(f"{title:<12}{text}" for title, text in _counts(job, census)),
-        *(f"{title:<12}{text}" for title, text in _work(job, census, size)),
-        "",
-        *(f"Warning: {warning}" for warning in warnings),
-        "The pipeline is ready to run.",
-    ]
-    return "\n".join(lines)
-
-
-def _uniform(job: Job) -> Job:
-    """Sampling by risk fits a pilot model, so a uniform sample stands in for it."""
-    sample = SampleConfig(non_event_rate=job.pipeline.sample.non_event_rate)
-    return replace(job, pipeline=job.pipeline.model_copy(update={"sample": sample}))
+    warnings = [f"Warning: {warning}" for warning in _warnings(job, index, census, size)]
+    facts = _counts(job, census) + _work(job, census, size)
+    lines = [f"{title:<12}{text}" for title, text in facts]
+    return "\n".join([*lines, "", *warnings, "The pipeline is ready to run."])
 
 
 def _measure(job: Job, stages: Stages, index: Index, census: Census) -> _Size:
@@ -116,9 +108,8 @@ def _work(job: Job, census: Census, size: _Size) -> list[tuple[str, str]]:
 def _warnings(job: Job, index: Index, census: Census, size: _Size) -> list[str]:
     config = job.pipeline
     findings = [*job.roles.findings, *exclusion_findings(index.excluded), *index.findings]
-    found = [
-        each.message for each in (*findings, *size.findings, *census.findings(config.split.by))
-    ]
+    findings += [*size.findings, *census.findings(config.split.by)]
+    found = [each.message for each in findings]
     if census.events[0] < _FEW_EVENTS:
         found.append(f"Training holds only {census.events[0]} events, so expect few terms or none.")
     if job.budget.limit < _SMALLEST_KEPT_LIMIT:

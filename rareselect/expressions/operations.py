@@ -31,7 +31,7 @@ class Operation:
 
     @property
     def literal(self) -> Any:
-        """The value of a constant, or None for NULL and for anything that is computed."""
+        """Return the value of a constant, or None for NULL and for anything that is computed."""
         return self.detail if self.name == "constant" else None
 
 

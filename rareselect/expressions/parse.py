@@ -72,10 +72,8 @@ def refusal(key: str, node: exp.Expr, problem: str) -> PipelineError:
 def _read(text: str, key: str) -> exp.Expr:
     try:
         tokens = _DIALECT.tokenize(text)
-        if (
-            max(accumulate((_NESTING.get(t.token_type, 0) for t in tokens), initial=0))
-            > MAX_NESTING
-        ):
+        nesting = accumulate(_NESTING.get(token.token_type, 0) for token in tokens)
+        if max(nesting, default=0) > MAX_NESTING:
             raise _too_deep(key)
         parser = _DIALECT.parser(max_nodes=_NODES_PER_TOKEN * len(tokens))
         with _deep_stack():

@@ -1,6 +1,8 @@
 """The emitter that writes an expression as SQL, so that a database gives the values of Polars."""
 
 import datetime as dt
+import math
+import sys
 from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -11,8 +13,8 @@ from sqlglot import exp
 from rareselect.errors import PipelineError
 from rareselect.expressions.operations import Operation, RefusedError
 from rareselect.expressions.parse import Expression
-from rareselect.expressions.sql import maths, values
 from rareselect.expressions.sql import nodes as n
+from rareselect.expressions.sql import values
 from rareselect.expressions.sql.dialects import Target
 from rareselect.expressions.sql.nodes import Node
 from rareselect.expressions.sql.steps import Steps
@@ -28,6 +30,8 @@ _CHAIN_SIZE = 128  # nodes in the part of a chain that one step computes
 _ORDERINGS = (exp.LT, exp.LTE, exp.GT, exp.GTE)
 _OPERATORS = (exp.EQ, exp.NEQ, exp.NullSafeEQ, exp.NullSafeNEQ, exp.And, exp.Or, exp.DPipe)
 _ZERO, _ONE = n.whole(0), n.whole(1)
+_LARGEST_LOG = math.log(sys.float_info.max)
+_SMALLEST_LOG = -745.13  # of a result that does not round to 0
 _SIXTY = "[0-5]?[0-9]"
 _TIME = (
     "[0-9]{4}-(0?[1-9]|1[0-2])-[0-9]{1,2}"
@@ -83,6 +87,81 @@ def _in(steps: Steps, op: Operation, value: Node) -> Node:
     return n.among(value, (_constant(steps.target, op.operands[0].kind, x) for x in op.detail))
 
 
+# The functions of finite float64 values give null where a database would stop or give NaN.
+def _sign(value: Node) -> Node:
+    return n.cast(n.call("SIGN", value), "double")
+
+
+def _natural_log(value: Node) -> Node:
+    return n.call("LN", _positive(value))
+
+
+def _logarithm(target: Target, first: Node, second: Node | None = None) -> Node:
+    """Return LOG(x) in base 10, or LOG(b, x) in base b."""
+    if second is None:
+        if target.name == "snowflake":
+            return n.call("LOG", n.whole(10), _positive(first))
+        return n.call("LOG10", _positive(first))
+    general = target.ratio(_logarithm(target, second), _logarithm(target, first))
+    if target.name in ("duckdb", "spark"):
+        binary = n.call("LOG2", _positive(second))
+    else:
+        # A quotient of logarithms can miss the whole number that a power of 2 must give.
+        nearest = n.call("ROUND", general)
+        is_small = n.below(n.absolute(nearest), n.whole(1024))
+        exact = n.call("POWER", target.number(2), n.case((is_small, nearest)))
+        binary = n.case((n.equal(exact, second), nearest), default=general)
+    return n.case((n.equal(first, n.whole(2)), binary), default=general)
+
+
+def _power(target: Target, base: Node, exponent: Node) -> Node:
+    is_zero, is_fraction = n.equal(base, _ZERO), n.below(target.floor(exponent), exponent)
+    size = n.multiply(exponent, _natural_log(n.absolute(base)))
+    return n.case(
+        (n.both(is_zero, n.below(exponent, _ZERO)), exp.Null()),
+        (n.both(n.below(base, _ZERO), is_fraction), exp.Null()),
+        (is_zero, n.call("POWER", base, exponent)),
+        default=_in_range(target, size, n.call("POWER", base, exponent)),
+    )
+
+
+def _truncated(target: Target, value: Node) -> Node:
+    return n.multiply(_sign(value), target.floor(n.absolute(value)))
+
+
+def _round_half_away(steps: Steps, value: Node, digits: Node | None = None) -> Node:
+    target = steps.target
+    if digits is None:
+        whole = steps.shared(_truncated(target, value))
+        is_up = n.at_least(n.absolute(n.subtract(value, whole)), target.number(0.5))
+        return n.case((is_up, n.add(whole, _sign(value))), default=whole)
+    scale = steps.shared(n.call("POWER", target.number(10), n.absolute(digits)))
+    is_fine = n.at_least(digits, _ZERO)
+    finer = target.arithmetic(exp.Mul, value, scale)
+    scaled = steps.named(n.case((is_fine, finer), default=target.divide(value, scale)))
+    whole = steps.named(_round_half_away(steps, scaled))
+    return n.case((is_fine, target.divide(whole, scale)), default=n.multiply(whole, scale))
+
+
+def _round_half_even(steps: Steps, value: Node) -> Node:
+    target = steps.target
+    half = target.number(0.5)
+    is_tie = n.equal(n.subtract(value, target.floor(value)), half)
+    even = n.multiply(target.floor(n.add(n.multiply(value, half), half)), n.whole(2))
+    return n.case((is_tie, even), default=_round_half_away(steps, value))
+
+
+def _positive(value: Node) -> Node:
+    return n.case((n.below(_ZERO, value), value))
+
+
+def _in_range(target: Target, log_of_size: Node, value: Node) -> Node:
+    return n.case(
+        (n.below(log_of_size, target.number(_SMALLEST_LOG)), target.number(0)),
+        (n.below(log_of_size, target.number(_LARGEST_LOG)), value),
+    )
+
+
 def _modulo(steps: Steps, op: Operation, value: Node, divisor: Node) -> Node:
     target, divisor = steps.target, n.call("NULLIF", divisor, _ZERO)
     if target.name not in ("postgres", "bigquery"):
@@ -92,7 +171,7 @@ def _modulo(steps: Steps, op: Operation, value: Node, divisor: Node) -> Node:
             f"a remainder (% or MOD) has no exact form in {target.name}. Use a whole number as "
             "the divisor, or write a - b * floor(a / b)."
         )
-    times = maths.truncated(target, target.divide(value, divisor))
+    times = _truncated(target, target.divide(value, divisor))
     return n.subtract(value, n.multiply(times, divisor))
 
 
@@ -206,17 +285,17 @@ FUNCTIONS: dict[str, Callable[..., Node]] = {
     "constant": lambda s, op: _constant(s.target, op.kind, op.detail),
     **dict.fromkeys(_ARITHMETIC, lambda s, op, *x: s.target.arithmetic(_ARITHMETIC[op.name], *x)),
     "mod": _modulo,
-    "pow": lambda s, _, base, exponent: maths.power(s.target, base, exponent),
+    "pow": lambda s, _, base, exponent: _power(s.target, base, exponent),
     "neg": lambda s, _, x: exp.Neg(this=n.grouped(x)),
     "abs": lambda s, _, x: n.absolute(x),
-    "sign": lambda s, _, x: maths.sign(x),
-    "ln": lambda s, _, x: maths.natural_log(x),
-    "log": lambda s, _, *operands: maths.logarithm(s.target, *operands),
-    "exp": lambda s, _, x: maths.exponential(s.target, x),
-    "sqrt": lambda s, _, x: maths.square_root(x),
+    "sign": lambda s, _, x: _sign(x),
+    "ln": lambda s, _, x: _natural_log(x),
+    "log": lambda s, _, *operands: _logarithm(s.target, *operands),
+    "exp": lambda s, _, x: _in_range(s.target, x, n.call("EXP", x)),
+    "sqrt": lambda s, _, x: n.call("SQRT", n.case((n.at_least(x, _ZERO), x))),
     **dict.fromkeys(("floor", "ceil"), lambda s, op, x: s.target.floor(x, op.name.upper())),
-    "round": lambda s, _, *operands: maths.round_half_away(s, *operands),
-    "round_even": lambda s, _, x: maths.round_half_even(s, x),
+    "round": lambda s, _, *operands: _round_half_away(s, *operands),
+    "round_even": lambda s, _, x: _round_half_even(s, x),
     **{kind.key: partial(_operator, kind) for kind in (*_OPERATORS, *_ORDERINGS)},
     "not": lambda s, _, x: n.negated(x),
     "is_null": lambda s, _, x: n.is_null(x),

@@ -6,7 +6,6 @@ Days and hours count from 1970-01-01, and weeks from the Monday before it.
 
 import datetime as dt
 import re
-from collections.abc import Iterable
 from typing import Literal
 
 import polars as pl
@@ -98,13 +97,9 @@ def check_undeclared_period(index: pl.Series, period: Period | None, name: str) 
     if period is not None:
         return
     times = unnamed(index).drop_nulls().unique().sort().to_list()
-    guesses: tuple[tuple[Period, int], ...] = (
-        ("quarter", 5),
-        ("month", 6),
-        ("week", 6),
-        ("day", 8),
-    )
-    for guess, digits in guesses:
+    guesses: tuple[Period, ...] = ("quarter", "month", "week", "day")
+    for guess in guesses:
+        digits = min(_PACKED[guess])
         if not times or times[0] < 19 * 10 ** (digits - 2) or times[-1] >= 22 * 10 ** (digits - 2):
             continue
         try:
@@ -170,9 +165,8 @@ def _calendar_index(values: pl.Series, period: Period) -> pl.Series:
 def _read_distinct(
     values: pl.Series, period: Period | None, name: str
 ) -> dict[int | str, tuple[int, TimeFormat]]:
-    distinct: Iterable[int | str] = values.drop_nulls().unique().sort().to_list()
     read = {}
-    for value in distinct:
+    for value in values.drop_nulls().unique().sort().to_list():
         try:
             if str(value).strip():
                 read[value] = _read(value, period)
@@ -243,7 +237,7 @@ def _parse_text(text: str) -> tuple[dt.datetime, Period]:
 
 
 def _moment_index(moment: dt.datetime, period: Period) -> int:
-    """The same numbering as `_calendar_index`, for one value."""
+    """Number one value as `_calendar_index` numbers a series."""
     elapsed = moment.replace(tzinfo=None) - _EPOCH
     if period == "hour":
         return (elapsed - (moment.utcoffset() or dt.timedelta())) // _HOUR

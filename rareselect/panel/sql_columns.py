@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 import polars as pl
-from sqlglot import exp
 
 from rareselect.expressions.sql import nodes as n
 from rareselect.expressions.sql.nodes import Node
@@ -75,7 +74,7 @@ def _text(steps: Steps, raw: Node, codes: Sequence[float | str]) -> Node:
     missing = n.among(stripped(steps, raw), map(n.text, words))
     if options := _literals(steps, [code for code in codes if not isinstance(code, str)]):
         missing = n.either(missing, n.among(parsed_number(steps, raw), options))
-    return n.case((missing, exp.Null()), default=raw)
+    return n.null_where(missing, raw)
 
 
 def _literals(steps: Steps, codes: Sequence[float]) -> list[Node]:

@@ -15,6 +15,8 @@ _LOOKS = {
     "stepwise": (_ORANGE, "s-"),
     "train": (_GREY, "o--"),
     "validation": (_BLACK, "s-"),
+    "add": (_BLUE, "o"),
+    "drop": (_ORANGE, "X"),
 }
 
 
@@ -69,15 +71,11 @@ def entry(view: View) -> Chart | None:
     steps = view.run.steps.with_columns(pl.col("t").abs())
     if steps.is_empty():
         return None
-    series = [
-        Series("Threshold", steps["step"].to_list(), steps["threshold"].to_list(), _GREY, "_-")
-    ]
-    for action, label, look in (
-        ("add", "Added", (_BLUE, "o")),
-        ("drop", "Dropped", (_ORANGE, "X")),
-    ):
+    x, y = _lists(steps, "step", "threshold")
+    series = [Series("Threshold", x, y, _GREY, "_-")]
+    for action, label in (("add", "Added"), ("drop", "Dropped")):
         x, y = _lists(steps.filter(action=action), "step", "t")
-        series += [Series(label, x, y, *look)] if x else []
+        series += [Series(label, x, y, *_LOOKS[action])] if x else []
     across, up = _counting("Step", steps.height), ChartAxis("Size of t", includes=[0])
     return Chart("entry", "Each step's t against its threshold", across, up, series)
 

@@ -7,7 +7,7 @@ import jinja2
 from markupsafe import Markup
 
 from rareselect.model.tree import decision_tree
-from rareselect.report import charts, record, svg, tables, wording
+from rareselect.report import charts, svg, tables, wording
 from rareselect.report.view import View
 from rareselect.runs.folder import SavedEvaluation, model_of
 
@@ -27,23 +27,19 @@ def render_summary(saved: SavedEvaluation) -> str:
 def _fill(template: str, saved: SavedEvaluation) -> str:
     view, model = View.of(saved), model_of(saved)
     card = model.scorecard.card if model.scorecard and view.has_card else None
-    return (
-        _environment()
-        .get_template(template)
-        .render(
-            view=view,
-            manifest=saved.manifest,
-            keys=model.keys,
-            outcome=model.outcome,
-            headlines=[_headline(view, name) for name in view.models],
-            tree=card and decision_tree(card),
-            takes_values=card and any(rule.value_of is not None for rule in card.rules),
-            charts=charts,
-            tables=tables,
-            record=record,
-            wording=wording,
-            draw=lambda chart: Markup(svg.draw(chart)),
-        )
+    page = _environment().get_template(template)
+    return page.render(
+        view=view,
+        manifest=saved.manifest,
+        keys=model.keys,
+        outcome=model.outcome,
+        headlines=[_headline(view, name) for name in view.models],
+        tree=card and decision_tree(card),
+        takes_values=card and any(rule.value_of is not None for rule in card.rules),
+        charts=charts,
+        tables=tables,
+        wording=wording,
+        draw=lambda chart: Markup(svg.draw(chart)),
     )
 
 

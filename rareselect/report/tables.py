@@ -1,5 +1,6 @@
-"""The saved tables, with headings and formatted cells."""
+"""The saved tables and the manifest, with headings and formatted cells."""
 
+import json
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -7,12 +8,15 @@ from typing import Any
 
 import polars as pl
 
+from rareselect.panel.labels import EXCLUSIONS
 from rareselect.report.view import View
 from rareselect.report.wording import MODELS, SPLITS, between, percent, show
 
 LATEST_PERIODS = 24
+LONGEST_LIST = 30
 _TOPS = (0.001, 0.005, 0.01, 0.05, 0.1, 0.2, 0.5)
 
+Manifest = Mapping[str, Any]
 Row = dict[str, Any]
 Cell = Callable[[Row], str]
 
@@ -139,7 +143,7 @@ def terms(view: View) -> HtmlTable:
 
 
 def recurring(view: View, column: str, heading: str, least: int) -> HtmlTable:
-    """The names in a list column of the terms that stand in at least `least` terms."""
+    """Return the names in a list column of the terms that stand in at least `least` terms."""
     uses = Counter(name for names in view.run.terms[column] for name in dict.fromkeys(names))
     lines = [[name, str(count)] for name, count in uses.most_common() if count >= least]
     return HtmlTable([heading, "Terms"], lines, (0,))
@@ -166,6 +170,39 @@ def periods(view: View, model: str) -> HtmlTable:
         **{f"Lift, top {top}%": _cell(f"lift_top_{top}", ".1f") for top in (1, 5, 10)},
     }
     return _table(view.periods(model).tail(LATEST_PERIODS), columns)
+
+
+def row_counts(manifest: Manifest) -> HtmlTable:
+    counts, events = manifest["rows"], manifest["events"]
+    lines = [["Read", show(counts["read"], ","), ""]]
+    for reason, count in manifest["excluded"].items():
+        lines.append([f"Left out: rows that {EXCLUSIONS[reason]}", show(count, ","), ""])
+    for split, count in events.items():
+        lines.append([f"Left for {SPLITS[split]}", show(counts[split], ","), show(count, ",")])
+    if "sample" in counts:
+        lines.append(["Sampled from training, to fit", show(counts["sample"], ","), ""])
+    return HtmlTable(["", "Rows", "Events"], lines, (0,))
+
+
+def ignored(manifest: Manifest) -> HtmlTable:
+    lines = [[name, reason] for name, reason in manifest["ignored_features"].items()]
+    return HtmlTable(["Feature", "Why"], lines[:LONGEST_LIST], (0, 1))
+
+
+def settings(manifest: Manifest) -> HtmlTable:
+    """List the keys as `--set` spells them. A key that is not set is left out."""
+    flat: dict[str, Any] = {}
+    for section, keys in manifest["pipeline"].items():
+        nested = isinstance(keys, dict)
+        flat |= {f"{section}.{key}": keys[key] for key in keys} if nested else {section: keys}
+    lines = [[k, json.dumps(v, ensure_ascii=False)] for k, v in flat.items() if v is not None]
+    return HtmlTable(["Key", "Value"], lines, (0, 1))
+
+
+def inputs(manifest: Manifest) -> HtmlTable:
+    files = manifest["inputs"][:LONGEST_LIST]
+    lines = [[file["path"], show(file["rows"], ","), show(file["size"], ",")] for file in files]
+    return HtmlTable(["File", "Rows", "Bytes"], lines, (0,))
 
 
 def _table(

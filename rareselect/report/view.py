@@ -26,7 +26,7 @@ class View:
 
     @property
     def is_fitted(self) -> bool:
-        """Whether these tables come from the run that fitted the model."""
+        """Say whether these tables come from the run that fitted the model."""
         return isinstance(self.run, SavedRun)
 
     @property

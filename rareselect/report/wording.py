@@ -42,5 +42,5 @@ def between(lower: float | None, upper: float | None, layout: str) -> str:
 
 
 def percent(share: float) -> str:
-    """A round share, such as a tick or the edge of a band."""
+    """Write a round share, such as a tick or the edge of a band."""
     return f"{round(100 * share, 10):.10f}".rstrip("0").rstrip(".") + "%"

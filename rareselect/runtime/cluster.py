@@ -45,7 +45,13 @@ class _Cluster(Engine):
 
     def _workers(self, count: int) -> list[dict[str, Any]]:
         """Wait for `count` workers, and check those that have joined since the last call."""
-        workers = _await_workers(self._client, count)
+        if len(workers := _listed(self._client)) < count:
+            progress.log.info("Waiting for %d Dask worker(s)", count)
+            try:
+                self._client.wait_for_workers(count, _WORKER_SECONDS)
+            except TimeoutError as error:
+                raise ClusterError(f"The cluster has too few workers: {error}") from error
+            workers = _listed(self._client)
         if joined := sorted(workers.keys() - self._checked):
             _require_same_code(self._client, joined)
             if self._shared is not None:
@@ -132,17 +138,6 @@ def _address_in(scheduler_file: str) -> str:
                     f"Cannot read the Dask scheduler's address from {scheduler_file}: {error}"
                 ) from error
             time.sleep(0.2)
-
-
-def _await_workers(client: Client, count: int) -> dict[str, dict[str, Any]]:
-    if len(workers := _listed(client)) < count:
-        progress.log.info("Waiting for %d Dask worker(s)", count)
-        try:
-            client.wait_for_workers(count, _WORKER_SECONDS)
-        except TimeoutError as error:
-            raise ClusterError(f"The cluster has too few workers: {error}") from error
-        workers = _listed(client)
-    return workers
 
 
 def _listed(client: Client) -> dict[str, dict[str, Any]]:

@@ -24,7 +24,8 @@ def positional(columns: Iterable[pl.Series]) -> pl.DataFrame:
 def send(location: str, frame: pl.DataFrame, counts: Sequence[int]) -> None:
     """Write a frame whose rows are already grouped: `counts[k]` of them for receiver k."""
     table = frame.to_arrow()
-    rows = pa.record_batch([_whole(column) for column in table.columns], schema=table.schema)
+    whole = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
+    rows = pa.record_batch(whole, schema=table.schema)
     with store.writing(location) as file, pa.ipc.new_file(file, rows.schema) as writer:
         start = 0
         for count in counts:
@@ -60,7 +61,3 @@ def save(location: str, frame: pl.DataFrame) -> None:
 
 def load(location: str) -> pl.DataFrame:
     return receive([location], 0)
-
-
-def _whole(column: pa.ChunkedArray) -> pa.Array:
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

@@ -10,7 +10,7 @@ import polars as pl
 
 from rareselect.errors import DataError, suggest
 from rareselect.source.files import DataFile, find_files
-from rareselect.source.schema import ColumnType, Kind, read_footer, require_readable, unify
+from rareselect.source.schema import ColumnType, Kind, read_footer, unify
 from rareselect.source.values import Column
 
 _FOOTER_THREADS = 8
@@ -32,17 +32,17 @@ class Source:
 
     @property
     def kinds(self) -> dict[str, Kind]:
-        """The usable columns. One that files disagree on is here too, and is refused when read."""
+        """Return the usable columns. One that files disagree on is refused only when read."""
         return {name: column.kind for name, column in self.columns.items() if column.kind}
 
     @property
     def unusable(self) -> dict[str, str]:
-        """The columns that cannot be features, each with a phrase that follows "it is"."""
+        """Return the columns that cannot be features, each with a phrase that follows "it is"."""
         return {name: str(c.problem) for name, c in self.columns.items() if c.kind is None}
 
     @property
     def float32(self) -> set[str]:
-        """The columns that some file stores in fewer than 64 bits of floating point."""
+        """Return the columns that some file stores in fewer than 64 bits of floating point."""
         return {name for name, column in self.columns.items() if column.float32}
 
     @property
@@ -55,7 +55,7 @@ class Source:
 
     @property
     def fingerprints(self) -> list[dict[str, Any]]:
-        """What identifies each file's contents, as JSON and without credentials."""
+        """Return what identifies each file's contents, as JSON and without credentials."""
         return [
             {"path": file.name, "size": file.size, "modified": file.modified, "rows": sum(groups)}
             for file, groups in zip(self.files, self.group_rows, strict=True)
@@ -106,7 +106,12 @@ def column_dtype(columns: Mapping[str, ColumnType], name: str) -> pl.DataType:
     """Return the type that a column is read as, or refuse it."""
     if name not in columns:
         raise DataError(f'The data has no column "{name}".{suggest(name, columns)}')
-    return require_readable(name, columns[name])
+    column = columns[name]
+    if column.dtype is not None:
+        return column.dtype
+    if column.kind is None:
+        raise DataError(f'Column "{name}" cannot be used: it is {column.problem}.')
+    raise DataError(column.problem)
 
 
 def open_source(paths: Sequence[str]) -> Source:

@@ -37,7 +37,7 @@ class DataFile:
 
     @property
     def hive_values(self) -> dict[str, str | None]:
-        """The `key=value` folders above the file, as text."""
+        """Return the `key=value` folders above the file, as text."""
         folders = self.path.replace(os.sep, "/").partition("?")[0].split("/")[:-1]
         pairs = (folder.partition("=") for folder in folders)
         return {
@@ -100,7 +100,7 @@ def without_credentials(text: str) -> str:
 
 @contextmanager
 def reaching(location: str) -> Iterator[None]:
-    """Around the first contact with a location: refuse one that is out of reach.
+    """Wrap the first contact with a location, and refuse one that is out of reach.
 
     Each fsspec backend has exceptions of its own, for missing credentials among other things.
     """
@@ -126,7 +126,12 @@ def find_files(paths: Sequence[str]) -> tuple[list[DataFile], list[str]]:
         files, is_named = _list(path)
         data = [file for file in files if is_named or _is_data(file)]
         if not data:
-            raise _no_parquet(path, files)
+            if table := next((file for file in files if _TEXT_TABLE.search(file.name)), None):
+                raise not_parquet(table)
+            raise DataError(
+                f'Found no Parquet file at "{without_credentials(path)}". '
+                "Set data.path to a Parquet file, a folder of them or a glob."
+            )
         skipped |= {file.name for file in files} - {file.name for file in data}
         for file in data:
             found.setdefault(file.name if file.filesystem else os.path.realpath(file.path), file)
@@ -152,18 +157,8 @@ def not_parquet(file: DataFile) -> DataError:
     return DataError(f'"{file.name}" is not a Parquet file. Export the table as Parquet.')
 
 
-def _no_parquet(path: str, others: Sequence[DataFile]) -> DataError:
-    for file in others:
-        if _TEXT_TABLE.search(file.name):
-            return not_parquet(file)
-    return DataError(
-        f'Found no Parquet file at "{without_credentials(path)}". '
-        "Set data.path to a Parquet file, a folder of them or a glob."
-    )
-
-
 def _is_data(file: DataFile) -> bool:
-    """Hive and Athena write files with no suffix, so the first bytes decide for those."""
+    """Say whether a file is Parquet. Hive and Athena write no suffix, so the first bytes count."""
     if file.name.lower().endswith(_PARQUET_SUFFIXES):
         return True
     if file.size < 4:
@@ -173,7 +168,7 @@ def _is_data(file: DataFile) -> bool:
 
 
 def _is_hidden(relative: str) -> bool:
-    """Whether a path below the root passes through a name that writers use for bookkeeping."""
+    """Say whether a path below the root has a name in it that writers use for bookkeeping."""
     *folders, name = relative.replace(os.sep, "/").split("/")
     return name.startswith(("_", ".")) or any(
         folder.startswith(".") or (folder.startswith("_") and "=" not in folder)
@@ -213,12 +208,7 @@ class _Local:
 
     def __init__(self, path: str) -> None:
         self.root = os.path.abspath(path.removeprefix("file://"))
-
-    def is_file(self, path: str) -> bool:
-        return os.path.isfile(path)
-
-    def is_folder(self, path: str) -> bool:
-        return os.path.isdir(path)
+        self.is_file, self.is_folder = os.path.isfile, os.path.isdir
 
     def glob(self, pattern: str) -> list[str]:
         return glob.glob(pattern, recursive=True)
@@ -249,15 +239,8 @@ class _Remote:
         self.root: str = root.rstrip("/")
         plain = without_credentials(url).rstrip("/")
         self.prefix = plain.removesuffix(self.root) if plain.endswith(self.root) else None
-
-    def is_file(self, path: str) -> bool:
-        return self.filesystem.isfile(path)
-
-    def is_folder(self, path: str) -> bool:
-        return self.filesystem.isdir(path)
-
-    def glob(self, pattern: str) -> list[str]:
-        return self.filesystem.glob(pattern)
+        self.is_file, self.is_folder = self.filesystem.isfile, self.filesystem.isdir
+        self.glob = self.filesystem.glob
 
     def walk(self, path: str) -> list[str]:
         return [name for name in self.filesystem.find(path) if not name.endswith("/")]

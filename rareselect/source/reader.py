@@ -76,7 +76,7 @@ def _ascending(
 
 
 def _within(positions: Positions, start: int, rows: int) -> Positions:
-    """The sorted positions that fall in a run of rows, counted from its start."""
+    """Return the sorted positions that fall in a run of rows, counted from its start."""
     first, last = np.searchsorted(positions, [start, start + rows])
     return positions[first:last] - start
 
@@ -149,7 +149,7 @@ def _decode(
 
 
 def _constant(text: str | None, dtype: pl.DataType, height: int) -> pl.Series:
-    """A folder's value, in the type that other files give the column; or nulls."""
+    """Return a folder's value, in the type that other files give the column; or nulls."""
     value: object = text
     if text is not None and dtype.is_temporal():
         value = dt.datetime.fromisoformat(text)
@@ -176,12 +176,8 @@ def _convert(array: pa.ChunkedArray, dtype: pl.DataType, offset: str | None) -> 
         array = array.cast(pa.float32())
     elif isinstance(dtype, pl.Datetime):
         return _timestamps(array, dtype, offset)
-    series = _series(array)
+    series = pl.Series(array)
     return series if series.dtype == dtype else series.cast(dtype)
-
-
-def _series(array: pa.ChunkedArray) -> pl.Series:
-    return pl.Series("", array)
 
 
 def _decimal(array: pa.ChunkedArray, dtype: pl.DataType) -> pa.ChunkedArray:
@@ -200,19 +196,19 @@ def _decimal(array: pa.ChunkedArray, dtype: pl.DataType) -> pa.ChunkedArray:
 
 def _timestamps(array: pa.ChunkedArray, dtype: pl.Datetime, offset: str | None) -> pl.Series:
     if pa.types.is_date(array.type):
-        midnights = _series(array).cast(pl.Datetime("us"))
+        midnights = pl.Series(array).cast(pl.Datetime("us"))
         return midnights.dt.replace_time_zone(dtype.time_zone, ambiguous="earliest")
     if offset:
         array = pc.local_timestamp(array)
     options = pc.CastOptions(pa.timestamp("us"), allow_time_truncate=True)
-    return _series(array.cast(options=options).cast(pa.int64())).cast(dtype)
+    return pl.Series(array.cast(options=options).cast(pa.int64())).cast(dtype)
 
 
 def _binary_text(array: pa.ChunkedArray) -> pl.Series:
-    """Text that stays distinct for distinct bytes: a UUID, UTF-8 as it is, or else hex digits."""
+    """Return distinct text for distinct bytes: a UUID, UTF-8 as it is, or else hex digits."""
     plain = array.cast(pa.large_binary())
-    digits = _series(plain).bin.encode("hex")
+    digits = pl.Series(plain).bin.encode("hex")
     if array.type == pa.binary(16):
         return digits.str.replace(r"^(.{8})(.{4})(.{4})(.{4})", "${1}-${2}-${3}-${4}-")
     text = pc.if_else(pc.match_substring_regex(plain, _UTF8), plain, None)
-    return _series(text.cast(pa.large_string())).fill_null("\\x" + digits)
+    return pl.Series(text.cast(pa.large_string())).fill_null("\\x" + digits)

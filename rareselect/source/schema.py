@@ -10,7 +10,6 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rareselect.errors import DataError
 from rareselect.source.files import DataFile, not_parquet
 
 Kind = Literal["integer", "number", "boolean", "text", "date", "timestamp"]
@@ -58,14 +57,14 @@ class Footer:
                 yield rows, None if leaf is None else chunks.column(leaf).statistics
 
     def has_values(self, name: str) -> bool:
-        """False when the footer proves that the column is null throughout."""
+        """Return False when the footer proves that the column is null throughout."""
         return not pa.types.is_null(self.types[name]) and any(
             found is None or not found.has_null_count or found.null_count < rows
             for rows, found in self.statistics(name)
         )
 
     def fits_int64(self, name: str) -> bool:
-        """True when the type or the statistics prove that an integer column fits in Int64."""
+        """Say whether the type or the statistics prove that an integer column fits in Int64."""
         stored = self.types[name]
         if stored != pa.uint64() and not (pa.types.is_decimal(stored) and stored.precision > 18):
             return True
@@ -91,11 +90,6 @@ def open_parquet(handle: Any, *, streamed: bool = False, **options: Any) -> pq.P
     )
 
 
-def group_rows(metadata: pq.FileMetaData) -> tuple[int, ...]:
-    """Rows per row group. Some writers leave the file's own total at 0, so it is never used."""
-    return tuple(metadata.row_group(i).num_rows for i in range(metadata.num_row_groups))
-
-
 def read_footer(file: DataFile) -> Footer:
     """Read a file's schema and row counts, or refuse it."""
     with file.open() as handle:
@@ -112,7 +106,9 @@ def read_footer(file: DataFile) -> Footer:
     omitted = f'a pandas index that "{file.name}" omits; write it with index=True'
     unusable = dict.fromkeys(sorted(_range_indexes(schema)), omitted)
     unusable |= {field.name: _PANDAS_PERIOD for field in schema if _is_pandas_period(field)}
-    return Footer(file, types, repeated, unusable, group_rows(metadata), metadata)
+    # Some writers leave the file's own total of rows at 0, so it is never used.
+    group_rows = tuple(metadata.row_group(i).num_rows for i in range(metadata.num_row_groups))
+    return Footer(file, types, repeated, unusable, group_rows, metadata)
 
 
 def unify(footers: Sequence[Footer]) -> dict[str, ColumnType]:
@@ -128,23 +124,10 @@ def unify(footers: Sequence[Footer]) -> dict[str, ColumnType]:
     return columns | _respelt(holders, columns)
 
 
-def require_readable(name: str, column: ColumnType) -> pl.DataType:
-    """Return the type that a column is read as, or refuse it."""
-    if column.dtype is not None:
-        return column.dtype
-    if column.kind is None:
-        raise DataError(f'Column "{name}" cannot be used: it is {column.problem}.')
-    raise DataError(column.problem)
-
-
 def is_binary(stored: pa.DataType) -> bool:
-    """Whether a type holds plain bytes."""
-    return (
-        pa.types.is_binary(stored)
-        or pa.types.is_large_binary(stored)
-        or pa.types.is_binary_view(stored)
-        or pa.types.is_fixed_size_binary(stored)
-    )
+    """Say whether a type holds plain bytes."""
+    varying = (pa.binary(), pa.large_binary(), pa.binary_view())
+    return stored in varying or pa.types.is_fixed_size_binary(stored)
 
 
 def _plain(stored: pa.DataType) -> pa.DataType:
@@ -160,7 +143,7 @@ def _is_pandas_period(field: pa.Field) -> bool:
 
 
 def _range_indexes(schema: pa.Schema) -> frozenset[str]:
-    """Names of pandas indexes that the file describes as a range, without storing a column."""
+    """Name the pandas indexes that the file describes as a range, without storing a column."""
     try:
         indexes = json.loads((schema.metadata or {})[b"pandas"])["index_columns"]
     except (KeyError, TypeError, ValueError):

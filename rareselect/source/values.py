@@ -76,7 +76,7 @@ def examples(values: pl.Series) -> str:
 
 
 def exact_below(dtype: pl.DataType) -> float:
-    """The size from which a float of this type no longer tells whole numbers apart."""
+    """Return the size from which a float of this type no longer tells whole numbers apart."""
     return 2.0 ** (11 if dtype == pl.Float16 else 24 if dtype == pl.Float32 else 53)
 
 
@@ -183,7 +183,15 @@ def as_entity(series: pl.Series, name: str) -> pl.Series:
     values = unnamed(series)
     dtype = values.dtype
     if dtype.is_float():
-        values = _whole_identifiers(values.fill_nan(None), name)
+        values = values.fill_nan(None)
+        inexact = values.filter((values != values.floor()) | (values.abs() >= exact_below(dtype)))
+        if len(inexact):
+            raise DataError(
+                f'data.entity: column "{name}" holds floats that are fractional or too large to be '
+                f"exact, such as {examples(inexact)}, so entities could be confused. "
+                "Export it as integers or text."
+            )
+        values = values.cast(pl.Int64)
     elif dtype.is_nested() or dtype == pl.Binary:
         raise DataError(f'data.entity: column "{name}" is {dtype}. Use integers or text.')
     elif _fits_int64(dtype):
@@ -217,19 +225,6 @@ def _fits_int64(dtype: pl.DataType) -> bool:
     return dtype.is_integer() and dtype not in (pl.UInt64, pl.Int128, pl.UInt128)
 
 
-def _whole_identifiers(values: pl.Series, name: str) -> pl.Series:
-    inexact = values.filter(
-        (values != values.floor()) | (values.abs() >= exact_below(values.dtype))
-    )
-    if len(inexact):
-        raise DataError(
-            f'data.entity: column "{name}" holds floats that are fractional or too large to be '
-            f"exact, such as {examples(inexact)}, so entities could be confused. "
-            "Export it as integers or text."
-        )
-    return values.cast(pl.Int64)
-
-
 def _apply(values: pl.Series, expression: pl.Expr) -> pl.Series:
     return values.to_frame("value").select(expression).to_series().alias("")
 
@@ -239,7 +234,7 @@ def _null_where(values: pl.Series, mask: pl.Series) -> pl.Series:
 
 
 def numeric_codes(codes: Codes, dtype: pl.DataType) -> list[float]:
-    """The codes as a column stores them.
+    """Return the codes as a column stores them.
 
     A Float64 column may have been widened from Float32 files, so fractions match at both widths.
     """

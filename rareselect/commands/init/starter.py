@@ -17,7 +17,7 @@ from rareselect.errors import DataError
 from rareselect.panel.glimpse import Glimpse, Rows
 from rareselect.panel.periods import period_index
 from rareselect.panel.timeline import changes
-from rareselect.source.dataset import Source, open_source
+from rareselect.source.dataset import open_source
 from rareselect.source.values import as_entity, as_validation
 from rareselect.stats.arrays import Flags
 
@@ -39,7 +39,8 @@ max_terms = 10
 def starter_pipeline(paths: Sequence[str]) -> str:
     """Return a pipeline file that runs when it is saved in the working directory."""
     source = open_source([absolute(path) for path in paths])
-    glimpse, unreadable = Glimpse.of(source), _unreadable(source)
+    glimpse = Glimpse.of(source)
+    unreadable = [name for name, column in source.columns.items() if column.dtype is None]
     names = [name for name in source.columns if name not in unreadable]
     if not names:
         raise DataError("The data has no column of numbers, text or dates. Flatten it first.")
@@ -80,17 +81,6 @@ def starter_pipeline(paths: Sequence[str]) -> str:
         f"path = {quoted(_output(paths))}",
     ]
     return "\n".join(lines) + "\n"
-
-
-def _unreadable(source: Source) -> list[str]:
-    """Return the nested columns, and those whose type differs between files."""
-    refused = []
-    for name in source.columns:
-        try:
-            source.require([name])
-        except DataError:
-            refused.append(name)
-    return refused
 
 
 def _in_order(rows: Rows, keys: PanelGuess) -> tuple[Rows, Flags]:

@@ -42,7 +42,7 @@ class Target:
         return exp.Identifier(this=name, quoted=True)
 
     def table(self, name: str) -> exp.Table:
-        """Dots separate a catalog, a schema and a table, except in a part in double quotes."""
+        """Split a name into catalog, schema and table at the dots outside double quotes."""
         found = list(_TABLE_PART.finditer(name + "."))
         if len(found) > 3 or "".join(part[0] for part in found) != name + ".":
             raise PipelineError(
@@ -53,7 +53,7 @@ class Target:
         return exp.Table(**dict(zip(("this", "db", "catalog"), reversed(parts), strict=False)))
 
     def folded(self, name: str) -> str:
-        """What the database compares when it looks a quoted name up."""
+        """Return what the database compares when it looks a quoted name up."""
         if self.name == "postgres":
             return name.encode()[:_POSTGRES_NAME_BYTES].decode(errors="ignore")
         return name if self.name == "snowflake" else name.lower()
@@ -69,7 +69,7 @@ class Target:
                 )
 
     def number(self, value: float) -> Node:
-        """A float64 literal. A plain 0.1 would be a decimal."""
+        """Return a float64 literal. A plain 0.1 would be a decimal."""
         digits = repr(float(value) + 0.0).removesuffix(".0")
         if self.name in ("postgres", "snowflake"):
             return n.cast(n.text(digits), "double")
@@ -78,7 +78,7 @@ class Target:
         return exp.Neg(this=literal) if value < 0 else literal
 
     def finite(self, value: Node) -> Node:
-        """Null for NaN and the infinities. NaN fails this test whether or not it sorts last."""
+        """Return null for NaN and the infinities. NaN fails the test wherever it sorts."""
         return n.case((n.at_least(self.number(sys.float_info.max), n.absolute(value)), value))
 
     def arithmetic(self, operator: type[exp.Binary], left: Node, right: Node) -> Node:
@@ -101,7 +101,7 @@ class Target:
         return self.arithmetic(exp.Div, top, bottom)
 
     def divide(self, top: Node, bottom: Node) -> Node:
-        """The bare operator, for a float64 over something that is not 0."""
+        """Return the bare operator, for a float64 over something that is not 0."""
         dialect = Dialect.get_or_raise(self.name)
         sides = {"this": n.grouped(top), "expression": n.grouped(bottom)}
         return exp.Div(**sides, typed=dialect.TYPED_DIVISION, safe=dialect.SAFE_DIVISION)
@@ -115,7 +115,7 @@ class Target:
         return n.case((is_small, n.cast(rounded, "double")), default=value)
 
     def quotient(self, value: Node, divisor: float) -> Node:
-        """Division that rounds down, for a result that fits an integer."""
+        """Divide and round down, for a result that fits an integer."""
         if divisor == 1:
             return value
         rounded = n.call("FLOOR", self.divide(value, self.number(divisor)))
@@ -125,7 +125,7 @@ class Target:
         return n.subtract(value, n.multiply(self.quotient(value, divisor), self.number(divisor)))
 
     def ascending(self, value: Node) -> exp.Order:
-        """An order with nulls wherever the database puts them, which needs no extra clause."""
+        """Order with nulls wherever the database puts them, which needs no extra clause."""
         first = Dialect.get_or_raise(self.name).NULL_ORDERING == "nulls_are_small"
         return exp.Order(expressions=[exp.Ordered(this=value, nulls_first=first)])
 
@@ -135,7 +135,7 @@ class Target:
         return exp.Collate(this=n.grouped(value), expression=self.identifier("C"))
 
     def trim(self, value: Node, characters: Node, side: str = "") -> Node:
-        """`side` is L, R, or empty for both."""
+        """Strip the characters from one `side`, L or R, or by default from both."""
         if self.name == "spark" and side:
             position = "LEADING" if side == "L" else "TRAILING"
             return exp.Trim(this=value, expression=characters, position=position)
@@ -148,14 +148,14 @@ class Target:
         return n.call("CONCAT", *(n.call("CHR", n.whole(code)) for code in codes))
 
     def matches(self, value: Node, pattern: str) -> Node:
-        """Whether a pattern matches all of the text."""
+        """Test whether a pattern matches all of the text."""
         anchored = n.text(f"^({pattern})$")
         if self.name == "snowflake":
             return n.call("REGEXP_LIKE", value, anchored)
         return exp.RegexpLike(this=n.grouped(value), expression=anchored)
 
     def captured(self, value: Node, pattern: str) -> Node:
-        """What the pattern's only group matches, or null."""
+        """Return what the pattern's only group matches, or null."""
         one = n.whole(1)
         match self.name:
             case "postgres":
@@ -171,7 +171,7 @@ class Target:
         return n.call(name, *(n.cast(part, "int") for part in (year, month, day)))
 
     def days(self, date: Node) -> Node:
-        """The days since 1970, as float64."""
+        """Return the days since 1970, as float64."""
         if self.name in ("spark", "bigquery"):
             return n.cast(n.call("UNIX_DATE", date), "double")
         return n.cast(n.subtract(date, _EPOCH), "double")
@@ -180,7 +180,7 @@ class Target:
         return n.add(_EPOCH, n.cast(days, "int"))
 
     def microseconds(self, timestamp: Node, zone: str | None = None) -> Node:
-        """The microseconds since 1970 as float64: in UTC, or on the clocks of a named zone."""
+        """Return the microseconds since 1970 as float64, in UTC or on the clocks of a zone."""
         if zone:
             timestamp = self._local(timestamp, n.text(zone))
         match self.name:

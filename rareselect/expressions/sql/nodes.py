@@ -26,7 +26,7 @@ def whole(value: int) -> Node:
 
 
 def call(name: str, *arguments: Node) -> Node:
-    """A function that is written as given, where sqlglot might translate it into another."""
+    """Return a call that is written as given, where sqlglot might translate it into another."""
     return exp.Anonymous(this=name, expressions=list(arguments))
 
 
@@ -35,7 +35,7 @@ def cast(value: Node, to: str) -> Node:
 
 
 def grouped(value: Node) -> Node:
-    """In parentheses, if an operator beside it could split it."""
+    """Put the value in parentheses, if an operator beside it could split it."""
     is_loose = isinstance(value, exp.Binary | exp.Predicate | exp.Not | exp.Neg)
     return exp.Paren(this=value) if is_loose else value
 

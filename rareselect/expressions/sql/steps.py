@@ -31,11 +31,11 @@ class Steps:
 
     @property
     def depth(self) -> int:
-        """The number of steps so far."""
+        """Return the number of steps so far."""
         return len(self._added)
 
     def source(self, name: str) -> Node:
-        """A column of the table. It must be named before another value reads it."""
+        """Return a column of the table. It must be named before another value reads it."""
         return exp.Column(this=self.target.identifier(name), table=exp.to_identifier("source"))
 
     def named(self, value: Node, hint: str = "") -> Node:
@@ -55,7 +55,7 @@ class Steps:
         return self._known[key]
 
     def shared(self, value: Node) -> Node:
-        """A form of the value that can be repeated without the query's size compounding."""
+        """Return the value in a form that can be repeated without compounding the query's size."""
         return value if n.fits(value, _SMALL) else self.named(value)
 
     def query(self, outputs: dict[str, Node]) -> exp.Select:

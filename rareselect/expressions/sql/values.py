@@ -50,19 +50,19 @@ def moment(time: dt.datetime) -> int:
 
 
 def stripped(steps: Steps, text: Node) -> Node:
-    """Without the Unicode white space at its ends."""
+    """Return the text without the Unicode white space at its ends."""
     blanks = steps.named(steps.target.characters(_WHITE_SPACE), "white space")
     return steps.target.trim(text, blanks)
 
 
 def parsed_number(steps: Steps, text: Node) -> Node:
-    """The number that text spells, or null."""
+    """Return the number that text spells, or null."""
     bare = steps.named(stripped(steps, text), "trimmed")
     return n.case((steps.target.matches(bare, _NUMBER), n.cast(bare, "double")))
 
 
 def calendar_part(target: Target, part: str, days: Node) -> Node:
-    """The YEAR, QUARTER, MONTH or DAY of a count of days since 1970."""
+    """Return the YEAR, QUARTER, MONTH or DAY of a count of days since 1970."""
     return n.cast(exp.Extract(this=exp.var(part), expression=target.date(days)), "double")
 
 
