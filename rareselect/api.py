@@ -17,7 +17,6 @@ from rareselect.evaluation.evaluate import LabelledData, evaluate_model
 from rareselect.export.query import scoring_query
 from rareselect.model.model import Model
 from rareselect.model.scoring import score_frame
-from rareselect.model.totals import card_table
 from rareselect.panel.index import exclusion_findings
 from rareselect.report.page import render, render_summary
 from rareselect.runs.folder import (
@@ -26,7 +25,6 @@ from rareselect.runs.folder import (
     SavedEvaluation,
     SavedRun,
     manifest_of,
-    model_of,
     read_folder,
 )
 from rareselect.runs.new_data import NewData
@@ -78,15 +76,17 @@ class Run(SavedRun):
         model, temporary = self._model, tempfile.mkdtemp(prefix="rareselect-")
 
         def needed(names: list[str]) -> list[str]:
-            return [*model.needed_columns(names), *(n for n in model.outcome.names if n in names)]
+            read = {*model.needed_columns(names), *model.outcome.names}
+            return [name for name in names if name in read or model.keys.entity not in names]
 
         try:
             given = [data] if isinstance(data, str | os.PathLike) else data
-            if isinstance(given, list | tuple):
+            if isinstance(given, list | tuple) and not any(isinstance(row, dict) for row in given):
                 paths = [os.fspath(path) for path in given]
             else:
                 paths = [f"{temporary}/frame.parquet"]
-                store.write_parquet(paths[0], pl.DataFrame(frame_columns(data, needed)[0]))
+                frame = pl.DataFrame(frame_columns(data, needed)[0])
+                store.write_parquet(paths[0], frame.cast({pl.Int128: pl.Decimal(38, 0)}))
             folder = output or f"{temporary}/evaluation"
             result = evaluate_files(model, self.path, paths, os.fspath(folder), overrides)
         except BaseException:
@@ -106,14 +106,7 @@ class Run(SavedRun):
 
 def load(run_folder: Path) -> Run:
     """Open a run folder, at a path or an fsspec URL."""
-    run = Run(**read_folder(absolute(run_folder)))
-    scorecard = model_of(run).scorecard
-    if scorecard and not card_table(scorecard.card).equals(run.scorecard):
-        log.warning(
-            f"The card in {run.path}/model.json was edited after the run. Scores follow the edit, "
-            "but the run's tables do not. Use evaluate to measure the card as it is."
-        )
-    return run
+    return Run(**read_folder(absolute(run_folder)))
 
 
 def evaluate_files(
@@ -122,23 +115,24 @@ def evaluate_files(
     """Measure the model of `run` on every labelled row, and publish the tables and a report."""
     config, compute = load_settings(overrides)
     data = NewData.open(model, paths)
-    spec, source = data.labelled(), data.source
+    spec, source = replace(data.labelled(), looks_back=bool(model.catalog.history)), data.source
     if spec.keys.entity is None:  # the jackknife's groups must not depend on the files' layout
         readable = (name for name in sorted(source.kinds) if source.columns[name].problem is None)
         spec = replace(spec, content=tuple(map(source.column, readable)))
     with data.indexed(spec, output, EVALUATION_LAYOUT, compute) as (engine, folder, index, panel):
         rows, staged = source.rows - sum(index.excluded.values()), folder.staged
         if not rows:
-            raise DataError(
-                f"No row of the data has a label ({dropped(index.excluded)}). The model's horizon "
-                f"is {model.outcome.horizon}, so include the periods in which the outcomes fall."
+            advice = " Include the periods in which the outcomes fall." * bool(
+                index.excluded["censored"]
             )
+            raise DataError(f"No row of the data has a label ({dropped(index.excluded)}).{advice}")
         labelled = LabelledData(panel, index.calendar(), Splitter())
         predictions = staged if config.predictions else None
         tables, findings = evaluate_model(engine, data.model, labelled, folder.scratch, predictions)
         data.findings.extend([*exclusion_findings(index.excluded), *findings])
-        if not (events := tables["metrics"]["events"][0]):
-            message = "The labelled rows hold no event, so their AUC and lift are null."
+        if (events := tables["metrics"]["events"][0]) in (0, rows):
+            held = "only events" if events else "no event"
+            message = f"The labelled rows hold {held}, so their AUC is null."
             data.findings.append(Finding("no_events", message))
         for name, table in tables.items():
             store.write_parquet(f"{staged}/{name}.parquet", table)

@@ -1,4 +1,7 @@
-"""The order of a run's stages. Start reading here."""
+"""The order of a run's stages. Start reading here.
+
+docs/architecture.md follows one column through them, from its file to a card's points.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -42,7 +45,7 @@ def run(
         sample = stages.sample(index, census)
         learned = stages.features(sample)
         selection = stages.select(sample, learned)
-        card = stages.compress(index, sample, learned, selection)
+        card = stages.scorecard(index, sample, learned, selection)
         model = stages.model(index, sample, learned, selection, card)
         evaluation = stages.evaluate(index, model)
 

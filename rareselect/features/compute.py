@@ -62,7 +62,7 @@ class Calculator:
             self._series[feature.name] = unnamed(kind.series(feature, self))
         return self._series[name]
 
-    def history(self, name: str) -> Floats:
+    def everywhere(self, name: str) -> Floats:
         """Return a feature for every row of the block. The array is shared, and must not change."""
         return self._padded(name)[:-1]
 
@@ -78,7 +78,7 @@ class Calculator:
         ), rows
 
     def _padded(self, name: str) -> Floats:
-        """Return the feature's history with a NaN at its end, where row -1 finds it."""
+        """Return the feature for every row, with a NaN at its end, where row -1 finds it."""
 
         def compute() -> Floats:
             if isinstance(self.catalog.kind(name), Typed):

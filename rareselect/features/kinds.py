@@ -83,7 +83,7 @@ class Typed(FeatureKind):
         """Return the value in its own type, for every row of the block."""
 
     def value(self, feature: Feature, rows: "Calculator") -> Floats:
-        return rows.history(feature.name)[rows.positions]
+        return rows.everywhere(feature.name)[rows.positions]
 
 
 class Raw(Typed):
@@ -191,7 +191,7 @@ class Last(FeatureKind):
         return WHOLE_HISTORY
 
     def value(self, feature: Feature, rows: "Calculator") -> Floats:
-        values = rows.history(feature.source)
+        values = rows.everywhere(feature.source)
         stops = ~np.isnan(values) | rows.timeline.first
         return values[np.maximum.accumulate(np.arange(len(values)) * stops)[rows.positions]]
 
@@ -227,7 +227,9 @@ class Change(Lag):
         return config.changes
 
     def value(self, feature: Feature, rows: "Calculator") -> Floats:
-        return _finite(rows.history(feature.source)[rows.positions] - super().value(feature, rows))
+        return _finite(
+            rows.everywhere(feature.source)[rows.positions] - super().value(feature, rows)
+        )
 
     def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
         now, before = query.number(feature.source), super().sql(feature, query)
@@ -253,7 +255,9 @@ class Max(Window):
     """The highest value in the window."""
 
     def value(self, feature: Feature, rows: "Calculator") -> Floats:
-        return reduce_windows(np.fmax, rows.history(feature.source), *rows.window(feature.periods))
+        return reduce_windows(
+            np.fmax, rows.everywhere(feature.source), *rows.window(feature.periods)
+        )
 
     def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
         value = query.number(feature.source)
@@ -275,7 +279,7 @@ class Mean(Window):
         return 2.0**52 / self._UNITS / feature.periods
 
     def value(self, feature: Feature, rows: "Calculator") -> Floats:
-        values, (oldest, newest) = rows.history(feature.source), rows.window(feature.periods)
+        values, (oldest, newest) = rows.everywhere(feature.source), rows.window(feature.periods)
 
         def total(whole: np.ndarray) -> Floats:  # exact even if the running sum wraps around
             running = np.append(0, np.cumsum(whole, dtype=np.int64))

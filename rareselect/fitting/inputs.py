@@ -143,7 +143,7 @@ def _count_values(
     entity = np.cumsum(block.index["first"].to_numpy())
     counts = np.zeros((len(plan.numbers), 2), np.int64)
     for position, name in enumerate(plan.numbers if plan.history else ()):
-        values = calculator.history(name)
+        values = calculator.everywhere(name)
         present = ~np.isnan(values)
         moves = (np.diff(values[present]) != 0) & (np.diff(entity[present]) == 0)
         # A value that comes and goes varies too, even if it is the same whenever it is there.

@@ -44,6 +44,7 @@ class PanelSpec:
     outcome: Outcome | None = None
     content: tuple[Column, ...] = ()
     split_column: str | None = None
+    looks_back: bool = True  # whether a row with no label can matter, as history
 
     @property
     def stands_alone(self) -> bool:
@@ -145,7 +146,7 @@ def require_copies(repeated: pl.DataFrame, raw: Mapping[str, pl.Series], spec: P
         values = unnamed(column)
         values = values.fill_nan(None) if values.dtype.is_float() else values
         differs = repeated["again"] & values.ne_missing(values.shift())
-        if name not in (time, *spec.inputs):
+        if not spec.looks_back or name not in (time, *spec.inputs):
             differs &= repeated["event"].is_not_null()
         if not differs.any():
             continue

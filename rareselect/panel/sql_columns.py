@@ -54,14 +54,14 @@ def _number(steps: Steps, column: Column) -> Node:
 
 
 def _as_printed(steps: Steps, column: Column, raw: Node, value: Node) -> Node:
-    """Read a fraction that is a float32 as the decimal that it prints as."""
+    """Read a value that is a float32 as the decimal that it prints as."""
     function, name = FLOAT32_TYPES[steps.target.name]
     narrow = n.cast(raw, "float")
     printed = n.case(
         (n.equal(n.cast(narrow, "double"), raw), n.cast(n.cast(narrow, "text"), "double")),
         default=raw,
     )
-    least, most = (steps.target.number(size) for size in (2.0**-149, 2.0**23))
+    least, most = (steps.target.number(size) for size in (2.0**-149, 2.0**127))
     tests = [n.at_least(n.absolute(raw), least), n.below(n.absolute(raw), most)]
     if not column.float32:
         stored_type = n.cast(n.call(function, stored(steps, column.name)), "text")

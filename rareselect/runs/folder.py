@@ -14,9 +14,11 @@ import polars as pl
 from rareselect.errors import DataError
 from rareselect.model.formats import parse_model, require_known_format
 from rareselect.model.model import Cutoff, Model
+from rareselect.model.totals import card_table
 from rareselect.runs.output import Layout
 from rareselect.runs.publish import EARLIER
 from rareselect.runtime import store
+from rareselect.runtime.progress import log
 from rareselect.source.files import reaching
 
 FOLDER_FORMAT = 2
@@ -109,9 +111,19 @@ def load_model(location: str) -> Model:
     if location.endswith(".json"):
         return parse_model(_read(location), location)
     folder = _complete(location)
-    model, costs = load_model(f"{folder}/model.json"), f"{folder}/costs.parquet"
+    model = load_model(f"{folder}/model.json")
+    card, costs = (f"{folder}/{name}.parquet" for name in ("scorecard", "costs"))
+    if (
+        model.scorecard
+        and store.exists(card)
+        and not card_table(model.scorecard.card).equals(_table(card))
+    ):
+        log.warning(
+            f"The card in {folder}/model.json was edited after the run. Scores follow the edit, "
+            "but the run's tables and the card's probabilities do not."
+        )
     if not model.cutoffs and store.exists(costs):  # format 1 kept them only in that table
-        return with_cutoffs(model, _decoded(pl.read_parquet, _read(costs), costs))
+        return with_cutoffs(model, _table(costs))
     return model
 
 
@@ -147,6 +159,10 @@ def _read(location: str) -> bytes:
             return store.read_bytes(location)
         except FileNotFoundError:
             raise DataError(f"{location} is missing. {_RESTORE}") from None
+
+
+def _table(location: str) -> pl.DataFrame:
+    return _decoded(pl.read_parquet, _read(location), location)
 
 
 def _decoded(decode: Callable[[bytes], Any], content: bytes, location: str) -> Any:

@@ -87,7 +87,9 @@ def _plan(draft: Draft, source: Source, problems: Problems) -> Job:
     budget = MemoryBudget(config.compute.memory_limit)
     content = tuple(roles.columns[name] for name in (*roles.numbers, *roles.categories))
     split_column = config.split.column if config.split.by == "column" else None
-    spec = PanelSpec(roles.keys, plan.columns, roles.outcome, content, split_column)
+    spec = PanelSpec(
+        roles.keys, plan.columns, roles.outcome, content, split_column, bool(plan.history)
+    )
     job = Job(config, source, roles, plan, spec, budget, *divide(source, budget, spec))
     if not any(key.startswith("features") for key in draft.unsettled):
         for name in config.scorecard.signs:

@@ -89,7 +89,7 @@ class Stages:
         compute = partial(self._search, sample, learned, config, self.job.interactions)
         return self.checkpoints.stage("selection", config, Selection, compute)
 
-    def compress(
+    def scorecard(
         self, index: Index, sample: Sample, learned: LearnedInputs, selection: Selection | None
     ) -> CalibratedCard | None:
         """Fit a card to the features that survived, and find the risk at each of its totals."""

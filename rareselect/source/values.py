@@ -202,12 +202,12 @@ def as_entity(series: pl.Series, name: str) -> pl.Series:
 
 
 def _as_printed(numbers: pl.Series) -> pl.Series:
-    """Read each fraction that is a float32 as the decimal that it prints as.
+    """Read each value that is a float32 as the decimal that it prints as.
 
     The float32 0.7 is 0.69999999 in float64, and would fail a card's rule `x >= 0.7`.
     """
     narrow = _VALUE.cast(pl.Float32)
-    is_narrow = (narrow.cast(pl.Float64) == _VALUE) & (_VALUE.floor() != _VALUE)
+    is_narrow = narrow.cast(pl.Float64) == _VALUE
     printed = pl.when(is_narrow).then(narrow.cast(pl.String).cast(pl.Float64)).otherwise(_VALUE)
     return _apply(numbers, printed).alias(numbers.name)
 

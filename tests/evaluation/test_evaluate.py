@@ -74,6 +74,7 @@ def test_predictions_are_in_the_datas_order(run, frame):
 def test_a_flat_table_gives_the_same_tables_however_it_is_stored(fit, panel, tmp_path):
     flat = panel.drop("id", "t").with_columns(event=pl.col("x") + pl.col("y").fill_null(0) > 8)
     run = fit(flat, data={"entity": None, "time": None})
+    flat = flat.with_columns(unused=pl.int_range(pl.len()) % 7)
     flat.reverse().write_parquet(tmp_path / "new.parquet", row_group_size=500)
     small = run.evaluate(tmp_path / "new.parquet", overrides=["compute.memory_limit=2MB"])
     assert_frame_equal(small.metrics, run.evaluate(flat).metrics)

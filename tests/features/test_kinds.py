@@ -85,7 +85,7 @@ def test_a_new_kind_is_one_object(fit_all, panel, feature_values, monkeypatch):
     class Min(Window):
         def value(self, feature, rows):
             return reduce_windows(
-                np.fmin, rows.history(feature.source), *rows.window(feature.periods)
+                np.fmin, rows.everywhere(feature.source), *rows.window(feature.periods)
             )
 
         def sql(self, feature, query):

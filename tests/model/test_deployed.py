@@ -45,8 +45,10 @@ def test_a_row_whose_label_arrived_later_may_be_there_twice(fit, panel, plain_ru
         20,
         0,
     )
+    stale = pl.concat([early.with_columns(x=99.0), panel])
+    assert_frame_equal(fit(stale).metrics, plain_run.metrics)
     with pytest.raises(rareselect.InputError, match=r'two different rows.*"x"'):
-        fit(pl.concat([early.with_columns(x=99.0), panel]))
+        fit(stale, features={"lags": [1]})
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +80,20 @@ def test_a_float32_gets_the_points_of_the_printed_card(card_run, tenths, tmp_pat
     score_files(card_run.path, [f"{tmp_path}/*.parquet"], output, load_compute([]))
     assert pl.read_parquet(f"{output}/*.parquet")["points"].to_list() == by_hand
     assert not caplog.text
+
+
+def test_a_large_float32_gets_the_points_of_the_printed_card(fit, tenths):
+    frame = tenths.with_columns(util=pl.when(pl.col("util") >= 0.7).then(1e11).otherwise(9e10))
+    run, narrow = (
+        fit(frame, data={"horizon": 0}, scorecard=ONE_RULE),
+        frame.cast({"util": pl.Float32}),
+    )
+    assert run.scorecard["rule"][0] == "util >= 100000000000"
+    assert_frame_equal(run.score(narrow), run.score(frame))
+    assert (
+        duckdb.sql(run.sql("duckdb", "narrow")).pl().sort("id")["points"].to_list()
+        == run.score(frame)["points"].to_list()
+    )
 
 
 def test_format_1_keeps_its_reading_of_float32_and_says_so(caplog):
