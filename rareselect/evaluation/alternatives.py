@@ -1,6 +1,7 @@
 """Measure the models that fitting passed on its way, in the same pass as the model itself."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -10,7 +11,6 @@ from rareselect.model.model import FeatureValues, Stepwise, product
 from rareselect.sample.split import SPLITS
 from rareselect.stats import ranking
 from rareselect.stats.arrays import Floats, Ints
-from rareselect.stats.losses import row_losses
 
 _ROWS_AT_ONCE = 2**14
 _FIGURES = ("auc", "captured", "false_positive_rate", "error")
@@ -61,3 +61,15 @@ def card_figures(totals: Sequence[pl.DataFrame]) -> pl.DataFrame:
         rows.append(row)
     schema = {f"{split}_{figure}": pl.Float64 for split in SPLITS for figure in _FIGURES}
     return pl.DataFrame(rows, schema, orient="row").fill_nan(None)
+
+
+def row_losses(kind: Literal["linear", "logistic"], predictor: Floats, label: Floats) -> Floats:
+    """Return each row's squared error or log loss. To save memory, `predictor` is overwritten."""
+    if kind == "linear":
+        predictor -= label
+        return np.square(predictor, out=predictor)
+    predictor *= 1 - 2 * label
+    excess = np.maximum(predictor - 500, 0) if predictor.max() > 500 else 0
+    predictor -= excess
+    np.log1p(np.exp(predictor, out=predictor), out=predictor)
+    return predictor + excess

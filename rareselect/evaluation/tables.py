@@ -9,7 +9,6 @@ from rareselect.model.model import Cutoff
 from rareselect.panel.calendar import Calendar
 from rareselect.stats import ranking
 from rareselect.stats.arrays import Floats, Ints
-from rareselect.stats.intervals import share_interval
 
 TOP_FRACTIONS = np.array([0.001, 0.002, 0.005, 0.01, 0.02, 0.05, *(np.arange(1, 11) / 10)])
 _MISS_COSTS = np.array([1.0, 2, 5, 10, 20, 50, 100, 200, 500, 1000])
@@ -26,10 +25,8 @@ _BANDS = np.array(
 
 def lift(by_cell: Ints, by_group: Ints) -> pl.DataFrame:
     others, events = by_cell
-    rows, caught = (
-        TOP_FRACTIONS * by_cell.sum(),
-        ranking.events_in_top(others, events, TOP_FRACTIONS),
-    )
+    rows = TOP_FRACTIONS * by_cell.sum()
+    caught = ranking.events_in_top(others, events, TOP_FRACTIONS)
     captured = ranking.share(caught, events.sum())
     lower, upper = _interval(captured, by_group, _captured)
     lower[-1] = upper[-1] = captured[-1]  # all the rows hold all the events
@@ -50,7 +47,7 @@ def lift(by_cell: Ints, by_group: Ints) -> pl.DataFrame:
 
 
 def calibration(by_probability: Ints, probability: Floats) -> pl.DataFrame:
-    """As in the paper, the cumulative columns run from the safest band up."""
+    """Return the rates by band. As in the paper, cumulative columns run from the safest band up."""
     band = np.minimum(np.searchsorted(_BANDS, probability, side="right"), len(_BANDS) - 1) - 1
     count = by_probability.sum(axis=0)
     rows, events, expected = (
@@ -93,7 +90,7 @@ def metrics(
 
 
 def periods(by_period: Ints, expected: Floats, calendar: Calendar) -> pl.DataFrame:
-    """Each period's rows are ranked among themselves."""
+    """Return each period's figures, with its rows ranked among themselves."""
     others, events = by_period
     rows = by_period.sum(axis=(0, 2))
     tops = np.array([0.01, 0.05, 0.1])
@@ -154,7 +151,24 @@ def _captured(others: Ints, events: Ints, fractions: Floats = TOP_FRACTIONS) -> 
 def _interval(
     estimate: Floats, by_group: Ints, statistic: Callable[[Ints, Ints], Floats]
 ) -> tuple[Floats, Floats]:
+    """Return the 95% limits of a share, from a jackknife over groups of whole entities.
+
+    The interval is Wilson's, for the number of independent trials that would have the
+    jackknife's variance. It stays in [0, 1], and is lopsided near the ends as it should be. Where
+    the jackknife sees no variation, each event counts as one trial.
+    """
+    from scipy.special import stdtrit  # slow to import, and scoring does not need it
+
     total = by_group.sum(axis=1)
     groups = [group for group in by_group.swapaxes(0, 1) if group.any()]
     left_out = np.array([statistic(*(total - group)) for group in groups])
-    return share_interval(estimate, left_out, int(total[1].sum()))
+    replicates, events = len(groups), int(total[1].sum())
+    if replicates < 2 or not events:
+        return estimate * np.nan, estimate * np.nan
+    variance, spread = (replicates - 1) * left_out.var(axis=0), estimate * (1 - estimate)
+    flat = (variance < 1e-20) | (spread <= 0)
+    trials = np.where(flat, events, spread / np.where(flat, 1, variance))
+    shrink = stdtrit(replicates - 1, 0.975) ** 2 / trials
+    centre, half = estimate + shrink / 2, np.sqrt(shrink * np.maximum(spread, 0) + shrink**2 / 4)
+    lower, upper = (centre - half) / (1 + shrink), (centre + half) / (1 + shrink)
+    return np.clip(lower, 0, estimate), np.clip(upper, estimate, 1)

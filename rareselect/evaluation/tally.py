@@ -1,4 +1,4 @@
-"""The second pass over every labelled row: count its scores between the events' scores."""
+"""Count the scores between the events' scores, in a second pass over every labelled row."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,8 +15,8 @@ from rareselect.panel.timeline import Block
 from rareselect.runtime import exchange
 from rareselect.runtime.engine import Engine
 from rareselect.stats.arrays import Floats, Ints
-from rareselect.stats.cells import cell_edges, cell_of
 from rareselect.stats.isotonic import StepFunction
+from rareselect.stats.ranking import cell_edges, cell_of
 
 _GROUPS = 40  # of entities, for the jackknife
 _MOST_TASKS = 64  # each returns counts for every event's score

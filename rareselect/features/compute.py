@@ -73,9 +73,8 @@ class Calculator:
     def window(self, periods: int) -> tuple[Ints, Ints]:
         """Return the oldest and the newest row in each position's window of so many periods."""
         rows = self.positions
-        return _recall(
-            self._windows, periods, lambda: self.timeline.oldest(rows, periods - 1)
-        ), rows
+        oldest = _recall(self._windows, periods, lambda: self.timeline.oldest(rows, periods - 1))
+        return oldest, rows
 
     def _padded(self, name: str) -> Floats:
         """Return the feature's history with a NaN at its end, where row -1 finds it."""
@@ -84,11 +83,8 @@ class Calculator:
             if isinstance(self.catalog.kind(name), Typed):
                 return np.append(self.series(name).cast(pl.Float64).to_numpy(), np.nan)
             whole = copy(self)
-            whole.positions, whole._lags, whole._windows = (
-                np.arange(len(self.timeline.first)),
-                {},
-                {},
-            )
+            whole.positions = np.arange(len(self.timeline.first))
+            whole._lags, whole._windows = {}, {}
             return np.append(whole.values(name), np.nan)
 
         return _recall(self._histories, name, compute)
@@ -118,9 +114,8 @@ class SqlCalculator:
         for feature in self.catalog.lineage([name], self._known):
             made = KINDS[feature.kind].sql(feature, self)
             value = made if isinstance(made, Value) else Value(made, "number")
-            self._known[feature.name] = Value(
-                self.steps.named(value.node, feature.name), value.kind
-            )
+            node = self.steps.named(value.node, feature.name)
+            self._known[feature.name] = Value(node, value.kind)
         return self._known[name]
 
     def number(self, name: str) -> Node:

@@ -44,7 +44,7 @@ def build_design(
 
 def _squared_events(source: AnyChunk) -> float:
     rows = source.load().rows
-    return float(np.square(np.add.reduceat(rows.label, rows.starts)).sum())
+    return float(np.square(rows.by_entity(rows.label)).sum())
 
 
 def _chunk(

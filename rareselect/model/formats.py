@@ -47,10 +47,8 @@ def _from_format_1(old: Fields) -> Fields:
     """Format 1 spelt each feature out as a tree, and stored the text of each condition."""
     keys, stepwise, scorecard = old.pop("keys"), old["stepwise"], old["scorecard"]
     inputs = stepwise["inputs"] if stepwise else []
-    trees = [
-        *(each["feature"] for each in inputs),
-        *(scorecard.pop("features") if scorecard else ()),
-    ]
+    trees = [each["feature"] for each in inputs]
+    trees += scorecard.pop("features") if scorecard else ()
     features: dict[str, Feature] = {}
     taken = {*old["columns"], *(tree["name"] for tree in trees)}
 

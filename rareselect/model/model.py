@@ -5,6 +5,8 @@ It is plain data, so loading it from model.json runs no code.
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
+from operator import mul
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -176,9 +178,4 @@ class FeatureValues(dict[str, Floats]):
 
 
 def product(factors: Sequence[str], scaled: Mapping[str, Floats]) -> Floats | float:
-    if not factors:
-        return 1.0
-    result = scaled[factors[0]]
-    for name in factors[1:]:
-        result = result * scaled[name]
-    return result
+    return reduce(mul, (scaled[name] for name in factors)) if factors else 1.0

@@ -69,11 +69,8 @@ def score_frame(
     model, findings = model.reading(narrow)
     block, places, doubts = index_frame(raw, rows, scoring_spec(model))
     scores, notes = score_block(model, block)
-    own = {
-        shown: raw[name]
-        for name, shown in model.keys.headings(SCORE_COLUMNS).items()
-        if name in raw
-    }
+    headings = model.keys.headings(SCORE_COLUMNS)
+    own = {shown: raw[name] for name, shown in headings.items() if name in raw}
     table = pl.DataFrame(own | scores[places].to_dict())
     return table, [*findings, *doubts, *note_findings(model, notes)]
 
@@ -119,10 +116,8 @@ def _score_columns(model: Model, values: FeatureValues) -> pl.DataFrame:
     }
     for kind, score in model.scores(values).items():
         name, probability = MODEL_COLUMNS[kind]
-        columns |= {
-            name: pl.Series(score),
-            probability: pl.Series(model.probabilities[kind](score)),
-        }
+        columns[name] = pl.Series(score)
+        columns[probability] = pl.Series(model.probabilities[kind](score))
     if model.scorecard:
         columns["reasons"] = _reasons(model.scorecard.card, values)
     return pl.DataFrame(columns)

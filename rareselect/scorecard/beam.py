@@ -120,6 +120,7 @@ class _Neighbours:
 
     def __init__(self, problem: Problem[LogisticLoss], points: Ints) -> None:
         self._problem, self._points = problem, points
+        self._terms = np.arange(len(points))
         self._model = problem.loss.quadratic(problem.columns, problem.total(points))
         self._hessian = self._model.hessian
         self._gradient = self._model.slope + self._model.scale * (self._hessian @ points)
@@ -127,9 +128,8 @@ class _Neighbours:
     def odds(self, points: Ints) -> Floats:
         """Return the rows' log-odds under other points, at the model's scale and offset."""
         used = np.flatnonzero(points)
-        effects = (
-            points[used] * (points @ self._gradient) / (points @ self._hessian @ points or 1.0)
-        )
+        variance = points @ self._hessian @ points or 1.0
+        effects = points[used] * (points @ self._gradient) / variance
         offset = self._model.centre_odds - effects @ self._model.centres[used]
         return np.asarray(effects @ self._problem.columns[used] + offset)
 
@@ -162,18 +162,12 @@ class _Neighbours:
             direction[terms[place]] = steps[place]
             yield from _roundings(problem, direction)[[_SCALES // 2 - 2, 3 * _SCALES // 4]]
 
-    @property
-    def _terms(self) -> Ints:
-        return np.arange(len(self._points))
-
-    def _merit(self, options: Ints) -> Floats:
-        variance = np.einsum("ij,ij->i", options @ self._hessian, options)
-        return np.maximum(options @ self._gradient, 0) ** 2 / np.maximum(variance, 1e-300)
-
     def _best(self, options: Ints, count: int) -> Ints:
         options = options[(options * self._problem.signs >= 0).all(axis=1)]
         options = options[(options != self._points).any(axis=1)]
-        _, distinct = np.unique(-self._merit(options), return_index=True)
+        variance = np.einsum("ij,ij->i", options @ self._hessian, options)
+        merit = np.maximum(options @ self._gradient, 0) ** 2 / np.maximum(variance, 1e-300)
+        _, distinct = np.unique(-merit, return_index=True)
         return options[distinct[:count]]
 
     def _solve(self, terms: Ints, right: Floats) -> Floats:
@@ -206,9 +200,8 @@ class _Neighbours:
         moves = np.eye(len(self._points), dtype=np.int64)[used]
         moves = np.vstack([moves, -moves])
         first, second = np.triu_indices(len(moves))
-        options = self._problem.allowed.step(
-            self._points, np.vstack([moves, moves[first] + moves[second]])
-        )
+        moves = np.vstack([moves, moves[first] + moves[second]])
+        options = self._problem.allowed.step(self._points, moves)
         return options[np.count_nonzero(options, axis=1) == len(used)]
 
     def _exchanged(self, rest: Ints, dropped: int | None) -> Ints:

@@ -42,11 +42,6 @@ class RuleSet(Protocol):
         """Return each term's score statistic, or 0 if signs or claims forbid what would help."""
 
 
-def minimum_support(rows: int) -> int:
-    """Return how many rows, whatever their weight, a rule must hold on and must fail on."""
-    return max(2, min(10, rows // 50))
-
-
 class ConjunctionSet:
     """The "and" rules that take one condition from each of some inputs.
 
@@ -65,14 +60,15 @@ class ConjunctionSet:
             else inputs[0].bins
         )
         counts = self._histogram(None)
-        least = minimum_support(len(self._cells))
+        # The rows, whatever their weight, that a rule must hold on and must fail on.
+        least = max(2, min(10, len(self._cells) // 50))
         masks = [binned.masks for binned in inputs]
         support = _sum_under(masks, counts)
         valid = support >= least
         for axis, mask in enumerate(masks):
             without = [*masks[:axis], np.ones((1, mask.shape[1])), *masks[axis + 1 :]]
             valid &= _sum_under(without, counts) - support >= least
-        signs = np.ix_(*(binned.signs for binned in inputs))
+        signs = np.ix_(*(binned.sign * binned.directions for binned in inputs))
         up = reduce(np.logical_or, (sign > 0 for sign in signs))
         down = reduce(np.logical_or, (sign < 0 for sign in signs))
         valid &= ~(up & down)
@@ -87,6 +83,9 @@ class ConjunctionSet:
     def _histogram(self, weights: Floats | None) -> NDArray[Any]:
         return np.bincount(self._cells, weights, int(np.prod(self._shape))).reshape(self._shape)
 
+    def _by_rule(self, histogram: NDArray[Any]) -> Floats:
+        return _sum_under([binned.masks for binned in self._inputs], histogram).ravel()[self._rules]
+
     def build(self, index: int) -> CandidateRule:
         picks = np.unravel_index(self._rules[index], [len(p.conditions) for p in self._inputs])
         chosen = list(zip(self._inputs, map(int, picks), strict=True))
@@ -99,10 +98,8 @@ class ConjunctionSet:
         return CandidateRule(rule, values, int(self._signs[index]), negation)
 
     def gains(self, residual: Floats, curvature: Floats, claims: Claims) -> Floats:
-        masks = [binned.masks for binned in self._inputs]
         by_cell = self._histogram(curvature)
-        slope = _sum_under(masks, self._histogram(residual)).ravel()[self._rules]
-        inside = _sum_under(masks, by_cell).ravel()[self._rules]
+        slope, inside = self._by_rule(self._histogram(residual)), self._by_rule(by_cell)
         gain = slope**2 / (inside * (1 - inside / by_cell.sum()) + RIDGE)
         if any(binned.conditions[0].feature in claims for binned in self._inputs):
             gain *= np.where(slope > 0, self._compatible(1, claims), self._compatible(-1, claims))
@@ -110,11 +107,7 @@ class ConjunctionSet:
 
     def best_alone(self, costs: ZeroOneLoss) -> tuple[float, CandidateRule]:
         """Return the rule that saves most as a card's only one, within the cap, and its saving."""
-        masks = [binned.masks for binned in self._inputs]
-        caught, alarms = (
-            _sum_under(masks, self._histogram(cost)).ravel()[self._rules]
-            for cost in (costs.miss, costs.alarm)
-        )
+        caught, alarms = (self._by_rule(self._histogram(c)) for c in (costs.miss, costs.alarm))
         # With positive points a rule flags its own rows; with negative points, the others.
         caught = np.array([caught, costs.miss.sum() - caught])
         alarms = np.array([alarms, costs.alarm.sum() - alarms])
@@ -204,7 +197,7 @@ def _thinned(binned: Binned, repeated: bool, coarse: bool) -> Binned:
         if condition.cut not in skipped and not (repeated and condition.or_missing)
     ]
     conditions = tuple(binned.conditions[index] for index in keep)
-    return Binned(binned.bins, conditions, binned.masks[keep], binned.signs[keep])
+    return Binned(binned.bins, conditions, binned.masks[keep], binned.sign)
 
 
 def value_sets(data: CardData, largest_points: int) -> list[RuleSet]:

@@ -32,7 +32,7 @@ class Binned:
     bins: NDArray[np.uint8]  # (rows,), each row's bin; the last bin holds the nulls
     conditions: tuple[Condition, ...]  # on the training rows, condition `i ^ 1` negates `i`
     masks: Floats  # (conditions, bins), 1 where the condition holds
-    signs: Ints  # (conditions,), the sign that a rule's points must have, or 0 for either
+    sign: int  # the sign that points for high values must have, or 0 for either
 
     @cached_property
     def directions(self) -> Ints:
@@ -139,13 +139,8 @@ def bin_input(feature: CardInput, mass: Floats, alarms: Floats | None = None) ->
         bins += values >= edge
     examples = np.array([0.0 if feature.is_flag else -math.inf, *edges, math.nan])
     masks = np.array([condition.holds(examples) for condition in conditions], dtype=np.float64)
-    directions = np.array([direction(condition) for condition in conditions], np.int64)
-    return Binned(
-        bins=bins,
-        conditions=tuple(conditions),
-        masks=masks.reshape(len(conditions), len(examples)),
-        signs=directions * required_sign(feature),
-    )
+    masks = masks.reshape(len(conditions), len(examples))
+    return Binned(bins, tuple(conditions), masks, required_sign(feature))
 
 
 class Claim(NamedTuple):

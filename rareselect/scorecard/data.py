@@ -13,9 +13,7 @@ class CardInput:
     name: str  # as the card prints it
     values: Floats  # (rows,), with NaN for null
     is_flag: bool = False  # whether it is a 0/1 indicator with no nulls
-    sign: Literal["+", "-"] | None = (
-        None  # "+" if a higher value may only add risk, "-" the reverse
-    )
+    sign: Literal["+", "-"] | None = None  # "+" if a higher value may only add risk; "-", lower it
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -34,8 +34,6 @@ from rareselect.stats.arrays import Floats
 _NEARLY_ALWAYS = 0.8
 # How often a screened pool of values may be refilled from the best card's mistakes.
 _REFILLS = 4
-
-_AnyLoss = TypeVar("_AnyLoss", bound=Loss)
 
 
 @dataclass(frozen=True)
@@ -120,20 +118,15 @@ def _solve_zero_one(
     if capped := capped_weights(costs, [term.values for term in terms]):
         weights, first = capped, rule_within_cap(rule_sets, costs)
         terms, unscreened = choose_pool(rule_sets, weights, config.max_terms, deadline, first)
-
-    def searched(pool: Sequence[CandidateRule]) -> tuple[Problem[ZeroOneLoss], dict[int, Solution]]:
-        rows = _MergedRows(pool, len(costs.miss))
-        loss = replace(costs, miss=rows.summed(costs.miss), alarm=rows.summed(costs.alarm))
-        problem = rows.problem(config, loss, weights, _c1(config, costs))
-        return problem, search(problem, seed, deadline)
-
-    problem, frontier = searched(terms)
+    problem: Problem[ZeroOneLoss] = _problem(config, terms, costs, weights)
+    frontier = search(problem, seed, deadline)
     for _ in range(_REFILLS if config.inputs == "values" and not unscreened else 0):
         best = best_of(frontier)
         pool = refilled_pool(rule_sets, terms, best, costs, config.max_terms)
         if len(pool) == best.size or deadline.out_of_time():
             break
-        wider, found = searched(pool)
+        wider = _problem(config, pool, costs, weights)
+        found = search(wider, seed, deadline)
         if not best_of(found).beats(best):
             break
         terms, problem, frontier = pool, wider, found
@@ -152,9 +145,7 @@ def _solve_logistic(
 ) -> _Solved:
     """Choose a pool, run the beam search, and solve the tangent program near its best card."""
     terms, _ = choose_pool(rule_sets, weights, config.max_terms, deadline)
-    rows = _MergedRows(terms, len(costs.miss))
-    loss = LogisticLoss(*map(rows.summed, weights))
-    problem = rows.problem(config, loss, weights, _c1(config, costs))
+    problem: Problem[LogisticLoss] = _problem(config, terms, costs, weights)
     frontier = beam_search(problem, deadline)
     result = solve_tangents(problem, frontier, deadline)
     return _Solved(terms, problem, frontier, result, whole=False)
@@ -169,31 +160,30 @@ def _c1(config: ScorecardConfig, costs: ZeroOneLoss) -> float:
     return float(0.01 * prices[prices > 0].min() / largest)
 
 
-class _MergedRows:
-    """Merges the rows that are equal on all of a pool's terms, so that searches read fewer."""
-
-    def __init__(self, terms: Sequence[CandidateRule], rows: int) -> None:
-        self._terms = terms
-        self._first, self._merged = merge_rows([term.values for term in terms], rows)
-
-    def summed(self, weight: Floats) -> Floats:
-        return np.bincount(self._merged, weight).astype(np.float64)
-
-    def problem(
-        self, config: ScorecardConfig, loss: _AnyLoss, weights: ClassWeights, c1: float
-    ) -> Problem[_AnyLoss]:
-        columns = np.array([term.values[self._first] for term in self._terms], dtype=np.float64)
-        return Problem(
-            columns=columns.reshape(len(self._terms), len(self._first)),
-            signs=np.array([term.sign for term in self._terms], dtype=np.int64),
-            event=self.summed(weights.event),
-            non_event=self.summed(weights.non_event),
-            loss=loss,
-            allowed=PointSet.parse(config.points),
-            max_terms=config.max_terms,
-            c0=config.c0,
-            c1=c1,
-        )
+def _problem(
+    config: ScorecardConfig,
+    terms: Sequence[CandidateRule],
+    costs: ZeroOneLoss,
+    weights: ClassWeights,
+) -> Problem[Any]:
+    """Merge the rows that are equal on all of a pool's terms, so that searches read fewer."""
+    first, merged = merge_rows([term.values for term in terms], len(costs.miss))
+    event, non_event, miss, alarm = (
+        np.bincount(merged, each).astype(np.float64) for each in (*weights, costs.miss, costs.alarm)
+    )
+    columns = np.array([term.values[first] for term in terms], dtype=np.float64)
+    mistakes = replace(costs, miss=miss, alarm=alarm)
+    return Problem(
+        columns=columns.reshape(len(terms), len(first)),
+        signs=np.array([term.sign for term in terms], dtype=np.int64),
+        event=event,
+        non_event=non_event,
+        loss=LogisticLoss(event, non_event) if config.loss == "logistic" else mistakes,
+        allowed=PointSet.parse(config.points),
+        max_terms=config.max_terms,
+        c0=config.c0,
+        c1=_c1(config, costs),
+    )
 
 
 def _checked(

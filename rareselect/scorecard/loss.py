@@ -280,10 +280,8 @@ def likelihood_weights(data: CardData) -> ClassWeights:
     A factor common to a class only shifts the log-odds, which the fitted offset absorbs. Unequal
     weights within a class, as from risk sampling, would bias the points if they were dropped.
     """
-    events, others = (
-        data.weight * rows / data.weight[rows].mean() for rows in (data.label, ~data.label)
-    )
-    return ClassWeights(events, others)
+    classes = data.label, ~data.label
+    return ClassWeights(*(data.weight * rows / data.weight[rows].mean() for rows in classes))
 
 
 def cost_weights(costs: ZeroOneLoss) -> ClassWeights:

@@ -235,9 +235,8 @@ def solve_tangents(
     unit = problem.loss.null
     total = problem.total(start.points)
     scale, slope, hessian, *_ = problem.loss.quadratic(problem.columns, total)
-    box = _trust_region(
-        problem, start, np.where(slope * problem.signs < 0, 0, slope**2 / np.diag(hessian))
-    )
+    gains = np.where(slope * problem.signs < 0, 0, slope**2 / np.diag(hessian))
+    box = _trust_region(problem, start, gains)
     free = np.flatnonzero(box.low < box.high)
     factor = np.linalg.cholesky(unit * hessian[free][:, free])
     at_start = -np.linalg.solve(factor, unit * slope[free])
@@ -253,9 +252,8 @@ def solve_tangents(
     touch = np.r_[-_TOUCH, _TOUCH]
     owner, touch = np.repeat(np.arange(len(free)), len(touch)), np.tile(touch, len(free))
     program.constraints.append(square[owner] >= cp.multiply(touch, error[owner]) - touch**2 / 2)
-    status, bound = program.solve(
-        cp.sum(square) + unit * penalty, _TANGENT_WORK // len(free), deadline
-    )
+    nodes = _TANGENT_WORK // len(free)
+    status, bound = program.solve(cp.sum(square) + unit * penalty, nodes, deadline)
 
     found = problem.evaluate(np.rint(points.value).astype(np.int64), 0)
     floor = start.objective - problem.penalty(start.points) - at_start @ at_start / (2 * unit)

@@ -186,9 +186,8 @@ class _Screen:
         rival = None if oldest is self._first else self._best(without, others, scan_all)
         options = [oldest] if rival is None or rival.rule == oldest.rule else [oldest, rival]
         fits = [without.plus(standardised(term.values)[None]) for term in options]
-        best = int(
-            np.argmin([2 * f.loss + self._charges[t] for f, t in zip(fits, options, strict=True)])
-        )
+        charged = [2 * f.loss + self._charges[t] for f, t in zip(fits, options, strict=True)]
+        best = int(np.argmin(charged))
         self._fit, self.terms = fits[best], [*others, options[best]]
 
     def _best(

@@ -146,9 +146,8 @@ class _LocalSearch:
         if problem.is_flag.any():
             objective[:, problem.is_flag] = problem.loss.scan_flags(score, self._flags, points)
             self._work -= 6 * _CALL + self._flags.size + 20 * self._rows
-            self._work -= (
-                6 * min(self._rows, int(np.ptp(score))) * len(points) * self._flags.shape[1]
-            )
+            levels = min(self._rows, int(np.ptp(score)))
+            self._work -= 6 * levels * len(points) * self._flags.shape[1]
         if not problem.is_flag.all():
             absent = np.flatnonzero(~problem.is_flag & (solution.points == 0))
             tried = list(self._rng.permutation(absent)[: _NEWCOMERS * (1 + 2 * (term is None))])

@@ -51,9 +51,9 @@ class ChunkRows:
     non_event_weight: Floats  # the weight that the row would have, were it no event
     first: Flags  # whether the row is its entity's first
 
-    @property
-    def starts(self) -> Ints:
-        return np.flatnonzero(self.first)
+    def by_entity(self, values: Floats) -> Floats:
+        """Sum the last axis, which runs over the rows, within each entity."""
+        return np.add.reduceat(values, np.flatnonzero(self.first), axis=-1)
 
 
 @dataclass(frozen=True)

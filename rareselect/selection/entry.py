@@ -17,9 +17,8 @@ from rareselect.runtime.engine import Engine
 from rareselect.selection.design import AnyChunk, Design, products
 from rareselect.selection.fit import ChunkFit, Fit
 from rareselect.stats.arrays import Floats, Ints
-from rareselect.stats.cells import cell_edges, cell_of
 from rareselect.stats.isotonic import StepFunction, isotonic
-from rareselect.stats.sandwich import by_cluster
+from rareselect.stats.ranking import cell_edges, cell_of
 
 # Fits this close are one fit. Otherwise rounding could separate events from non-events.
 _TIE = 1e-9
@@ -90,7 +89,7 @@ def guarded_variance(variances: Floats, event_run: float) -> Floats:
 
 def guard_of(engine: Engine, design: Design, fit: Fit) -> Guard:
     """Return the guard for `fit`. A linear fit is no probability, so it is calibrated first."""
-    if fit.family.kind == "logistic":
+    if fit.kind == "logistic":
         return Guard(None, 1.0)
     rate, base_rate = calibrate(engine, design, fit, certain=True)
     floored = tuple(np.maximum(rate.values, _FLOOR * base_rate).tolist())
@@ -165,10 +164,8 @@ class EntryTest:
         work = partial(_risky_sums, self.fit, self.guard, terms, constants)
         cross, norm, inner = self.engine.sum(work, self.design.chunks)
         spectrum, vectors = np.linalg.eigh(inner)
-        explained = (cross @ vectors) ** 2 @ (
-            1 / np.maximum(spectrum, 1e-13 * spectrum[-1] + 1e-300)
-        )
-        return np.maximum(norm * (1 - 1e-7) - explained, 0)
+        inverse = 1 / np.maximum(spectrum, 1e-13 * spectrum[-1] + 1e-300)
+        return np.maximum(norm * (1 - 1e-7) - (cross @ vectors) ** 2 @ inverse, 0)
 
 
 def _product_batches(
@@ -218,7 +215,7 @@ def _residualise(
         z -= loadings[at] @ fitted.directions
         score[at] = z @ fitted.score
         if clustered:
-            squares[3, at] = (by_cluster(z * fitted.score, chunk.rows.starts) ** 2).sum(1)
+            squares[3, at] = (chunk.rows.by_entity(z * fitted.score) ** 2).sum(1)
         squares[:3, at] = weights @ np.square(z, out=z).T
     return score, squares
 

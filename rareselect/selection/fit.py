@@ -7,7 +7,6 @@ keep nothing that they cannot rebuild, and a lost task can simply run again.
 import uuid
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -30,52 +29,25 @@ _MOST_STEPS = 300
 _MOST_HALVINGS = 60
 
 
-class Derivatives(NamedTuple):
-    """A fit's loss, and half of each row's downhill slope and curvature in the predictor."""
+def _row_derivatives(
+    kind: ModelKind, predictor: Floats, rows: ChunkRows
+) -> tuple[float, Floats, Floats]:
+    """Return the loss, and half of each row's downhill slope and curvature in the predictor.
 
-    loss: float
-    score: Floats
-    curvature: Floats
-
-
-class Family(Protocol):
-    """The family of a generalised linear model: how the loss depends on each row's predictor."""
-
-    kind: ClassVar[ModelKind]
-
-    def derivatives(self, predictor: Floats, rows: ChunkRows) -> Derivatives: ...
-
-
-@dataclass(frozen=True)
-class Linear:
-    """Least squares with the sampling weights, as in Stine and Foster."""
-
-    kind: ClassVar[ModelKind] = "linear"
-
-    def derivatives(self, predictor: Floats, rows: ChunkRows) -> Derivatives:
+    Least squares takes the sampling weights, as in Stine and Foster. The logistic predictor is the
+    population's log-odds. Keeping one in w of the non-events multiplies the sample's odds by w, so
+    ln w is an exact offset and every row counts once.
+    """
+    if kind == "linear":
         residual = rows.label - predictor
         score = rows.weight * residual
-        return Derivatives(float(score @ residual), score, rows.weight)
-
-
-@dataclass(frozen=True)
-class Logistic:
-    """The predictor is the population's log-odds. Keeping one in w of the non-events multiplies the
-    sample's odds by w, so ln w is an exact offset and every row counts once.
-    """
-
-    kind: ClassVar[ModelKind] = "logistic"
-
-    def derivatives(self, predictor: Floats, rows: ChunkRows) -> Derivatives:
-        sign = 2 * rows.label - 1
-        margin = sign * (predictor + np.log(rows.non_event_weight))
-        small = np.exp(-np.minimum(np.abs(margin), 300))
-        wrong = np.where(margin > 0, small, 1.0) / (1 + small)
-        deviance = 2 * (np.log1p(small).sum() - np.minimum(margin, 0).sum())
-        return Derivatives(float(deviance), sign * wrong, small / (1 + small) ** 2)
-
-
-FAMILIES: dict[str, Family] = {"linear": Linear(), "logistic": Logistic()}
+        return float(score @ residual), score, rows.weight
+    sign = 2 * rows.label - 1
+    margin = sign * (predictor + np.log(rows.non_event_weight))
+    small = np.exp(-np.minimum(np.abs(margin), 300))
+    wrong = np.where(margin > 0, small, 1.0) / (1 + small)
+    deviance = 2 * (np.log1p(small).sum() - np.minimum(margin, 0).sum())
+    return float(deviance), sign * wrong, small / (1 + small) ** 2
 
 
 @dataclass(frozen=True)
@@ -86,7 +58,7 @@ class Fit:
     `basis @ Z` are orthonormal under the family's curvature.
     """
 
-    family: Family
+    kind: ModelKind
     terms: tuple[Factors, ...]
     constants: Floats
     coefficients: Floats
@@ -143,7 +115,7 @@ class Fit:
         shift = involved @ self.basis * self.coefficients[position] / (involved @ involved)
         rotation = np.linalg.qr(involved[:, None], mode="complete").Q
         return Fit(
-            self.family,
+            self.kind,
             self.terms[:position] + self.terms[position + 1 :],
             np.delete(self.constants, position),
             np.delete(self.coefficients - shift * (not self.penalised), position),
@@ -157,7 +129,7 @@ class ChunkFit:
     def __init__(self, fit: Fit, rows: ChunkRows, columns: Floats) -> None:
         self.fit, self.rows, self.columns = fit, rows, columns
         self.predictor = fit.coefficients @ columns
-        self.loss, self.score, self.curvature = fit.family.derivatives(self.predictor, rows)
+        self.loss, self.score, self.curvature = _row_derivatives(fit.kind, self.predictor, rows)
         self._directions: Floats | None = None
 
     @property
@@ -168,12 +140,12 @@ class ChunkFit:
         return self._directions
 
 
-def intercept_only(engine: Engine, design: Design, family: Family) -> Fit:
+def intercept_only(engine: Engine, design: Design, kind: ModelKind) -> Fit:
     start = np.zeros(1)
-    if family.kind == "logistic":
+    if kind == "logistic":
         events, non_events = engine.sum(_population, design.chunks)
         start += np.log(events / non_events)
-    return refit(engine, design, Fit(family, ((),), np.zeros(1), start, np.ones((1, 1))))
+    return refit(engine, design, Fit(kind, ((),), np.zeros(1), start, np.ones((1, 1))))
 
 
 def refit(engine: Engine, design: Design, start: Fit) -> Fit:
@@ -185,7 +157,7 @@ def refit(engine: Engine, design: Design, start: Fit) -> Fit:
     and the fit starts again with Firth's penalty (1993).
     """
     fit, step = _newton_step(engine, design, start)
-    if fit.family.kind == "linear":
+    if fit.kind == "linear":
         return replace(_moved(fit, step), loss=fit.loss - float(step @ step), slope=0 * step)
     for _ in range(_MOST_STEPS):
         if step @ step < _CONVERGED:

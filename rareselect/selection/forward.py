@@ -80,7 +80,7 @@ def best_candidate(
         return max((each.merit - _TIE * abs(each.merit) for each in passed), default=-np.inf)
 
     for shortlist in shortlists:
-        for each in _passing(test, shortlist, thresholds, to_beat):
+        for each in passing(test, shortlist, thresholds, to_beat):
             if each.term not in excluded:
                 passed.append(each)
     least = to_beat()
@@ -88,19 +88,11 @@ def best_candidate(
     return min(tied, key=lambda each: (len(each.term), each.term), default=None)
 
 
-def all_passing(
-    test: EntryTest, shortlists: list[Shortlist], thresholds: Thresholds
-) -> list[PassedTerm]:
-    """Return every shortlisted candidate that passes, as the step-up rule needs them all."""
-    return [
-        each
-        for shortlist in shortlists
-        for each in _passing(test, shortlist, thresholds, lambda: -np.inf)
-    ]
-
-
-def _passing(
-    test: EntryTest, shortlist: Shortlist, thresholds: Thresholds, to_beat: Callable[[], float]
+def passing(
+    test: EntryTest,
+    shortlist: Shortlist,
+    thresholds: Thresholds,
+    to_beat: Callable[[], float] = lambda: -np.inf,
 ) -> Iterator[PassedTerm]:
     """Yield the candidates that pass, skipping those whose merit cannot reach `to_beat()`."""
     least_t = thresholds.of(shortlist.terms)
@@ -125,13 +117,10 @@ def _passing(
         batch, loadings = batch[hopeful], projection.loadings[hopeful]
         exact = test.residualise(shortlist.terms[batch], loadings)
         t, merit, norm = exact.t, exact.drop - penalty[batch], np.sqrt(exact.norm)
-        yield from [
-            PassedTerm(
-                as_term(shortlist.terms[at]), t[k], least_t[at], merit[k], loadings[k], norm[k]
-            )
-            for k, at in enumerate(batch)
-            if abs(t[k]) > least_t[at]
-        ]
+        for k, at in enumerate(batch):
+            if abs(t[k]) > least_t[at]:
+                term = as_term(shortlist.terms[at])
+                yield PassedTerm(term, t[k], least_t[at], merit[k], loadings[k], norm[k])
 
 
 def _batches(waiting: Ints, rank: Floats) -> Iterator[Ints]:
@@ -160,10 +149,6 @@ class ThresholdRule:
     features: int
     candidates: int  # all that have been searched so far
 
-    @property
-    def steps_up(self) -> bool:
-        return self.config.threshold == "fdr"
-
     def thresholds(self, size: int) -> Thresholds:
         """Return the thresholds that the `size`-th term must clear."""
         return Thresholds(self._threshold(size, main=True), self._threshold(size, main=False))
@@ -174,9 +159,8 @@ class ThresholdRule:
         def lowered(main: bool) -> float:
             peers = [w for w in found if not self._two_searches or (len(w.term) == 1) == main]
             ranks = range(size + 1, self.config.max_terms + 1)
-            return step_up(
-                [w.t for w in peers], [self._threshold(rank, main=main) for rank in ranks]
-            )
+            needed = [self._threshold(rank, main=main) for rank in ranks]
+            return step_up([w.t for w in peers], needed)
 
         return Thresholds(lowered(True), lowered(False))
 

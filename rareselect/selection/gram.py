@@ -45,10 +45,8 @@ def gram(screen: Singles, v: Floats, tile: Tile, powers: Powers = (1, 1)) -> Sin
     total = np.zeros((left.shape[1], right.shape[1]), np.float32)
     if tile.left == tile.right and powers[0] == powers[1]:
         root = np.sqrt(np.abs(v)).astype(np.float32)
-        for combine, rows in (
-            (np.add, np.flatnonzero(v > 0)),
-            (np.subtract, np.flatnonzero(v < 0)),
-        ):
+        for combine, signed in ((np.add, v > 0), (np.subtract, v < 0)):
+            rows = np.flatnonzero(signed)
             for start in range(0, len(rows), _SLICE_ROWS):
                 taken = rows[start : start + _SLICE_ROWS]
                 scaled = left[taken]

@@ -10,7 +10,6 @@ from rareselect.selection.design import AnyChunk, Factors, as_batch
 from rareselect.selection.entry import EntryTest, Guard, guarded_variance
 from rareselect.selection.fit import Fit, refit
 from rareselect.stats.arrays import Floats
-from rareselect.stats.sandwich import by_cluster, meat, standard_errors
 
 
 def coefficient_errors(test: EntryTest) -> tuple[Floats, Floats]:
@@ -23,13 +22,11 @@ def coefficient_errors(test: EntryTest) -> tuple[Floats, Floats]:
     fit, design = test.fit, test.design
     (by_row, by_entity, guarded, constant), weight = _errors(test)
     sandwich = by_entity if design.clustered else by_row
-    if fit.family.kind == "logistic":
+    if fit.kind == "logistic":
         # Separated rows have almost no residual, and the sandwich would claim certainty.
         return np.maximum(sandwich, guarded) if fit.penalised else sandwich, guarded
-    variance = max(fit.loss, 0) / weight
-    return sandwich, constant * np.sqrt(
-        variance * design.rows / max(design.rows - len(fit.terms), 1)
-    )
+    variance = max(fit.loss, 0) / weight * design.rows / max(design.rows - len(fit.terms), 1)
+    return sandwich, constant * np.sqrt(variance)
 
 
 def guarded_t(test: EntryTest) -> Floats:
@@ -44,17 +41,22 @@ def _errors(test: EntryTest) -> tuple[Floats, float]:
     work = partial(_meats, fit, test.guard, test.design.clustered)
     meats, weight = test.engine.sum(work, test.design.chunks)
     bread = fit.to_plain @ fit.basis.T  # in the orthonormal basis, the bread is the identity
-    return np.array([standard_errors(bread, each) for each in meats]), weight
+    variances = [np.einsum("ij,jk,ik->i", bread, meat, bread) for meat in meats]
+    return np.sqrt(np.maximum(variances, 0)), weight
 
 
 def _meats(fit: Fit, guard: Guard, clustered: bool, source: AnyChunk) -> tuple[Floats, float]:
     """Return four meats (by row, by entity, binomial and homoscedastic), and the total weight."""
     fitted = fit.on(source.load(fit.batch))
     scores, weight = fitted.directions * fitted.score, fitted.rows.weight
-    by_row = meat(scores)
-    by_entity = meat(by_cluster(scores, fitted.rows.starts)) if clustered else by_row
-    others = (meat(fitted.directions * root) for root in (np.sqrt(guard.variance(fitted)), weight))
+    by_row = _meat(scores)
+    by_entity = _meat(fitted.rows.by_entity(scores)) if clustered else by_row
+    others = (_meat(fitted.directions * root) for root in (np.sqrt(guard.variance(fitted)), weight))
     return np.array([by_row, by_entity, *others]), float(weight.sum())
+
+
+def _meat(scores: Floats) -> Floats:
+    return scores @ scores.T
 
 
 @dataclass(frozen=True)

@@ -141,9 +141,8 @@ class LogisticScan:
         """Nothing is kept between steps."""
 
     def shortlist(self, test: EntryTest, thresholds: Thresholds) -> Shortlist:
-        chosen = self._main
         if len(self._grid) > len(self._main) + 3 * _LEADERS:
-            chosen = np.union1d(chosen, self._leaders(test))
+            chosen = np.union1d(self._main, self._leaders(test))
         else:
             chosen = np.arange(len(self._grid))
         return Shortlist.exact(test, self._grid.pairs[chosen].astype(np.int64))

@@ -8,13 +8,13 @@ from rareselect.runtime import progress
 from rareselect.runtime.engine import Engine
 from rareselect.selection.design import Design, Factors, as_batch
 from rareselect.selection.entry import EntryTest, calibrate, guard_of
-from rareselect.selection.fit import FAMILIES, Fit, intercept_only, refit
+from rareselect.selection.fit import Fit, intercept_only, refit
 from rareselect.selection.forward import (
     PassedTerm,
     Shortlist,
     ThresholdRule,
-    all_passing,
     best_candidate,
+    passing,
 )
 from rareselect.selection.gram import Grid
 from rareselect.selection.inference import coefficient_errors, weakest_term
@@ -56,7 +56,7 @@ def select(engine: Engine, design: Design, grid: Grid, config: SelectionConfig) 
     fit = search.test.fit
     se, se_homoscedastic = coefficient_errors(search.test)
     return Selection(
-        kind=fit.family.kind,
+        kind=fit.kind,
         terms=fit.terms,
         estimates=_estimates(fit),
         se=tuple(se.tolist()),
@@ -74,7 +74,8 @@ class _StepwiseSearch:
 
     def __init__(self, engine: Engine, design: Design, grid: Grid, config: SelectionConfig) -> None:
         self._engine, self._design, self._grid, self._config = engine, design, grid, config
-        fit = intercept_only(engine, design, FAMILIES[config.model])
+        assert config.model != "none"
+        fit = intercept_only(engine, design, config.model)
         self.test = self._against(fit)
         self.rule = ThresholdRule(config, design.rows, design.features, len(grid))
         self.steps: list[Step] = []
@@ -121,20 +122,20 @@ class _StepwiseSearch:
 
     def _next_term(self) -> PassedTerm | None:
         test, excluded = self.test, self._revisiting()
-        grown = Shortlist.exact(
-            test, self._grow()
-        )  # before the thresholds, which count the triples
+        grown = Shortlist.exact(test, self._grow())  # first, as the thresholds count the triples
         thresholds = self.rule.thresholds(test.fit.size + 1)
         winner = best_candidate(
             test, [self._scan.shortlist(test, thresholds), grown], thresholds, excluded
         )
-        if winner or not self.rule.steps_up:
+        if winner or self._config.threshold != "fdr":
             return winner
         # None passes alone, but several that clear the lowest threshold may pass together.
         lowest = self.rule.thresholds(self._config.max_terms)
         shortlists = [self._scan.shortlist(test, lowest), grown]
-        thresholds = self.rule.stepped_up(test.fit.size, all_passing(test, shortlists, lowest))
-        return best_candidate(test, shortlists, thresholds, excluded)
+        found = [each for shortlist in shortlists for each in passing(test, shortlist, lowest)]
+        return best_candidate(
+            test, shortlists, self.rule.stepped_up(test.fit.size, found), excluded
+        )
 
     def _revisiting(self) -> set[Factors]:
         """Return the terms whose entry would give a model that was already visited."""

@@ -1,28 +1,68 @@
-"""AUC, average precision and lift from counts by score cell (see stats/cells.py).
+"""Order statistics without a global sort.
 
-Each function takes `others` and `events` with the cells on the last axis, lowest score first.
-Rows in one cell are tied, or else all non-events, so the results are exact.
+Events are few, so their scores can be gathered in one place. They cut the score axis into cells:
+one at each event score and one between neighbours. Counts of rows by cell add up over partitions,
+and determine the isotonic fit, AUC, average precision and lift exactly, since the rows in one cell
+are tied, or else all non-events. In `others` and `events`, the cells ascend along the last axis.
 """
 
 import numpy as np
 
 from rareselect.stats.arrays import Floats, Ints
 
+_SLOTS = 2**15
+
+
+def cell_edges(event_scores: Floats, tolerance: float = 0.0, most: int | None = None) -> Floats:
+    """Return the ascending edges of the cells; odd cells hold the event scores.
+
+    Scores within `tolerance` of one another share a cell. With `most`, only that many evenly
+    spaced event scores get a cell of their own.
+    """
+    scores = np.unique(event_scores)
+    if not len(scores):
+        return scores
+    apart = np.diff(scores) > 3 * tolerance
+    lower = scores[np.append(True, apart)] - tolerance
+    upper = np.nextafter(scores[np.append(apart, True)] + tolerance, np.inf)
+    stride = 1 if most is None else -(-len(lower) // most)
+    return np.column_stack([lower, upper])[::stride].ravel()
+
+
+def cell_of(scores: Floats, edges: Floats) -> Ints:
+    """Return how many edges are at or below each score.
+
+    A search for every score would be the slowest part of evaluation. So the range is cut into
+    equal slots, and only the scores that share a slot with an edge are searched for.
+    """
+    if len(scores) < _SLOTS or len(edges) < 2 or not np.ptp(edges) > 1e-100:
+        return np.searchsorted(edges, scores, side="right")
+
+    def slot(values: Floats) -> Ints:  # never decreases, so it cannot put a score past an edge
+        scaled = (values - edges[0]) * (_SLOTS / np.ptp(edges)) + 1
+        return np.clip(scaled, 0, _SLOTS + 2, out=scaled).astype(np.int64)
+
+    inside = np.bincount(slot(edges), minlength=_SLOTS + 3)
+    cells = np.where(inside > 0, -1, np.cumsum(inside))[slot(scores)]
+    unsure = np.flatnonzero(cells < 0)
+    cells[unsure] = np.searchsorted(edges, scores[unsure], side="right")
+    return cells
+
 
 def auc(others: Ints, events: Ints) -> Floats:
-    """The chance that an event outranks a non-event, a tie counting as half."""
+    """Return the chance that an event outranks a non-event, a tie counting as half."""
     beaten = np.cumsum(others, axis=-1) - others / 2
     return share((events * beaten).sum(axis=-1), events.sum(axis=-1) * 1.0 * others.sum(axis=-1))
 
 
 def average_precision(others: Ints, events: Ints) -> Floats:
-    """The mean over events of the precision among the rows that score at least as high."""
+    """Return the mean over events of the precision among the rows that score at least as high."""
     caught, flagged = from_top(events), from_top(events + others)
     return share((events * caught / np.maximum(flagged, 1)).sum(axis=-1), events.sum(axis=-1))
 
 
 def events_in_top(others: Ints, events: Ints, fractions: Floats) -> Floats:
-    """The events in each top fraction of one set of rows. Tied rows count pro rata."""
+    """Return the events in each top fraction of one set of rows. Tied rows count pro rata."""
     filled = (others + events) > 0
     flagged = np.append(0, from_top(events + others)[filled][::-1])
     caught = np.append(0, from_top(events)[filled][::-1])
@@ -30,10 +70,10 @@ def events_in_top(others: Ints, events: Ints, fractions: Floats) -> Floats:
 
 
 def from_top(counts: Ints) -> Ints:
-    """The count in each cell and all higher ones."""
+    """Return the count in each cell and all higher ones."""
     return np.cumsum(counts[..., ::-1], axis=-1)[..., ::-1]
 
 
 def share(part: Floats | Ints, whole: Floats | Ints) -> Floats:
-    """The quotient, or NaN where there is nothing to divide by."""
+    """Return the quotient, or NaN where there is nothing to divide by."""
     return part / np.where(whole > 0, whole, np.nan)

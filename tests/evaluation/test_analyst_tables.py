@@ -7,7 +7,7 @@ from scipy.stats import norm
 from sklearn.metrics import roc_auc_score
 
 from rareselect.evaluation import tables
-from rareselect.stats.cells import cell_edges, cell_of
+from rareselect.stats.ranking import cell_edges, cell_of
 
 MODELS = {"stepwise": ("score", "probability"), "scorecard": ("points", "points_probability")}
 

@@ -4,8 +4,8 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 from sklearn.isotonic import IsotonicRegression
 
-from rareselect.stats.cells import cell_edges, cell_of
 from rareselect.stats.isotonic import isotonic
+from rareselect.stats.ranking import cell_edges, cell_of
 
 
 def fit(scores, y, w, *, tolerance=0.0, most=None, certain=True):

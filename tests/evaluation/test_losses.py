@@ -2,7 +2,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 from scipy.special import log_expit
 
-from rareselect.stats.losses import row_losses
+from rareselect.evaluation.alternatives import row_losses
 
 
 def test_the_linear_loss_is_the_squared_error():
