@@ -11,13 +11,17 @@ from difflib import get_close_matches
 
 @dataclass(frozen=True)
 class Finding:
-    """Something that a user should know, but that does not stop the work.
+    """Something in the data or in a result that a user should know.
 
-    Code tells findings apart by `kind`, such as "leakage", and never by their `message`.
+    Code tells findings apart by `kind`, such as "leakage", and never by their `message`. `fix`
+    is the pipeline key that mends it and its value in TOML, where one value clearly does. A finding
+    that `refuses` would make the result wrong.
     """
 
     kind: str
     message: str
+    fix: tuple[str, str] | None = None
+    refuses: bool = False
 
 
 class InputError(Exception):
@@ -69,3 +73,11 @@ def suggest(name: str, known: Iterable[str]) -> str:
     folded = {candidate.casefold().strip(): candidate for candidate in known}
     nearest = get_close_matches(name.casefold().strip(), folded, n=1, cutoff=0.6)
     return f' Did you mean "{folded[nearest[0]]}"?' if nearest else ""
+
+
+def accepted(findings: Iterable[Finding]) -> list[Finding]:
+    """Return the findings as warnings, or refuse the data with all those that call for it."""
+    found = list(findings)
+    if refusals := [finding.message for finding in found if finding.refuses]:
+        raise DataError("\n".join(refusals))
+    return found

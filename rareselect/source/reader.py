@@ -1,7 +1,7 @@
 """Decoding a partition into a Polars frame whose types are the same for every partition."""
 
 import datetime as dt
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import polars as pl
@@ -23,14 +23,20 @@ _UTF8 = (
 )
 
 Positions = NDArray[np.int64]
+# Is shown every decoded batch of a partition, with the position of the batch's first row.
+Observer = Callable[[int, pa.Table], None]
 
 
 def read_partition(
-    partition: Partition, columns: Sequence[str], rows: NDArray[np.integer] | None = None
+    partition: Partition,
+    columns: Sequence[str],
+    rows: NDArray[np.integer] | None = None,
+    observe: Observer | None = None,
 ) -> pl.DataFrame:
     """Read `columns` at the positions `rows` within the partition, in that order; by default, all.
 
-    A column that a file lacks is null in that file's rows.
+    A column that a file lacks is null in that file's rows. `observe` sees the rows that
+    are not wanted too.
     """
     dtypes = {name: column_dtype(partition.columns, name) for name in columns}
     wanted, order = _ascending(rows, partition.rows)
@@ -40,11 +46,13 @@ def read_partition(
     start = 0
     for extent in partition.extents:
         positions = None if wanted is None else _within(wanted, start, extent.rows)
-        start += extent.rows
         height = extent.rows if positions is None else len(positions)
+        if height or observe:
+            stored = _read_extent(extent, list(dtypes), positions, start, observe)
+        start += extent.rows
         if not height:
             continue
-        stored, folders = _read_extent(extent, list(dtypes), positions), extent.file.hive_values
+        folders = extent.file.hive_values
         for name, dtype in dtypes.items():
             try:
                 if name in stored:
@@ -87,7 +95,11 @@ def _join(parts: list[pl.Series], dtype: pl.DataType, order: Positions | None) -
 
 
 def _read_extent(
-    extent: Extent, columns: list[str], positions: Positions | None
+    extent: Extent,
+    columns: list[str],
+    positions: Positions | None,
+    start: int,
+    observe: Observer | None,
 ) -> dict[str, pa.ChunkedArray]:
     """Decode those of `columns` that the file has."""
     with extent.file.open() as handle:
@@ -99,7 +111,17 @@ def _read_extent(
         if positions is not None and (coded := _few_texts(parquet.metadata, extent, present)):
             options = {"metadata": parquet.metadata, "read_dictionary": coded}
             parquet = open_parquet(handle, streamed=extent.is_cut, **options)
-        table = pa.concat_tables(_decode(parquet, extent, present, positions))
+        taken = []
+        for at, batch in _decode(parquet, extent, present, whole=positions is None):
+            if observe:
+                observe(start + at, batch)
+            if positions is None:
+                taken.append(batch)
+                continue
+            taken.append(batch.take(_within(positions, at, batch.num_rows)))
+            if not observe and at + batch.num_rows > positions[-1]:
+                break
+        table = pa.concat_tables(taken)
         table.validate(full=True)
     return {name: table.column(name) for name in present}
 
@@ -118,11 +140,14 @@ def _few_texts(metadata: pq.FileMetaData, extent: Extent, columns: list[str]) ->
 
 
 def _decode(
-    parquet: pq.ParquetFile, extent: Extent, columns: list[str], positions: Positions | None
-) -> Iterator[pa.Table]:
-    """Yield the wanted rows a batch at a time, so that the others are never all in memory."""
+    parquet: pq.ParquetFile, extent: Extent, columns: list[str], *, whole: bool
+) -> Iterator[tuple[int, pa.Table]]:
+    """Yield the extent's rows, each batch with the position of its first row.
+
+    Unless they are wanted `whole`, the batches are small, so they are never all in memory.
+    """
     batches: Iterable[pa.Table]
-    if positions is None and not extent.is_cut:
+    if whole and not extent.is_cut:
         batches = [parquet.read_row_groups(extent.groups, columns, use_threads=False)]
     else:
         batches = (
@@ -131,16 +156,12 @@ def _decode(
                 _BATCH_ROWS, extent.groups, columns, use_threads=False
             )
         )
-    stop = extent.rows if positions is None else int(positions[-1]) + 1
     at = -extent.start
     for batch in batches:
-        if positions is not None:
-            if len(taken := _within(positions, at, batch.num_rows)):
-                yield batch.take(taken)
-        elif at + batch.num_rows > 0:
-            yield batch.slice(max(-at, 0), stop - max(at, 0))
+        if at + batch.num_rows > 0:
+            yield max(at, 0), batch.slice(max(-at, 0), extent.rows - max(at, 0))
         at += batch.num_rows
-        if at >= stop:
+        if at >= extent.rows:
             return
     raise DataError(
         f'"{extent.file.name}" is damaged: it holds fewer rows than its footer says. '
