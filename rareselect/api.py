@@ -12,12 +12,13 @@ from typing import Any
 import polars as pl
 
 from rareselect.config.load import absolute, load_settings
+from rareselect.config.sections import Time
 from rareselect.errors import DataError, Finding
 from rareselect.evaluation.evaluate import LabelledData, evaluate_model
 from rareselect.export.query import scoring_query
 from rareselect.model.model import Model
 from rareselect.model.scoring import score_frame
-from rareselect.panel.index import exclusion_findings
+from rareselect.panel.rows import Bounds
 from rareselect.report.page import render, render_summary
 from rareselect.runs.folder import (
     EVALUATION_LAYOUT,
@@ -66,7 +67,13 @@ class Run(SavedRun):
         return scores
 
     def evaluate(
-        self, data: Any, *, output: Path | None = None, overrides: Sequence[str] = ()
+        self,
+        data: Any,
+        *,
+        output: Path | None = None,
+        overrides: Sequence[str] = (),
+        start: Time | None = None,
+        end: Time | None = None,
     ) -> Evaluation:
         """Measure the models on labelled rows, as `rareselect evaluate` does, and fit nothing.
 
@@ -88,7 +95,9 @@ class Run(SavedRun):
                 frame = pl.DataFrame(frame_columns(data, needed)[0])
                 store.write_parquet(paths[0], frame.cast({pl.Int128: pl.Decimal(38, 0)}))
             folder = output or f"{temporary}/evaluation"
-            result = evaluate_files(model, self.path, paths, os.fspath(folder), overrides)
+            result = evaluate_files(
+                model, self.path, paths, os.fspath(folder), overrides, start, end
+            )
         except BaseException:
             shutil.rmtree(temporary)
             raise
@@ -110,26 +119,36 @@ def load(run_folder: Path) -> Run:
 
 
 def evaluate_files(
-    model: Model, run: str, paths: Sequence[str], output: str, overrides: Sequence[str]
+    model: Model,
+    run: str,
+    paths: Sequence[str],
+    output: str,
+    overrides: Sequence[str],
+    start: Time | None = None,
+    end: Time | None = None,
 ) -> Evaluation:
     """Measure the model of `run` on every labelled row, and publish the tables and a report."""
     config, compute = load_settings(overrides)
-    data = NewData.open(model, paths)
+    data = NewData.open(model, paths, Bounds(start, end, latest_is_labelled=True))
     spec, source = replace(data.labelled(), looks_back=bool(model.catalog.history)), data.source
     if spec.keys.entity is None:  # the jackknife's groups must not depend on the files' layout
         readable = (name for name in sorted(source.kinds) if source.columns[name].problem is None)
         spec = replace(spec, content=tuple(map(source.column, readable)))
     with data.indexed(spec, output, EVALUATION_LAYOUT, compute) as (engine, folder, index, panel):
-        rows, staged = source.rows - sum(index.excluded.values()), folder.staged
+        account = index.account()
+        rows, staged = source.rows - sum(account.excluded.values()), folder.staged
         if not rows:
             advice = " Include the periods in which the outcomes fall." * bool(
-                index.excluded["censored"]
+                account.excluded["censored"]
             )
-            raise DataError(f"No row of the data has a label ({dropped(index.excluded)}).{advice}")
-        labelled = LabelledData(panel, index.calendar(), Splitter())
+            raise DataError(
+                f"No row of the data has a label ({dropped(account.excluded)}).{advice}"
+            )
+        labelled = LabelledData(panel, account.calendar, Splitter())
         predictions = staged if config.predictions else None
         tables, findings = evaluate_model(engine, data.model, labelled, folder.scratch, predictions)
-        data.findings.extend([*exclusion_findings(index.excluded), *findings])
+        data.findings.extend(findings)
+        tables |= {"data_periods": account.table(), "data_nulls": data.check_nulls(index, panel)}
         if (events := tables["metrics"]["events"][0]) in (0, rows):
             held = "only events" if events else "no event"
             message = f"The labelled rows hold {held}, so their AUC is null."
@@ -140,7 +159,8 @@ def evaluate_files(
             run=without_credentials(run),
             rows={"read": source.rows, "evaluation": rows},
             events={"evaluation": events},
-            excluded=index.excluded,
+            excluded=account.excluded,
+            **account.summary(),
             warnings=[finding.message for finding in data.findings],
             inputs=source.fingerprints,
         )

@@ -29,6 +29,10 @@ Data = Annotated[
     list[str], typer.Argument(metavar="DATA", help="Parquet files, folders, globs or URLs.")
 ]
 OutputFolder = Annotated[str, typer.Option(metavar="DIR", help="The folder to write.")]
+Start = Annotated[
+    str | None, typer.Option(metavar="P", help="The first period to write, or latest.")
+]
+End = Annotated[str | None, typer.Option(metavar="P", help="The last period to write, or latest.")]
 Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="section.key=VALUE", help="Replace a key; may be repeated."),
@@ -104,18 +108,33 @@ def sql(
 
 
 @app.command()
-def score(run: RunFolder, data: Data, output: OutputFolder, overrides: Overrides = None) -> None:
+def score(
+    run: RunFolder,
+    data: Data,
+    output: OutputFolder,
+    overrides: Overrides = None,
+    start: Start = None,
+    end: End = None,
+) -> None:
     """Score every row of new data into Parquet. --set takes the keys of [compute]."""
     from rareselect.commands.score import score_files
     from rareselect.config.load import load_compute
+    from rareselect.panel.rows import Bounds
 
     with progress.shown():
-        rows = score_files(run, data, output, load_compute(overrides or ()))
+        rows = score_files(run, data, output, load_compute(overrides or ()), Bounds(start, end))
     print(f"Scored {rows:,} rows into {output}")
 
 
 @app.command()
-def evaluate(run: RunFolder, data: Data, output: OutputFolder, overrides: Overrides = None) -> None:
+def evaluate(
+    run: RunFolder,
+    data: Data,
+    output: OutputFolder,
+    overrides: Overrides = None,
+    start: Start = None,
+    end: End = None,
+) -> None:
     """Measure a saved model on labelled data. --set takes [evaluation] and [compute] keys."""
     from rareselect.api import evaluate_files
     from rareselect.commands.summary import print_performance
@@ -124,7 +143,7 @@ def evaluate(run: RunFolder, data: Data, output: OutputFolder, overrides: Overri
 
     with progress.shown():
         run = absolute(run)
-        measured = evaluate_files(load_model(run), run, data, output, overrides or ())
+        measured = evaluate_files(load_model(run), run, data, output, overrides or (), start, end)
     print_performance(measured, "Evaluation folder")
 
 
@@ -138,15 +157,20 @@ def monitor(
         typer.Option(min=0, help="Exit with status 3 if a stability index is above this."),
     ] = None,
     overrides: Overrides = None,
+    start: Start = None,
+    end: End = None,
 ) -> None:
     """Measure a model's drift and performance by period. --set takes the keys of [compute]."""
     from rareselect.commands.monitor import monitor_files
     from rareselect.commands.summary import print_monitoring
     from rareselect.config.load import load_compute
+    from rareselect.panel.rows import Bounds
 
     limit = _USUAL_PSI if max_psi is None else max_psi
     with progress.shown():
-        tables = monitor_files(run, data, output, limit, load_compute(overrides or ()))
+        tables = monitor_files(
+            run, data, output, limit, load_compute(overrides or ()), Bounds(start, end)
+        )
     print_monitoring(tables, limit)
     if max_psi is not None and tables["stability"]["drifted"].any():
         _fail(3, f"Drift: a stability index is above {limit}.")

@@ -49,7 +49,8 @@ def run(
         model = stages.model(index, sample, learned, selection, card)
         evaluation = stages.evaluate(index, model)
 
-        results = Results(job, index, census, sample, learned, selection, card, model, evaluation)
+        fitted = sample, learned, selection, card, model
+        results = Results(job, index, census, *fitted, evaluation, stages.findings)
         results.write(folder.staged, stages.checkpoints)
         store.write_bytes(f"{folder.staged}/report.html", render(load(folder.staged)).encode())
         folder.publish()

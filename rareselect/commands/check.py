@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from rareselect.config.sections import SampleConfig
 from rareselect.errors import Finding
 from rareselect.fitting.estimate import estimate_inputs
-from rareselect.panel.index import Index, exclusion_findings
+from rareselect.panel.index import Index
 from rareselect.panel.labels import EXCLUSIONS
 from rareselect.runs.checkpoints import Checkpoints
 from rareselect.runs.job import Job, prepare
@@ -49,7 +49,7 @@ def check_pipeline(path: str | os.PathLike[str], overrides: Sequence[str] = ()) 
         index = stages.label()
         census = stages.split(index)
         size = _measure(job, stages, index, census)
-    warnings = [f"Warning: {warning}" for warning in _warnings(job, index, census, size)]
+    warnings = [f"Warning: {warning}" for warning in _warnings(job, stages.findings, census, size)]
     facts = _counts(job, census) + _work(job, census, size)
     lines = [f"{title:<12}{text}" for title, text in facts]
     return "\n".join([*lines, "", *warnings, "The pipeline is ready to run."])
@@ -105,9 +105,9 @@ def _work(job: Job, census: Census, size: _Size) -> list[tuple[str, str]]:
     ]
 
 
-def _warnings(job: Job, index: Index, census: Census, size: _Size) -> list[str]:
+def _warnings(job: Job, found_in_data: list[Finding], census: Census, size: _Size) -> list[str]:
     config = job.pipeline
-    findings = [*job.roles.findings, *exclusion_findings(index.excluded), *index.findings]
+    findings = [*job.roles.findings, *found_in_data]
     findings += [*size.findings, *census.findings(config.split.by)]
     found = [each.message for each in findings]
     if census.events[0] < _FEW_EVENTS:

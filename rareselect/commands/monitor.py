@@ -8,7 +8,7 @@ from rareselect.config.load import absolute
 from rareselect.config.sections import ComputeConfig
 from rareselect.errors import DataError, Finding
 from rareselect.evaluation.drift import measure_drift
-from rareselect.panel.index import exclusion_findings
+from rareselect.panel.rows import WHOLE, Bounds
 from rareselect.runs.folder import load_model
 from rareselect.runs.new_data import NewData
 from rareselect.runs.output import Layout
@@ -18,23 +18,31 @@ _LAYOUT = Layout(r"(stability|performance)\.parquet", "_SUCCESS")
 
 
 def monitor_files(
-    run: str, paths: Sequence[str], output: str, limit: float, compute: ComputeConfig
+    run: str,
+    paths: Sequence[str],
+    output: str,
+    limit: float,
+    compute: ComputeConfig,
+    bounds: Bounds = WHOLE,
 ) -> dict[str, pl.DataFrame]:
     """Write the tables, and return them. An index above `limit` counts as drift."""
-    data = NewData.open(load_model(absolute(run)), paths)
+    data = NewData.open(load_model(absolute(run)), paths, bounds)
     try:
         spec = data.labelled()
     except DataError as error:
         spec = data.unlabelled
         data.findings.append(Finding("no_outcome", f"{error} So only drift is measured."))
     with data.indexed(spec, output, _LAYOUT, compute) as (engine, folder, index, panel):
-        if not len(calendar := index.calendar()):
+        if not len(calendar := index.account().calendar):
             raise DataError("No row of the data has both an entity and a time.")
         made = measure_drift(engine, data.model, panel, calendar, limit, folder.scratch)
         for name, table in made.items():
             store.write_parquet(f"{folder.staged}/{name}.parquet", table)
         # Outcomes that have not matured are usual here.
-        data.findings.extend(exclusion_findings(index.excluded | {"null_event": 0}))
+        data.findings[:] = [each for each in data.findings if each.kind != "null_event"]
+        data.check_nulls(index, panel)
+        if made["stability"].is_empty():
+            raise DataError("No row of the data is at risk between --start and --end.")
         if made["stability"]["warm_up"].all():
             message = (
                 f"The model looks back {data.model.warm_up} periods, and no period has that much "

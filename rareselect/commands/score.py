@@ -1,12 +1,17 @@
 """`rareselect score` puts every row of new files through a saved model."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
+
+import polars as pl
 
 from rareselect.config.load import absolute
 from rareselect.config.sections import ComputeConfig
+from rareselect.errors import DataError
 from rareselect.model.scoring import note_findings, score_block, scoring_spec
 from rareselect.panel.blocks import read_blocks, write_rows
+from rareselect.panel.rows import WHOLE, Bounds
 from rareselect.runs.folder import load_model
 from rareselect.runs.new_data import NewData
 from rareselect.runs.output import Layout
@@ -14,13 +19,28 @@ from rareselect.runs.output import Layout
 _LAYOUT = Layout(r"scores-\d+\.parquet", "_SUCCESS")
 
 
-def score_files(run: str, paths: Sequence[str], output: str, compute: ComputeConfig) -> int:
+def score_files(
+    run: str, paths: Sequence[str], output: str, compute: ComputeConfig, bounds: Bounds = WHOLE
+) -> int:
     """Write a score for each row, in the order of the data, and return their number."""
-    data = NewData.open(load_model(absolute(run)), paths)
-    model, spec = data.model, scoring_spec(data.model)
-    with data.indexed(spec, output, _LAYOUT, compute) as (engine, folder, _, panel):
-        blocks = read_blocks(engine, panel, spec.inputs, folder.scratch)
-        score, keys = partial(score_block, model), data.unlabelled.keys
-        notes = write_rows(engine, panel, blocks, score, keys, f"{folder.staged}/scores")
+    data = NewData.open(load_model(absolute(run)), paths, bounds)
+    model, keys = data.model, data.unlabelled.keys
+    spec = scoring_spec(model, data.source.columns)
+    if bounds != WHOLE:
+        spec = replace(spec, keys=replace(spec.keys, time=keys.time), bounds=bounds)
+    with data.indexed(spec, output, _LAYOUT, compute) as (engine, folder, index, panel):
+        mask = None if bounds == WHOLE else _wanted
+        blocks = read_blocks(
+            engine, panel, spec.inputs, folder.scratch, mask, model.catalog.history
+        )
+        score, prefix = partial(score_block, model), f"{folder.staged}/scores"
+        rows, notes = write_rows(engine, panel, blocks, score, keys, prefix)
+        if not rows:
+            raise DataError("No row of the data is between --start and --end.")
         data.findings.extend(note_findings(model, notes))
-    return data.source.rows
+        data.check_nulls(index, panel)
+    return rows
+
+
+def _wanted(_: int, index: pl.DataFrame) -> pl.DataFrame:
+    return index.with_columns(chosen="wanted")

@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-Period = Literal["hour", "day", "week", "month", "quarter", "year"]
+Period = Literal["hour", "day", "business_day", "week", "month", "quarter", "year"]
 ThresholdName = Literal["adaptive", "ric", "hard", "bic", "mdl", "aic", "cp", "fdr"]
 
 _MOST_PERIODS = 100_000
@@ -34,6 +34,7 @@ NonNegative = Annotated[StrictFloat, Field(ge=0)]
 Periods = Annotated[StrictInt, Field(ge=1, le=_MOST_PERIODS)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Counts = Annotated[tuple[Periods, ...], BeforeValidator(_listed)]
+Time = StrictInt | str | dt.datetime | dt.date
 MissingCodes = Annotated[tuple[StrictFloat | str, ...], BeforeValidator(_listed)]
 
 
@@ -59,6 +60,8 @@ class DataConfig(Section):
     event: str
     horizon: Annotated[StrictInt, Field(ge=0, le=_MOST_PERIODS)] | None = None
     recurring: StrictBool = False
+    start: Time | None = None
+    end: Time | None = None
     exclude: Names = ()
     categorical: Names = ()
     missing_codes: dict[str, MissingCodes] = {}
@@ -81,9 +84,10 @@ class DataConfig(Section):
                 "Name both, or use horizon = 0 if the event column is already the label."
             )
             raise KeyRuleError(message, "data.horizon", "data.entity", "data.time")
-        if self.period and self.time is None:
-            message = "data.period needs data.time. Name the time column, or remove it."
-            raise KeyRuleError(message, "data.period", "data.time")
+        for key in ("period", "start", "end"):
+            if getattr(self, key) is not None and self.time is None:
+                message = f"data.{key} needs data.time. Name the time column, or remove it."
+                raise KeyRuleError(message, f"data.{key}", "data.time")
         for first, second in combinations(("entity", "time", "event"), 2):
             if (name := getattr(self, first)) and name == getattr(self, second):
                 keys = f"data.{first}", f"data.{second}"
@@ -106,7 +110,8 @@ class FeaturesConfig(Section):
 class SplitConfig(Section):
     by: Literal["entity", "time", "column", "none"] = "entity"
     train_fraction: Annotated[StrictFloat, Field(gt=0, lt=1)] = 0.7
-    validation_from: StrictInt | str | dt.datetime | dt.date | None = None
+    validation_from: Time | None = None
+    gap: Annotated[StrictInt, Field(ge=0, le=_MOST_PERIODS)] | None = None
     column: str | None = None
 
     @model_validator(mode="after")
@@ -117,7 +122,7 @@ class SplitConfig(Section):
         if self.by == "column" and self.column is None:
             message = 'split.by = "column" needs split.column, the name of that column.'
             raise KeyRuleError(message, "split.by", "split.column")
-        for key, by in (("column", "column"), ("validation_from", "time")):
+        for key, by in (("column", "column"), ("validation_from", "time"), ("gap", "time")):
             if getattr(self, key) is not None and "by" not in self.model_fields_set:
                 message = f'split.{key} has no effect without split.by = "{by}". Add it.'
                 raise KeyRuleError(message, f"split.{key}", "split.by")

@@ -45,7 +45,7 @@ def measure_drift(
 
 
 def _at_risk(_: int, index: pl.DataFrame) -> pl.DataFrame:
-    return index.with_columns(chosen="at_risk")
+    return index.with_columns(chosen=pl.col("placed") & pl.col("wanted") & ~pl.col("ended"))
 
 
 def _count(

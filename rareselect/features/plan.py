@@ -33,6 +33,10 @@ class Plan:
         return self._of_one_number().history
 
     @property
+    def lags(self) -> list[int]:
+        return lags_of(self._of_one_number())
+
+    @property
     def expected_features(self) -> int:
         """A generous count to size chunks by, as if every number varied and had tails."""
         each = len(self._of_one_number().features) * (3 if self.config.tails else 1)
@@ -46,6 +50,11 @@ class Plan:
         catalog = Catalog.of([Column("x", "number")])
         catalog.add_histories("x", self.config, has_nulls=True)
         return catalog
+
+
+def lags_of(catalog: Catalog) -> list[int]:
+    """Return the lengths of the lags, changes and windows among some features."""
+    return sorted({feature.periods for feature in catalog.features.values()} - {0})
 
 
 def plan_features(config: FeaturesConfig, roles: Roles, problems: Problems) -> Plan:

@@ -1,7 +1,8 @@
 """Score blocks of raw rows with a model, and say what was unusual in them."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +11,11 @@ import pyarrow as pa
 
 from rareselect.errors import Finding
 from rareselect.features.compute import Calculator
+from rareselect.features.plan import lags_of
 from rareselect.model.card import Card
 from rareselect.model.model import FeatureValues, Model
+from rareselect.panel.checks import check_account
 from rareselect.panel.index import index_frame
-from rareselect.panel.keys import Keys
 from rareselect.panel.rows import PanelSpec
 from rareselect.panel.timeline import Block
 
@@ -45,9 +47,12 @@ class Note(NamedTuple):
     feature: str = ""
 
 
-def scoring_spec(model: Model) -> PanelSpec:
-    """Say how to place rows for scoring. A model that does not look back needs no keys."""
-    return PanelSpec(model.keys if model.catalog.history else Keys(), tuple(model.catalog.columns))
+def scoring_spec(model: Model, available: Collection[str]) -> PanelSpec:
+    """Say how to place rows for scoring. Only a model that looks back needs its entities whole."""
+    keys, looks_back = model.keys.among(available), bool(model.catalog.history)
+    if not looks_back:
+        keys = replace(keys, entity=None, time=keys.time if model.keys.is_panel else None)
+    return PanelSpec(keys, tuple(model.catalog.columns), looks_back=looks_back, for_scoring=True)
 
 
 def score_block(model: Model, block: Block) -> tuple[pl.DataFrame, Counter[Note]]:
@@ -67,7 +72,9 @@ def score_frame(
     """Score rows that are in memory, and return their keys and scores in the order given."""
     narrow = [name for name, column in raw.items() if column.dtype in (pl.Float16, pl.Float32)]
     model, findings = model.reading(narrow)
-    block, places, doubts = index_frame(raw, rows, scoring_spec(model))
+    spec = scoring_spec(model, raw)
+    block, places, account, unread = index_frame(raw, rows, spec)
+    doubts = [*unread, *check_account(account, spec, lags_of(model.catalog))]
     scores, notes = score_block(model, block)
     headings = model.keys.headings(SCORE_COLUMNS)
     own = {shown: raw[name] for name, shown in headings.items() if name in raw}
@@ -78,7 +85,7 @@ def score_frame(
 def take_notes(model: Model, calculator: Calculator, values: FeatureValues) -> Counter[Note]:
     """Count the rows that hold something unknown to training, and the entities that are young."""
     index = calculator.block.index
-    notes = Counter({Note("unplaced"): index.height - int(index["placed"].sum())})
+    notes = Counter[Note]()
     for name in values.keys() & model.complete:
         notes[Note("null_number", name)] = int(np.isnan(values[name]).sum())
     for name, levels in model.levels.items():
@@ -88,6 +95,7 @@ def take_notes(model: Model, calculator: Calculator, values: FeatureValues) -> C
     if model.catalog.history:
         first, period = index["first"].to_numpy(), index["period"].to_numpy()
         lengths = period[np.roll(first, -1)] - period[first]
+        notes[Note("unplaced")] = index.height - int(index["placed"].sum())
         notes[Note("entities")] = len(lengths)
         notes[Note("young_entities")] = int((lengths < max(model.warm_up, 1)).sum())
     return notes

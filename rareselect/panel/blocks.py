@@ -7,6 +7,7 @@ partition is decoded once and answers them all.
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -17,6 +18,7 @@ import polars as pl
 import pyarrow as pa
 
 from rareselect.panel.keys import Keys
+from rareselect.panel.nulls import NullCounter
 from rareselect.panel.timeline import WHOLE_HISTORY, Block
 from rareselect.runtime import exchange, store
 from rareselect.runtime.engine import Engine
@@ -27,6 +29,8 @@ from rareselect.source.reader import read_partition
 Mask = Callable[[int, pl.DataFrame], pl.DataFrame]
 # Returns a row for each chosen row of a block, and counts of whatever it noticed.
 RowFunction = Callable[[Block], tuple[pl.DataFrame, Counter[Any]]]
+# A partition with its number, and a batch of columns after its number.
+_Order = tuple[Partition, int, int, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
@@ -35,12 +39,14 @@ class Panel:
 
     `repeats` has each block's file of repeated rows, if the table has any. Where the panel is
     `in_place`, each block is the partition of the same number, and no row need move.
+    With `nulls`, whoever decodes a column also counts its nulls.
     """
 
     partitions: Sequence[Partition]
     indexes: Sequence[str]
     repeats: Sequence[str] = ()
     in_place: bool = False
+    nulls: NullCounter | None = None
 
 
 @dataclass(frozen=True)
@@ -52,18 +58,20 @@ class PendingBlock:
     columns: tuple[tuple[str, ...], ...]  # in the batches that one task decodes at a time
     scratch: str
     source: Partition | int  # or the number of partitions
+    nulls: NullCounter | None
 
     def load(self) -> Block:
         index, raw = exchange.load(self.index), dict[str, pl.Series]()
         if "chosen" not in index:
             index = index.with_columns(chosen=True)
         if isinstance(self.source, Partition):
-            for names in self.columns:
-                raw |= zip(names, _read(self.source, names, index["row"].to_numpy()), strict=True)
+            for batch, names in enumerate(self.columns):
+                order = self.source, self.number, batch, names
+                raw |= zip(names, _read(order, index["row"].to_numpy(), self.nulls), strict=True)
             return Block(index, raw)
-        order, _ = exchange.group(index["partition"].to_numpy(), self.source)
-        arrival = np.empty(len(order), np.uint32)
-        arrival[order] = np.arange(len(order), dtype=np.uint32)
+        sent, _ = exchange.group(index["partition"].to_numpy(), self.source)
+        arrival = np.empty(len(sent), np.uint32)
+        arrival[sent] = np.arange(len(sent), dtype=np.uint32)
         for batch, names in enumerate(self.columns):
             answers = (_answer(self.scratch, sender, batch) for sender in range(self.source))
             raw |= zip(names, exchange.receive(answers, self.number)[arrival], strict=True)
@@ -92,13 +100,13 @@ def read_blocks(
     work = partial(_request, mask, history, senders, scratch)
     indexes = engine.map(work, list(enumerate(panel.indexes)))
     orders = [
-        (partitions[number], number, names, _answer(scratch, number, batch))
+        (partitions[number], number, batch, names)
         for number in range(senders)
         for batch, names in enumerate(batches)
     ]
-    engine.map(partial(_serve, scratch, len(indexes)), orders, "Reading columns")
+    engine.map(partial(_serve, scratch, len(indexes), panel.nulls), orders, "Reading columns")
     return [
-        PendingBlock(number, index, batches, scratch, senders or partitions[number])
+        PendingBlock(number, index, batches, scratch, senders or partitions[number], panel.nulls)
         for number, index in enumerate(indexes)
     ]
 
@@ -110,10 +118,11 @@ def write_rows(
     compute: RowFunction,
     keys: Keys,
     prefix: str,
-) -> Counter[Any]:
+) -> tuple[int, Counter[Any]]:
     """Compute each block, and write its rows after their keys, in the order of the data.
 
-    Each partition gives one numbered Parquet file. Return the sum of what `compute` counted.
+    Each partition gives one numbered Parquet file. Return the number of rows, and the sum
+    of what `compute` counted.
     """
     repeats = panel.repeats or [""] * len(blocks)
     results = engine.map(partial(_send_back, compute), list(zip(blocks, repeats, strict=True)))
@@ -126,8 +135,8 @@ def write_rows(
         )
         for k, partition in enumerate(panel.partitions)
     ]
-    engine.map(partial(_write, keys, names[0]), orders, "Writing")
-    return sum(counts, Counter())
+    rows = engine.sum(partial(_write, keys, names[0]), orders, "Writing")
+    return rows, sum(counts, Counter())
 
 
 def _answer(scratch: str, partition: int, batch: int) -> str:
@@ -153,17 +162,20 @@ def _request(
     return location
 
 
-def _serve(scratch: str, blocks: int, order: tuple[Partition, int, tuple[str, ...], str]) -> None:
-    partition, number, names, location = order
+def _serve(scratch: str, blocks: int, nulls: NullCounter | None, order: _Order) -> None:
+    _, number, batch, _ = order
     asked = exchange.receive_each((f"{scratch}/request-{k}.arrow" for k in range(blocks)), number)
-    frame = _read(partition, names, pa.concat_batches(asked).column(0).to_numpy())
-    exchange.send(location, frame, [batch.num_rows for batch in asked])
+    frame = _read(order, pa.concat_batches(asked).column(0).to_numpy(), nulls)
+    exchange.send(_answer(scratch, number, batch), frame, [each.num_rows for each in asked])
 
 
-def _read(partition: Partition, names: Sequence[str], rows: np.ndarray) -> pl.DataFrame:
+def _read(order: _Order, rows: np.ndarray, nulls: NullCounter | None) -> pl.DataFrame:
     """Read some rows. Flags and counts, which are most of a panel, are kept in a byte or two."""
+    partition, number, batch, names = order
     is_most = 2 * len(rows) > partition.rows  # sorting the positions would cost more than it saves
-    columns = exchange.positional(read_partition(partition, names, None if is_most else rows))
+    with nulls.observer(number, batch) if nulls else nullcontext() as observe:
+        read = read_partition(partition, names, None if is_most else rows, observe)
+    columns = exchange.positional(read)
     frame = pl.DataFrame(
         [c.shrink_dtype() if c.dtype == pl.Int64 else c for c in columns.rechunk()]
     )
@@ -191,9 +203,10 @@ def _send_back(
     return location, frame.columns, counts
 
 
-def _write(keys: Keys, names: list[str], order: tuple[Partition, str, Sequence[str], int]) -> None:
+def _write(keys: Keys, names: list[str], order: tuple[Partition, str, Sequence[str], int]) -> int:
     partition, location, files, receiver = order
     rows, *results = exchange.receive(files, receiver).sort("0")
     own = read_partition(partition, keys.names, rows.to_numpy())
     columns = zip([*keys.headings(names).values(), *names], [*own, *results], strict=True)
     store.write_parquet(location, pl.DataFrame(dict(columns)))
+    return len(rows)

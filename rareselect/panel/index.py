@@ -3,52 +3,77 @@
 Only the key, event and split columns are read. panel/rows.py lists what the index holds.
 """
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import polars as pl
 
 from rareselect.errors import DataError, Finding
-from rareselect.panel.blocks import Panel, PendingBlock, read_blocks
-from rareselect.panel.calendar import (
-    Calendar,
+from rareselect.panel.account import (
+    Account,
+    Counts,
+    count_block,
     merge_periods,
-    midnight_findings,
+    strays,
     summarise_periods,
+    with_entities,
 )
+from rareselect.panel.blocks import Panel, PendingBlock, read_blocks
 from rareselect.panel.keys import block_of
-from rareselect.panel.labels import EXCLUSIONS
-from rareselect.panel.periods import check_undeclared_period
-from rareselect.panel.rows import PanelSpec, arrange, read_keys, require_copies, with_labels
+from rareselect.panel.nulls import NullCounter
+from rareselect.panel.periods import time_format
+from rareselect.panel.rows import (
+    NO_PERIOD,
+    PanelSpec,
+    arrange,
+    read_keys,
+    require_copies,
+    with_labels,
+)
 from rareselect.panel.timeline import Block
 from rareselect.runtime import exchange, store
 from rareselect.runtime.budget import MemoryBudget
 from rareselect.runtime.engine import Engine
 from rareselect.source.dataset import Partition, Source, plan_partitions
 from rareselect.source.reader import read_partition
-from rareselect.source.values import unnamed
+from rareselect.source.values import Column, unnamed
 from rareselect.stats.arrays import Ints
 
 
 @dataclass(frozen=True)
 class Index:
-    """The files of a table's index, with what was noticed while they were made."""
+    """The files of a table's index, with the counts that were taken while they were made."""
 
+    folder: str
     blocks: tuple[str, ...]
     repeats: tuple[str, ...]
     in_place: bool
-    periods: str  # the file of their summary
-    excluded: dict[str, int]  # the rows with no label, by the reasons of EXCLUSIONS
-    findings: tuple[Finding, ...]
+    counts: Counts
+    wanted: tuple[int, int]  # the first and the last period to use
+    unread: tuple[Finding, ...]
 
-    def calendar(self) -> Calendar:
-        return Calendar.of(exchange.load(self.periods))
+    def account(self) -> Account:
+        return Account(exchange.load(f"{self.folder}/account.arrow"), self.counts, self.wanted)
 
     def over(self, partitions: Sequence[Partition]) -> Panel:
         return Panel(partitions, self.blocks, self.repeats, self.in_place)
+
+    def null_counter(
+        self, partitions: Sequence[Partition], columns: Mapping[str, Column], folder: str
+    ) -> NullCounter:
+        """Return what a `Panel` needs to count the nulls of these columns as they are read."""
+        periods = [f"{self.folder}/periods-{number}.arrow" for number in range(len(partitions))]
+        hive = {key for p in partitions for extent in p.extents for key in extent.file.hive_values}
+        stored = {name: column for name, column in columns.items() if name not in hive}
+        return NullCounter(stored, self.account().calendar, periods, folder)
+
+    def first_line(self, lags: Sequence[int]) -> int:
+        """Return the first line of the calendar that a wanted row, or one of its lags, is in."""
+        return int(
+            np.searchsorted(self.account().calendar.starts, self.wanted[0] - max(lags, default=0))
+        )
 
 
 def divide(source: Source, budget: MemoryBudget, spec: PanelSpec) -> tuple[list[Partition], int]:
@@ -73,42 +98,41 @@ def build_index(
     in_place = spec.stands_alone or len(partitions) == blocks == 1
     numbers = range(len(partitions) if in_place else blocks)
     sent = [f"{scratch}/keys-{number}.arrow" for number in range(len(partitions))]
-    work = partial(_send_keys, spec, 1 if in_place else blocks)
+    work = partial(_send_keys, spec, 1 if in_place else blocks, folder)
     orders = list(zip(range(len(partitions)), partitions, sent, strict=True))
-    counts, summaries = zip(*engine.map(work, orders, "Reading keys"), strict=True)
+    summaries, unread = zip(*engine.map(work, orders, "Reading keys"), strict=True)
     periods = merge_periods(summaries)
-    exchange.save(f"{folder}/periods.arrow", periods)
-    findings = _time_findings(periods, spec)
-    last_period = int(periods.filter("known")["period"].to_numpy().max(initial=-(2**62)))
+    wanted, last_known = _limits(periods, spec)
 
     files = tuple(f"{folder}/index-{number}.arrow" for number in numbers)
     repeats = tuple(f"{folder}/repeats-{number}.arrow" for number in numbers)
     inboxes = [([sent[k]], 0) if in_place else (sent, k) for k in numbers]
+    label = partial(_label_block, spec, wanted, last_known)
     targets = list(zip(inboxes, files, repeats, strict=True))
-    unlabelled, repeated = engine.sum(partial(_label, spec, last_period), targets, "Labelling")
+    by_entity, counts, repeated = engine.sum(label, targets, "Labelling")
+    exchange.save(f"{folder}/account.arrow", with_entities(periods, by_entity))
     if repeated:
         names = [name for name, known in partitions[0].columns.items() if known.problem is None]
-        compared = names if spec.outcome else spec.inputs
+        compared = names if spec.outcome and not spec.for_scoring else spec.inputs
         pending = read_blocks(engine, Panel(partitions, repeats, (), in_place), compared, scratch)
         engine.map(partial(_compare, spec), pending)
     store.remove(scratch)
-    total = sum(counts, unlabelled)
-    excluded = {reason: total[reason] for reason in EXCLUSIONS}
-    return Index(
-        files, repeats * bool(repeated), in_place, f"{folder}/periods.arrow", excluded, findings
-    )
+    first_unread = tuple(next((found for found in unread if found), ()))
+    return Index(folder, files, repeats * bool(repeated), in_place, counts, wanted, first_unread)
 
 
 def index_frame(
     raw: Mapping[str, pl.Series], height: int, spec: PanelSpec
-) -> tuple[Block, Ints, tuple[Finding, ...]]:
+) -> tuple[Block, Ints, Account, list[Finding]]:
     """Make one block of rows that are in memory, by the same steps as `build_index`.
 
-    Also return the position in the block of each of the given rows, and any doubt about the times.
+    Also return the position in the block of each of the given rows, their account, and the keys
+    that could not be read.
     """
-    keyed, _ = read_keys(spec, lambda names: pl.DataFrame({n: raw[n] for n in names}), height)
-    findings = _time_findings(summarise_periods(keyed.filter("placed"), spec.keys), spec)
-    index, repeated = arrange(keyed, spec)
+    keyed, unread = read_keys(spec, lambda names: pl.DataFrame({n: raw[n] for n in names}), height)
+    periods = summarise_periods(keyed.filter("placed"), spec.keys)
+    wanted, last_known = _limits(periods, spec)
+    index, repeated, by_entity, counts = _label(keyed, spec, wanted, last_known)
 
     def columns(rows: pl.DataFrame) -> dict[str, pl.Series]:
         return {name: unnamed(raw[name]).gather(rows["row"]) for name in spec.inputs}
@@ -118,53 +142,60 @@ def index_frame(
     places = np.empty(height, np.int64)
     places[index["row"].to_numpy()] = np.arange(index.height)
     places[repeated["row"].to_numpy()] = repeated["kept"].to_numpy()
-    return Block(index.with_columns(chosen=True), columns(index)), places, findings
+    block = Block(index.with_columns(chosen=True), columns(index))
+    return block, places, Account(with_entities(periods, [by_entity]), counts, wanted), unread
 
 
-def exclusion_findings(excluded: Mapping[str, int]) -> list[Finding]:
-    """Warn of the rows that a fault of the data, and no rule of the method, leaves unlabelled."""
-    fates = dict.fromkeys(("null_entity", "null_time", "duplicate"), "were dropped")
-    return [
-        Finding(reason, f"{excluded[reason]:,} rows {EXCLUSIONS[reason]}, and {fate}.")
-        for reason, fate in (fates | {"null_event": "serve only as history"}).items()
-        if excluded[reason]
-    ]
+def _limits(periods: pl.DataFrame, spec: PanelSpec) -> tuple[tuple[int, int], int]:
+    """Return the first and the last period to use, and the last whose events are known.
 
-
-def _time_findings(periods: pl.DataFrame, spec: PanelSpec) -> tuple[Finding, ...]:
-    """Times that leave a false gap are refused if labels depend on them, and else a finding."""
-    keys, findings = spec.keys, midnight_findings(periods, spec.keys)
-    try:
-        if keys.is_panel:
-            check_undeclared_period(periods["period"], keys.period, str(keys.time))
-    except DataError as error:
-        if spec.outcome:
-            raise
-        findings.append(Finding("undeclared_period", str(error)))
-    return tuple(findings)
+    A stray time is never the end of the data. The checks say so, and refuse it where it matters.
+    """
+    keys, bounds, horizon = spec.keys, spec.bounds, spec.outcome.horizon if spec.outcome else 0
+    regular = (
+        periods[: periods.height - strays(periods)[1]]
+        if horizon or not bounds.in_pipeline
+        else periods
+    )
+    latest = int(regular["period"].to_numpy().max(initial=NO_PERIOD))
+    last_known = int(regular.filter("known")["period"].to_numpy().max(initial=NO_PERIOD))
+    if keys.time is not None and periods.height and (bounds.start, bounds.end) != (None, None):
+        keys = replace(keys, time_format=time_format(periods["time"][:1], keys.period))
+    wanted = bounds.periods(keys, last_known - horizon if bounds.latest_is_labelled else latest)
+    return wanted, last_known if horizon else -NO_PERIOD
 
 
 def _send_keys(
-    spec: PanelSpec, blocks: int, order: tuple[int, Partition, str]
-) -> tuple[Counter[str], pl.DataFrame]:
+    spec: PanelSpec, blocks: int, folder: str, order: tuple[int, Partition, str]
+) -> tuple[pl.DataFrame, list[Finding]]:
     number, partition, location = order
-    rows, excluded = read_keys(spec, partial(read_partition, partition), partition.rows, number)
+    rows, unread = read_keys(spec, partial(read_partition, partition), partition.rows, number)
     exchange.route(location, rows, block_of(rows["key"].to_numpy(), blocks), blocks)
-    return excluded, summarise_periods(rows.filter("placed"), spec.keys)
+    periods = rows.select(period=pl.when("placed").then("period").otherwise(NO_PERIOD))
+    exchange.save(f"{folder}/periods-{number}.arrow", periods)
+    return summarise_periods(rows.filter("placed"), spec.keys), unread
 
 
 def _label(
-    spec: PanelSpec, last_period: int, target: tuple[tuple[list[str], int], str, str]
-) -> tuple[Counter[str], int]:
+    keyed: pl.DataFrame, spec: PanelSpec, wanted: tuple[int, int], last_known: int
+) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame, Counts]:
+    rows, repeated = arrange(keyed, spec)
+    index, reason, ahead = with_labels(rows, spec.outcome, wanted, last_known)
+    copies, labels = repeated.filter("again")["event"], (index["label"].to_numpy(), reason, ahead)
+    return index, repeated, *count_block(rows, copies, spec.outcome, labels)
+
+
+def _label_block(
+    spec: PanelSpec,
+    wanted: tuple[int, int],
+    last_known: int,
+    target: tuple[tuple[list[str], int], str, str],
+) -> tuple[list[pl.DataFrame], Counts, int]:
     inbox, location, repeats = target
-    rows, repeated = arrange(exchange.receive(*inbox), spec)
-    index, excluded = with_labels(rows, spec.outcome, last_period)
+    index, repeated, by_entity, counts = _label(exchange.receive(*inbox), spec, wanted, last_known)
     exchange.save(location, index)
     exchange.save(repeats, repeated)
-    copies = repeated.filter("again")["event"]
-    return excluded + Counter(duplicate=copies.count() if spec.outcome else len(copies)), len(
-        copies
-    )
+    return [by_entity], counts, repeated.height
 
 
 def _compare(spec: PanelSpec, pending: PendingBlock) -> None:

@@ -1,6 +1,5 @@
 """What is predicted, which rows get a label, and which label they get."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -14,15 +13,28 @@ from rareselect.source.values import Column, as_event
 from rareselect.stats.arrays import Flags, Ints
 
 NO_LABEL = -1
-# Why a row is neither fitted nor evaluated, in words that follow "rows that".
+# Why a row is neither fitted nor evaluated, in words that follow "rows that". The first that
+# applies counts.
 EXCLUSIONS = {
     "null_entity": "have no entity",
     "null_time": "have no time",
-    "null_event": "have a null event",
+    "after_end": "are after the last period to use",
     "duplicate": "are exact copies of another row",
+    "before_start": "are before the first period to use",
+    "null_event": "have a null event",
     "after_event": "are at or after the entity's first event",
     "censored": "have a horizon that ends after the data",
     "straddles_split": "have a horizon that reaches into validation",
+}
+# What becomes of each row in which the event happens, in words that follow "events that".
+EVENT_FATES = {
+    "labelling": "label a row",
+    "repeat": "follow the entity's first event",
+    "first_row": "are in the entity's first row, so that no row comes before them",
+    "gap": "have no row within the horizon before them",
+    "excluded_rows": "could label only rows that are left out",
+    "unplaced": "lack an entity or a time, or are after the last period to use",
+    "duplicate": "are in an exact copy of another row",
 }
 
 
@@ -47,30 +59,34 @@ class Outcome:
         cleaned = {column.name: column.clean(raw(column.name)) for column in self.columns}
         return as_event(evaluate(parse_expression(self.event, "data.event"), cleaned), self.event)
 
-    def label(
-        self, first: Flags, period: Ints, event: Flags, known: Flags, last_period: int
-    ) -> tuple[NDArray[np.int8], Flags, Counter[str]]:
-        """Label rows that are sorted by entity and period. `first` marks each entity's first.
+    def look_ahead(self, first: Flags, period: Ints, event: Flags) -> tuple[Flags, Flags]:
+        """Look at rows that are sorted by entity and period, with `first` marking each entity's.
 
-        A row at t is 1 if an event falls in (t, t + horizon]. A row whose own event is not `known`
-        has no label. Unless events recur, nor has a row at or after the first event. Nor has one
-        whose horizon passes the last period, even with an event in sight: keeping only those
-        would inflate the rate.
-
-        Return the labels, which rows are still at risk, and the counts of the last two rules.
+        Return whether an event falls in (t, t + horizon] for each row at t, and whether the row
+        is at or after an event that ends the entity's risk.
         """
-        label = event.astype(np.int8)
-        after_event = censored = np.zeros(len(event), bool)
-        if self.horizon and len(event):
-            entity, events = np.cumsum(first), np.flatnonzero(event)
-            seen = np.cumsum(event)
-            upcoming = np.append(events, len(event) - 1)[seen]  # the next event row
-            in_sight = (seen < len(events)) & (entity[upcoming] == entity)
-            label = (in_sight & (period[upcoming] - period <= self.horizon)).astype(np.int8)
-            if not self.recurring:
-                after_event = seen > (seen - event)[first][entity - 1]
-            censored = ~after_event & (period > last_period - self.horizon)
-        label[after_event | censored | ~known] = NO_LABEL
-        counts = {"after_event": after_event, "censored": censored}
-        excluded = Counter({why: int((rows & known).sum()) for why, rows in counts.items()})
-        return label, ~after_event, excluded
+        ended = np.zeros(len(event), bool)
+        if not self.horizon or not len(event):
+            return event, ended
+        entity, events, seen = np.cumsum(first), np.flatnonzero(event), np.cumsum(event)
+        upcoming = np.append(events, len(event) - 1)[seen]  # the next event row
+        in_sight = (seen < len(events)) & (entity[upcoming] == entity)
+        if not self.recurring:
+            ended = seen > (seen - event)[first][entity - 1]
+        return in_sight & (period[upcoming] - period <= self.horizon), ended
+
+    def fates(self, first: Flags, period: Ints, event: Flags, label: NDArray[np.int8]) -> list[str]:
+        """Return which of EVENT_FATES each event meets, given the labels that the rows got."""
+        rows = np.flatnonzero(event)
+        if not self.horizon:
+            return np.where(label[rows] == 1, "labelling", "excluded_rows").tolist()
+        starts, positive = np.flatnonzero(first), np.append(-1, np.flatnonzero(label == 1))
+        start = starts[np.searchsorted(starts, rows, side="right") - 1]
+        labelled = positive[np.searchsorted(positive, rows) - 1]  # the last such row before it
+        tests = {
+            "repeat": (np.append(-1, rows[:-1]) >= start) & (not self.recurring),
+            "labelling": (labelled >= start) & (period[rows] - period[labelled] <= self.horizon),
+            "first_row": rows == start,
+            "gap": period[rows] - period[rows - 1] > self.horizon,
+        }
+        return np.select(list(tests.values()), list(tests), "excluded_rows").tolist()

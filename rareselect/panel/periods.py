@@ -1,7 +1,7 @@
 """Times as period numbers, in which consecutive calendar periods differ by 1.
 
 A year is its own number, a quarter is 4 * year + quarter - 1 and a month 12 * year + month - 1.
-Days and hours count from 1970-01-01, and weeks from the Monday before it.
+Days and hours count from 1970-01-01, and weeks and business days from the Monday before it.
 """
 
 import datetime as dt
@@ -56,6 +56,8 @@ class _UnreadableError(Exception):
 def period_index(series: pl.Series, period: Period | None, name: str) -> pl.Series:
     """Return each time's period number as Int64. Nulls, NaN and blank text give null."""
     values = _prepared(series, name)
+    if period == "business_day":
+        return _business_days(values, name).alias(series.name)
     if values.dtype == pl.Int64 and period is None:
         return values.alias(series.name)
     if values.dtype.is_temporal():
@@ -79,7 +81,7 @@ def time_format(series: pl.Series, period: Period | None) -> TimeFormat:
         return "date" if values.dtype == pl.Date else "timestamp"
     if values.dtype == pl.Int64 and period is None:
         return "integer"
-    read = _read_distinct(values, period, series.name)
+    read = _read_distinct(values, "day" if period == "business_day" else period, series.name)
     forms = {form: value for value, (_, form) in read.items()}
     if len(forms) > 1:
         raise DataError(
@@ -116,21 +118,61 @@ def check_undeclared_period(index: pl.Series, period: Period | None, name: str) 
 
 
 def period_of(
-    value: int | str | dt.date, period: Period | None, key: str, form: TimeFormat | None = None
+    value: int | str | dt.date,
+    period: Period | None,
+    key: str,
+    form: TimeFormat | None = None,
+    *,
+    is_last: bool = False,
 ) -> int:
     """Return the period number of a time given under `key` in the pipeline file.
 
     With `form`, the time column's, a plain count is refused where the column holds dates, and
-    the reverse.
+    the reverse. A weekend stands for the business day after it, or before it if it `is_last`.
     """
+    text, is_business = (
+        value.isoformat() if isinstance(value, dt.date) else value,
+        period == "business_day",
+    )
     try:
-        number, found = _read(value.isoformat() if isinstance(value, dt.date) else value, period)
+        number, found = _read(text, "day" if is_business else period)
     except _UnreadableError as error:
         raise PipelineError(f'{key}: "{value}" {error}') from None
     if form and period != "year" and (form == "integer") != (found == "integer"):
         wanted = "a plain integer" if form == "integer" else 'a date, such as "2024-01-01"'
         raise PipelineError(f'{key}: "{value}" does not match the time column. Give {wanted}.')
+    if is_business and found != "integer":
+        weeks, weekday = divmod(number + 3, 7)
+        return 5 * weeks + min(weekday, 4 if is_last else 5)
     return number
+
+
+def period_text(number: int, period: Period | None, form: TimeFormat) -> str:
+    """Write the first moment of a period as the time column would, for one that has no rows."""
+    if period is None or form == "integer":
+        return str(number)
+    days = {"day": number, "week": 7 * number - 3, "business_day": number // 5 * 2 + number - 3}
+    if period in days or period == "hour":
+        moment = _EPOCH + _HOUR * (24 * days[period] if period in days else number)
+    else:
+        year, month = divmod(number * {"month": 1, "quarter": 3, "year": 12}[period], 12)
+        moment = dt.datetime(year, month + 1, 1)
+    layouts = {"yyyymm": "%Y%m", "yyyyww": "%G%V", "yyyymmdd": "%Y%m%d", "yyyymmddhh": "%Y%m%d%H"}
+    layouts["yyyyq"] = f"%Y{(moment.month + 2) // 3}"
+    return moment.strftime(layouts.get(form, "%Y-%m-%d %H:00" if period == "hour" else "%Y-%m-%d"))
+
+
+def _business_days(values: pl.Series, name: str) -> pl.Series:
+    days = period_index(values, "day", name)
+    if time_format(values.alias(name).drop_nulls().head(100), "day") == "integer":  # a count
+        return days
+    weeks, weekday = (days + 3) // 7, (days + 3) % 7
+    if len(weekend := values.filter(weekday > 4)):
+        raise DataError(
+            f'data.time: column "{name}" holds {examples(weekend)}, on a weekend, but data.period '
+            'is "business_day". Remove those rows, or set period = "day".'
+        )
+    return 5 * weeks + weekday
 
 
 def _prepared(series: pl.Series, name: str) -> pl.Series:

@@ -4,31 +4,69 @@ The functions here take rows that are in memory, and make the rows of the index,
 
     partition, row  where the row is in the source
     entity, time    the row's keys, if the data has those columns
-    period          the period's number; 0 without one
+    period          the period's number; 0 without a time column, and NO_PERIOD for a null time
     key, row_key    the hashes of the entity and of the row
-    placed          whether the row has its keys. One that lacks any stands alone.
+    placed          whether the row can be history. One that lacks a key stands alone.
     first           whether the row is its entity's first
     label           1, 0 or NO_LABEL
-    at_risk         whether the row is placed, and not at or after a final event
+    wanted          whether the row is in the periods to use
+    ended           whether the row is at or after an event that ends the entity's risk
     validation      the split column's value, if there is one
 """
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from rareselect.errors import DataError
+from rareselect.config.sections import Time
+from rareselect.errors import DataError, Finding, PipelineError
 from rareselect.panel.calendar import midnight_doubt
 from rareselect.panel.keys import Keys, hash_contents, hash_entities, with_number
-from rareselect.panel.labels import NO_LABEL, Outcome
-from rareselect.panel.periods import period_index
+from rareselect.panel.labels import EXCLUSIONS, NO_LABEL, Outcome
+from rareselect.panel.periods import period_index, period_of
 from rareselect.panel.timeline import changes
 from rareselect.source.values import Column, as_entity, as_validation, unnamed
+from rareselect.stats.arrays import Flags
 
+NO_PERIOD = -(2**62)
 _COLUMNS_AT_ONCE = 16
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """The first and the last time to use, as the user gave them.
+
+    Earlier rows are still history. On the command line, later rows still give outcomes. The
+    pipeline's `data.end` hides them altogether.
+    """
+
+    start: Time | None = None
+    end: Time | None = None
+    in_pipeline: bool = False
+    latest_is_labelled: bool = False  # whether "latest" means the last period that has labels
+
+    def periods(self, keys: Keys, latest: int | None = None) -> tuple[int, int]:
+        """Return them as period numbers. Until `latest` is known, it bounds nothing."""
+
+        def number(value: Time | None, name: str, otherwise: int) -> int:
+            if value is None or (value == "latest" and not self.in_pipeline):
+                return otherwise if value is None or latest is None else latest
+            key = f"data.{name}" if self.in_pipeline else f"--{name}"
+            if keys.time is None:
+                raise PipelineError(f"{key} needs the model's time column, and the data has none.")
+            return period_of(value, keys.period, key, keys.time_format, is_last=name == "end")
+
+        first, last = number(self.start, "start", NO_PERIOD), number(self.end, "end", -NO_PERIOD)
+        if first > last:
+            raise PipelineError(f"The start, {self.start}, is after the end, {self.end}.")
+        return first, last
+
+
+WHOLE = Bounds()
 
 
 @dataclass(frozen=True)
@@ -45,6 +83,8 @@ class PanelSpec:
     content: tuple[Column, ...] = ()
     split_column: str | None = None
     looks_back: bool = True  # whether a row with no label can matter, as history
+    bounds: Bounds = WHOLE
+    for_scoring: bool = False  # then only what a score depends on is ever refused
 
     @property
     def stands_alone(self) -> bool:
@@ -54,21 +94,38 @@ class PanelSpec:
 
 def read_keys(
     spec: PanelSpec, read: Callable[[Sequence[str]], pl.DataFrame], height: int, partition: int = 0
-) -> tuple[pl.DataFrame, Counter[str]]:
-    """Read and hash the keys of `height` rows. Also count the rows that lack a key or an event."""
+) -> tuple[pl.DataFrame, list[Finding]]:
+    """Read and hash the keys of `height` rows. Also say which of them scoring could not read."""
     keys, outcome, position = spec.keys, spec.outcome, np.arange(height, dtype=np.uint32)
     names = [*keys.names, *(outcome.names if outcome else ()), *filter(None, [spec.split_column])]
-    raw = read(list(dict.fromkeys(names))).get_column
-    unknown = pl.repeat(None, height, dtype=pl.Boolean, eager=True)
+    raw, findings = read(list(dict.fromkeys(names))).get_column, []
+
+    def optional(
+        convert: Callable[[], pl.Series], dtype: type[pl.DataType], needed: bool
+    ) -> pl.Series:
+        try:
+            return unnamed(convert())
+        except DataError as error:
+            if needed or not spec.for_scoring:
+                raise
+            findings.append(Finding("unread_key", f"{error} The scores do not depend on it."))
+            return pl.repeat(None, height, dtype=dtype, eager=True)
+
     rows = {
         "partition": pl.Series(np.full(height, partition, np.uint32)),
         "row": pl.Series(position),
-        "event": outcome.events(raw) if outcome else unknown,
+        "event": pl.repeat(None, height, dtype=pl.Boolean, eager=True),
         "period": pl.zeros(height, pl.Int64, eager=True),
     }
+    if outcome:
+        rows["event"] = optional(partial(outcome.events, raw), pl.Boolean, False)
     if keys.time is not None:
+        convert, needed = (
+            partial(period_index, raw(keys.time), keys.period, keys.time),
+            spec.looks_back,
+        )
+        rows["period"] = optional(convert, pl.Int64, needed or spec.bounds != WHOLE)
         rows["time"] = unnamed(raw(keys.time))
-        rows["period"] = unnamed(period_index(raw(keys.time), keys.period, keys.time))
     if spec.split_column is not None:
         rows["validation"] = as_validation(raw(spec.split_column), spec.split_column)
     key = alone = with_number(np.full(height, partition << 32, np.uint64), position.astype(int))
@@ -79,18 +136,19 @@ def read_keys(
             some = [replace(c, verbatim=True) for c in spec.content[start:][:_COLUMNS_AT_ONCE]]
             key = hash_contents(map(Column.clean, some, read([c.name for c in some])), key)
         rows["content"] = pl.Series(key)
-    has_entity = np.ones(height, bool)
+    rows["period"] = rows["period"].fill_null(NO_PERIOD)
+    period = rows["period"].to_numpy()
+    placed = period > NO_PERIOD
+    if spec.bounds.in_pipeline:
+        placed &= period <= spec.bounds.periods(keys)[1]
     if keys.entity is not None:
-        rows["entity"] = unnamed(as_entity(raw(keys.entity), keys.entity))
-        key, has_entity = hash_entities(rows["entity"]), rows["entity"].is_not_null().to_numpy()
-    placed = has_entity & rows["period"].is_not_null().to_numpy()
-    excluded = Counter(
-        null_entity=int(height - has_entity.sum()),
-        null_time=int(has_entity.sum() - placed.sum()),
-        null_event=rows["event"].filter(placed).null_count() if outcome else 0,
-    )
-    rows["period"] = rows["period"].fill_null(0)
-    return pl.DataFrame(rows | {"key": np.where(placed, key, alone), "placed": placed}), excluded
+        convert = partial(as_entity, raw(keys.entity), keys.entity)
+        rows["entity"] = optional(convert, pl.Int64, spec.looks_back)
+        key, placed = (
+            hash_entities(rows["entity"]),
+            placed & rows["entity"].is_not_null().to_numpy(),
+        )
+    return pl.DataFrame(rows | {"key": np.where(placed, key, alone), "placed": placed}), findings
 
 
 def arrange(rows: pl.DataFrame, spec: PanelSpec) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -108,7 +166,8 @@ def arrange(rows: pl.DataFrame, spec: PanelSpec) -> tuple[pl.DataFrame, pl.DataF
     again = np.zeros(rows.height, bool)
     if spec.keys.is_panel:
         first |= changes(rows["entity"])
-        again = ~first & ~changes(rows["period"])
+        if spec.looks_back or not spec.for_scoring:  # otherwise each row is scored as it is
+            again = ~first & ~changes(rows["period"])
         rows = rows.with_columns(first=first, row_key=with_number(key, rows["period"].to_numpy()))
     else:  # equal rows of a flat table are separate observations
         position = np.arange(rows.height)
@@ -123,17 +182,35 @@ def arrange(rows: pl.DataFrame, spec: PanelSpec) -> tuple[pl.DataFrame, pl.DataF
 
 
 def with_labels(
-    rows: pl.DataFrame, outcome: Outcome | None, last_period: int
-) -> tuple[pl.DataFrame, Counter[str]]:
-    """Replace the events of arranged rows with labels. No row is dropped."""
-    placed, excluded = rows["placed"].to_numpy(), Counter[str]()
-    label, at_risk = np.full(rows.height, NO_LABEL, np.int8), placed
-    if outcome:
-        first, period = rows["first"].to_numpy(), rows["period"].to_numpy()
-        event = rows["event"].fill_null(False).to_numpy()
-        known = placed & rows["event"].is_not_null().to_numpy()
-        label, at_risk, excluded = outcome.label(first, period, event, known, last_period)
-    return rows.drop("event").with_columns(label=label, at_risk=at_risk & placed), excluded
+    rows: pl.DataFrame, outcome: Outcome | None, wanted: tuple[int, int], last_known: int
+) -> tuple[pl.DataFrame, NDArray[np.int8], Flags]:
+    """Label arranged rows, of which none is dropped.
+
+    A row has no label if one of EXCLUSIONS applies. Among those is a horizon that passes the last
+    period with a known event, even with an event in sight: keeping only such rows would inflate
+    the rate. Also return each row's position in EXCLUSIONS or -1, and the label that it would have.
+    """
+    first, period, placed = (rows[name].to_numpy() for name in ("first", "period", "placed"))
+    event, nothing = rows["event"].fill_null(False).to_numpy(), np.zeros(rows.height, bool)
+    ahead, ended = outcome.look_ahead(first, period, event) if outcome else (nothing, nothing)
+    tests = {
+        "null_entity": rows["entity"].is_null().to_numpy() if "entity" in rows else nothing,
+        "null_time": period == NO_PERIOD,
+        "after_end": period > wanted[1],
+        "before_start": period < wanted[0],
+        "null_event": rows["event"].is_null().to_numpy() if outcome else nothing,
+        "after_event": ended,
+        "censored": period > last_known - outcome.horizon if outcome else ~nothing,
+    }
+    reason = np.full(rows.height, -1, np.int8)
+    for position, name in reversed(list(enumerate(EXCLUSIONS))):
+        reason[tests.get(name, nothing)] = position
+    label = np.where(reason < 0, ahead, NO_LABEL).astype(np.int8)
+    is_wanted = ~tests["after_end"] & ~tests["before_start"]
+    if wanted != (NO_PERIOD, -NO_PERIOD):
+        is_wanted &= ~tests["null_time"]
+    index = rows.drop("event").with_columns(label=label, wanted=is_wanted, ended=ended & placed)
+    return index, reason, ahead
 
 
 def require_copies(repeated: pl.DataFrame, raw: Mapping[str, pl.Series], spec: PanelSpec) -> None:

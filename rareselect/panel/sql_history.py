@@ -87,7 +87,11 @@ def _entity(steps: Steps, column: Column) -> Node:
 def period_number(steps: Steps, column: Column, form: TimeFormat, period: Period | None) -> Node:
     """Return the period of each row as a BIGINT, or null."""
     column = replace(column, missing_codes=())
-    if period is None or form == "integer":
+    if period == "business_day" and form != "integer":
+        day = steps.named(period_number(steps, column, form, "day"), "day")
+        weekends = steps.target.quotient(n.add(day, n.whole(3)), 7)
+        number = n.subtract(n.add(day, n.whole(3)), n.multiply(weekends, n.whole(2)))
+    elif period is None or form == "integer":
         if column.kind == "integer":
             return stored(steps, column.name, "bigint")
         number = _digits(steps, column)

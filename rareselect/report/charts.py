@@ -105,16 +105,52 @@ def period_auc(view: View) -> Chart | None:
     return _period_chart(view, "auc", up, series) if series else None
 
 
-def _period_chart(view: View, name: str, up: ChartAxis, series: list[Series]) -> Chart:
-    """Place the periods at 0, 1, 2 and so on, with a divider after the last training period."""
-    periods = view.periods(view.models[0])
-    labels: dict[float, str] = dict(enumerate(map(show, periods["period"])))
+def data_counts(view: View) -> Chart:
+    """Show the entities and the first events, each as a share of its busiest period's."""
+    table, series = view.run.data_periods, []
+    for label, column, look in (
+        ("Entities", "entities", "validation"),
+        ("Events", "first_events", "stepwise"),
+    ):
+        most = max(table[column].max(), 1)
+        shares = (table[column] / most).to_list()
+        series.append(
+            Series(f"{label} (100% is {most:,})", range(table.height), shares, *_LOOKS[look])
+        )
+    up = ChartAxis("Share of the busiest period", percent, includes=[0])
+    return Chart("data", "Entities and events by period", _periods(table["period"]), up, series)
+
+
+def data_nulls(view: View) -> Chart | None:
+    """Show the columns whose share of nulls varies most, if any varies."""
+    table, share = view.run.data_nulls, pl.col("null_share")
+    mean = pl.col("nulls").sum() / pl.col("rows").sum()
+    spread = (pl.col("rows") * (share - mean) ** 2).sum() / pl.col("rows").sum()
+    varying = table.group_by("column").agg(spread=spread).filter(pl.col("spread") > 1e-4)
+    names = varying.sort("spread", "column", descending=[True, False])["column"][:3]
+    series = [
+        Series(name[:18].lstrip("_"), range(len(y)), y, *look)
+        for name, look in zip(names, _LOOKS.values(), strict=False)
+        for y in [table.filter(pl.col("column") == name)["null_share"].to_list()]
+    ]
+    up, across = ChartAxis("Null", percent, includes=[0]), _periods(view.run.data_periods["period"])
+    return Chart("data-nulls", "Nulls by period", across, up, series) if series else None
+
+
+def _periods(times: pl.Series) -> ChartAxis:
+    """Place the periods at 0, 1, 2 and so on."""
+    labels: dict[float, str] = dict(enumerate(map(show, times)))
     ticks = min(6, 44 // (max(map(len, labels.values())) + 2))  # an axis fits 44 characters
-    ends = (-0.05 * periods.height, 1.05 * periods.height - 1)
-    across = ChartAxis("Period", lambda place: labels.get(place, ""), "integer", ends, ticks)
+    ends = (-0.05 * len(times), 1.05 * len(times) - 1)
+    return ChartAxis("Period", lambda place: labels.get(place, ""), "integer", ends, ticks)
+
+
+def _period_chart(view: View, name: str, up: ChartAxis, series: list[Series]) -> Chart:
+    """Draw a divider after the last training period."""
+    periods = view.periods(view.models[0])
     training = periods.filter(split="train").height
     divider = training - 0.5 if 0 < training < periods.height else None
-    return Chart(name, f"{up.title} by period", across, up, series, divider)
+    return Chart(name, f"{up.title} by period", _periods(periods["period"]), up, series, divider)
 
 
 def _by_period(view: View, column: str) -> list[Series]:

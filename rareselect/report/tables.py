@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from rareselect.panel.labels import EXCLUSIONS
+from rareselect.panel.labels import EVENT_FATES, EXCLUSIONS
 from rareselect.report.view import View
 from rareselect.report.wording import MODELS, SPLITS, between, percent, show
 
@@ -175,7 +175,7 @@ def periods(view: View, model: str) -> HtmlTable:
 def row_counts(manifest: Manifest) -> HtmlTable:
     counts, events = manifest["rows"], manifest["events"]
     lines = [["Read", show(counts["read"], ","), ""]]
-    for reason, count in manifest["excluded"].items():
+    for reason, count in (entry for entry in manifest["excluded"].items() if entry[1]):
         lines.append([f"Left out: rows that {EXCLUSIONS[reason]}", show(count, ","), ""])
     for split, count in events.items():
         lines.append([f"Left for {SPLITS[split]}", show(counts[split], ","), show(count, ",")])
@@ -222,3 +222,11 @@ def _interval(column: str, layout: str) -> Cell:
 
 _COUNTS = {"Rows": _cell("rows", ","), "Events": _cell("events", ",")}
 _RATES = {"Predicted": _cell("predicted", "rate"), "Observed": _cell("observed", "rate")}
+
+
+def event_fates(manifest: Manifest) -> HtmlTable:
+    counts = manifest["event_rows"].items()
+    lines = [
+        [f"Those that {EVENT_FATES[fate]}", show(count, ",")] for fate, count in counts if count
+    ]
+    return HtmlTable(["Rows in which the event happens", "Rows"], lines, (0,))

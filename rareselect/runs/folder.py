@@ -24,8 +24,10 @@ from rareselect.source.files import reaching
 FOLDER_FORMAT = 2
 EVALUATION_TABLES = ("lift", "calibration", "metrics", "costs", "periods", "scorecard", "risk")
 RUN_TABLES = (*EVALUATION_TABLES, "terms", "steps", "frontier", "sample")
+# A folder may lack these, as one of format 1 does.
+_OPTIONAL_TABLES = ("data_periods", "data_nulls")
 _PREDICTIONS = r"predictions-\d+\.parquet"
-_REPORTED = rf"{_PREDICTIONS}|report\.html"
+_REPORTED = rf"({'|'.join(_OPTIONAL_TABLES)})\.parquet|{_PREDICTIONS}|report\.html"
 RUN_LAYOUT = Layout(
     rf"({'|'.join(RUN_TABLES)})\.parquet|model\.json|{_REPORTED}",
     "manifest.json",
@@ -51,6 +53,8 @@ class SavedEvaluation:
     periods: pl.DataFrame = field(repr=False)
     scorecard: pl.DataFrame = field(repr=False)
     risk: pl.DataFrame = field(repr=False)
+    data_periods: pl.DataFrame | None = field(repr=False)
+    data_nulls: pl.DataFrame | None = field(repr=False)
     _model: Model = field(repr=False)
 
     @property
@@ -96,9 +100,11 @@ def read_folder(
         manifest = _decoded(json.loads, sealed, f"{folder}/manifest.json")
         require_known_format(manifest.get("format_version", 1), FOLDER_FORMAT, folder)
         fields = {"path": location, "manifest": manifest, "_model": model or load_model(folder)}
-        files = {name: _read(f"{folder}/{name}.parquet") for name in tables}
+        present = (name for name in _OPTIONAL_TABLES if store.exists(f"{folder}/{name}.parquet"))
+        files = {name: _read(f"{folder}/{name}.parquet") for name in (*tables, *present)}
         if store.read_bytes(f"{folder}/manifest.json") == sealed:  # else a run published meanwhile
             break
+    fields |= dict.fromkeys(_OPTIONAL_TABLES)
     fields |= {"_sample": files.pop("sample")} if "sample" in files else {}
     return fields | {
         name: _decoded(pl.read_parquet, content, f"{folder}/{name}.parquet")

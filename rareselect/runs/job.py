@@ -14,7 +14,7 @@ from rareselect.fitting.card import check_sign
 from rareselect.fitting.estimate import estimate_inputs
 from rareselect.panel.index import divide
 from rareselect.panel.roles import Roles, assign_roles
-from rareselect.panel.rows import PanelSpec
+from rareselect.panel.rows import Bounds, PanelSpec
 from rareselect.runs.folder import RUN_LAYOUT
 from rareselect.runs.output import require_claimable
 from rareselect.runtime.budget import MemoryBudget
@@ -87,8 +87,12 @@ def _plan(draft: Draft, source: Source, problems: Problems) -> Job:
     budget = MemoryBudget(config.compute.memory_limit)
     content = tuple(roles.columns[name] for name in (*roles.numbers, *roles.categories))
     split_column = config.split.column if config.split.by == "column" else None
+    bounds = Bounds(config.data.start, config.data.end, in_pipeline=True)
+    with problems.noted():
+        if "data.period" not in draft.unsettled:
+            bounds.periods(roles.keys)
     spec = PanelSpec(
-        roles.keys, plan.columns, roles.outcome, content, split_column, bool(plan.history)
+        roles.keys, plan.columns, roles.outcome, content, split_column, bool(plan.history), bounds
     )
     job = Job(config, source, roles, plan, spec, budget, *divide(source, budget, spec))
     if not any(key.startswith("features") for key in draft.unsettled):

@@ -4,14 +4,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+import polars as pl
+
 from rareselect.config.load import absolute
 from rareselect.config.sections import ComputeConfig
-from rareselect.errors import DataError, Finding, suggest
+from rareselect.errors import DataError, Finding, accepted, suggest
+from rareselect.features.plan import lags_of
 from rareselect.model.model import Model
-from rareselect.model.scoring import scoring_spec
 from rareselect.panel.blocks import Panel
+from rareselect.panel.checks import check_account
 from rareselect.panel.index import Index, build_index, divide
-from rareselect.panel.rows import PanelSpec
+from rareselect.panel.nulls import null_findings
+from rareselect.panel.rows import Bounds, PanelSpec
 from rareselect.runs.output import Layout, Output, claim
 from rareselect.runtime.engine import Engine
 from rareselect.runtime.progress import log
@@ -26,18 +30,20 @@ class NewData:
     model: Model
     source: Source
     findings: list[Finding]
+    bounds: Bounds
 
     @classmethod
-    def open(cls, model: Model, paths: Sequence[str]) -> "NewData":
+    def open(cls, model: Model, paths: Sequence[str], bounds: Bounds) -> "NewData":
         source = open_source([absolute(path) for path in paths])
         source.require(model.needed_columns(source.columns))
         model, findings = model.reading(source.float32)
-        return cls(model, source, findings)
+        return cls(model, source, findings, bounds)
 
     @property
     def unlabelled(self) -> PanelSpec:
         """Places the rows by whichever of the model's keys the data has."""
-        return replace(scoring_spec(self.model), keys=self.model.keys.among(self.source.columns))
+        keys = self.model.keys.among(self.source.columns)
+        return PanelSpec(keys, tuple(self.model.catalog.columns), bounds=self.bounds)
 
     def labelled(self) -> PanelSpec:
         """Label the rows as the model's own were, or refuse data that lacks a column for it."""
@@ -52,11 +58,21 @@ class NewData:
         columns = (replace(c, float32=c.float32 or c.name in narrow) for c in outcome.columns)
         return replace(self.unlabelled, outcome=replace(outcome, columns=tuple(columns)))
 
+    def check_nulls(self, index: Index, panel: Panel) -> pl.DataFrame:
+        """Once the model's columns have been read, warn of their gaps and return their nulls."""
+        assert panel.nulls, "the panel comes from `indexed`"
+        table, since = (
+            panel.nulls.table(index.account()),
+            index.first_line(lags_of(self.model.catalog)),
+        )
+        self.findings.extend(null_findings(table, self.model.keys.time, since))
+        return table
+
     @contextmanager
     def indexed(
         self, spec: PanelSpec, output: str, layout: Layout, compute: ComputeConfig
     ) -> Iterator[tuple[Engine, Output, Index, Panel]]:
-        """Claim the output and index the rows. Afterwards, publish and log the findings."""
+        """Claim the output, and index and check the rows. Afterwards, publish and warn."""
         if not self.source.rows:
             raise DataError("The data has no rows.")
         with (
@@ -65,8 +81,12 @@ class NewData:
         ):
             partitions, blocks = divide(self.source, engine.budget, spec)
             index = build_index(engine, partitions, spec, blocks, f"{folder.scratch}/index")
-            self.findings.extend(index.findings)
-            yield engine, folder, index, index.over(partitions)
+            checked = check_account(index.account(), spec, lags_of(self.model.catalog))
+            self.findings.extend(accepted([*index.unread, *checked]))
+            nulls = index.null_counter(
+                partitions, self.model.catalog.columns, f"{folder.scratch}/nulls"
+            )
+            yield engine, folder, index, replace(index.over(partitions), nulls=nulls)
             folder.publish_alone()
         for finding in self.findings:
             log.warning(finding.message)

@@ -12,7 +12,7 @@ from rareselect.fitting.card import CalibratedCard
 from rareselect.fitting.inputs import LearnedInputs
 from rareselect.fitting.tables import frontier_table, steps_table, terms_table
 from rareselect.model.model import Model
-from rareselect.panel.index import Index, exclusion_findings
+from rareselect.panel.index import Index
 from rareselect.runs.checkpoints import Checkpoints
 from rareselect.runs.folder import manifest_of, with_cutoffs
 from rareselect.runs.job import Job
@@ -35,13 +35,13 @@ class Results:
     card: CalibratedCard | None
     model: Model
     evaluation: str  # the folder of its tables
+    data_findings: list[Finding]
 
     @property
     def findings(self) -> list[Finding]:
         return [
             *self.job.roles.findings,
-            *exclusion_findings(self.index.excluded),
-            *self.index.findings,
+            *self.data_findings,
             *self.learned.findings,
             *(self.selection.warnings if self.selection else ()),
             *(self.card.fit.warnings if self.card else ()),
@@ -51,6 +51,8 @@ class Results:
     def write(self, folder: str, checkpoints: Checkpoints) -> None:
         """Write every file of the run but its report."""
         tables = {
+            "data_periods.parquet": self.index.account().table(),
+            "data_nulls.parquet": store.read_parquet(self.sample.nulls),
             "terms.parquet": terms_table(self.learned, self.selection),
             "steps.parquet": steps_table(self.learned, self.selection),
             "frontier.parquet": frontier_table(self.card.fit if self.card else None),
@@ -98,6 +100,7 @@ class Results:
             },
             events={"train": census.events[0], "validation": census.events[1]},
             excluded=census.excluded,
+            **self.index.account().summary(),
             features=features,
             candidates=selection.candidates if selection else features,
             ignored_features=self.learned.ignored,

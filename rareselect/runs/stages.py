@@ -4,27 +4,32 @@ A checkpoint's key covers the settings that its stage names and those of all ear
 seed, which the split names, counts for all that follow, and skipping a stage changes later keys.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from rareselect.config.sections import SelectionConfig
+from rareselect.errors import Finding, accepted
 from rareselect.evaluation.evaluate import LabelledData, evaluate_model
 from rareselect.fitting.assemble import assemble_model, stepwise_of, with_references
 from rareselect.fitting.card import CalibratedCard, card_data, fit_risk
 from rareselect.fitting.design import build_design
 from rareselect.fitting.inputs import LearnedInputs, learn_inputs
 from rareselect.fitting.pilot import inclusion_probabilities
+from rareselect.fitting.stretches import stretch_findings
 from rareselect.model.model import Model
+from rareselect.panel.account import strays
 from rareselect.panel.blocks import Panel
+from rareselect.panel.checks import check_account
 from rareselect.panel.index import Index, build_index
 from rareselect.panel.keys import Keys
+from rareselect.panel.nulls import null_findings
 from rareselect.panel.periods import time_format
 from rareselect.runs.checkpoints import Checkpoints
 from rareselect.runs.job import Job
-from rareselect.runtime import exchange, progress, store
+from rareselect.runtime import progress, store
 from rareselect.runtime.engine import Engine
 from rareselect.sample.draw import InclusionProbabilities, SamplingPlan, draw_sample
-from rareselect.sample.split import Census, Splitter, take_census
+from rareselect.sample.split import Census, Splitter, overlap_findings, take_census
 from rareselect.sample.stored import Sample
 from rareselect.selection.gram import Grid
 from rareselect.selection.limits import require_room
@@ -34,11 +39,14 @@ from rareselect.selection.stepwise import select
 _PILOT = SelectionConfig(model="logistic", max_terms=10, backward=False)  # of main effects
 
 
-@dataclass(frozen=True)
+@dataclass
 class Stages:
+    """Runs the stages of a job, and gathers what they find in the data as a whole."""
+
     job: Job
     engine: Engine
     checkpoints: Checkpoints
+    findings: list[Finding] = field(default_factory=list)
 
     def label(self) -> Index:
         """Place every row by its entity and period, and label those whose outcome is known."""
@@ -47,7 +55,11 @@ class Stages:
         sizes = [partition.rows for partition in job.partitions], job.blocks
         settings = files, job.pipeline.data, job.pipeline.split.column, job.spec, sizes
         compute = partial(build_index, self.engine, job.partitions, job.spec, job.blocks)
-        return self.checkpoints.stage("panel", settings, Index, compute)
+        index = self.checkpoints.stage("panel", settings, Index, compute)
+        self.findings += check_account(index.account(), job.spec, job.plan.lags)
+        self.findings += overlap_findings(index.account(), job.pipeline)
+        accepted(self.findings)
+        return index
 
     def split(self, index: Index) -> Census:
         """Count the rows and events that train, and those that validate."""
@@ -68,8 +80,18 @@ class Stages:
         )
         if job.pipeline.sample.method == "risk" and plan.rate < 1:
             plan = replace(plan, probabilities=self._pilot(panel, plan))
-        compute = partial(draw_sample, self.engine, panel, plan)
-        return self.checkpoints.stage("sample", plan, Sample, compute)
+
+        def compute(folder: str) -> Sample:
+            columns = job.plan.catalog.columns
+            counter = index.null_counter(job.partitions, columns, f"{folder}/nulls")
+            sample = draw_sample(self.engine, replace(panel, nulls=counter), plan, folder)
+            store.write_parquet(f"{folder}/data_nulls.parquet", counter.table(index.account()))
+            return replace(sample, nulls=f"{folder}/data_nulls.parquet")
+
+        sample = self.checkpoints.stage("sample", plan, Sample, compute)
+        nulls = store.read_parquet(sample.nulls)
+        self.findings += null_findings(nulls, job.spec.keys.time, index.first_line(job.plan.lags))
+        return sample
 
     def features(self, sample: Sample) -> LearnedInputs:
         """Learn from the sample which features exist, and the scale of each."""
@@ -119,12 +141,17 @@ class Stages:
     ) -> Model:
         """End the fitting, with the model that is measured, saved and deployed."""
         model = assemble_model(self._keys(index), self.job.roles.outcome, learned, selection, card)
-        return with_references(self.engine, model, sample, int(index.calendar().starts[0]))
+        account = index.account()
+        self.findings += stretch_findings(self.engine, model, sample, account.calendar)
+        first_period = account.periods["period"][strays(account.periods)[0]]
+        return with_references(self.engine, model, sample, first_period)
 
     def evaluate(self, index: Index, model: Model) -> str:
         """Measure the model on every labelled row. Return the folder of the Parquet tables."""
         config = self.job.pipeline.evaluation
-        data = LabelledData(index.over(self.job.partitions), index.calendar(), self.splitter(index))
+        data = LabelledData(
+            index.over(self.job.partitions), index.account().calendar, self.splitter(index)
+        )
 
         def compute(folder: str) -> str:
             scratch, tables = f"{folder}/scratch", f"{folder}/tables"
@@ -144,7 +171,7 @@ class Stages:
 
     def _keys(self, index: Index) -> Keys:
         """Add the form of the times to the keys. The model's SQL must know it."""
-        keys, times = self.job.roles.keys, exchange.load(index.periods)["time"]
+        keys, times = self.job.roles.keys, index.account().periods["time"]
         if keys.time is None or times.is_empty():
             return keys
         return replace(keys, time_format=time_format(times.alias(keys.time), keys.period))

@@ -1,5 +1,6 @@
 """Which labelled rows train the models and which validate them, and how many there are of each."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from rareselect.config.sections import Pipeline, SplitConfig
 from rareselect.errors import DataError, Finding
+from rareselect.panel.account import Account
 from rareselect.panel.index import Index
 from rareselect.panel.periods import TimeFormat, period_of
 from rareselect.runtime import exchange
@@ -26,6 +28,7 @@ _KEPT = ("partition", "row", "first", "period", "placed", "label")
 # Beyond about 30 non-events an event, more of them barely narrow a standard error.
 _NON_EVENTS_PER_EVENT = 30
 _FEWEST_NON_EVENTS = 20_000
+_FEWEST_RUNS = 10
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Splitter:
     config: SplitConfig = field(default_factory=lambda: SplitConfig(by="none"))
     names: tuple[str, ...] = ("evaluation",)
     seed: int = 0
-    horizon: int = 0
+    margin: int = 0  # the periods before validation whose labels reach into it
     first_validation_period: int = 0
 
     @classmethod
@@ -47,7 +50,9 @@ class Splitter:
         if split.by == "time" and split.validation_from is not None:
             key = "split.validation_from"
             start = period_of(split.validation_from, pipeline.data.period, key, form)
-        return cls(split, SPLITS, pipeline.seed, pipeline.data.periods_ahead, start)
+        return cls(
+            split, SPLITS, pipeline.seed, pipeline.data.periods_ahead + (split.gap or 0), start
+        )
 
     def assign(self, index: pl.DataFrame) -> NDArray[np.int8]:
         """Return each row's position in `names`, or NEITHER."""
@@ -60,7 +65,7 @@ class Splitter:
         elif self.config.by == "time":
             period = index["period"].to_numpy()
             # A training label must not depend on what happens in the validation periods.
-            split[period >= self.first_validation_period - self.horizon] = NEITHER
+            split[period >= self.first_validation_period - self.margin] = NEITHER
             split[period >= self.first_validation_period] = VALIDATION
         split[index["label"].to_numpy() < 0] = NEITHER
         return split
@@ -82,6 +87,7 @@ class Census:
     rows: tuple[int, int]
     events: tuple[int, int]
     excluded: dict[str, int]
+    excluded_events: dict[str, int]  # of those rows, the ones that would be labelled 1
 
     @property
     def non_events(self) -> int:
@@ -105,16 +111,46 @@ class Census:
 def take_census(engine: Engine, index: Index, splitter: Splitter) -> Census:
     """Count the rows of each split, and refuse training rows that hold nothing to learn."""
     gap, train, validation = engine.sum(partial(_count, splitter), index.blocks).tolist()
-    excluded = index.excluded | {"straddles_split": sum(gap)}
-    census = Census((sum(train), sum(validation)), (train[1], validation[1]), excluded)
+    excluded = index.account().excluded | {"straddles_split": sum(gap)}
+    lost = dict(index.counts.excluded_events) | {"straddles_split": gap[1]}
+    census = Census((sum(train), sum(validation)), (train[1], validation[1]), excluded, lost)
     if not census.events[0] or not census.non_events:
         raise DataError(
             f"The {census.rows[0]:,} training rows hold "
             f"{'only events' if census.events[0] else 'no events'} (validation has "
             f"{census.events[1]:,} events in {census.rows[1]:,} rows; {dropped(excluded)}). "
-            "Check data.event, data.horizon, data.period and [split]."
+            "Check data.event, data.horizon, data.period, data.start, data.end and [split]."
         )
     return census
+
+
+def overlap_findings(account: Account, pipeline: Pipeline) -> list[Finding]:
+    """Warn of a split by time whose ready-made labels look further ahead than it allows for."""
+    split, data = pipeline.split, pipeline.data
+    if split.by != "time" or data.periods_ahead:
+        return []
+    ahead = periods_looked_ahead(account, data.event)
+    if (split.gap or 0) >= ahead - 1 and (split.gap is not None or not ahead):
+        return []
+    message = (
+        f'The label "{data.event}" seems to look about {ahead} periods ahead, by its name or '
+        "because it is true in so many rows running. Then the last training labels depend on "
+        f"events of the validation periods, which flatters the results. Set split.gap = {ahead}."
+    )
+    return [Finding("overlapping_labels", message, ("split.gap", str(ahead)))]
+
+
+def periods_looked_ahead(account: Account, event: str) -> int:
+    """Guess how far a ready-made label looks ahead, or return 0 if nothing says that it does.
+
+    One event marks that many rows running, unless the data or the entity's history cuts them short.
+    """
+    runs = account.counts.runs
+    lengths = np.repeat(list(runs), list(runs.values()))
+    if len(lengths) >= _FEWEST_RUNS and np.mean(lengths > 1) > 0.5:
+        return int(np.quantile(lengths, 0.9, method="higher")) * account.spacing
+    named = re.search(r"(?i)(?:(?:next|within)_?(\d+))|(?:_(\d+)_?m(?:o|onths?)?$)", event)
+    return int(named[1] or named[2]) if named else 0
 
 
 def dropped(excluded: Mapping[str, int]) -> str:

@@ -92,6 +92,7 @@ class Sample:
     rate: float
     most_held: int  # rows, with their history, that one task may load
     seed: int
+    nulls: str = ""  # the file of each column's nulls, which were counted on the way
 
     @property
     def rows(self) -> int:

@@ -44,13 +44,14 @@ def test_the_validation_entities_give_the_runs_own_tables(run, frame, tmp_path):
     assert measured.predictions is None and run.predictions is None
     page = (tmp_path / "out" / "report.html").read_text()
     sections = re.findall(r'<section id="(\w+)"', page)
-    assert sections == [
+    assert [name for name in sections if name != "warnings"] == [
         "headline",
         "card",
         "performance",
         "bands",
         "costs",
         "periods",
+        "data",
         "rows",
         "settings",
     ]

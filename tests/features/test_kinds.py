@@ -21,7 +21,7 @@ from rareselect.source.values import Column
 
 def window(frame, kind, periods):
     catalog, spec = Catalog.of([Column("x", "number")]), PanelSpec(Keys("id", "t"), ("x",))
-    block, places, _ = index_frame(frame.to_dict(), frame.height, spec)
+    block, places, *_ = index_frame(frame.to_dict(), frame.height, spec)
     return Calculator(block, catalog, places).values(catalog.add(kind, "x", periods=periods))
 
 

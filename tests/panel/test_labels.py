@@ -7,7 +7,11 @@ import polars as pl
 import pytest
 
 import rareselect
+from rareselect.panel.index import index_frame
+from rareselect.panel.keys import Keys
 from rareselect.panel.labels import Outcome
+from rareselect.panel.rows import PanelSpec
+from rareselect.source.values import Column
 
 PUBLIC = Path(__file__).resolve().parents[3] / "shared" / "data"
 
@@ -19,10 +23,12 @@ def test_tiny_panels_get_the_naive_labels(naive_labels, horizon, recurring):
     for _ in range(50):
         cells = np.sort(rng.choice(32, rng.integers(1, 20), replace=False))
         entity, period, event = cells // 8, cells % 8, rng.random(len(cells)) < rng.random()
-        first, known = np.diff(entity, prepend=-1) > 0, np.ones(len(cells), bool)
-        outcome = Outcome("event", (), horizon, recurring)
-        label, _, dropped = outcome.label(first, period, event, known, period.max())
         frame = pl.DataFrame({"id": entity, "t": period, "event": event * 1})
+        outcome = Outcome("event", (Column("event", "integer"),), horizon, recurring)
+        spec = PanelSpec(Keys("id", "t"), (), outcome)
+        block, places, account, _ = index_frame(frame.to_dict(), frame.height, spec)
+        label, dropped = block.index["label"].to_numpy()[places], +account.counts.excluded
+        assert account.counts.events.total() == event.sum()
         expected, counts = naive_labels(frame, horizon, recurring)
         keys = zip(entity, period, strict=True)
         assert label.clip(-1).tolist() == [expected.get(key, -1) for key in keys]

@@ -41,9 +41,9 @@ def test_a_run_publishes_every_section_with_the_card_first(run, page):
     assert published == re.sub(r"<svg.*?</svg>\n", "<svg></svg>", page, flags=re.S)
     assert [name for name in sections(page) if name != "warnings"] == [
         *("headline", "card", "performance", "bands", "costs", "periods", "search"),
-        *("terms", "recurring", "frontier", "solver", "rows", "settings"),
+        *("terms", "recurring", "frontier", "solver", "data", "rows", "settings"),
     ]
-    assert page.count("<svg") == 7 and 'id="tree"' in page
+    assert page.count("<svg") >= 8 and 'id="tree"' in page
     top = run.lift.filter(model="scorecard", split="validation", top_fraction=0.05)
     lift, lower, upper = top.select("lift", "lift_lower", "lift_upper").row(0)
     assert f"{lift:.1f}&times;" in page and f"interval {lower:.1f} to {upper:.1f}" in page

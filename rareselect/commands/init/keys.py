@@ -15,7 +15,7 @@ from rareselect.source.values import as_entity
 
 _ENTITY_WORDS = ID_WORDS | {"account", "customer", "client", "user", "patient", "company", "firm"}
 _TIME_WORDS = {"t", "time", "date", "period", "hour", "day", "week", "month", "quarter", "year"}
-_PERIODS: tuple[Period, ...] = ("month", "quarter", "year", "week", "day", "hour")
+_PERIODS: tuple[Period, ...] = ("month", "quarter", "year", "week", "day", "business_day", "hour")
 _MOST_ENTITY_COLUMNS = 8
 _MOST_TIME_COLUMNS = 24
 _TRIAL_ROWS = 20_000
@@ -32,12 +32,14 @@ class PanelGuess:
     time: str
     period: Period | None
     rows_each: float
-    consecutive: float  # the share of steps that are one period long
+    step: int  # the usual number of periods between them
+    consecutive: float  # the share of steps that have that length
     repeated: float  # the share of steps that stay in the same period
 
     @property
     def merit(self) -> tuple[float, ...]:
         fit = self.consecutive - 10 * self.repeated + 0.5 * (self.period is not None)
+        fit -= (0.6 if self.period else 0.1) * (self.step > 1)
         named = bool(words(self.entity) & _ENTITY_WORDS) + bool(words(self.time) & _TIME_WORDS)
         return round(fit, 1) + 0.15 * named, fit
 
@@ -126,7 +128,8 @@ def _fits(rows: Rows, entity: str, time: str, periods: list[Period | None]) -> I
         continues = (frame["entity"] == frame["entity"].shift()).fill_null(False).to_numpy()[1:]
         steps = np.diff(frame["period"].to_numpy())[continues]
         if len(steps) >= max(_FEWEST_STEPS, frame.height // 50):
-            consecutive, repeated = float(np.mean(steps == 1)), float(np.mean(steps == 0))
-            if consecutive >= _FEWEST_CONSECUTIVE and repeated <= _MOST_REPEATED:
+            step = max(1, int(np.quantile(steps, 0.3, method="lower")))
+            consecutive, repeated = float(np.mean(steps == step)), float(np.mean(steps == 0))
+            if consecutive >= _FEWEST_CONSECUTIVE * min(step, 2) and repeated <= _MOST_REPEATED:
                 each = frame.height / (frame.height - len(steps))
-                yield PanelGuess(entity, time, period, each, consecutive, repeated)
+                yield PanelGuess(entity, time, period, each, step, consecutive, repeated)

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import polars as pl
 
+from rareselect.commands.init.calendar import calendar_findings
 from rareselect.commands.init.columns import is_coded, is_identifying, sentinels
 from rareselect.commands.init.events import EventGuess, guess_events
 from rareselect.commands.init.keys import PanelGuess, guess_flat_entity, guess_keys
 from rareselect.config.load import absolute
-from rareselect.errors import DataError
+from rareselect.errors import DataError, Finding
 from rareselect.panel.glimpse import Glimpse, Rows
 from rareselect.panel.periods import period_index
 from rareselect.panel.timeline import changes
@@ -59,6 +60,7 @@ def starter_pipeline(paths: Sequence[str]) -> str:
         del others[events[0].column]
     identifiers = [name for name, values in others.items() if is_identifying(name, values, first)]
     others = {name: values for name, values in others.items() if name not in identifiers}
+    findings = calendar_findings(source, keys, events[0] if events else None) if keys else []
     lines = [
         *_comment(
             f"A starter pipeline, from a look at {len(rows[names[0]]):,} of {source.rows:,} rows. "
@@ -70,12 +72,14 @@ def starter_pipeline(paths: Sequence[str]) -> str:
         f"path = {quoted(paths[0]) if len(paths) == 1 else _array(paths)}\n",
         *(_panel(panels) if panels else _flat(entity)),
         "",
-        *_event(events, is_panel=bool(panels)),
+        *_event(events, keys),
+        *_proposals(findings, "data"),
         *_columns(others, first, identifiers, unreadable),
         "\n[features]",
         *_features(others, keys),
         "\n[split]",
         *_split(split, keys),
+        *_proposals(findings, "split"),
         _MODELS,
         "[output]",
         f"path = {quoted(_output(paths))}",
@@ -103,10 +107,15 @@ def _is_split(values: pl.Series) -> bool:
 
 def _panel(panels: list[PanelGuess]) -> list[str]:
     keys = panels[0]
+    unit = (keys.period or "unit").replace("_", " ") + "s" * (keys.step > 1)
     evidence = (
         f"GUESS: a panel. An entity has about {keys.rows_each:.1f} rows, and "
-        f"{keys.consecutive:.0%} of the steps between them are one {keys.period or 'unit'} long."
+        f"{keys.consecutive:.0%} of the steps between them are {keys.step:,} {unit} long."
     )
+    if keys.period == "business_day":
+        evidence += " No row is on a weekend, so Monday follows Friday."
+    if keys.step > 1:
+        evidence += f" So the horizon and the lags count in multiples of {keys.step}."
     if keys.repeated:
         evidence += " Some rows share an entity and a period: only exact copies are allowed."
     rivals = [f"{quoted(other.entity)} by {quoted(other.time)}" for other in panels[1:]]
@@ -129,7 +138,7 @@ def _flat(entity: str | None) -> list[str]:
     return [*lines, '# time = "..."', *_comment(why), f"entity = {quoted(entity)}"]
 
 
-def _event(events: list[EventGuess], *, is_panel: bool) -> list[str]:
+def _event(events: list[EventGuess], keys: PanelGuess | None) -> list[str]:
     if not events:
         advice = (
             "FILL IN: no column looks like a rare event. Name a column of 0/1, true/false or "
@@ -142,8 +151,23 @@ def _event(events: list[EventGuess], *, is_panel: bool) -> list[str]:
         *_comment(f"GUESS: {best.evidence}.{_runners_up(rivals)}"),
         f"event = {quoted(best.event)}",
     ]
-    if is_panel:
-        lines += [*_comment(f"GUESS: {best.horizon_evidence}"), f"horizon = {best.horizon}"]
+    if keys:
+        lines += [
+            *_comment(f"GUESS: {best.horizon_evidence}"),
+            f"horizon = {best.horizon * keys.step}",
+        ]
+    return lines
+
+
+def _proposals(findings: list[Finding], section: str) -> list[str]:
+    """Say what was found, and set the key of this section that mends it. A gap is only offered."""
+    lines = []
+    for finding in findings:
+        home, _, key = (finding.fix or ("data.",))[0].partition(".")
+        if home == section:
+            lines += _comment(f"{'GUESS' if finding.fix else 'NOTE'}: {finding.message}")
+            if finding.fix:
+                lines.append(f"{'# ' * (key == 'gap')}{key} = {finding.fix[1]}")
     return lines
 
 
@@ -174,7 +198,8 @@ def _features(rows: Rows, keys: PanelGuess | None) -> list[str]:
     lines = ["# Every remaining column is a feature. These keys build more."]
     if keys:
         is_narrow = len(numbers) <= _MOST_NUMBERS_WITH_LAGS
-        lines += ["changes = [1]", f"{'' if is_narrow else '# '}lags = [1]", "# windows = [3]"]
+        lines += [f"changes = [{keys.step}]", f"{'' if is_narrow else '# '}lags = [{keys.step}]"]
+        lines.append(f"# windows = [{3 * keys.step}]")
         gappy = sum(0 < values.count() < len(values) / 2 for values in numbers.values())
         if 4 * gappy > len(numbers):
             lines += _comment(f"GUESS: {gappy} columns are mostly null, so add their last values.")
