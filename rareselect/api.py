@@ -59,9 +59,12 @@ class Run(SavedRun):
         Lags and windows look at the other rows of the frame, so pass each entity's history too.
         A pandas frame or an Arrow table serves as well.
         """
-        scores, findings = score_frame(
-            self._model, *frame_columns(frame, self._model.needed_columns)
-        )
+        model = self._model
+
+        def needed(names: list[str]) -> list[str]:
+            return [*model.needed_columns(names), *(n for n in model.outcome.names if n in names)]
+
+        scores, findings = score_frame(model, *frame_columns(frame, needed))
         for finding in findings:
             log.warning(finding.message)
         return scores
@@ -83,7 +86,7 @@ class Run(SavedRun):
         model, temporary = self._model, tempfile.mkdtemp(prefix="rareselect-")
 
         def needed(names: list[str]) -> list[str]:
-            read = {*model.needed_columns(names), *model.outcome.names}
+            read = {*model.needed_columns(names), *model.outcome.names, model.group}
             return [name for name in names if name in read or model.keys.entity not in names]
 
         try:
@@ -131,6 +134,11 @@ def evaluate_files(
     config, compute = load_settings(overrides)
     data = NewData.open(model, paths, Bounds(start, end, latest_is_labelled=True))
     spec, source = replace(data.labelled(), looks_back=bool(model.catalog.history)), data.source
+    if model.group in source.columns:
+        spec = replace(spec, group=model.group)
+    elif model.group is not None:
+        message = f'The data has no "{model.group}", so the intervals take entities as independent.'
+        data.findings.append(Finding("no_group", message))
     if spec.keys.entity is None:  # the jackknife's groups must not depend on the files' layout
         readable = (name for name in sorted(source.kinds) if source.columns[name].problem is None)
         spec = replace(spec, content=tuple(map(source.column, readable)))
@@ -144,7 +152,7 @@ def evaluate_files(
             raise DataError(
                 f"No row of the data has a label ({dropped(account.excluded)}).{advice}"
             )
-        labelled = LabelledData(panel, account.calendar, Splitter())
+        labelled = LabelledData(panel, account, Splitter())
         predictions = staged if config.predictions else None
         tables, findings = evaluate_model(engine, data.model, labelled, folder.scratch, predictions)
         data.findings.extend(findings)

@@ -70,17 +70,21 @@ def _measure(job: Job, stages: Stages, index: Index, census: Census) -> _Size:
 
 
 def _counts(job: Job, census: Census) -> list[tuple[str, str]]:
+    """Return the waterfall from the rows read to the training rows, with the events left."""
     source, files = job.source, len(job.source.files)
     shape = f"{source.rows:,} rows and {len(source.columns):,} columns"
     lines = [("Data", f"{shape} in {files:,} file{'s' * (files > 1)}")]
-    splits = zip(("Train", "Validation"), census.rows, census.events, strict=True)
-    for title, rows, events in splits:
+    rows, events = source.rows, sum(census.events) + sum(census.excluded_events.values())
+    lines.append(("Read", f"{rows:,} rows, {events:,} of them with the event within the horizon"))
+    for rule, count in (entry for entry in census.excluded.items() if entry[1]):
+        rows, events = rows - count, events - census.excluded_events.get(rule, 0)
+        left = f"leaving {rows:,} rows, {events:,} events"
+        lines.append(("Dropped", f"{count:,} rows {EXCLUSIONS[rule]} ({rule}), {left}"))
+    for title, side in (("Validation", 1), ("Train", 0)):
+        rows, events = census.rows[side], census.events[side]
         share = f" ({100 * events / rows:.3g}%)" if rows else ""
         lines.append((title, f"{rows:,} rows, {events:,} events{share}"))
-    dropped = [
-        f"{n:,} rows {EXCLUSIONS[rule]} ({rule})" for rule, n in census.excluded.items() if n
-    ]
-    return lines + [("" if k else "Dropped", text) for k, text in enumerate(dropped or ["none"])]
+    return lines
 
 
 def _work(job: Job, census: Census, size: _Size) -> list[tuple[str, str]]:
@@ -97,7 +101,11 @@ def _work(job: Job, census: Census, size: _Size) -> list[tuple[str, str]]:
     if job.interactions == 3:
         basis += ", before any triple is grown"
     return [
-        ("Sample", f"{about}{size.sampled:,} rows: every event, and {100 * rate:.3g}% of the rest"),
+        (
+            "Sample",
+            f"{about}{size.sampled:,} rows: all {census.events[0]:,} events, "
+            f"and {100 * rate:.3g}% of the rest",
+        ),
         ("Features", f"{about}{size.features:,}, from {len(job.plan.columns):,} columns"),
         ("Candidates", f"{about}{candidates:,} ({basis})"),
         ("Memory", f"about {_bytes(memory)}; compute.memory_limit is {_bytes(budget.limit)}"),
@@ -108,7 +116,7 @@ def _work(job: Job, census: Census, size: _Size) -> list[tuple[str, str]]:
 def _warnings(job: Job, found_in_data: list[Finding], census: Census, size: _Size) -> list[str]:
     config = job.pipeline
     findings = [*job.roles.findings, *found_in_data]
-    findings += [*size.findings, *census.findings(config.split.by)]
+    findings += [*size.findings, *census.findings(config.split)]
     found = [each.message for each in findings]
     if census.events[0] < _FEW_EVENTS:
         found.append(f"Training holds only {census.events[0]} events, so expect few terms or none.")

@@ -11,6 +11,7 @@ from rareselect.config.sections import ComputeConfig
 from rareselect.errors import DataError
 from rareselect.model.scoring import note_findings, score_block, scoring_spec
 from rareselect.panel.blocks import read_blocks, write_rows
+from rareselect.panel.recent import files_needed
 from rareselect.panel.rows import WHOLE, Bounds
 from rareselect.runs.folder import load_model
 from rareselect.runs.new_data import NewData
@@ -25,15 +26,20 @@ def score_files(
     """Write a score for each row, in the order of the data, and return their number."""
     data = NewData.open(load_model(absolute(run)), paths, bounds)
     model, keys = data.model, data.unlabelled.keys
-    spec = scoring_spec(model, data.source.columns)
+    readable = [name for name, column in data.source.columns.items() if column.dtype is not None]
+    spec = scoring_spec(model, readable)
     if bounds != WHOLE:
         spec = replace(spec, keys=replace(spec.keys, time=keys.time), bounds=bounds)
+        data = replace(data, source=files_needed(data.source, keys, bounds, model.catalog.history))
     with data.indexed(spec, output, _LAYOUT, compute) as (engine, folder, index, panel):
         mask = None if bounds == WHOLE else _wanted
         blocks = read_blocks(
             engine, panel, spec.inputs, folder.scratch, mask, model.catalog.history
         )
-        score, prefix = partial(score_block, model), f"{folder.staged}/scores"
+        score, prefix = (
+            partial(score_block, model, index.account().first_period),
+            f"{folder.staged}/scores",
+        )
         rows, notes = write_rows(engine, panel, blocks, score, keys, prefix)
         if not rows:
             raise DataError("No row of the data is between --start and --end.")

@@ -60,6 +60,7 @@ class DataConfig(Section):
     event: str
     horizon: Annotated[StrictInt, Field(ge=0, le=_MOST_PERIODS)] | None = None
     recurring: StrictBool = False
+    population: str | None = None
     start: Time | None = None
     end: Time | None = None
     exclude: Names = ()
@@ -113,6 +114,7 @@ class SplitConfig(Section):
     validation_from: Time | None = None
     gap: Annotated[StrictInt, Field(ge=0, le=_MOST_PERIODS)] | None = None
     column: str | None = None
+    group: str | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -45,7 +45,9 @@ def measure_drift(
 
 
 def _at_risk(_: int, index: pl.DataFrame) -> pl.DataFrame:
-    return index.with_columns(chosen=pl.col("placed") & pl.col("wanted") & ~pl.col("ended"))
+    return index.with_columns(
+        chosen=pl.col("placed") & pl.col("wanted") & pl.col("inside") & ~pl.col("ended")
+    )
 
 
 def _count(

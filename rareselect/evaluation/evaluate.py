@@ -16,8 +16,8 @@ from rareselect.features.compute import Calculator
 from rareselect.model.model import Alternatives, FeatureValues, Model
 from rareselect.model.scoring import Note, note_findings, score_block, take_notes
 from rareselect.model.totals import add_counts, card_table, count_totals, first_split
+from rareselect.panel.account import Account
 from rareselect.panel.blocks import Panel, PendingBlock, read_blocks, write_rows
-from rareselect.panel.calendar import Calendar
 from rareselect.panel.timeline import Block
 from rareselect.runtime.engine import Engine
 from rareselect.sample.split import SPLITS, Splitter
@@ -28,10 +28,10 @@ _NO_RISK = {"points": pl.Int64, "probability": pl.Float64, "rows": pl.Int64, "ev
 
 @dataclass(frozen=True)
 class LabelledData:
-    """A labelled panel, its periods, and the splits to measure."""
+    """A labelled panel, the account of it, and the splits to measure."""
 
     panel: Panel
-    calendar: Calendar
+    account: Account
     splitter: Splitter
 
 
@@ -57,9 +57,12 @@ def evaluate_model(
     blocks = read_blocks(engine, data.panel, columns, scratch, data.splitter.labelled, history)
     slice_rows = engine.budget.chunk_rows(len(tried.catalog.features))
     scored = engine.map(partial(_score, model, tried, slice_rows), blocks, "Scoring every row")
-    tallies = tally(engine, model, [block.file for block in scored], data.calendar)
+    tallies = tally(engine, model, [block.file for block in scored], data.account.calendar)
     if predictions is not None:
-        compute, keys = partial(_predict, model, data.splitter.names), model.keys
+        compute, keys = (
+            partial(_predict, model, data.account.first_period, data.splitter.names),
+            model.keys,
+        )
         keys = keys.among(data.panel.partitions[0].columns)
         panel = replace(data.panel, repeats=())  # a copy of a row is not evaluated again
         write_rows(engine, panel, blocks, compute, keys, f"{predictions}/predictions")
@@ -105,9 +108,9 @@ def _score(
 
 
 def _predict(
-    model: Model, splits: tuple[str, ...], block: Block
+    model: Model, first_period: int, splits: tuple[str, ...], block: Block
 ) -> tuple[pl.DataFrame, Counter[Note]]:
-    scores, notes = score_block(model, block)
+    scores, notes = score_block(model, first_period, block)
     split = pl.Series(splits).gather(block.chosen("split"))
     return pl.DataFrame({"split": split, "label": block.chosen("label")}).hstack(scores), notes
 
@@ -128,7 +131,7 @@ def _tables(
                 "lift": tables.lift(by_cell, by_group),
                 "calibration": tables.calibration(by_probability, probability),
                 "metrics": tables.metrics(by_cell, by_group, by_probability, probability),
-                "periods": tables.periods(by_period, expected, data.calendar),
+                "periods": tables.periods(by_period, expected, data.account.calendar),
             }
             for name, table in made.items():
                 yield name, table.select(pl.lit(split).alias("split"), pl.all())

@@ -61,10 +61,10 @@ def _chunk(
         unscaled = calculator.values(name)
         for position in columns[name]:
             values[position + 1] = inputs[position].scale(unscaled)
-    entity = np.cumsum(block.index["first"].to_numpy())[calculator.positions]
+    cluster = block.clusters[calculator.positions]
     label, weight, non_event_weight = (
         block.chosen(name).astype(float) for name in ("label", "weight", "non_event_weight")
     )
-    rows = ChunkRows(label, weight, non_event_weight, np.diff(entity, prepend=0) > 0)
+    rows = ChunkRows(label, weight, non_event_weight, np.diff(cluster, prepend=0) > 0)
     chunk = Chunk.of(rows, values, standardizer)
     return chunk if location is None else chunk.save(location)

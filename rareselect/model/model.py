@@ -18,7 +18,7 @@ from rareselect.features.catalog import Catalog
 from rareselect.features.scales import Input
 from rareselect.model.card import Card, Frozen
 from rareselect.panel.keys import Keys
-from rareselect.panel.labels import Outcome
+from rareselect.panel.labels import Outcome, Population
 from rareselect.panel.timeline import WHOLE_HISTORY
 from rareselect.stats.arrays import Floats, Ints
 from rareselect.stats.isotonic import StepFunction
@@ -99,6 +99,8 @@ class Model(Frozen):
     format_version: int = MODEL_FORMAT
     keys: Keys
     outcome: Outcome
+    population: Population | None = None
+    group: str | None = None  # the column whose values are the clusters
     catalog: Catalog
     levels: dict[str, tuple[str, ...]] = Field(default_factory=dict)  # seen in training
     complete: tuple[str, ...] = ()  # the features and categories that had no null in training
@@ -137,7 +139,10 @@ class Model(Frozen):
 
     def needed_columns(self, available: Collection[str]) -> list[str]:
         """Return the columns that scoring reads. Only a model that looks back needs the keys."""
-        keys, inputs = self.keys.names, list(self.catalog.columns)
+        keys, inputs = (
+            self.keys.names,
+            [*self.catalog.columns, *(self.population.names if self.population else ())],
+        )
         required = dict.fromkeys([*(keys if self.catalog.history else []), *inputs])
         if absent := [name for name in required if name not in available]:
             unused = [name for name in available if name not in required]
@@ -160,7 +165,12 @@ class Model(Frozen):
                     "Give the column its type in training, or run the pipeline again."
                 )
                 findings.append(Finding("float32", message))
-        return self.model_copy(update={"catalog": replace(self.catalog, columns=columns)}), findings
+        changed: dict[str, Any] = {"catalog": replace(self.catalog, columns=columns)}
+        for key, part in (("outcome", self.outcome), ("population", self.population)):
+            if part:
+                read = (replace(c, float32=c.float32 or c.name in float32) for c in part.columns)
+                changed[key] = replace(part, columns=tuple(read))
+        return self.model_copy(update=changed), findings
 
 
 class FeatureValues(dict[str, Floats]):

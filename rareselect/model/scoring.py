@@ -25,11 +25,13 @@ SCORE_COLUMNS: dict[str, pl.DataType] = {
     "points": pl.Int64(),
     "points_probability": pl.Float64(),
     "reasons": pl.List(pl.String),
+    "status": pl.String(),
 }
 MODEL_COLUMNS = {
     "stepwise": ("score", "probability"),
     "scorecard": ("points", "points_probability"),
 }
+_STATUSES = pl.Series(["outside_population", "after_event", "short_history", "scored"])
 _MOST_REASONS = 4
 _SLICE_VALUES = 2**21
 _SURPRISES = {
@@ -48,22 +50,43 @@ class Note(NamedTuple):
 
 
 def scoring_spec(model: Model, available: Collection[str]) -> PanelSpec:
-    """Say how to place rows for scoring. Only a model that looks back needs its entities whole."""
-    keys, looks_back = model.keys.among(available), bool(model.catalog.history)
-    if not looks_back:
+    """Say how to place rows for scoring, in data that has the `available` columns.
+
+    Entities are brought together only for a model that looks back, or to see who has had the event.
+    """
+    keys, looks_back, outcome = (
+        model.keys.among(available),
+        bool(model.catalog.history),
+        model.outcome,
+    )
+    can_end = keys.is_panel and outcome.horizon > 0 and not outcome.recurring
+    can_end = can_end and all(name in available for name in outcome.names)
+    if not looks_back and not can_end:
         keys = replace(keys, entity=None, time=keys.time if model.keys.is_panel else None)
-    return PanelSpec(keys, tuple(model.catalog.columns), looks_back=looks_back, for_scoring=True)
+    return PanelSpec(
+        keys,
+        tuple(model.catalog.columns),
+        outcome if can_end else None,
+        looks_back=looks_back,
+        for_scoring=True,
+        population=model.population,
+    )
 
 
-def score_block(model: Model, block: Block) -> tuple[pl.DataFrame, Counter[Note]]:
-    """Return the score columns of the block's chosen rows, and counts of the unusual ones."""
+def score_block(
+    model: Model, first_period: int, block: Block
+) -> tuple[pl.DataFrame, Counter[Note]]:
+    """Return the score columns of the block's chosen rows, and counts of the unusual ones.
+
+    `first_period` is the first that the data has.
+    """
     frames, notes = [], Counter[Note]()
     for some in block.slices(_SLICE_VALUES // (len(model.features) + 8)):
         calculator = Calculator(some, model.catalog)
         values = FeatureValues(calculator.by_name(model.features), len(calculator.positions))
         notes += take_notes(model, calculator, values)
         frames.append(_score_columns(model, values))
-    return pl.concat(frames), notes
+    return pl.concat(frames).with_columns(status=_status(model, first_period, block)), notes
 
 
 def score_frame(
@@ -75,7 +98,7 @@ def score_frame(
     spec = scoring_spec(model, raw)
     block, places, account, unread = index_frame(raw, rows, spec)
     doubts = [*unread, *check_account(account, spec, lags_of(model.catalog))]
-    scores, notes = score_block(model, block)
+    scores, notes = score_block(model, account.first_period, block)
     headings = model.keys.headings(SCORE_COLUMNS)
     own = {shown: raw[name] for name, shown in headings.items() if name in raw}
     table = pl.DataFrame(own | scores[places].to_dict())
@@ -129,6 +152,17 @@ def _score_columns(model: Model, values: FeatureValues) -> pl.DataFrame:
     if model.scorecard:
         columns["reasons"] = _reasons(model.scorecard.card, values)
     return pl.DataFrame(columns)
+
+
+def _status(model: Model, first_period: int, block: Block) -> pl.Series:
+    """Say of each chosen row whether the model was made for it. Every row is scored regardless."""
+    rows = block.index.filter("chosen")
+    elapsed = rows["period"].to_numpy() - first_period
+    is_short = (rows["age"].to_numpy() < model.warm_up) | (model.warm_up > 0) & (
+        elapsed < model.warm_up
+    )
+    tests = [~rows["inside"].to_numpy(), rows["ended"].to_numpy(), is_short]
+    return _STATUSES.gather(np.select(tests, [0, 1, 2], 3))
 
 
 def _reasons(card: Card, values: FeatureValues) -> pl.Series:

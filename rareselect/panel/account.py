@@ -62,6 +62,11 @@ class Account:
         return {reason: self.counts.excluded[reason] for reason in EXCLUSIONS}
 
     @property
+    def first_period(self) -> int:
+        """The first period that is no stray."""
+        return self.periods["period"][strays(self.periods)[0]] if self.periods.height else 0
+
+    @property
     def calendar(self) -> Calendar:
         return Calendar.of(self.periods)
 

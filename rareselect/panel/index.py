@@ -30,6 +30,7 @@ from rareselect.panel.rows import (
     arrange,
     read_keys,
     require_copies,
+    with_groups,
     with_labels,
 )
 from rareselect.panel.timeline import Block
@@ -107,9 +108,12 @@ def build_index(
     files = tuple(f"{folder}/index-{number}.arrow" for number in numbers)
     repeats = tuple(f"{folder}/repeats-{number}.arrow" for number in numbers)
     inboxes = [([sent[k]], 0) if in_place else (sent, k) for k in numbers]
-    label = partial(_label_block, spec, wanted, last_known)
-    targets = list(zip(inboxes, files, repeats, strict=True))
+    label = partial(_label_block, spec, wanted, last_known, len(files))
+    labelled = [f"{scratch}/labelled-{k}.arrow" for k in numbers] if spec.group else list(files)
+    targets = list(zip(inboxes, labelled, repeats, strict=True))
     by_entity, counts, repeated = engine.sum(label, targets, "Labelling")
+    if spec.group:  # a block must hold whole clusters, so the index moves once more
+        engine.map(partial(_gather_groups, labelled), list(enumerate(files)), "Grouping")
     exchange.save(f"{folder}/account.arrow", with_entities(periods, by_entity))
     if repeated:
         names = [name for name, known in partitions[0].columns.items() if known.problem is None]
@@ -189,13 +193,23 @@ def _label_block(
     spec: PanelSpec,
     wanted: tuple[int, int],
     last_known: int,
+    blocks: int,
     target: tuple[tuple[list[str], int], str, str],
 ) -> tuple[list[pl.DataFrame], Counts, int]:
     inbox, location, repeats = target
     index, repeated, by_entity, counts = _label(exchange.receive(*inbox), spec, wanted, last_known)
-    exchange.save(location, index)
+    if spec.group:
+        index = with_groups(index, spec)
+        exchange.route(location, index, block_of(index["key"].to_numpy(), blocks), blocks)
+    else:
+        exchange.save(location, index)
     exchange.save(repeats, repeated)
     return [by_entity], counts, repeated.height
+
+
+def _gather_groups(labelled: list[str], target: tuple[int, str]) -> None:
+    number, location = target
+    exchange.save(location, exchange.receive(labelled, number).sort("key", maintain_order=True))
 
 
 def _compare(spec: PanelSpec, pending: PendingBlock) -> None:

@@ -21,6 +21,7 @@ EXCLUSIONS = {
     "after_end": "are after the last period to use",
     "duplicate": "are exact copies of another row",
     "before_start": "are before the first period to use",
+    "outside_population": "are outside the population",
     "null_event": "have a null event",
     "after_event": "are at or after the entity's first event",
     "censored": "have a horizon that ends after the data",
@@ -36,6 +37,24 @@ EVENT_FATES = {
     "unplaced": "lack an entity or a time, or are after the last period to use",
     "duplicate": "are in an exact copy of another row",
 }
+
+
+@dataclass(frozen=True)
+class Population:
+    """The condition on `columns` that a row must meet to be fitted or evaluated."""
+
+    condition: str
+    columns: tuple[Column, ...]
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    def holds(self, raw: Callable[[str], pl.Series]) -> pl.Series:
+        """Return whether each row is in the population. A null counts as outside."""
+        cleaned = {column.name: column.clean(raw(column.name)) for column in self.columns}
+        inside = evaluate(parse_expression(self.condition, "data.population"), cleaned)
+        return inside.cast(pl.Boolean).fill_null(False)
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,18 @@
 """What each column is for: a key, the event, a number, a category, or nothing."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 import polars as pl
+from sqlglot import exp
 
-from rareselect.config.sections import DataConfig
+from rareselect.config.sections import DataConfig, SplitConfig
 from rareselect.errors import Finding, PipelineError, Problems, suggest
 from rareselect.expressions.parse import Expression, parse_expression
 from rareselect.expressions.typing import kind_of
 from rareselect.panel.keys import Keys
-from rareselect.panel.labels import Outcome
+from rareselect.panel.labels import Outcome, Population
 from rareselect.source.dataset import Source
 from rareselect.source.values import Column, numeric_codes
 
@@ -30,14 +31,16 @@ class Roles:
     barred: dict[str, str]  # the other columns, each with a phrase that follows "it is"
     keys: Keys
     outcome: Outcome
+    population: Population | None
     findings: tuple[Finding, ...]
 
 
 def assign_roles(
-    source: Source, config: DataConfig, split_column: str | None, problems: Problems
+    source: Source, config: DataConfig, split: SplitConfig, problems: Problems
 ) -> Roles:
     """Check the pipeline's column names against the files, and note all that are wrong."""
-    problems.add(*_unknown_names(source, config, split_column))
+    split_column = split.column
+    problems.add(*_unknown_names(source, config, split))
     condition = None
     with problems.noted("data.event"):
         condition = _event_condition(source, config.event)
@@ -52,15 +55,24 @@ def assign_roles(
     barred = dict.fromkeys(_excluded(source, config.exclude), "in data.exclude")
     if condition is None or config.periods_ahead == 0:
         barred |= dict.fromkeys(read_by_event, "the event")
-    for name, role in ((config.entity, "the entity"), (split_column, "the split")):
+    for name, role in (
+        (split.group, "the group"),
+        (config.entity, "the entity"),
+        (split_column, "the split"),
+    ):
         if name is not None:
             barred[name] = role
     unusable = {name: why for name, why in source.unusable.items() if name not in barred}
     # Sorted, so that the order of the columns in the files cannot change the model.
     columns = {name: column(name) for name in sorted(source.kinds) if name not in barred}
-    for name in present(*columns, *read_by_event, config.entity, split_column):
+    for name in present(*columns, *read_by_event, config.entity, split_column, split.group):
         with problems.noted():
             source.require([name])
+
+    population = None
+    with problems.noted():
+        if config.population is not None:
+            population = _population(config.population, source, column)
 
     plain = {name: known.kind for name, known in columns.items() if name != config.time}
     dates = [name for name, kind in plain.items() if kind in ("date", "timestamp")]
@@ -80,6 +92,7 @@ def assign_roles(
         barred=barred | unusable,
         keys=Keys(config.entity, config.time, config.period, None, keys),
         outcome=Outcome(config.event, events, config.periods_ahead, config.recurring),
+        population=population,
         findings=(
             *(Finding("unused_column", message) for message in left_out),
             *_unmatched(source, config, columns.values()),
@@ -107,11 +120,12 @@ def _unmatched(source: Source, config: DataConfig, columns: Iterable[Column]) ->
         )
 
 
-def _unknown_names(source: Source, config: DataConfig, split_column: str | None) -> Iterator[str]:
+def _unknown_names(source: Source, config: DataConfig, split: SplitConfig) -> Iterator[str]:
     named: dict[str, Iterable[str | None]] = {
         "data.entity": [config.entity],
         "data.time": [config.time],
-        "split.column": [split_column],
+        "split.column": [split.column],
+        "split.group": [split.group],
         "data.exclude": [name for name in config.exclude if not set(name) & set("*?[")],
         "data.categorical": config.categorical,
         "data.missing_codes": config.missing_codes,
@@ -133,6 +147,18 @@ def _event_condition(source: Source, event: str) -> Expression | None:
     if kind_of(condition, source.kinds) not in ("boolean", "number"):
         raise PipelineError(f"data.event: {event!r} must be a condition, true for an event.")
     return condition
+
+
+def _population(text: str, source: Source, column: Callable[[str], Column]) -> Population:
+    """Any usable column may be read, also one that is excluded from the features."""
+    is_name = text in source.kinds
+    condition = exp.column(text, quoted=True).sql("duckdb") if is_name else text
+    expression = parse_expression(condition, "data.population")
+    kinds = {name: column(name).kind for name in source.kinds}
+    if kind_of(expression, kinds) not in (("boolean", "number") if is_name else ("boolean",)):
+        raise PipelineError(f"data.population: {text!r} must be a condition, such as x < 30.")
+    source.require(expression.columns)
+    return Population(condition, tuple(map(column, expression.columns)))
 
 
 def _excluded(source: Source, patterns: Iterable[str]) -> list[str]:

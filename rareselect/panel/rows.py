@@ -5,11 +5,13 @@ The functions here take rows that are in memory, and make the rows of the index,
     partition, row  where the row is in the source
     entity, time    the row's keys, if the data has those columns
     period          the period's number; 0 without a time column, and NO_PERIOD for a null time
-    key, row_key    the hashes of the entity and of the row
+    key, row_key    the hashes of the cluster (the group, or else the entity) and of the row
     placed          whether the row can be history. One that lacks a key stands alone.
     first           whether the row is its entity's first
     label           1, 0 or NO_LABEL
     wanted          whether the row is in the periods to use
+    inside          whether the row is in the population
+    age             the periods since the entity's first row
     ended           whether the row is at or after an event that ends the entity's risk
     validation      the split column's value, if there is one
 """
@@ -26,11 +28,12 @@ from rareselect.config.sections import Time
 from rareselect.errors import DataError, Finding, PipelineError
 from rareselect.panel.calendar import midnight_doubt
 from rareselect.panel.keys import Keys, hash_contents, hash_entities, with_number
-from rareselect.panel.labels import EXCLUSIONS, NO_LABEL, Outcome
+from rareselect.panel.labels import EXCLUSIONS, NO_LABEL, Outcome, Population
 from rareselect.panel.periods import period_index, period_of
-from rareselect.panel.timeline import changes
+from rareselect.panel.timeline import WHOLE_HISTORY, changes
 from rareselect.source.values import Column, as_entity, as_validation, unnamed
 from rareselect.stats.arrays import Flags
+from rareselect.stats.hashing import mix
 
 NO_PERIOD = -(2**62)
 _COLUMNS_AT_ONCE = 16
@@ -85,11 +88,13 @@ class PanelSpec:
     looks_back: bool = True  # whether a row with no label can matter, as history
     bounds: Bounds = WHOLE
     for_scoring: bool = False  # then only what a score depends on is ever refused
+    population: Population | None = None
+    group: str | None = None
 
     @property
     def stands_alone(self) -> bool:
         """Whether no row needs to meet another, so that the rows can stay where they are."""
-        return self.keys.entity is None and not self.content
+        return self.keys.entity is None and not self.content and self.group is None
 
 
 def read_keys(
@@ -97,7 +102,12 @@ def read_keys(
 ) -> tuple[pl.DataFrame, list[Finding]]:
     """Read and hash the keys of `height` rows. Also say which of them scoring could not read."""
     keys, outcome, position = spec.keys, spec.outcome, np.arange(height, dtype=np.uint32)
-    names = [*keys.names, *(outcome.names if outcome else ()), *filter(None, [spec.split_column])]
+    names = [
+        *keys.names,
+        *(outcome.names if outcome else ()),
+        *filter(None, [spec.split_column, spec.group]),
+    ]
+    names += spec.population.names if spec.population else []
     raw, findings = read(list(dict.fromkeys(names))).get_column, []
 
     def optional(
@@ -126,6 +136,11 @@ def read_keys(
         )
         rows["period"] = optional(convert, pl.Int64, needed or spec.bounds != WHOLE)
         rows["time"] = unnamed(raw(keys.time))
+    rows["inside"] = (
+        spec.population.holds(raw) if spec.population else pl.Series(np.ones(height, bool))
+    )
+    if spec.group is not None:
+        rows["group"] = unnamed(as_entity(raw(spec.group), spec.group))
     if spec.split_column is not None:
         rows["validation"] = as_validation(raw(spec.split_column), spec.split_column)
     key = alone = with_number(np.full(height, partition << 32, np.uint64), position.astype(int))
@@ -198,6 +213,7 @@ def with_labels(
         "null_time": period == NO_PERIOD,
         "after_end": period > wanted[1],
         "before_start": period < wanted[0],
+        "outside_population": ~rows["inside"].to_numpy(),
         "null_event": rows["event"].is_null().to_numpy() if outcome else nothing,
         "after_event": ended,
         "censored": period > last_known - outcome.horizon if outcome else ~nothing,
@@ -209,8 +225,33 @@ def with_labels(
     is_wanted = ~tests["after_end"] & ~tests["before_start"]
     if wanted != (NO_PERIOD, -NO_PERIOD):
         is_wanted &= ~tests["null_time"]
-    index = rows.drop("event").with_columns(label=label, wanted=is_wanted, ended=ended & placed)
+    age = np.minimum(period - period[first][np.cumsum(first) - 1], WHOLE_HISTORY).astype(np.int32)
+    index = rows.drop("event").with_columns(
+        label=label, wanted=is_wanted, ended=ended & placed, age=age
+    )
     return index, reason, ahead
+
+
+def with_groups(index: pl.DataFrame, spec: PanelSpec) -> pl.DataFrame:
+    """Replace each row's key with the hash of its entity's group, or refuse an entity with two.
+
+    An entity whose group is null throughout is a group of its own.
+    """
+    entity, known = (
+        np.cumsum(index["first"].to_numpy()) - 1,
+        index["group"].is_not_null().to_numpy(),
+    )
+    owners, groups = entity[known], index["group"].drop_nulls()
+    if len(clashes := np.flatnonzero(changes(groups)[1:] & (np.diff(owners) == 0))):
+        at = int(clashes[0])
+        raise DataError(
+            f"split.group: {spec.keys.entity} {index['entity'].filter(known)[at]} has two values "
+            f'of "{spec.group}", {groups[at]} and {groups[at + 1]}, so it cannot stay on one side '
+            "with both. Give each entity one group, such as its first."
+        )
+    keys = mix(index["key"].filter(index["first"]).to_numpy())
+    keys[owners] = hash_entities(groups)
+    return index.drop("group").with_columns(key=keys[entity])
 
 
 def require_copies(repeated: pl.DataFrame, raw: Mapping[str, pl.Series], spec: PanelSpec) -> None:

@@ -85,14 +85,19 @@ class Block:
     def timeline(self) -> Timeline:
         return Timeline(self.index["first"].to_numpy(), self.index["period"].to_numpy())
 
+    @property
+    def clusters(self) -> Ints:
+        """The number of each row's cluster, which is its entity or its entity's group."""
+        return np.cumsum(changes(self.index["key"]))
+
     def chosen(self, name: str) -> np.ndarray:
         """Return a column of the index, for the chosen rows."""
         return self.index[name].filter(self.index["chosen"]).to_numpy()
 
     def slices(self, most: int) -> list["Block"]:
-        """Cut between entities, into one or more blocks of about `most` chosen rows."""
+        """Cut between clusters, into one or more blocks of about `most` chosen rows."""
         chosen = self.index["chosen"].to_numpy()
-        starts, total = np.flatnonzero(self.index["first"].to_numpy()), int(chosen.sum())
+        starts, total = np.flatnonzero(changes(self.index["key"])), int(chosen.sum())
         number = (np.cumsum(chosen) - chosen)[starts] * -(-total // most) // max(total, 1)
         cuts = starts[np.diff(number, prepend=-1) > 0].tolist()
         return [

@@ -33,6 +33,8 @@ def _fill(template: str, saved: SavedEvaluation) -> str:
         manifest=saved.manifest,
         keys=model.keys,
         outcome=model.outcome,
+        population=model.population,
+        cluster=model.group or "entity",
         headlines=[_headline(view, name) for name in view.models],
         tree=card and decision_tree(card),
         takes_values=card and any(rule.value_of is not None for rule in card.rules),

@@ -82,7 +82,7 @@ def prepare(
 
 def _plan(draft: Draft, source: Source, problems: Problems) -> Job:
     config = draft.pipeline
-    roles = assign_roles(source, config.data, config.split.column, problems)
+    roles = assign_roles(source, config.data, config.split, problems)
     plan = plan_features(config.resolved_features, roles, problems)
     budget = MemoryBudget(config.compute.memory_limit)
     content = tuple(roles.columns[name] for name in (*roles.numbers, *roles.categories))
@@ -92,7 +92,15 @@ def _plan(draft: Draft, source: Source, problems: Problems) -> Job:
         if "data.period" not in draft.unsettled:
             bounds.periods(roles.keys)
     spec = PanelSpec(
-        roles.keys, plan.columns, roles.outcome, content, split_column, bool(plan.history), bounds
+        roles.keys,
+        plan.columns,
+        roles.outcome,
+        content,
+        split_column,
+        bool(plan.history),
+        bounds,
+        population=roles.population,
+        group=config.split.group,
     )
     job = Job(config, source, roles, plan, spec, budget, *divide(source, budget, spec))
     if not any(key.startswith("features") for key in draft.unsettled):

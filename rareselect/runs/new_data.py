@@ -43,7 +43,12 @@ class NewData:
     def unlabelled(self) -> PanelSpec:
         """Places the rows by whichever of the model's keys the data has."""
         keys = self.model.keys.among(self.source.columns)
-        return PanelSpec(keys, tuple(self.model.catalog.columns), bounds=self.bounds)
+        return PanelSpec(
+            keys,
+            tuple(self.model.catalog.columns),
+            bounds=self.bounds,
+            population=self.model.population,
+        )
 
     def labelled(self) -> PanelSpec:
         """Label the rows as the model's own were, or refuse data that lacks a column for it."""
@@ -54,9 +59,7 @@ class NewData:
                     f'The data cannot give the event "{outcome.event}": it has no column '
                     f'"{name}".{suggest(name, known)}'
                 )
-        narrow = self.source.float32
-        columns = (replace(c, float32=c.float32 or c.name in narrow) for c in outcome.columns)
-        return replace(self.unlabelled, outcome=replace(outcome, columns=tuple(columns)))
+        return replace(self.unlabelled, outcome=outcome)
 
     def check_nulls(self, index: Index, panel: Panel) -> pl.DataFrame:
         """Once the model's columns have been read, warn of their gaps and return their nulls."""

@@ -45,7 +45,7 @@ class Results:
             *self.learned.findings,
             *(self.selection.warnings if self.selection else ()),
             *(self.card.fit.warnings if self.card else ()),
-            *self.census.findings(self.job.pipeline.split.by),
+            *self.census.findings(self.job.pipeline.split),
         ]
 
     def write(self, folder: str, checkpoints: Checkpoints) -> None:

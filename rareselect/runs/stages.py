@@ -17,7 +17,6 @@ from rareselect.fitting.inputs import LearnedInputs, learn_inputs
 from rareselect.fitting.pilot import inclusion_probabilities
 from rareselect.fitting.stretches import stretch_findings
 from rareselect.model.model import Model
-from rareselect.panel.account import strays
 from rareselect.panel.blocks import Panel
 from rareselect.panel.checks import check_account
 from rareselect.panel.index import Index, build_index
@@ -141,17 +140,15 @@ class Stages:
     ) -> Model:
         """End the fitting, with the model that is measured, saved and deployed."""
         model = assemble_model(self._keys(index), self.job.roles.outcome, learned, selection, card)
-        account = index.account()
+        counted = {"population": self.job.roles.population, "group": self.job.spec.group}
+        model, account = model.model_copy(update=counted), index.account()
         self.findings += stretch_findings(self.engine, model, sample, account.calendar)
-        first_period = account.periods["period"][strays(account.periods)[0]]
-        return with_references(self.engine, model, sample, first_period)
+        return with_references(self.engine, model, sample, account.first_period)
 
     def evaluate(self, index: Index, model: Model) -> str:
         """Measure the model on every labelled row. Return the folder of the Parquet tables."""
         config = self.job.pipeline.evaluation
-        data = LabelledData(
-            index.over(self.job.partitions), index.account().calendar, self.splitter(index)
-        )
+        data = LabelledData(index.over(self.job.partitions), index.account(), self.splitter(index))
 
         def compute(folder: str) -> str:
             scratch, tables = f"{folder}/scratch", f"{folder}/tables"

@@ -1,7 +1,7 @@
 """Which labelled rows train the models and which validate them, and how many there are of each."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Self
@@ -23,12 +23,13 @@ from rareselect.stats.hashing import Draw, uniform
 SPLITS = ("train", "validation")
 TRAIN, VALIDATION, NEITHER = 0, 1, -1
 # Of the index, these columns are all that a pass over every row needs to carry.
-_KEPT = ("partition", "row", "first", "period", "placed", "label")
+_KEPT = ("partition", "row", "first", "period", "placed", "label", "key")
 
 # Beyond about 30 non-events an event, more of them barely narrow a standard error.
 _NON_EVENTS_PER_EVENT = 30
 _FEWEST_NON_EVENTS = 20_000
 _FEWEST_RUNS = 10
+_FEWEST_GROUPS = 40
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Splitter:
     def labelled(self, _: int, index: pl.DataFrame) -> pl.DataFrame:
         """Choose the rows of every split. This is a mask for `read_blocks`."""
         split = self.assign(index)
-        return index.select(*_KEPT, "key", split=split, chosen=split != NEITHER)
+        return index.select(*_KEPT, "age", "inside", "ended", split=split, chosen=split != NEITHER)
 
     def training(self, _: int, index: pl.DataFrame) -> pl.DataFrame:
         """Choose the training rows. This is a mask for `read_blocks`."""
@@ -88,6 +89,7 @@ class Census:
     events: tuple[int, int]
     excluded: dict[str, int]
     excluded_events: dict[str, int]  # of those rows, the ones that would be labelled 1
+    clusters: tuple[int, int]  # in training, and those with rows in both splits
 
     @property
     def non_events(self) -> int:
@@ -98,28 +100,49 @@ class Census:
         wanted = max(_FEWEST_NON_EVENTS, _NON_EVENTS_PER_EVENT * self.events[0])
         return chosen or min(1.0, float(f"{wanted / self.non_events:.2g}"))
 
-    def findings(self, by: str) -> list[Finding]:
-        if by != "none" and not self.rows[1]:
+    def findings(self, config: SplitConfig) -> Iterator[Finding]:
+        if config.by != "none" and not self.rows[1]:
             message = "No labelled row falls in validation, so the tables cover training alone."
-            return [Finding("no_validation", message)]
+            yield Finding("no_validation", message)
         if self.rows[1] and not self.events[1]:
             message = "The validation rows hold no event, so their AUC and lift are null."
-            return [Finding("no_events", message)]
-        return []
+            yield Finding("no_events", message)
+        groups, divided = self.clusters
+        if config.group and groups < _FEWEST_GROUPS:
+            message = (
+                f'split.group: training has only {groups} values of "{config.group}", too few for '
+                "clustered standard errors and intervals to be trusted. Use a finer group."
+            )
+            yield Finding("few_groups", message)
+        if divided and config.by == "column":
+            message = (
+                f'split.group: {divided:,} values of "{config.group}" have rows on both sides of '
+                f'split.column "{config.column}", which flatters validation. Recode that column, '
+                'or use split.by = "entity".'
+            )
+            yield Finding("divided_groups", message)
 
 
 def take_census(engine: Engine, index: Index, splitter: Splitter) -> Census:
     """Count the rows of each split, and refuse training rows that hold nothing to learn."""
-    gap, train, validation = engine.sum(partial(_count, splitter), index.blocks).tolist()
+    cells, *clusters = engine.sum(partial(_count, splitter), index.blocks)
+    gap, train, validation = cells.tolist()
     excluded = index.account().excluded | {"straddles_split": sum(gap)}
     lost = dict(index.counts.excluded_events) | {"straddles_split": gap[1]}
-    census = Census((sum(train), sum(validation)), (train[1], validation[1]), excluded, lost)
+    census = Census(
+        (sum(train), sum(validation)),
+        (train[1], validation[1]),
+        excluded,
+        lost,
+        (clusters[0], clusters[1]),
+    )
     if not census.events[0] or not census.non_events:
         raise DataError(
             f"The {census.rows[0]:,} training rows hold "
             f"{'only events' if census.events[0] else 'no events'} (validation has "
             f"{census.events[1]:,} events in {census.rows[1]:,} rows; {dropped(excluded)}). "
-            "Check data.event, data.horizon, data.period, data.start, data.end and [split]."
+            "Check data.event, data.horizon, data.period, data.population, "
+            "data.start, data.end and [split]."
         )
     return census
 
@@ -159,8 +182,14 @@ def dropped(excluded: Mapping[str, int]) -> str:
     return f"dropped rows: {counts or 'none'}"
 
 
-def _count(splitter: Splitter, block: str) -> Ints:
+def _count(splitter: Splitter, block: str) -> tuple[Ints, int, int]:
     index = exchange.load(block)
     label = index["label"].to_numpy()
-    cell = 2 * (splitter.assign(index) - NEITHER) + label
-    return np.bincount(cell[label >= 0], minlength=6).reshape(3, 2)
+    split = splitter.assign(index)
+    cells = np.bincount((2 * (split - NEITHER) + label)[label >= 0], minlength=6).reshape(3, 2)
+    if splitter.config.group is None:
+        return cells, 0, 0
+    train, validation = (
+        index["key"].filter(split == side).unique() for side in (TRAIN, VALIDATION)
+    )
+    return cells, len(train), int(train.is_in(validation.implode()).sum())

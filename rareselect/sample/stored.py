@@ -34,13 +34,13 @@ class SampledBlock:
     events: int
     held: int  # with their history
     repeated_events: bool
-    repeated_rows: bool  # whether some entity has several sampled rows
+    repeated_rows: bool  # whether some cluster has several sampled rows
 
     @classmethod
     def save(cls, block: Block, location: str) -> Self:
         exchange.save(f"{location}-index.arrow", block.index)
         exchange.save(f"{location}-raw.arrow", exchange.positional(block.raw.values()))
-        owners = np.cumsum(block.index["first"].to_numpy())[block.rows]
+        owners = block.clusters[block.rows]
         events = owners[block.chosen("label") == 1]
         repeats = (bool((np.diff(entities) == 0).any()) for entities in (events, owners))
         return cls(location, len(owners), len(events), block.index.height, *repeats)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from rareselect.commands.init.events import EventGuess
 from rareselect.commands.init.keys import PanelGuess
-from rareselect.config.sections import ComputeConfig, DataConfig
+from rareselect.config.sections import ComputeConfig, DataConfig, SplitConfig
 from rareselect.errors import DataError, Finding, Problems
 from rareselect.panel.account import Account, strays
 from rareselect.panel.checks import check_account, toml_time
@@ -27,7 +27,7 @@ def calendar_findings(source: Source, keys: PanelGuess, event: EventGuess | None
     horizon = event.horizon * keys.step if event else 0
     named = {"entity": keys.entity, "time": keys.time, "period": keys.period, "horizon": horizon}
     config = DataConfig.model_validate(named | {"path": "", "event": event.event if event else ""})
-    roles = assign_roles(source, config, None, Problems())
+    roles = assign_roles(source, config, SplitConfig(), Problems())
     spec = PanelSpec(roles.keys, (), roles.outcome if event else None, looks_back=False)
     with tempfile.TemporaryDirectory() as folder, local_engine(ComputeConfig()) as engine:
         partitions, blocks = divide(source, engine.budget, spec)

@@ -1,0 +1,56 @@
+"""Leave out the files that hold nothing of the periods to score, or of their history."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from rareselect.panel.keys import Keys
+from rareselect.panel.periods import period_index
+from rareselect.panel.rows import NO_PERIOD, Bounds
+from rareselect.source.dataset import Source, plan_partitions
+from rareselect.source.reader import read_partition
+from rareselect.source.schema import read_footer
+
+_ROWS_AT_ONCE = 2**20
+
+
+def files_needed(source: Source, keys: Keys, bounds: Bounds, history: int) -> Source:
+    """Return the source with only the files in `bounds` or in the `history` periods before them."""
+    if keys.time is None:
+        return source
+    ranges = np.array([_periods(source, number, keys) for number in range(len(source.files))])
+    known = np.unique(ranges[ranges > NO_PERIOD])
+    if not len(known):
+        return source
+    # The last period could be a stray, which only the rows can show. So go back past any gap.
+    gaps = np.diff(known)
+    latest = known[1 + np.flatnonzero(gaps == gaps.min())[-1]] if len(gaps) else known[0]
+    first, _ = replace(bounds, end=None).periods(keys, int(latest))
+    _, last = replace(bounds, start=None).periods(keys)
+    kept = np.flatnonzero((ranges[:, 1] >= first - history) & (ranges[:, 0] <= last)).tolist()
+    return _only(source, kept) if kept else source
+
+
+def _only(source: Source, numbers: list[int]) -> Source:
+    files = tuple(source.files[k] for k in numbers)
+    return replace(source, files=files, group_rows=tuple(source.group_rows[k] for k in numbers))
+
+
+def _periods(source: Source, number: int, keys: Keys) -> tuple[int, int]:
+    """Return a file's first and last period: from its footer if that can say, or else its rows."""
+    name, file = str(keys.time), source.files[number]
+    footer, column = read_footer(file), source.columns[name]
+    statistics = [found for _, found in footer.statistics(name)]
+    is_ordered = column.kind in ("integer", "date", "timestamp") and not column.offset
+    if is_ordered and name in footer.types and all(s and s.has_min_max for s in statistics):
+        ends = pl.Series([end for each in statistics for end in (each.min, each.max)])
+        zone = getattr(column.dtype, "time_zone", None)
+        times = [ends.dt.convert_time_zone(zone) if zone and ends.dtype == pl.Datetime else ends]
+    else:  # a folder's value needs one row, and text does not sort by time
+        rows = None if name in footer.types else np.zeros(1, np.int64)
+        partitions = plan_partitions(_only(source, [number]), _ROWS_AT_ONCE)
+        times = [read_partition(each, [name], rows).to_series().unique() for each in partitions]
+    periods = [period_index(each, keys.period, name).drop_nulls() for each in times]
+    found = np.concatenate([np.zeros(0, np.int64), *(each.to_numpy() for each in periods)])
+    return (int(found.min()), int(found.max())) if len(found) else (NO_PERIOD, NO_PERIOD)
