@@ -61,6 +61,7 @@ class DataConfig(Section):
     recurring: StrictBool = False
     exclude: Names = ()
     categorical: Names = ()
+    numeric: Names = ()
     missing_codes: dict[str, MissingCodes] = {}
 
     @property

@@ -59,6 +59,8 @@ def convert(value: Operation, kind: Kind) -> Operation:
             )
         return constant(time.date() if kind == "date" else time, kind)
     fix = "Compare it with something, as in x > 0." if kind == "boolean" else "Correct or CAST it."
+    if (value.name, value.kind, kind) == ("column", "text", "number"):
+        fix += f' If "{value.detail}" spells numbers, list it in data.numeric.'
     raise RefusedError(f"needs a {kind} value where it has a {value.kind} value. {fix}")
 
 

@@ -21,8 +21,9 @@ from rareselect.expressions.sql.nodes import Node
 from rareselect.expressions.sql.values import Value, moment
 from rareselect.expressions.to_polars import evaluate
 from rareselect.expressions.to_sql import translate
-from rareselect.panel.sql_columns import clean, stored
+from rareselect.panel.sql_columns import clean, has_code, stored
 from rareselect.panel.timeline import WHOLE_HISTORY, reduce_windows
+from rareselect.source.values import code_number
 from rareselect.stats.arrays import Floats
 
 if TYPE_CHECKING:
@@ -177,6 +178,22 @@ class Missing(FeatureKind):
 
     def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
         return query.flag(n.is_null(query.typed(feature.source).node))
+
+
+class Code(Level):
+    """1 where the source, a column, holds the missing code `text`, and otherwise 0."""
+
+    def name(self, feature: Feature) -> str:
+        is_word = code_number(feature.text) is None
+        return super().name(feature) if is_word else f"{feature.source} = {feature.text}"
+
+    def value(self, feature: Feature, rows: "Calculator") -> Floats:
+        raw = rows.block.raw[feature.source].gather(rows.positions).alias(feature.source)
+        return rows.catalog.columns[feature.source].has_code(raw, feature.text).to_numpy() * 1.0
+
+    def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
+        column = query.catalog.columns[feature.source]
+        return query.flag(has_code(query.steps, column, feature.text))
 
 
 class Last(FeatureKind):
@@ -344,6 +361,7 @@ KINDS: dict[str, FeatureKind] = {
     "ratio": Ratio(),
     "level": Level(),
     "missing": Missing(),
+    "code": Code(),
     "last": Last(),
     "lag": Lag(),
     "change": Change(),

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from rareselect.config.sections import FeaturesConfig
-from rareselect.errors import PipelineError, Problems, suggest
-from rareselect.expressions.parse import parse_expression
+from rareselect.errors import Finding, PipelineError, Problems, suggest
+from rareselect.expressions.literals import gives_whole_values, padding_findings, without_padding
+from rareselect.expressions.parse import Expression, parse_expression
 from rareselect.expressions.typing import kind_of
 from rareselect.features.catalog import Catalog
 from rareselect.features.kinds import Feature
@@ -22,6 +23,8 @@ class Plan:
     catalog: Catalog
     numbers: tuple[str, ...]
     categories: tuple[str, ...]
+    coded: tuple[str, ...] = ()  # the categories that the pipeline lists as such
+    findings: tuple[Finding, ...] = ()
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -54,10 +57,15 @@ def plan_features(config: FeaturesConfig, roles: Roles, problems: Problems) -> P
     known, kinds = catalog.features, {name: column.kind for name, column in roles.columns.items()}
     numbers, categories = dict.fromkeys(roles.numbers), list(roles.categories)
     failed: set[str] = set()
+    unpadded, findings = set(roles.columns), list[Finding]()
     for name, text in config.derived.items():
         with problems.noted():
-            if failed.isdisjoint(parse_expression(text, f"features.derived.{name}").columns):
-                known[name], kinds[name] = _derived(name, text, kinds, roles)
+            sql = without_padding(parse_expression(text, f"features.derived.{name}"), unpadded)
+            if failed.isdisjoint(sql.columns):
+                known[name], kinds[name] = _derived(name, sql, kinds, roles)
+                findings += padding_findings(sql)
+                if gives_whole_values(sql, unpadded):
+                    unpadded.add(name)
                 if kinds[name] == "text":
                     categories.append(name)
                 else:
@@ -80,16 +88,19 @@ def plan_features(config: FeaturesConfig, roles: Roles, problems: Problems) -> P
         problems.add("No column is left to build features from. Check data.exclude.")
     catalog = catalog.only([*numbers, *categories])
     ratios = [catalog.add("ratio", a, b) for a, b in pairs if a in numbers and b in numbers]
-    return Plan(config, catalog, (*numbers, *ratios), tuple(categories))
+    return Plan(
+        config, catalog, (*numbers, *ratios), tuple(categories), roles.coded, tuple(findings)
+    )
 
 
-def _derived(name: str, text: str, kinds: dict[str, Kind], roles: Roles) -> tuple[Feature, Kind]:
-    key = f"features.derived.{name}"
+def _derived(
+    name: str, expression: Expression, kinds: dict[str, Kind], roles: Roles
+) -> tuple[Feature, Kind]:
+    key, text = expression.key, expression.text
     if not name.strip():
         raise PipelineError(f"features.derived: {text!r} needs a name.")
     if name in kinds or name in roles.barred:
         raise PipelineError(f'{key}: the data already has a column "{name}". Choose another name.')
-    expression = parse_expression(text, key)
     for column in expression.columns:
         if column in roles.barred:
             raise PipelineError(f'{key} cannot read "{column}": it is {roles.barred[column]}.')

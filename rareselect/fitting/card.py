@@ -81,6 +81,8 @@ def check_sign(name: str, plan: Plan) -> None:
     for number in plan.numbers if name not in known else ():
         for has_nulls in (False, True):
             known += catalog.add_histories(number, plan.config, has_nulls=has_nulls)
+    for column in plan.catalog.columns.values():
+        known += [catalog.add("code", column.name, text=code) for code in column.codes]
     if name not in known and not name.startswith(tuple(f"{c} = '" for c in plan.categories)):
         hint = suggest(name, known)
         if name in plan.categories:

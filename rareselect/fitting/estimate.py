@@ -5,9 +5,11 @@ import numpy as np
 from rareselect.features.compute import Calculator
 from rareselect.features.plan import Plan
 from rareselect.features.scales import FEWEST_KNOTS_FOR_TAILS, rank_input
-from rareselect.fitting.inputs import MOST_LEVELS, is_identifier
+from rareselect.fitting.inputs import count_codes, distinct_codes
+from rareselect.fitting.value_findings import MOST_LEVELS
 from rareselect.panel.glimpse import Glimpse
 from rareselect.panel.keys import Keys
+from rareselect.source.contents import is_identifier
 from rareselect.source.dataset import Source
 from rareselect.stats.arrays import Floats
 
@@ -40,7 +42,8 @@ def estimate_inputs(source: Source, keys: Keys, plan: Plan) -> int:
         levels = text.drop_nulls().n_unique()
         if levels + text.has_nulls() > 1 and not is_identifier(levels, text.count()):
             count += min(levels, MOST_LEVELS) + text.has_nulls()
-    return count
+    codes = count_codes(calculator)
+    return count + sum(len(distinct_codes(column, codes)) for column in catalog.columns.values())
 
 
 def _count_inputs(plan: Plan, values: Floats, seen: set[int]) -> int:

@@ -2,26 +2,34 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
+from rareselect.config.sections import Pipeline
 from rareselect.errors import DataError, Finding
 from rareselect.features.catalog import Catalog
 from rareselect.features.compute import Calculator
 from rareselect.features.inputs import InputSummary, leakage_findings, summarise_inputs
+from rareselect.features.kinds import Feature
 from rareselect.features.plan import Plan
 from rareselect.features.scales import Input
+from rareselect.fitting.value_findings import (
+    MOST_LEVELS,
+    category_findings,
+    request_findings,
+    sequence_findings,
+)
 from rareselect.runtime.engine import Engine
 from rareselect.sample.stored import Sample, SampleChunk, Thinning
+from rareselect.source.contents import is_identifier
+from rareselect.source.values import Column
 from rareselect.stats.arrays import Ints
 
-MOST_LEVELS = 50  # of a category, that get an indicator
 _MOST_ROWS = 50_000  # to learn from
 _FEATURES_A_TASK = 64
-_IDENTIFIER_SHARE = 0.8
-_FEWEST_IDENTIFIERS = 20
+_FEWEST_CODED = 10  # rows with a missing code, and rows missing otherwise, for it to get a flag
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,13 @@ class LearnedInputs:
     with_nulls: tuple[str, ...]
     ignored: dict[str, str]  # features that can say nothing new, with the reason
     findings: tuple[Finding, ...]
+    empty: dict[str, str]  # the features and categories that are "constant" or "all null"
+    lengths: tuple[Feature, ...]  # of each kind and length, a feature that is not empty if any is
+
+    def answering(self, pipeline: Pipeline, plan: Plan) -> "LearnedInputs":
+        """Add a warning for each feature that the pipeline names, and that can have no effect."""
+        unmet = request_findings(pipeline, plan, self.catalog, self.empty, self.lengths)
+        return replace(self, findings=(*plan.findings, *self.findings, *unmet))
 
     def factors(self, term: Sequence[int]) -> list[Input]:
         """Return the inputs that a term multiplies. It names them by position: 1 is the first."""
@@ -51,19 +66,17 @@ class _Survey:
     levels: dict[str, tuple[str, ...]] = field(default_factory=dict)
     with_nulls: list[str] = field(default_factory=list)
     ignored: dict[str, str] = field(default_factory=dict)
+    empty: dict[str, str] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
 
     def add_category(self, name: str, values: Counter[str]) -> None:
+        if len(values) == 1:
+            self.empty[name] = "all null" if "" in values else "constant"
         nulls = values.pop("", 0)
         if not values:
             self.ignored[name] = "all null"
         elif is_identifier(len(values), values.total()):
             self.ignored[name] = "an identifier"
-            message = (
-                f'Column "{name}" has a different value in almost every row, so it is left out as '
-                "an identifier. If it holds numbers as text, cast it in features.derived."
-            )
-            self.findings.append(Finding("identifier", message))
         else:
             common = sorted(values, key=lambda value: (-values[value], value))[:MOST_LEVELS]
             self.features += [self.catalog.add("level", name, text=v) for v in sorted(common)]
@@ -71,12 +84,6 @@ class _Survey:
             if nulls:
                 self.features.append(self.catalog.add("missing", name))
                 self.with_nulls.append(name)
-            if len(values) > MOST_LEVELS:
-                message = (
-                    f'Column "{name}" has {len(values):,} values; only the {MOST_LEVELS} most '
-                    "common get an indicator."
-                )
-                self.findings.append(Finding("many_levels", message))
 
 
 def learn_inputs(engine: Engine, plan: Plan, sample: Sample) -> LearnedInputs:
@@ -101,6 +108,14 @@ def learn_inputs(engine: Engine, plan: Plan, sample: Sample) -> LearnedInputs:
         raise DataError("Every feature is constant, null or an identifier in the training rows.")
     rows = len(table.label)
     examined = f", in the {rows:,} rows examined" if rows < sample.rows else ""
+    # A value that is the same wherever it is present still says whether it is.
+    varying = {each.input.feature for each in summaries if each.deviation}
+    empty = found.empty | {
+        name: redundant[name] for name in names if varying.isdisjoint((name, indicators.get(name)))
+    }
+    emptiest_first = (catalog.features[n] for n in sorted(names, key=lambda n: n not in empty))
+    lengths = {(each.kind, each.periods): each for each in emptiest_first if each.periods}
+    findings = [*found.findings, *sequence_findings(plan, names, table)]
     return LearnedInputs(
         catalog=catalog.only(each.input.feature for each in kept),
         inputs=tuple(each.input for each in kept),
@@ -109,18 +124,33 @@ def learn_inputs(engine: Engine, plan: Plan, sample: Sample) -> LearnedInputs:
         levels=found.levels,
         with_nulls=(*nullable, *found.with_nulls),
         ignored={name: why + examined for name, why in (found.ignored | redundant).items()},
-        findings=(*found.findings, *leakage_findings(catalog, kept)),
+        findings=(*findings, *leakage_findings(catalog, kept)),
+        empty=empty,
+        lengths=tuple(lengths.values()),
     )
 
 
-def is_identifier(distinct: int, rows: int) -> bool:
-    """Return whether a category has a different value in almost every row."""
-    return distinct >= max(_FEWEST_IDENTIFIERS, _IDENTIFIER_SHARE * rows)
+def count_codes(calculator: Calculator) -> Counter[tuple[str, str]]:
+    """Count the rows that hold each missing code of each column. "" stands for all its nulls."""
+    counts = Counter[tuple[str, str]]()
+    for name, column in calculator.catalog.columns.items():
+        if codes := column.codes:
+            raw = calculator.block.raw[name].gather(calculator.positions).alias(name)
+            counts[name, ""] = column.clean(raw).null_count()
+            counts.update({(name, code): int(column.has_code(raw, code).sum()) for code in codes})
+    return counts
+
+
+def distinct_codes(column: Column, counts: Counter[tuple[str, str]]) -> list[str]:
+    """Return the codes that are common, and that say more than that the column is missing."""
+    most = counts[column.name, ""] - _FEWEST_CODED
+    return [code for code in column.codes if _FEWEST_CODED <= counts[column.name, code] <= most]
 
 
 def _survey(engine: Engine, plan: Plan, sample: Sample) -> _Survey:
     chunks = sample.chunks(engine.budget.chunk_rows(plan.expected_features))
-    counts, *seen = engine.sum(partial(_count_values, plan, sample.thinning(_MOST_ROWS)), chunks)
+    work = partial(_count_values, plan, sample.thinning(_MOST_ROWS))
+    counts, codes, *seen = engine.sum(work, chunks)
     found = _Survey(plan.growing())
     for name, (moves, nulls) in zip(plan.numbers, counts, strict=True):
         found.features.append(name)
@@ -128,13 +158,17 @@ def _survey(engine: Engine, plan: Plan, sample: Sample) -> _Survey:
             found.features += found.catalog.add_histories(name, plan.config, has_nulls=nulls > 0)
     for name, values in zip(plan.categories, seen, strict=True):
         found.add_category(name, values)
+        found.findings += category_findings(plan, name, values)
+    for name, column in plan.catalog.columns.items():
+        for code in distinct_codes(column, codes):
+            found.features.append(found.catalog.add("code", name, text=code))
     return found
 
 
 def _count_values(
     plan: Plan, thinning: Thinning, chunk: SampleChunk
-) -> tuple[Ints, *tuple[Counter[str], ...]]:
-    """Count each number's moves within an entity and its nulls, and each category's values.
+) -> tuple[Ints, Counter[tuple[str, str]], *tuple[Counter[str], ...]]:
+    """Count each number's moves within an entity and its nulls, each code, and each level.
 
     A category is never blank, so "" stands for its nulls.
     """
@@ -150,7 +184,7 @@ def _count_values(
         gaps = (present[1:] != present[:-1]) & (entity[1:] == entity[:-1])
         counts[position] = moves.sum() + gaps.sum(), len(values) - present.sum()
     seen = (calculator.category(name).fill_null("").value_counts() for name in plan.categories)
-    return counts, *(Counter(dict(values.iter_rows())) for values in seen)
+    return counts, count_codes(calculator), *(Counter(dict(values.iter_rows())) for values in seen)
 
 
 def _distinct(

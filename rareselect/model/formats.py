@@ -131,6 +131,7 @@ def _of_feature(model: Model, name: str, feature: Feature) -> Iterator[str]:
             yield f'"{name}" reads more than one row'
     yield from _undefined([name] if feature.kind == "column" else [], model.catalog.columns)
     yield from _undefined(feature.sources if feature.kind == "level" else [], model.levels)
+    yield from _undefined(feature.sources if feature.kind == "code" else [], model.catalog.columns)
 
 
 def _undefined(used: Iterable[str], known: Collection[str]) -> Iterator[str]:

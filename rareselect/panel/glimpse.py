@@ -13,7 +13,7 @@ from rareselect.panel.rows import PanelSpec, arrange, read_keys
 from rareselect.panel.timeline import Block
 from rareselect.source.dataset import Partition, Source, plan_partitions
 from rareselect.source.reader import read_partition
-from rareselect.source.values import as_entity, unnamed
+from rareselect.source.values import as_entity, trimmed, unnamed
 
 Rows = dict[str, pl.Series]
 
@@ -86,6 +86,8 @@ class Glimpse:
             read_partition(p, names, rows) for p, rows in zip(self.partitions, chosen, strict=True)
         ]
         return {
-            name: pl.concat([unnamed(part.get_column(name)) for part in parts], rechunk=True)
+            name: trimmed(
+                pl.concat([unnamed(part.get_column(name)) for part in parts], rechunk=True)
+            )
             for name in names
         }

@@ -19,6 +19,7 @@ from rareselect.panel.calendar import (
     midnight_findings,
     summarise_periods,
 )
+from rareselect.panel.casing import miscased_findings
 from rareselect.panel.keys import block_of
 from rareselect.panel.labels import EXCLUSIONS
 from rareselect.panel.periods import check_undeclared_period
@@ -93,6 +94,7 @@ def build_index(
         engine.map(partial(_compare, spec), pending)
     store.remove(scratch)
     total = sum(counts, unlabelled)
+    findings += miscased_findings(total)
     excluded = {reason: total[reason] for reason in EXCLUSIONS}
     return Index(
         files, repeats * bool(repeated), in_place, f"{folder}/periods.arrow", excluded, findings

@@ -43,7 +43,9 @@ class Outcome:
         """Return whether each row is an event, or null where that is not known."""
         if self.names == [self.event]:
             (column,), values = self.columns, raw(self.event)
-            return as_event(column.clean(values) if column.missing_codes else values, self.event)
+            return as_event(
+                column.clean(values) if column.missing_codes or column.spelt else values, self.event
+            )
         cleaned = {column.name: column.clean(raw(column.name)) for column in self.columns}
         return as_event(evaluate(parse_expression(self.event, "data.event"), cleaned), self.event)
 

@@ -1,18 +1,20 @@
 """What each column is for: a key, the event, a number, a category, or nothing."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 import polars as pl
 
 from rareselect.config.sections import DataConfig
 from rareselect.errors import Finding, PipelineError, Problems, suggest
+from rareselect.expressions.literals import padding_findings, without_padding
 from rareselect.expressions.parse import Expression, parse_expression
 from rareselect.expressions.typing import kind_of
 from rareselect.panel.keys import Keys
 from rareselect.panel.labels import Outcome
 from rareselect.source.dataset import Source
+from rareselect.source.schema import Kind
 from rareselect.source.values import Column, numeric_codes
 
 
@@ -27,6 +29,7 @@ class Roles:
     columns: dict[str, Column]
     numbers: tuple[str, ...]
     categories: tuple[str, ...]
+    coded: tuple[str, ...]  # the categories that the pipeline lists as such
     barred: dict[str, str]  # the other columns, each with a phrase that follows "it is"
     keys: Keys
     outcome: Outcome
@@ -38,12 +41,18 @@ def assign_roles(
 ) -> Roles:
     """Check the pipeline's column names against the files, and note all that are wrong."""
     problems.add(*_unknown_names(source, config, split_column))
-    condition = None
-    with problems.noted("data.event"):
-        condition = _event_condition(source, config.event)
+    problems.add(*_never_numeric(source, config, split_column))
 
     def column(name: str) -> Column:
-        return source.column(name, config.missing_codes.get(name, ()))
+        stored = source.column(name, config.missing_codes.get(name, ()))
+        if name not in config.numeric or stored.kind not in ("text", "integer", "number"):
+            return stored
+        return replace(stored, kind="number" if stored.kind == "text" else stored.kind, spelt=True)
+
+    condition = None
+    with problems.noted("data.event"):
+        kinds = {name: column(name).kind for name in source.kinds}
+        condition = _event_condition(source, config.event, kinds)
 
     def present(*names: str | None) -> list[str]:
         return [name for name in names if name is not None and name in source.columns]
@@ -72,17 +81,20 @@ def assign_roles(
         if name not in categories
     ]
     keys = tuple(map(column, present(config.entity, config.time)))
+    event = condition.text if condition else config.event
     events = tuple(map(column, read_by_event))
     return Roles(
         columns=columns,
         numbers=tuple(name for name in plain if name not in {*categories, *dates}),
         categories=tuple(categories),
+        coded=config.categorical,
         barred=barred | unusable,
         keys=Keys(config.entity, config.time, config.period, None, keys),
-        outcome=Outcome(config.event, events, config.periods_ahead, config.recurring),
+        outcome=Outcome(event, events, config.periods_ahead, config.recurring),
         findings=(
             *(Finding("unused_column", message) for message in left_out),
             *_unmatched(source, config, columns.values()),
+            *(padding_findings(condition) if condition else ()),
         ),
     )
 
@@ -92,7 +104,7 @@ def _unmatched(source: Source, config: DataConfig, columns: Iterable[Column]) ->
         if not _excluded(source, [pattern]):
             yield Finding("unmatched_pattern", f'data.exclude: "{pattern}" matches no column.')
     for column in columns:
-        for code in column.missing_codes:
+        for code in () if column.spelt else column.missing_codes:
             if column.kind in ("integer", "number") and not numeric_codes([code], pl.Float64()):
                 yield Finding(
                     "unmatched_code",
@@ -114,6 +126,7 @@ def _unknown_names(source: Source, config: DataConfig, split_column: str | None)
         "split.column": [split_column],
         "data.exclude": [name for name in config.exclude if not set(name) & set("*?[")],
         "data.categorical": config.categorical,
+        "data.numeric": config.numeric,
         "data.missing_codes": config.missing_codes,
     }
     for key, names in named.items():
@@ -122,15 +135,24 @@ def _unknown_names(source: Source, config: DataConfig, split_column: str | None)
                 yield f'{key}: the data has no column "{name}".{suggest(name, source.columns)}'
 
 
-def _event_condition(source: Source, event: str) -> Expression | None:
+def _never_numeric(source: Source, config: DataConfig, split_column: str | None) -> Iterator[str]:
+    roles = {config.entity: "the entity", config.time: "the time", split_column: "the split"}
+    for name in config.numeric:
+        if name in roles:
+            yield f'data.numeric cannot name "{name}": it is {roles[name]}. Remove it.'
+        elif name in source.columns and source.columns[name].kind in ("date", "timestamp"):
+            yield f'data.numeric cannot name "{name}": it holds dates. Use features.derived.'
+
+
+def _event_condition(source: Source, event: str, kinds: dict[str, Kind]) -> Expression | None:
     if event in source.columns:
         return None
     if not set(event) & set("<>=(\"'") and (hint := suggest(event, source.columns)):
         is_sql = {"is", "in", "or", "and", "not", "between"} & set(event.lower().split())
         if not is_sql:
             raise PipelineError(f'data.event: the data has no column "{event}".{hint}')
-    condition = parse_expression(event, "data.event")
-    if kind_of(condition, source.kinds) not in ("boolean", "number"):
+    condition = without_padding(parse_expression(event, "data.event"), kinds)
+    if kind_of(condition, kinds) not in ("boolean", "number"):
         raise PipelineError(f"data.event: {event!r} must be a condition, true for an event.")
     return condition
 

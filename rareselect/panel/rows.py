@@ -22,11 +22,12 @@ import polars as pl
 
 from rareselect.errors import DataError
 from rareselect.panel.calendar import midnight_doubt
+from rareselect.panel.casing import count_miscased
 from rareselect.panel.keys import Keys, hash_contents, hash_entities, with_number
 from rareselect.panel.labels import NO_LABEL, Outcome
 from rareselect.panel.periods import period_index
 from rareselect.panel.timeline import changes
-from rareselect.source.values import Column, as_entity, as_validation, unnamed
+from rareselect.source.values import Column, as_entity, as_validation, trimmed, unnamed
 
 _COLUMNS_AT_ONCE = 16
 
@@ -79,9 +80,12 @@ def read_keys(
             some = [replace(c, verbatim=True) for c in spec.content[start:][:_COLUMNS_AT_ONCE]]
             key = hash_contents(map(Column.clean, some, read([c.name for c in some])), key)
         rows["content"] = pl.Series(key)
+    for column in spec.content if keys.is_panel else ():
+        if column.spelt:  # a word is refused now, even if its row will not be sampled
+            column.clean(read([column.name]).to_series())
     has_entity = np.ones(height, bool)
     if keys.entity is not None:
-        rows["entity"] = unnamed(as_entity(raw(keys.entity), keys.entity))
+        rows["entity"] = unnamed(as_entity(raw(keys.entity), keys.entity, trim=keys.trims))
         key, has_entity = hash_entities(rows["entity"]), rows["entity"].is_not_null().to_numpy()
     placed = has_entity & rows["period"].is_not_null().to_numpy()
     excluded = Counter(
@@ -89,6 +93,7 @@ def read_keys(
         null_time=int(has_entity.sum() - placed.sum()),
         null_event=rows["event"].filter(placed).null_count() if outcome else 0,
     )
+    excluded.update(count_miscased(outcome, raw) if outcome else {})
     rows["period"] = rows["period"].fill_null(0)
     return pl.DataFrame(rows | {"key": np.where(placed, key, alone), "placed": placed}), excluded
 
@@ -143,7 +148,7 @@ def require_copies(repeated: pl.DataFrame, raw: Mapping[str, pl.Series], spec: P
     """
     entity, time, period = spec.keys.entity, str(spec.keys.time), spec.keys.period
     for name, column in ({time: repeated["time"]} | dict(raw)).items():
-        values = unnamed(column)
+        values = unnamed(trimmed(column) if spec.keys.trims else column)
         values = values.fill_nan(None) if values.dtype.is_float() else values
         differs = repeated["again"] & values.ne_missing(values.shift())
         if not spec.looks_back or name not in (time, *spec.inputs):

@@ -9,7 +9,7 @@ from rareselect.expressions.sql import nodes as n
 from rareselect.expressions.sql.nodes import Node
 from rareselect.expressions.sql.steps import Steps
 from rareselect.expressions.sql.values import DAY, HOUR, MINUTE, Value, parsed_number, stripped
-from rareselect.source.values import Column, numeric_codes
+from rareselect.source.values import Column, code_number, numeric_codes
 
 # The function that names a value's type, and its name for float32. The other dialects have none.
 FLOAT32_TYPES = {
@@ -32,7 +32,7 @@ def clean(steps: Steps, column: Column) -> Value:
         case "boolean":
             return Value(stored(steps, name, "boolean"), "boolean")
         case "text":
-            value = _text(steps, stored(steps, name, "text"), column.missing_codes)
+            value = _text(steps, column)
         case "date":
             value = n.multiply(target.days(stored(steps, name, "date")), target.number(DAY))
         case "timestamp":
@@ -42,10 +42,26 @@ def clean(steps: Steps, column: Column) -> Value:
     return Value(steps.named(value, name), column.kind)
 
 
+def has_code(steps: Steps, column: Column, code: str) -> Node:
+    """Return whether the column is missing because it holds this one of its codes."""
+    if code_number(code) is None:
+        return n.equal(stripped(steps, stored(steps, column.name, "text")), n.text(code))
+    codes = numeric_codes([code], pl.Float32() if column.float32 else pl.Float64())
+    is_equal = n.among(_raw_number(steps, column), _literals(steps, codes))
+    return n.both(is_equal, n.is_null(clean(steps, column).node))
+
+
+def _raw_number(steps: Steps, column: Column) -> Node:
+    if column.kind != "text" and not column.spelt:
+        return stored(steps, column.name, "double")
+    return steps.named(parsed_number(steps, stored(steps, column.name, "text")), column.name)
+
+
 def _number(steps: Steps, column: Column) -> Node:
-    raw = stored(steps, column.name, "double")
+    raw = _raw_number(steps, column)
     value = steps.target.finite(raw)
-    if column.kind == "number" and not column.verbatim and steps.target.name in FLOAT32_TYPES:
+    may_be_narrow = column.kind == "number" and not column.verbatim and not column.spelt
+    if may_be_narrow and steps.target.name in FLOAT32_TYPES:
         value = _as_printed(steps, column, raw, value)
     codes = numeric_codes(column.missing_codes, pl.Float32() if column.float32 else pl.Float64())
     if options := _literals(steps, codes):
@@ -69,12 +85,13 @@ def _as_printed(steps: Steps, column: Column, raw: Node, value: Node) -> Node:
     return n.case((n.both(*tests), printed), default=value)
 
 
-def _text(steps: Steps, raw: Node, codes: Sequence[float | str]) -> Node:
+def _text(steps: Steps, column: Column) -> Node:
+    raw, codes = stored(steps, column.name, "text"), column.missing_codes
     words = ["", *(code.strip() for code in codes if isinstance(code, str))]
     missing = n.among(stripped(steps, raw), map(n.text, words))
     if options := _literals(steps, [code for code in codes if not isinstance(code, str)]):
         missing = n.either(missing, n.among(parsed_number(steps, raw), options))
-    return n.null_where(missing, raw)
+    return n.null_where(missing, raw if column.verbatim else stripped(steps, raw))
 
 
 def _literals(steps: Steps, codes: Sequence[float]) -> list[Node]:

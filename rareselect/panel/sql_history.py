@@ -80,7 +80,7 @@ class History:
 def _entity(steps: Steps, column: Column) -> Node:
     if column.kind not in ("text", "number"):
         return stored(steps, column.name)
-    value = clean(steps, Column(column.name, column.kind)).node
+    value = clean(steps, Column(column.name, column.kind, verbatim=column.verbatim)).node
     return n.cast(value, "bigint") if column.kind == "number" else value
 
 

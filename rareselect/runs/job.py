@@ -82,6 +82,7 @@ def prepare(
 
 def _plan(draft: Draft, source: Source, problems: Problems) -> Job:
     config = draft.pipeline
+    source = source.spelling(config.data.numeric)
     roles = assign_roles(source, config.data, config.split.column, problems)
     plan = plan_features(config.resolved_features, roles, problems)
     budget = MemoryBudget(config.compute.memory_limit)

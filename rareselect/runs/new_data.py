@@ -30,6 +30,8 @@ class NewData:
     @classmethod
     def open(cls, model: Model, paths: Sequence[str]) -> "NewData":
         source = open_source([absolute(path) for path in paths])
+        read = (*model.catalog.columns.values(), *model.outcome.columns)
+        source = source.spelling(c.name for c in read if c.kind in ("integer", "number"))
         source.require(model.needed_columns(source.columns))
         model, findings = model.reading(source.float32)
         return cls(model, source, findings)

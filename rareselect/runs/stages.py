@@ -74,12 +74,13 @@ class Stages:
     def features(self, sample: Sample) -> LearnedInputs:
         """Learn from the sample which features exist, and the scale of each."""
         plan = self.job.plan
-        return self.checkpoints.stage(
+        learned = self.checkpoints.stage(
             "features",
             plan.config,
             LearnedInputs,
             lambda _: learn_inputs(self.engine, plan, sample),
         )
+        return learned.answering(self.job.pipeline, plan)
 
     def select(self, sample: Sample, learned: LearnedInputs) -> Selection | None:
         """Search the inputs and their products for the terms that predict the event."""

@@ -83,6 +83,7 @@ class FeatureTable:
     label: Flags
     weight: Floats
     period: Ints
+    entity: Ints  # a hash; the rows of an entity follow one another
 
 
 @dataclass(frozen=True)
@@ -145,7 +146,7 @@ class Sample:
 
 def _tabulate(
     catalog: Catalog, names: Sequence[str], thinning: Thinning, chunk: SampleChunk
-) -> tuple[Floats, Flags, Floats, Ints]:
+) -> tuple[Floats, Flags, Floats, Ints, Ints]:
     block = chunk.load()
     weight = thinning.weights(block.index)
     rows = np.flatnonzero(weight)
@@ -153,4 +154,5 @@ def _tabulate(
     for position, name in enumerate(names):
         values[position] = calculator.values(name)
     label, period = (block.index[name].to_numpy()[rows] for name in ("label", "period"))
-    return values, label == 1, weight[rows], period
+    entity = block.index["key"].to_numpy()[rows].view(np.int64)
+    return values, label == 1, weight[rows], period, entity

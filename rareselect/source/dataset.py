@@ -67,6 +67,12 @@ class Source:
         zone = stored.offset or getattr(stored.dtype, "time_zone", None)
         return Column(name, stored.kind or "text", missing_codes, stored.float32, zone)
 
+    def spelling(self, names: Iterable[str]) -> "Source":
+        """Return the table with these columns as text, where only some files hold them as text."""
+        mixed = [name for name in names if name in self.columns and self.columns[name].partly_text]
+        as_text = dict.fromkeys(mixed, ColumnType("text", pl.String()))
+        return replace(self, columns={**self.columns, **as_text})
+
     def require(self, names: Iterable[str]) -> None:
         """Refuse, before any rows are read, columns that are absent, nested or in conflict.
 

@@ -33,6 +33,7 @@ class ColumnType:
     problem: str | None = None
     offset: str | None = None
     float32: bool = False  # in at least one file
+    partly_text: bool = False  # the conflict is that some files hold numbers and others text
 
 
 @dataclass(frozen=True)
@@ -213,10 +214,13 @@ def _conflict(name: str, kinds: dict[Kind | None, Footer]) -> ColumnType:
         f'{kind or footer.types[name]} in "{footer.file.name}"'
         for kind, footer in sorted(kinds.items(), key=lambda item: item[1].file.name)
     )
+    partly_text = set(kinds) <= {"text", "integer", "number"}
+    keys = "data.numeric or data.exclude" if partly_text else "data.exclude"
     return ColumnType(
         next(kind for kind in kinds if kind),
         None,
-        f'Column "{name}" is {found}. Export it with one type, or list it in data.exclude.',
+        f'Column "{name}" is {found}. Export it with one type, or list it in {keys}.',
+        partly_text=partly_text,
     )
 
 

@@ -30,7 +30,8 @@ class Column:
     """A raw column, and how a model reads it.
 
     A `verbatim` column is read as a model of format 1 read it, so that such a model keeps its
-    scores: a float32 is widened bit for bit.
+    scores: a float32 is widened bit for bit, and text keeps its padding. A `spelt` column holds
+    numbers that may be stored as text.
     """
 
     name: str
@@ -39,11 +40,12 @@ class Column:
     float32: bool = False
     zone: str | None = None  # of a timestamp: a name, or a fixed offset such as +05:30
     verbatim: bool = False
+    spelt: bool = False
 
     def clean(self, values: pl.Series) -> pl.Series:
         """Return numbers as Float64 and text as String, with null for whatever means missing."""
         if self.kind == "text":
-            return as_text(values, self.missing_codes)
+            return as_text(values, self.missing_codes, trim=not self.verbatim)
         if self.kind in ("integer", "number"):
             numbers = as_number(values, self.missing_codes)
             return _as_printed(numbers) if self.float32 and not self.verbatim else numbers
@@ -54,8 +56,44 @@ class Column:
     def category(self, values: pl.Series) -> pl.Series:
         """Return the values as the text of levels, with null for whatever means missing."""
         is_narrow = self.float32 and not self.verbatim and values.dtype.is_float()
-        cleaned = self.clean(values) if self.kind == "boolean" or is_narrow else values
-        return as_text(cleaned, self.missing_codes)
+        is_typed = self.kind == "boolean" or is_narrow or self.spelt
+        cleaned = self.clean(values) if is_typed else values
+        return as_text(cleaned, self.missing_codes, trim=not self.verbatim)
+
+    @property
+    def codes(self) -> list[str]:
+        """Return the missing codes that can be told apart, each as the text of a level."""
+        if self.kind not in ("integer", "number", "text"):
+            return []
+        texts = (str(code).strip() for code in self.missing_codes)
+        known = (
+            text if (n := code_number(text)) is None else repr(n + 0.0).removesuffix(".0")
+            for text in texts
+        )
+        return list(dict.fromkeys(filter(None, known)))
+
+    def has_code(self, values: pl.Series, code: str) -> pl.Series:
+        """Return whether each value is missing because it is this one of `codes`."""
+        plain = unnamed(values)
+        if code_number(code) is None:
+            if plain.dtype != pl.String:
+                return pl.repeat(False, len(plain), eager=True)
+            return plain.str.strip_chars().eq_missing(code)
+        if plain.dtype == pl.String:
+            plain = plain.str.strip_chars().cast(pl.Float64, strict=False)
+        is_equal = as_number(plain).is_in(numeric_codes([code], plain.dtype)).fill_null(False)
+        return is_equal & self.clean(values).is_null()
+
+
+def code_number(code: str) -> float | None:
+    """Return the finite number that a missing code spells, or None if it is a word."""
+    return next(filter(math.isfinite, numeric_codes([code], pl.Float64())), None)
+
+
+def trimmed(series: pl.Series) -> pl.Series:
+    """Return text without the white space at its ends, and any other type as it is."""
+    values = unnamed(series)
+    return values.str.strip_chars().alias(series.name) if values.dtype == pl.String else series
 
 
 def unnamed(series: pl.Series) -> pl.Series:
@@ -99,10 +137,10 @@ def as_number(series: pl.Series, missing_codes: Codes = ()) -> pl.Series:
     return values.alias(series.name)
 
 
-def as_text(series: pl.Series, missing_codes: Codes = ()) -> pl.Series:
+def as_text(series: pl.Series, missing_codes: Codes = (), *, trim: bool = False) -> pl.Series:
     """Return categories as String, with null for NaN, blank text and the missing codes.
 
-    1, 1.0 and "1" all give "1". Text is otherwise kept as written.
+    1, 1.0 and "1" all give "1". Text is kept as written, or with `trim` loses its padding.
     """
     values = unnamed(series)
     if values.dtype.is_nested() or values.dtype == pl.Object:
@@ -119,7 +157,7 @@ def as_text(series: pl.Series, missing_codes: Codes = ()) -> pl.Series:
     missing = stripped.is_in(["", *text_codes])
     if codes := [float(code) for code in missing_codes if not isinstance(code, str)]:
         missing |= stripped.cast(pl.Float64, strict=False).is_in(codes)
-    return _null_where(values, missing).alias(series.name)
+    return _null_where(stripped if trim else values, missing).alias(series.name)
 
 
 def as_flag(series: pl.Series, missing_codes: Codes = ()) -> pl.Series:
@@ -175,7 +213,7 @@ def as_validation(series: pl.Series, name: str) -> pl.Series:
     return validation.alias(series.name)
 
 
-def as_entity(series: pl.Series, name: str) -> pl.Series:
+def as_entity(series: pl.Series, name: str, *, trim: bool = True) -> pl.Series:
     """Return identifiers as Int64, or as String if they are text or may not fit in Int64.
 
     The result's type depends only on the type of `series`. NaN and blank text are null.
@@ -197,7 +235,7 @@ def as_entity(series: pl.Series, name: str) -> pl.Series:
     elif _fits_int64(dtype):
         values = values.cast(pl.Int64)
     else:
-        values = as_text(values.cast(pl.String))
+        values = as_text(values.cast(pl.String), trim=trim)
     return values.alias(series.name)
 
 
@@ -246,7 +284,7 @@ def numeric_codes(codes: Codes, dtype: pl.DataType) -> list[float]:
 
 
 def _parse_numbers(values: pl.Series, codes: Codes, name: str) -> pl.Series:
-    text = as_text(values, codes).str.strip_chars()
+    text = as_text(values, codes, trim=True)
     numbers = text.cast(pl.Float64, strict=False)
     unparsed = text.filter(numbers.is_null() & text.is_not_null())
     if len(unparsed):

@@ -1,26 +1,36 @@
-"""Recognise the columns that hold identifiers, category codes or codes for missing values."""
+"""Recognise identifiers, numbers as text, category codes, missing codes and protected columns."""
 
-import re
+from itertools import product
 
 import numpy as np
 import polars as pl
 
-from rareselect.fitting.inputs import is_identifier
-from rareselect.source.values import as_number
-from rareselect.stats.arrays import Flags
+from rareselect.source.contents import (
+    CODE_WORDS,
+    ID_WORDS,
+    is_identifier,
+    is_sequence,
+    words,
+    words_among_numbers,
+)
+from rareselect.source.values import as_number, as_text
+from rareselect.stats.arrays import Flags, Floats, Ints
 
-ID_WORDS = frozenset({"id", "key", "uuid", "guid", "ssn", "permno", "gvkey", "cusip", "isin"})
 _SENTINELS = {sign * (10**n - k) for sign in (1, -1) for n in range(2, 10) for k in (1, 2, 3)}
 _SENTINELS |= {-1, -7, -8, -9, -888, -8888}
-_CODE_WORDS = ID_WORDS | {"code", "type", "category", "class", "group", "segment", "region"}
-_CODE_WORDS |= {"education", "marriage", "marital", "race", "state", "zip", "sector", "industry"}
+_CODE_WORDS = CODE_WORDS | {"education", "marriage", "marital", "race", "state", "sector"}
+_CODE_WORDS |= {"industry"}
 _MOST_CODES = 12
 _MOST_NAMED_CODES = 50
-
-
-def words(name: str) -> set[str]:
-    """Split a name such as SepsisLabel or late_90 into lower-case words."""
-    return {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)}
+_SHORTEST_NUMERIC_ID = 8  # digits
+_COMMON_SHARE, _FEWEST_COMMON = 0.01, 10  # of the rows, for any value to be taken for a code
+_MOST_CODES_AT_AN_END = 3
+_PROTECTED = {"sex", "gender", "male", "female", "race", "racial", "ethnic", "ethnicity"}
+_PROTECTED |= {"hispanic", "religion", "marital", "marriage", "married", "divorced", "widowed"}
+_PROTECTED |= {"nationality", "citizen", "citizenship", "disability", "pregnant", "pregnancy"}
+_PROTECTED |= {"sexual", "veteran", "birth", "birthdate", "birthday", "dob", "maritalstatus"}
+_NOT_PEOPLE = {"account", "acct", "loan", "file", "credit", "trade", "card", "firm", "company"}
+_NOT_PEOPLE |= {"business", "car", "vehicle", "building", "property", "policy", "debt", "oldest"}
 
 
 def is_whole(values: pl.Series) -> bool:
@@ -30,19 +40,47 @@ def is_whole(values: pl.Series) -> bool:
     return values.dtype.is_integer()
 
 
-def is_identifying(name: str, values: pl.Series, first: Flags | None) -> bool:
-    """Say whether nearly every row, or every entity, has a value of its own."""
+def spelt_columns(rows: dict[str, pl.Series]) -> dict[str, list[str]]:
+    """Return the text columns that spell numbers, each with the words that it also holds."""
+    found = {}
+    for name, values in rows.items():
+        if values.dtype != pl.String:
+            continue
+        distinct = as_text(values, trim=True).drop_nulls().unique()
+        others = words_among_numbers(name, distinct)
+        # Amounts differ in length, and account numbers do not.
+        lengths = distinct.str.len_chars().unique().to_list()
+        is_fixed_width = len(lengths) == 1 and lengths[0] >= _SHORTEST_NUMERIC_ID
+        if others is not None and not (is_fixed_width and distinct.str.contains(r"^\d+$").all()):
+            found[name] = others
+    return found
+
+
+def is_protected(name: str) -> bool:
+    """Say whether a name suggests an attribute that the law may keep out of a decision."""
+    named = words(name)
+    return bool(named & _PROTECTED) or ("age" in named and not named & _NOT_PEOPLE)
+
+
+def is_identifying(
+    name: str, values: pl.Series, first: Flags | None, entity: Ints, period: Ints
+) -> bool:
+    """Say whether nearly every row, or every entity, has a value of its own.
+
+    `entity` and `period` number those of each row.
+    """
     known = values.drop_nulls()
     distinct = known.n_unique()
     if values.dtype == pl.String:
         if first is not None and _is_fixed(values, first):
             return is_identifier(distinct, int(first.sum()))
         return is_identifier(distinct, len(known))
-    if not is_whole(values) or distinct <= _MOST_NAMED_CODES:
+    if not values.dtype.is_numeric() or distinct <= _MOST_NAMED_CODES:
         return False
-    numbers = known.cast(pl.Float64).to_numpy()
-    counts_rows = distinct == len(known) and np.ptp(numbers) < 2 * distinct
-    return bool(counts_rows or words(name) & ID_WORDS or name == "__index_level_0__")
+    if (is_whole(values) and words(name) & ID_WORDS) or name == "__index_level_0__":
+        return True
+    order = np.argsort(entity, kind="stable")
+    return is_sequence(name, as_number(values).to_numpy()[order], entity[order], period[order])
 
 
 def is_coded(name: str, values: pl.Series, first: Flags | None) -> bool:
@@ -58,18 +96,35 @@ def is_coded(name: str, values: pl.Series, first: Flags | None) -> bool:
 
 
 def sentinels(values: pl.Series) -> list[int]:
-    """Return values such as -999 that recur far from all the others."""
+    """Return values that recur far from all the others: -999, or any that is common."""
     if not values.dtype.is_numeric():
         return []
     distinct, counts = np.unique(as_number(values).drop_nulls().to_numpy(), return_counts=True)
     suspect = np.isin(distinct, list(_SENTINELS)) & (counts > 1)
-    rest = distinct[~suspect]
+    common = (counts >= max(_FEWEST_COMMON, _COMMON_SHARE * counts.sum())) & (distinct % 1 == 0)
+    outlying = _outlying(distinct, common | suspect)
+    rest = distinct[~suspect & ~outlying]
     if len(rest) < 2:
         return []
     low, high = rest[0], rest[-1]
     apart = (distinct < low - (high - low) / 2) | (distinct > high + (high - low) / 2)
     negative = (distinct < 0) & (low >= 0) & (len(rest) > _MOST_CODES)
-    return [int(code) for code in distinct[suspect & (apart | negative)]]
+    return [int(code) for code in distinct[outlying | (suspect & (apart | negative))]]
+
+
+def _outlying(distinct: Floats, eligible: Flags) -> Flags:
+    """Mark the eligible values at either end that lie further from the rest than those spread."""
+    marked = np.zeros(len(distinct), bool)
+    for low, high in product(range(_MOST_CODES_AT_AN_END + 1), repeat=2):
+        stop = len(distinct) - high
+        if stop - low <= _MOST_CODES or not (eligible[:low].all() and eligible[stop:].all()):
+            continue
+        spread = distinct[stop - 1] - distinct[low]
+        if low and distinct[low] - distinct[low - 1] > spread:
+            marked[:low] = True
+        if high and distinct[stop] - distinct[stop - 1] > spread:
+            marked[stop:] = True
+    return marked
 
 
 def _is_fixed(values: pl.Series, first: Flags) -> bool:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from rareselect.commands.init.columns import ID_WORDS, is_whole, words
+from rareselect.commands.init.columns import is_whole
 from rareselect.config.sections import Period
 from rareselect.errors import DataError
 from rareselect.panel.glimpse import Glimpse, Rows
 from rareselect.panel.periods import period_index, time_format
+from rareselect.source.contents import ID_WORDS, words
 from rareselect.source.values import as_entity
 
 _ENTITY_WORDS = ID_WORDS | {"account", "customer", "client", "user", "patient", "company", "firm"}

@@ -4,21 +4,29 @@ import json
 import os
 import re
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
-from rareselect.commands.init.columns import is_coded, is_identifying, sentinels
+from rareselect.commands.init.columns import (
+    is_coded,
+    is_identifying,
+    is_protected,
+    sentinels,
+    spelt_columns,
+)
 from rareselect.commands.init.events import EventGuess, guess_events
 from rareselect.commands.init.keys import PanelGuess, guess_flat_entity, guess_keys
 from rareselect.config.load import absolute
 from rareselect.errors import DataError
 from rareselect.panel.glimpse import Glimpse, Rows
+from rareselect.panel.keys import hash_entities
 from rareselect.panel.periods import period_index
 from rareselect.panel.timeline import changes
 from rareselect.source.dataset import open_source
-from rareselect.source.values import as_entity, as_validation
+from rareselect.source.values import as_entity, as_number, as_validation
 from rareselect.stats.arrays import Flags
 
 _MOST_ROWS, _FEWEST_ROWS, _MOST_VALUES = 100_000, 5_000, 5_000_000
@@ -39,6 +47,10 @@ max_terms = 10
 def starter_pipeline(paths: Sequence[str]) -> str:
     """Return a pipeline file that runs when it is saved in the working directory."""
     source = open_source([absolute(path) for path in paths])
+    mixed = [name for name, column in source.columns.items() if column.partly_text]
+    looked = Glimpse.of(source.spelling(mixed)).scattered(mixed, _MOST_ROWS) if mixed else {}
+    spelt = spelt_columns(looked)
+    source = source.spelling(spelt)
     glimpse = Glimpse.of(source)
     unreadable = [name for name, column in source.columns.items() if column.dtype is None]
     names = [name for name in source.columns if name not in unreadable]
@@ -57,7 +69,10 @@ def starter_pipeline(paths: Sequence[str]) -> str:
     events = guess_events(others, first)
     if events:
         del others[events[0].column]
-    identifiers = [name for name, values in others.items() if is_identifying(name, values, first)]
+    spelt = {name: spelt[name] for name in spelt if name in others} | spelt_columns(others)
+    for name in spelt:
+        others[name] = as_number(others[name].cast(pl.Float64, strict=False))
+    identifiers = _identifiers(others, rows, first, entity, keys)
     others = {name: values for name, values in others.items() if name not in identifiers}
     lines = [
         *_comment(
@@ -71,7 +86,7 @@ def starter_pipeline(paths: Sequence[str]) -> str:
         *(_panel(panels) if panels else _flat(entity)),
         "",
         *_event(events, is_panel=bool(panels)),
-        *_columns(others, first, identifiers, unreadable),
+        *_columns(others, first, identifiers, unreadable, spelt),
         "\n[features]",
         *_features(others, keys),
         "\n[split]",
@@ -147,26 +162,78 @@ def _event(events: list[EventGuess], *, is_panel: bool) -> list[str]:
     return lines
 
 
+def _identifiers(
+    columns: Rows, rows: Rows, first: Flags | None, entity: str | None, keys: PanelGuess | None
+) -> list[str]:
+    owners = np.arange(max(map(len, rows.values())))
+    if entity is not None:
+        owners = hash_entities(as_entity(rows[entity], entity)).view(np.int64)
+    periods = np.zeros_like(owners)
+    if keys:
+        periods = period_index(rows[keys.time], keys.period, keys.time).to_numpy()
+    return [n for n, values in columns.items() if is_identifying(n, values, first, owners, periods)]
+
+
 def _columns(
-    rows: Rows, first: Flags | None, identifiers: list[str], unreadable: list[str]
+    rows: Rows,
+    first: Flags | None,
+    identifiers: list[str],
+    unreadable: list[str],
+    spelt: dict[str, list[str]],
 ) -> list[str]:
     lines = [""]
     if identifiers:
         lines += _comment(
-            f"GUESS: identifiers, by their distinct values or names: {_array(identifiers)}."
+            f"GUESS: identifiers or sequences, by their distinct values or names, which could "
+            f"predict by accident: {_array(identifiers)}."
         )
     if unreadable:
         lines += _comment(f"Nested, or of different types in two files: {_array(unreadable)}.")
     lines += _comment("Exclude also what is known only after the event, or may not be used.")
+    if protected := list(filter(is_protected, rows)):
+        lines += _comment(
+            "CHECK: these names suggest protected attributes, which the law may keep out of a "
+            f"decision. They are features unless you exclude them: {_array(protected)}."
+        )
     lines.append(f"exclude = {_array([*identifiers, *unreadable])}")
+    if numeric := [name for name in spelt if name in rows]:
+        lines += _comment("GUESS: this text spells numbers. As categories it would have no order.")
+        lines.append(f"numeric = {_array(numeric)}")
     if coded := [name for name, values in rows.items() if is_coded(name, values, first)]:
         lines += _comment("GUESS: these few whole numbers may be categories. If so, uncomment:")
         lines.append(f"# categorical = {_array(coded)}")
-    if codes := {name: found for name, values in rows.items() if (found := sentinels(values))}:
-        table = ", ".join(f"{quoted(name)} = {found}" for name, found in codes.items())
-        lines += _comment("GUESS: these lie apart from the rest. If they mean missing, uncomment:")
-        lines.append(f"# missing_codes = {{ {table} }}")
+    return lines + _missing_codes(rows, {name: spelt[name] for name in numeric if spelt[name]})
+
+
+def _missing_codes(rows: Rows, words: dict[str, list[str]]) -> list[str]:
+    """The words in a column of numbers must be listed. A number that lies apart only may be."""
+
+    def table(codes: Mapping[str, Sequence[str | int]]) -> str:
+        def listed(name: str) -> str:
+            return ", ".join(quoted(c) if isinstance(c, str) else str(c) for c in codes[name])
+
+        return f"missing_codes = {{ {', '.join(f'{quoted(n)} = [{listed(n)}]' for n in codes)} }}"
+
+    lines = ["# GUESS: these words among the numbers mean missing.", table(words)] if words else []
+    if apart := {name: found for name, values in rows.items() if (found := sentinels(values))}:
+        shares = ", ".join(
+            f"{quoted(name)} is {code} in {_share(rows[name], code)} of rows"
+            for name, codes in apart.items()
+            for code in codes
+        )
+        action = "use this line instead" if words else "uncomment"
+        lines += _comment(
+            f"GUESS: these lie apart from the rest: {shares}. If they mean missing, {action}:"
+        )
+        both: dict[str, list[str | int]] = {
+            n: [*words.get(n, ()), *apart.get(n, ())] for n in (*words, *apart)
+        }
+        lines.append(f"# {table(both)}")
     return lines
+
+
+def _share(values: pl.Series, code: int) -> str:
+    return f"{100 * as_number(values).eq(float(code)).sum() / len(values):.2g}%"
 
 
 def _features(rows: Rows, keys: PanelGuess | None) -> list[str]:

@@ -1,0 +1,91 @@
+"""The text literals of an expression, where padding or case keeps them from matching the data."""
+
+import re
+from collections.abc import Collection, Iterator
+
+import polars as pl
+from sqlglot import exp
+
+from rareselect.errors import Finding
+from rareselect.expressions.parse import Expression, parse_expression, syntax_tree
+
+# These pass whole values on, so they give no padding where they were given none.
+_PASSING = (exp.Paren, exp.Lower, exp.Upper, exp.Trim, exp.Cast, exp.Coalesce)
+
+
+def without_padding(expression: Expression, columns: Collection[str]) -> Expression:
+    """Trim the literals that are compared with whole values of `columns`, which have no padding.
+
+    So `status = 'CO '`, written for a CHAR(3) column, holds for the rows that it was meant for.
+    """
+    text = expression.text
+    padded = [each for each, other in _padded(expression) if _is_whole(other, columns)]
+    for literal in sorted(padded, key=lambda each: -each.meta["start"]):
+        trimmed = exp.Literal.string(literal.name.strip()).sql("duckdb")
+        text = text[: literal.meta["start"]] + trimmed + text[literal.meta["end"] + 1 :]
+    return parse_expression(text, expression.key)
+
+
+def gives_whole_values(expression: Expression, columns: Collection[str]) -> bool:
+    """Say whether the result is a whole value of one of `columns`, or some unpadded text."""
+    return _is_whole(syntax_tree(expression.text, expression.key), columns)
+
+
+def padding_findings(expression: Expression) -> Iterator[Finding]:
+    """Warn of each padded literal that `without_padding` had to leave."""
+    for text in dict.fromkeys(literal.name for literal, _ in _padded(expression, patterns=True)):
+        yield Finding(
+            "padded_literal",
+            f"{expression.key} compares with '{text}', but text is read without the blanks at its "
+            "ends. Unless that blank is inside a value, remove it.",
+        )
+
+
+def respelt(expression: Expression, values: pl.Series) -> pl.Series:
+    """Return the text in the case that the expression's literals give it, where they give one."""
+    spellings: dict[str, str] = {}
+    literals = _texts(syntax_tree(expression.text, expression.key))
+    result = values
+    for literal in literals:
+        spellings.setdefault(literal.name.lower(), literal.name)
+        if isinstance(literal.parent, exp.Like):
+            for piece in filter(None, re.split("[%_]", literal.name)):
+                pattern = f"(?i){pl.escape_regex(piece)}"
+                result = result.str.replace_all(pattern, piece.replace("$", "$$"))
+    result = values.str.to_lowercase().replace_strict(spellings, default=result)
+    return values.zip_with(values.is_in([literal.name for literal in literals]), result)
+
+
+def _texts(tree: exp.Expr) -> list[exp.Literal]:
+    return [literal for literal in tree.find_all(exp.Literal) if literal.is_string]
+
+
+def _padded(
+    expression: Expression, *, patterns: bool = False
+) -> Iterator[tuple[exp.Literal, exp.Expr]]:
+    """Yield each padded literal of a comparison, with what it is compared with.
+
+    The blank of a pattern such as '% ' is no padding, and is yielded only with `patterns`.
+    """
+    for literal in _texts(syntax_tree(expression.text, expression.key)):
+        text, parent = literal.name.strip(), literal.parent
+        if text in ("", literal.name) or parent is None:
+            continue
+        if isinstance(parent, exp.Like | exp.ILike) and set(text) & set("%_") and not patterns:
+            continue
+        if isinstance(parent, exp.Predicate | exp.Nullif):
+            yield literal, parent.expression if parent.this is literal else parent.this
+        elif parent.this is literal and isinstance(case := parent.parent, exp.Case) and case.this:
+            yield literal, case.this
+
+
+def _is_whole(value: exp.Expr | None, columns: Collection[str]) -> bool:
+    if isinstance(value, exp.Column):
+        return value.name in columns
+    if isinstance(value, exp.Literal):
+        return value.name == value.name.strip()
+    if isinstance(value, exp.Nullif):
+        return _is_whole(value.this, columns)
+    return isinstance(value, _PASSING) and all(
+        _is_whole(each, columns) for each in (value.this, *value.expressions)
+    )
