@@ -128,7 +128,9 @@ def test_numeric_text_gives_the_model_of_the_numbers(fit_all, panel, tmp_path):
         assert_frame_equal(run.score(rows), expected.score(panel))
         assert_sql_agrees(run, rows)
     panel.head(900).write_parquet(tmp_path / "mixed" / "0.parquet", mkdir=True)
-    text.slice(900).write_parquet(tmp_path / "mixed" / "1.parquet")
+    padded(panel.slice(900).cast({"x": pl.String, "y": pl.String}), "y").write_parquet(
+        tmp_path / "mixed" / "1.parquet"
+    )
     mixed = fit_all(panel, features, data=spelt | {"path": str(tmp_path / "mixed")})
     assert_frame_equal(mixed.terms, expected.terms)
     measured = rareselect.evaluate(mixed.path, str(tmp_path / "mixed"), output=tmp_path / "out")
