@@ -68,15 +68,24 @@ def _padded(
     The blank of a pattern such as '% ' is no padding, and is yielded only with `patterns`.
     """
     for literal in _texts(syntax_tree(expression.text, expression.key)):
-        text, parent = literal.name.strip(), literal.parent
+        text, side = literal.name.strip(), _outermost(literal)
+        parent = side.parent
         if text in ("", literal.name) or parent is None:
             continue
         if isinstance(parent, exp.Like | exp.ILike) and set(text) & set("%_") and not patterns:
             continue
         if isinstance(parent, exp.Predicate | exp.Nullif):
-            yield literal, parent.expression if parent.this is literal else parent.this
-        elif parent.this is literal and isinstance(case := parent.parent, exp.Case) and case.this:
+            others = [each for each in parent.iter_expressions() if each is not side]
+            yield literal, others[0] if len(others) == 1 else parent.this
+        elif parent.this is side and isinstance(case := parent.parent, exp.Case) and case.this:
             yield literal, case.this
+
+
+def _outermost(value: exp.Expr) -> exp.Expr:
+    """Return the value with the brackets, casts and changes of case around it."""
+    while isinstance(value.parent, exp.Paren | exp.Cast | exp.Lower | exp.Upper):
+        value = value.parent
+    return value
 
 
 def _is_whole(value: exp.Expr | None, columns: Collection[str]) -> bool:
@@ -84,6 +93,11 @@ def _is_whole(value: exp.Expr | None, columns: Collection[str]) -> bool:
         return value.name in columns
     if isinstance(value, exp.Literal):
         return value.name == value.name.strip()
+    if value is None or isinstance(value, exp.Null):
+        return True
+    if isinstance(value, exp.Case | exp.If):
+        results = (value.args.get(key) for key in ("true", "false", "default"))
+        return all(_is_whole(each, columns) for each in (*results, *value.args.get("ifs", ())))
     if isinstance(value, exp.Nullif):
         return _is_whole(value.this, columns)
     return isinstance(value, _PASSING) and all(

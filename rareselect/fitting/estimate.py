@@ -1,12 +1,15 @@
-"""Estimate how many inputs a plan will give, from a bounded look at the data."""
+"""Estimate a plan's inputs, and find its faults, from a bounded look at the data."""
+
+from collections import Counter
 
 import numpy as np
 
+from rareselect.errors import Finding
 from rareselect.features.compute import Calculator
 from rareselect.features.plan import Plan
 from rareselect.features.scales import FEWEST_KNOTS_FOR_TAILS, rank_input
 from rareselect.fitting.inputs import count_codes, distinct_codes
-from rareselect.fitting.value_findings import MOST_LEVELS
+from rareselect.fitting.value_findings import MOST_LEVELS, category_findings, sequence_findings
 from rareselect.panel.glimpse import Glimpse
 from rareselect.panel.keys import Keys
 from rareselect.source.contents import is_identifier
@@ -14,6 +17,7 @@ from rareselect.source.dataset import Source
 from rareselect.stats.arrays import Floats
 
 _ROWS = 10_000
+_MOST_ROWS, _MOST_VALUES = 50_000, 5_000_000  # to find faults in
 _MOST_NUMBERS = 300  # of more, this many stand for the rest
 
 
@@ -44,6 +48,19 @@ def estimate_inputs(source: Source, keys: Keys, plan: Plan) -> int:
             count += min(levels, MOST_LEVELS) + text.has_nulls()
     codes = count_codes(calculator)
     return count + sum(len(distinct_codes(column, codes)) for column in catalog.columns.values())
+
+
+def glimpsed_findings(source: Source, keys: Keys, plan: Plan) -> tuple[Finding, ...]:
+    """Return the warnings about columns that a run would give, without drawing its sample."""
+    rows = min(_MOST_ROWS, _MOST_VALUES // len(plan.columns))
+    block = Glimpse.of(source).block(keys if keys.is_panel else Keys(), plan.columns, rows)
+    calculator, findings = Calculator(block, plan.catalog), list(plan.findings)
+    for name in plan.categories:
+        values = Counter(calculator.category(name).drop_nulls().to_list())
+        findings += category_findings(plan, name, values)
+    numbers = ((name, calculator.values(name)) for name in plan.numbers if name in block.raw)
+    entity, period = np.cumsum(block.index["first"].to_numpy()), block.index["period"].to_numpy()
+    return (*findings, *sequence_findings(plan, numbers, entity, period))
 
 
 def _count_inputs(plan: Plan, values: Floats, seen: set[int]) -> int:

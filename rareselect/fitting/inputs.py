@@ -115,7 +115,8 @@ def learn_inputs(engine: Engine, plan: Plan, sample: Sample) -> LearnedInputs:
     }
     emptiest_first = (catalog.features[n] for n in sorted(names, key=lambda n: n not in empty))
     lengths = {(each.kind, each.periods): each for each in emptiest_first if each.periods}
-    findings = [*found.findings, *sequence_findings(plan, names, table)]
+    numbers = zip(names, table.values, strict=True)
+    findings = [*found.findings, *sequence_findings(plan, numbers, table.entity, table.period)]
     return LearnedInputs(
         catalog=catalog.only(each.input.feature for each in kept),
         inputs=tuple(each.input for each in kept),

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import polars as pl
 
@@ -11,9 +11,9 @@ from rareselect.errors import Finding, suggest
 from rareselect.features.catalog import Catalog
 from rareselect.features.kinds import KINDS, Change, Feature, FeatureKind, Lag, Window
 from rareselect.features.plan import Plan
-from rareselect.sample.stored import FeatureTable
 from rareselect.source.contents import is_identifier, is_sequence, words_among_numbers
 from rareselect.source.values import examples
+from rareselect.stats.arrays import Floats, Ints
 
 MOST_LEVELS = 50  # of a category, that get an indicator
 _SHOWN = 3
@@ -52,10 +52,12 @@ def category_findings(plan: Plan, name: str, values: Counter[str]) -> Iterator[F
         yield from _split_by_case(name, values)
 
 
-def sequence_findings(plan: Plan, names: list[str], table: FeatureTable) -> Iterator[Finding]:
+def sequence_findings(
+    plan: Plan, numbers: Iterable[tuple[str, Floats]], entity: Ints, period: Ints
+) -> Iterator[Finding]:
     """Warn of each numeric column that numbers the entities or the rows."""
-    for name, values in zip(names, table.values, strict=True):
-        if name in plan.catalog.columns and is_sequence(name, values, table.entity, table.period):
+    for name, values in numbers:
+        if name in plan.catalog.columns and is_sequence(name, values, entity, period):
             yield Finding(
                 "sequence",
                 f'Column "{name}" gives each entity or row a number of its own, as an identifier '

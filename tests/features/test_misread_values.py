@@ -59,7 +59,8 @@ def check(tmp_path):
 def test_padding_in_the_data_or_in_a_literal_changes_nothing(fit_all, texts, is_panel):
     def run(frame, blank):
         data = {"event": f"status = 'CO{blank}'", "period": "month"}
-        derived = {"k": "upper(kind)", "ab": f"k IN ('{blank}A', 'B{blank}') AND x > 0"}
+        derived = {"k": "upper(kind)", "ab": f"k IN ('{blank}A', upper('b{blank}')) AND x > 0"}
+        derived["c"] = f"CASE IF(y > 4, kind, 'z') WHEN 'c{blank}' THEN x ELSE 0 END"
         return fit_all(
             frame,
             {"derived": derived, "lags": [1] * is_panel},
@@ -133,7 +134,7 @@ def test_numeric_text_gives_the_model_of_the_numbers(fit_all, panel, tmp_path):
     )
     mixed = fit_all(panel, features, data=spelt | {"path": str(tmp_path / "mixed")})
     assert_frame_equal(mixed.terms, expected.terms)
-    measured = rareselect.evaluate(mixed.path, str(tmp_path / "mixed"), output=tmp_path / "out")
+    measured = mixed.evaluate(str(tmp_path / "mixed"))
     assert measured.metrics["auc"].to_list() == pytest.approx(expected.metrics["auc"].to_list())
     drafted = tomllib.loads(starter_pipeline([str(tmp_path / "mixed")]))["data"]
     assert drafted["numeric"] == ["x", "y"]
@@ -164,7 +165,11 @@ def test_text_that_spells_numbers_is_a_warning_unless_it_is_a_code(check, panel)
     assert '"N/A" in data.missing_codes' in lines[2]
 
 
-def test_a_sequence_is_a_warning_and_distinct_amounts_are_not(check, panel):
+@pytest.mark.parametrize("most_values", [0, 10**9], ids=["glimpsed", "sampled"])
+def test_a_sequence_is_a_warning_and_distinct_amounts_are_not(
+    check, panel, monkeypatch, most_values
+):
+    monkeypatch.setattr("rareselect.commands.check._MOST_VALUES_SAMPLED", most_values)
     rng = np.random.default_rng(0)
     frame = panel.with_columns(
         file_seq=pl.Series(rng.permutation(400) + 10**6).gather(panel["id"]),
