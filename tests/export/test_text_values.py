@@ -22,7 +22,7 @@ def reading(model, **changes):
 
 @pytest.mark.parametrize("changes", [{}, {"kind": "number", "spelt": True}])
 def test_text_with_codes(database, parses, model_of, changes):
-    frame = pl.DataFrame({"id": range(len(SPELT)), "t": 1, "x": SPELT})
+    frame = pl.DataFrame({"id": range(len(SPELT)), "t": [1] * len(SPELT), "x": SPELT})
     features = (
         code("x", "N/A"),
         code("x", "-1"),
