@@ -65,6 +65,7 @@ class DataConfig(Section):
     end: Time | None = None
     exclude: Names = ()
     categorical: Names = ()
+    numeric: Names = ()
     missing_codes: dict[str, MissingCodes] = {}
 
     @property

@@ -3,9 +3,11 @@
 Only the key, event and split columns are read. panel/rows.py lists what the index holds.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -21,6 +23,7 @@ from rareselect.panel.account import (
     with_entities,
 )
 from rareselect.panel.blocks import Panel, PendingBlock, read_blocks
+from rareselect.panel.casing import miscased_findings
 from rareselect.panel.keys import block_of
 from rareselect.panel.nulls import NullCounter
 from rareselect.panel.periods import time_format
@@ -53,7 +56,7 @@ class Index:
     in_place: bool
     counts: Counts
     wanted: tuple[int, int]  # the first and the last period to use
-    unread: tuple[Finding, ...]
+    findings: tuple[Finding, ...]  # of the values in the key and event columns
 
     def account(self) -> Account:
         return Account(exchange.load(f"{self.folder}/account.arrow"), self.counts, self.wanted)
@@ -101,7 +104,7 @@ def build_index(
     sent = [f"{scratch}/keys-{number}.arrow" for number in range(len(partitions))]
     work = partial(_send_keys, spec, 1 if in_place else blocks, folder)
     orders = list(zip(range(len(partitions)), partitions, sent, strict=True))
-    summaries, unread = zip(*engine.map(work, orders, "Reading keys"), strict=True)
+    summaries, notes = zip(*engine.map(work, orders, "Reading keys"), strict=True)
     periods = merge_periods(summaries)
     wanted, last_known = _limits(periods, spec)
 
@@ -121,19 +124,19 @@ def build_index(
         pending = read_blocks(engine, Panel(partitions, repeats, (), in_place), compared, scratch)
         engine.map(partial(_compare, spec), pending)
     store.remove(scratch)
-    first_unread = tuple(next((found for found in unread if found), ()))
-    return Index(folder, files, repeats * bool(repeated), in_place, counts, wanted, first_unread)
+    findings = _key_findings(sum(notes, Counter()))
+    return Index(folder, files, repeats * bool(repeated), in_place, counts, wanted, findings)
 
 
 def index_frame(
     raw: Mapping[str, pl.Series], height: int, spec: PanelSpec
-) -> tuple[Block, Ints, Account, list[Finding]]:
+) -> tuple[Block, Ints, Account, tuple[Finding, ...]]:
     """Make one block of rows that are in memory, by the same steps as `build_index`.
 
-    Also return the position in the block of each of the given rows, their account, and the keys
-    that could not be read.
+    Also return the position in the block of each of the given rows, their account, and what was
+    found in their keys.
     """
-    keyed, unread = read_keys(spec, lambda names: pl.DataFrame({n: raw[n] for n in names}), height)
+    keyed, notes = read_keys(spec, lambda names: pl.DataFrame({n: raw[n] for n in names}), height)
     periods = summarise_periods(keyed.filter("placed"), spec.keys)
     wanted, last_known = _limits(periods, spec)
     index, repeated, by_entity, counts = _label(keyed, spec, wanted, last_known)
@@ -147,7 +150,17 @@ def index_frame(
     places[index["row"].to_numpy()] = np.arange(index.height)
     places[repeated["row"].to_numpy()] = repeated["kept"].to_numpy()
     block = Block(index.with_columns(chosen=True), columns(index))
-    return block, places, Account(with_entities(periods, [by_entity]), counts, wanted), unread
+    return (
+        block,
+        places,
+        Account(with_entities(periods, [by_entity]), counts, wanted),
+        _key_findings(notes),
+    )
+
+
+def _key_findings(notes: Counter[Any]) -> tuple[Finding, ...]:
+    unread = [note for note in notes if isinstance(note, Finding)]
+    return *unread[:1], *miscased_findings(notes)
 
 
 def _limits(periods: pl.DataFrame, spec: PanelSpec) -> tuple[tuple[int, int], int]:
@@ -171,13 +184,13 @@ def _limits(periods: pl.DataFrame, spec: PanelSpec) -> tuple[tuple[int, int], in
 
 def _send_keys(
     spec: PanelSpec, blocks: int, folder: str, order: tuple[int, Partition, str]
-) -> tuple[pl.DataFrame, list[Finding]]:
+) -> tuple[pl.DataFrame, Counter[Any]]:
     number, partition, location = order
-    rows, unread = read_keys(spec, partial(read_partition, partition), partition.rows, number)
+    rows, notes = read_keys(spec, partial(read_partition, partition), partition.rows, number)
     exchange.route(location, rows, block_of(rows["key"].to_numpy(), blocks), blocks)
     periods = rows.select(period=pl.when("placed").then("period").otherwise(NO_PERIOD))
     exchange.save(f"{folder}/periods-{number}.arrow", periods)
-    return summarise_periods(rows.filter("placed"), spec.keys), unread
+    return summarise_periods(rows.filter("placed"), spec.keys), notes
 
 
 def _label(

@@ -1,7 +1,7 @@
 """What each column is for: a key, the event, a number, a category, or nothing."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 import polars as pl
@@ -9,11 +9,13 @@ from sqlglot import exp
 
 from rareselect.config.sections import DataConfig, SplitConfig
 from rareselect.errors import Finding, PipelineError, Problems, suggest
+from rareselect.expressions.literals import padding_findings, without_padding
 from rareselect.expressions.parse import Expression, parse_expression
 from rareselect.expressions.typing import kind_of
 from rareselect.panel.keys import Keys
 from rareselect.panel.labels import Outcome, Population
 from rareselect.source.dataset import Source
+from rareselect.source.schema import Kind
 from rareselect.source.values import Column, numeric_codes
 
 
@@ -28,6 +30,7 @@ class Roles:
     columns: dict[str, Column]
     numbers: tuple[str, ...]
     categories: tuple[str, ...]
+    coded: tuple[str, ...]  # the categories that the pipeline lists as such
     barred: dict[str, str]  # the other columns, each with a phrase that follows "it is"
     keys: Keys
     outcome: Outcome
@@ -41,12 +44,18 @@ def assign_roles(
     """Check the pipeline's column names against the files, and note all that are wrong."""
     split_column = split.column
     problems.add(*_unknown_names(source, config, split))
-    condition = None
-    with problems.noted("data.event"):
-        condition = _event_condition(source, config.event)
+    problems.add(*_never_numeric(source, config, split_column))
 
     def column(name: str) -> Column:
-        return source.column(name, config.missing_codes.get(name, ()))
+        stored = source.column(name, config.missing_codes.get(name, ()))
+        if name not in config.numeric or stored.kind not in ("text", "integer", "number"):
+            return stored
+        return replace(stored, kind="number" if stored.kind == "text" else stored.kind, spelt=True)
+
+    condition = None
+    with problems.noted("data.event"):
+        kinds = {name: column(name).kind for name in source.kinds}
+        condition = _event_condition(source, config.event, kinds)
 
     def present(*names: str | None) -> list[str]:
         return [name for name in names if name is not None and name in source.columns]
@@ -84,18 +93,21 @@ def assign_roles(
         if name not in categories
     ]
     keys = tuple(map(column, present(config.entity, config.time)))
+    event = condition.text if condition else config.event
     events = tuple(map(column, read_by_event))
     return Roles(
         columns=columns,
         numbers=tuple(name for name in plain if name not in {*categories, *dates}),
         categories=tuple(categories),
+        coded=config.categorical,
         barred=barred | unusable,
         keys=Keys(config.entity, config.time, config.period, None, keys),
-        outcome=Outcome(config.event, events, config.periods_ahead, config.recurring),
+        outcome=Outcome(event, events, config.periods_ahead, config.recurring),
         population=population,
         findings=(
             *(Finding("unused_column", message) for message in left_out),
             *_unmatched(source, config, columns.values()),
+            *(padding_findings(condition) if condition else ()),
         ),
     )
 
@@ -105,7 +117,7 @@ def _unmatched(source: Source, config: DataConfig, columns: Iterable[Column]) ->
         if not _excluded(source, [pattern]):
             yield Finding("unmatched_pattern", f'data.exclude: "{pattern}" matches no column.')
     for column in columns:
-        for code in column.missing_codes:
+        for code in () if column.spelt else column.missing_codes:
             if column.kind in ("integer", "number") and not numeric_codes([code], pl.Float64()):
                 yield Finding(
                     "unmatched_code",
@@ -128,6 +140,7 @@ def _unknown_names(source: Source, config: DataConfig, split: SplitConfig) -> It
         "split.group": [split.group],
         "data.exclude": [name for name in config.exclude if not set(name) & set("*?[")],
         "data.categorical": config.categorical,
+        "data.numeric": config.numeric,
         "data.missing_codes": config.missing_codes,
     }
     for key, names in named.items():
@@ -136,15 +149,24 @@ def _unknown_names(source: Source, config: DataConfig, split: SplitConfig) -> It
                 yield f'{key}: the data has no column "{name}".{suggest(name, source.columns)}'
 
 
-def _event_condition(source: Source, event: str) -> Expression | None:
+def _never_numeric(source: Source, config: DataConfig, split_column: str | None) -> Iterator[str]:
+    roles = {config.entity: "the entity", config.time: "the time", split_column: "the split"}
+    for name in config.numeric:
+        if name in roles:
+            yield f'data.numeric cannot name "{name}": it is {roles[name]}. Remove it.'
+        elif name in source.columns and source.columns[name].kind in ("date", "timestamp"):
+            yield f'data.numeric cannot name "{name}": it holds dates. Use features.derived.'
+
+
+def _event_condition(source: Source, event: str, kinds: dict[str, Kind]) -> Expression | None:
     if event in source.columns:
         return None
     if not set(event) & set("<>=(\"'") and (hint := suggest(event, source.columns)):
         is_sql = {"is", "in", "or", "and", "not", "between"} & set(event.lower().split())
         if not is_sql:
             raise PipelineError(f'data.event: the data has no column "{event}".{hint}')
-    condition = parse_expression(event, "data.event")
-    if kind_of(condition, source.kinds) not in ("boolean", "number"):
+    condition = without_padding(parse_expression(event, "data.event"), kinds)
+    if kind_of(condition, kinds) not in ("boolean", "number"):
         raise PipelineError(f"data.event: {event!r} must be a condition, true for an event.")
     return condition
 
@@ -153,12 +175,12 @@ def _population(text: str, source: Source, column: Callable[[str], Column]) -> P
     """Any usable column may be read, also one that is excluded from the features."""
     is_name = text in source.kinds
     condition = exp.column(text, quoted=True).sql("duckdb") if is_name else text
-    expression = parse_expression(condition, "data.population")
     kinds = {name: column(name).kind for name in source.kinds}
+    expression = without_padding(parse_expression(condition, "data.population"), kinds)
     if kind_of(expression, kinds) not in (("boolean", "number") if is_name else ("boolean",)):
         raise PipelineError(f"data.population: {text!r} must be a condition, such as x < 30.")
     source.require(expression.columns)
-    return Population(condition, tuple(map(column, expression.columns)))
+    return Population(expression.text, tuple(map(column, expression.columns)))
 
 
 def _excluded(source: Source, patterns: Iterable[str]) -> list[str]:

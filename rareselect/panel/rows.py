@@ -16,9 +16,11 @@ The functions here take rows that are in memory, and make the rows of the index,
     validation      the split column's value, if there is one
 """
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -27,11 +29,12 @@ from numpy.typing import NDArray
 from rareselect.config.sections import Time
 from rareselect.errors import DataError, Finding, PipelineError
 from rareselect.panel.calendar import midnight_doubt
+from rareselect.panel.casing import count_miscased
 from rareselect.panel.keys import Keys, hash_contents, hash_entities, with_number
 from rareselect.panel.labels import EXCLUSIONS, NO_LABEL, Outcome, Population
 from rareselect.panel.periods import period_index, period_of
 from rareselect.panel.timeline import WHOLE_HISTORY, changes
-from rareselect.source.values import Column, as_entity, as_validation, unnamed
+from rareselect.source.values import Column, as_entity, as_validation, trimmed, unnamed
 from rareselect.stats.arrays import Flags
 from rareselect.stats.hashing import mix
 
@@ -99,8 +102,8 @@ class PanelSpec:
 
 def read_keys(
     spec: PanelSpec, read: Callable[[Sequence[str]], pl.DataFrame], height: int, partition: int = 0
-) -> tuple[pl.DataFrame, list[Finding]]:
-    """Read and hash the keys of `height` rows. Also say which of them scoring could not read."""
+) -> tuple[pl.DataFrame, Counter[Any]]:
+    """Read and hash the keys of `height` rows. Also count what is odd in those values."""
     keys, outcome, position = spec.keys, spec.outcome, np.arange(height, dtype=np.uint32)
     names = [
         *keys.names,
@@ -108,7 +111,7 @@ def read_keys(
         *filter(None, [spec.split_column, spec.group]),
     ]
     names += spec.population.names if spec.population else []
-    raw, findings = read(list(dict.fromkeys(names))).get_column, []
+    raw, notes = read(list(dict.fromkeys(names))).get_column, Counter[Any]()
 
     def optional(
         convert: Callable[[], pl.Series], dtype: type[pl.DataType], needed: bool
@@ -118,7 +121,7 @@ def read_keys(
         except DataError as error:
             if needed or not spec.for_scoring:
                 raise
-            findings.append(Finding("unread_key", f"{error} The scores do not depend on it."))
+            notes[Finding("unread_key", f"{error} The scores do not depend on it.")] += 1
             return pl.repeat(None, height, dtype=dtype, eager=True)
 
     rows = {
@@ -151,19 +154,21 @@ def read_keys(
             some = [replace(c, verbatim=True) for c in spec.content[start:][:_COLUMNS_AT_ONCE]]
             key = hash_contents(map(Column.clean, some, read([c.name for c in some])), key)
         rows["content"] = pl.Series(key)
+    for column in spec.content if keys.is_panel else ():
+        if column.spelt:  # a word is refused now, even if its row will not be sampled
+            column.clean(read([column.name]).to_series())
     rows["period"] = rows["period"].fill_null(NO_PERIOD)
     period = rows["period"].to_numpy()
     placed = period > NO_PERIOD
     if spec.bounds.in_pipeline:
         placed &= period <= spec.bounds.periods(keys)[1]
     if keys.entity is not None:
-        convert = partial(as_entity, raw(keys.entity), keys.entity)
-        rows["entity"] = optional(convert, pl.Int64, spec.looks_back)
-        key, placed = (
-            hash_entities(rows["entity"]),
-            placed & rows["entity"].is_not_null().to_numpy(),
-        )
-    return pl.DataFrame(rows | {"key": np.where(placed, key, alone), "placed": placed}), findings
+        convert = partial(as_entity, raw(keys.entity), keys.entity, trim=keys.trims)
+        entities = rows["entity"] = optional(convert, pl.Int64, spec.looks_back)
+        key, placed = hash_entities(entities), placed & entities.is_not_null().to_numpy()
+    if outcome and not spec.for_scoring:
+        notes += count_miscased(outcome, raw)
+    return pl.DataFrame(rows | {"key": np.where(placed, key, alone), "placed": placed}), notes
 
 
 def arrange(rows: pl.DataFrame, spec: PanelSpec) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -261,7 +266,7 @@ def require_copies(repeated: pl.DataFrame, raw: Mapping[str, pl.Series], spec: P
     """
     entity, time, period = spec.keys.entity, str(spec.keys.time), spec.keys.period
     for name, column in ({time: repeated["time"]} | dict(raw)).items():
-        values = unnamed(column)
+        values = unnamed(trimmed(column) if spec.keys.trims else column)
         values = values.fill_nan(None) if values.dtype.is_float() else values
         differs = repeated["again"] & values.ne_missing(values.shift())
         if not spec.looks_back or name not in (time, *spec.inputs):

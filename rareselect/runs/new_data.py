@@ -35,6 +35,8 @@ class NewData:
     @classmethod
     def open(cls, model: Model, paths: Sequence[str], bounds: Bounds) -> "NewData":
         source = open_source([absolute(path) for path in paths])
+        read = (*model.catalog.columns.values(), *model.outcome.columns)
+        source = source.spelling(c.name for c in read if c.kind in ("integer", "number"))
         source.require(model.needed_columns(source.columns))
         model, findings = model.reading(source.float32)
         return cls(model, source, findings, bounds)
@@ -85,7 +87,7 @@ class NewData:
             partitions, blocks = divide(self.source, engine.budget, spec)
             index = build_index(engine, partitions, spec, blocks, f"{folder.scratch}/index")
             checked = check_account(index.account(), spec, lags_of(self.model.catalog))
-            self.findings.extend(accepted([*index.unread, *checked]))
+            self.findings.extend(accepted([*index.findings, *checked]))
             nulls = index.null_counter(
                 partitions, self.model.catalog.columns, f"{folder.scratch}/nulls"
             )

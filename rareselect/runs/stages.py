@@ -55,7 +55,7 @@ class Stages:
         settings = files, job.pipeline.data, job.pipeline.split.column, job.spec, sizes
         compute = partial(build_index, self.engine, job.partitions, job.spec, job.blocks)
         index = self.checkpoints.stage("panel", settings, Index, compute)
-        self.findings += check_account(index.account(), job.spec, job.plan.lags)
+        self.findings += [*index.findings, *check_account(index.account(), job.spec, job.plan.lags)]
         self.findings += overlap_findings(index.account(), job.pipeline)
         accepted(self.findings)
         return index
@@ -95,12 +95,13 @@ class Stages:
     def features(self, sample: Sample) -> LearnedInputs:
         """Learn from the sample which features exist, and the scale of each."""
         plan = self.job.plan
-        return self.checkpoints.stage(
+        learned = self.checkpoints.stage(
             "features",
             plan.config,
             LearnedInputs,
             lambda _: learn_inputs(self.engine, plan, sample),
         )
+        return learned.answering(self.job.pipeline, plan)
 
     def select(self, sample: Sample, learned: LearnedInputs) -> Selection | None:
         """Search the inputs and their products for the terms that predict the event."""

@@ -39,7 +39,8 @@ def test_scores_keep_the_input_order_and_need_no_event(run, frame):
     scores = run.score(frame.drop("event"))
     assert scores.columns[:6] == ["id", "t", *NUMBERS]
     assert_frame_equal(scores.select("id", "t"), frame.select("id", "t"))
-    assert_frame_equal(run.score(frame.lazy().sort("t", "id")), scores.sort("t", "id"))
+    with_event = run.score(frame.lazy().sort("t", "id"))
+    assert_frame_equal(with_event.drop("status"), scores.sort("t", "id").drop("status"))
 
 
 def test_a_reloaded_run_scores_the_same(fit, frame, monkeypatch):
@@ -55,7 +56,7 @@ def test_a_reloaded_run_scores_the_same(fit, frame, monkeypatch):
 @pytest.mark.parametrize("overrides", [[], ["compute.memory_limit=2MB"]])
 def test_files_score_like_a_frame(run, frame, tmp_path, overrides):
     (tmp_path / "data").mkdir()
-    for number, part in enumerate(frame.drop("event").iter_slices(1000)):
+    for number, part in enumerate(frame.iter_slices(1000)):
         part.write_parquet(tmp_path / "data" / f"{number}.parquet")
     data, output = str(tmp_path / "data"), str(tmp_path / "scores")
     assert score_files(run.path, [data], output, load_compute(overrides)) == frame.height
