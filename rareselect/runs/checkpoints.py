@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -17,7 +18,11 @@ Saved = TypeVar("Saved")
 
 
 class Checkpoints:
-    """Stages run in a chain: each one's key covers its own settings and all earlier stages'."""
+    """Stages run in a chain: each one's key covers its own settings and all earlier stages'.
+
+    It covers their results too. So after a damaged stage has run again, later ones are resumed
+    only if it gave the same result.
+    """
 
     def __init__(self, work: str, *, fresh: bool) -> None:
         self._folder = f"{work}/stages"
@@ -36,14 +41,18 @@ class Checkpoints:
         self._key = _digest(self._key, name, settings)
         # The key is in the path, so a straggling task of an earlier run cannot spoil this one.
         folder = f"{self._folder}/{name}/{self._key}"
-        adapter, saved = TypeAdapter(kind), f"{folder}/result.json"
-        if resumed := store.exists(saved):
-            result = adapter.validate_python(json.loads(store.read_bytes(saved)))
+        adapter = TypeAdapter(kind)
+        text = _saved_result(name, folder)
+        if resumed := text is not None:
+            result = adapter.validate_python(json.loads(text))
             self.resumed.append(name)
         else:
             self._discard(f"{self._folder}/{name}")
             result = compute(folder)
-            store.write_bytes(saved, json.dumps(adapter.dump_python(result)).encode())
+            text = json.dumps(adapter.dump_python(result))
+            saved = {"result": text, "digest": _digest(text), "files": _kept_files(folder)}
+            store.write_bytes(f"{folder}/result.json", json.dumps(saved).encode())
+        self._key = _digest(self._key, text)
         self.seconds[name] = round(time.perf_counter() - started, 3)
         log.info("%s: %s", name, "resumed" if resumed else f"done in {self.seconds[name]:.1f} s")
         return result
@@ -63,6 +72,35 @@ def discard_unfinished(work: str) -> None:
         for key in store.names(stage):
             if not store.exists(f"{stage}/{key}/result.json"):
                 store.remove(f"{stage}/{key}")
+
+
+def _saved_result(stage: str, folder: str) -> str | None:
+    """Return a stage's result as JSON, if it and all the stage's files are as they were saved."""
+    if not store.exists(location := f"{folder}/result.json"):
+        return None
+    try:
+        saved = json.loads(store.read_bytes(location))
+        text, files = saved["result"], dict(saved["files"])
+        is_whole = saved["digest"] == _digest(text)
+    except (KeyError, TypeError, ValueError):
+        is_whole = False
+    if not is_whole:
+        fault = "its checkpoint is damaged"
+    elif changed := sorted(name for name, _ in files.items() ^ _kept_files(folder).items()):
+        fault = f"its file {changed[0]} was deleted or changed"
+    else:
+        return text
+    log.info("%s: running again, because %s", stage, fault)
+    return None
+
+
+def _kept_files(folder: str) -> dict[str, str]:
+    """Stamp the files that later stages may read, which leaves out scratch files and drafts."""
+    return {
+        name: stamp
+        for name, stamp in store.stamps(folder).items()
+        if name != "result.json" and not re.search(r"(^|/)(\.|scratch/)", name)
+    }
 
 
 def _digest(*values: Any) -> str:

@@ -7,7 +7,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import psutil
@@ -21,6 +21,7 @@ from rareselect.runtime.progress import log
 LOCK = f"{WORK}/lock"
 _LEASE_SECONDS = 120
 _RENEW_SECONDS = 20
+_DAMAGED = {"host": None, "pid": None, "renewed": 0}  # such a lease has long expired
 
 Check = Callable[[], None]
 
@@ -55,9 +56,12 @@ def _lease(folder: str) -> Iterator[Check]:
         system.pipe_file(path, json.dumps(holder | {"renewed": time.time()}).encode(), mode=mode)
 
     def current() -> dict[str, Any]:
-        with suppress(FileNotFoundError):
-            return dict(json.loads(system.cat_file(path)))
-        return {}
+        try:
+            return _DAMAGED | json.loads(system.cat_file(path))
+        except FileNotFoundError:
+            return {}
+        except (TypeError, ValueError):
+            return _DAMAGED
 
     def is_ours() -> bool:
         return current().get("token") == holder["token"]
@@ -80,7 +84,7 @@ def _lease(folder: str) -> Iterator[Check]:
         write("create")
     except FileExistsError:
         raise _busy(folder) from None
-    except (FileNotFoundError, PermissionError) as error:
+    except (FileNotFoundError, PermissionError, NotImplementedError) as error:
         raise PipelineError(f"Cannot write to {folder}: {error}") from error
     done = threading.Event()
     renewer = threading.Thread(target=renew, daemon=True)

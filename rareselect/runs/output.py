@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from fsspec.implementations.arrow import ArrowFSWrapper
+
 from rareselect.errors import PipelineError
 from rareselect.runs.checkpoints import discard_unfinished
 from rareselect.runs.lock import LOCK, Check, locked
 from rareselect.runs.publish import STAGED, WORK, publish, recover, visible
 from rareselect.runtime import store
 from rareselect.runtime.progress import log
-from rareselect.source.files import reaching
+from rareselect.source.files import reaching, without_credentials
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,28 @@ class Output:
 def require_claimable(folder: str, layout: Layout) -> None:
     """Refuse a folder that is foreign or out of reach, and change nothing."""
     with reaching(folder):
+        if isinstance(store.locate(folder)[0], ArrowFSWrapper):  # HDFS, and no file has `commit`
+            raise _unfit_store(folder)
         Output(folder, layout, lambda: None).require_ours()
+
+
+def _try_store(output: Output) -> None:
+    """Write and copy one file as the job will, to refuse an unfit store before the long work."""
+    system, path = store.locate(probe := f"{output.scratch}/probe")
+    try:
+        store.write_bytes(probe, b"probe")
+        system.cp_file(path, f"{path}-copy")
+    except (AttributeError, NotImplementedError, FileNotFoundError) as error:
+        store.remove(output.scratch)
+        raise _unfit_store(output.folder) from error
+
+
+def _unfit_store(folder: str) -> PipelineError:
+    return PipelineError(
+        f"Cannot write to {without_credentials(folder)}: this kind of store cannot make a file "
+        "appear whole. Set output.path or --output to a local or mounted folder, or to an object "
+        "store such as S3, and copy the results from there."
+    )
 
 
 @contextmanager
@@ -98,6 +121,8 @@ def claim(folder: str, layout: Layout) -> Iterator[Output]:
     require_claimable(folder, layout)
     with locked(folder) as require_lock:
         output = Output(folder, layout, require_lock)
+        if not store.is_local(folder):
+            _try_store(output)
         output.clean()
         try:
             yield output

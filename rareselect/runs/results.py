@@ -70,7 +70,7 @@ class Results:
         store.write_bytes(f"{folder}/manifest.json", manifest.encode())
 
     def _write_sample(self, location: str) -> None:
-        frames = (frame.to_arrow() for frame in self.sample.frames(self.model.keys))
+        frames = (store.portable(frame).to_arrow() for frame in self.sample.frames(self.model.keys))
         first = next(frames)
         with (
             store.writing(location) as file,

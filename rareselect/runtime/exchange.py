@@ -23,7 +23,7 @@ def positional(columns: Iterable[pl.Series]) -> pl.DataFrame:
 
 def send(location: str, frame: pl.DataFrame, counts: Sequence[int]) -> None:
     """Write a frame whose rows are already grouped: `counts[k]` of them for receiver k."""
-    table = frame.to_arrow()
+    table = store.portable(frame).to_arrow()
     whole = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
     rows = pa.record_batch(whole, schema=table.schema)
     with store.writing(location) as file, pa.ipc.new_file(file, rows.schema) as writer:
@@ -52,7 +52,10 @@ def receive(locations: Iterable[str], receiver: int) -> pl.DataFrame:
     """Read one receiver's rows from every sender's file, in the senders' order."""
     tables = [pa.Table.from_batches([batch]) for batch in receive_each(locations, receiver)]
     # Each sender may have narrowed its integers to the width that its own values need.
-    return pl.DataFrame(pa.concat_tables(tables, promote_options="permissive").combine_chunks())
+    frame = pl.DataFrame(pa.concat_tables(tables, promote_options="permissive").combine_chunks())
+    return (
+        frame.cast({store.WIDE_INTEGER: pl.Int128}) if store.WIDE_INTEGER in frame.dtypes else frame
+    )
 
 
 def save(location: str, frame: pl.DataFrame) -> None:

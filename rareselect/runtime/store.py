@@ -1,18 +1,24 @@
 """Read and write files on a local disk, a shared file system or an fsspec URL.
 
 A location is a plain string, so it travels to workers without credentials: each process finds
-its own in its environment.
+its own in its environment. A location is never a pattern, so nothing here may call fsspec's `rm`,
+`cat` or `copy`, which expand `*`, `?` and `[]`.
 """
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import fsspec
 import polars as pl
 import pyarrow as pa
+
+WIDE_INTEGER = pl.Decimal(38, 0)  # how Arrow and Parquet, which lack the type, hold an Int128
+_REQUESTS_AT_ONCE = 16
 
 
 def is_local(location: str) -> bool:
@@ -41,14 +47,47 @@ def names(folder: str) -> list[str]:
     return sorted(entry.rsplit("/", 1)[-1] for entry in entries if entry != path.rstrip("/"))
 
 
+def stamps(folder: str) -> dict[str, str]:
+    """Return the size and the ETag or time of each file below a folder, by its path from there."""
+    system, path = locate(folder)
+    return {
+        name[len(path) + 1 :]: f"{info['size']} {info.get('ETag') or info.get('mtime')}"
+        for name, info in system.find(path, detail=True).items()
+    }
+
+
 def remove(location: str) -> None:
-    """Remove a file, or a folder with all that it holds, if it exists."""
+    """Remove a file, or a folder with all that it holds, if it exists. Raise if any file stays."""
     system, path = locate(location)
+    if not is_local(location):
+        _remove_objects(system, path)
+        return
     with suppress(FileNotFoundError):
-        if is_local(location) and (os.path.islink(path) or not os.path.isdir(path)):
+        if os.path.islink(path) or not os.path.isdir(path):
             os.unlink(path)
         else:
-            system.rm(path, recursive=True)
+            shutil.rmtree(path)
+
+
+def _remove_objects(system: Any, path: str) -> None:
+    """Delete each file by name, and list them again: a store may deny a delete in silence."""
+
+    def delete(name: str) -> str:
+        try:
+            system.rm_file(name)
+        except OSError as error:
+            return f" ({error})"
+        return ""
+
+    if not (files := system.find(path)):
+        return
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        reasons = dict(zip(files, pool.map(delete, files), strict=True))
+    if left := sorted(reasons.keys() & set(system.find(path))):
+        raise OSError(
+            f'The store did not delete "{left[0]}"{reasons[left[0]]}. The job must be allowed to '
+            "delete everything under its output folder."
+        )
 
 
 @contextmanager
@@ -99,6 +138,11 @@ def read_parquet(location: str) -> pl.DataFrame:
     return pl.read_parquet(read_bytes(location))
 
 
+def portable(frame: pl.DataFrame) -> pl.DataFrame:
+    """Return the frame in types that every reader of Arrow and Parquet knows."""
+    return frame.cast({pl.Int128: WIDE_INTEGER}) if pl.Int128 in frame.dtypes else frame
+
+
 def write_parquet(location: str, frame: pl.DataFrame) -> None:
     with writing(location) as file:
-        frame.write_parquet(file)
+        portable(frame).write_parquet(file)

@@ -58,6 +58,7 @@ class Source:
         """Return what identifies each file's contents, as JSON and without credentials."""
         return [
             {"path": file.name, "size": file.size, "modified": file.modified, "rows": sum(groups)}
+            | ({"table": file.table.name, "version": file.table.number} if file.table else {})
             for file, groups in zip(self.files, self.group_rows, strict=True)
         ]
 

@@ -1,50 +1,77 @@
 """Finding the Parquet files behind a list of files, folders, globs and URLs."""
 
-import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import unquote
 
 import fsspec
 import pyarrow as pa
+from fsspec.utils import glob_translate
 
 from rareselect.errors import DataError, InputError
+from rareselect.source.delta import DeltaVersion, PartitionValues, read_delta_log
+from rareselect.source.listing import (
+    Listing,
+    LocalListing,
+    RemoteListing,
+    is_hidden,
+    lineage,
+    table_format,
+)
+from rareselect.source.listing import without_credentials as without_credentials
 
 _PARQUET_SUFFIXES = (".parquet", ".parq", ".pq", ".pqt")
 _TEXT_TABLE = re.compile(r"\.(csv|tsv)(\.\w+)?$", re.IGNORECASE)
 _MAGIC = (b"PAR1", b"PARE")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _STAMPS = ("ETag", "etag", "LastModified", "last_modified", "mtime", "updated", "created")
+_REQUESTS_AT_ONCE = 8
+
+# The logs that have been read, by table, so that all of a job's paths see one version of each.
+_Logs = dict[str, tuple[DeltaVersion, dict[str, PartitionValues]]]
 
 
 @dataclass(frozen=True)
 class DataFile:
     """One file of a table. `name` is fit to print and store.
 
-    `version` differs whenever the contents may. `filesystem` is None for a local path.
+    `stamp` differs whenever the contents may. `filesystem` is None for a local path. A live file
+    of a Delta table has that `table`, and the `partition` values that its log gives.
     """
 
     name: str
     size: int
     modified: str
-    version: str
+    stamp: str
     path: str = field(repr=False)
     filesystem: Any = field(default=None, repr=False)
+    table: DeltaVersion | None = None
+    partition: PartitionValues = field(default_factory=dict, compare=False)
+
+    @property
+    def version(self) -> str:
+        """Return text that differs whenever the file's rows, or its table's, may."""
+        return f"{self.stamp} {self.table.number}" if self.table else self.stamp
 
     @property
     def hive_values(self) -> dict[str, str | None]:
-        """Return the `key=value` folders above the file, as text."""
-        folders = self.path.replace(os.sep, "/").partition("?")[0].split("/")[:-1]
+        """Return the `key=value` folders above the file, as text.
+
+        Inside a Delta table the folders mean nothing, and the log gives the values.
+        """
+        path = f"{self.table.root}/" if self.table else self.path
+        folders = path.replace(os.sep, "/").partition("?")[0].split("/")[:-1]
         pairs = (folder.partition("=") for folder in folders)
         return {
             unquote(key): None if value == _HIVE_NULL else unquote(value)
             for key, equals, value in pairs
             if key and equals
-        }
+        } | dict(self.partition)
 
     @contextmanager
     def open(self) -> Iterator[Any]:
@@ -53,8 +80,10 @@ class DataFile:
         A failure to read or decode it becomes a DataError.
         """
         try:
-            with self.filesystem.open(self.path) if self.filesystem else pa.OSFile(self.path) as f:
-                yield f
+            # fsspec would read far ahead, through the columns that are not in use.
+            system, path = self.filesystem, self.path
+            with system.open(path, cache_type="none") if system else pa.OSFile(path) as handle:
+                yield handle
         except MemoryError:
             raise
         except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
@@ -69,17 +98,17 @@ class DataFile:
         if self.filesystem:
             self.filesystem.invalidate_cache(self.path)
         try:
-            _, _, version = _status(self.path, self.filesystem)
+            _, _, stamp = _status(self.path, self.filesystem)
         except FileNotFoundError:
-            version = None
-        if version != self.version:
+            stamp = None
+        if stamp != self.stamp:
             raise DataError(
                 f'"{self.name}" changed during the run. Run again when its writer has finished.'
             )
 
 
 def _status(path: str, filesystem: Any = None) -> tuple[int, str, str]:
-    """Return a file's size, modification stamp and version.
+    """Return a file's size, its time of modification, and a stamp of its contents.
 
     A copy can keep the size and the modification time, but not the time of the last change.
     """
@@ -90,12 +119,6 @@ def _status(path: str, filesystem: Any = None) -> tuple[int, str, str]:
     info = filesystem.info(path)
     stamp = next((str(info[key]) for key in _STAMPS if info.get(key)), "")
     return info["size"] or 0, stamp, f"{info['size']} " + stamp.strip('"')
-
-
-def without_credentials(text: str) -> str:
-    """Remove the user, password and query string from every URL in `text`."""
-    text = re.sub(r"(://)[^/\s]*@", r"\1", text)
-    return re.sub(r"(://[^\s?]*)\?[^\s/]*=\S*", r"\1", text)
 
 
 @contextmanager
@@ -122,9 +145,10 @@ def find_files(paths: Sequence[str]) -> tuple[list[DataFile], list[str]]:
     """Return the data files, sorted and each once, and the names of the others beside them."""
     found: dict[str, DataFile] = {}
     skipped: set[str] = set()
+    logs: _Logs = {}
     for path in paths:
-        files, is_named = _list(path)
-        data = [file for file in files if is_named or _is_data(file)]
+        files, is_named = _list(path, logs)
+        data = [file for file in files if is_named or file.table or _is_data(file)]
         if not data:
             if table := next((file for file in files if _TEXT_TABLE.search(file.name)), None):
                 raise not_parquet(table)
@@ -167,86 +191,86 @@ def _is_data(file: DataFile) -> bool:
         return handle.read(4) in _MAGIC
 
 
-def _is_hidden(relative: str) -> bool:
-    """Say whether a path below the root has a name in it that writers use for bookkeeping."""
-    *folders, name = relative.replace(os.sep, "/").split("/")
-    return name.startswith(("_", ".")) or any(
-        folder.startswith(".") or (folder.startswith("_") and "=" not in folder)
-        for folder in folders
+def _list(path: str, logs: _Logs) -> tuple[list[DataFile], bool]:
+    """Return the visible files at `path`, and whether it names one file outright.
+
+    However the path reaches a Delta table, it gets only live files from it.
+    """
+    with reaching(path):
+        is_remote = "://" in path and not path.startswith("file://")
+        listing = RemoteListing(path) if is_remote else LocalListing(path)
+        root = base = listing.root
+        is_named = listing.is_file(root)
+        is_pattern = not is_named and not listing.is_folder(root)
+        matches = {match.rstrip("/") for match in listing.glob(root)} if is_pattern else {root}
+        if is_pattern:
+            base = os.path.dirname(re.split(r"[*?\[]", root)[0])
+        names = {root} if is_named else {name for match in matches for name in listing.walk(match)}
+        shown = {name for name in names if not is_hidden(name[len(base) :].lstrip("/" + os.sep))}
+        tables = _delta_tables(listing, shown, matches - names)
+        files = [_describe(listing, name) for name in shown if tables.isdisjoint(lineage(name))]
+        pattern = re.compile(glob_translate(root) if is_pattern else re.escape(root) + "$")
+        for table in sorted(tables):
+            if (key := listing.name(table)) not in logs:
+                logs[key] = read_delta_log(
+                    listing.filesystem or fsspec.filesystem("file"), table, key
+                )
+            version, live = logs[key]
+            # The log decides, and not the listing: a live file that is absent must be noticed.
+            files += [
+                _describe_live(listing, name, version, values)
+                for name, values in live.items()
+                if any(above in matches or pattern.match(above) for above in lineage(name))
+            ]
+        if tables and not files:
+            raise DataError(
+                f'"{without_credentials(path)}" holds no live file of the Delta table '
+                f'"{version.name}" at version {version.number}: any rows there have been deleted '
+                "or replaced. Set data.path to the folder of a table that has rows."
+            )
+        return sorted(files, key=lambda file: file.name), is_named
+
+
+def _delta_tables(listing: Listing, files: set[str], folders: set[str]) -> set[str]:
+    """Return the roots of the Delta tables that hold any of these, and refuse other formats."""
+    named = folders | {os.path.dirname(file) for file in files}
+    linked = {os.path.dirname(listing.real(file)) for file in files}
+    above = sorted({folder for start in named | linked for folder in lineage(start)})
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE if listing.filesystem else 1) as pool:
+        formats = list(pool.map(lambda folder: table_format(listing, folder), above))
+    roots = {folder: found for folder, found in zip(above, formats, strict=True) if found}
+    for root, found in roots.items():
+        if found != "Delta":
+            raise DataError(
+                f'"{listing.name(root)}" is {"an" if found == "Iceberg" else "a"} {found} table, '
+                "whose folder also holds deleted and replaced rows. rareselect cannot tell them "
+                "from the live ones. Export its current version as plain Parquet or as Delta, and "
+                "set data.path to that."
+            )
+    tables = {folder for start in named for folder in lineage(start) if folder in roots}
+    for file in sorted(files) if roots else ():
+        owner = next((folder for folder in lineage(listing.real(file)) if folder in roots), None)
+        if owner and tables.isdisjoint(lineage(file)):
+            raise DataError(
+                f'"{file}" leads by a link into the Delta table "{owner}", whose folder also '
+                "holds deleted and replaced rows. Set data.path to the table itself."
+            )
+    return tables
+
+
+def _describe(listing: Listing, path: str) -> DataFile:
+    return DataFile(
+        listing.name(path), *_status(path, listing.filesystem), path, listing.filesystem
     )
 
 
-def _list(path: str) -> tuple[list[DataFile], bool]:
-    """Return the visible files at `path`, and whether it names one file outright."""
-    with reaching(path):
-        store = _Remote(path) if "://" in path and not path.startswith("file://") else _Local(path)
-        root = store.root
-        if store.is_file(root):
-            return [store.describe(root)], True
-        if store.is_folder(root):
-            _refuse_table_format(store, path)
-            names = store.walk(root)
-        else:
-            names = [name for match in store.glob(root) for name in store.walk(match)]
-            root = os.path.dirname(re.split(r"[*?\[]", root)[0])
-        visible = {name for name in names if not _is_hidden(name[len(root) :].lstrip("/" + os.sep))}
-        return [store.describe(name) for name in sorted(visible)], False
-
-
-def _refuse_table_format(store: "_Local | _Remote", path: str) -> None:
-    markers = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
-    for marker, name in markers.items():
-        if store.glob(f"{glob.escape(store.root)}/{marker}"):
-            raise DataError(
-                f'"{without_credentials(path)}" is a {name} table, whose folder also holds deleted '
-                "and replaced rows. Export its current version as plain Parquet."
-            )
-
-
-class _Local:
-    """The local disk. Unlike fsspec's listing, this one follows links to folders."""
-
-    def __init__(self, path: str) -> None:
-        self.root = os.path.abspath(path.removeprefix("file://"))
-        self.is_file, self.is_folder = os.path.isfile, os.path.isdir
-
-    def glob(self, pattern: str) -> list[str]:
-        return glob.glob(pattern, recursive=True)
-
-    def walk(self, path: str, above: frozenset[str] = frozenset()) -> list[str]:
-        if not os.path.isdir(path):
-            return [path]
-        real = os.path.realpath(path)
-        if real in above:
-            return []
-        children = [name for name in os.listdir(path) if not _is_hidden(f"{name}/x")]
-        return [
-            found
-            for name in children
-            for found in self.walk(os.path.join(path, name), above | {real})
-        ]
-
-    def describe(self, path: str) -> DataFile:
-        return DataFile(path, *_status(path), path)
-
-
-class _Remote:
-    """A store that fsspec reaches."""
-
-    def __init__(self, url: str) -> None:
-        self.filesystem, root = fsspec.core.url_to_fs(url)
-        self.filesystem.invalidate_cache()
-        self.root: str = root.rstrip("/")
-        plain = without_credentials(url).rstrip("/")
-        self.prefix = plain.removesuffix(self.root) if plain.endswith(self.root) else None
-        self.is_file, self.is_folder = self.filesystem.isfile, self.filesystem.isdir
-        self.glob = self.filesystem.glob
-
-    def walk(self, path: str) -> list[str]:
-        return [name for name in self.filesystem.find(path) if not name.endswith("/")]
-
-    def describe(self, path: str) -> DataFile:
-        url = self.filesystem.unstrip_protocol(path) if self.prefix is None else self.prefix + path
-        return DataFile(
-            without_credentials(url), *_status(path, self.filesystem), path, self.filesystem
-        )
+def _describe_live(
+    listing: Listing, path: str, table: DeltaVersion, partition: PartitionValues
+) -> DataFile:
+    try:
+        return replace(_describe(listing, path), table=table, partition=partition)
+    except FileNotFoundError:
+        raise DataError(
+            f'Version {table.number} of the Delta table "{table.name}" lists the file '
+            f'"{listing.name(path)}", which is absent. Restore it, or copy the table again.'
+        ) from None

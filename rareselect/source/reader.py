@@ -16,6 +16,7 @@ from rareselect.source.schema import is_binary, open_parquet
 
 _BATCH_ROWS = 2**16
 _EXACT_DIGITS = 15
+_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 _UTF8 = (
     r"^(?:[\x00-\x7f]|[\xc2-\xdf][\x80-\xbf]"
     r"|(?:\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef][\x80-\xbf]|\xed[\x80-\x9f])[\x80-\xbf]"
@@ -159,7 +160,8 @@ def _decode(
     at = -extent.start
     for batch in batches:
         if at + batch.num_rows > 0:
-            yield max(at, 0), batch.slice(max(-at, 0), extent.rows - max(at, 0))
+            rows = batch.slice(max(-at, 0), extent.rows - max(at, 0))
+            yield max(at, 0), _without_views(rows)
         at += batch.num_rows
         if at >= extent.rows:
             return
@@ -167,6 +169,16 @@ def _decode(
         f'"{extent.file.name}" is damaged: it holds fewer rows than its footer says. '
         "Export it again."
     )
+
+
+def _without_views(table: pa.Table) -> pa.Table:
+    """Give text and bytes their plain types. Arrow cannot take rows from its view types."""
+    for position, field in enumerate(table.schema):
+        if plain := _VIEWS.get(getattr(field.type, "storage_type", field.type)):
+            chunks = [getattr(chunk, "storage", chunk) for chunk in table.column(position).chunks]
+            column = pa.chunked_array([chunk.cast(plain) for chunk in chunks], plain)
+            table = table.set_column(position, field.name, column)
+    return table
 
 
 def _constant(text: str | None, dtype: pl.DataType, height: int) -> pl.Series:
@@ -206,7 +218,9 @@ def _decimal(array: pa.ChunkedArray, dtype: pl.DataType) -> pa.ChunkedArray:
     precision, scale = array.type.precision, array.type.scale
     if dtype == pl.Int64:
         return array.cast(pa.decimal128(38, 0)).cast(pa.int64())
-    if dtype == pl.Int128 or precision > _EXACT_DIGITS:
+    if dtype == pl.Int128:
+        return array.cast(pa.decimal128(38, 0))
+    if precision > _EXACT_DIGITS:
         return array.cast(pa.large_string())
     digits = [
         chunk.view(pa.decimal128(precision, 0)).cast(pa.int64())

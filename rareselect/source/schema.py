@@ -102,6 +102,8 @@ def read_footer(file: DataFile) -> Footer:
     for leaf in metadata.schema:
         if leaf.physical_type == "INT96" and leaf.path in types:
             types[leaf.path] = pa.timestamp("us", "UTC")
+    if file.table:  # its partition columns, and any that were added later, are not in the file
+        types = {f.name: types.get(f.name, _plain(f.type)) for f in file.table.schema} | types
     repeated = frozenset(name for name in types if len(schema.get_all_field_indices(name)) > 1)
     omitted = f'a pandas index that "{file.name}" omits; write it with index=True'
     unusable = dict.fromkeys(sorted(_range_indexes(schema)), omitted)

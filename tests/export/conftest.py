@@ -21,6 +21,7 @@ from rareselect.panel.labels import Outcome
 from rareselect.panel.periods import time_format
 from rareselect.source.values import Column
 from rareselect.stats.isotonic import StepFunction
+from tests.export.spark import SparkConnection
 
 # Far from UTC, so that a query which leans on the session's zone fails.
 SESSION_ZONE = "SET TimeZone = 'Pacific/Auckland'"
@@ -57,16 +58,19 @@ def load_postgres(connection, frame, table):
             copy.write_row(row)
 
 
-@pytest.fixture(scope="session", params=["duckdb", "postgres"])
-def database(request):
+@pytest.fixture(scope="session", params=["duckdb", "postgres", "spark"])
+def database(request, tmp_path_factory):
     dialect = request.param
     if dialect == "duckdb":
         connection, load = duckdb.connect(config={"threads": 1}), load_duckdb
+    elif dialect == "spark":
+        connection, load = SparkConnection(tmp_path_factory), SparkConnection.load
     elif dsn := os.environ.get("RARESELECT_TEST_POSTGRES"):
         connection, load = psycopg.connect(dsn, autocommit=True), load_postgres
     else:
         pytest.skip("RARESELECT_TEST_POSTGRES is not set")
-    connection.execute(SESSION_ZONE)
+    if dialect != "spark":  # which must be in UTC, as docs/sql.md says
+        connection.execute(SESSION_ZONE)
 
     def check(model, frame, which="stepwise", table="accounts", tolerance=0.0):
         """The query gives each entity the results that scoring gives it."""
@@ -78,7 +82,7 @@ def database(request):
             name for name in ("id", "t") if name in scores and frame[name].dtype != pl.Datetime
         ]
         names.append(result)
-        found = connection.execute(f"SELECT {', '.join(map(quoted, names))} FROM ({query}) q")
+        found = connection.execute(f"SELECT {', '.join(names)} FROM ({query}) q")
         expected = zip(*(scores[name].to_list() for name in names), strict=True)
         got, wanted = (
             sorted(rows, key=lambda row: (repr(row[:-1]), row[-1]))

@@ -1,0 +1,153 @@
+"""What is asked of a store: few bytes, literal paths, deletes that happen, and whole files."""
+
+import io
+
+import fsspec
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.fs
+import pyarrow.parquet as pq
+import pytest
+from deltalake import DeltaTable, write_deltalake
+from fsspec.implementations.arrow import ArrowFSWrapper
+from fsspec.implementations.memory import MemoryFileSystem
+
+from rareselect.commands.score import score_files
+from rareselect.config.load import load_compute
+from rareselect.errors import DataError, PipelineError
+from rareselect.runs.lock import LOCK
+from rareselect.runs.output import claim
+from rareselect.runtime import store
+from rareselect.source.dataset import open_source, plan_partitions
+from rareselect.source.reader import read_partition
+from tests.runs.harness import contents
+from tests.runs.kill_publication import LAYOUT, NEW, OLD, stage
+from tests.source.test_source import read
+
+
+@pytest.fixture
+def intercept(s3, monkeypatch):
+    """Pass every S3 request of this process through `hook(send, method, arguments)`."""
+
+    def install(hook):
+        call = type(s3)._call_s3
+
+        async def hooked(self, method, *extra, **arguments):
+            return await hook(lambda: call(self, method, *extra, **arguments), method, arguments)
+
+        monkeypatch.setattr(type(s3), "_call_s3", hooked)
+
+    return install
+
+
+def publish(folder, files):
+    with claim(folder, LAYOUT) as output:
+        stage(output, files)
+        output.publish()
+
+
+def test_only_the_columns_in_use_are_fetched(bucket, intercept):
+    values = np.random.default_rng(0).random((40, 40_000))
+    table, fetched = pa.table({f"c{k}": column for k, column in enumerate(values)}), []
+    with store.writing(f"{bucket}/data/000000_0") as file:  # its first bytes must be looked at
+        pq.write_table(table, file, row_group_size=20_000, use_dictionary=False)
+
+    async def count(send, method, _):
+        response = await send()
+        fetched.append(response["ContentLength"] if method == "get_object" else 0)
+        return response
+
+    intercept(count)
+    source, names = open_source([f"{bucket}/data"]), ["c1", "c20", "c38"]
+    assert 0 < sum(fetched) < 70_000
+    for rows in (None, np.array([5, 39_999])):
+        fetched.clear()
+        (partition,) = plan_partitions(source, 40_000)
+        found = read_partition(partition, names, rows)
+        assert found.equals(
+            pl.DataFrame(table.select(names))[slice(None) if rows is None else rows]
+        )
+        assert 3 * values[0].nbytes < sum(fetched) < 3 * values[0].nbytes + 80_000
+
+
+@pytest.mark.parametrize("is_silent", [False, True])
+def test_a_denied_delete_fails_the_job_and_seals_nothing(job, bucket, intercept, is_silent):
+    stale = f"{bucket}/scores/scores-00007.parquet"
+    for location in (stale, f"{bucket}/scores/_SUCCESS"):
+        store.write_bytes(location, b"")
+
+    async def deny(send, method, arguments):
+        if not method.startswith("delete") or "'scores/scores-00007" not in str(arguments):
+            return await send()
+        if is_silent:
+            return {}
+        raise PermissionError("Access Denied")
+
+    intercept(deny)
+    with pytest.raises(OSError, match=r"did not delete .*scores-00007"):
+        score_files(str(job.expected), [str(job.data)], f"{bucket}/scores", load_compute(()))
+    assert store.exists(stale) and not store.exists(f"{bucket}/scores/_SUCCESS")
+
+
+@pytest.mark.parametrize("where", ["s3", "disk"])
+def test_a_path_is_never_a_pattern(bucket, tmp_path, where):
+    root = bucket if where == "s3" else str(tmp_path)
+    publish(f"{root}/sc1", OLD)
+    for name in ("sc[1]", "s?*"):
+        for files in (OLD, NEW):
+            publish(f"{root}/{name}", files)
+        assert contents(f"{root}/{name}") == NEW
+        store.remove(f"{root}/{name}")
+    assert store.names(root) == ["sc1"]
+    assert contents(f"{root}/sc1") == OLD
+
+
+def test_a_damaged_lease_has_expired(bucket):
+    store.write_bytes(f"{bucket}/{LOCK}", b"")
+    publish(bucket, NEW)
+    assert contents(bucket) == NEW
+
+
+class LikeHdfs(ArrowFSWrapper):
+    protocol = "likehdfs"
+
+    def __init__(self, **options):
+        super().__init__(pyarrow.fs.LocalFileSystem(), **options)
+
+
+class NoCommit(MemoryFileSystem):
+    protocol = "nocommit"
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return super()._strip_protocol(path.removeprefix("nocommit://"))
+
+    def _open(self, path, mode="rb", autocommit=True, **options):
+        return super()._open(path, mode, **options) if autocommit else io.BytesIO()
+
+
+@pytest.mark.parametrize("system", [LikeHdfs, NoCommit])
+def test_a_store_without_commit_is_refused_at_the_start(job, tmp_path, system):
+    fsspec.register_implementation(system.protocol, system, clobber=True)
+    with pytest.raises(PipelineError, match=r"cannot make a file appear whole.*output\.path"):
+        job.run(folder := f"{system.protocol}://{tmp_path}/run")
+    assert store.names(folder) == []
+
+
+def test_table_formats_on_s3(s3, bucket, tmp_path):
+    write_deltalake(
+        tmp_path, pa.table({"x": [1, 2, 3], "k": ["a b", "a b", "c"]}), partition_by="k"
+    )
+    DeltaTable(tmp_path).delete("x = 1")
+    for file in (path for path in tmp_path.rglob("*") if path.is_file()):
+        store.write_bytes(f"{bucket}/lake/t/{file.relative_to(tmp_path)}", file.read_bytes())
+    for path in ("lake", "lake/t", "lake/t/*/*.parquet"):
+        assert read(f"{bucket}/{path}") == {"x": [2, 3], "k": ["a b", "c"]}
+    assert read(f"{bucket}/lake/t/k=a%20b")["x"] == [2]
+
+    store.write_parquet(f"{bucket}/ice/data/a.parquet", pl.DataFrame({"x": [1]}))
+    store.write_bytes(f"{bucket}/ice/metadata/v1.metadata.json", b"{}")
+    for path in ("", "/ice/data/a.parquet", "/ice/data/*"):
+        with pytest.raises(DataError, match="an Iceberg table"):
+            read(bucket + path)
