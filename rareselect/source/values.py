@@ -107,6 +107,8 @@ def as_text(series: pl.Series, missing_codes: Codes = ()) -> pl.Series:
     values = unnamed(series)
     if values.dtype.is_nested() or values.dtype == pl.Object:
         raise _mistyped(series, "text")
+    if isinstance(values.dtype, pl.Decimal) and values.dtype.scale == 0:
+        values = values.cast(pl.Int128)  # as the files' reader does: a float would merge long codes
     if values.dtype.is_float() or values.dtype.is_decimal():
         numbers = as_number(values, missing_codes)
         is_whole = (_VALUE.floor() == _VALUE) & (_VALUE.abs() < 2.0**63)

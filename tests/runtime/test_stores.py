@@ -93,14 +93,13 @@ def test_a_denied_delete_fails_the_job_and_seals_nothing(job, bucket, intercept,
 @pytest.mark.parametrize("where", ["s3", "disk"])
 def test_a_path_is_never_a_pattern(bucket, tmp_path, where):
     root = bucket if where == "s3" else str(tmp_path)
-    publish(f"{root}/sc1", OLD)
-    for name in ("sc[1]", "s?*"):
-        for files in (OLD, NEW):
-            publish(f"{root}/{name}", files)
-        assert contents(f"{root}/{name}") == NEW
-        store.remove(f"{root}/{name}")
+    store.write_bytes(f"{root}/sc1/theirs", b"kept")
+    for files in (OLD, NEW):
+        publish(f"{root}/s*[1]", files)
+    assert contents(f"{root}/s*[1]") == NEW
+    store.remove(f"{root}/s*[1]")
     assert store.names(root) == ["sc1"]
-    assert contents(f"{root}/sc1") == OLD
+    assert contents(f"{root}/sc1") == {"theirs": b"kept"}
 
 
 def test_a_damaged_lease_has_expired(bucket):

@@ -1,5 +1,6 @@
 """View types and integers wider than Int64 give what their plain forms give, in every command."""
 
+import duckdb
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -7,6 +8,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import rareselect
+from rareselect.commands.init.starter import starter_pipeline
 from rareselect.commands.monitor import monitor_files
 from rareselect.commands.score import score_files
 from rareselect.config.load import load_compute
@@ -32,10 +34,19 @@ def results(folder, table, *overrides, **options):
     run = rareselect.run(pipeline, output=folder / "run", overrides=[*overrides, *SMALL])
     score_files(str(run.path), data, str(folder / "scores"), load_compute(SMALL))
     assert len(list(folder.glob("scores/*.parquet"))) > 1
+    scores = pl.from_arrow(pq.read_table(folder / "scores"))
+    in_memory = run.score(pl.from_arrow(table).cast({pl.Binary: pl.String}))
+    assert_frame_equal(in_memory.select("score"), scores.select("score"))
+    query = f"SELECT score FROM ({run.sql('duckdb', 'accounts')}) ORDER BY score"
+    with duckdb.connect(config={"threads": 1}) as database:
+        database.register("accounts", table)
+        in_sql = [score for (score,) in database.execute(query).fetchall()]
+    assert in_sql == pytest.approx(scores["score"].sort().to_list(), rel=1e-9, abs=1e-9)
+    assert 'entity = "id"' in starter_pipeline(data)
     return {
         "terms": run.terms,
         "sample": pl.from_arrow(pq.read_table(folder / "run/sample.parquet")),
-        "scores": pl.from_arrow(pq.read_table(folder / "scores")),
+        "scores": scores,
         "metrics": run.evaluate(data, overrides=SMALL).metrics,
         **monitor_files(str(run.path), data, str(folder / "drift"), 0.25, load_compute(SMALL)),
     }
