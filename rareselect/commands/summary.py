@@ -49,9 +49,15 @@ def print_performance(run: SavedEvaluation, folder: str) -> None:
 
 def print_monitoring(tables: Mapping[str, pl.DataFrame], limit: float) -> None:
     console, stability = _console(), tables["stability"]
-    worst = stability.filter(~pl.col("warm_up")).sort("drifted", "psi", descending=True).head(10)
-    title = f"{stability['drifted'].sum()} stability indexes are above {limit}. The highest:"
-    formats = {"period": "", "variable": "", "rows": ",", "psi": ".3f", "drifted": ""}
+    judged = stability.filter(~pl.col("warm_up") & ~pl.col("follows_time"))
+    worst = judged.sort("drifted", "change", descending=True, maintain_order=True)
+    worst = worst.unique(["kind", "variable"], keep="first", maintain_order=True).head(10)
+    title = (
+        f"{stability['drifted'].sum():,} of {judged.height:,} lines have drifted: their change is "
+        f"above {limit}, and beyond chance. The worst period of the worst variables:"
+    )
+    formats = {"period": "", "kind": "", "variable": "", "rows": ",", "psi": ".3f", "share": ".2%"}
+    formats |= {"expected_share": ".2%", "change": ".3f", "p_value": ".1g", "drifted": ""}
     _print(console, title, worst, formats)
     if not tables["performance"].is_empty():
         latest = tables["performance"].group_by("model", maintain_order=True).tail(6)

@@ -32,7 +32,6 @@ class LearnedInputs:
     inputs: tuple[Input, ...]
     means: tuple[float, ...]
     deviations: tuple[float, ...]
-    levels: dict[str, tuple[str, ...]]  # every value seen, for each category
     with_nulls: tuple[str, ...]
     ignored: dict[str, str]  # features that can say nothing new, with the reason
     findings: tuple[Finding, ...]
@@ -48,7 +47,7 @@ class _Survey:
 
     catalog: Catalog
     features: list[str] = field(default_factory=list)
-    levels: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    private: set[str] = field(default_factory=set)  # levels that may be someone's own value
     with_nulls: list[str] = field(default_factory=list)
     ignored: dict[str, str] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
@@ -67,7 +66,7 @@ class _Survey:
         else:
             common = sorted(values, key=lambda value: (-values[value], value))[:MOST_LEVELS]
             self.features += [self.catalog.add("level", name, text=v) for v in sorted(common)]
-            self.levels[name] = tuple(sorted(values))
+            self.private.update(self.features[-len(common) :] if len(values) > MOST_LEVELS else ())
             if nulls:
                 self.features.append(self.catalog.add("missing", name))
                 self.with_nulls.append(name)
@@ -96,7 +95,7 @@ def learn_inputs(engine: Engine, plan: Plan, sample: Sample) -> LearnedInputs:
         for start in range(0, len(names), _FEATURES_A_TASK)
     ]
     summaries = [each for some in engine.map(work, batches, "Learning scales") for each in some]
-    kept, redundant = _distinct(catalog, summaries)
+    kept, redundant = _distinct(catalog, summaries, found.private)
     if not kept:
         raise DataError("Every feature is constant, null or an identifier in the training rows.")
     rows = len(table.label)
@@ -106,7 +105,6 @@ def learn_inputs(engine: Engine, plan: Plan, sample: Sample) -> LearnedInputs:
         inputs=tuple(each.input for each in kept),
         means=tuple(each.mean for each in kept),
         deviations=tuple(each.deviation for each in kept),
-        levels=found.levels,
         with_nulls=(*nullable, *found.with_nulls),
         ignored={name: why + examined for name, why in (found.ignored | redundant).items()},
         findings=(*found.findings, *leakage_findings(catalog, kept)),
@@ -154,7 +152,7 @@ def _count_values(
 
 
 def _distinct(
-    catalog: Catalog, summaries: Sequence[InputSummary]
+    catalog: Catalog, summaries: Sequence[InputSummary], private: set[str]
 ) -> tuple[list[InputSummary], dict[str, str]]:
     """Keep the inputs that vary, and the plainest of equal ones. Say why each other one goes."""
     kept: dict[bytes, InputSummary] = {}
@@ -162,10 +160,12 @@ def _distinct(
     for each in sorted(summaries, key=lambda each: sizes[each.input.feature]):
         name = each.input.feature
         twin = kept.setdefault(each.digest, each) if each.deviation else None
-        if each.input.is_tail:  # one that adds nothing needs no mention
+        if each.input.is_tail or name in private:  # one that adds nothing needs no mention
             continue
         if twin is None:
             redundant[name] = "all null" if np.isnan(each.input.fill) else "constant"
         elif twin is not each and catalog.features[name].kind != "missing":
-            redundant[name] = f"the same as {twin.input.name}"
+            source = catalog.features[twin.input.feature].sources
+            other = f"a level of {source[0]}" if twin.input.name in private else twin.input.name
+            redundant[name] = f"the same as {other}"
     return list(kept.values()), redundant

@@ -7,11 +7,13 @@ from dataclasses import asdict
 from itertools import pairwise
 from typing import Any
 
+import polars as pl
 from pydantic import ValidationError
 
 from rareselect.errors import DataError, InputError
 from rareselect.features.kinds import KINDS, Derived, Feature, Typed
 from rareselect.model.model import MODEL_FORMAT, Model
+from rareselect.model.references import Variable, digests
 
 Fields = dict[str, Any]
 
@@ -77,7 +79,28 @@ def _from_format_1(old: Fields) -> Fields:
     outcome["columns"] = [column | {"verbatim": True} for column in keys.pop("event_columns")]
     keys["columns"] = [column | {"verbatim": True} for column in keys.pop("key_columns")]
     catalog = {"columns": columns, "features": {n: asdict(each) for n, each in features.items()}}
+    for name, levels in old["levels"].items():
+        old["levels"][name] = digests(pl.Series(levels, dtype=pl.String)).tolist()
+    old["references"] = [line for each in old["references"] for line in _lines(each, features)]
     return old | {"keys": keys, "outcome": outcome, "catalog": catalog}
+
+
+def _lines(old: Fields, features: dict[str, Feature]) -> Iterator[Fields]:
+    """Yield a reference of format 1, and the rates that its shares imply."""
+    name, shares = old["name"], old["shares"]
+    if old["kind"] != "input":
+        yield old | {"variable": {"reads": "score", "name": old["kind"]}}
+        return
+    line = {"variable": {"reads": "number", "name": name}}
+    yield old | line
+    kind = features[name].kind if name in features else None
+    if kind == "column" and shares:
+        nulls = (1 - shares[-1], shares[-1])
+        yield line | {"kind": "nulls", "name": f"{name} is missing", "shares": nulls}
+    if kind in ("column", "derived", "level") and old["edges"] == [0] and shares:
+        # The first bin may hold negative values too, so the line keeps the same edge.
+        rate = {"kind": "share", "name": f"share of {name} above 0", "edges": [0]}
+        yield line | rate | {"shares": (1 - shares[1], shares[1])}
 
 
 _MIGRATIONS: dict[int, Callable[[Fields], Fields]] = {1: _from_format_1}
@@ -106,9 +129,14 @@ def _inconsistencies(model: Model) -> Iterator[str]:
         if len(steps.values) != len(steps.cuts) + 1 or list(steps.cuts) != sorted(steps.cuts):
             yield f"the {name} probabilities do not match their cuts"
     for reference in model.references:
-        known = earlier if reference.kind == "input" else model.probabilities
-        yield from _undefined([reference.name if known is earlier else reference.kind], known)
-        if len(reference.shares) != reference.bins:
+        yield from _undefined(reference.features, earlier)
+        if isinstance(reference.variable, Variable) and not reference.features:
+            yield from _undefined([reference.variable.name], model.probabilities)
+        if len(reference.by_stratum or [None]) != reference.strata.count:
+            yield f'the strata of "{reference.name}" do not match its cycle'
+        if {len(reference.shares), *(len(s.shares) for s in reference.by_stratum)} != {
+            reference.bins
+        }:
             yield f'the shares of "{reference.name}" do not match its edges'
 
 

@@ -17,10 +17,11 @@ from rareselect.errors import DataError, Finding, suggest
 from rareselect.features.catalog import Catalog
 from rareselect.features.scales import Input
 from rareselect.model.card import Card, Frozen
+from rareselect.model.references import Reference
 from rareselect.panel.keys import Keys
 from rareselect.panel.labels import Outcome
 from rareselect.panel.timeline import WHOLE_HISTORY
-from rareselect.stats.arrays import Floats, Ints
+from rareselect.stats.arrays import Floats
 from rareselect.stats.isotonic import StepFunction
 
 MODEL_FORMAT = 2
@@ -60,22 +61,6 @@ class Scorecard(Frozen):
     risk: StepFunction
 
 
-class Reference(Frozen):
-    """A variable's shares in training: up to each of `edges`, above the last, and null."""
-
-    kind: Literal["stepwise", "scorecard", "input"]
-    name: str
-    edges: tuple[float, ...]
-    shares: tuple[float, ...]
-
-    @property
-    def bins(self) -> int:
-        return len(self.edges) + 2
-
-    def bin_of(self, values: NDArray[Any]) -> Ints:
-        return np.searchsorted([*self.edges, np.inf], values)  # NaN sorts last
-
-
 class Cutoff(Frozen):
     """The cut-off on a score that cost least on the training rows. None flags no row."""
 
@@ -100,7 +85,8 @@ class Model(Frozen):
     keys: Keys
     outcome: Outcome
     catalog: Catalog
-    levels: dict[str, tuple[str, ...]] = Field(default_factory=dict)  # seen in training
+    # The digests of each category's values in training, or None if it had very many.
+    levels: dict[str, tuple[int, ...] | None] = Field(default_factory=dict)
     complete: tuple[str, ...] = ()  # the features and categories that had no null in training
     stepwise: Stepwise | None = None
     scorecard: Scorecard | None = None

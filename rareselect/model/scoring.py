@@ -12,6 +12,7 @@ from rareselect.errors import Finding
 from rareselect.features.compute import Calculator
 from rareselect.model.card import Card
 from rareselect.model.model import FeatureValues, Model
+from rareselect.model.references import digests
 from rareselect.panel.index import index_frame
 from rareselect.panel.keys import Keys
 from rareselect.panel.rows import PanelSpec
@@ -82,9 +83,12 @@ def take_notes(model: Model, calculator: Calculator, values: FeatureValues) -> C
     for name in values.keys() & model.complete:
         notes[Note("null_number", name)] = int(np.isnan(values[name]).sum())
     for name, levels in model.levels.items():
-        known = calculator.category(name).is_in(list(levels))
-        notes[Note("new_level", name)] = int((~known).sum())
-        notes[Note("null_category", name)] = known.null_count() * (name in model.complete)
+        texts = calculator.category(name)
+        notes[Note("null_category", name)] = texts.null_count() * (name in model.complete)
+        if levels is not None:
+            notes[Note("new_level", name)] = int(
+                (~np.isin(digests(texts.drop_nulls()), levels)).sum()
+            )
     if model.catalog.history:
         first, period = index["first"].to_numpy(), index["period"].to_numpy()
         lengths = period[np.roll(first, -1)] - period[first]

@@ -9,11 +9,12 @@ from functools import partial
 
 from rareselect.config.sections import SelectionConfig
 from rareselect.evaluation.evaluate import LabelledData, evaluate_model
-from rareselect.fitting.assemble import assemble_model, stepwise_of, with_references
+from rareselect.fitting.assemble import assemble_model, stepwise_of
 from rareselect.fitting.card import CalibratedCard, card_data, fit_risk
 from rareselect.fitting.design import build_design
 from rareselect.fitting.inputs import LearnedInputs, learn_inputs
 from rareselect.fitting.pilot import inclusion_probabilities
+from rareselect.fitting.references import with_references
 from rareselect.model.model import Model
 from rareselect.panel.blocks import Panel
 from rareselect.panel.index import Index, build_index
@@ -119,7 +120,8 @@ class Stages:
     ) -> Model:
         """End the fitting, with the model that is measured, saved and deployed."""
         model = assemble_model(self._keys(index), self.job.roles.outcome, learned, selection, card)
-        return with_references(self.engine, model, sample, int(index.calendar().starts[0]))
+        first_period = int(index.calendar().starts[0])
+        return with_references(self.engine, model, sample, self.job.partitions, first_period)
 
     def evaluate(self, index: Index, model: Model) -> str:
         """Measure the model on every labelled row. Return the folder of the Parquet tables."""
