@@ -35,18 +35,15 @@ from rareselect.sample.stored import Sample, SampleChunk, Thinning
 from rareselect.source.dataset import Partition
 from rareselect.source.reader import read_partition
 from rareselect.stats.arrays import Flags, Floats, Ints
-from rareselect.stats.stability import effective_rows
+from rareselect.stats.stability import effective_rows, find_cycle, mass_edges
 
 _MOST_ROWS = 100_000
 _MOST_VALUES = 16_000_000
 _MOST_LEVELS = 1_000  # of a category whose new values get a warning
 _MOST_NAMED = 20  # values of a category that get a bin
 _FEWEST_ENTITIES = 10  # that share such a value
-_BINS = 10
-_ROWS_A_BIN = 20
 _DOMINANT = 0.25  # the share from which one value hides the others
 _MOST_DOMINANT = 3
-_LONGEST_CYCLE = 31
 _FEWEST_IN_PERIOD = 20
 _EARLY_LAGS = (1, 2, 3)  # over which a feature of an entity's whole past settles
 
@@ -134,7 +131,7 @@ class _TrainingRows:
     period: Ints
     entity: Ints
     settled: Flags
-    cycles: dict[str, int] = field(default_factory=dict)  # of the columns that have a schedule
+    cycles: dict[str, int] = field(default_factory=dict)  # of each column's nulls; 1 for none
     irregular: set[str] = field(default_factory=set)  # columns that come and go with no cycle
     growing: set[str] = field(default_factory=set)
 
@@ -208,18 +205,20 @@ class _TrainingRows:
         for value in without:
             rows &= ~is_value(values, value)
         distinct, place = np.unique(values[rows], return_inverse=True)
-        mass = np.bincount(place, self.weight[rows])
+        mass = np.bincount(place, self.weight[rows]).astype(float)
         if variable.reads == "category":
             common = distinct[np.argsort(-mass, kind="stable")[:_MOST_NAMED]].tolist()
             edges = np.sort(np.compress(self._are_shared(common, values, rows), common))
         else:
-            edges = _edges(distinct, mass, np.bincount(place))
+            edges = mass_edges(distinct, mass, np.bincount(place))
         return self._measured(kind, name, variable, edges=tuple(edges.tolist()), without=without)
 
     def _are_shared(self, some: list[float], values: Floats, rows: Flags) -> list[bool]:
         """Say which values belong to enough entities to be no one's own."""
         owners = (self.entity[rows & (values == value)] for value in some)
-        return [np.count_nonzero(np.diff(each, prepend=0)) >= _FEWEST_ENTITIES for each in owners]
+        return [
+            int(np.count_nonzero(np.diff(each, prepend=0))) >= _FEWEST_ENTITIES for each in owners
+        ]
 
     def _measured(
         self, kind: LineKind, name: str, variable: Variable | Rule, **bins: Any
@@ -288,24 +287,13 @@ class _TrainingRows:
         return {lag for lag, (low, high) in ranges.items() if high - low > 0.05}
 
     def _find_schedule(self, column: Variable) -> None:
-        """Note a column that is all null in some periods and comes back, and find its cycle."""
+        """Note a column that is null in some periods and comes back, and find its cycle."""
         filled, size = self._by_period(~np.isnan(self.values[column]), self.weight > 0)
-        enough = size >= _FEWEST_IN_PERIOD
-        periods, filled, size = np.unique(self.period)[enough], filled[enough], size[enough]
-        typical = filled.max(initial=0)
-        is_empty = filled < 0.1 * typical
-        # A sparse column is empty in a small period by chance.
-        is_clear = ~is_empty | (size * typical >= _FEWEST_IN_PERIOD / 2)
-        periods, is_empty = periods[is_clear], is_empty[is_clear]
-        if np.count_nonzero(np.diff(is_empty)) < 3:
-            return
-        for cycle in range(2, min(_LONGEST_CYCLE, int(np.ptp(periods))) + 1):
-            phases = periods % cycle
-            repeats = len(np.unique(phases)) <= 2 * len(phases) / 3
-            if repeats and not np.intersect1d(phases[is_empty], phases[~is_empty]).size:
-                self.cycles[column.name] = cycle
-                return
-        self.irregular.add(column.name)
+        cycle = find_cycle(np.unique(self.period), filled, size)
+        if cycle is None:
+            self.irregular.add(column.name)
+        else:
+            self.cycles[column.name] = cycle
 
     def _grows(self, step: Variable) -> bool:
         """Say whether a number rises within entities, and so rose in the whole population."""
@@ -317,25 +305,6 @@ class _TrainingRows:
         covariance = np.cov(self.period[known], values[known], aweights=self.weight[known])
         noise = np.sqrt(covariance[0, 0] * covariance[1, 1] * self._row_weight / self.weight.sum())
         return bool(covariance[0, 1] > max(0.1 * moves.mean() * covariance[0, 0], 2 * noise))
-
-
-def _edges(distinct: Floats, mass: Floats, rows: Ints) -> Floats:
-    """Give each common value a bin of its own, and cut the others at their deciles.
-
-    A rare rest gets fewer bins, so that each has some rows.
-    """
-    is_common = (mass >= mass.sum() / _BINS) | (len(distinct) <= _BINS)
-    is_common &= rows > 1
-    common, rest = distinct[is_common], distinct[~is_common]
-    cuts = rest[:0]
-    if len(rest) > 1:
-        bins = int(np.clip(rows[~is_common].sum() // _ROWS_A_BIN, 2, _BINS))
-        below = np.cumsum(mass[~is_common])
-        upper = np.searchsorted(below, np.arange(1, bins) / bins * below[-1] * (1 - 1e-12))
-        cuts = rest[np.minimum(upper, len(rest) - 2)]  # the last bin must hold something
-    # The margin lets a value through that another writer has rounded in its last digits.
-    margin = np.maximum(np.abs(common) * 1e-9, 1e-300)
-    return np.unique(np.concatenate([cuts, common - margin, common + margin]))
 
 
 def _levels(

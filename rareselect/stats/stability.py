@@ -3,9 +3,32 @@
 import numpy as np
 from scipy.special import chdtrc, xlogy
 
-from rareselect.stats.arrays import Floats, Ints
+from rareselect.stats.arrays import Flags, Floats, Ints
 
 _EMPTY_SHARE = 1e-4  # stands for an empty bin, whose logarithm would be infinite
+_BINS = 10
+_ROWS_A_BIN = 20
+_LONGEST_CYCLE = 31
+
+
+def mass_edges(distinct: Floats, mass: Floats, rows: Ints) -> Floats:
+    """Give each common value a bin of its own, and cut the others at their deciles.
+
+    Each of the sorted `distinct` values has a weight and a count of rows.
+    A rare rest gets fewer bins, so that each has some rows.
+    """
+    is_common = (mass >= mass.sum() / _BINS) | (len(distinct) <= _BINS)
+    is_common &= rows > 1
+    common, rest = distinct[is_common], distinct[~is_common]
+    cuts = rest[:0]
+    if len(rest) > 1:
+        bins = int(np.clip(rows[~is_common].sum() // _ROWS_A_BIN, 2, _BINS))
+        below = np.cumsum(mass[~is_common])
+        upper = np.searchsorted(below, np.arange(1, bins) / bins * below[-1] * (1 - 1e-12))
+        cuts = rest[np.minimum(upper, len(rest) - 2)]  # the last bin must hold something
+    # The margin lets a value through that another writer has rounded in its last digits.
+    margin = np.maximum(np.abs(common) * 1e-9, 1e-300)
+    return np.unique(np.concatenate([cuts, common - margin, common + margin]))
 
 
 def stability_index(now: Floats, then: Floats) -> Floats:
@@ -47,3 +70,31 @@ def effective_rows(bins: Ints, weight: Floats, entity: Ints) -> float:
     variance = (squares + shares**2 * (totals @ totals)) / whole**2
     spread = max((variance[used] / shares[used]).sum(), 1e-300)
     return float(np.clip((used.sum() - 1) / spread, fewest, most))
+
+
+def find_cycle(periods: Ints, filled: Floats, rows: Floats) -> int | None:
+    """Return the number of periods after which a column's gaps repeat.
+
+    `filled` is each period's share of values, among so many rows. A gap is a period with under half
+    of the usual share. Return 1 if gaps do not recur, and None if they recur with no fixed cycle.
+    """
+    values = filled * rows
+    if not values.any():
+        return 1
+    usual = values @ filled / values.sum()  # in the periods where the values are
+
+    def is_gap(found: Floats, among: Floats) -> Flags:
+        expected = usual * among
+        return (found < expected / 2) & (expected - found > 3 * np.sqrt(expected))
+
+    is_full, gaps = filled >= usual / 2, is_gap(values, rows)
+    best, covered = 1, 0.0
+    for cycle in range(2, min(_LONGEST_CYCLE, int(np.ptp(periods))) + 1):
+        phase = periods % cycle
+        found, among, full = (np.bincount(phase, each) * 1.0 for each in (values, rows, is_full))
+        is_off = is_gap(found, among) & (full == 0)
+        recurs = (full[full > 0] > 1).all() and not (gaps & ~is_off[phase]).any()
+        if recurs and rows @ is_off[phase] > covered:
+            best, covered = cycle, rows @ is_off[phase]
+    comes_and_goes = np.count_nonzero(np.diff(gaps[gaps | is_full])) >= 3
+    return None if best == 1 and comes_and_goes else best
