@@ -45,7 +45,7 @@ _FEWEST_ENTITIES = 10  # that share such a value
 _DOMINANT = 0.25  # the share from which one value hides the others
 _MOST_DOMINANT = 3
 _FEWEST_IN_PERIOD = 20
-_EARLY_LAGS = (1, 2, 3)  # over which a feature of an entity's whole past settles
+_EARLY_LAGS = (1, 2, 3, 4, 6, 12)  # over which a feature of an entity's whole past settles
 
 
 def with_references(
