@@ -91,7 +91,8 @@ def find_cycle(periods: Ints, filled: Floats, rows: Floats) -> int | None:
     best, covered = 1, 0.0
     for cycle in range(2, min(_LONGEST_CYCLE, int(np.ptp(periods))) + 1):
         phase = periods % cycle
-        found, among, full = (np.bincount(phase, each) * 1.0 for each in (values, rows, is_full))
+        totals = (np.bincount(phase, each) for each in (values, rows, is_full))
+        found, among, full = (each.astype(float) for each in totals)
         is_off = is_gap(found, among) & (full == 0)
         recurs = (full[full > 0] > 1).all() and not (gaps & ~is_off[phase]).any()
         if recurs and rows @ is_off[phase] > covered:
