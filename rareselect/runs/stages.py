@@ -10,11 +10,12 @@ from functools import partial
 from rareselect.config.sections import SelectionConfig
 from rareselect.errors import Finding, accepted
 from rareselect.evaluation.evaluate import LabelledData, evaluate_model
-from rareselect.fitting.assemble import assemble_model, stepwise_of, with_references
+from rareselect.fitting.assemble import assemble_model, stepwise_of
 from rareselect.fitting.card import CalibratedCard, card_data, fit_risk
 from rareselect.fitting.design import build_design
 from rareselect.fitting.inputs import LearnedInputs, learn_inputs
 from rareselect.fitting.pilot import inclusion_probabilities
+from rareselect.fitting.references import with_references
 from rareselect.fitting.stretches import stretch_findings
 from rareselect.model.model import Model
 from rareselect.panel.blocks import Panel
@@ -144,7 +145,8 @@ class Stages:
         counted = {"population": self.job.roles.population, "group": self.job.spec.group}
         model, account = model.model_copy(update=counted), index.account()
         self.findings += stretch_findings(self.engine, model, sample, account.calendar)
-        return with_references(self.engine, model, sample, account.first_period)
+        partitions = self.job.partitions
+        return with_references(self.engine, model, sample, partitions, account.first_period)
 
     def evaluate(self, index: Index, model: Model) -> str:
         """Measure the model on every labelled row. Return the folder of the Parquet tables."""
