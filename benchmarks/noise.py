@@ -1,6 +1,10 @@
 """How many terms the default settings select from pure noise. Every one of them is false.
 
-python benchmarks/noise.py [--seeds 50]
+python benchmarks/noise.py [--seeds 50] [--mode columns|summaries|groups]
+
+`columns` searches 320 columns as they are. `summaries` searches fewer, some with nulls, with every
+window summary and the lifetime ones. `groups` does that for customers whose accounts share their
+risk and half of the columns, with `split.group`.
 """
 
 from itertools import product
@@ -16,13 +20,18 @@ COLUMNS = 320  # with their pairs and squares, 51,680 candidates before any tail
 MODELS, HORIZONS = ("logistic", "linear"), (1, 12)
 FLAG_SHARES = (0.001, 0.003, 0.01, 0.03, 0.1)
 LASTING_SHARES = (0.5, 0.9, 1.0)  # of a column's variance, fixed for an entity
+MODES = ("columns", "summaries", "groups")
+SUMMARISED_COLUMNS = 40  # with their summaries, about as many features as `COLUMNS`
+SUMMARIES = {"windows": [6], "summaries": ["mean", "max", "min", "sd", "count"], "lifetime": True}
+ACCOUNTS = 4  # of each customer
+SHARED_FATE = 0.75  # the chance that an account fails when its customer does
 
 
-def noise(rng):
+def noise(rng, count):
     """Half sparse flags, the rest mostly heavy tails, for each month and one closing row."""
     normal = lambda *shape: rng.standard_normal(shape, np.float32)  # noqa: E731
     columns = {}
-    for k in range(COLUMNS):
+    for k in range(count):
         lasting = LASTING_SHARES[k % 3]
         z = lasting**0.5 * normal(ENTITIES, 1) + (1 - lasting) ** 0.5 * normal(ENTITIES, MONTHS + 1)
         match k % 8:
@@ -40,14 +49,41 @@ def noise(rng):
     return pl.DataFrame(columns)
 
 
-def outcomes(rng, horizon):
+def with_nulls(rng, columns):
+    """Blank half of the values in every fifth column, so that there is something not to see."""
+    return columns.with_columns(
+        columns[name].scatter(np.flatnonzero(rng.random(columns.height) < 0.5), None)
+        for name in columns.columns[::5]
+    )
+
+
+def with_customers(rng, columns):
+    """Add `customer`, and as many columns again that are constant within each customer."""
+    customer = np.arange(columns.height) // (ACCOUNTS * (MONTHS + 1))
+    shared = noise(rng, columns.width)[customer * (MONTHS + 1)]
+    return columns.hstack(shared.rename(lambda name: f"shared_{name}")).with_columns(
+        customer=customer
+    )
+
+
+def event_months(rng, end, grouped):
+    """Return each entity's month of failure, or infinity. No column has a part in it."""
+    size, fate = (ACCOUNTS, SHARED_FATE) if grouped else (1, 1)
+    when, failures = np.full((ENTITIES // size, 1), np.inf), round(EVENTS / size / fate)
+    when[rng.choice(len(when), failures, replace=False), 0] = rng.integers(2, end + 1, failures)
+    if grouped:
+        when = np.where(rng.random((ENTITIES, 1)) < fate, when.repeat(size, axis=0), np.inf)
+    return when
+
+
+def outcomes(rng, horizon, grouped):
     """Return the keys and events, and the rate that samples about `SAMPLED_ROWS` rows.
 
     The months past the last labelled one matter only for their events, so each entity has one
     closing row there: in the month of its event, or else at the end.
     """
-    end, when = MONTHS + horizon, np.full((ENTITIES, 1), np.inf)
-    when[rng.choice(ENTITIES, EVENTS, replace=False), 0] = rng.integers(2, end + 1, EVENTS)
+    end = MONTHS + horizon
+    when = event_months(rng, end, grouped)
     months = np.tile(np.arange(1, MONTHS + 1), (ENTITIES, 1))
     at_risk = months < when
     positive = (at_risk & (when <= months + horizon)).sum()
@@ -60,11 +96,16 @@ def outcomes(rng, horizon):
     return pl.DataFrame(keys), float((SAMPLED_ROWS - positive) / (at_risk.sum() - positive))
 
 
-def trial(seed, folder):
-    rng, found = np.random.default_rng(seed), {}
-    columns = noise(rng)
+def trial(seed, folder, mode):
+    rng, found, grouped = np.random.default_rng(seed), {}, mode == "groups"
+    if mode == "columns":
+        columns, features = noise(rng, COLUMNS), {}
+    else:
+        columns, features = with_nulls(rng, noise(rng, SUMMARISED_COLUMNS)), SUMMARIES
+    if grouped:
+        columns = with_customers(rng, columns)
     for horizon in HORIZONS:
-        keys, rate = outcomes(rng, horizon)
+        keys, rate = outcomes(rng, horizon, grouped)
         path = folder / f"horizon-{horizon}.parquet"
         keys.hstack(columns).write_parquet(path, compression="uncompressed", statistics=False)
         data = {"path": str(path), "entity": "id", "time": "month", "event": "event"}
@@ -73,7 +114,8 @@ def trial(seed, folder):
                 folder,
                 seed,
                 data=data | {"horizon": horizon},
-                split={"by": "none"},
+                features=features,
+                split={"by": "none"} | ({"group": "customer"} if grouped else {}),
                 sample={"non_event_rate": rate},
                 selection={"model": model},
             )
@@ -90,7 +132,7 @@ def trial(seed, folder):
 
 
 def main():
-    trials = over_seeds(trial, __doc__, 50)
+    trials = over_seeds(trial, __doc__, 50, MODES)
     for model, horizon in product(MODELS, HORIZONS):
         runs = pl.DataFrame([found[model, horizon] for found in trials])
         means = ", ".join(f"{name} {runs[name].mean():,.6g}" for name in runs.columns)

@@ -13,7 +13,7 @@ from sklearn import metrics
 
 from rareselect.commands.score import score_files
 from rareselect.config.load import load_compute
-from rareselect.features.kinds import KINDS
+from rareselect.features.kinds import KINDS, Lifetime
 from rareselect.runs.folder import model_of
 
 MODELS = {"stepwise": ("score", "probability"), "scorecard": ("points", "points_probability")}
@@ -32,6 +32,12 @@ FEATURES = {
     "ratios": [["x", "y"]],
     "derived": {"gap": "CASE WHEN y > 4 THEN x - y ELSE x END"},
 }
+# A seed takes one of these, since all the kinds at once would make a slow search.
+SUMMARIES = [
+    ({}, {"mean", "max"}),
+    ({"summaries": ["min", "sd", "count"]}, {"min", "sd", "count"}),
+    ({"windows": [], "lifetime": True}, {k for k in KINDS if isinstance(KINDS[k], Lifetime)}),
+]
 SMALL_MEMORY = "compute.memory_limit=2MB"
 
 
@@ -85,13 +91,14 @@ def assert_metrics(table, split, rows):
 def test_the_run_score_evaluate_and_sql_agree(fit, ragged, tmp_path, seed):
     frame, split, outcome = awkward(ragged, seed), SPLITS[seed % 4], OUTCOMES[seed // 4]
     small = seed % 3 == 0  # many partitions and blocks, or else one of each
+    summaries, kinds = SUMMARIES[(seed + seed // 3) % 3]
     run = fit(
         frame,
         files=3,
         seed=seed,
         data=outcome | {"exclude": [] if "column" in split else ["side"]},
         split=split,
-        features=FEATURES | {"interactions": 1, "tails": False},
+        features=FEATURES | summaries | {"interactions": 1, "tails": False},
         sample={"non_event_rate": 0.5, "method": "risk" if seed % 5 == 0 else "uniform"},
         selection={"model": "linear", "threshold": 0.0, "max_terms": 100},
         scorecard={"enabled": True, "loss": "logistic", "max_terms": 3, "points": 3},
@@ -99,7 +106,7 @@ def test_the_run_score_evaluate_and_sql_agree(fit, ragged, tmp_path, seed):
         compute={"memory_limit": "3MB"} if small else {},
     )
     used = {feature.kind for feature in model_of(run).catalog.features.values()}
-    assert used == set(KINDS) - {"sequential_mean"}
+    assert used == set(KINDS).difference({"sequential_mean"}, *(k for _, k in SUMMARIES)) | kinds
     assert run.scorecard.height > 1
 
     frame.write_parquet(data := str(tmp_path / "data.parquet"), row_group_size=700)

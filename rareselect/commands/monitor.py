@@ -30,15 +30,16 @@ def monitor_files(
     with data.indexed(spec, output, _LAYOUT, compute) as (engine, folder, index, panel):
         if not len(calendar := index.calendar()):
             raise DataError("No row of the data has both an entity and a time.")
-        made = measure_drift(engine, data.model, panel, calendar, limit, folder.scratch)
+        made, findings = measure_drift(engine, data.model, panel, calendar, limit, folder.scratch)
+        data.findings.extend(findings)
         for name, table in made.items():
             store.write_parquet(f"{folder.staged}/{name}.parquet", table)
         # Outcomes that have not matured are usual here.
         data.findings.extend(exclusion_findings(index.excluded | {"null_event": 0}))
         if made["stability"]["warm_up"].all():
             message = (
-                f"The model looks back {data.model.warm_up} periods, and no period has that much "
-                "history before it, so drift cannot be judged. Include the earlier periods."
+                f"The model looks back {data.model.periods_needed} periods, and no period has that "
+                "much history before it, so drift cannot be judged. Include the earlier periods."
             )
             data.findings.append(Finding("short_history", message))
     return made

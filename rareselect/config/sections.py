@@ -18,6 +18,7 @@ from pydantic import (
 
 Period = Literal["hour", "day", "week", "month", "quarter", "year"]
 ThresholdName = Literal["adaptive", "ric", "hard", "bic", "mdl", "aic", "cp", "fdr"]
+Summary = Literal["mean", "max", "min", "sd", "count"]
 
 _MOST_PERIODS = 100_000
 _LEAST_MEMORY = 10**6
@@ -34,6 +35,7 @@ NonNegative = Annotated[StrictFloat, Field(ge=0)]
 Periods = Annotated[StrictInt, Field(ge=1, le=_MOST_PERIODS)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Counts = Annotated[tuple[Periods, ...], BeforeValidator(_listed)]
+Summaries = Annotated[tuple[Summary, ...], BeforeValidator(_listed), Field(min_length=1)]
 MissingCodes = Annotated[tuple[StrictFloat | str, ...], BeforeValidator(_listed)]
 
 
@@ -95,6 +97,8 @@ class FeaturesConfig(Section):
     lags: Counts = ()
     changes: Counts = ()
     windows: Counts = ()
+    summaries: Summaries = ("mean", "max")
+    lifetime: StrictBool = False
     carry_forward: StrictBool = False
     ratios: tuple[tuple[str, str], ...] | Literal["all"] = ()
     derived: dict[str, str] = {}
@@ -201,11 +205,14 @@ class Pipeline(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        for key in ("lags", "changes", "windows", "carry_forward"):
+        for key in ("lags", "changes", "windows", "carry_forward", "lifetime"):
             if getattr(self.features, key) and not self.data.is_panel:
                 message = "needs data.entity and data.time. Name both, or remove it."
                 keys = f"features.{key}", "data.entity", "data.time"
                 raise KeyRuleError(f"features.{key} {message}", *keys)
+        if set(self.features.summaries) - {"mean", "max"} and not self.features.windows:
+            message = "features.summaries has no effect without features.windows, such as [6, 12]."
+            raise KeyRuleError(message, "features.summaries", "features.windows")
         if self.split.by == "time" and self.data.time is None:
             raise KeyRuleError('split.by = "time" needs data.time.', "split.by", "data.time")
         if self.selection.model == "none" and not self.scorecard.enabled:

@@ -1,14 +1,17 @@
 """A saved model on new data, by period: the stability of its inputs, and its performance."""
 
+from collections import Counter
 from functools import partial
 
 import numpy as np
 import polars as pl
 
+from rareselect.errors import Finding
 from rareselect.evaluation import tables
 from rareselect.evaluation.tally import ScoreFile, save_scores, tally
 from rareselect.features.compute import Calculator
 from rareselect.model.model import FeatureValues, Model, Reference
+from rareselect.model.scoring import Note, note_findings, past_notes
 from rareselect.panel.blocks import Panel, PendingBlock, read_blocks
 from rareselect.panel.calendar import Calendar
 from rareselect.runtime.engine import Engine
@@ -20,18 +23,20 @@ _FEWEST_ROWS = 100  # with ten bins, chance alone gives an index of about 9 / ro
 
 def measure_drift(
     engine: Engine, model: Model, panel: Panel, calendar: Calendar, limit: float, scratch: str
-) -> dict[str, pl.DataFrame]:
-    """Compare each period's rows at risk with training. Return the two tables of `monitor`."""
+) -> tuple[dict[str, pl.DataFrame], list[Finding]]:
+    """Compare each period's rows at risk with training. Return `monitor`'s tables and findings."""
     catalog = model.catalog
     blocks = read_blocks(engine, panel, list(catalog.columns), scratch, _at_risk, catalog.history)
     work = partial(_count, model, calendar, engine.budget.chunk_rows(len(catalog.features)))
-    counts, files = engine.sum(work, blocks, "Scoring every row")
-    warm_up = calendar.starts < calendar.starts[0] + model.warm_up
+    counts, files, notes = engine.sum(work, blocks, "Scoring every row")
+    warm_up = calendar.starts < calendar.starts[0] + model.periods_needed
     stability = pl.concat(
         _stability(reference, count, calendar, warm_up)
         for reference, count in zip(model.references, counts, strict=True)
     )
     judged = ~pl.col("warm_up") & (pl.col("rows") >= _FEWEST_ROWS)
+    # A summary of the whole past moves as the data grows longer, though nothing has changed.
+    judged &= (pl.col("kind") != "input") | ~pl.col("variable").is_in(catalog.lifetime)
     performance = [
         tables.periods(counted.by_period[0], counted.expected[0], calendar).select(
             pl.lit(name).alias("model"), pl.all()
@@ -41,7 +46,7 @@ def measure_drift(
     return {
         "stability": stability.with_columns(drifted=judged & (pl.col("psi") > limit)),
         "performance": pl.concat(performance).fill_nan(None),
-    }
+    }, note_findings(model, notes)
 
 
 def _at_risk(_: int, index: pl.DataFrame) -> pl.DataFrame:
@@ -50,7 +55,7 @@ def _at_risk(_: int, index: pl.DataFrame) -> pl.DataFrame:
 
 def _count(
     model: Model, calendar: Calendar, slice_rows: int, pending: PendingBlock
-) -> tuple[tuple[Ints, ...], list[ScoreFile]]:
+) -> tuple[tuple[Ints, ...], list[ScoreFile], Counter[Note]]:
     """Count a block's rows by period and bin, and save the scores of those that have a label."""
     block, frames = pending.load(), []
     counts = [np.zeros((len(calendar), reference.bins), np.int64) for reference in model.references]
@@ -63,7 +68,8 @@ def _count(
             place = period * reference.bins + reference.bin_of(column)
             count += np.bincount(place, minlength=count.size).reshape(count.shape)
         frames.append(pl.DataFrame(scores))
-    return tuple(counts), [save_scores(pending, block, block.chosen("label"), pl.concat(frames))]
+    file = save_scores(pending, block, block.chosen("label"), pl.concat(frames))
+    return tuple(counts), [file], past_notes(model, block)
 
 
 def _stability(

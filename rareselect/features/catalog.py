@@ -2,13 +2,15 @@
 
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from math import inf
 from typing import Literal
 
 from rareselect.config.sections import FeaturesConfig
-from rareselect.features.kinds import KINDS, Feature, FeatureKind, Window
+from rareselect.features.kinds import KINDS, Feature, FeatureKind, Lifetime, Traits, Window
 from rareselect.source.values import Column
 
 Sign = Literal["+", "-"]
+_OPPOSITE: dict[Sign | None, Sign] = {"+": "-", "-": "+"}
 
 
 @dataclass(frozen=True)
@@ -34,19 +36,39 @@ class Catalog:
             feature = replace(feature, name=feature.name + "'")
         return feature.name
 
-    def add_histories(self, source: str, config: FeaturesConfig, *, has_nulls: bool) -> list[str]:
-        """Add the features over time that the pipeline asks for, of a number that varies."""
+    def add_histories(
+        self, source: str, config: FeaturesConfig, *, has_nulls: bool, traits: Traits | None = None
+    ) -> list[str]:
+        """Add the features over time that the pipeline asks for, of a number that varies.
+
+        With the `traits` of its values, those that could say nothing of it are left out.
+        """
+        traits = traits or Traits(has_nulls)
         carried = [self.add("last", source)] if config.carry_forward and has_nulls else []
         # The lag of a quarterly value is nearly always null; that of its last value is not.
         steady = carried[0] if carried else source
-        offers = [
-            (periods * isinstance(kind, Window), key, periods)
+        offers = [  # each with the number of periods that it summarises
+            (
+                inf if isinstance(kind, Lifetime) else periods * isinstance(kind, Window),
+                key,
+                periods,
+            )
             for key, kind in KINDS.items()
+            if kind.sources and kind.informs(traits)
             for periods in sorted(set(kind.offered(config)))
         ]
         return carried + [
-            self.add(key, source if window else steady, periods=periods)
-            for window, key, periods in sorted(offers, key=lambda offer: offer[0])
+            self.add(key, source if span else steady, periods=periods)
+            for span, key, periods in sorted(offers, key=lambda offer: offer[0])
+        ]
+
+    def add_sourceless(self, config: FeaturesConfig) -> list[str]:
+        """Add the features that the pipeline asks for and that read no column, such as the age."""
+        return [
+            self.add(key, periods=periods)
+            for key, kind in KINDS.items()
+            if kind.sources == 0
+            for periods in kind.offered(config)
         ]
 
     def kind(self, name: str) -> FeatureKind:
@@ -99,8 +121,19 @@ class Catalog:
     def history(self) -> int:
         return max(self.histories().values(), default=0)
 
+    @property
+    def lifetime(self) -> list[str]:
+        """The summaries of an entity's whole past, and the features that are built from them."""
+        found: dict[str, None] = {}
+        for name, feature in self.features.items():
+            if isinstance(self.kind(name), Lifetime) or any(s in found for s in feature.sources):
+                found[name] = None
+        return list(found)
+
     def sign(self, name: str, signs: Mapping[str, Sign]) -> Sign | None:
-        """Return the sign that a feature was given, or that it keeps from its source."""
-        while name not in signs and self.kind(name).keeps_sign:
-            name = self.features[name].source
-        return signs.get(name)
+        """Return the sign that a feature was given, or that follows from its source's."""
+        kind = self.kind(name)
+        if name in signs or not (kind.keeps_sign or kind.reverses_sign):
+            return signs.get(name)
+        inherited = self.sign(self.features[name].source, signs)
+        return _OPPOSITE.get(inherited) if kind.reverses_sign else inherited

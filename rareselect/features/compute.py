@@ -76,6 +76,10 @@ class Calculator:
         oldest = _recall(self._windows, periods, lambda: self.timeline.oldest(rows, periods - 1))
         return oldest, rows
 
+    def lifetime(self) -> tuple[Ints, Ints]:
+        """Return the oldest and the newest row in each position's whole past."""
+        return self.timeline.start(self.positions), self.positions
+
     def _padded(self, name: str) -> Floats:
         """Return the feature for every row, with a NaN at its end, where row -1 finds it."""
 

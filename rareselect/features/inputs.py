@@ -71,11 +71,12 @@ def leakage_findings(catalog: Catalog, summaries: Sequence[InputSummary]) -> Ite
         if named.isdisjoint(columns):
             named.update(columns)
             listed = " or ".join(f'"{name}"' for name in columns)
+            cure = f"add {listed} to data.exclude" if columns else "add it to features.exclude"
             yield Finding(
                 "leakage",
                 f'Likely leakage: "{summary.input.feature}" alone picks out at least '
                 f"{summary.leaked:.0%} of the events with almost no false alarm. If it is not "
-                f"known before the event, add {listed} to data.exclude.",
+                f"known before the event, {cure}.",
             )
 
 

@@ -35,8 +35,9 @@ class Plan:
     @property
     def expected_features(self) -> int:
         """A generous count to size chunks by, as if every number varied and had tails."""
-        each = len(self._of_one_number().features) * (3 if self.config.tails else 1)
-        return each * len(self.numbers) + 4 * len(self.categories)
+        numbers = len(self._of_one_number().features) * len(self.numbers)
+        numbers += len(Catalog().add_sourceless(self.config))
+        return numbers * (3 if self.config.tails else 1) + 4 * len(self.categories)
 
     def growing(self) -> Catalog:
         """Return a copy of the catalog, to which more features may be added."""

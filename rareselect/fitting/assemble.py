@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rareselect.features.catalog import Catalog
 from rareselect.fitting.card import CalibratedCard
 from rareselect.fitting.inputs import LearnedInputs
 from rareselect.model.model import (
@@ -15,6 +16,7 @@ from rareselect.model.model import (
     Scorecard,
     Stepwise,
     Term,
+    TrainingPast,
 )
 from rareselect.model.scoring import MODEL_COLUMNS
 from rareselect.panel.keys import Keys
@@ -76,6 +78,16 @@ def stepwise_of(
     )
 
 
+def with_past(engine: Engine, model: Model, sample: Sample) -> Model:
+    """Record how much history the training rows had, if a feature summarises all of it."""
+    if not model.catalog.lifetime:
+        return model
+    catalog = Catalog()
+    table = sample.tabulate(engine, catalog, [catalog.add("entity_age")], _MOST_ROWS)
+    ages = np.quantile(table.values[0], [0.5, 0.95], weights=table.weight, method="inverted_cdf")
+    return model.model_copy(update={"past": TrainingPast(usual=int(ages[0]), longest=int(ages[1]))})
+
+
 def with_references(engine: Engine, model: Model, sample: Sample, first_period: int) -> Model:
     """Add the distribution on the sample of each score and each feature, for measuring drift.
 
@@ -83,7 +95,7 @@ def with_references(engine: Engine, model: Model, sample: Sample, first_period: 
     since no later period will look like them.
     """
     table = sample.tabulate(engine, model.catalog, model.features, _MOST_ROWS)
-    settled = table.period >= first_period + model.warm_up
+    settled = table.period >= first_period + model.periods_needed
     rows = np.flatnonzero(settled) if settled.any() else np.arange(len(settled))
     values = FeatureValues(dict(zip(model.features, table.values[:, rows], strict=True)), len(rows))
     scores, weight = model.scores(values), table.weight[rows]

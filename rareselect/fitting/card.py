@@ -78,6 +78,7 @@ def fit_risk(
 def check_sign(name: str, plan: Plan) -> None:
     """Refuse a sign for something that can never be on the card."""
     catalog, known = plan.growing(), list(plan.numbers)
+    known += catalog.add_sourceless(plan.config)
     for number in plan.numbers if name not in known else ():
         for has_nulls in (False, True):
             known += catalog.add_histories(number, plan.config, has_nulls=has_nulls)

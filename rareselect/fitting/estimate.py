@@ -3,6 +3,7 @@
 import numpy as np
 
 from rareselect.features.compute import Calculator
+from rareselect.features.kinds import Traits
 from rareselect.features.plan import Plan
 from rareselect.features.scales import FEWEST_KNOTS_FOR_TAILS, rank_input
 from rareselect.fitting.inputs import MOST_LEVELS, is_identifier
@@ -32,9 +33,14 @@ def estimate_inputs(source: Source, keys: Keys, plan: Plan) -> int:
         values, names = calculator.values(number), [number]
         absent = np.isnan(values)
         if (continues & (values[1:] != values[:-1]) & ~(absent[1:] & absent[:-1])).any():
-            names += catalog.add_histories(number, plan.config, has_nulls=bool(absent.any()))
+            traits = Traits.of(Traits.count(values))
+            names += catalog.add_histories(
+                number, plan.config, has_nulls=traits.has_nulls, traits=traits
+            )
         count += sum(_count_inputs(plan, calculator.values(name), seen) for name in names)
     count = count * len(plan.numbers) // max(len(numbers), 1)
+    for name in catalog.add_sourceless(plan.config):
+        count += _count_inputs(plan, calculator.values(name), seen)
     for category in plan.categories:
         text = calculator.category(category)
         levels = text.drop_nulls().n_unique()

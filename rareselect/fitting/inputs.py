@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import partial
 
 import numpy as np
@@ -11,6 +11,7 @@ from rareselect.errors import DataError, Finding
 from rareselect.features.catalog import Catalog
 from rareselect.features.compute import Calculator
 from rareselect.features.inputs import InputSummary, leakage_findings, summarise_inputs
+from rareselect.features.kinds import Traits
 from rareselect.features.plan import Plan
 from rareselect.features.scales import Input
 from rareselect.runtime.engine import Engine
@@ -122,10 +123,14 @@ def _survey(engine: Engine, plan: Plan, sample: Sample) -> _Survey:
     chunks = sample.chunks(engine.budget.chunk_rows(plan.expected_features))
     counts, *seen = engine.sum(partial(_count_values, plan, sample.thinning(_MOST_ROWS)), chunks)
     found = _Survey(plan.growing())
-    for name, (moves, nulls) in zip(plan.numbers, counts, strict=True):
+    for name, (moves, *sorts) in zip(plan.numbers, counts, strict=True):
         found.features.append(name)
         if moves:
-            found.features += found.catalog.add_histories(name, plan.config, has_nulls=nulls > 0)
+            traits = Traits.of(sorts)
+            found.features += found.catalog.add_histories(
+                name, plan.config, has_nulls=traits.has_nulls, traits=traits
+            )
+    found.features += found.catalog.add_sourceless(plan.config)
     for name, values in zip(plan.categories, seen, strict=True):
         found.add_category(name, values)
     return found
@@ -134,21 +139,21 @@ def _survey(engine: Engine, plan: Plan, sample: Sample) -> _Survey:
 def _count_values(
     plan: Plan, thinning: Thinning, chunk: SampleChunk
 ) -> tuple[Ints, *tuple[Counter[str], ...]]:
-    """Count each number's moves within an entity and its nulls, and each category's values.
+    """Count each number's moves within an entity and its traits, and each category's values.
 
     A category is never blank, so "" stands for its nulls.
     """
     block = chunk.load()
     calculator = Calculator(block, plan.catalog, np.flatnonzero(thinning.weights(block.index)))
     entity = np.cumsum(block.index["first"].to_numpy())
-    counts = np.zeros((len(plan.numbers), 2), np.int64)
+    counts = np.zeros((len(plan.numbers), 1 + len(fields(Traits))), np.int64)
     for position, name in enumerate(plan.numbers if plan.history else ()):
         values = calculator.everywhere(name)
         present = ~np.isnan(values)
         moves = (np.diff(values[present]) != 0) & (np.diff(entity[present]) == 0)
         # A value that comes and goes varies too, even if it is the same whenever it is there.
         gaps = (present[1:] != present[:-1]) & (entity[1:] == entity[:-1])
-        counts[position] = moves.sum() + gaps.sum(), len(values) - present.sum()
+        counts[position] = moves.sum() + gaps.sum(), *Traits.count(values)
     seen = (calculator.category(name).fill_null("").value_counts() for name in plan.categories)
     return counts, *(Counter(dict(values.iter_rows())) for values in seen)
 

@@ -85,6 +85,16 @@ class Cutoff(Frozen):
     train_cost: float
 
 
+class TrainingPast(Frozen):
+    """The periods that the training rows had behind them, back to their entity's first row.
+
+    Half of the rows had at least `usual` periods, and a twentieth had at least `longest`.
+    """
+
+    usual: int
+    longest: int
+
+
 class Alternatives(Frozen):
     """The models that fitting passed on its way: one after each step, and a card of each size."""
 
@@ -106,6 +116,7 @@ class Model(Frozen):
     scorecard: Scorecard | None = None
     references: tuple[Reference, ...] = ()
     cutoffs: tuple[Cutoff, ...] = ()
+    past: TrainingPast | None = None  # only where a feature summarises an entity's whole past
     # Not saved: they give no score, and new data need not have the columns that they read.
     alternatives: Alternatives | None = Field(default=None, exclude=True)
 
@@ -119,6 +130,14 @@ class Model(Frozen):
     def warm_up(self) -> int:
         """How many periods of history the longest lag or window needs."""
         return max((back % WHOLE_HISTORY for back in self.catalog.histories().values()), default=0)
+
+    @property
+    def periods_needed(self) -> int:
+        """How many periods of data must precede a row, for its history to be long enough.
+
+        A summary of the whole past needs as many as the median training row had.
+        """
+        return max(self.warm_up, self.past.usual if self.past else 0)
 
     @property
     def probabilities(self) -> dict[str, StepFunction]:

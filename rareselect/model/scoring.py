@@ -30,6 +30,7 @@ MODEL_COLUMNS = {
 }
 _MOST_REASONS = 4
 _SLICE_VALUES = 2**21
+_FEWEST_WITH_PAST = 0.01  # of the rows; in training, at least a twentieth had the longest past
 _SURPRISES = {
     "unplaced": "have no entity or no time, and were scored without history",
     "null_number": 'have a null "{}", which the training sample lacks; it is filled in',
@@ -90,7 +91,17 @@ def take_notes(model: Model, calculator: Calculator, values: FeatureValues) -> C
         lengths = period[np.roll(first, -1)] - period[first]
         notes[Note("entities")] = len(lengths)
         notes[Note("young_entities")] = int((lengths < max(model.warm_up, 1)).sum())
-    return notes
+    return notes + past_notes(model, calculator.block)
+
+
+def past_notes(model: Model, block: Block) -> Counter[Note]:
+    """Count the rows with keys, and those whose entity goes back as far as training's did."""
+    if not model.past:
+        return Counter()
+    first, period, placed = (block.index[name].to_numpy() for name in ("first", "period", "placed"))
+    lengths = (period[np.roll(first, -1)] - period[first])[np.cumsum(first) - 1][placed]
+    with_past = int((lengths >= model.past.longest).sum())
+    return Counter({Note("placed"): len(lengths), Note("with_past"): with_past})
 
 
 def note_findings(model: Model, notes: Counter[Note]) -> list[Finding]:
@@ -100,7 +111,15 @@ def note_findings(model: Model, notes: Counter[Note]) -> list[Finding]:
         if count and note.kind in _SURPRISES
     ]
     young, entities = notes[Note("young_entities")], notes[Note("entities")]
-    if 2 * young > entities:
+    if model.past and notes[Note("with_past")] < _FEWEST_WITH_PAST * notes[Note("placed")]:
+        message = (
+            f'The data has too little history: "{model.catalog.lifetime[0]}" summarises an '
+            f"entity's whole past. In training that went back {model.past.longest} periods, and "
+            f"here {'almost ' * bool(notes[Note('with_past')])}no entity's does, so the scores "
+            f"are not comparable. Include at least {model.past.longest + 1} periods."
+        )
+        findings.append(Finding("short_history", message))
+    elif 2 * young > entities:
         message = (
             f"The data has too little history: the model's lags look back {max(model.warm_up, 1)} "
             f"periods, and {young:,} of {entities:,} entities do not go back that far. They are "

@@ -44,9 +44,26 @@ class History:
         earlier = self._over(exp.Max(this=value), periods, periods)
         return self._steps.named(self._placed(earlier, exp.Null()), f"lag{periods} {hint}")
 
-    def window(self, function: type[exp.AggFunc], value: Node, periods: int, alone: Node) -> Node:
-        """Aggregate the last so many periods. A row that lacks a key gets `alone` instead."""
-        return self._placed(self._over(function(this=value), periods - 1, 0), alone)
+    def window(
+        self, function: type[exp.AggFunc], value: Node, periods: int | None, alone: Node
+    ) -> Node:
+        """Aggregate the last so many periods, or all. A row that lacks a key gets `alone`."""
+        oldest = None if periods is None else periods - 1
+        return self._placed(self._over(function(this=value), oldest, 0), alone)
+
+    def total(self, value: Node, periods: int | None) -> Node:
+        """Add up the last so many periods, or all. Exact copies of a row count once."""
+        term = self._steps.named(value, "term")
+        return self._steps.named(self.window(exp.Sum, self.once(term), periods, term), "sum")
+
+    def since(self, condition: Node) -> Node:
+        """Return the periods since the condition last held, or null if it never has."""
+        latest = self._over(exp.Max(this=n.case((condition, self._period))), None, 0)
+        return self._periods_from(latest, n.case((condition, _ZERO)))
+
+    def age(self) -> Node:
+        """Return the periods since the entity's first row."""
+        return self._periods_from(self._over(exp.Min(this=self._period), None, 0), _ZERO)
 
     def once(self, value: Node) -> Node:
         """Return the value in one row of each entity and period, and null in that row's copies."""
@@ -61,6 +78,9 @@ class History:
         seen = self._steps.named(self._over(exp.Count(this=value), None, 0), "values seen")
         carried = exp.Window(this=exp.Max(this=value), partition_by=[self._entity, seen])
         return self._placed(carried, value)
+
+    def _periods_from(self, earlier: Node, alone: Node) -> Node:
+        return n.cast(self._placed(n.subtract(self._period, earlier), alone), "double")
 
     def _placed(self, with_history: Node, without: Node) -> Node:
         return n.case((n.is_null(self._period), without), default=with_history)

@@ -19,7 +19,7 @@ class Timeline:
     """
 
     def __init__(self, first: Flags, period: Ints) -> None:
-        self.first = first
+        self.first, self._period = first, period
         # One ascending clock for all rows, on which entities are further apart than any lag.
         gaps = np.minimum(np.diff(period, prepend=0), WHOLE_HISTORY)
         self._clock = np.cumsum(np.where(first, WHOLE_HISTORY + 1, gaps))
@@ -37,6 +37,16 @@ class Timeline:
         """Return the entity's row exactly so many periods before each of `rows`, or -1."""
         found = self.oldest(rows, periods)
         return np.where(self._clock[found] == self._clock[rows] - periods, found, -1)
+
+    def start(self, rows: Ints) -> Ints:
+        """Return the first row of the entity of each of `rows`."""
+        return self._entity_start[rows]
+
+    def since(self, marked: Flags, rows: Ints) -> Floats:
+        """Return the periods from the entity's latest marked row to each of `rows`, or NaN."""
+        latest = np.maximum.accumulate(np.where(marked, np.arange(len(marked)), -1))[rows]
+        periods = self._period[rows] - self._period[latest]
+        return np.where(latest >= self.start(rows), periods, np.nan)
 
     def leading_to(self, targets: Flags, periods: int) -> Flags:
         """Mark the targets, and the rows at most that many periods before one of their entity."""
@@ -63,6 +73,18 @@ def reduce_windows(combine: np.ufunc, values: Floats, oldest: Ints, newest: Ints
             values = np.concatenate([values[:width], combine(values[width:], values[:-width])])
         width *= 2
     return result
+
+
+def sum_windows(whole: Floats | Flags, oldest: Ints, newest: Ints) -> Floats:
+    """Add up whole numbers from each of the rows `oldest` up to its row of `newest`.
+
+    A sum is exact while it stays below 2^53, and depends on the window's own values alone.
+    """
+    longest = (newest - oldest).max(initial=0) + 1
+    if np.abs(whole).max(initial=0) >= 2.0**53 / longest:
+        return reduce_windows(np.add, whole.astype(float), oldest, newest)
+    running = np.append(0, np.cumsum(whole.astype(np.int64)))  # exact even if it wraps around
+    return (running[newest + 1] - running[oldest]).astype(float)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from functools import partial
 
 from rareselect.config.sections import SelectionConfig
 from rareselect.evaluation.evaluate import LabelledData, evaluate_model
-from rareselect.fitting.assemble import assemble_model, stepwise_of, with_references
+from rareselect.fitting.assemble import assemble_model, stepwise_of, with_past, with_references
 from rareselect.fitting.card import CalibratedCard, card_data, fit_risk
 from rareselect.fitting.design import build_design
 from rareselect.fitting.inputs import LearnedInputs, learn_inputs
@@ -119,6 +119,7 @@ class Stages:
     ) -> Model:
         """End the fitting, with the model that is measured, saved and deployed."""
         model = assemble_model(self._keys(index), self.job.roles.outcome, learned, selection, card)
+        model = with_past(self.engine, model, sample)
         return with_references(self.engine, model, sample, int(index.calendar().starts[0]))
 
     def evaluate(self, index: Index, model: Model) -> str:

@@ -44,12 +44,34 @@ def simulate_block(
     rng: np.random.Generator, accounts: range, months: int, event_rate: float
 ) -> list[pl.DataFrame]:
     """Return one frame per month, with a row for each of `accounts` that is open in it."""
+    holders = draw_holders(rng, len(accounts), months)
+    owners = np.arange(len(accounts))
+    return live(rng, accounts, holders, owners, bureau_files(rng, holders), months, event_rate)
+
+
+def first_day(month: int) -> dt.date:
+    """Return the date of a month, where 0 is the panel's first."""
+    return dt.date(_FIRST_YEAR + month // 12, month % 12 + 1, 1)
+
+
+def live(
+    rng: np.random.Generator,
+    accounts: range,
+    holders: Holders,
+    owners: Ints,
+    bureau: Iterator[pl.DataFrame],
+    months: int,
+    event_rate: float,
+) -> list[pl.DataFrame]:
+    """Return each month's open accounts, given what `bureau` says of every account in each.
+
+    Accounts with the same number in `owners` share their luck, so they tend to fail together.
+    Each still fails with the chance that its own hazard gives.
+    """
     n = len(accounts)
-    holders = _draw_holders(rng, n, months)
     keys = pl.DataFrame({"account": np.arange(accounts.start, accounts.stop, dtype=np.int64)})
-    bureau = _bureau_files(rng, holders)
     frames = [  # every account in every month, whether or not it is open
-        keys.with_columns(month=dt.date(_FIRST_YEAR + month // 12, month % 12 + 1, 1))
+        keys.with_columns(month=first_day(month))
         .hstack(statement)
         .hstack(next(bureau))
         .hstack(holders.columns)
@@ -70,14 +92,14 @@ def simulate_block(
         event = pl.Series("bankrupt", bankrupt, pl.Int8)
         written.append(frame.insert_column(2, event).filter(present))
         at_risk = present & ~bankrupt
-        files_next_month = at_risk & (rng.random(n) < hazard[month])
+        files_next_month = at_risk & (rng.random(n)[owners] < hazard[month])
         # Only survivors close, so that attrition never hides an event.
         closes = at_risk & ~files_next_month & (rng.random(n) < _MONTHLY_ATTRITION)
         gone, bankrupt = gone | bankrupt | closes, files_next_month
     return written
 
 
-def _draw_holders(rng: np.random.Generator, accounts: int, months: int) -> Holders:
+def draw_holders(rng: np.random.Generator, accounts: int, months: int) -> Holders:
     """Draw cardholders, a tenth of whom open their account at a random month of the panel."""
     risk = rng.standard_normal(accounts)
     income = np.exp(10.9 - 0.12 * risk + 0.35 * rng.standard_t(6, accounts).clip(-5, 12))
@@ -189,8 +211,10 @@ def _happens(rng: np.random.Generator, log_odds: Floats) -> Flags:
     return rng.random(len(log_odds)) * (1 + np.exp(-log_odds)) < 1
 
 
-def _bureau_files(rng: np.random.Generator, holders: Holders) -> Iterator[pl.DataFrame]:
-    """Yield the bureau's columns month by month from January, without end."""
+def bureau_files(
+    rng: np.random.Generator, holders: Holders, debt_every: int = 3
+) -> Iterator[pl.DataFrame]:
+    """Yield the bureau's columns month by month, without end. Debt comes every so many months."""
     n = len(holders.risk)
     no_file = rng.random(n) < 0.03
     usual_score = 700 - 45 * holders.risk + rng.normal(0, 35, n)
@@ -210,7 +234,7 @@ def _bureau_files(rng: np.random.Generator, holders: Holders) -> Iterator[pl.Dat
                 "bureau_score": pl.Series(score.astype(np.int16)).scatter(not_received, None),
                 "inquiries": rng.poisson(seeking_credit).astype(np.int8),
                 "other_cards": other_cards.astype(np.int8),
-                "other_debt": reported_debt if month % 3 == 0 else reported_debt.clear(n),
+                "other_debt": reported_debt if month % debt_every == 0 else reported_debt.clear(n),
             }
         )
 

@@ -50,7 +50,7 @@ def test_a_mean_is_accurate_at_any_size(size):
     np.testing.assert_allclose(found, expected, rtol=1e-14)
 
 
-@pytest.mark.parametrize("kind", ["mean", "max"])
+@pytest.mark.parametrize("kind", ["mean", "max", "min", "sd", "count"])
 def test_a_longer_window_takes_no_more_memory(kind):
     frame, peaks = pl.DataFrame({"id": 1, "t": range(20_000), "x": np.arange(20_000) / 7}), []
     for periods in (5, 5000):
@@ -92,10 +92,10 @@ def test_a_new_kind_is_one_object(fit_all, panel, feature_values, monkeypatch):
             value = query.number(feature.source)
             return query.history.window(exp.Min, value, feature.periods, value)
 
-    monkeypatch.setitem(KINDS, "min", Min())
-    card = {"enabled": True, "max_terms": 1, "signs": {"min(x, 3)": "+"}}
+    monkeypatch.setitem(KINDS, "lowest", Min())
+    card = {"enabled": True, "max_terms": 1, "signs": {"lowest(x, 3)": "+"}}
     run, rows = fit_all(panel, {"windows": [3]}, scorecard=card), panel.sort("id", "t")
     expected = rows.select(pl.col("x").rolling_min_by("t", "3i").over("id"))["x"]
-    assert feature_values(run, "min(x, 3)", rows) == expected.to_list()
+    assert feature_values(run, "lowest(x, 3)", rows) == expected.to_list()
     found = duckdb.sql(run.sql("duckdb", "rows", "stepwise")).pl().sort("id", "t")["score"]
     np.testing.assert_allclose(found, run.score(rows)["score"], atol=1e-9)

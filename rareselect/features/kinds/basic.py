@@ -1,8 +1,4 @@
-"""Every kind of feature, each as one object that has its name, history, sign, value and SQL.
-
-To add a kind, write a subclass here and list it in `KINDS`. Fitting, scoring, monitoring and the
-exported SQL then all have it.
-"""
+"""What a feature and its kind are, and the kinds that read one row: their own, or an earlier."""
 
 import datetime as dt
 from abc import ABC, abstractmethod
@@ -22,7 +18,7 @@ from rareselect.expressions.sql.values import Value, moment
 from rareselect.expressions.to_polars import evaluate
 from rareselect.expressions.to_sql import translate
 from rareselect.panel.sql_columns import clean, stored
-from rareselect.panel.timeline import WHOLE_HISTORY, reduce_windows
+from rareselect.panel.timeline import WHOLE_HISTORY
 from rareselect.stats.arrays import Floats
 
 if TYPE_CHECKING:
@@ -47,11 +43,38 @@ class Feature:
         return self.sources[0]
 
 
+@dataclass(frozen=True)
+class Traits:
+    """What the rows show of a number. By default, it has every sort of value."""
+
+    has_nulls: bool = True
+    has_positives: bool = True
+    has_others: bool = True  # values of zero or less
+    is_flag: bool = False  # whether every value is 0 or 1
+
+    @staticmethod
+    def count(values: Floats) -> list[int]:
+        """Return the counts that `of` reads. They may be added up over blocks."""
+        tests = (
+            np.isnan(values),
+            values > 0,
+            values <= 0,
+            (values < 0) | (values > 0) & (values != 1),
+        )
+        return [int(test.sum()) for test in tests]
+
+    @classmethod
+    def of(cls, counts: Iterable[int]) -> "Traits":
+        nulls, positives, others, not_flags = map(bool, counts)
+        return cls(nulls, positives, others, not not_flags)
+
+
 class FeatureKind(ABC):
     """Says how the features of one kind are named and computed."""
 
     sources: ClassVar[int | None] = 1  # how many; None for any number
     keeps_sign: ClassVar[bool] = False  # whether a sign given to the source holds for it too
+    reverses_sign: ClassVar[bool] = False  # whether the opposite sign does
     is_flag: ClassVar[bool] = False  # whether it is always 0 or 1
     has_operator: ClassVar[bool] = False  # whether its name needs brackets in a product
 
@@ -65,6 +88,10 @@ class FeatureKind(ABC):
     def offered(self, config: FeaturesConfig) -> Iterable[int]:
         """Return the `periods` with which it is built from each number that varies over time."""
         return ()
+
+    def informs(self, source: Traits) -> bool:
+        """Return whether it can say anything of such a source. If not, it is not offered."""
+        return True
 
     @abstractmethod
     def value(self, feature: Feature, rows: "Calculator") -> Floats:
@@ -125,7 +152,7 @@ class Ratio(FeatureKind):
         return " / ".join(feature.sources)
 
     def value(self, feature: Feature, rows: "Calculator") -> Floats:
-        return _finite(np.divide(*map(rows.values, feature.sources)))
+        return finite(np.divide(*map(rows.values, feature.sources)))
 
     def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
         return query.target.ratio(*map(query.number, feature.sources))
@@ -227,7 +254,7 @@ class Change(Lag):
         return config.changes
 
     def value(self, feature: Feature, rows: "Calculator") -> Floats:
-        return _finite(
+        return finite(
             rows.everywhere(feature.source)[rows.positions] - super().value(feature, rows)
         )
 
@@ -236,123 +263,7 @@ class Change(Lag):
         return query.target.arithmetic(exp.Sub, now, before)
 
 
-class Window(FeatureKind):
-    """A summary of the source's values in the `periods` periods that end with the row's own."""
-
-    keeps_sign = True
-
-    def name(self, feature: Feature) -> str:
-        return f"{feature.kind}({feature.source}, {feature.periods})"
-
-    def history(self, feature: Feature) -> int:
-        return feature.periods - 1
-
-    def offered(self, config: FeaturesConfig) -> Iterable[int]:
-        return set(config.windows) - {1}
-
-
-class Max(Window):
-    """The highest value in the window."""
-
-    def value(self, feature: Feature, rows: "Calculator") -> Floats:
-        return reduce_windows(
-            np.fmax, rows.everywhere(feature.source), *rows.window(feature.periods)
-        )
-
-    def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
-        value = query.number(feature.source)
-        return query.history.window(exp.Max, value, feature.periods, value)
-
-
-class Mean(Window):
-    """The mean of the values that the window has.
-
-    A database adds in an order of its own, and a last digit decides a rule such as `mean >= 0.3`.
-    So each value is split into whole millionths and a small rest, whose sums are exact in any
-    order. The mean of 0.1, 0.2 and 0.6 is then 0.3, as it is by hand, and that of zeros is 0.
-    """
-
-    _UNITS = 1e6
-
-    def _largest(self, feature: Feature) -> float:
-        """Return the size from which a window's millionths might not add up exactly."""
-        return 2.0**52 / self._UNITS / feature.periods
-
-    def value(self, feature: Feature, rows: "Calculator") -> Floats:
-        values, (oldest, newest) = rows.everywhere(feature.source), rows.window(feature.periods)
-
-        def total(whole: np.ndarray) -> Floats:  # exact even if the running sum wraps around
-            running = np.append(0, np.cumsum(whole, dtype=np.int64))
-            return (running[newest + 1] - running[oldest]).astype(float)
-
-        present, is_small = ~np.isnan(values), np.abs(values) < self._largest(feature)
-        units = np.where(is_small, np.floor(values * self._UNITS + 0.5), 0)
-        rest, count = np.where(present, values - units / self._UNITS, 0), total(present)
-        mean = total(units.astype(np.int64)) / (count * self._UNITS)
-        if rest.any():
-            mean += reduce_windows(np.add, rest, oldest, newest) / count
-        return _finite(mean)
-
-    def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
-        target, named, value = query.target, query.steps.named, query.number(feature.source)
-        per_unit = target.number(self._UNITS)
-
-        def total(term: Node, hint: str) -> Node:
-            once = query.history.once(term := named(term, hint))
-            return named(query.history.window(exp.Sum, once, feature.periods, term), f"sum {hint}")
-
-        is_small = n.below(n.absolute(value), target.number(self._largest(feature)))
-        nearest = target.floor(n.add(n.multiply(value, per_unit), target.number(0.5)))
-        units = named(n.case((is_small, nearest), default=target.number(0)), "millionths")
-        count = total(n.case((n.negated(n.is_null(value)), target.number(1))), "values")
-        rest = total(n.subtract(value, target.divide(units, per_unit)), "rest")
-        whole = target.divide(total(units, "millionths"), n.multiply(count, per_unit))
-        return n.add(whole, target.ratio(rest, count))
-
-
-class SequentialMean(Window):
-    """The mean as a model of format 1 takes it: added newest first, one period at a time.
-
-    It is never offered. It keeps such a model's scores to the last digit.
-    """
-
-    def name(self, feature: Feature) -> str:
-        return f"mean({feature.source}, {feature.periods})"
-
-    def offered(self, config: FeaturesConfig) -> Iterable[int]:
-        return ()
-
-    def value(self, feature: Feature, rows: "Calculator") -> Floats:
-        total, count = np.zeros((2, len(rows.positions)))
-        for periods in range(feature.periods):
-            values = rows.lag(feature.source, periods)
-            total += np.nan_to_num(values)
-            count += ~np.isnan(values)
-        return _finite(total / count)
-
-    def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
-        value, zero, named = query.number(feature.source), n.whole(0), query.steps.named
-        values = [query.history.lag(value, k, feature.source) for k in range(feature.periods)]
-        total = n.add(*(n.coalesce(each, zero) for each in values))
-        count = n.add(*(n.case((n.is_null(each), zero), default=n.whole(1)) for each in values))
-        return query.target.ratio(named(total, "total"), named(count, "count"))
-
-
-KINDS: dict[str, FeatureKind] = {
-    "column": Raw(),
-    "derived": Derived(),
-    "ratio": Ratio(),
-    "level": Level(),
-    "missing": Missing(),
-    "last": Last(),
-    "lag": Lag(),
-    "change": Change(),
-    "mean": Mean(),
-    "max": Max(),
-    "sequential_mean": SequentialMean(),
-}
-
-
-def _finite(values: Floats) -> Floats:
+def finite(values: Floats) -> Floats:
+    """Replace the infinities with NaN, in place."""
     values[np.isinf(values)] = np.nan
     return values

@@ -1,0 +1,36 @@
+"""Every kind of feature, each as one object that has its name, history, sign, value and SQL.
+
+To add a kind, write a subclass in this package and list it in `KINDS`. Fitting, scoring, monitoring
+and the exported SQL then all have it.
+"""
+
+from rareselect.features.kinds import basic, lifetime, windows
+from rareselect.features.kinds.basic import Derived, Feature, FeatureKind, Traits, Typed
+from rareselect.features.kinds.lifetime import Lifetime
+from rareselect.features.kinds.windows import Window
+
+__all__ = ["KINDS", "Derived", "Feature", "FeatureKind", "Lifetime", "Traits", "Typed", "Window"]
+
+KINDS: dict[str, FeatureKind] = {
+    "column": basic.Raw(),
+    "derived": basic.Derived(),
+    "ratio": basic.Ratio(),
+    "level": basic.Level(),
+    "missing": basic.Missing(),
+    "last": basic.Last(),
+    "lag": basic.Lag(),
+    "change": basic.Change(),
+    "mean": windows.Mean(),
+    "max": windows.Max(),
+    "min": windows.Min(),
+    "sd": windows.StandardDeviation(),
+    "count": windows.TimesPositive(),
+    "sequential_mean": windows.SequentialMean(),
+    "max_ever": lifetime.MaxEver(),
+    "min_ever": lifetime.MinEver(),
+    "less_own_mean": lifetime.LessOwnMean(),
+    "periods_since_seen": lifetime.PeriodsSinceSeen(),
+    "share_seen": lifetime.ShareSeen(),
+    "periods_since_positive": lifetime.PeriodsSincePositive(),
+    "entity_age": lifetime.EntityAge(),
+}

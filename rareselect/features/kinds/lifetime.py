@@ -1,0 +1,129 @@
+"""The kinds that summarise an entity's whole past, up to and including the row's own period."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import numpy as np
+from sqlglot import exp
+
+from rareselect.config.sections import FeaturesConfig
+from rareselect.expressions.sql import nodes as n
+from rareselect.expressions.sql.nodes import Node
+from rareselect.features.kinds.basic import Feature, FeatureKind, Last, Traits
+from rareselect.features.moments import ArraySums, SqlSums, less_mean
+from rareselect.panel.timeline import WHOLE_HISTORY, reduce_windows, sum_windows
+from rareselect.stats.arrays import Floats
+
+if TYPE_CHECKING:
+    from rareselect.features.compute import Calculator, SqlCalculator
+
+
+class Lifetime(FeatureKind):
+    """A summary of all the entity's rows so far, which depends on where the data starts."""
+
+    def name(self, feature: Feature) -> str:
+        return f"{feature.kind}({', '.join(feature.sources)})"
+
+    def history(self, feature: Feature) -> int:
+        return WHOLE_HISTORY
+
+    def offered(self, config: FeaturesConfig) -> Iterable[int]:
+        return (0,) if config.lifetime else ()
+
+
+class MaxEver(Lifetime):
+    """The highest value so far."""
+
+    keeps_sign = True
+
+    def value(self, feature: Feature, rows: "Calculator") -> Floats:
+        return reduce_windows(np.fmax, rows.everywhere(feature.source), *rows.lifetime())
+
+    def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
+        value = query.number(feature.source)
+        return query.history.window(exp.Max, value, None, value)
+
+
+class MinEver(Lifetime):
+    """The lowest value so far."""
+
+    keeps_sign = True
+
+    def value(self, feature: Feature, rows: "Calculator") -> Floats:
+        return reduce_windows(np.fmin, rows.everywhere(feature.source), *rows.lifetime())
+
+    def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
+        value = query.number(feature.source)
+        return query.history.window(exp.Min, value, None, value)
+
+
+class LessOwnMean(Lifetime):
+    """The latest value seen, less the mean of all the values so far."""
+
+    keeps_sign = True
+
+    def value(self, feature: Feature, rows: "Calculator") -> Floats:
+        values, latest = rows.everywhere(feature.source), Last().value(feature, rows)
+        return less_mean(ArraySums(*rows.lifetime()), values, latest)
+
+    def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
+        latest = query.steps.named(Last().sql(feature, query), "latest")
+        sums = SqlSums(query.steps, query.history, None)
+        return less_mean(sums, query.number(feature.source), latest)
+
+
+class PeriodsSincePositive(Lifetime):
+    """The periods since the source was last above zero, or true. It is null if it never was."""
+
+    reverses_sign = True
+
+    def informs(self, source: Traits) -> bool:
+        return source.has_positives and (source.has_others or source.has_nulls)
+
+    def value(self, feature: Feature, rows: "Calculator") -> Floats:
+        return rows.timeline.since(rows.everywhere(feature.source) > 0, rows.positions)
+
+    def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
+        return query.history.since(n.below(query.target.number(0), query.number(feature.source)))
+
+
+class PeriodsSinceSeen(Lifetime):
+    """The periods since the source last had a value. It is null if it never had one."""
+
+    def informs(self, source: Traits) -> bool:
+        return source.has_nulls
+
+    def value(self, feature: Feature, rows: "Calculator") -> Floats:
+        return rows.timeline.since(~np.isnan(rows.everywhere(feature.source)), rows.positions)
+
+    def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
+        return query.history.since(n.negated(n.is_null(query.number(feature.source))))
+
+
+class ShareSeen(Lifetime):
+    """The share of the entity's rows so far in which the source has a value."""
+
+    def informs(self, source: Traits) -> bool:
+        return source.has_nulls
+
+    def value(self, feature: Feature, rows: "Calculator") -> Floats:
+        oldest, newest = rows.lifetime()
+        seen = sum_windows(~np.isnan(rows.everywhere(feature.source)), oldest, newest)
+        return seen / (newest - oldest + 1)
+
+    def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
+        is_seen = query.flag(n.negated(n.is_null(query.number(feature.source))))
+        seen, rows = (query.history.total(each, None) for each in (is_seen, query.target.number(1)))
+        return query.target.ratio(seen, rows)
+
+
+class EntityAge(Lifetime):
+    """The periods since the entity's first row in the data."""
+
+    sources = 0
+
+    def value(self, feature: Feature, rows: "Calculator") -> Floats:
+        return rows.timeline.since(rows.timeline.first, rows.positions)
+
+    def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
+        return query.history.age()

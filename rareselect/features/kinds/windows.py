@@ -1,0 +1,179 @@
+"""The kinds that summarise a fixed number of periods."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+from sqlglot import exp
+
+from rareselect.config.sections import FeaturesConfig, Summary
+from rareselect.expressions.sql import nodes as n
+from rareselect.expressions.sql.nodes import Node
+from rareselect.features.kinds.basic import Feature, FeatureKind, Traits, finite
+from rareselect.features.moments import ArraySums, SqlSums, standard_deviation
+from rareselect.panel.timeline import reduce_windows, sum_windows
+from rareselect.stats.arrays import Floats
+
+if TYPE_CHECKING:
+    from rareselect.features.compute import Calculator, SqlCalculator
+
+
+class Window(FeatureKind):
+    """A summary of the source's values in the `periods` periods that end with the row's own."""
+
+    keeps_sign = True
+    summary: ClassVar[Summary | None] = None  # the word of features.summaries that asks for it
+
+    def name(self, feature: Feature) -> str:
+        return f"{feature.kind}({feature.source}, {feature.periods})"
+
+    def history(self, feature: Feature) -> int:
+        return feature.periods - 1
+
+    def offered(self, config: FeaturesConfig) -> Iterable[int]:
+        return set(config.windows) - {1} if self.summary in (None, *config.summaries) else ()
+
+
+class Max(Window):
+    """The highest value in the window."""
+
+    summary = "max"
+
+    def value(self, feature: Feature, rows: "Calculator") -> Floats:
+        return reduce_windows(
+            np.fmax, rows.everywhere(feature.source), *rows.window(feature.periods)
+        )
+
+    def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
+        value = query.number(feature.source)
+        return query.history.window(exp.Max, value, feature.periods, value)
+
+
+class Min(Window):
+    """The lowest value in the window."""
+
+    summary = "min"
+
+    def value(self, feature: Feature, rows: "Calculator") -> Floats:
+        return reduce_windows(
+            np.fmin, rows.everywhere(feature.source), *rows.window(feature.periods)
+        )
+
+    def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
+        value = query.number(feature.source)
+        return query.history.window(exp.Min, value, feature.periods, value)
+
+
+class TimesPositive(Window):
+    """The number of the window's periods in which the source is above zero, or true."""
+
+    summary = "count"
+
+    def informs(self, source: Traits) -> bool:
+        return source.has_positives and (source.has_others or source.has_nulls)
+
+    def value(self, feature: Feature, rows: "Calculator") -> Floats:
+        return sum_windows(rows.everywhere(feature.source) > 0, *rows.window(feature.periods))
+
+    def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
+        is_positive = n.below(query.target.number(0), query.number(feature.source))
+        return query.history.total(query.flag(is_positive), feature.periods)
+
+
+class StandardDeviation(Window):
+    """The sample standard deviation of the window's values, or null if it has fewer than two."""
+
+    summary, keeps_sign = "sd", False
+
+    def informs(self, source: Traits) -> bool:
+        return not source.is_flag  # whose mean settles it
+
+    def value(self, feature: Feature, rows: "Calculator") -> Floats:
+        values, sums = rows.everywhere(feature.source), ArraySums(*rows.window(feature.periods))
+        lowest, highest = Min().value(feature, rows), Max().value(feature, rows)
+        return standard_deviation(sums, values, lowest, highest)
+
+    def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
+        value, sums = (
+            query.number(feature.source),
+            SqlSums(query.steps, query.history, feature.periods),
+        )
+        lowest, highest = (
+            query.steps.named(k.sql(feature, query), "bound") for k in (Min(), Max())
+        )
+        return standard_deviation(sums, value, lowest, highest)
+
+
+class Mean(Window):
+    """The mean of the values that the window has.
+
+    A database adds in an order of its own, and a last digit decides a rule such as `mean >= 0.3`.
+    So each value is split into whole millionths and a small rest, whose sums are exact in any
+    order. The mean of 0.1, 0.2 and 0.6 is then 0.3, as it is by hand, and that of zeros is 0.
+    """
+
+    summary = "mean"
+    _UNITS = 1e6
+
+    def _largest(self, feature: Feature) -> float:
+        """Return the size from which a window's millionths might not add up exactly."""
+        return 2.0**52 / self._UNITS / feature.periods
+
+    def value(self, feature: Feature, rows: "Calculator") -> Floats:
+        values, (oldest, newest) = rows.everywhere(feature.source), rows.window(feature.periods)
+
+        def total(whole: np.ndarray) -> Floats:  # exact even if the running sum wraps around
+            running = np.append(0, np.cumsum(whole, dtype=np.int64))
+            return (running[newest + 1] - running[oldest]).astype(float)
+
+        present, is_small = ~np.isnan(values), np.abs(values) < self._largest(feature)
+        units = np.where(is_small, np.floor(values * self._UNITS + 0.5), 0)
+        rest, count = np.where(present, values - units / self._UNITS, 0), total(present)
+        mean = total(units.astype(np.int64)) / (count * self._UNITS)
+        if rest.any():
+            mean += reduce_windows(np.add, rest, oldest, newest) / count
+        return finite(mean)
+
+    def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
+        target, named, value = query.target, query.steps.named, query.number(feature.source)
+        per_unit = target.number(self._UNITS)
+
+        def total(term: Node, hint: str) -> Node:
+            once = query.history.once(term := named(term, hint))
+            return named(query.history.window(exp.Sum, once, feature.periods, term), f"sum {hint}")
+
+        is_small = n.below(n.absolute(value), target.number(self._largest(feature)))
+        nearest = target.floor(n.add(n.multiply(value, per_unit), target.number(0.5)))
+        units = named(n.case((is_small, nearest), default=target.number(0)), "millionths")
+        count = total(n.case((n.negated(n.is_null(value)), target.number(1))), "values")
+        rest = total(n.subtract(value, target.divide(units, per_unit)), "rest")
+        whole = target.divide(total(units, "millionths"), n.multiply(count, per_unit))
+        return n.add(whole, target.ratio(rest, count))
+
+
+class SequentialMean(Window):
+    """The mean as a model of format 1 takes it: added newest first, one period at a time.
+
+    It is never offered. It keeps such a model's scores to the last digit.
+    """
+
+    def name(self, feature: Feature) -> str:
+        return f"mean({feature.source}, {feature.periods})"
+
+    def offered(self, config: FeaturesConfig) -> Iterable[int]:
+        return ()
+
+    def value(self, feature: Feature, rows: "Calculator") -> Floats:
+        total, count = np.zeros((2, len(rows.positions)))
+        for periods in range(feature.periods):
+            values = rows.lag(feature.source, periods)
+            total += np.nan_to_num(values)
+            count += ~np.isnan(values)
+        return finite(total / count)
+
+    def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
+        value, zero, named = query.number(feature.source), n.whole(0), query.steps.named
+        values = [query.history.lag(value, k, feature.source) for k in range(feature.periods)]
+        total = n.add(*(n.coalesce(each, zero) for each in values))
+        count = n.add(*(n.case((n.is_null(each), zero), default=n.whole(1)) for each in values))
+        return query.target.ratio(named(total, "total"), named(count, "count"))
