@@ -71,7 +71,7 @@ def standard_deviation(sums: Sums[_T], value: _T, lowest: _T, highest: _T) -> _T
     # sum(d^2) = sum(x^2) - lowest (sum(x) + sum(d))
     both = {place: sums.kept(sums.add(totals[place], moved[place]), "both") for place in totals}
     for place, each in _product(sums, centre, both).items():
-        squares[place] = sums.kept(sums.subtract(squares[place], each), "squares")
+        squares[place] = sums.subtract(squares[place], each)
     first, zero = _joined(sums, moved), sums.number(0)
     top = sums.subtract(sums.multiply(count, _joined(sums, squares)), sums.multiply(first, first))
     top = sums.kept(sums.if_below(lowest, highest, top, zero), "spread")

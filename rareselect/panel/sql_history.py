@@ -53,8 +53,8 @@ class History:
 
     def total(self, value: Node, periods: int | None) -> Node:
         """Add up the last so many periods, or all. Exact copies of a row count once."""
-        term = self._steps.named(value, "term")
-        return self._steps.named(self.window(exp.Sum, self.once(term), periods, term), "sum")
+        once = n.case((self._is_first_copy(), value))  # unnamed, as PostgreSQL has few columns
+        return self._steps.named(self.window(exp.Sum, once, periods, value), "sum")
 
     def since(self, condition: Node) -> Node:
         """Return the periods since the condition last held, or null if it never has."""
@@ -67,11 +67,13 @@ class History:
 
     def once(self, value: Node) -> Node:
         """Return the value in one row of each entity and period, and null in that row's copies."""
+        return self._steps.named(n.case((self._is_first_copy(), value)), "once")
+
+    def _is_first_copy(self) -> Node:
         order = self._steps.target.ascending(self._period)
         peers = [self._entity, self._period]
         copy = exp.Window(this=exp.RowNumber(), partition_by=peers, order=order)
-        is_first = n.equal(self._steps.named(copy, "copy"), n.whole(1))
-        return self._steps.named(n.case((is_first, value)), "once")
+        return n.equal(self._steps.named(copy, "copy"), n.whole(1))
 
     def last(self, value: Node) -> Node:
         """Carry values forward. The count of values so far is constant from one to the next."""
