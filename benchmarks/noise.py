@@ -4,7 +4,7 @@ python benchmarks/noise.py [--seeds 50] [--mode columns|summaries|groups]
 
 `columns` searches 320 columns as they are. `summaries` searches fewer, some with nulls, with every
 window summary and the lifetime ones. `groups` does that for customers whose accounts share their
-risk and half of the columns, with `split.group`.
+risk and 40 more columns, with `split.group`.
 """
 
 from itertools import product

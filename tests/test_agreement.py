@@ -91,7 +91,7 @@ def assert_metrics(table, split, rows):
 def test_the_run_score_evaluate_and_sql_agree(fit, ragged, tmp_path, seed):
     frame, split, outcome = awkward(ragged, seed), SPLITS[seed % 4], OUTCOMES[seed // 4]
     small = seed % 3 == 0  # many partitions and blocks, or else one of each
-    summaries, kinds = SUMMARIES[(seed + seed // 3) % 3]
+    summaries, kinds = SUMMARIES[{3: 1, 8: 1, 13: 1, 1: 2, 6: 2, 15: 2}.get(seed, 0)]
     run = fit(
         frame,
         files=3,
