@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 from rareselect.cli import app
 from rareselect.errors import InputError
 from rareselect.simulation import write
+from rareselect.simulation.book import TABLES
 from rareselect.simulation.hazard import COEFFICIENTS, intercept, true_terms
 from rareselect.simulation.write import simulate
 
@@ -21,7 +22,7 @@ def book(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(write, "BLOCK_ROWS", 60_000)
         made = simulate(folder, 12_000, event_rate=RATE, tables=True)
-    tables = [pl.read_parquet(folder / name) for name in ("panel", "accounts", "bureau")]
+    tables = [pl.read_parquet(folder / name) for name in TABLES]
     assert (made.rows, made.events) == (tables[0].height, tables[0]["bankrupt"].sum())
     return tables
 
@@ -40,12 +41,14 @@ def test_the_tables_share_only_their_keys(book):
 
 
 def test_the_hazard_reads_the_reports_of_earlier_months(book):
-    panel, accounts, bureau = book
-    joined = duckdb.sql(
+    database = duckdb.connect()
+    for name, table in zip(TABLES, book, strict=True):
+        database.register(name, table)
+    joined = database.sql(
         "FROM panel JOIN accounts USING (account) ASOF JOIN bureau "
         "ON accounts.customer = bureau.customer AND month > reported ORDER BY account, month"
     ).pl()
-    assert joined.height == panel.height
+    assert joined.height == book[0].height
     label = pl.col("bankrupt").shift(-1, fill_value=0).over("account")
     rows = true_terms(joined).with_columns(joined["bankrupt"]).with_columns(label=label)
     rows = rows.filter(pl.col("bankrupt") == 0, pl.col("month") < pl.col("month").max())
