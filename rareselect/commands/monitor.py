@@ -44,9 +44,9 @@ def monitor_files(
         data.check_nulls(index, panel)
         if made["stability"].is_empty():
             raise DataError("No row of the data is at risk, in the population and periods to use.")
-        if calendar.starts[-1] < calendar.starts[0] + data.model.warm_up:
+        if calendar.starts[-1] < calendar.starts[0] + (back := data.model.periods_needed):
             message = (
-                f"The model looks back {data.model.warm_up} periods, and no period has that much "
+                f"The model looks back {back} periods, and no period has that much "
                 "history before it, so the drift of its scores and features cannot be judged. "
                 "Include the earlier periods."
             )

@@ -107,9 +107,9 @@ def _stability(
     rows = counts.sum(axis=(1, 2))
     now, then = counts.sum(axis=1) / np.maximum(rows, 1)[:, None], np.array(line.shares)
     change, p_value, expected = _like_for_like(line, counts, repeats)
-    back = model.catalog.only(line.features).histories().values()
-    own_warm_up = max((each % WHOLE_HISTORY for each in back), default=0)
-    warm_up = model.warm_up if line.kind in _WHOLE_MODEL else own_warm_up
+    catalog = model.catalog.only(line.features)
+    own_warm_up = max((back % WHOLE_HISTORY for back in catalog.histories().values()), default=0)
+    warm_up = model.periods_needed if line.kind in _WHOLE_MODEL else own_warm_up
     table = pl.DataFrame(
         {
             "period": calendar.times,
@@ -123,7 +123,8 @@ def _stability(
             "expected_share": expected[:, 1] if line.is_rate else np.nan,
             "change": change,
             "p_value": p_value,
-            "follows_time": line.follows_time,
+            # A summary of the whole past moves as the data grows longer, though nothing changed.
+            "follows_time": line.follows_time or bool(catalog.lifetime),
         }
     ).filter(rows > 0)
     if line.kind == "input" and line.name in model.catalog.columns:

@@ -15,7 +15,7 @@ import polars as pl
 from rareselect.features.catalog import Catalog
 from rareselect.features.compute import Calculator
 from rareselect.model.card import Rule, number_text
-from rareselect.model.model import FeatureValues, Model
+from rareselect.model.model import FeatureValues, Model, TrainingPast
 from rareselect.model.references import (
     LineKind,
     Reads,
@@ -56,6 +56,7 @@ def with_references(
     In the data's first periods every lag is null. Those rows are left out if there are others,
     since no later period will look like them.
     """
+    model = model.model_copy(update={"past": _past(engine, model, sample, first_period)})
     variables = _variables(model)
     thinning = sample.thinning(min(_MOST_ROWS, _MOST_VALUES // len(variables)))
     chunks = sample.chunks(engine.budget.chunk_rows(len(variables)))
@@ -63,7 +64,7 @@ def with_references(
     values, has_lag, weight, period, key = (
         np.concatenate(each, axis=-1) for each in zip(*tables, strict=True)
     )
-    settled = period >= first_period + model.warm_up
+    settled = period >= first_period + model.periods_needed
     rows = _TrainingRows(
         model,
         dict(zip(variables, values, strict=True)),
@@ -75,6 +76,16 @@ def with_references(
     )
     levels = _levels(engine, model.catalog, partitions)
     return model.model_copy(update={"references": tuple(rows.references()), "levels": levels})
+
+
+def _past(engine: Engine, model: Model, sample: Sample, first_period: int) -> TrainingPast | None:
+    """Say how much history the training rows had, if a feature summarises all of it."""
+    if not model.catalog.lifetime:
+        return None
+    catalog = Catalog()
+    table = sample.tabulate(engine, catalog, [catalog.add("entity_age")], _MOST_ROWS)
+    ages = np.quantile(table.values[0], [0.5, 0.95], weights=table.weight, method="inverted_cdf")
+    return TrainingPast(first_period=first_period, usual=int(ages[0]), longest=int(ages[1]))
 
 
 def _variables(model: Model) -> list[Variable | Rule]:

@@ -9,7 +9,8 @@ import polars as pl
 from rareselect.config.sections import Pipeline
 from rareselect.errors import Finding, suggest
 from rareselect.features.catalog import Catalog
-from rareselect.features.kinds import KINDS, Change, Feature, FeatureKind, Lag, Window
+from rareselect.features.kinds import KINDS, Feature, FeatureKind, Window
+from rareselect.features.kinds.basic import Change, Lag
 from rareselect.features.plan import Plan
 from rareselect.source.contents import is_identifier, is_sequence, words_among_numbers
 from rareselect.source.values import examples
