@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,6 +18,8 @@ from rareselect.export.query import scoring_query
 from rareselect.model.model import Model
 from rareselect.model.scoring import score_frame
 from rareselect.panel.index import exclusion_findings
+from rareselect.panel.joins.frames import join_frames, table_frame
+from rareselect.panel.joins.spec import Join
 from rareselect.report.page import render, render_summary
 from rareselect.runs.folder import (
     EVALUATION_LAYOUT,
@@ -27,7 +29,7 @@ from rareselect.runs.folder import (
     manifest_of,
     read_folder,
 )
-from rareselect.runs.new_data import NewData
+from rareselect.runs.new_data import NewData, TablePaths
 from rareselect.runtime import store
 from rareselect.runtime.progress import log
 from rareselect.sample.split import Splitter, dropped
@@ -52,53 +54,73 @@ class Run(SavedRun):
     All but the predictions is read at once, so a later run into the same folder does not change it.
     """
 
-    def score(self, frame: pl.DataFrame | pl.LazyFrame) -> pl.DataFrame:
+    def score(
+        self, frame: pl.DataFrame | pl.LazyFrame, joins: Mapping[str, Any] | None = None
+    ) -> pl.DataFrame:
         """Score raw rows, and return one row for each, in their order.
 
         Lags and windows look at the other rows of the frame, so pass each entity's history too.
-        A pandas frame or an Arrow table serves as well.
+        A pandas frame or an Arrow table serves as well. `joins` has a frame for each joined table
+        whose columns `frame` does not already hold.
         """
-        scores, findings = score_frame(
-            self._model, *frame_columns(frame, self._model.needed_columns)
+        model, tables = self._model, joins or {}
+        raw, rows = frame_columns(
+            frame, lambda names: model.own_columns(names, model.joins_for(names, tables)[0])
         )
-        for finding in findings:
+        chosen, doubts = model.joins_for(raw, tables)
+        raw, matches = join_frames(chosen, model.keys, raw, tables)
+        scores, findings = score_frame(model, raw, rows)
+        for finding in (*doubts, *matches, *findings):
             log.warning(finding.message)
         return scores
 
     def evaluate(
-        self, data: Any, *, output: Path | None = None, overrides: Sequence[str] = ()
+        self,
+        data: Any,
+        *,
+        output: Path | None = None,
+        overrides: Sequence[str] = (),
+        joins: Mapping[str, Any] | None = None,
     ) -> Evaluation:
         """Measure the models on labelled rows, as `rareselect evaluate` does, and fit nothing.
 
         `data` is a frame, or Parquet paths, which are read out of core. Without `output`, the
-        tables and the report go to a temporary folder that lasts as long as the result.
+        tables and the report go to a temporary folder that lasts as long as the result. `joins`
+        has a frame or paths for each joined table whose columns `data` does not already hold.
         """
         model, temporary = self._model, tempfile.mkdtemp(prefix="rareselect-")
 
         def needed(names: list[str]) -> list[str]:
-            read = {*model.needed_columns(names), *model.outcome.names}
+            chosen, _ = model.joins_for(names, joins or {}, model.outcome.names)
+            read = {*model.own_columns(names, chosen), *model.outcome.names}
             return [name for name in names if name in read or model.keys.entity not in names]
 
         try:
-            given = [data] if isinstance(data, str | os.PathLike) else data
-            if isinstance(given, list | tuple) and not any(isinstance(row, dict) for row in given):
-                paths = [os.fspath(path) for path in given]
-            else:
-                paths = [f"{temporary}/frame.parquet"]
-                frame = pl.DataFrame(frame_columns(data, needed)[0])
-                store.write_parquet(paths[0], frame.cast({pl.Int128: pl.Decimal(38, 0)}))
+            paths = _paths(data)
+            if paths is None:
+                paths = _written(frame_columns(data, needed)[0], f"{temporary}/frames/frame")
+            tables = _table_paths(model.joins, joins or {}, f"{temporary}/frames")
             folder = output or f"{temporary}/evaluation"
-            result = evaluate_files(model, self.path, paths, os.fspath(folder), overrides)
+            result = evaluate_files(model, self.path, paths, os.fspath(folder), overrides, tables)
         except BaseException:
             shutil.rmtree(temporary)
             raise
-        store.remove(f"{temporary}/frame.parquet")
+        store.remove(f"{temporary}/frames")
         weakref.finalize(result, shutil.rmtree, temporary, ignore_errors=True)
         return result
 
-    def sql(self, dialect: str, table: str, model: str | None = None) -> str:
-        """Return the query that `rareselect sql` prints. `model` is "scorecard" or "stepwise"."""
-        return scoring_query(self._model, dialect, table, model)
+    def sql(
+        self,
+        dialect: str,
+        table: str,
+        model: str | None = None,
+        joins: Mapping[str, str] | None = None,
+    ) -> str:
+        """Return the query that `rareselect sql` prints. `model` is "scorecard" or "stepwise".
+
+        `joins` names the table of each join whose columns `table` does not already hold.
+        """
+        return scoring_query(self._model, dialect, table, model, joins)
 
     def _repr_html_(self) -> str:
         return render_summary(self)
@@ -109,12 +131,40 @@ def load(run_folder: Path) -> Run:
     return Run(**read_folder(absolute(run_folder)))
 
 
+def _paths(data: Any) -> list[str] | None:
+    """Return the paths that `data` gives, or None if it is a frame."""
+    given = [data] if isinstance(data, str | os.PathLike) else data
+    if isinstance(given, list | tuple) and not any(isinstance(row, dict) for row in given):
+        return [os.fspath(path) for path in given]
+    return None
+
+
+def _written(columns: Mapping[str, pl.Series], stem: str) -> list[str]:
+    frame = pl.DataFrame(columns).cast({pl.Int128: pl.Decimal(38, 0)})
+    store.write_parquet(f"{stem}.parquet", frame)
+    return [f"{stem}.parquet"]
+
+
+def _table_paths(joins: Sequence[Join], given: Mapping[str, Any], folder: str) -> TablePaths:
+    """Return the paths of each table. Those that are frames are written to `folder` if needed."""
+    paths = {name: _paths(table) or [] for name, table in given.items()}
+    for number, join in enumerate(joins):
+        if join.name in given and not paths[join.name]:
+            paths[join.name] = _written(table_frame(join, given[join.name]), f"{folder}/{number}")
+    return paths
+
+
 def evaluate_files(
-    model: Model, run: str, paths: Sequence[str], output: str, overrides: Sequence[str]
+    model: Model,
+    run: str,
+    paths: Sequence[str],
+    output: str,
+    overrides: Sequence[str],
+    joins: TablePaths | None = None,
 ) -> Evaluation:
     """Measure the model of `run` on every labelled row, and publish the tables and a report."""
     config, compute = load_settings(overrides)
-    data = NewData.open(model, paths)
+    data = NewData.open(model, paths, joins, model.outcome.names)
     spec, source = replace(data.labelled(), looks_back=bool(model.catalog.history)), data.source
     if spec.keys.entity is None:  # the jackknife's groups must not depend on the files' layout
         readable = (name for name in sorted(source.kinds) if source.columns[name].problem is None)
@@ -142,7 +192,8 @@ def evaluate_files(
             events={"evaluation": events},
             excluded=index.excluded,
             warnings=[finding.message for finding in data.findings],
-            inputs=source.fingerprints,
+            inputs=data.inputs,
+            joins=data.shares,
         )
         store.write_bytes(f"{staged}/manifest.json", json.dumps(manifest, indent=1).encode())
         result = Evaluation(**read_folder(staged, EVALUATION_TABLES, model))

@@ -33,6 +33,10 @@ Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="section.key=VALUE", help="Replace a key; may be repeated."),
 ]
+Joins = Annotated[
+    list[str] | None,
+    typer.Option("--join", metavar="NAME=PATH", help="Where a joined table is; may be repeated."),
+]
 
 
 def _print_version(wanted: bool) -> None:
@@ -92,39 +96,61 @@ def sql(
     dialect: Annotated[str, typer.Option(help="duckdb, postgres, spark, bigquery or snowflake.")],
     table: Annotated[str, typer.Option(help="The raw table, such as schema.accounts.")],
     model: Annotated[str | None, typer.Option(help="scorecard or stepwise.")] = None,
+    joins: Annotated[
+        list[str] | None,
+        typer.Option("--join", metavar="NAME=TABLE", help="A joined table; may be repeated."),
+    ] = None,
 ) -> None:
     """Print one query that scores the raw table."""
-    from rareselect.config.load import absolute
+    from rareselect.config.load import absolute, load_joins
     from rareselect.export.query import scoring_query
     from rareselect.runs.folder import load_model
 
+    places = load_joins(joins)
+    if twice := [name for name, tables in places.items() if len(tables) > 1]:
+        _fail(2, f'Error: --join names two tables for "{twice[0]}". Give one.')
+    tables = {name: place for name, (place,) in places.items()}
     with progress.shown():
-        query = scoring_query(load_model(absolute(run)), dialect, table, model)
+        query = scoring_query(load_model(absolute(run)), dialect, table, model, tables)
     print(query)
 
 
 @app.command()
-def score(run: RunFolder, data: Data, output: OutputFolder, overrides: Overrides = None) -> None:
+def score(
+    run: RunFolder,
+    data: Data,
+    output: OutputFolder,
+    overrides: Overrides = None,
+    joins: Joins = None,
+) -> None:
     """Score every row of new data into Parquet. --set takes the keys of [compute]."""
     from rareselect.commands.score import score_files
-    from rareselect.config.load import load_compute
+    from rareselect.config.load import load_compute, load_joins
 
     with progress.shown():
-        rows = score_files(run, data, output, load_compute(overrides or ()))
+        rows = score_files(run, data, output, load_compute(overrides or ()), load_joins(joins))
     print(f"Scored {rows:,} rows into {output}")
 
 
 @app.command()
-def evaluate(run: RunFolder, data: Data, output: OutputFolder, overrides: Overrides = None) -> None:
+def evaluate(
+    run: RunFolder,
+    data: Data,
+    output: OutputFolder,
+    overrides: Overrides = None,
+    joins: Joins = None,
+) -> None:
     """Measure a saved model on labelled data. --set takes [evaluation] and [compute] keys."""
     from rareselect.api import evaluate_files
     from rareselect.commands.summary import print_performance
-    from rareselect.config.load import absolute
+    from rareselect.config.load import absolute, load_joins
     from rareselect.runs.folder import load_model
 
     with progress.shown():
         run = absolute(run)
-        measured = evaluate_files(load_model(run), run, data, output, overrides or ())
+        measured = evaluate_files(
+            load_model(run), run, data, output, overrides or (), load_joins(joins)
+        )
     print_performance(measured, "Evaluation folder")
 
 
@@ -138,15 +164,18 @@ def monitor(
         typer.Option(min=0, help="Exit with status 3 if a stability index is above this."),
     ] = None,
     overrides: Overrides = None,
+    joins: Joins = None,
 ) -> None:
     """Measure a model's drift and performance by period. --set takes the keys of [compute]."""
     from rareselect.commands.monitor import monitor_files
     from rareselect.commands.summary import print_monitoring
-    from rareselect.config.load import load_compute
+    from rareselect.config.load import load_compute, load_joins
 
     limit = _USUAL_PSI if max_psi is None else max_psi
     with progress.shown():
-        tables = monitor_files(run, data, output, limit, load_compute(overrides or ()))
+        tables = monitor_files(
+            run, data, output, limit, load_compute(overrides or ()), load_joins(joins)
+        )
     print_monitoring(tables, limit)
     if max_psi is not None and tables["stability"]["drifted"].any():
         _fail(3, f"Drift: a stability index is above {limit}.")

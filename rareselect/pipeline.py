@@ -38,7 +38,8 @@ def run(
         claim(job.output, RUN_LAYOUT) as folder,
         start_engine(job.pipeline.compute, folder.lock) as engine,
     ):
-        stages = Stages(job, engine, Checkpoints(folder.work, fresh=fresh))
+        stages = Stages(job, engine, Checkpoints(folder.work, fresh=fresh)).join()
+        job = stages.job
 
         index = stages.label()
         census = stages.split(index)

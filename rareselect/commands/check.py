@@ -45,7 +45,8 @@ def check_pipeline(path: str | os.PathLike[str], overrides: Sequence[str] = ()) 
         tempfile.TemporaryDirectory(prefix="rareselect-check-") as folder,
         local_engine(job.pipeline.compute) as engine,
     ):
-        stages = Stages(uniform, engine, Checkpoints(folder, fresh=False))
+        stages = Stages(uniform, engine, Checkpoints(folder, fresh=False)).join()
+        job = job.with_joined(stages.job.joined)
         index = stages.label()
         census = stages.split(index)
         size = _measure(job, stages, index, census)
@@ -73,6 +74,11 @@ def _counts(job: Job, census: Census) -> list[tuple[str, str]]:
     source, files = job.source, len(job.source.files)
     shape = f"{source.rows:,} rows and {len(source.columns):,} columns"
     lines = [("Data", f"{shape} in {files:,} file{'s' * (files > 1)}")]
+    for table, join in zip(job.tables, job.joined.joins, strict=True):
+        brought = f"{len(join.columns):,} columns from {table.source.rows:,} rows"
+        lines.append(
+            ("Join", f"{join.name}: {brought}; {join.matched:.1%} of the data's rows match")
+        )
     splits = zip(("Train", "Validation"), census.rows, census.events, strict=True)
     for title, rows, events in splits:
         share = f" ({100 * events / rows:.3g}%)" if rows else ""
@@ -92,6 +98,7 @@ def _work(job: Job, census: Census, size: _Size) -> list[tuple[str, str]]:
     tasks = min(thread_count(job.pipeline.compute) * budget.task, table + design)
     memory = LIBRARY_BYTES + tasks + min(design, budget.resident) + candidates * BYTES_PER_CANDIDATE
     disk = job.source.rows * _DISK_BYTES_PER_ROW + max(0, design - budget.resident)
+    disk += job.source.rows * _BYTES_PER_RAW_VALUE * sum(len(t.join.columns) for t in job.tables)
     rate = census.rate(job.pipeline.sample.non_event_rate)
     basis = "the run's own count" if size.is_exact else "an estimate from other rows than the run's"
     if job.interactions == 3:
@@ -109,6 +116,7 @@ def _warnings(job: Job, index: Index, census: Census, size: _Size) -> list[str]:
     config = job.pipeline
     findings = [*job.roles.findings, *exclusion_findings(index.excluded), *index.findings]
     findings += [*size.findings, *census.findings(config.split.by)]
+    findings += job.joined.findings
     found = [each.message for each in findings]
     if census.events[0] < _FEW_EVENTS:
         found.append(f"Training holds only {census.events[0]} events, so expect few terms or none.")

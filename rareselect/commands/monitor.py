@@ -10,7 +10,7 @@ from rareselect.errors import DataError, Finding
 from rareselect.evaluation.drift import measure_drift
 from rareselect.panel.index import exclusion_findings
 from rareselect.runs.folder import load_model
-from rareselect.runs.new_data import NewData
+from rareselect.runs.new_data import NewData, TablePaths
 from rareselect.runs.output import Layout
 from rareselect.runtime import store
 
@@ -18,10 +18,16 @@ _LAYOUT = Layout(r"(stability|performance)\.parquet", "_SUCCESS")
 
 
 def monitor_files(
-    run: str, paths: Sequence[str], output: str, limit: float, compute: ComputeConfig
+    run: str,
+    paths: Sequence[str],
+    output: str,
+    limit: float,
+    compute: ComputeConfig,
+    joins: TablePaths | None = None,
 ) -> dict[str, pl.DataFrame]:
     """Write the tables, and return them. An index above `limit` counts as drift."""
-    data = NewData.open(load_model(absolute(run)), paths)
+    model = load_model(absolute(run))
+    data = NewData.open(model, paths, joins, model.outcome.names)
     try:
         spec = data.labelled()
     except DataError as error:

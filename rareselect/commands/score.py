@@ -8,15 +8,21 @@ from rareselect.config.sections import ComputeConfig
 from rareselect.model.scoring import note_findings, score_block, scoring_spec
 from rareselect.panel.blocks import read_blocks, write_rows
 from rareselect.runs.folder import load_model
-from rareselect.runs.new_data import NewData
+from rareselect.runs.new_data import NewData, TablePaths
 from rareselect.runs.output import Layout
 
 _LAYOUT = Layout(r"scores-\d+\.parquet", "_SUCCESS")
 
 
-def score_files(run: str, paths: Sequence[str], output: str, compute: ComputeConfig) -> int:
+def score_files(
+    run: str,
+    paths: Sequence[str],
+    output: str,
+    compute: ComputeConfig,
+    joins: TablePaths | None = None,
+) -> int:
     """Write a score for each row, in the order of the data, and return their number."""
-    data = NewData.open(load_model(absolute(run)), paths)
+    data = NewData.open(load_model(absolute(run)), paths, joins)
     model, spec = data.model, scoring_spec(data.model)
     with data.indexed(spec, output, _LAYOUT, compute) as (engine, folder, _, panel):
         blocks = read_blocks(engine, panel, spec.inputs, folder.scratch)

@@ -10,12 +10,13 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from rareselect.config.sections import KeyRuleError, Pipeline, Section
+from rareselect.config.sections import JoinConfig, KeyRuleError, Pipeline, Section
 from rareselect.errors import PipelineError, suggest
 
 KeyPath = tuple[Any, ...]
 
 STAND_INS = {"path": ".", "event": ""}  # for the [data] keys that have no default
+_JOINS = ("data", "joins")
 _SECTIONS: dict[str, type[Section]] = {
     name: field.annotation
     for name, field in Pipeline.model_fields.items()
@@ -74,6 +75,9 @@ def draft_pipeline(
                 raise PipelineError("\n".join(dict.fromkeys([*problems, str(rule)])))
             _take(table, given[0])
             unsettled.add(".".join(given[0]))
+        elif location == _JOINS and len(first["loc"]) > 2:
+            problems += _explain_joins([f for f in faults if f["loc"][:2] == _JOINS])
+            unsettled |= _leave_out(table, location)
         elif first["type"] == "extra_forbidden":
             hint, intended = _intended(location)
             problems.append(f"Unknown key {'.'.join(map(str, location))}.{hint}")
@@ -107,6 +111,27 @@ def _explain(location: KeyPath, faults: list[ErrorDetails]) -> str:
     hint = _text_hint(value.strip(), faults) if isinstance(value, str) else ""
     shown = json.dumps(value, default=str, ensure_ascii=False)
     return f"{key} cannot take {shown}: it needs {wanted}.{hint}"
+
+
+def _explain_joins(faults: list[ErrorDetails]) -> list[str]:
+    """Return a line for each fault in the tables under [data.joins]."""
+    lines, known = [], JoinConfig.model_fields
+    for fault in faults:
+        location = fault["loc"][:4]
+        key = ".".join(map(str, location))
+        if len(location) == 3:
+            lines.append(f"{key} must be a table with path and on, written as [data.joins.NAME].")
+        elif fault["type"] == "extra_forbidden":
+            name = str(location[3])
+            hint = suggest(name, known) or f" The keys here are {', '.join(known)}."
+            if name in _SECTIONS["data"].model_fields:
+                hint = " It belongs under [data], above the first join."
+            lines.append(f"Unknown key {key}.{hint}")
+        elif fault["type"] == "missing":
+            lines.append(f"The pipeline needs {key}. Add it.")
+        else:
+            lines.append(_explain(location, [fault]))
+    return lines
 
 
 def _expectation(fault: ErrorDetails) -> str:

@@ -72,6 +72,19 @@ def load_settings(overrides: Sequence[str]) -> tuple[EvaluationConfig, ComputeCo
     return pipeline.evaluation, pipeline.compute
 
 
+def load_joins(options: Sequence[str] | None) -> dict[str, list[str]]:
+    """Return the places that `--join NAME=PLACE` options give each name."""
+    places: dict[str, list[str]] = {}
+    for option in options or ():
+        name, _, place = option.partition("=")
+        if not name.strip() or not place:
+            raise PipelineError(
+                f'--join takes NAME=PATH, or NAME=TABLE for sql, and got "{option}".'
+            )
+        places.setdefault(name.strip(), []).append(place)
+    return places
+
+
 def absolute(location: str | os.PathLike[str], base: Path | None = None) -> str:
     """Return a URL as it is, and a path as an absolute one."""
     text = os.fspath(location).removeprefix("file://")
@@ -119,7 +132,10 @@ def _parse_override(override: str) -> tuple[list[str], Any]:
         value = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         value = text
-    return [name.strip().strip('"') for name in key.split(".", 2)], value
+    names = key.split(".", 2)
+    if [name.strip() for name in names[:2]] == ["data", "joins"] and names[2:]:
+        names[2:] = re.split(r'\.(?=[^."]*$)', names[2])  # a join's name, and then one of its keys
+    return [name.strip().strip('"') for name in names], value
 
 
 def _assigned(table: Any, keys: Sequence[str], value: Any) -> dict[str, Any]:
@@ -138,4 +154,8 @@ def _anchored(table: dict[str, Any], base: Path) -> dict[str, Any]:
     for section, key in _PATH_KEYS:
         if isinstance(table.get(section), Mapping) and key in table[section]:
             table = _assigned(table, [section, key], anchor(table[section][key]))
+    joins = table["data"].get("joins") if isinstance(table.get("data"), Mapping) else None
+    for name, join in joins.items() if isinstance(joins, Mapping) else ():
+        if isinstance(join, Mapping) and "path" in join:
+            table = _assigned(table, ["data", "joins", name, "path"], anchor(join["path"]))
     return table

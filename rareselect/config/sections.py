@@ -51,6 +51,13 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
+class JoinConfig(Section):
+    path: Annotated[Names, Field(min_length=1)]
+    on: Annotated[Names, Field(min_length=1)]
+    time: str | None = None
+    delay: Annotated[StrictInt, Field(ge=0, le=_MOST_PERIODS)] = 0
+
+
 class DataConfig(Section):
     path: Annotated[Names, Field(min_length=1)]
     entity: str | None = None
@@ -62,6 +69,12 @@ class DataConfig(Section):
     exclude: Names = ()
     categorical: Names = ()
     missing_codes: dict[str, MissingCodes] = {}
+    joins: dict[str, JoinConfig] = {}
+
+    @property
+    def times(self) -> set[str | None]:
+        """The time columns of the panel and of its as-of tables, which are not features."""
+        return {self.time, *(join.time for join in self.joins.values())}
 
     @property
     def is_panel(self) -> bool:
@@ -88,6 +101,21 @@ class DataConfig(Section):
             if (name := getattr(self, first)) and name == getattr(self, second):
                 keys = f"data.{first}", f"data.{second}"
                 raise KeyRuleError(f'{" and ".join(keys)} both name "{name}".', *keys)
+        return self
+
+    @model_validator(mode="after")
+    def _check_joins(self) -> Self:
+        for name, join in self.joins.items():
+            key = f"data.joins.{name}"
+            if join.delay and join.time is None:
+                message = f"{key}.delay needs {key}.time. Name the table's time column."
+                raise KeyRuleError(message, "data.joins")
+            if join.time is not None and self.time is None:
+                message = f"{key}.time needs data.time. Name the panel's time column."
+                raise KeyRuleError(message, "data.joins", "data.time")
+            if join.time in join.on:
+                message = f'{key}.time and {key}.on both name "{join.time}". Remove it from one.'
+                raise KeyRuleError(message, "data.joins")
         return self
 
 

@@ -1,5 +1,6 @@
 """One query from the raw table to a saved model's points or score."""
 
+from collections.abc import Mapping
 from itertools import pairwise
 
 from sqlglot import ErrorLevel, exp
@@ -14,18 +15,27 @@ from rareselect.features.scales import Input
 from rareselect.model.card import Condition
 from rareselect.model.model import Model, Scorecard, Stepwise
 from rareselect.model.scoring import SCORE_COLUMNS
+from rareselect.panel.joins.sql import with_joins
 from rareselect.panel.sql_columns import FLOAT32_TYPES, stored
 from rareselect.runtime.progress import log
 
 _COMPARISONS: dict[str, type[exp.Binary]] = {">=": exp.GTE, "<": exp.LT, ">": exp.GT, "<=": exp.LTE}
 
 
-def scoring_query(model: Model, dialect: str, table: str, which: str | None = None) -> str:
+def scoring_query(
+    model: Model,
+    dialect: str,
+    table: str,
+    which: str | None = None,
+    joins: Mapping[str, str] | None = None,
+) -> str:
     """Return a query with a row for each row of `table`: its keys, and `points` or `score`.
 
     `which` is "scorecard" or "stepwise". By default it is the scorecard, if the run has one.
+    `joins` names the table of each join whose columns `table` does not already hold.
     """
     target, chosen = Target.named(dialect), _chosen(model, which)
+    model.require_joins(joins or {})
     steps = Steps(target, target.table(table))
     result = "points" if isinstance(chosen, Scorecard) else "score"
     ours = {*SCORE_COLUMNS, *(name for name in model.keys.names if target.folded(name) == result)}
@@ -37,6 +47,7 @@ def scoring_query(model: Model, dialect: str, table: str, which: str | None = No
         outputs[result] = _score(features, chosen)
     query = steps.query(outputs)
     target.require_distinct(column.name for column in query.find_all(exp.Column) if column.table)
+    query = with_joins(query, target, model.joins, model.keys, joins or {})
     for column in model.catalog.columns.values() if target.name not in FLOAT32_TYPES else ():
         if column.float32 and not column.verbatim:
             log.warning(

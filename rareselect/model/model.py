@@ -17,6 +17,7 @@ from rareselect.errors import DataError, Finding, suggest
 from rareselect.features.catalog import Catalog
 from rareselect.features.scales import Input
 from rareselect.model.card import Card, Frozen
+from rareselect.panel.joins.spec import Join, joins_to_apply, needed_joins, require_known
 from rareselect.panel.keys import Keys
 from rareselect.panel.labels import Outcome
 from rareselect.panel.timeline import WHOLE_HISTORY
@@ -106,6 +107,8 @@ class Model(Frozen):
     scorecard: Scorecard | None = None
     references: tuple[Reference, ...] = ()
     cutoffs: tuple[Cutoff, ...] = ()
+    joins: tuple[Join, ...] = ()
+    unused_joins: tuple[str, ...] = ()  # a job may still pass these tables, which are not opened
     # Not saved: they give no score, and new data need not have the columns that they read.
     alternatives: Alternatives | None = Field(default=None, exclude=True)
 
@@ -134,6 +137,40 @@ class Model(Frozen):
         if self.scorecard:
             scores["scorecard"] = self.scorecard.card.total(values, values.rows)
         return scores
+
+    @property
+    def scored_columns(self) -> list[str]:
+        """The columns that a score depends on, wherever they come from."""
+        return [*(self.keys.names if self.catalog.history else []), *self.catalog.columns]
+
+    def with_joins(self, joins: Sequence[Join]) -> Self:
+        """Return the model with those of its pipeline's joins whose columns it reads."""
+        read = [*self.scored_columns, *self.keys.names, *self.outcome.names]
+        kept = needed_joins(joins, read, self.keys.time)
+        unused = tuple(join.name for join in joins if join.name not in {k.name for k in kept})
+        return self.model_copy(update={"joins": kept, "unused_joins": unused})
+
+    def require_joins(self, given: Iterable[str]) -> None:
+        """Refuse the name of a table that the model's pipeline did not join."""
+        require_known(given, [*(join.name for join in self.joins), *self.unused_joins])
+
+    def joins_for(
+        self, available: Collection[str], given: Collection[str], also: Iterable[str] = ()
+    ) -> tuple[tuple[Join, ...], list[Finding]]:
+        """Return the joins to apply to data with these columns, from the tables that are `given`.
+
+        The columns in `also` are brought if their table is given, and are not missed otherwise.
+        """
+        self.require_joins(given)
+        time, optional = self.keys.time, [*self.keys.names, *also]
+        return joins_to_apply(self.joins, time, given, available, self.scored_columns, optional)
+
+    def own_columns(self, available: Collection[str], joins: Sequence[Join]) -> list[str]:
+        """Return the columns of the data itself that scoring reads, before these joins."""
+        brought = [name for join in joins for name in join.columns]
+        read = self.needed_columns([*available, *brought])
+        read += [name for join in joins for name in join.panel_keys(self.keys.time)]
+        return [name for name in dict.fromkeys(read) if name in available]
 
     def needed_columns(self, available: Collection[str]) -> list[str]:
         """Return the columns that scoring reads. Only a model that looks back needs the keys."""

@@ -244,3 +244,21 @@ def _moment_index(moment: dt.datetime, period: Period) -> int:
     if period in ("day", "week"):
         return elapsed.days if period == "day" else (elapsed.days + 3) // 7
     return (12 * moment.year + moment.month - 1) // {"month": 1, "quarter": 3, "year": 12}[period]
+
+
+def instants(series: pl.Series) -> pl.Series:
+    """Return Int64 that orders the times within a period. `period_index` must accept them."""
+    values = _prepared(series, series.name)
+    if values.dtype != pl.String:
+        return values.dt.epoch("us") if values.dtype.is_temporal() else values
+
+    def count(text: str) -> int:
+        if match := _INTEGER.fullmatch(text):
+            return int(match[1])
+        moment, _ = _parse_text(text)
+        elapsed = moment.replace(tzinfo=None) - _EPOCH - (moment.utcoffset() or dt.timedelta())
+        return elapsed // dt.timedelta(microseconds=1)
+
+    texts = [text for text in values.drop_nulls().unique() if text.strip()]
+    counts = pl.Series([count(text.strip().upper()) for text in texts], dtype=pl.Int64)
+    return counts.gather(values.cast(pl.Enum(texts), strict=False).to_physical())

@@ -62,7 +62,7 @@ def assign_roles(
         with problems.noted():
             source.require([name])
 
-    plain = {name: known.kind for name, known in columns.items() if name != config.time}
+    plain = {name: known.kind for name, known in columns.items() if name not in config.times}
     dates = [name for name, kind in plain.items() if kind in ("date", "timestamp")]
     categories = [name for name in plain if plain[name] == "text" or name in config.categorical]
     left_out = [f'Column "{name}" is left out: it is {why}.' for name, why in unusable.items()]

@@ -176,3 +176,21 @@ def _utc_clock(steps: Steps, text: Node) -> Node:
     time, offset = hours_and_minutes("^", "clock"), hours_and_minutes("[+-]", "offset")
     is_west = target.matches(clock, ".*-.*")
     return n.case((is_west, n.add(time, offset)), default=n.subtract(time, offset))
+
+
+def instant(steps: Steps, column: Column, form: TimeFormat) -> Node:
+    """Return a number that orders the times within a period, as `instants` does."""
+    column, target = replace(column, missing_codes=()), steps.target
+    if form in ("date", "timestamp"):
+        return clean(steps, replace(column, zone=None)).node
+    if form != "iso_text":
+        return _digits(steps, column)
+    raw = stored(steps, column.name, "text")
+    text = steps.named(n.call("UPPER", values.stripped(steps, raw)), "time")
+    seconds = captured_number(steps, text, "[T ][0-9]{2}:?[0-9]{2}:?([0-9][0-9.]*)", "seconds")
+    moment = n.add(
+        n.multiply(_of_text(steps, raw, "day"), target.number(DAY)),
+        _utc_clock(steps, text),
+        n.multiply(n.coalesce(seconds, _ZERO), target.number(1e6)),
+    )
+    return n.coalesce(moment, _of_text(steps, raw, "quarter"))

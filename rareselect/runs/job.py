@@ -1,8 +1,9 @@
 """Check a pipeline against its files, before the long work."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rareselect.config.draft import Draft
@@ -13,6 +14,8 @@ from rareselect.features.plan import Plan, plan_features
 from rareselect.fitting.card import check_sign
 from rareselect.fitting.estimate import estimate_inputs
 from rareselect.panel.index import divide
+from rareselect.panel.joins.files import Joined
+from rareselect.panel.joins.tables import JoinedTable, open_joins, require_one_table
 from rareselect.panel.roles import Roles, assign_roles
 from rareselect.panel.rows import PanelSpec
 from rareselect.runs.folder import RUN_LAYOUT
@@ -29,7 +32,11 @@ _LIMITING_KEYS = ("compute.memory_limit", "data.exclude", "features.interactions
 
 @dataclass(frozen=True)
 class Job:
-    """A sound pipeline, with its files, its columns' roles and the sizes of its work."""
+    """A sound pipeline, with its files, its columns' roles and the sizes of its work.
+
+    `source` lists the columns of the joined `tables` too. They have values once `with_joined`
+    has been given the result of joining them.
+    """
 
     pipeline: Pipeline
     source: Source
@@ -39,6 +46,19 @@ class Job:
     budget: MemoryBudget
     partitions: list[Partition]
     blocks: int
+    tables: tuple[JoinedTable, ...] = ()
+    joined: Joined = field(default_factory=Joined)
+
+    def with_joined(self, joined: Joined) -> "Job":
+        source = replace(self.source, sides=joined.sides)
+        partitions, _ = divide(source, self.budget, self.spec)
+        return replace(self, source=source, partitions=partitions, joined=joined)
+
+    @property
+    def inputs(self) -> list[dict[str, Any]]:
+        """Return what identifies each file that the job reads: the panel's, then the tables'."""
+        sources = self.source, *(table.source for table in self.tables)
+        return [file for source in sources for file in source.fingerprints]
 
     @property
     def output(self) -> str:
@@ -64,7 +84,7 @@ def prepare(
     """
     draft, job = load_draft(pipeline, overrides, output), None
     config, problems = draft.pipeline, Problems(draft.problems, draft.unsettled)
-    if "data.path" not in draft.unsettled:
+    if draft.unsettled.isdisjoint({"data.path", "data.joins"}):
         with problems.noted():
             job = _plan(draft, open_source(config.data.path), problems)
     with problems.noted("split.validation_from"):
@@ -82,6 +102,9 @@ def prepare(
 
 def _plan(draft: Draft, source: Source, problems: Problems) -> Job:
     config = draft.pipeline
+    keys = [name for name in (config.data.entity, config.data.time) if name is not None]
+    require_one_table(source, keys, [config.data.event, *re.findall(r"\w+", config.data.event)])
+    source, tables = open_joins(source, config.data)
     roles = assign_roles(source, config.data, config.split.column, problems)
     plan = plan_features(config.resolved_features, roles, problems)
     budget = MemoryBudget(config.compute.memory_limit)
@@ -90,7 +113,7 @@ def _plan(draft: Draft, source: Source, problems: Problems) -> Job:
     spec = PanelSpec(
         roles.keys, plan.columns, roles.outcome, content, split_column, bool(plan.history)
     )
-    job = Job(config, source, roles, plan, spec, budget, *divide(source, budget, spec))
+    job = Job(config, source, roles, plan, spec, budget, *divide(source, budget, spec), tables)
     if not any(key.startswith("features") for key in draft.unsettled):
         for name in config.scorecard.signs:
             if name in plan.catalog.features or name not in config.features.derived:

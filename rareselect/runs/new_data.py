@@ -1,8 +1,9 @@
 """Apply a saved model to new files. `score`, `monitor` and `evaluate` all start here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from rareselect.config.load import absolute
 from rareselect.config.sections import ComputeConfig
@@ -11,12 +12,22 @@ from rareselect.model.model import Model
 from rareselect.model.scoring import scoring_spec
 from rareselect.panel.blocks import Panel
 from rareselect.panel.index import Index, build_index, divide
+from rareselect.panel.joins.files import join_files
+from rareselect.panel.joins.spec import where_to_get
+from rareselect.panel.joins.tables import (
+    JoinedTable,
+    open_table,
+    require_one_table,
+    with_columns_of,
+)
 from rareselect.panel.rows import PanelSpec
 from rareselect.runs.output import Layout, Output, claim
 from rareselect.runtime.engine import Engine
 from rareselect.runtime.progress import log
 from rareselect.runtime.start import start_engine
 from rareselect.source.dataset import Source, open_source
+
+TablePaths = Mapping[str, Sequence[str]]  # where each joined table is now, by its name
 
 
 @dataclass(frozen=True)
@@ -26,13 +37,36 @@ class NewData:
     model: Model
     source: Source
     findings: list[Finding]
+    tables: tuple[JoinedTable, ...] = ()
+    shares: dict[str, Any] = field(default_factory=dict)  # that matched, once the rows are indexed
 
     @classmethod
-    def open(cls, model: Model, paths: Sequence[str]) -> "NewData":
-        source = open_source([absolute(path) for path in paths])
+    def open(
+        cls,
+        model: Model,
+        paths: Sequence[str],
+        joins: TablePaths | None = None,
+        also: Iterable[str] = (),
+    ) -> "NewData":
+        """Open the data, and the tables that give the model's columns or those in `also`."""
+        source, places = open_source([absolute(path) for path in paths]), joins or {}
+        require_one_table(source, model.keys.names, model.outcome.names)
+        chosen, doubts = model.joins_for(source.columns, places, also)
+        tables = tuple(
+            JoinedTable(join, open_table(join.name, [absolute(path) for path in places[join.name]]))
+            for join in chosen
+        )
+        for table in tables:
+            source = with_columns_of(source, table, model.keys.time)
         source.require(model.needed_columns(source.columns))
         model, findings = model.reading(source.float32)
-        return cls(model, source, findings)
+        return cls(model, source, [*doubts, *findings], tables)
+
+    @property
+    def inputs(self) -> list[dict[str, Any]]:
+        """Return what identifies each file that is read: the data's, then the tables'."""
+        sources = self.source, *(table.source for table in self.tables)
+        return [file for source in sources for file in source.fingerprints]
 
     @property
     def unlabelled(self) -> PanelSpec:
@@ -44,9 +78,10 @@ class NewData:
         keys, outcome, known = self.model.keys, self.model.outcome, self.source.columns
         for name in [*outcome.names, *(keys.names if outcome.horizon else ())]:
             if name not in known:
+                advice = [f" {where_to_get(j)}" for j in self.model.joins if name in j.columns]
                 raise DataError(
                     f'The data cannot give the event "{outcome.event}": it has no column '
-                    f'"{name}".{suggest(name, known)}'
+                    f'"{name}".{"".join(advice) or suggest(name, known)}'
                 )
         narrow = self.source.float32
         columns = (replace(c, float32=c.float32 or c.name in narrow) for c in outcome.columns)
@@ -63,7 +98,12 @@ class NewData:
             claim(absolute(output), layout) as folder,
             start_engine(compute, folder.lock) as engine,
         ):
-            partitions, blocks = divide(self.source, engine.budget, spec)
+            keys, scratch = self.model.keys, f"{folder.scratch}/joins"
+            joined = join_files(engine, self.source, self.tables, keys, scratch)
+            self.findings.extend(joined.findings)
+            self.shares.update(joined.shares)
+            source = replace(self.source, sides=joined.sides)
+            partitions, blocks = divide(source, engine.budget, spec)
             index = build_index(engine, partitions, spec, blocks, f"{folder.scratch}/index")
             self.findings.extend(index.findings)
             yield engine, folder, index, index.over(partitions)

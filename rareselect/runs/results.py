@@ -40,6 +40,7 @@ class Results:
     def findings(self) -> list[Finding]:
         return [
             *self.job.roles.findings,
+            *self.job.joined.findings,
             *exclusion_findings(self.index.excluded),
             *self.index.findings,
             *self.learned.findings,
@@ -107,7 +108,8 @@ class Results:
             warnings=[finding.message for finding in self.findings],
             seconds=checkpoints.seconds,
             resumed=checkpoints.resumed,
-            inputs=self.job.source.fingerprints,
+            inputs=self.job.inputs,
+            joins=self.job.joined.shares,
             pipeline=_without_secrets(resolved),
         )
 

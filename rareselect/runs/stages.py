@@ -17,6 +17,7 @@ from rareselect.fitting.pilot import inclusion_probabilities
 from rareselect.model.model import Model
 from rareselect.panel.blocks import Panel
 from rareselect.panel.index import Index, build_index
+from rareselect.panel.joins.files import Joined, join_files
 from rareselect.panel.keys import Keys
 from rareselect.panel.periods import time_format
 from rareselect.runs.checkpoints import Checkpoints
@@ -39,6 +40,18 @@ class Stages:
     job: Job
     engine: Engine
     checkpoints: Checkpoints
+
+    def join(self) -> "Stages":
+        """Bring the joined tables' columns to the panel. Return the stages that can read them."""
+        job = self.job
+        if not job.tables:
+            return self
+        sources = job.source, *(table.source for table in job.tables)
+        files = [[(file.name, file.version) for file in source.files] for source in sources]
+        settings = files, [table.join for table in job.tables], job.roles.keys
+        compute = partial(join_files, self.engine, job.source, job.tables, job.roles.keys)
+        joined = self.checkpoints.stage("joins", settings, Joined, compute)
+        return replace(self, job=job.with_joined(joined))
 
     def label(self) -> Index:
         """Place every row by its entity and period, and label those whose outcome is known."""
@@ -119,6 +132,7 @@ class Stages:
     ) -> Model:
         """End the fitting, with the model that is measured, saved and deployed."""
         model = assemble_model(self._keys(index), self.job.roles.outcome, learned, selection, card)
+        model = model.with_joins(self.job.joined.joins)
         return with_references(self.engine, model, sample, int(index.calendar().starts[0]))
 
     def evaluate(self, index: Index, model: Model) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import polars as pl
@@ -11,6 +11,7 @@ import polars as pl
 from rareselect.errors import DataError, suggest
 from rareselect.source.files import DataFile, find_files
 from rareselect.source.schema import ColumnType, Kind, read_footer, unify
+from rareselect.source.sides import Side, sides_within
 from rareselect.source.values import Column
 
 _FOOTER_THREADS = 8
@@ -21,7 +22,8 @@ class Source:
     """The files of a table and its columns. `group_rows` has each file's rows per row group.
 
     `hive` names the columns that only folders give. `skipped` names the files that were seen
-    beside the data but are not Parquet.
+    beside the data but are not Parquet. `layouts` names the columns of each file that has rows,
+    and `sides` hold the columns that were joined from other tables.
     """
 
     files: tuple[DataFile, ...]
@@ -29,6 +31,8 @@ class Source:
     columns: Mapping[str, ColumnType]
     hive: frozenset[str]
     skipped: tuple[str, ...]
+    layouts: tuple[frozenset[str], ...]
+    sides: tuple[Side, ...] = ()
 
     @property
     def kinds(self) -> dict[str, Kind]:
@@ -96,6 +100,7 @@ class Partition:
 
     extents: tuple[Extent, ...]
     columns: Mapping[str, ColumnType]
+    sides: tuple[Side, ...] = ()
 
     @property
     def rows(self) -> int:
@@ -127,6 +132,9 @@ def open_source(paths: Sequence[str]) -> Source:
         columns=columns | {key: ColumnType("text", pl.String()) for key in hive},
         hive=frozenset(hive),
         skipped=tuple(skipped),
+        layouts=tuple(
+            frozenset([*f.types, *f.file.hive_values] if sum(f.group_rows) else ()) for f in footers
+        ),
     )
 
 
@@ -147,7 +155,11 @@ def plan_partitions(source: Source, max_rows: int) -> list[Partition]:
             run[-1] = replace(run[-1], groups=groups, rows=run[-1].rows + extent.rows)
         else:
             run.append(extent)
-    return [Partition(tuple(run), source.columns) for run in runs]
+    starts = accumulate((sum(extent.rows for extent in run) for run in runs), initial=0)
+    return [
+        Partition(tuple(run), source.columns, sides_within(source.sides, start, stop - start))
+        for run, (start, stop) in zip(runs, pairwise(starts), strict=True)
+    ]
 
 
 def _extents(source: Source, max_rows: int) -> Iterator[Extent]:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from rareselect.errors import DataError
 from rareselect.source.dataset import Extent, Partition, column_dtype
 from rareselect.source.schema import is_binary, open_parquet
+from rareselect.source.sides import read_side_column
 
 _BATCH_ROWS = 2**16
 _EXACT_DIGITS = 15
@@ -38,6 +39,8 @@ def read_partition(
     A column that a file lacks is null in that file's rows. `observe` sees the rows that
     are not wanted too.
     """
+    if joined := {name for side in partition.sides for name in side.columns} & set(columns):
+        return _read_with_sides(partition, columns, joined, rows, observe)
     dtypes = {name: column_dtype(partition.columns, name) for name in columns}
     wanted, order = _ascending(rows, partition.rows)
     if not dtypes:
@@ -66,6 +69,26 @@ def read_partition(
                 ) from error
             parts[name].append(series)
     return pl.DataFrame({name: _join(parts[name], dtypes[name], order) for name in dtypes})
+
+
+def _read_with_sides(
+    partition: Partition,
+    columns: Sequence[str],
+    joined: set[str],
+    rows: NDArray[np.integer] | None,
+    observe: Observer | None,
+) -> pl.DataFrame:
+    """Read the files' own columns, and then each joined one, which `observe` sees as a batch."""
+    own = [name for name in columns if name not in joined]
+    found = read_partition(partition, own, rows, observe).to_dict()
+    for name in sorted(joined):
+        dtype = column_dtype(partition.columns, name)
+        values = read_side_column(partition.sides, name, dtype, partition.rows)
+        if observe:
+            shown = values.cast(pl.Decimal(38, 0)) if dtype == pl.Int128 else values
+            observe(0, pa.table({name: shown.to_arrow()}))
+        found[name] = values if rows is None else values.gather(rows)
+    return pl.DataFrame({name: found[name] for name in columns})
 
 
 def _ascending(

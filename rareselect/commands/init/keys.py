@@ -13,8 +13,8 @@ from rareselect.panel.glimpse import Glimpse, Rows
 from rareselect.panel.periods import period_index, time_format
 from rareselect.source.values import as_entity
 
-_ENTITY_WORDS = ID_WORDS | {"account", "customer", "client", "user", "patient", "company", "firm"}
-_TIME_WORDS = {"t", "time", "date", "period", "hour", "day", "week", "month", "quarter", "year"}
+ENTITY_WORDS = ID_WORDS | {"account", "customer", "client", "user", "patient", "company", "firm"}
+TIME_WORDS = {"t", "time", "date", "period", "hour", "day", "week", "month", "quarter", "year"}
 _PERIODS: tuple[Period, ...] = ("month", "quarter", "year", "week", "day", "hour")
 _MOST_ENTITY_COLUMNS = 8
 _MOST_TIME_COLUMNS = 24
@@ -38,16 +38,16 @@ class PanelGuess:
     @property
     def merit(self) -> tuple[float, ...]:
         fit = self.consecutive - 10 * self.repeated + 0.5 * (self.period is not None)
-        named = bool(words(self.entity) & _ENTITY_WORDS) + bool(words(self.time) & _TIME_WORDS)
+        named = bool(words(self.entity) & ENTITY_WORDS) + bool(words(self.time) & TIME_WORDS)
         return round(fit, 1) + 0.15 * named, fit
 
 
 def guess_keys(glimpse: Glimpse, rows: Rows) -> list[PanelGuess]:
     """Return every pair of columns under which the rows form histories, the likeliest first."""
     clocks = {name: read for name, values in rows.items() if (read := _periods(values))}
-    times = sorted(
-        clocks, key=lambda name: (clocks[name] == [None], not words(name) & _TIME_WORDS)
-    )[:_MOST_TIME_COLUMNS]
+    times = sorted(clocks, key=lambda name: (clocks[name] == [None], not words(name) & TIME_WORDS))[
+        :_MOST_TIME_COLUMNS
+    ]
     found = []
     for entity in _entity_columns(rows):
         try:
@@ -78,7 +78,7 @@ def _entity_columns(rows: Rows) -> list[str]:
     names = sorted(
         (name for name in distinct if distinct[name] > 2),
         key=lambda name: (
-            not words(name) & _ENTITY_WORDS,
+            not words(name) & ENTITY_WORDS,
             rows[name].dtype.is_float(),
             -distinct[name],
         ),

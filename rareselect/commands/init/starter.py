@@ -11,13 +11,13 @@ import polars as pl
 
 from rareselect.commands.init.columns import is_coded, is_identifying, sentinels
 from rareselect.commands.init.events import EventGuess, guess_events
+from rareselect.commands.init.joins import JoinGuess, find_tables, guess_joins
 from rareselect.commands.init.keys import PanelGuess, guess_flat_entity, guess_keys
 from rareselect.config.load import absolute
 from rareselect.errors import DataError
 from rareselect.panel.glimpse import Glimpse, Rows
 from rareselect.panel.periods import period_index
 from rareselect.panel.timeline import changes
-from rareselect.source.dataset import open_source
 from rareselect.source.values import as_entity, as_validation
 from rareselect.stats.arrays import Flags
 
@@ -38,7 +38,8 @@ max_terms = 10
 
 def starter_pipeline(paths: Sequence[str]) -> str:
     """Return a pipeline file that runs when it is saved in the working directory."""
-    source = open_source([absolute(path) for path in paths])
+    panel, *tables = find_tables(paths)
+    source = panel.source
     glimpse = Glimpse.of(source)
     unreadable = [name for name, column in source.columns.items() if column.dtype is None]
     names = [name for name in source.columns if name not in unreadable]
@@ -59,6 +60,10 @@ def starter_pipeline(paths: Sequence[str]) -> str:
         del others[events[0].column]
     identifiers = [name for name, values in others.items() if is_identifying(name, values, first)]
     others = {name: values for name, values in others.items() if name not in identifiers}
+    joins = guess_joins(source, tables, entity, keys) if tables else []
+    unwanted = [name for join in joins for name in join.unwanted]
+    others = {name: values for name, values in others.items() if name not in unwanted}
+    brought = {name: values for join in joins for name, values in join.rows.items()}
     lines = [
         *_comment(
             f"A starter pipeline, from a look at {len(rows[names[0]]):,} of {source.rows:,} rows. "
@@ -67,13 +72,14 @@ def starter_pipeline(paths: Sequence[str]) -> str:
         "#   rareselect check pipeline.toml",
         "#   rareselect run pipeline.toml",
         "\n[data]",
-        f"path = {quoted(paths[0]) if len(paths) == 1 else _array(paths)}\n",
+        f"path = {_one_or_more(panel.paths)}\n",
         *(_panel(panels) if panels else _flat(entity)),
         "",
         *_event(events, is_panel=bool(panels)),
-        *_columns(others, first, identifiers, unreadable),
+        *_columns(others, first, identifiers, unreadable, unwanted),
+        *(line for join in joins for line in _join(join)),
         "\n[features]",
-        *_features(others, keys),
+        *_features(others | brought, keys),
         "\n[split]",
         *_split(split, keys),
         _MODELS,
@@ -148,7 +154,11 @@ def _event(events: list[EventGuess], *, is_panel: bool) -> list[str]:
 
 
 def _columns(
-    rows: Rows, first: Flags | None, identifiers: list[str], unreadable: list[str]
+    rows: Rows,
+    first: Flags | None,
+    identifiers: list[str],
+    unreadable: list[str],
+    joined: list[str],
 ) -> list[str]:
     lines = [""]
     if identifiers:
@@ -157,8 +167,10 @@ def _columns(
         )
     if unreadable:
         lines += _comment(f"Nested, or of different types in two files: {_array(unreadable)}.")
+    if joined:
+        lines += _comment(f"GUESS: keys of joins, or names in two tables: {_array(joined)}.")
     lines += _comment("Exclude also what is known only after the event, or may not be used.")
-    lines.append(f"exclude = {_array([*identifiers, *unreadable])}")
+    lines.append(f"exclude = {_array(dict.fromkeys([*identifiers, *unreadable, *joined]))}")
     if coded := [name for name, values in rows.items() if is_coded(name, values, first)]:
         lines += _comment("GUESS: these few whole numbers may be categories. If so, uncomment:")
         lines.append(f"# categorical = {_array(coded)}")
@@ -167,6 +179,28 @@ def _columns(
         lines += _comment("GUESS: these lie apart from the rest. If they mean missing, uncomment:")
         lines.append(f"# missing_codes = {{ {table} }}")
     return lines
+
+
+def _join(join: JoinGuess) -> list[str]:
+    head = [f"[data.joins.{join.name}]", f"path = {_one_or_more(join.paths)}"]
+    if not join.on:
+        advice = (
+            "FILL IN: another table, but no column that it shares with the data, by name and "
+            "type, tells its rows apart. Name the key, and its time if it has several rows a key."
+        )
+        return ["", *_comment(advice), *(f"# {line}" for line in (*head, 'on = "..."'))]
+    head.append(f"on = {_one_or_more(join.on)}")
+    if join.time is None:
+        why = "GUESS: one row for each key. Its values must have been known from the first period."
+        return ["", *_comment(why), *head]
+    why = "GUESS: several rows for each key, so each panel row gets the latest that was known."
+    return [
+        "",
+        *_comment(why),
+        *head,
+        f"time = {quoted(join.time)}",
+        "delay = 1  # GUESS: periods until a row is known; 0 if it is known within its own",
+    ]
 
 
 def _features(rows: Rows, keys: PanelGuess | None) -> list[str]:
@@ -212,6 +246,10 @@ def _runners_up(rivals: list[str]) -> str:
 def quoted(text: str) -> str:
     """Return a TOML string without control characters, which is also safe in a comment."""
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def _one_or_more(texts: Sequence[str]) -> str:
+    return quoted(texts[0]) if len(texts) == 1 else _array(texts)
 
 
 def _array(texts: Iterable[str]) -> str:

@@ -1,0 +1,187 @@
+"""Join tables of any size to the panel's files, and leave the new columns beside its rows.
+
+The table's rows and the panel's distinct keys are hashed into blocks that fit a task. Each block
+matches its keys, and answers the partitions that asked. A partition then spreads the answers over
+its rows, and saves them as side files, from which `read_partition` serves the columns.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from rareselect.errors import DataError, Finding
+from rareselect.panel.joins.match import (
+    hash_keys,
+    match_rows,
+    panel_keys,
+    settle_times,
+    table_columns,
+    table_keys,
+)
+from rareselect.panel.joins.spec import Join, match_findings
+from rareselect.panel.joins.tables import JoinedTable
+from rareselect.panel.keys import Keys, block_of
+from rareselect.runtime import exchange, store
+from rareselect.runtime.engine import Engine
+from rareselect.source.dataset import Partition, Source, plan_partitions
+from rareselect.source.reader import read_partition
+from rareselect.source.sides import Side, storable
+
+
+@dataclass(frozen=True)
+class Joined:
+    """The joins as they were applied, the files of their columns, and what was noticed."""
+
+    joins: tuple[Join, ...] = ()
+    sides: tuple[Side, ...] = ()
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def shares(self) -> dict[str, Any]:
+        """The share of the panel's rows that matched, by join, as a manifest has it."""
+        return {join.name: {"matched": join.matched} for join in self.joins}
+
+
+@dataclass(frozen=True)
+class _Exchange:
+    """What every task of one join knows. `batches` are the columns that a task holds at once."""
+
+    join: Join
+    keys: Keys
+    batches: tuple[tuple[str, ...], ...]
+    blocks: int
+    panel_partitions: int
+    table_partitions: int
+    scratch: str
+
+    def file(self, kind: str, *numbers: int) -> str:
+        return f"{self.scratch}/{kind}-{'-'.join(map(str, numbers))}.arrow"
+
+    def receive(self, kind: str, senders: int, receiver: int, *batch: int) -> pl.DataFrame:
+        return exchange.receive((self.file(kind, k, *batch) for k in range(senders)), receiver)
+
+
+def join_files(
+    engine: Engine, panel: Source, tables: Sequence[JoinedTable], keys: Keys, folder: str
+) -> Joined:
+    """Apply the joins in order, and keep their side files in `folder`.
+
+    The panel must already list their columns. A join may be keyed by a column of an earlier one.
+    """
+    if not panel.rows:
+        raise DataError("The data has no rows. Check data.path.")
+    done = Joined()
+    for number, table in enumerate(tables):
+        source = replace(panel, sides=done.sides)
+        join, sides, findings = _join(engine, source, table, keys, f"{folder}/{number}")
+        done = Joined((*done.joins, join), (*done.sides, *sides), (*done.findings, *findings))
+    return done
+
+
+def _join(
+    engine: Engine, panel: Source, table: JoinedTable, keys: Keys, folder: str
+) -> tuple[Join, list[Side], list[Finding]]:
+    budget, source = engine.budget, table.source
+    readable = (name for name in table.join.columns if source.columns[name].dtype is not None)
+    join = replace(table.join, columns=tuple(readable))
+    ours, theirs = (
+        plan_partitions(each, budget.partition_rows(each.rows, each.largest_group))
+        for each in (panel, source)
+    )
+    theirs = theirs or [Partition((), source.columns)]  # a table with no rows matches nothing
+    names = table_columns(join)
+    width = budget.partition_columns(max(partition.rows for partition in (*ours, *theirs)))
+    plan = _Exchange(
+        join=join,
+        keys=keys,
+        batches=tuple(tuple(names[at : at + width]) for at in range(0, len(names), width)),
+        blocks=-(-max(panel.rows, source.rows) // budget.block_rows(len(names))),
+        panel_partitions=len(ours),
+        table_partitions=len(theirs),
+        scratch=f"{folder}/scratch",
+    )
+    label = f"Joining {join.name}"
+    table_times = engine.map(partial(_send_table, plan), list(enumerate(theirs)), label)
+    panel_times = engine.map(partial(_ask, plan), list(enumerate(ours)), label)
+    form, findings = settle_times(join, keys, panel_times, table_times)
+    engine.map(partial(_answer, plan), range(plan.blocks), label)
+    starts = accumulate((partition.rows for partition in ours[:-1]), initial=0)
+    spread = engine.map(partial(_spread, plan, folder), list(enumerate(starts)), label)
+    store.remove(plan.scratch)
+    matched = sum(count for count, _ in spread)
+    findings += match_findings(join, matched, panel.rows)
+    applied = replace(join, time_format=form, matched=matched / panel.rows)
+    return applied, [side for _, sides in spread for side in sides], findings
+
+
+def _send_table(plan: _Exchange, order: tuple[int, Partition]) -> pl.Series:
+    """Send a partition's rows to their blocks, but for those that can match nothing."""
+    number, partition = order
+    raw = read_partition(partition, plan.join.table_keys)
+    keys = table_keys(plan.join, plan.keys, raw.get_column)
+    keyed = keys.frame.with_row_index("row").drop_nulls()
+    blocks = block_of(hash_keys(plan.join, keyed.drop("row")), plan.blocks)
+    grouped, counts = exchange.group(blocks, plan.blocks)
+    keyed = keyed[grouped]
+    exchange.send(plan.file("keys", number), keyed.drop("row"), counts)
+    for batch, names in enumerate(plan.batches):
+        values = exchange.positional(map(storable, read_partition(partition, names)))
+        exchange.send(plan.file("values", number, batch), values[keyed["row"]], counts)
+    return keys.times
+
+
+def _ask(plan: _Exchange, order: tuple[int, Partition]) -> pl.Series:
+    """Send each distinct key once, so that a key which most rows share cannot flood a block.
+
+    Also save, for each row, the position at which its answer will arrive.
+    """
+    number, partition = order
+    raw = read_partition(partition, plan.join.panel_keys(plan.keys.time))
+    keys = panel_keys(plan.join, plan.keys, raw.get_column)
+    frame = keys.frame
+    first = frame.with_row_index("row").select(pl.col("row").first().over(frame.columns))
+    leaders = first.to_series().to_numpy()
+    distinct = np.flatnonzero(leaders == np.arange(frame.height))
+    blocks = block_of(hash_keys(plan.join, frame[distinct]), plan.blocks)
+    grouped, counts = exchange.group(blocks, plan.blocks)
+    exchange.send(plan.file("asked", number), frame[distinct[grouped]], counts)
+    arrival = np.empty(frame.height, np.uint32)
+    arrival[distinct[grouped]] = np.arange(len(distinct))
+    exchange.save(plan.file("arrival", number), pl.DataFrame({"at": arrival[leaders]}))
+    return keys.times
+
+
+def _answer(plan: _Exchange, block: int) -> None:
+    """Match one block, and send each partition the table's values in the order of its keys."""
+    senders = (plan.file("asked", number) for number in range(plan.panel_partitions))
+    asked = [pl.DataFrame(batch) for batch in exchange.receive_each(senders, block)]
+    counts, values = [each.height for each in asked], dict[str, pl.Series]()
+    for batch, names in enumerate(plan.batches):
+        received = plan.receive("values", plan.table_partitions, block, batch)
+        values |= zip(names, received, strict=True)
+    table = plan.receive("keys", plan.table_partitions, block)
+    found = match_rows(plan.join, pl.concat(asked, rechunk=True), table, values)
+    exchange.send(plan.file("found", block), found.is_not_null().to_frame(), counts)
+    for batch, names in enumerate(plan.batches):
+        answers = exchange.positional(values[name].gather(found) for name in names)
+        exchange.send(plan.file("answers", block, batch), answers, counts)
+
+
+def _spread(plan: _Exchange, folder: str, order: tuple[int, int]) -> tuple[int, list[Side]]:
+    """Write a partition's side files. Return them, after the number of its rows that matched."""
+    number, start = order
+    arrival, sides = exchange.load(plan.file("arrival", number))["at"], []
+    for batch, names in enumerate(plan.batches):
+        # The table's time comes last, and is left out if the panel has a column of that name.
+        if brought := tuple(name for name in names if name in plan.join.columns):
+            answers = plan.receive("answers", plan.blocks, number, batch)[:, : len(brought)]
+            side = Side(f"{folder}/side-{number}-{batch}.arrow", brought, start, len(arrival))
+            exchange.save(side.location, answers[arrival])
+            sides.append(side)
+    found = plan.receive("found", plan.blocks, number).to_series()
+    return int(found.gather(arrival).sum()), sides

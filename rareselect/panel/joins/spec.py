@@ -1,0 +1,171 @@
+"""What a join is, which joins some columns need, and what is checked before any row is read."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from rareselect.errors import DataError, Finding, PipelineError, suggest
+from rareselect.panel.periods import TimeFormat
+from rareselect.source.values import Column
+
+# An as-of table has no row yet for an entity's first periods, so it is expected to match fewer.
+_LOW_STATIC_SHARE, _LOW_AS_OF_SHARE = 0.8, 0.5
+_LOW_SHARE_OF_TRAINING = 0.8
+
+
+@dataclass(frozen=True)
+class Join:
+    """A left join that brings `columns`, as of the table's `time` if it has one.
+
+    `on` has the key columns as the panel stored them, and `table_on` as the table did.
+    `time_format` and `matched`, the share of training rows that found a row, are set by the run.
+    """
+
+    name: str
+    on: tuple[Column, ...]
+    table_on: tuple[Column, ...]
+    columns: tuple[str, ...]
+    time: Column | None = None
+    delay: int = 0
+    time_format: TimeFormat | None = None
+    matched: float | None = None
+
+    @property
+    def key(self) -> str:
+        """The join's table in the pipeline file, which messages name."""
+        return f"data.joins.{self.name}"
+
+    def panel_keys(self, time: str | None) -> list[str]:
+        """Name the columns that the panel is matched by, given its time column."""
+        return [*(column.name for column in self.on), *([time] if self.time and time else [])]
+
+    @property
+    def table_keys(self) -> list[str]:
+        """Name the columns that the table is matched by."""
+        return self.panel_keys(self.time.name if self.time else None)
+
+
+def needed_joins(joins: Sequence[Join], names: Iterable[str], time: str | None) -> tuple[Join, ...]:
+    """Keep the joins and the columns that give `names`, or give the keys of a join that does."""
+    wanted, kept = set(names), list[Join]()
+    for join in reversed(joins):
+        if columns := tuple(name for name in join.columns if name in wanted):
+            kept.insert(0, replace(join, columns=columns))
+            wanted.update(join.panel_keys(time))
+    return tuple(kept)
+
+
+def joins_to_apply(
+    joins: Sequence[Join],
+    time: str | None,
+    given: Collection[str],
+    available: Collection[str],
+    required: Iterable[str],
+    optional: Iterable[str] = (),
+) -> tuple[tuple[Join, ...], list[Finding]]:
+    """Choose which of a model's joins to apply to new data, whose own columns are `available`.
+
+    A join whose table is not `given` is left out if the data holds its `required` columns, and is
+    otherwise refused. A table that is given takes the place of the data's own columns.
+    """
+    needed, wanted = set(required), set(optional)
+    chosen, findings, faults = list[Join](), list[Finding](), list[str]()
+    for join in reversed(joins):
+        columns = tuple(name for name in join.columns if name in needed | wanted)
+        absent = [name for name in columns if name in needed and name not in available]
+        if join.name in given and columns:
+            chosen.insert(0, replace(join, columns=columns))
+            needed.update(join.panel_keys(time))
+            if held := [name for name in columns if name in available]:
+                message = (
+                    f'The data and the table "{join.name}" both have {quoted(held)}. The '
+                    "table's values were used. Leave that join out to use the data's."
+                )
+                findings.append(Finding("joined_twice", message))
+        elif absent:
+            faults.insert(0, f"The model needs {quoted(absent)}. {where_to_get(join)}")
+            needed.update(join.panel_keys(time))
+    if faults:
+        raise DataError("\n".join(faults))
+    return tuple(chosen), findings
+
+
+def where_to_get(join: Join) -> str:
+    """Advise a user whose new data lacks some columns of a join."""
+    return (
+        f'Training had that from the table "{join.name}". Pass --join {join.name}=PATH, or '
+        f'joins={{"{join.name}": frame}} in Python, or give data that is already joined.'
+    )
+
+
+def require_known(given: Iterable[str], known: Collection[str]) -> None:
+    """Refuse a table under a name that the model's pipeline did not have."""
+    for name in given:
+        if name not in known:
+            listed = f" It has {quoted(known)}." if known else " It has none."
+            raise PipelineError(
+                f'--join: the model has no join "{name}".{suggest(name, known) or listed}'
+            )
+
+
+def require_joinable(
+    join: Join,
+    time: str | None,
+    panel: Mapping[str, pl.DataType | None],
+    table: Mapping[str, pl.DataType | None],
+) -> None:
+    """Refuse a join for which a side lacks a column, or whose keys cannot be equal.
+
+    Each side gives the types of its columns, with None where no type is known.
+    """
+    sides = (
+        ("the data", join.panel_keys(time), panel),
+        (f'the table "{join.name}"', [*join.table_keys, *join.columns], table),
+    )
+    for side, names, known in sides:
+        for name in names:
+            if name not in known:
+                raise DataError(f'{join.key}: {side} has no column "{name}".{suggest(name, known)}')
+    for name in (column.name for column in join.on):
+        ours, theirs = panel[name], table[name]
+        if ours is not None and theirs is not None and key_type(ours) != key_type(theirs):
+            raise DataError(
+                f'{join.key}.on: "{name}" holds {key_type(ours)} in the data, but '
+                f'{key_type(theirs)} in the table "{join.name}". Export it with one type in both.'
+            )
+
+
+def key_type(dtype: pl.DataType) -> str:
+    """Name the family of types within which keys are compared."""
+    if dtype.is_numeric():
+        return "numbers"
+    if dtype in (pl.Date, pl.Datetime):
+        return "times with a zone" if getattr(dtype, "time_zone", None) else "dates"
+    if dtype in (pl.String, pl.Categorical, pl.Enum):
+        return "text"
+    return "true or false" if dtype == pl.Boolean else str(dtype)
+
+
+def match_findings(join: Join, matched: int, rows: int) -> list[Finding]:
+    """Warn if few rows matched: few outright in a run, and later few beside the run's share."""
+    if join.matched is None:
+        least, then = _LOW_AS_OF_SHARE if join.time else _LOW_STATIC_SHARE, ""
+    else:
+        least, then = (
+            _LOW_SHARE_OF_TRAINING * join.matched,
+            f", against {join.matched:.1%} in training",
+        )
+    if matched >= least * rows:
+        return []
+    times = f', and that its "{join.time.name}" starts early enough' if join.time else ""
+    message = (
+        f"Only {matched:,} of {rows:,} rows ({matched / rows:.1%}{then}) match a row of the table "
+        f'"{join.name}", and the others get nulls from it. Check that it is complete, that '
+        f"{quoted(c.name for c in join.on)} ({join.key}.on) is written alike in both{times}."
+    )
+    return [Finding("low_match", message)]
+
+
+def quoted(names: Iterable[str]) -> str:
+    return ", ".join(f'"{name}"' for name in names)

@@ -1,0 +1,113 @@
+"""Open the files of joined tables, and add their columns to the panel's. Only footers are read."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from itertools import permutations
+
+from rareselect.config.sections import DataConfig, JoinConfig
+from rareselect.errors import DataError
+from rareselect.panel.joins.spec import Join, quoted, require_joinable
+from rareselect.source.dataset import Source, open_source
+from rareselect.source.values import Column
+
+
+@dataclass(frozen=True)
+class JoinedTable:
+    """A join, and the files that its table is in now."""
+
+    join: Join
+    source: Source
+
+
+def open_joins(panel: Source, config: DataConfig) -> tuple[Source, tuple[JoinedTable, ...]]:
+    """Return the panel with the columns of a pipeline's joins, and the tables that have them.
+
+    The new columns have their types, but no values until `join_files` has run.
+    """
+    tables = []
+    for name, keys in config.joins.items():
+        source = open_table(name, keys.path)
+        table = JoinedTable(_described(name, keys, panel, source, config), source)
+        panel = with_columns_of(panel, table, config.time)
+        tables.append(table)
+    return panel, tuple(tables)
+
+
+def open_table(name: str, paths: Sequence[str]) -> Source:
+    """Open a joined table's files. A refusal names the join, and not the panel's own path."""
+    try:
+        return open_source(paths)
+    except DataError as error:
+        message = str(error).replace("data.path", f"data.joins.{name}.path, or --join {name},")
+        raise DataError(f'The table "{name}": {message}') from error
+
+
+def with_columns_of(panel: Source, table: JoinedTable, time: str | None) -> Source:
+    """Return the panel with the columns that a join brings, or refuse the join."""
+    join, source = table.join, table.source
+    types = ({name: c.dtype for name, c in each.columns.items()} for each in (panel, source))
+    require_joinable(join, time, *types)
+    panel.require(join.panel_keys(time))
+    source.require(join.table_keys)
+    brought = {name: source.columns[name] for name in join.columns}
+    return replace(panel, columns={**panel.columns, **brought})
+
+
+def require_one_table(source: Source, keys: Collection[str], event: Iterable[str]) -> None:
+    """Refuse files that are different tables, whose rows would be stacked and not joined.
+
+    Columns may come and go between a panel's files. Another table has columns of its own, lacks
+    most of the panel's, and lacks a key or the event or else shares nothing but the keys.
+    """
+    vital = {*keys, *event}
+    examples = dict(zip(source.layouts, source.files, strict=True))
+    for panel, other in permutations([layout for layout in examples if layout], 2):
+        ours, own = panel.difference(keys), other.difference(panel, keys)
+        shared = ours & other
+        if own and 2 * len(shared) < len(ours) and (vital & (panel - other) or not shared):
+            lacking = sorted(panel - other, key=lambda name: (name not in vital, name))
+            raise DataError(
+                f'"{examples[other].name}" is a different table from "{examples[panel].name}": it '
+                f"has {quoted(sorted(own)[:3])}, and lacks {quoted(lacking[:3])}. Files that are "
+                "listed together are stacked. Give only the panel as the data, and the other "
+                "table under data.joins, or with --join for a saved model. `rareselect init` on "
+                "both drafts the join."
+            )
+
+
+def _described(
+    name: str, keys: JoinConfig, panel: Source, table: Source, config: DataConfig
+) -> Join:
+    """Describe a join that brings every column but its keys, or refuse names that both sides have.
+
+    The panel keeps its own column where the name is excluded, is the table's time, or comes from
+    folders on both sides.
+    """
+    others = [column for column in table.columns if column not in keys.on]
+    clashes = [
+        column
+        for column in others
+        if column in panel.columns
+        and column != keys.time
+        and column not in panel.hive & table.hive
+        and not any(column == each or fnmatchcase(column, each) for each in config.exclude)
+    ]
+    if clashes:
+        raise DataError(
+            f'data.joins.{name}: the data and the table "{name}" both have {quoted(clashes)}. '
+            f"Add a column that rows must agree in to data.joins.{name}.on. Otherwise rename it "
+            "in one table, or list it in data.exclude, so that neither is a feature."
+        )
+
+    def column(source: Source, name: str) -> Column:
+        return source.column(name) if name in source.columns else Column(name, "text")
+
+    return Join(
+        name=name,
+        on=tuple(column(panel, key) for key in keys.on),
+        table_on=tuple(column(table, key) for key in keys.on),
+        columns=tuple(column for column in others if column not in panel.columns),
+        time=None if keys.time is None else column(table, keys.time),
+        delay=keys.delay,
+    )
