@@ -35,7 +35,8 @@ def make_book(seed=0, accounts=300, months=8):
 
     def roughened(frame, *keys):
         for name in keys:
-            frame = frame.with_columns(pl.when(rng.random(frame.height) > 0.02).then(name))
+            kept = pl.Series(rng.random(frame.height) > 0.02)
+            frame = frame.with_columns(pl.when(kept).then(pl.col(name)))
         frame = pl.concat([frame, frame.head(25)])
         return frame[rng.permutation(frame.height)]
 
@@ -47,7 +48,7 @@ def make_book(seed=0, accounts=300, months=8):
             "x": rng.normal(size=accounts * months).round(2),
         }
     )
-    known = prejoined(panel, static, bureau).fill_null(strategy="mean")
+    known = prejoined(panel, static, bureau)["income", "score", "x"].fill_null(strategy="mean")
     risk = -3.5 + known["income"] - (known["score"] - 600) / 120 + known["x"] / 2
     panel = panel.with_columns(event=risk > rng.logistic(size=panel.height))
     return roughened(panel, "id", "t"), static, bureau

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import permutations
+from itertools import combinations
 
 import polars as pl
 
@@ -15,11 +15,13 @@ from rareselect.errors import DataError
 from rareselect.panel.glimpse import Glimpse, Rows
 from rareselect.panel.joins.spec import key_type
 from rareselect.panel.periods import period_index, time_format
+from rareselect.runtime.exchange import positional
 from rareselect.source.dataset import Source, open_source
 from rareselect.source.files import find_files
 
 _ROWS = 20_000
 _MOST_LEVELS = 50
+_MOST_KEYS = 4
 _MOST_REPEATED = 0.02  # so few repeated keys are faults of the table, which `check` will name
 _KEY_WORDS = ENTITY_WORDS | ID_WORDS
 
@@ -163,15 +165,21 @@ def _keys(
     shared.sort(key=lambda n: (n not in own_keys, not words(n) & _KEY_WORDS, -rows[n].n_unique()))
     times = [name for name in rows if keys and _is_time(name, rows[name], keys, is_counted)]
     times.sort(key=lambda name: (name not in own_keys, not words(name) & TIME_WORDS))
+    glimpse, trials = Glimpse.of(table.source), dict[str, Rows]()
     for size in (1, 2):
-        for on in permutations(shared[:4], size):
-            trial = Glimpse.of(table.source).entities(on[0], [*shared, *times], _ROWS)
+        for on in combinations(shared[:_MOST_KEYS], size):
+            if on[0] not in trials:
+                trials[on[0]] = _without_copies(glimpse.entities(on[0], list(rows), _ROWS))
             for time in (None, *(time for time in times if time not in on)):
-                columns = [trial[name] for name in (*on, *filter(None, [time]))]
-                frame = pl.DataFrame({str(k): c for k, c in enumerate(columns)}).drop_nulls()
+                names = (*on, *filter(None, [time]))
+                frame = positional(trials[on[0]][name] for name in names).drop_nulls()
                 if frame.height and frame.n_unique() >= (1 - _MOST_REPEATED) * frame.height:
                     return on, time
     return (), None
+
+
+def _without_copies(rows: Rows) -> Rows:
+    return dict(zip(rows, positional(rows.values()).unique(), strict=True))
 
 
 def _is_time(name: str, values: pl.Series, keys: PanelGuess, is_counted: bool) -> bool:
