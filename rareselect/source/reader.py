@@ -81,13 +81,15 @@ def _read_with_sides(
     """Read the files' own columns, and then each joined one, which `observe` sees as a batch."""
     own = [name for name in columns if name not in joined]
     found = read_partition(partition, own, rows, observe).to_dict()
+    every = np.arange(partition.rows)
+    wanted = every if rows is None else np.asarray(rows, np.int64)
     for name in sorted(joined):
         dtype = column_dtype(partition.columns, name)
-        values = read_side_column(partition.sides, name, dtype, partition.rows)
+        values = read_side_column(partition.sides, name, dtype, every if observe else wanted)
         if observe:
             shown = values.cast(pl.Decimal(38, 0)) if dtype == pl.Int128 else values
             observe(0, pa.table({name: shown.to_arrow()}))
-        found[name] = values if rows is None else values.gather(rows)
+        found[name] = values.gather(wanted) if observe else values
     return pl.DataFrame({name: found[name] for name in columns})
 
 

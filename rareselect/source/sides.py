@@ -1,19 +1,26 @@
-"""Columns that were joined to a table, in Arrow files whose rows line up with the table's."""
+"""Columns that were joined to a table, in Arrow files beside its rows."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from rareselect.runtime import store
+from rareselect.runtime import exchange, store
 
 
 @dataclass(frozen=True)
 class Side:
-    """A file that has `columns`, by position, for `rows` rows of a table from its row `start`."""
+    """The `columns` of `rows` rows of a table, from its row `start`.
 
-    location: str
+    The file `values` has the columns by position, with one row for all that share a key. The file
+    `places` says which of those each row has.
+    """
+
+    values: str
+    places: str
     columns: tuple[str, ...]
     start: int
     rows: int
@@ -35,13 +42,26 @@ def storable(values: pl.Series) -> pl.Series:
     return values.shrink_dtype() if values.dtype == pl.Int64 else values
 
 
-def read_side_column(sides: Sequence[Side], name: str, dtype: pl.DataType, rows: int) -> pl.Series:
-    """Read the first `rows` rows of a joined column."""
-    parts = []
-    for side in (side for side in sides if name in side.columns):
+def write_side_values(location: str, batches: Iterable[pa.RecordBatch]) -> None:
+    """Save batches as one. Each may have narrowed its integers to a width of its own."""
+    tables = [pa.Table.from_batches([batch]) for batch in batches]
+    whole = pa.concat_tables(tables, promote_options="permissive").combine_chunks()
+    with store.writing(location) as file, pa.ipc.new_file(file, whole.schema) as writer:
+        writer.write_table(whole)
+
+
+def read_side_column(
+    sides: Sequence[Side], name: str, dtype: pl.DataType, rows: NDArray[np.integer]
+) -> pl.Series:
+    """Read a joined column at the positions `rows`, in that order."""
+    chunks, places = list[pl.Series](), list[NDArray[np.int64]]()
+    holders = [side for side in sides if name in side.columns]
+    for side in holders:
         field = side.columns.index(name)
         options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=[field])
-        with store.reading(side.location) as file:
-            stored = pa.ipc.open_file(file, options=options).get_batch(0).column(0)
-        parts.append(pl.Series(stored[max(-side.start, 0) : rows - side.start]).cast(dtype))
-    return pl.concat(parts)
+        with store.reading(side.values) as file:
+            stored = pa.ipc.open_file(file, options=options).read_all().column(0)
+        own = exchange.load(side.places).to_series().to_numpy()
+        places.append(own.astype(np.int64) + sum(map(len, chunks)))
+        chunks.append(pl.Series(stored).cast(dtype))
+    return pl.concat(chunks).gather(np.concatenate(places)[rows - holders[0].start])

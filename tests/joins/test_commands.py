@@ -164,3 +164,11 @@ def test_init_drafts_joins_that_run(paths):
         {"path": "bureau", "on": "customer", "time": "reported", "delay": 1},
     ]
     assert "ready to run" in call("check draft.toml")
+
+
+def test_init_finds_a_label_in_a_table_of_its_own(book):
+    book.panel.drop("event").write_parquet("rows.parquet")
+    pl.select(id=pl.int_range(300), target=pl.int_range(300) % 15 == 0).write_parquet("y.parquet")
+    data = tomllib.loads(call("init y.parquet rows.parquet"))["data"]
+    assert (data["path"], data["event"], data["horizon"]) == ("rows.parquet", "target", 0)
+    assert data["joins"] == {"y": {"path": "y.parquet", "on": "id"}}

@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import polars as pl
 
 from rareselect.commands.init.columns import ID_WORDS, is_identifying, is_whole, words
-from rareselect.commands.init.events import guess_events
-from rareselect.commands.init.keys import ENTITY_WORDS, TIME_WORDS, PanelGuess
+from rareselect.commands.init.events import EventGuess, guess_events
+from rareselect.commands.init.keys import ENTITY_WORDS, TIME_WORDS, PanelGuess, guess_keys
 from rareselect.config.load import absolute
 from rareselect.errors import DataError
 from rareselect.panel.glimpse import Glimpse, Rows
@@ -22,6 +22,7 @@ from rareselect.source.files import find_files
 _ROWS = 20_000
 _MOST_LEVELS = 50
 _MOST_KEYS = 4
+_NAMED_EVENT = 3.5  # the least merit of an event whose name suggests one
 _MOST_REPEATED = 0.02  # so few repeated keys are faults of the table, which `check` will name
 _KEY_WORDS = ENTITY_WORDS | ID_WORDS
 
@@ -60,7 +61,8 @@ def find_tables(paths: Sequence[str]) -> list[FoundTable]:
     """Return the tables at `paths`, the panel first.
 
     Files are one table if one has at least half of the other's columns, beyond a pair of keys.
-    The panel is the table that is likeliest to hold the event, or else the longest.
+    The panel is the table whose rows form histories. Of several, it is the likeliest to hold the
+    event, or else the longest.
     """
     source = open_source([absolute(path) for path in paths])
     groups: list[list[frozenset[str]]] = []
@@ -121,6 +123,17 @@ def guess_joins(
     return guesses
 
 
+def guess_labels(joins: Sequence[JoinGuess]) -> list[EventGuess]:
+    """Return the columns of static tables that are named as outcomes, the likeliest first."""
+    why = "the event comes from a table with one row for each key, so it is a label."
+    found = [guess for j in joins if j.time is None for guess in guess_events(j.rows, None)]
+    return [
+        replace(guess, horizon=0, horizon_evidence=why)
+        for guess in sorted(found, key=lambda guess: -guess.merit)
+        if guess.merit >= _NAMED_EVENT
+    ]
+
+
 def _is_same_table(wider: frozenset[str], other: frozenset[str]) -> bool:
     shared = len(wider & other)
     return other <= wider or (shared > 2 and 2 * shared >= len(wider))
@@ -140,9 +153,13 @@ def _places(path: str, names: set[str], others: set[str]) -> Iterator[str]:
     yield from sorted(places)
 
 
-def _panel_merit(table: FoundTable) -> tuple[float, int]:
-    events = guess_events(table.scattered(), None)
-    return min(events[0].merit, 3.5) if events else 0, table.source.rows
+def _panel_merit(table: FoundTable) -> tuple[bool, float, int]:
+    if not table.readable:
+        return False, 0, 0
+    rows = table.scattered()
+    merit = max((guess.merit for guess in guess_events(rows, None)), default=0)
+    has_histories = bool(guess_keys(Glimpse.of(table.source), rows))
+    return has_histories, min(merit, _NAMED_EVENT), table.source.rows
 
 
 def _keys(

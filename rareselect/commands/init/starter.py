@@ -11,7 +11,7 @@ import polars as pl
 
 from rareselect.commands.init.columns import is_coded, is_identifying, sentinels
 from rareselect.commands.init.events import EventGuess, guess_events
-from rareselect.commands.init.joins import JoinGuess, find_tables, guess_joins
+from rareselect.commands.init.joins import JoinGuess, find_tables, guess_joins, guess_labels
 from rareselect.commands.init.keys import PanelGuess, guess_flat_entity, guess_keys
 from rareselect.config.load import absolute
 from rareselect.errors import DataError
@@ -61,7 +61,8 @@ def starter_pipeline(paths: Sequence[str]) -> str:
     identifiers = [name for name, values in others.items() if is_identifying(name, values, first)]
     others = {name: values for name, values in others.items() if name not in identifiers}
     joins = guess_joins(source, tables, entity, keys) if tables else []
-    unwanted = [name for join in joins for name in join.unwanted]
+    unwanted = list(dict.fromkeys(name for join in joins for name in join.unwanted))
+    events = events or guess_labels(joins)
     others = {name: values for name, values in others.items() if name not in unwanted}
     brought = {name: values for join in joins for name, values in join.rows.items()}
     lines = [
@@ -76,7 +77,7 @@ def starter_pipeline(paths: Sequence[str]) -> str:
         *(_panel(panels) if panels else _flat(entity)),
         "",
         *_event(events, is_panel=bool(panels)),
-        *_columns(others, first, identifiers, unreadable, unwanted),
+        *_columns(others, first, identifiers, unreadable, unwanted, brought),
         *(line for join in joins for line in _join(join)),
         "\n[features]",
         *_features(others | brought, keys),
@@ -159,6 +160,7 @@ def _columns(
     identifiers: list[str],
     unreadable: list[str],
     joined: list[str],
+    brought: Rows,
 ) -> list[str]:
     lines = [""]
     if identifiers:
@@ -171,7 +173,10 @@ def _columns(
         lines += _comment(f"GUESS: keys of joins, or names in two tables: {_array(joined)}.")
     lines += _comment("Exclude also what is known only after the event, or may not be used.")
     lines.append(f"exclude = {_array(dict.fromkeys([*identifiers, *unreadable, *joined]))}")
-    if coded := [name for name, values in rows.items() if is_coded(name, values, first)]:
+    coded = [name for name, values in rows.items() if is_coded(name, values, first)]
+    coded += [name for name, values in brought.items() if is_coded(name, values, None)]
+    rows = rows | brought
+    if coded:
         lines += _comment("GUESS: these few whole numbers may be categories. If so, uncomment:")
         lines.append(f"# categorical = {_array(coded)}")
     if codes := {name: found for name, values in rows.items() if (found := sentinels(values))}:

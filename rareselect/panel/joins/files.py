@@ -1,8 +1,8 @@
 """Join tables of any size to the panel's files, and leave the new columns beside its rows.
 
 The table's rows and the panel's distinct keys are hashed into blocks that fit a task. Each block
-matches its keys, and answers the partitions that asked. A partition then spreads the answers over
-its rows, and saves them as side files, from which `read_partition` serves the columns.
+matches its keys, and answers the partitions that asked. A partition then collects its answers
+in side files, from which `read_partition` serves the columns.
 """
 
 from collections.abc import Sequence
@@ -16,6 +16,7 @@ import polars as pl
 
 from rareselect.errors import DataError, Finding
 from rareselect.panel.joins.match import (
+    first_equal,
     hash_keys,
     match_rows,
     panel_keys,
@@ -30,7 +31,7 @@ from rareselect.runtime import exchange, store
 from rareselect.runtime.engine import Engine
 from rareselect.source.dataset import Partition, Source, plan_partitions
 from rareselect.source.reader import read_partition
-from rareselect.source.sides import Side, storable
+from rareselect.source.sides import Side, storable, write_side_values
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,13 @@ class _Exchange:
     blocks: int
     panel_partitions: int
     table_partitions: int
-    scratch: str
+    folder: str
+
+    def places(self, partition: int) -> str:
+        return f"{self.folder}/places-{partition}.arrow"
 
     def file(self, kind: str, *numbers: int) -> str:
-        return f"{self.scratch}/{kind}-{'-'.join(map(str, numbers))}.arrow"
+        return f"{self.folder}/scratch/{kind}-{'-'.join(map(str, numbers))}.arrow"
 
     def receive(self, kind: str, senders: int, receiver: int, *batch: int) -> pl.DataFrame:
         return exchange.receive((self.file(kind, k, *batch) for k in range(senders)), receiver)
@@ -103,7 +107,7 @@ def _join(
         blocks=-(-max(panel.rows, source.rows) // budget.block_rows(len(names))),
         panel_partitions=len(ours),
         table_partitions=len(theirs),
-        scratch=f"{folder}/scratch",
+        folder=folder,
     )
     label = f"Joining {join.name}"
     table_times = engine.map(partial(_send_table, plan), list(enumerate(theirs)), label)
@@ -111,12 +115,12 @@ def _join(
     form, findings = settle_times(join, keys, panel_times, table_times)
     engine.map(partial(_answer, plan), range(plan.blocks), label)
     starts = accumulate((partition.rows for partition in ours[:-1]), initial=0)
-    spread = engine.map(partial(_spread, plan, folder), list(enumerate(starts)), label)
-    store.remove(plan.scratch)
-    matched = sum(count for count, _ in spread)
+    collected = engine.map(partial(_collect, plan), list(enumerate(starts)), label)
+    store.remove(f"{folder}/scratch")
+    matched = sum(count for count, _ in collected)
     findings += match_findings(join, matched, panel.rows)
     applied = replace(join, time_format=form, matched=matched / panel.rows)
-    return applied, [side for _, sides in spread for side in sides], findings
+    return applied, [side for _, sides in collected for side in sides], findings
 
 
 def _send_table(plan: _Exchange, order: tuple[int, Partition]) -> pl.Series:
@@ -144,15 +148,14 @@ def _ask(plan: _Exchange, order: tuple[int, Partition]) -> pl.Series:
     raw = read_partition(partition, plan.join.panel_keys(plan.keys.time))
     keys = panel_keys(plan.join, plan.keys, raw.get_column)
     frame = keys.frame
-    first = frame.with_row_index("row").select(pl.col("row").first().over(frame.columns))
-    leaders = first.to_series().to_numpy()
+    leaders = first_equal(frame).to_numpy()
     distinct = np.flatnonzero(leaders == np.arange(frame.height))
     blocks = block_of(hash_keys(plan.join, frame[distinct]), plan.blocks)
     grouped, counts = exchange.group(blocks, plan.blocks)
     exchange.send(plan.file("asked", number), frame[distinct[grouped]], counts)
     arrival = np.empty(frame.height, np.uint32)
     arrival[distinct[grouped]] = np.arange(len(distinct))
-    exchange.save(plan.file("arrival", number), pl.DataFrame({"at": arrival[leaders]}))
+    exchange.save(plan.places(number), pl.DataFrame({"at": arrival[leaders]}))
     return keys.times
 
 
@@ -172,16 +175,16 @@ def _answer(plan: _Exchange, block: int) -> None:
         exchange.send(plan.file("answers", block, batch), answers, counts)
 
 
-def _spread(plan: _Exchange, folder: str, order: tuple[int, int]) -> tuple[int, list[Side]]:
+def _collect(plan: _Exchange, order: tuple[int, int]) -> tuple[int, list[Side]]:
     """Write a partition's side files. Return them, after the number of its rows that matched."""
     number, start = order
-    arrival, sides = exchange.load(plan.file("arrival", number))["at"], []
+    places, sides = exchange.load(plan.places(number)).to_series(), []
     for batch, names in enumerate(plan.batches):
         # The table's time comes last, and is left out if the panel has a column of that name.
         if brought := tuple(name for name in names if name in plan.join.columns):
-            answers = plan.receive("answers", plan.blocks, number, batch)[:, : len(brought)]
-            side = Side(f"{folder}/side-{number}-{batch}.arrow", brought, start, len(arrival))
-            exchange.save(side.location, answers[arrival])
-            sides.append(side)
+            senders = (plan.file("answers", block, batch) for block in range(plan.blocks))
+            values = f"{plan.folder}/values-{number}-{batch}.arrow"
+            write_side_values(values, exchange.receive_each(senders, number))
+            sides.append(Side(values, plan.places(number), brought, start, len(places)))
     found = plan.receive("found", plan.blocks, number).to_series()
-    return int(found.gather(arrival).sum()), sides
+    return int(found.gather(places).sum()), sides

@@ -66,6 +66,16 @@ def hash_keys(join: Join, frame: pl.DataFrame) -> Hashes:
     return hashes
 
 
+def first_equal(frame: pl.DataFrame) -> pl.Series:
+    """Return the position of the first row that equals each row."""
+    position = pl.int_range(pl.len(), dtype=pl.get_index_type())
+    hashes = np.sort(frame.hash_rows().to_numpy())
+    if (hashes[1:] != hashes[:-1]).all():  # the usual case, and far quicker to find than groups
+        return frame.select(position).to_series()
+    numbered = frame.with_columns(row=position)
+    return numbered.select(pl.col("row").first().over(frame.columns)).to_series()
+
+
 def match_rows(
     join: Join, panel: pl.DataFrame, table: pl.DataFrame, values: Mapping[str, pl.Series]
 ) -> pl.Series:
@@ -78,9 +88,7 @@ def match_rows(
     # Integers that may not fit in 64 bits are text, and so must be those that they meet.
     mixed = {name: pl.String for name in on if panel.schema[name] != table.schema[name]}
     panel, table = panel.cast(mixed), table.cast(mixed)  # type: ignore[arg-type]
-    same = table.columns
-    rows = table.with_row_index("row").drop_nulls()
-    rows = rows.with_columns(first=pl.col("row").first().over(same))
+    rows = table.with_row_index("row").with_columns(first=first_equal(table)).drop_nulls()
     distinct = rows.filter(pl.col("row") == pl.col("first")).drop("first")
     if join.time is None:
         found = panel.join(distinct, on, "left", maintain_order="left")["row"]
