@@ -12,14 +12,15 @@ from typing import Any
 import polars as pl
 
 from rareselect.config.load import absolute, load_settings
+from rareselect.config.sections import Time
 from rareselect.errors import DataError, Finding
 from rareselect.evaluation.evaluate import LabelledData, evaluate_model
 from rareselect.export.query import scoring_query
 from rareselect.model.model import Model
 from rareselect.model.scoring import score_frame
-from rareselect.panel.index import exclusion_findings
 from rareselect.panel.joins.frames import join_frames, table_frame
 from rareselect.panel.joins.spec import Join
+from rareselect.panel.rows import Bounds
 from rareselect.report.page import render, render_summary
 from rareselect.runs.folder import (
     EVALUATION_LAYOUT,
@@ -80,6 +81,8 @@ class Run(SavedRun):
         *,
         output: Path | None = None,
         overrides: Sequence[str] = (),
+        start: Time | None = None,
+        end: Time | None = None,
         joins: Mapping[str, Any] | None = None,
     ) -> Evaluation:
         """Measure the models on labelled rows, as `rareselect evaluate` does, and fit nothing.
@@ -91,8 +94,7 @@ class Run(SavedRun):
         model, temporary = self._model, tempfile.mkdtemp(prefix="rareselect-")
 
         def needed(names: list[str]) -> list[str]:
-            chosen, _ = model.joins_for(names, joins or {}, model.outcome.names)
-            read = {*model.own_columns(names, chosen), *model.outcome.names}
+            read = model.own_columns(names, model.joins_for(names, joins or {})[0])
             return [name for name in names if name in read or model.keys.entity not in names]
 
         try:
@@ -101,7 +103,9 @@ class Run(SavedRun):
                 paths = _written(frame_columns(data, needed)[0], f"{temporary}/frames/frame")
             tables = _table_paths(model.joins, joins or {}, f"{temporary}/frames")
             folder = output or f"{temporary}/evaluation"
-            result = evaluate_files(model, self.path, paths, os.fspath(folder), overrides, tables)
+            result = evaluate_files(
+                model, self.path, paths, os.fspath(folder), overrides, start, end, tables
+            )
         except BaseException:
             shutil.rmtree(temporary)
             raise
@@ -160,26 +164,37 @@ def evaluate_files(
     paths: Sequence[str],
     output: str,
     overrides: Sequence[str],
+    start: Time | None = None,
+    end: Time | None = None,
     joins: TablePaths | None = None,
 ) -> Evaluation:
     """Measure the model of `run` on every labelled row, and publish the tables and a report."""
     config, compute = load_settings(overrides)
-    data = NewData.open(model, paths, joins, model.outcome.names)
+    data = NewData.open(model, paths, Bounds(start, end, latest_is_labelled=True), joins)
     spec, source = replace(data.labelled(), looks_back=bool(model.catalog.history)), data.source
+    if model.group in source.columns:
+        spec = replace(spec, group=model.group)
+    elif model.group is not None:
+        message = f'The data has no "{model.group}", so the intervals take entities as independent.'
+        data.findings.append(Finding("no_group", message))
     if spec.keys.entity is None:  # the jackknife's groups must not depend on the files' layout
         readable = (name for name in sorted(source.kinds) if source.columns[name].problem is None)
         spec = replace(spec, content=tuple(map(source.column, readable)))
     with data.indexed(spec, output, EVALUATION_LAYOUT, compute) as (engine, folder, index, panel):
-        rows, staged = source.rows - sum(index.excluded.values()), folder.staged
+        account = index.account()
+        rows, staged = source.rows - sum(account.excluded.values()), folder.staged
         if not rows:
             advice = " Include the periods in which the outcomes fall." * bool(
-                index.excluded["censored"]
+                account.excluded["censored"]
             )
-            raise DataError(f"No row of the data has a label ({dropped(index.excluded)}).{advice}")
-        labelled = LabelledData(panel, index.calendar(), Splitter())
+            raise DataError(
+                f"No row of the data has a label ({dropped(account.excluded)}).{advice}"
+            )
+        labelled = LabelledData(panel, account, Splitter())
         predictions = staged if config.predictions else None
         tables, findings = evaluate_model(engine, data.model, labelled, folder.scratch, predictions)
-        data.findings.extend([*exclusion_findings(index.excluded), *findings])
+        data.findings.extend(findings)
+        tables |= {"data_periods": account.table(), "data_nulls": data.check_nulls(index, panel)}
         if (events := tables["metrics"]["events"][0]) in (0, rows):
             held = "only events" if events else "no event"
             message = f"The labelled rows hold {held}, so their AUC is null."
@@ -190,7 +205,8 @@ def evaluate_files(
             run=without_credentials(run),
             rows={"read": source.rows, "evaluation": rows},
             events={"evaluation": events},
-            excluded=index.excluded,
+            excluded=account.excluded,
+            **account.summary(),
             warnings=[finding.message for finding in data.findings],
             inputs=data.inputs,
             joins=data.shares,

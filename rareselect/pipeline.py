@@ -38,9 +38,9 @@ def run(
         claim(job.output, RUN_LAYOUT) as folder,
         start_engine(job.pipeline.compute, folder.lock) as engine,
     ):
-        stages = Stages(job, engine, Checkpoints(folder.work, fresh=fresh)).join()
-        job = stages.job
+        stages = Stages(job, engine, Checkpoints(folder.work, fresh=fresh))
 
+        job = stages.join()
         index = stages.label()
         census = stages.split(index)
         sample = stages.sample(index, census)
@@ -50,7 +50,8 @@ def run(
         model = stages.model(index, sample, learned, selection, card)
         evaluation = stages.evaluate(index, model)
 
-        results = Results(job, index, census, sample, learned, selection, card, model, evaluation)
+        fitted = sample, learned, selection, card, model
+        results = Results(job, index, census, *fitted, evaluation, stages.findings)
         results.write(folder.staged, stages.checkpoints)
         store.write_bytes(f"{folder.staged}/report.html", render(load(folder.staged)).encode())
         folder.publish()

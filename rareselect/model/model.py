@@ -19,7 +19,7 @@ from rareselect.features.scales import Input
 from rareselect.model.card import Card, Frozen
 from rareselect.panel.joins.spec import Join, joins_to_apply, needed_joins, require_known
 from rareselect.panel.keys import Keys
-from rareselect.panel.labels import Outcome
+from rareselect.panel.labels import Outcome, Population
 from rareselect.panel.timeline import WHOLE_HISTORY
 from rareselect.stats.arrays import Floats, Ints
 from rareselect.stats.isotonic import StepFunction
@@ -100,6 +100,8 @@ class Model(Frozen):
     format_version: int = MODEL_FORMAT
     keys: Keys
     outcome: Outcome
+    population: Population | None = None
+    group: str | None = None  # the column whose values are the clusters
     catalog: Catalog
     levels: dict[str, tuple[str, ...]] = Field(default_factory=dict)  # seen in training
     complete: tuple[str, ...] = ()  # the features and categories that had no null in training
@@ -141,12 +143,17 @@ class Model(Frozen):
     @property
     def scored_columns(self) -> list[str]:
         """The columns that a score depends on, wherever they come from."""
-        return [*(self.keys.names if self.catalog.history else []), *self.catalog.columns]
+        keys = self.keys.names if self.catalog.history else []
+        return [*keys, *self.catalog.columns, *(self.population.names if self.population else ())]
+
+    @property
+    def optional_columns(self) -> list[str]:
+        """The columns that place, label or group rows, which new data need not have."""
+        return [*self.keys.names, *self.outcome.names, *filter(None, [self.group])]
 
     def with_joins(self, joins: Sequence[Join]) -> Self:
         """Return the model with those of its pipeline's joins whose columns it reads."""
-        read = [*self.scored_columns, *self.keys.names, *self.outcome.names]
-        kept = needed_joins(joins, read, self.keys.time)
+        kept = needed_joins(joins, [*self.scored_columns, *self.optional_columns], self.keys.time)
         unused = tuple(join.name for join in joins if join.name not in {k.name for k in kept})
         return self.model_copy(update={"joins": kept, "unused_joins": unused})
 
@@ -162,19 +169,22 @@ class Model(Frozen):
         The columns in `also` are brought if their table is given, and are not missed otherwise.
         """
         self.require_joins(given)
-        time, optional = self.keys.time, [*self.keys.names, *also]
+        time, optional = self.keys.time, [*self.optional_columns, *also]
         return joins_to_apply(self.joins, time, given, available, self.scored_columns, optional)
 
     def own_columns(self, available: Collection[str], joins: Sequence[Join]) -> list[str]:
-        """Return the columns of the data itself that scoring reads, before these joins."""
+        """Return the columns of the data itself that the model reads, before these joins."""
         brought = [name for join in joins for name in join.columns]
-        read = self.needed_columns([*available, *brought])
+        read = [*self.needed_columns([*available, *brought]), *self.optional_columns]
         read += [name for join in joins for name in join.panel_keys(self.keys.time)]
         return [name for name in dict.fromkeys(read) if name in available]
 
     def needed_columns(self, available: Collection[str]) -> list[str]:
         """Return the columns that scoring reads. Only a model that looks back needs the keys."""
-        keys, inputs = self.keys.names, list(self.catalog.columns)
+        keys, inputs = (
+            self.keys.names,
+            [*self.catalog.columns, *(self.population.names if self.population else ())],
+        )
         required = dict.fromkeys([*(keys if self.catalog.history else []), *inputs])
         if absent := [name for name in required if name not in available]:
             unused = [name for name in available if name not in required]
@@ -197,7 +207,12 @@ class Model(Frozen):
                     "Give the column its type in training, or run the pipeline again."
                 )
                 findings.append(Finding("float32", message))
-        return self.model_copy(update={"catalog": replace(self.catalog, columns=columns)}), findings
+        changed: dict[str, Any] = {"catalog": replace(self.catalog, columns=columns)}
+        for key, part in (("outcome", self.outcome), ("population", self.population)):
+            if part:
+                read = (replace(c, float32=c.float32 or c.name in float32) for c in part.columns)
+                changed[key] = replace(part, columns=tuple(read))
+        return self.model_copy(update=changed), findings
 
 
 class FeatureValues(dict[str, Floats]):

@@ -1,7 +1,8 @@
 """Score blocks of raw rows with a model, and say what was unusual in them."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +11,11 @@ import pyarrow as pa
 
 from rareselect.errors import Finding
 from rareselect.features.compute import Calculator
+from rareselect.features.plan import lags_of
 from rareselect.model.card import Card
 from rareselect.model.model import FeatureValues, Model
+from rareselect.panel.checks import check_account
 from rareselect.panel.index import index_frame
-from rareselect.panel.keys import Keys
 from rareselect.panel.rows import PanelSpec
 from rareselect.panel.timeline import Block
 
@@ -23,11 +25,13 @@ SCORE_COLUMNS: dict[str, pl.DataType] = {
     "points": pl.Int64(),
     "points_probability": pl.Float64(),
     "reasons": pl.List(pl.String),
+    "status": pl.String(),
 }
 MODEL_COLUMNS = {
     "stepwise": ("score", "probability"),
     "scorecard": ("points", "points_probability"),
 }
+_STATUSES = pl.Series(["outside_population", "after_event", "short_history", "scored"])
 _MOST_REASONS = 4
 _SLICE_VALUES = 2**21
 _SURPRISES = {
@@ -45,20 +49,44 @@ class Note(NamedTuple):
     feature: str = ""
 
 
-def scoring_spec(model: Model) -> PanelSpec:
-    """Say how to place rows for scoring. A model that does not look back needs no keys."""
-    return PanelSpec(model.keys if model.catalog.history else Keys(), tuple(model.catalog.columns))
+def scoring_spec(model: Model, available: Collection[str]) -> PanelSpec:
+    """Say how to place rows for scoring, in data that has the `available` columns.
+
+    Entities are brought together only for a model that looks back, or to see who has had the event.
+    """
+    keys, looks_back, outcome = (
+        model.keys.among(available),
+        bool(model.catalog.history),
+        model.outcome,
+    )
+    can_end = keys.is_panel and outcome.horizon > 0 and not outcome.recurring
+    can_end = can_end and all(name in available for name in outcome.names)
+    if not looks_back and not can_end:
+        keys = replace(keys, entity=None, time=keys.time if model.keys.is_panel else None)
+    return PanelSpec(
+        keys,
+        tuple(model.catalog.columns),
+        outcome if can_end else None,
+        looks_back=looks_back,
+        for_scoring=True,
+        population=model.population,
+    )
 
 
-def score_block(model: Model, block: Block) -> tuple[pl.DataFrame, Counter[Note]]:
-    """Return the score columns of the block's chosen rows, and counts of the unusual ones."""
+def score_block(
+    model: Model, first_period: int, block: Block
+) -> tuple[pl.DataFrame, Counter[Note]]:
+    """Return the score columns of the block's chosen rows, and counts of the unusual ones.
+
+    `first_period` is the first that the data has.
+    """
     frames, notes = [], Counter[Note]()
     for some in block.slices(_SLICE_VALUES // (len(model.features) + 8)):
         calculator = Calculator(some, model.catalog)
         values = FeatureValues(calculator.by_name(model.features), len(calculator.positions))
         notes += take_notes(model, calculator, values)
         frames.append(_score_columns(model, values))
-    return pl.concat(frames), notes
+    return pl.concat(frames).with_columns(status=_status(model, first_period, block)), notes
 
 
 def score_frame(
@@ -67,8 +95,10 @@ def score_frame(
     """Score rows that are in memory, and return their keys and scores in the order given."""
     narrow = [name for name, column in raw.items() if column.dtype in (pl.Float16, pl.Float32)]
     model, findings = model.reading(narrow)
-    block, places, doubts = index_frame(raw, rows, scoring_spec(model))
-    scores, notes = score_block(model, block)
+    spec = scoring_spec(model, raw)
+    block, places, account, unread = index_frame(raw, rows, spec)
+    doubts = [*unread, *check_account(account, spec, lags_of(model.catalog))]
+    scores, notes = score_block(model, account.first_period, block)
     headings = model.keys.headings(SCORE_COLUMNS)
     own = {shown: raw[name] for name, shown in headings.items() if name in raw}
     table = pl.DataFrame(own | scores[places].to_dict())
@@ -78,7 +108,7 @@ def score_frame(
 def take_notes(model: Model, calculator: Calculator, values: FeatureValues) -> Counter[Note]:
     """Count the rows that hold something unknown to training, and the entities that are young."""
     index = calculator.block.index
-    notes = Counter({Note("unplaced"): index.height - int(index["placed"].sum())})
+    notes = Counter[Note]()
     for name in values.keys() & model.complete:
         notes[Note("null_number", name)] = int(np.isnan(values[name]).sum())
     for name, levels in model.levels.items():
@@ -88,6 +118,7 @@ def take_notes(model: Model, calculator: Calculator, values: FeatureValues) -> C
     if model.catalog.history:
         first, period = index["first"].to_numpy(), index["period"].to_numpy()
         lengths = period[np.roll(first, -1)] - period[first]
+        notes[Note("unplaced")] = index.height - int(index["placed"].sum())
         notes[Note("entities")] = len(lengths)
         notes[Note("young_entities")] = int((lengths < max(model.warm_up, 1)).sum())
     return notes
@@ -121,6 +152,17 @@ def _score_columns(model: Model, values: FeatureValues) -> pl.DataFrame:
     if model.scorecard:
         columns["reasons"] = _reasons(model.scorecard.card, values)
     return pl.DataFrame(columns)
+
+
+def _status(model: Model, first_period: int, block: Block) -> pl.Series:
+    """Say of each chosen row whether the model was made for it. Every row is scored regardless."""
+    rows = block.index.filter("chosen")
+    elapsed = rows["period"].to_numpy() - first_period
+    is_short = (rows["age"].to_numpy() < model.warm_up) | (model.warm_up > 0) & (
+        elapsed < model.warm_up
+    )
+    tests = [~rows["inside"].to_numpy(), rows["ended"].to_numpy(), is_short]
+    return _STATUSES.gather(np.select(tests, [0, 1, 2], 3))
 
 
 def _reasons(card: Card, values: FeatureValues) -> pl.Series:

@@ -17,7 +17,7 @@ from rareselect.panel.index import divide
 from rareselect.panel.joins.files import Joined
 from rareselect.panel.joins.tables import JoinedTable, open_joins, require_one_table
 from rareselect.panel.roles import Roles, assign_roles
-from rareselect.panel.rows import PanelSpec
+from rareselect.panel.rows import Bounds, PanelSpec
 from rareselect.runs.folder import RUN_LAYOUT
 from rareselect.runs.output import require_claimable
 from rareselect.runtime.budget import MemoryBudget
@@ -105,13 +105,25 @@ def _plan(draft: Draft, source: Source, problems: Problems) -> Job:
     keys = [name for name in (config.data.entity, config.data.time) if name is not None]
     require_one_table(source, keys, [config.data.event, *re.findall(r"\w+", config.data.event)])
     source, tables = open_joins(source, config.data)
-    roles = assign_roles(source, config.data, config.split.column, problems)
+    roles = assign_roles(source, config.data, config.split, problems)
     plan = plan_features(config.resolved_features, roles, problems)
     budget = MemoryBudget(config.compute.memory_limit)
     content = tuple(roles.columns[name] for name in (*roles.numbers, *roles.categories))
     split_column = config.split.column if config.split.by == "column" else None
+    bounds = Bounds(config.data.start, config.data.end, in_pipeline=True)
+    with problems.noted():
+        if "data.period" not in draft.unsettled:
+            bounds.periods(roles.keys)
     spec = PanelSpec(
-        roles.keys, plan.columns, roles.outcome, content, split_column, bool(plan.history)
+        roles.keys,
+        plan.columns,
+        roles.outcome,
+        content,
+        split_column,
+        bool(plan.history),
+        bounds,
+        population=roles.population,
+        group=config.split.group,
     )
     job = Job(config, source, roles, plan, spec, budget, *divide(source, budget, spec), tables)
     if not any(key.startswith("features") for key in draft.unsettled):

@@ -83,6 +83,21 @@ def test_the_event_may_come_from_a_table(book):
     assert run.evaluate(book.panel, joins=book.tables).manifest["events"] == {"evaluation": events}
 
 
+def test_the_population_and_the_group_may_come_from_a_table(book):
+    settings = ["data.population=region = 'north'", "split.group=customer"]
+    settings.append('data.exclude=["customer", "region", "income", "score"]')
+    run = rareselect.run("pipeline.toml", output="run", overrides=settings)
+    joins = {"accounts": book.tables["accounts"]}
+    status = run.score(book.panel, joins=joins)["status"]
+    assert (status != "outside_population").equals(book.joined["region"].eq_missing("north"))
+    assert_frame_equal(
+        run.evaluate(book.panel, joins=joins).metrics, run.evaluate(book.joined).metrics
+    )
+    call("score run panel --output out --start latest --join accounts=accounts.parquet")
+    latest = run.score(book.joined).filter(t=book.panel["t"].max())
+    assert_frame_equal(pl.read_parquet("out/*.parquet").drop_nulls("id"), latest.drop_nulls("id"))
+
+
 def test_a_changed_table_is_joined_again(book):
     first = rareselect.run("pipeline.toml", output="run")
     assert "joins" in rareselect.run("pipeline.toml", output="run").manifest["resumed"]

@@ -22,7 +22,7 @@ def joined_rows(pipeline, folder, *overrides, observe=None):
     """Return the panel with its joined columns, read in other partitions than were joined."""
     job = prepare(pipeline, overrides, needs_output=False)
     with local_engine(job.pipeline.compute) as engine:
-        source = Stages(job, engine, Checkpoints(str(folder), fresh=False)).join().job.source
+        source = Stages(job, engine, Checkpoints(str(folder), fresh=False)).join().source
     partitions = plan_partitions(source, 700)
     return pl.concat(read_partition(p, list(source.columns), None, observe) for p in partitions)
 
@@ -117,6 +117,21 @@ def test_the_latest_report_of_a_period_wins_in_each_form_of_time(book, database,
     expected = run.score(prejoined(book.panel, accounts, bureau))
     assert_frame_equal(run.score(book.panel, joins=tables), expected)
     assert_query_scores(database, run, book.panel, tables)
+
+
+def test_a_report_of_a_weekend_counts_from_monday(fit_all, database, tmp_path):
+    days = [dt.date(2024, 1, day) for day in (4, 5, 8, 9)]  # Thursday to Tuesday
+    panel = pl.DataFrame({"id": range(60)}).join(pl.DataFrame({"t": days}), how="cross")
+    panel = panel.with_columns(event=(pl.col("id") % 4 == 0) & (pl.col("t") > days[1]))
+    table = pl.DataFrame({"id": range(60), "t": [dt.date(2024, 1, 6), dt.date(2024, 1, 7)] * 30})
+    table = table.with_columns(value=pl.col("id") % 4)
+    table.write_parquet(tmp_path / "table.parquet")
+    joins = {"a": {"path": str(tmp_path / "table.parquet"), "on": "id", "time": "t"}}
+    run = fit_all(panel, data={"period": "business_day", "horizon": 0, "joins": joins})
+    joined = panel.with_columns(value=pl.when(pl.col("t") > days[1]).then(pl.col("id") % 4))
+    assert run.manifest["joins"]["a"]["matched"] == 0.5
+    assert_frame_equal(run.score(panel, joins={"a": table}), run.score(joined))
+    assert_query_scores(database, run, panel, {"a": table})
 
 
 @pytest.mark.parametrize("dialect", ["spark", "bigquery", "snowflake"])

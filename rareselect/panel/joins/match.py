@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from rareselect.config.sections import Period
 from rareselect.errors import DataError, Finding
 from rareselect.panel.calendar import midnight_doubt
 from rareselect.panel.joins.spec import Join
@@ -53,7 +54,7 @@ def table_keys(join: Join, keys: Keys, read: Read) -> JoinKeys:
         return JoinKeys(frame, pl.Series())
     times = unnamed(read(join.time.name))
     with _blaming(f"{join.key}.time"):
-        periods = period_index(times, keys.period, join.time.name)
+        periods = _table_periods(times.alias(join.time.name), keys.period).alias("")
         frame = frame.with_columns(period=periods + join.delay, instant=instants(times))
     return JoinKeys(frame, times.filter(periods.is_first_distinct()))
 
@@ -120,7 +121,7 @@ def settle_times(
     panel_form = time_format(ours.alias(keys.time), period)
     with _blaming(f"{join.key}.time"):
         form = time_format(theirs.alias(name), period)
-        both = [period_index(each, period, name) for each in (ours, theirs)]
+        both = [_table_periods(each.alias(name), period) for each in (ours, theirs)]
         check_undeclared_period(pl.concat(both), period, name)
     is_mixed = (form == "integer") != (panel_form == "integer")
     if is_mixed and period != "year" and all(each.count() for each in both):
@@ -131,6 +132,17 @@ def settle_times(
         )
     doubt = midnight_doubt(theirs, period, name) if theirs.len() else None
     return form, [Finding("local_midnight", f"{join.key}.time: {doubt}")] if doubt else []
+
+
+def _table_periods(times: pl.Series, period: Period | None) -> pl.Series:
+    """Number the periods of a table's times. A weekend's rows belong to the next business day."""
+    name, values = times.name, unnamed(times)
+    if period != "business_day":
+        return period_index(values, period, name)
+    days = period_index(values, "day", name)
+    if time_format(values.filter(days.is_first_distinct()).alias(name), "day") == "integer":
+        return days
+    return 5 * ((days + 3) // 7) + ((days + 3) % 7).clip(upper_bound=5)
 
 
 def _on(join: Join, read: Read) -> pl.DataFrame:

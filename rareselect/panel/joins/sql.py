@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from sqlglot import exp
 
+from rareselect.config.sections import Period
 from rareselect.errors import PipelineError
 from rareselect.expressions.sql import nodes as n
 from rareselect.expressions.sql.dialects import Target
@@ -17,6 +18,7 @@ from rareselect.expressions.sql.steps import Steps
 from rareselect.expressions.sql.values import stripped
 from rareselect.panel.joins.spec import Join, needed_joins, quoted
 from rareselect.panel.keys import Keys
+from rareselect.panel.periods import TimeFormat
 from rareselect.panel.sql_columns import clean, stored
 from rareselect.panel.sql_history import instant, period_number
 from rareselect.runtime.progress import log
@@ -105,6 +107,17 @@ def _key(steps: Steps, column: Column) -> Node:
     return n.cast(clean(steps, column).node, "bigint")
 
 
+def _table_period(steps: Steps, time: Column, form: TimeFormat, period: Period | None) -> Node:
+    """Return the period of a table's row. A weekend's rows belong to the next business day."""
+    if period != "business_day" or form == "integer":
+        return period_number(steps, time, form, period)
+    days = steps.named(n.add(period_number(steps, time, form, "day"), n.whole(3)), "day")
+    weekday = steps.named(steps.target.remainder(days, 7), "weekday")
+    weeks = n.multiply(steps.target.quotient(days, 7), n.whole(5))
+    within = n.case((n.below(weekday, n.whole(5)), weekday), default=n.whole(5))
+    return n.cast(n.add(weeks, within), "bigint")
+
+
 def _panel_side(steps: Steps, join: Join, keys: Keys, carried: Sequence[str]) -> exp.Select:
     outputs = {f"key{k}": _key(steps, column) for k, column in enumerate(join.on)}
     if join.time:
@@ -129,7 +142,7 @@ def _one_row_each(chain: _Chain, steps: Steps, join: Join, keys: Keys) -> exp.Ta
     peers, order, kept = on, target.ascending(column(on[0])), n.equal(column("place"), n.whole(1))
     if join.time:
         assert join.time_format is not None, "the run has read the table's times"
-        period = period_number(steps, join.time, join.time_format, keys.period)
+        period = _table_period(steps, join.time, join.time_format, keys.period)
         outputs["period"] = n.add(period, n.whole(join.delay))
         outputs["age"] = n.subtract(n.whole(0), instant(steps, join.time, join.time_format))
         peers, order = [*on, "period"], target.ascending(column("age"))
