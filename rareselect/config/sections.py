@@ -72,6 +72,7 @@ class DataConfig(Section):
     end: Time | None = None
     exclude: Names = ()
     categorical: Names = ()
+    numeric: Names = ()
     missing_codes: dict[str, MissingCodes] = {}
     joins: dict[str, JoinConfig] = {}
 

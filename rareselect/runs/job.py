@@ -104,7 +104,7 @@ def _plan(draft: Draft, source: Source, problems: Problems) -> Job:
     config = draft.pipeline
     keys = [name for name in (config.data.entity, config.data.time) if name is not None]
     require_one_table(source, keys, [config.data.event, *re.findall(r"\w+", config.data.event)])
-    source, tables = open_joins(source, config.data)
+    source, tables = open_joins(source.spelling(config.data.numeric), config.data)
     roles = assign_roles(source, config.data, config.split, problems)
     plan = plan_features(config.resolved_features, roles, problems)
     budget = MemoryBudget(config.compute.memory_limit)

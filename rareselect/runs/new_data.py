@@ -57,9 +57,14 @@ class NewData:
         """Open the data, and the tables that give the model's columns or those in `also`."""
         source, places = open_source([absolute(path) for path in paths]), joins or {}
         require_one_table(source, model.keys.names, model.outcome.names)
+        read = (*model.catalog.columns.values(), *model.outcome.columns)
+        numbers = [c.name for c in read if c.kind in ("integer", "number")]
+        source = source.spelling(numbers)
         chosen, doubts = model.joins_for(source.columns, places, also)
         tables = tuple(
-            JoinedTable(join, open_table(join.name, [absolute(path) for path in places[join.name]]))
+            JoinedTable(
+                join, open_table(join.name, list(map(absolute, places[join.name])), numbers)
+            )
             for join in chosen
         )
         for table in tables:
@@ -126,7 +131,7 @@ class NewData:
             partitions, blocks = divide(source, engine.budget, spec)
             index = build_index(engine, partitions, spec, blocks, f"{folder.scratch}/index")
             checked = check_account(index.account(), spec, lags_of(self.model.catalog))
-            self.findings.extend(accepted([*index.unread, *checked]))
+            self.findings.extend(accepted([*index.findings, *checked]))
             nulls = index.null_counter(
                 partitions, self.model.catalog.columns, f"{folder.scratch}/nulls"
             )

@@ -62,6 +62,7 @@ class Source:
         """Return what identifies each file's contents, as JSON and without credentials."""
         return [
             {"path": file.name, "size": file.size, "modified": file.modified, "rows": sum(groups)}
+            | ({"table": file.table.name, "version": file.table.number} if file.table else {})
             for file, groups in zip(self.files, self.group_rows, strict=True)
         ]
 
@@ -70,6 +71,12 @@ class Source:
         stored = self.columns[name]
         zone = stored.offset or getattr(stored.dtype, "time_zone", None)
         return Column(name, stored.kind or "text", missing_codes, stored.float32, zone)
+
+    def spelling(self, names: Iterable[str]) -> "Source":
+        """Return the table with these columns as text, where only some files hold them as text."""
+        mixed = [name for name in names if name in self.columns and self.columns[name].partly_text]
+        as_text = dict.fromkeys(mixed, ColumnType("text", pl.String()))
+        return replace(self, columns={**self.columns, **as_text})
 
     def require(self, names: Iterable[str]) -> None:
         """Refuse, before any rows are read, columns that are absent, nested or in conflict.

@@ -98,6 +98,14 @@ def test_the_population_and_the_group_may_come_from_a_table(book):
     assert_frame_equal(pl.read_parquet("out/*.parquet").drop_nulls("id"), latest.drop_nulls("id"))
 
 
+def test_a_table_may_spell_its_numbers_in_some_files(book):
+    pl.read_parquet("bureau/0.parquet").cast({"score": pl.String}).write_parquet("bureau/0.parquet")
+    with pytest.raises(InputError, match='"score" is'):
+        call("check pipeline.toml")
+    run = rareselect.run("pipeline.toml", output="run", overrides=["data.numeric=score"])
+    assert_frame_equal(run.terms, book.run.terms)
+
+
 def test_a_changed_table_is_joined_again(book):
     first = rareselect.run("pipeline.toml", output="run")
     assert "joins" in rareselect.run("pipeline.toml", output="run").manifest["resumed"]

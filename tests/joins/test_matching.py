@@ -14,7 +14,6 @@ from rareselect.runs.stages import Stages
 from rareselect.runtime.engine import local_engine
 from rareselect.source.dataset import plan_partitions
 from rareselect.source.reader import read_partition
-from tests.export.conftest import load_duckdb, load_postgres
 from tests.joins.book import PIPELINE, make_book, prejoined, write_book
 
 
@@ -85,11 +84,10 @@ def test_frames_join_as_duckdb_joins_them(book):
 
 
 def assert_query_scores(database, run, panel, tables):
-    load = load_duckdb if database.dialect == "duckdb" else load_postgres
     # The query's own steps must not hide tables that have their names.
     names = dict(zip(tables, ("step1", "step_2"), strict=False))
     for name, frame in (("panel", panel), *((names[key], tables[key]) for key in tables)):
-        load(database.connection, frame, name)
+        database.load(database.connection, frame, name)
     query = run.sql(database.dialect, "panel", joins=names)
     found = sorted(row[-1] for row in database.connection.execute(query).fetchall())
     assert found == pytest.approx(sorted(run.score(panel, joins=tables)["score"]), abs=1e-9)

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 
+import numpy as np
 import polars as pl
 
-from rareselect.commands.init.columns import ID_WORDS, is_identifying, is_whole, words
+from rareselect.commands.init.columns import is_identifying, is_whole
 from rareselect.commands.init.events import EventGuess, guess_events
 from rareselect.commands.init.keys import ENTITY_WORDS, TIME_WORDS, PanelGuess, guess_keys
 from rareselect.config.load import absolute
@@ -16,6 +17,7 @@ from rareselect.panel.glimpse import Glimpse, Rows
 from rareselect.panel.joins.spec import key_type
 from rareselect.panel.periods import period_index, time_format
 from rareselect.runtime.exchange import positional
+from rareselect.source.contents import ID_WORDS, words
 from rareselect.source.dataset import Source, open_source
 from rareselect.source.files import find_files
 
@@ -102,6 +104,7 @@ def guess_joins(
         (table, rows), (on, time) = waiting.pop(best), tried[best]
         new = {name: values for name, values in rows.items() if name not in known and name != time}
         unwanted = [name for name in on if name not in own_keys and _is_key(name, rows[name])]
+        alone = np.arange(max(map(len, rows.values()), default=0))
         unwanted += [
             name
             for name, column in table.source.columns.items()
@@ -109,7 +112,7 @@ def guess_joins(
             and (
                 name in known
                 or column.dtype is None
-                or is_identifying(name, rows[name], None)
+                or is_identifying(name, rows[name], None, alone, np.zeros_like(alone))
                 or (words(name) & _KEY_WORDS and _counts_entities(rows[name]))
             )
         ]

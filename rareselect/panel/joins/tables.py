@@ -27,17 +27,20 @@ def open_joins(panel: Source, config: DataConfig) -> tuple[Source, tuple[JoinedT
     """
     tables = []
     for name, keys in config.joins.items():
-        source = open_table(name, keys.path)
+        source = open_table(name, keys.path, config.numeric)
         table = JoinedTable(_described(name, keys, panel, source, config), source)
         panel = with_columns_of(panel, table, config.time)
         tables.append(table)
     return panel, tuple(tables)
 
 
-def open_table(name: str, paths: Sequence[str]) -> Source:
-    """Open a joined table's files. A refusal names the join, and not the panel's own path."""
+def open_table(name: str, paths: Sequence[str], numbers: Iterable[str]) -> Source:
+    """Open a joined table's files, some of which may hold the columns `numbers` as text.
+
+    A refusal names the join, and not the panel's own path.
+    """
     try:
-        return open_source(paths)
+        return open_source(paths).spelling(numbers)
     except DataError as error:
         message = str(error).replace("data.path", f"data.joins.{name}.path, or --join {name},")
         raise DataError(f'The table "{name}": {message}') from error
