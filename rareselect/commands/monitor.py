@@ -36,18 +36,20 @@ def monitor_files(
     with data.indexed(spec, output, _LAYOUT, compute) as (engine, folder, index, panel):
         if not len(calendar := index.account().calendar):
             raise DataError("No row of the data has both an entity and a time.")
-        made = measure_drift(engine, data.model, panel, calendar, limit, folder.scratch)
+        made, found = measure_drift(engine, data.model, panel, calendar, limit, folder.scratch)
+        data.findings.extend(found)
         for name, table in made.items():
             store.write_parquet(f"{folder.staged}/{name}.parquet", table)
         # Outcomes that have not matured are usual here.
         data.findings[:] = [each for each in data.findings if each.kind != "null_event"]
         data.check_nulls(index, panel)
         if made["stability"].is_empty():
-            raise DataError("No row of the data is at risk between --start and --end.")
-        if made["stability"]["warm_up"].all():
+            raise DataError("No row of the data is at risk, in the population and periods to use.")
+        if calendar.starts[-1] < calendar.starts[0] + data.model.warm_up:
             message = (
                 f"The model looks back {data.model.warm_up} periods, and no period has that much "
-                "history before it, so drift cannot be judged. Include the earlier periods."
+                "history before it, so the drift of its scores and features cannot be judged. "
+                "Include the earlier periods."
             )
             data.findings.append(Finding("short_history", message))
     return made

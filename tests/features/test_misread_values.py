@@ -235,6 +235,7 @@ def test_a_feature_asked_for_that_has_no_effect_is_a_warning(check, panel):
         "scorecard.signs={ one = '+', x = '+', \"kind = 'z'\" = '+' }",
     )
     found = [line.removeprefix("Warning: ") for line in text.splitlines() if "Warning" in line]
+    assert "events label no row" in found.pop(0)  # the panel has gaps
     assert [line.partition(" in the sampled")[0].partition(" of its")[0] for line in found] == [
         'scorecard.signs: "one" is constant',
         "scorecard.signs: the sampled training rows give no feature \"kind = 'z'\"",
@@ -267,4 +268,5 @@ def test_init_proposes_the_keys_and_points_out_the_rest(panel, tmp_path, monkeyp
     assert '# missing_codes = { "bureau" = ["N/A"], "days_employed" = [365243] }' in text
     assert 'exclude them: ["CODE_GENDER", "marital_status"]' in prose
     (tmp_path / "pipeline.toml").write_text(text)
-    assert "Warning" not in check_pipeline("pipeline.toml")
+    (warning,) = (line for line in check_pipeline("pipeline.toml").splitlines() if "Warn" in line)
+    assert "events label no row" in warning  # the panel has gaps
