@@ -40,6 +40,7 @@ def run(
     ):
         stages = Stages(job, engine, Checkpoints(folder.work, fresh=fresh))
 
+        job = stages.join()
         index = stages.label()
         census = stages.split(index)
         sample = stages.sample(index, census)

@@ -46,6 +46,7 @@ def check_pipeline(path: str | os.PathLike[str], overrides: Sequence[str] = ()) 
         local_engine(job.pipeline.compute) as engine,
     ):
         stages = Stages(uniform, engine, Checkpoints(folder, fresh=False))
+        job = job.with_joined(stages.join().joined)
         index = stages.label()
         census = stages.split(index)
         size = _measure(job, stages, index, census)
@@ -75,6 +76,11 @@ def _counts(job: Job, census: Census) -> list[tuple[str, str]]:
     source, files = job.source, len(job.source.files)
     shape = f"{source.rows:,} rows and {len(source.columns):,} columns"
     lines = [("Data", f"{shape} in {files:,} file{'s' * (files > 1)}")]
+    for table, join in zip(job.tables, job.joined.joins, strict=True):
+        brought = f"{len(join.columns):,} columns from {table.source.rows:,} rows"
+        lines.append(
+            ("Join", f"{join.name}: {brought}; {join.matched:.1%} of the data's rows match")
+        )
     rows, events = source.rows, sum(census.events) + sum(census.excluded_events.values())
     lines.append(("Read", f"{rows:,} rows, {events:,} of them with the event within the horizon"))
     for rule, count in (entry for entry in census.excluded.items() if entry[1]):
@@ -97,6 +103,7 @@ def _work(job: Job, census: Census, size: _Size) -> list[tuple[str, str]]:
     tasks = min(thread_count(job.pipeline.compute) * budget.task, table + design)
     memory = LIBRARY_BYTES + tasks + min(design, budget.resident) + candidates * BYTES_PER_CANDIDATE
     disk = job.source.rows * _DISK_BYTES_PER_ROW + max(0, design - budget.resident)
+    disk += job.source.rows * _BYTES_PER_RAW_VALUE * sum(len(t.join.columns) for t in job.tables)
     rate = census.rate(job.pipeline.sample.non_event_rate)
     basis = "the run's own count" if size.is_exact else "an estimate from other rows than the run's"
     if job.interactions == 3:

@@ -10,7 +10,7 @@ from rareselect.errors import DataError, Finding
 from rareselect.evaluation.drift import measure_drift
 from rareselect.panel.rows import WHOLE, Bounds
 from rareselect.runs.folder import load_model
-from rareselect.runs.new_data import NewData
+from rareselect.runs.new_data import NewData, TablePaths
 from rareselect.runs.output import Layout
 from rareselect.runtime import store
 
@@ -24,9 +24,10 @@ def monitor_files(
     limit: float,
     compute: ComputeConfig,
     bounds: Bounds = WHOLE,
+    joins: TablePaths | None = None,
 ) -> dict[str, pl.DataFrame]:
     """Write the tables, and return them. An index above `limit` counts as drift."""
-    data = NewData.open(load_model(absolute(run)), paths, bounds)
+    data = NewData.open(load_model(absolute(run)), paths, bounds, joins)
     try:
         spec = data.labelled()
     except DataError as error:

@@ -14,17 +14,22 @@ from rareselect.panel.blocks import read_blocks, write_rows
 from rareselect.panel.recent import files_needed
 from rareselect.panel.rows import WHOLE, Bounds
 from rareselect.runs.folder import load_model
-from rareselect.runs.new_data import NewData
+from rareselect.runs.new_data import NewData, TablePaths
 from rareselect.runs.output import Layout
 
 _LAYOUT = Layout(r"scores-\d+\.parquet", "_SUCCESS")
 
 
 def score_files(
-    run: str, paths: Sequence[str], output: str, compute: ComputeConfig, bounds: Bounds = WHOLE
+    run: str,
+    paths: Sequence[str],
+    output: str,
+    compute: ComputeConfig,
+    bounds: Bounds = WHOLE,
+    joins: TablePaths | None = None,
 ) -> int:
     """Write a score for each row, in the order of the data, and return their number."""
-    data = NewData.open(load_model(absolute(run)), paths, bounds)
+    data = NewData.open(load_model(absolute(run)), paths, bounds, joins)
     model, keys = data.model, data.unlabelled.keys
     readable = [name for name, column in data.source.columns.items() if column.dtype is not None]
     spec = scoring_spec(model, readable)

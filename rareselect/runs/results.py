@@ -110,7 +110,8 @@ class Results:
             warnings=[finding.message for finding in self.findings],
             seconds=checkpoints.seconds,
             resumed=checkpoints.resumed,
-            inputs=self.job.source.fingerprints,
+            inputs=self.job.inputs,
+            joins=self.job.joined.shares,
             pipeline=_without_secrets(resolved),
         )
 

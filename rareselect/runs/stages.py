@@ -21,6 +21,7 @@ from rareselect.model.model import Model
 from rareselect.panel.blocks import Panel
 from rareselect.panel.checks import check_account
 from rareselect.panel.index import Index, build_index
+from rareselect.panel.joins.files import Joined, join_files
 from rareselect.panel.keys import Keys
 from rareselect.panel.nulls import null_findings
 from rareselect.panel.periods import time_format
@@ -47,6 +48,20 @@ class Stages:
     engine: Engine
     checkpoints: Checkpoints
     findings: list[Finding] = field(default_factory=list)
+
+    def join(self) -> Job:
+        """Bring the joined tables' columns to the panel, and return the job that can read them."""
+        job = self.job
+        if not job.tables:
+            return job
+        sources = job.source, *(table.source for table in job.tables)
+        files = [[(file.name, file.version) for file in source.files] for source in sources]
+        settings = files, [table.join for table in job.tables], job.roles.keys
+        compute = partial(join_files, self.engine, job.source, job.tables, job.roles.keys)
+        joined = self.checkpoints.stage("joins", settings, Joined, compute)
+        self.job = job.with_joined(joined)
+        self.findings += joined.findings
+        return self.job
 
     def label(self) -> Index:
         """Place every row by its entity and period, and label those whose outcome is known."""
@@ -145,6 +160,7 @@ class Stages:
         counted = {"population": self.job.roles.population, "group": self.job.spec.group}
         model, account = model.model_copy(update=counted), index.account()
         self.findings += stretch_findings(self.engine, model, sample, account.calendar)
+        model = model.with_joins(self.job.joined.joins)
         partitions = self.job.partitions
         return with_references(self.engine, model, sample, partitions, account.first_period)
 

@@ -93,7 +93,7 @@ def database(request, tmp_path_factory):
         assert [row[-1] for row in got] == close
 
     with connection:
-        yield SimpleNamespace(dialect=dialect, check=check, connection=connection)
+        yield SimpleNamespace(dialect=dialect, check=check, load=load, connection=connection)
 
 
 @pytest.fixture(scope="session")

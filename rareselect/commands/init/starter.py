@@ -19,6 +19,7 @@ from rareselect.commands.init.columns import (
     spelt_columns,
 )
 from rareselect.commands.init.events import EventGuess, guess_events
+from rareselect.commands.init.joins import JoinGuess, find_tables, guess_joins, guess_labels
 from rareselect.commands.init.keys import PanelGuess, guess_flat_entity, guess_keys
 from rareselect.config.load import absolute
 from rareselect.errors import DataError, Finding
@@ -26,7 +27,6 @@ from rareselect.panel.glimpse import Glimpse, Rows
 from rareselect.panel.keys import hash_entities
 from rareselect.panel.periods import period_index
 from rareselect.panel.timeline import changes
-from rareselect.source.dataset import open_source
 from rareselect.source.values import as_entity, as_number, as_validation
 from rareselect.stats.arrays import Flags
 
@@ -47,7 +47,8 @@ max_terms = 10
 
 def starter_pipeline(paths: Sequence[str]) -> str:
     """Return a pipeline file that runs when it is saved in the working directory."""
-    source = open_source([absolute(path) for path in paths])
+    panel, *tables = find_tables(paths)
+    source = panel.source
     mixed = [name for name, column in source.columns.items() if column.partly_text]
     looked = Glimpse.of(source.spelling(mixed)).scattered(mixed, _MOST_ROWS) if mixed else {}
     spelt = spelt_columns(looked)
@@ -76,6 +77,13 @@ def starter_pipeline(paths: Sequence[str]) -> str:
     identifiers = _identifiers(others, rows, first, entity, keys)
     others = {name: values for name, values in others.items() if name not in identifiers}
     findings = calendar_findings(source, keys, events[0] if events else None) if keys else []
+    joins = guess_joins(source, tables, entity, keys) if tables else []
+    unwanted = list(dict.fromkeys(name for join in joins for name in join.unwanted))
+    events = events or guess_labels(joins)
+    others = {name: values for name, values in others.items() if name not in unwanted}
+    brought = {name: values for join in joins for name, values in join.rows.items()}
+    for name, words in spelt_columns(brought).items():
+        spelt[name], brought[name] = words, as_number(brought[name].cast(pl.Float64, strict=False))
     lines = [
         *_comment(
             f"A starter pipeline, from a look at {len(rows[names[0]]):,} of {source.rows:,} rows. "
@@ -84,14 +92,15 @@ def starter_pipeline(paths: Sequence[str]) -> str:
         "#   rareselect check pipeline.toml",
         "#   rareselect run pipeline.toml",
         "\n[data]",
-        f"path = {quoted(paths[0]) if len(paths) == 1 else _array(paths)}\n",
+        f"path = {_one_or_more(panel.paths)}\n",
         *(_panel(panels) if panels else _flat(entity)),
         "",
         *_event(events, keys),
         *_proposals(findings, "data"),
-        *_columns(others, first, identifiers, unreadable, spelt),
+        *_columns(others, first, identifiers, unreadable, spelt, unwanted, brought),
+        *(line for join in joins for line in _join(join)),
         "\n[features]",
-        *_features(others, keys),
+        *_features(others | brought, keys),
         "\n[split]",
         *_split(split, keys),
         *_proposals(findings, "split"),
@@ -204,6 +213,8 @@ def _columns(
     identifiers: list[str],
     unreadable: list[str],
     spelt: dict[str, list[str]],
+    joined: list[str],
+    brought: Rows,
 ) -> list[str]:
     lines = [""]
     if identifiers:
@@ -213,17 +224,22 @@ def _columns(
         )
     if unreadable:
         lines += _comment(f"Nested, or of different types in two files: {_array(unreadable)}.")
+    if joined:
+        lines += _comment(f"GUESS: keys of joins, or names in two tables: {_array(joined)}.")
     lines += _comment("Exclude also what is known only after the event, or may not be used.")
+    coded = [name for name, values in rows.items() if is_coded(name, values, first)]
+    coded += [name for name, values in brought.items() if is_coded(name, values, None)]
+    rows = rows | brought
     if protected := list(filter(is_protected, rows)):
         lines += _comment(
             "CHECK: these names suggest protected attributes, which the law may keep out of a "
             f"decision. They are features unless you exclude them: {_array(protected)}."
         )
-    lines.append(f"exclude = {_array([*identifiers, *unreadable])}")
+    lines.append(f"exclude = {_array(dict.fromkeys([*identifiers, *unreadable, *joined]))}")
     if numeric := [name for name in spelt if name in rows]:
         lines += _comment("GUESS: this text spells numbers. As categories it would have no order.")
         lines.append(f"numeric = {_array(numeric)}")
-    if coded := [name for name, values in rows.items() if is_coded(name, values, first)]:
+    if coded:
         lines += _comment("GUESS: these few whole numbers may be categories. If so, uncomment:")
         lines.append(f"# categorical = {_array(coded)}")
     return lines + _missing_codes(rows, {name: spelt[name] for name in numeric if spelt[name]})
@@ -258,6 +274,28 @@ def _missing_codes(rows: Rows, words: dict[str, list[str]]) -> list[str]:
 
 def _share(values: pl.Series, code: int) -> str:
     return f"{100 * as_number(values).eq(float(code)).sum() / len(values):.2g}%"
+
+
+def _join(join: JoinGuess) -> list[str]:
+    head = [f"[data.joins.{join.name}]", f"path = {_one_or_more(join.paths)}"]
+    if not join.on:
+        advice = (
+            "FILL IN: another table, but no column that it shares with the data, by name and "
+            "type, tells its rows apart. Name the key, and its time if it has several rows a key."
+        )
+        return ["", *_comment(advice), *(f"# {line}" for line in (*head, 'on = "..."'))]
+    head.append(f"on = {_one_or_more(join.on)}")
+    if join.time is None:
+        why = "GUESS: one row for each key. Its values must have been known from the first period."
+        return ["", *_comment(why), *head]
+    why = "GUESS: several rows for each key, so each panel row gets the latest that was known."
+    return [
+        "",
+        *_comment(why),
+        *head,
+        f"time = {quoted(join.time)}",
+        "delay = 1  # GUESS: periods until a row is known; 0 if it is known within its own",
+    ]
 
 
 def _features(rows: Rows, keys: PanelGuess | None) -> list[str]:
@@ -304,6 +342,10 @@ def _runners_up(rivals: list[str]) -> str:
 def quoted(text: str) -> str:
     """Return a TOML string without control characters, which is also safe in a comment."""
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def _one_or_more(texts: Sequence[str]) -> str:
+    return quoted(texts[0]) if len(texts) == 1 else _array(texts)
 
 
 def _array(texts: Iterable[str]) -> str:
