@@ -38,6 +38,8 @@ SUMMARIES = [
     ({"summaries": ["min", "sd", "count"]}, {"min", "sd", "count"}),
     ({"windows": [], "lifetime": True}, {k for k in KINDS if isinstance(KINDS[k], Lifetime)}),
 ]
+JOINS = {"owners": {"on": "id"}, "reports": {"on": "customer", "time": "seen", "delay": 1}}
+POPULATION = "x > -1.5 AND (z IS NULL OR z < 7)"
 SMALL_MEMORY = "compute.memory_limit=2MB"
 
 
@@ -56,6 +58,25 @@ def awkward(ragged, seed):
         side=pl.when(pl.col("id") % 3 == 0).then(pl.lit("validation")).otherwise(pl.lit("train")),
     )
     return pl.concat([frame, frame.drop_nulls(["id", "t"]).head(30)])
+
+
+def take_apart(frame, seed):
+    """Move `kind` to a table of owners, and add reports on their customers at random times.
+
+    Return the panel, the two tables, and whether DuckDB's joins put each row in the population.
+    """
+    rng, panel = np.random.default_rng(seed), frame.drop("kind")
+    owners = frame.drop_nulls("id").select("id", "kind", customer=pl.col("id") // 2).unique()
+    reports = pl.DataFrame({"customer": rng.integers(0, 175, 500), "seen": rng.integers(0, 9, 500)})
+    reports = reports.unique(maintain_order=True)
+    reports = reports.with_columns(z=rng.integers(0, 9, reports.height))
+    inside = duckdb.sql(
+        f"""SELECT DISTINCT id, t, coalesce({POPULATION}, false) AS inside
+        FROM (SELECT * FROM panel LEFT JOIN owners USING (id)) AS p
+        ASOF LEFT JOIN reports ON p.customer = reports.customer AND t >= seen + 1
+        WHERE id IS NOT NULL AND t IS NOT NULL"""
+    ).pl()
+    return panel, {"owners": owners, "reports": reports}, inside
 
 
 def naive_rows(frame, horizon, recurring=False):
@@ -92,11 +113,20 @@ def test_the_run_score_evaluate_and_sql_agree(fit, ragged, tmp_path, seed):
     frame, split, outcome = awkward(ragged, seed), SPLITS[seed % 4], OUTCOMES[seed // 4]
     small = seed % 3 == 0  # many partitions and blocks, or else one of each
     summaries, kinds = SUMMARIES[{3: 1, 8: 1, 13: 1, 1: 2, 6: 2, 15: 2}.get(seed, 0)]
+    stated, tables, paths = {"exclude": [] if "column" in split else ["side"]}, {}, {}
+    if seed in (0, 1, 6, 8, 11, 13):  # every split, outcome and set of summaries
+        frame, tables, inside = take_apart(frame, seed)
+        for name, table in tables.items():
+            paths[name] = [str(tmp_path / f"{name}.parquet")]
+            table.write_parquet(*paths[name], row_group_size=100)
+        stated["joins"] = {name: JOINS[name] | {"path": paths[name]} for name in tables}
+        stated["population"] = POPULATION
+        split = split | {"group": "customer"}
     run = fit(
         frame,
         files=3,
         seed=seed,
-        data=outcome | {"exclude": [] if "column" in split else ["side"]},
+        data=outcome | stated,
         split=split,
         features=FEATURES | summaries | {"interactions": 1, "tails": False},
         sample={"non_event_rate": 0.5, "method": "risk" if seed % 5 == 0 else "uniform"},
@@ -114,12 +144,19 @@ def test_the_run_score_evaluate_and_sql_agree(fit, ragged, tmp_path, seed):
 
     frame.write_parquet(data := str(tmp_path / "data.parquet"), row_group_size=700)
     settings = [SMALL_MEMORY] * (not small)
-    score_files(run.path, [data], str(tmp_path / "scores"), load_compute(settings))
+    score_files(run.path, [data], str(tmp_path / "scores"), load_compute(settings), joins=paths)
     scores = pl.read_parquet(tmp_path / "scores" / "*.parquet")
-    assert_frame_equal(scores, run.score(frame), check_exact=True)
+    assert_frame_equal(scores, run.score(frame, joins=tables), check_exact=True)
 
     labelled = naive_rows(frame, **outcome).join(scores.unique(["id", "t"]), ["id", "t"])
-    assert_metrics(run.evaluate(data, overrides=settings).metrics, "evaluation", labelled)
+    if tables:
+        assert {"z", "kind"} <= model_of(run).catalog.columns.keys()
+        marked = scores.join(inside, ["id", "t"])
+        assert (marked["status"] != "outside_population").equals(marked["inside"])
+        assert 0.5 < marked["inside"].mean() < 0.9
+        labelled = labelled.join(inside.filter("inside"), ["id", "t"], "semi")
+    evaluated = run.evaluate(data, joins=paths, overrides=settings)
+    assert_metrics(evaluated.metrics, "evaluation", labelled)
 
     predictions = run.predictions
     sides = labelled.join(predictions.select("id", "t", "split"), ["id", "t"])
@@ -138,7 +175,10 @@ def test_the_run_score_evaluate_and_sql_agree(fit, ragged, tmp_path, seed):
 
     with duckdb.connect() as database:
         database.read_parquet(data).create("raw")
+        for name, files in paths.items():
+            database.read_parquet(files).create(name)
         for model, (column, _) in MODELS.items():
-            queried = database.sql(run.sql("duckdb", "raw", model)).pl().sort(pl.all())
+            query = run.sql("duckdb", "raw", model, joins={name: name for name in tables})
+            queried = database.sql(query).pl().sort(pl.all())
             expected = scores.select("id", "t", column).sort(pl.all())
             assert_frame_equal(queried, expected, check_dtypes=False, rel_tol=1e-9, abs_tol=1e-9)

@@ -143,7 +143,7 @@ def model_of():
             calibration=StepFunction((), (0.5,)),
         )
         keys = Keys("id", "t", period, time_format(frame["t"], period), (column("id"), column("t")))
-        outcome = Outcome("event", (), 1, False)
+        outcome = Outcome("event", (Column("event", "integer"),), 1, False)
         return Model(keys=keys, outcome=outcome, catalog=catalog.only(names), stepwise=stepwise)
 
     return build
