@@ -46,10 +46,13 @@ def test_the_tutorial_ends_in_a_query_that_gives_the_scored_points(tutorial):
     assert "selection" in run.manifest["resumed"]
     assert 1 < run.scorecard.height <= 6
     database = duckdb.connect()
-    database.read_parquet(str(tutorial / "new_cards" / "*.parquet")).to_table("cards")
-    queried = database.sql((tutorial / "score.sql").read_text()).pl().sort("account", "month")
-    scored = pl.read_parquet(tutorial / "scores").sort("account", "month")
-    assert queried["points"].to_list() == scored["points"].to_list()
+    for name in ("panel", "accounts", "bureau"):
+        database.read_parquet(str(tutorial / "book" / name / "*.parquet")).to_table(name)
+    queried = database.sql((tutorial / "score.sql").read_text()).pl()
+    latest = queried.filter(pl.col("month") == pl.col("month").max()).sort("account")
+    scored = pl.read_parquet(tutorial / "scores").sort("account")
+    assert latest.rows() == scored.select("account", "month", "points").rows()
+    assert run.manifest["warnings"] == []
 
 
 def test_the_recipes_run(tutorial, monkeypatch, capsys):

@@ -96,6 +96,7 @@ def starter_pipeline(paths: Sequence[str]) -> str:
         *(_panel(panels) if panels else _flat(entity)),
         "",
         *_event(events, keys),
+        '# population = "..."  # a SQL condition, if the model is meant for only some rows',
         *_proposals(findings, "data"),
         *_columns(others, first, identifiers, unreadable, spelt, unwanted, brought),
         *(line for join in joins for line in _join(join)),
@@ -103,6 +104,7 @@ def starter_pipeline(paths: Sequence[str]) -> str:
         *_features(others | brought, keys),
         "\n[split]",
         *_split(split, keys),
+        *_group(joins, entity),
         *_proposals(findings, "split"),
         _MODELS,
         "[output]",
@@ -305,6 +307,8 @@ def _features(rows: Rows, keys: PanelGuess | None) -> list[str]:
         is_narrow = len(numbers) <= _MOST_NUMBERS_WITH_LAGS
         lines += [f"changes = [{keys.step}]", f"{'' if is_narrow else '# '}lags = [{keys.step}]"]
         lines.append(f"# windows = [{3 * keys.step}]")
+        lines.append('# summaries = ["mean", "max", "count"]  # of each window; also "min", "sd"')
+        lines.append("# lifetime = true  # such as the periods since a value was last above zero")
         gappy = sum(0 < values.count() < len(values) / 2 for values in numbers.values())
         if 4 * gappy > len(numbers):
             lines += _comment(f"GUESS: {gappy} columns are mostly null, so add their last values.")
@@ -323,6 +327,18 @@ def _split(column: str | None, keys: PanelGuess | None) -> list[str]:
         return [why, 'by = "column"', f"column = {quoted(column)}"]
     advice = '# To validate on later periods, use by = "time" and give validation_from.'
     return [*([advice] if keys else []), 'by = "entity"', "train_fraction = 0.7"]
+
+
+def _group(joins: Sequence[JoinGuess], entity: str | None) -> list[str]:
+    """Offer a join's key as the group, since entities that share one share that table's values."""
+    shared = [join.on[0] for join in joins if len(join.on) == 1 and join.on[0] != entity]
+    if not shared:
+        return []
+    why = (
+        f"CHECK: if a {quoted(shared[0])} owns several entities, as a customer owns accounts, "
+        "uncomment this to keep them on one side:"
+    )
+    return [*_comment(why), f"# group = {quoted(shared[0])}"]
 
 
 def _output(paths: Sequence[str]) -> str:
