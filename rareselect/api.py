@@ -172,10 +172,11 @@ def evaluate_files(
     config, compute = load_settings(overrides)
     data = NewData.open(model, paths, Bounds(start, end, latest_is_labelled=True), joins)
     spec, source = replace(data.labelled(), looks_back=bool(model.catalog.history)), data.source
-    if model.group in source.columns:
+    if model.group and model.group.name in source.columns:
         spec = replace(spec, group=model.group)
     elif model.group is not None:
-        message = f'The data has no "{model.group}", so the intervals take entities as independent.'
+        name = model.group.name
+        message = f'The data has no "{name}", so the intervals take entities as independent.'
         data.findings.append(Finding("no_group", message))
     if spec.keys.entity is None:  # the jackknife's groups must not depend on the files' layout
         readable = (name for name in sorted(source.kinds) if source.columns[name].problem is None)

@@ -76,10 +76,10 @@ def _counts(job: Job, census: Census) -> list[tuple[str, str]]:
     source, files = job.source, len(job.source.files)
     shape = f"{source.rows:,} rows and {len(source.columns):,} columns"
     lines = [("Data", f"{shape} in {files:,} file{'s' * (files > 1)}")]
-    for table, join in zip(job.tables, job.joined.joins, strict=True):
+    for table, join in zip(job.tables, job.joined.joins(job.wanted), strict=True):
         brought = f"{len(join.columns):,} columns from {table.source.rows:,} rows"
         lines.append(
-            ("Join", f"{join.name}: {brought}; {join.matched:.1%} of the data's rows match")
+            ("Join", f"{join.name}: {brought}; {join.matched:.1%} of the rows in use match")
         )
     rows, events = source.rows, sum(census.events) + sum(census.excluded_events.values())
     lines.append(("Read", f"{rows:,} rows, {events:,} of them with the event within the horizon"))

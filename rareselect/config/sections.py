@@ -79,11 +79,6 @@ class DataConfig(Section):
     joins: dict[str, JoinConfig] = {}
 
     @property
-    def times(self) -> set[str | None]:
-        """The time columns of the panel and of its as-of tables, which are not features."""
-        return {self.time, *(join.time for join in self.joins.values())}
-
-    @property
     def is_panel(self) -> bool:
         """Rows have a history only if both the entity and the time are named."""
         return self.entity is not None and self.time is not None

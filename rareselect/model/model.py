@@ -22,6 +22,7 @@ from rareselect.panel.joins.spec import Join, joins_to_apply, needed_joins, requ
 from rareselect.panel.keys import Keys
 from rareselect.panel.labels import Outcome, Population
 from rareselect.panel.timeline import WHOLE_HISTORY
+from rareselect.source.values import Column
 from rareselect.stats.arrays import Floats
 from rareselect.stats.isotonic import StepFunction
 
@@ -97,7 +98,7 @@ class Model(Frozen):
     keys: Keys
     outcome: Outcome
     population: Population | None = None
-    group: str | None = None  # the column whose values are the clusters
+    group: Column | None = None  # the column whose values are the clusters
     catalog: Catalog
     # The digests of each category's values in training, or None if it had very many.
     levels: dict[str, tuple[int, ...] | None] = Field(default_factory=dict)
@@ -155,7 +156,7 @@ class Model(Frozen):
     @property
     def optional_columns(self) -> list[str]:
         """The columns that place, label or group rows, which new data need not have."""
-        return [*self.keys.names, *self.outcome.names, *filter(None, [self.group])]
+        return [*self.keys.names, *self.outcome.names, *([self.group.name] if self.group else [])]
 
     def with_joins(self, joins: Sequence[Join]) -> Self:
         """Return the model with those of its pipeline's joins whose columns it reads."""

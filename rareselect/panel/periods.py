@@ -230,7 +230,8 @@ def _read(value: int | str, period: Period | None) -> tuple[int, TimeFormat]:
     is_finer = _FINE_TO_COARSE.index(period) < _FINE_TO_COARSE.index(precision)
     if is_finer or (precision == "week" and period != "week"):
         raise _UnreadableError(
-            f'is a {precision}, but data.period is "{period}". Set period = "{precision}".'
+            f'is a {precision}, but data.period is "{period}". Write it as a date, or if the '
+            f'panel has one row a {precision}, set period = "{precision}".'
         )
     return _moment_index(moment, period), "iso_text"
 

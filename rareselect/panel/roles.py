@@ -35,22 +35,37 @@ class Roles:
     keys: Keys
     outcome: Outcome
     population: Population | None
+    group: Column | None
     findings: tuple[Finding, ...]
 
 
+def configured(source: Source, config: DataConfig, name: str) -> Column:
+    """Return a column as `data.missing_codes` and `data.numeric` have it read."""
+    stored = source.column(name, config.missing_codes.get(name, ()))
+    if name not in config.numeric or stored.kind not in ("text", "integer", "number"):
+        return stored
+    return replace(stored, kind="number" if stored.kind == "text" else stored.kind, spelt=True)
+
+
 def assign_roles(
-    source: Source, config: DataConfig, split: SplitConfig, problems: Problems
+    source: Source,
+    config: DataConfig,
+    split: SplitConfig,
+    problems: Problems,
+    joined_times: Iterable[str] = (),
 ) -> Roles:
-    """Check the pipeline's column names against the files, and note all that are wrong."""
+    """Check the pipeline's column names against the files, and note all that are wrong.
+
+    `joined_times` are the time columns that as-of tables brought, which are not features.
+    """
     split_column = split.column
     problems.add(*_unknown_names(source, config, split))
     problems.add(*_never_numeric(source, config, split_column))
 
     def column(name: str) -> Column:
-        stored = source.column(name, config.missing_codes.get(name, ()))
-        if name not in config.numeric or stored.kind not in ("text", "integer", "number"):
-            return stored
-        return replace(stored, kind="number" if stored.kind == "text" else stored.kind, spelt=True)
+        if name == config.entity:  # data.numeric names it only for a join
+            return source.column(name, config.missing_codes.get(name, ()))
+        return configured(source, config, name)
 
     condition = None
     with problems.noted("data.event"):
@@ -83,14 +98,15 @@ def assign_roles(
         if config.population is not None:
             population = _population(config.population, source, column)
 
-    plain = {name: known.kind for name, known in columns.items() if name not in config.times}
+    times = {config.time, *joined_times}
+    plain = {name: known.kind for name, known in columns.items() if name not in times}
     dates = [name for name, kind in plain.items() if kind in ("date", "timestamp")]
     categories = [name for name in plain if plain[name] == "text" or name in config.categorical]
     left_out = [f'Column "{name}" is left out: it is {why}.' for name, why in unusable.items()]
     left_out += [
         f'Column "{name}" holds dates, so it is used only through features.derived.'
         for name in dates
-        if name not in categories
+        if name not in (*categories, *read_by_event, *(population.names if population else ()))
     ]
     keys = tuple(map(column, present(config.entity, config.time)))
     event = condition.text if condition else config.event
@@ -104,6 +120,7 @@ def assign_roles(
         keys=Keys(config.entity, config.time, config.period, None, keys),
         outcome=Outcome(event, events, config.periods_ahead, config.recurring),
         population=population,
+        group=next(map(column, present(split.group)), None),
         findings=(
             *(Finding("unused_column", message) for message in left_out),
             *_unmatched(source, config, columns.values()),
@@ -151,8 +168,9 @@ def _unknown_names(source: Source, config: DataConfig, split: SplitConfig) -> It
 
 def _never_numeric(source: Source, config: DataConfig, split_column: str | None) -> Iterator[str]:
     roles = {config.entity: "the entity", config.time: "the time", split_column: "the split"}
+    join_keys = {key for join in config.joins.values() for key in join.on}
     for name in config.numeric:
-        if name in roles:
+        if name in roles and not (name == config.entity and name in join_keys):
             yield f'data.numeric cannot name "{name}": it is {roles[name]}. Remove it.'
         elif name in source.columns and source.columns[name].kind in ("date", "timestamp"):
             yield f'data.numeric cannot name "{name}": it holds dates. Use features.derived.'

@@ -92,7 +92,12 @@ class PanelSpec:
     bounds: Bounds = WHOLE
     for_scoring: bool = False  # then only what a score depends on is ever refused
     population: Population | None = None
-    group: str | None = None
+    group: Column | None = None
+
+    @property
+    def needs_times(self) -> bool:
+        """Whether a result depends on the times, so that one which cannot be read is refused."""
+        return not self.for_scoring or self.looks_back or self.bounds != WHOLE
 
     @property
     def stands_alone(self) -> bool:
@@ -108,7 +113,7 @@ def read_keys(
     names = [
         *keys.names,
         *(outcome.names if outcome else ()),
-        *filter(None, [spec.split_column, spec.group]),
+        *filter(None, [spec.split_column, spec.group.name if spec.group else None]),
     ]
     names += spec.population.names if spec.population else []
     raw, notes = read(list(dict.fromkeys(names))).get_column, Counter[Any]()
@@ -133,17 +138,14 @@ def read_keys(
     if outcome:
         rows["event"] = optional(partial(outcome.events, raw), pl.Boolean, False)
     if keys.time is not None:
-        convert, needed = (
-            partial(period_index, raw(keys.time), keys.period, keys.time),
-            spec.looks_back,
-        )
-        rows["period"] = optional(convert, pl.Int64, needed or spec.bounds != WHOLE)
+        convert = partial(period_index, raw(keys.time), keys.period, keys.time)
+        rows["period"] = optional(convert, pl.Int64, spec.needs_times)
         rows["time"] = unnamed(raw(keys.time))
     rows["inside"] = (
         spec.population.holds(raw) if spec.population else pl.Series(np.ones(height, bool))
     )
     if spec.group is not None:
-        rows["group"] = unnamed(as_entity(raw(spec.group), spec.group))
+        rows["group"] = spec.group.key(raw(spec.group.name))
     if spec.split_column is not None:
         rows["validation"] = as_validation(raw(spec.split_column), spec.split_column)
     key = alone = with_number(np.full(height, partition << 32, np.uint64), position.astype(int))
@@ -242,6 +244,7 @@ def with_groups(index: pl.DataFrame, spec: PanelSpec) -> pl.DataFrame:
 
     An entity whose group is null throughout is a group of its own.
     """
+    assert spec.group is not None
     entity, known = (
         np.cumsum(index["first"].to_numpy()) - 1,
         index["group"].is_not_null().to_numpy(),
@@ -251,8 +254,8 @@ def with_groups(index: pl.DataFrame, spec: PanelSpec) -> pl.DataFrame:
         at = int(clashes[0])
         raise DataError(
             f"split.group: {spec.keys.entity} {index['entity'].filter(known)[at]} has two values "
-            f'of "{spec.group}", {groups[at]} and {groups[at + 1]}, so it cannot stay on one side '
-            "with both. Give each entity one group, such as its first."
+            f'of "{spec.group.name}", {groups[at]} and {groups[at + 1]}, so it cannot stay on one '
+            "side with both. Give each entity one group, such as its first."
         )
     keys = mix(index["key"].filter(index["first"]).to_numpy())
     keys[owners] = hash_entities(groups)

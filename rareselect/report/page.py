@@ -34,7 +34,7 @@ def _fill(template: str, saved: SavedEvaluation) -> str:
         keys=model.keys,
         outcome=model.outcome,
         population=model.population,
-        cluster=model.group or "entity",
+        cluster=model.group.name if model.group else "entity",
         headlines=[_headline(view, name) for name in view.models],
         tree=card and decision_tree(card),
         takes_values=card and any(rule.value_of is not None for rule in card.rules),

@@ -55,6 +55,11 @@ class Job:
         return replace(self, source=source, partitions=partitions, joined=joined)
 
     @property
+    def wanted(self) -> tuple[int, int]:
+        """The first and the last period that the pipeline allows."""
+        return self.spec.bounds.periods(self.spec.keys)
+
+    @property
     def inputs(self) -> list[dict[str, Any]]:
         """Return what identifies each file that the job reads: the panel's, then the tables'."""
         sources = self.source, *(table.source for table in self.tables)
@@ -105,7 +110,9 @@ def _plan(draft: Draft, source: Source, problems: Problems) -> Job:
     keys = [name for name in (config.data.entity, config.data.time) if name is not None]
     require_one_table(source, keys, [config.data.event, *re.findall(r"\w+", config.data.event)])
     source, tables = open_joins(source.spelling(config.data.numeric), config.data)
-    roles = assign_roles(source, config.data, config.split, problems)
+    joins = [table.join for table in tables]
+    times = [join.time.name for join in joins if join.time and join.time.name in join.columns]
+    roles = assign_roles(source, config.data, config.split, problems, times)
     plan = plan_features(config.resolved_features, roles, problems)
     budget = MemoryBudget(config.compute.memory_limit)
     content = tuple(roles.columns[name] for name in (*roles.numbers, *roles.categories))
@@ -123,7 +130,7 @@ def _plan(draft: Draft, source: Source, problems: Problems) -> Job:
         bool(plan.history),
         bounds,
         population=roles.population,
-        group=config.split.group,
+        group=roles.group,
     )
     job = Job(config, source, roles, plan, spec, budget, *divide(source, budget, spec), tables)
     if not any(key.startswith("features") for key in draft.unsettled):

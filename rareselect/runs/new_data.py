@@ -57,7 +57,13 @@ class NewData:
         """Open the data, and the tables that give the model's columns or those in `also`."""
         source, places = open_source([absolute(path) for path in paths]), joins or {}
         require_one_table(source, model.keys.names, model.outcome.names)
-        read = (*model.catalog.columns.values(), *model.outcome.columns)
+        read = [*model.catalog.columns.values(), *model.outcome.columns]
+        read += model.population.columns if model.population else ()
+        read += [
+            key
+            for key in (model.group, *(c for j in model.joins for c in j.on))
+            if key and key.spelt
+        ]
         numbers = [c.name for c in read if c.kind in ("integer", "number")]
         source = source.spelling(numbers)
         chosen, doubts = model.joins_for(source.columns, places, also)
@@ -123,13 +129,13 @@ class NewData:
             claim(absolute(output), layout) as folder,
             start_engine(compute, folder.lock) as engine,
         ):
-            keys, scratch = self.model.keys, f"{folder.scratch}/joins"
-            joined = join_files(engine, self.source, self.tables, keys, scratch)
-            self.findings.extend(joined.findings)
-            self.shares.update(joined.shares)
+            keyed = replace(spec, keys=self.model.keys.among(self.source.columns))
+            joined = join_files(engine, self.source, self.tables, keyed, f"{folder.scratch}/joins")
             source = replace(self.source, sides=joined.sides)
             partitions, blocks = divide(source, engine.budget, spec)
             index = build_index(engine, partitions, spec, blocks, f"{folder.scratch}/index")
+            self.findings.extend(joined.findings(spec, index.wanted))
+            self.shares.update(joined.shares(index.wanted))
             checked = check_account(index.account(), spec, lags_of(self.model.catalog))
             self.findings.extend(accepted([*index.findings, *checked]))
             nulls = index.null_counter(

@@ -111,7 +111,7 @@ class Results:
             seconds=checkpoints.seconds,
             resumed=checkpoints.resumed,
             inputs=self.job.inputs,
-            joins=self.job.joined.shares,
+            joins=self.job.joined.shares(self.job.wanted),
             pipeline=_without_secrets(resolved),
         )
 

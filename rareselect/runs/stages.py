@@ -56,11 +56,17 @@ class Stages:
             return job
         sources = job.source, *(table.source for table in job.tables)
         files = [[(file.name, file.version) for file in source.files] for source in sources]
-        settings = files, [table.join for table in job.tables], job.roles.keys
-        compute = partial(join_files, self.engine, job.source, job.tables, job.roles.keys)
+        settings = (
+            files,
+            [table.join for table in job.tables],
+            job.spec.keys,
+            job.spec.outcome,
+            job.spec.bounds.end,
+        )
+        compute = partial(join_files, self.engine, job.source, job.tables, job.spec)
         joined = self.checkpoints.stage("joins", settings, Joined, compute)
         self.job = job.with_joined(joined)
-        self.findings += joined.findings
+        self.findings += joined.findings(job.spec, job.wanted)
         return self.job
 
     def label(self) -> Index:
@@ -160,7 +166,7 @@ class Stages:
         counted = {"population": self.job.roles.population, "group": self.job.spec.group}
         model, account = model.model_copy(update=counted), index.account()
         self.findings += stretch_findings(self.engine, model, sample, account.calendar)
-        model = model.with_joins(self.job.joined.joins)
+        model = model.with_joins(self.job.joined.joins(self.job.wanted))
         partitions = self.job.partitions
         return with_references(self.engine, model, sample, partitions, account.first_period)
 

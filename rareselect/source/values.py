@@ -60,6 +60,17 @@ class Column:
         cleaned = self.clean(values) if is_typed else values
         return as_text(cleaned, self.missing_codes, trim=not self.verbatim)
 
+    def key(self, values: pl.Series) -> pl.Series:
+        """Return the values as identifiers of a group or a joined row. A missing code is null."""
+        named = values.alias(self.name)
+        if self.spelt and unnamed(values).dtype == pl.String:
+            named = as_number(named, self.missing_codes)
+        elif self.missing_codes:
+            named = _null_where(
+                unnamed(values), unnamed(as_text(named, self.missing_codes)).is_null()
+            )
+        return unnamed(as_entity(named, self.name))
+
     @property
     def codes(self) -> list[str]:
         """Return the missing codes that can be told apart, each as the text of a level."""

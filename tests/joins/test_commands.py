@@ -150,7 +150,7 @@ def test_excluding_a_shared_name_mends_it(book):
 def test_a_low_match_rate_is_a_warning(book, caplog):
     share = book.joined["income"].is_not_null().mean()
     printed = call("check pipeline.toml")
-    assert f"{share:.1%} of the data's rows match" in printed and "Only" not in printed
+    assert f"{share:.1%} of the rows in use match" in printed and "Only" not in printed
     few = book.tables["accounts"].head(100)
     assert 'match a row of the table "accounts"' in check_with("accounts", few)
     assert "Only 0 of" in check_with("bureau", book.tables["bureau"].clear())

@@ -5,6 +5,7 @@ matches its keys, and answers the partitions that asked. A partition then collec
 in side files, from which `read_partition` serves the columns.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,18 +16,22 @@ import numpy as np
 import polars as pl
 
 from rareselect.errors import DataError, Finding
+from rareselect.panel.joins.coverage import Coverage, Tally, lines_of, tally
 from rareselect.panel.joins.match import (
+    distinct_periods,
     first_equal,
     hash_keys,
     match_rows,
+    outlived_keys,
     panel_keys,
     settle_times,
     table_columns,
     table_keys,
 )
-from rareselect.panel.joins.spec import Join, match_findings
+from rareselect.panel.joins.spec import Join
 from rareselect.panel.joins.tables import JoinedTable
 from rareselect.panel.keys import Keys, block_of
+from rareselect.panel.rows import PanelSpec
 from rareselect.runtime import exchange, store
 from rareselect.runtime.engine import Engine
 from rareselect.source.dataset import Partition, Source, plan_partitions
@@ -36,24 +41,42 @@ from rareselect.source.sides import Side, storable, write_side_values
 
 @dataclass(frozen=True)
 class Joined:
-    """The joins as they were applied, the files of their columns, and what was noticed."""
+    """What each join met, the files of their columns, and what was noticed in their times."""
 
-    joins: tuple[Join, ...] = ()
+    coverage: tuple[Coverage, ...] = ()
     sides: tuple[Side, ...] = ()
-    findings: tuple[Finding, ...] = ()
+    doubts: tuple[Finding, ...] = ()
 
-    @property
-    def shares(self) -> dict[str, Any]:
-        """The share of the panel's rows that matched, by join, as a manifest has it."""
-        return {join.name: {"matched": join.matched} for join in self.joins}
+    def joins(self, wanted: tuple[int, int]) -> list[Join]:
+        """Return the joins as a model keeps them, given the first and the last period in use."""
+        return [each.learned(*wanted) for each in self.coverage]
+
+    def shares(self, wanted: tuple[int, int]) -> dict[str, Any]:
+        """Return the share of the rows in use that matched, by join, as a manifest has it."""
+        return {join.name: {"matched": join.matched} for join in self.joins(wanted)}
+
+    def findings(self, spec: PanelSpec, wanted: tuple[int, int]) -> list[Finding]:
+        """Judge the tables by the periods in use. `score` does not judge one that gives events."""
+        found, outcome = list(self.doubts), spec.outcome
+        only_labels = set(outcome.names if outcome else ()).difference(spec.inputs)
+        for each in self.coverage:
+            if not (spec.for_scoring and only_labels.issuperset(each.join.columns)):
+                found += each.findings(*wanted)
+            if outcome and not spec.for_scoring:
+                found += each.event_findings(outcome, spec.keys.time)
+        return found
 
 
 @dataclass(frozen=True)
 class _Exchange:
-    """What every task of one join knows. `batches` are the columns that a task holds at once."""
+    """What every task of one join knows. `batches` are the columns that a task holds at once.
+
+    `keys` has no time where the panel's is not to be read, and `last` is the pipeline's end.
+    """
 
     join: Join
     keys: Keys
+    last: int | None
     batches: tuple[tuple[str, ...], ...]
     blocks: int
     panel_partitions: int
@@ -71,7 +94,7 @@ class _Exchange:
 
 
 def join_files(
-    engine: Engine, panel: Source, tables: Sequence[JoinedTable], keys: Keys, folder: str
+    engine: Engine, panel: Source, tables: Sequence[JoinedTable], spec: PanelSpec, folder: str
 ) -> Joined:
     """Apply the joins in order, and keep their side files in `folder`.
 
@@ -82,15 +105,16 @@ def join_files(
     done = Joined()
     for number, table in enumerate(tables):
         source = replace(panel, sides=done.sides)
-        join, sides, findings = _join(engine, source, table, keys, f"{folder}/{number}")
-        done = Joined((*done.joins, join), (*done.sides, *sides), (*done.findings, *findings))
+        met, sides, doubts = _join(engine, source, table, spec, f"{folder}/{number}")
+        done = Joined((*done.coverage, met), (*done.sides, *sides), (*done.doubts, *doubts))
     return done
 
 
 def _join(
-    engine: Engine, panel: Source, table: JoinedTable, keys: Keys, folder: str
-) -> tuple[Join, list[Side], list[Finding]]:
-    budget, source = engine.budget, table.source
+    engine: Engine, panel: Source, table: JoinedTable, spec: PanelSpec, folder: str
+) -> tuple[Coverage, list[Side], list[Finding]]:
+    budget, source, bounds = engine.budget, table.source, spec.bounds
+    keys = spec.keys if table.join.time or spec.needs_times else replace(spec.keys, time=None)
     readable = (name for name in table.join.columns if source.columns[name].dtype is not None)
     join = replace(table.join, columns=tuple(readable))
     ours, theirs = (
@@ -103,6 +127,7 @@ def _join(
     plan = _Exchange(
         join=join,
         keys=keys,
+        last=bounds.periods(keys)[1] if bounds.in_pipeline and bounds.end is not None else None,
         batches=tuple(tuple(names[at : at + width]) for at in range(0, len(names), width)),
         blocks=-(-max(panel.rows, source.rows) // budget.block_rows(len(names))),
         panel_partitions=len(ours),
@@ -113,14 +138,18 @@ def _join(
     table_times = engine.map(partial(_send_table, plan), list(enumerate(theirs)), label)
     panel_times = engine.map(partial(_ask, plan), list(enumerate(ours)), label)
     form, findings = settle_times(join, keys, panel_times, table_times)
-    engine.map(partial(_answer, plan), range(plan.blocks), label)
+    horizon = None  # the last period in which an event of this table could have been seen
+    if join.time and spec.outcome and set(spec.outcome.names).intersection(join.columns):
+        seen = distinct_periods(panel_times, keys.period)
+        horizon = max((each for each in seen if plan.last is None or each <= plan.last), default=0)
+    outlived = sum(engine.map(partial(_answer, plan, horizon), range(plan.blocks), label))
     starts = accumulate((partition.rows for partition in ours[:-1]), initial=0)
     collected = engine.map(partial(_collect, plan), list(enumerate(starts)), label)
     store.remove(f"{folder}/scratch")
-    matched = sum(count for count, _ in collected)
-    findings += match_findings(join, matched, panel.rows)
-    applied = replace(join, time_format=form, matched=matched / panel.rows)
-    return applied, [side for _, sides in collected for side in sides], findings
+    counted: Tally = sum((each for each, _ in collected), Counter())
+    delivered = distinct_periods(table_times, keys.period) if join.time else ()
+    met = Coverage(join, lines_of(counted), keys.period, form, delivered, outlived)
+    return met, [side for _, sides in collected for side in sides], findings
 
 
 def _send_table(plan: _Exchange, order: tuple[int, Partition]) -> pl.Series:
@@ -145,8 +174,10 @@ def _ask(plan: _Exchange, order: tuple[int, Partition]) -> pl.Series:
     Also save, for each row, the position at which its answer will arrive.
     """
     number, partition = order
-    raw = read_partition(partition, plan.join.panel_keys(plan.keys.time))
-    keys = panel_keys(plan.join, plan.keys, raw.get_column)
+    names = [*plan.join.panel_keys(None), *filter(None, [plan.keys.time])]
+    raw = read_partition(partition, list(dict.fromkeys(names)))
+    keys = panel_keys(plan.join, plan.keys, raw.get_column, plan.last)
+    exchange.save(plan.file("periods", number), keys.periods.to_frame("period"))
     frame = keys.frame
     leaders = first_equal(frame).to_numpy()
     distinct = np.flatnonzero(leaders == np.arange(frame.height))
@@ -159,8 +190,11 @@ def _ask(plan: _Exchange, order: tuple[int, Partition]) -> pl.Series:
     return keys.times
 
 
-def _answer(plan: _Exchange, block: int) -> None:
-    """Match one block, and send each partition the table's values in the order of its keys."""
+def _answer(plan: _Exchange, horizon: int | None, block: int) -> int:
+    """Match one block, and send each partition the table's values in the order of its keys.
+
+    With a `horizon`, return the number of keys for which the table outlives the panel.
+    """
     senders = (plan.file("asked", number) for number in range(plan.panel_partitions))
     asked = [pl.DataFrame(batch) for batch in exchange.receive_each(senders, block)]
     counts, values = [each.height for each in asked], dict[str, pl.Series]()
@@ -168,15 +202,17 @@ def _answer(plan: _Exchange, block: int) -> None:
         received = plan.receive("values", plan.table_partitions, block, batch)
         values |= zip(names, received, strict=True)
     table = plan.receive("keys", plan.table_partitions, block)
-    found = match_rows(plan.join, pl.concat(asked, rechunk=True), table, values)
+    panel = pl.concat(asked, rechunk=True)
+    found = match_rows(plan.join, panel, table, values)
     exchange.send(plan.file("found", block), found.is_not_null().to_frame(), counts)
     for batch, names in enumerate(plan.batches):
         answers = exchange.positional(values[name].gather(found) for name in names)
         exchange.send(plan.file("answers", block, batch), answers, counts)
+    return 0 if horizon is None else outlived_keys(plan.join, panel, table, horizon)
 
 
-def _collect(plan: _Exchange, order: tuple[int, int]) -> tuple[int, list[Side]]:
-    """Write a partition's side files. Return them, after the number of its rows that matched."""
+def _collect(plan: _Exchange, order: tuple[int, int]) -> tuple[Tally, list[Side]]:
+    """Write a partition's side files. Return them, after a count of its rows that matched."""
     number, start = order
     places, sides = exchange.load(plan.places(number)).to_series(), []
     for batch, names in enumerate(plan.batches):
@@ -187,4 +223,5 @@ def _collect(plan: _Exchange, order: tuple[int, int]) -> tuple[int, list[Side]]:
             write_side_values(values, exchange.receive_each(senders, number))
             sides.append(Side(values, plan.places(number), brought, start, len(places)))
     found = plan.receive("found", plan.blocks, number).to_series()
-    return int(found.gather(places).sum()), sides
+    periods = exchange.load(plan.file("periods", number)).to_series()
+    return tally(periods, found.gather(places)), sides

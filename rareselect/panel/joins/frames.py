@@ -1,20 +1,24 @@
 """Join tables that are in memory, by the same matching as the files get."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
 from rareselect.errors import Finding
+from rareselect.panel.joins.coverage import Coverage, lines_of, tally
 from rareselect.panel.joins.match import (
+    distinct_periods,
     match_rows,
     panel_keys,
     settle_times,
     table_columns,
     table_keys,
 )
-from rareselect.panel.joins.spec import Join, match_findings, require_joinable
+from rareselect.panel.joins.spec import Join, require_joinable
 from rareselect.panel.keys import Keys
+from rareselect.panel.rows import WHOLE
 from rareselect.source.frames import frame_columns
 
 
@@ -26,13 +30,18 @@ def join_frames(
     for join in joins:
         table = table_frame(join, tables[join.name])
         require_joinable(join, keys.time, _types(columns), _types(table))
-        ours = panel_keys(join, keys, columns.__getitem__)
+        ours = panel_keys(
+            join, keys if join.time else replace(keys, time=None), columns.__getitem__
+        )
         theirs = table_keys(join, keys, table.__getitem__)
-        findings += settle_times(join, keys, [ours.times], [theirs.times])[1]
+        form, doubts = settle_times(join, keys, [ours.times], [theirs.times])
         values = {name: table[name] for name in table_columns(join)}
         found = match_rows(join, ours.frame, theirs.frame, values)
         columns |= {name: table[name].gather(found) for name in join.columns}
-        findings += match_findings(join, found.count(), len(found))
+        lines = lines_of(tally(ours.periods, found.is_not_null()))
+        delivered = distinct_periods([theirs.times], keys.period) if join.time else ()
+        met = Coverage(join, lines, keys.period, form, delivered)
+        findings += [*doubts, *met.findings(*WHOLE.periods(keys))]
     return columns, findings
 
 

@@ -23,7 +23,7 @@ from rareselect.panel.periods import (
     period_index,
     time_format,
 )
-from rareselect.source.values import as_entity, unnamed
+from rareselect.source.values import unnamed
 from rareselect.stats.hashing import Hashes, mix
 
 Read = Callable[[str], pl.Series]
@@ -31,32 +31,40 @@ Read = Callable[[str], pl.Series]
 
 @dataclass(frozen=True)
 class JoinKeys:
-    """The keys of some rows, and for an as-of join one of their times from each period."""
+    """The keys and periods of some rows, and one of their times from each period."""
 
     frame: pl.DataFrame
+    periods: pl.Series
     times: pl.Series
 
+    @classmethod
+    def timeless(cls, frame: pl.DataFrame) -> "JoinKeys":
+        return cls(frame, pl.repeat(None, frame.height, dtype=pl.Int64, eager=True), pl.Series())
 
-def panel_keys(join: Join, keys: Keys, read: Read) -> JoinKeys:
-    """Read what the panel's rows are matched by."""
+
+def panel_keys(join: Join, keys: Keys, read: Read, last: int | None = None) -> JoinKeys:
+    """Read what the panel's rows are matched by. Rows after the period `last` match nothing."""
     frame = _on(join, read)
-    if join.time is None or keys.time is None:
-        return JoinKeys(frame, pl.Series())
+    if keys.time is None:
+        return JoinKeys.timeless(frame)
     times = unnamed(read(keys.time))
     periods = period_index(times, keys.period, keys.time)
-    return JoinKeys(frame.with_columns(period=periods), times.filter(periods.is_first_distinct()))
+    frame = frame.with_columns(period=periods) if join.time else frame
+    if last is not None:
+        frame = frame.select(pl.when((periods <= last).fill_null(True)).then(pl.all()))
+    return JoinKeys(frame, periods, times.filter(periods.is_first_distinct()))
 
 
 def table_keys(join: Join, keys: Keys, read: Read) -> JoinKeys:
     """Read what the table's rows are matched by. A row counts from its period plus the delay."""
     frame = _on(join, read)
     if join.time is None:
-        return JoinKeys(frame, pl.Series())
+        return JoinKeys.timeless(frame)
     times = unnamed(read(join.time.name))
     with _blaming(f"{join.key}.time"):
         periods = _table_periods(times.alias(join.time.name), keys.period).alias("")
         frame = frame.with_columns(period=periods + join.delay, instant=instants(times))
-    return JoinKeys(frame, times.filter(periods.is_first_distinct()))
+    return JoinKeys(frame, periods, times.filter(periods.is_first_distinct()))
 
 
 def hash_keys(join: Join, frame: pl.DataFrame) -> Hashes:
@@ -104,6 +112,20 @@ def match_rows(
     if rivals.height:
         _require_copies(join, rivals.filter(pl.col("first").is_in(found.implode())), values)
     return found
+
+
+def outlived_keys(join: Join, panel: pl.DataFrame, table: pl.DataFrame, last: int) -> int:
+    """Count the keys with a row that counts after the panel's last for them, and by `last`."""
+    ours, theirs = (
+        each.select("period", key=hash_keys(join, each)).group_by("key").max()
+        for each in (panel.drop_nulls(), table.filter(pl.col("period") <= last))
+    )
+    return ours.join(theirs, "key").filter(pl.col("period_right") > pl.col("period")).height
+
+
+def distinct_periods(times: Sequence[pl.Series], period: Period | None) -> tuple[int, ...]:
+    """Return the periods that the `times` of a table's keys fall in, in order."""
+    return tuple(_table_periods(pl.concat(times), period).drop_nulls().unique().sort())
 
 
 def settle_times(
@@ -154,7 +176,7 @@ def _on(join: Join, read: Read) -> pl.DataFrame:
             values = values.dt.epoch("us").cast(pl.Datetime("us"))
         else:
             with _blaming(f"{join.key}.on"):
-                values = as_entity(values, column.name)
+                values = column.key(values)
         columns[str(position)] = values
     return pl.DataFrame(columns)
 

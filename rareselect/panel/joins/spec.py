@@ -9,17 +9,14 @@ from rareselect.errors import DataError, Finding, PipelineError, suggest
 from rareselect.panel.periods import TimeFormat
 from rareselect.source.values import Column
 
-# An as-of table has no row yet for an entity's first periods, so it is expected to match fewer.
-_LOW_STATIC_SHARE, _LOW_AS_OF_SHARE = 0.8, 0.5
-_LOW_SHARE_OF_TRAINING = 0.8
-
 
 @dataclass(frozen=True)
 class Join:
     """A left join that brings `columns`, as of the table's `time` if it has one.
 
     `on` has the key columns as the panel stored them, and `table_on` as the table did.
-    `time_format` and `matched`, the share of training rows that found a row, are set by the run.
+    The run sets `time_format`; `matched`, the share of its rows that found a row; and `cadence`,
+    the most periods that had lately passed between the table's deliveries.
     """
 
     name: str
@@ -30,6 +27,7 @@ class Join:
     delay: int = 0
     time_format: TimeFormat | None = None
     matched: float | None = None
+    cadence: int | None = None
 
     @property
     def key(self) -> str:
@@ -127,12 +125,15 @@ def require_joinable(
         for name in names:
             if name not in known:
                 raise DataError(f'{join.key}: {side} has no column "{name}".{suggest(name, known)}')
-    for name in (column.name for column in join.on):
-        ours, theirs = panel[name], table[name]
-        if ours is not None and theirs is not None and key_type(ours) != key_type(theirs):
+    for column in join.on:
+        types = (panel[column.name], table[column.name])
+        held = [key_type(dtype) for dtype in types if dtype is not None]
+        can_spell = set(held) == {"numbers", "text"}
+        if len(set(held)) > 1 and not (can_spell and column.spelt):
             raise DataError(
-                f'{join.key}.on: "{name}" holds {key_type(ours)} in the data, but '
-                f'{key_type(theirs)} in the table "{join.name}". Export it with one type in both.'
+                f'{join.key}.on: "{column.name}" holds {held[0]} in the data, but {held[1]} in '
+                f'the table "{join.name}". Export it with one type in both'
+                f"{', or fit with it in data.numeric' * can_spell}."
             )
 
 
@@ -145,26 +146,6 @@ def key_type(dtype: pl.DataType) -> str:
     if dtype in (pl.String, pl.Categorical, pl.Enum):
         return "text"
     return "true or false" if dtype == pl.Boolean else str(dtype)
-
-
-def match_findings(join: Join, matched: int, rows: int) -> list[Finding]:
-    """Warn if few rows matched: few outright in a run, and later few beside the run's share."""
-    if join.matched is None:
-        least, then = _LOW_AS_OF_SHARE if join.time else _LOW_STATIC_SHARE, ""
-    else:
-        least, then = (
-            _LOW_SHARE_OF_TRAINING * join.matched,
-            f", against {join.matched:.1%} in training",
-        )
-    if matched >= least * rows:
-        return []
-    times = f', and that its "{join.time.name}" starts early enough' if join.time else ""
-    message = (
-        f"Only {matched:,} of {rows:,} rows ({matched / rows:.1%}{then}) match a row of the table "
-        f'"{join.name}", and the others get nulls from it. Check that it is complete, that '
-        f"{quoted(c.name for c in join.on)} ({join.key}.on) is written alike in both{times}."
-    )
-    return [Finding("low_match", message)]
 
 
 def quoted(names: Iterable[str]) -> str:

@@ -95,6 +95,11 @@ def _table(target: Target, name: str) -> exp.Table:
 
 def _key(steps: Steps, column: Column) -> Node:
     """Return a key that equals the other side's wherever match.py finds them equal."""
+    if column.spelt or column.missing_codes:
+        cleaned = clean(steps, column).node
+        if column.spelt:
+            return n.cast(cleaned, "bigint")
+        return n.null_where(n.is_null(cleaned), _key(steps, replace(column, missing_codes=())))
     if column.kind == "text":
         text = stripped(steps, stored(steps, column.name, "text"))
         return n.call("NULLIF", text, n.text(""))

@@ -8,6 +8,7 @@ from itertools import permutations
 from rareselect.config.sections import DataConfig, JoinConfig
 from rareselect.errors import DataError
 from rareselect.panel.joins.spec import Join, quoted, require_joinable
+from rareselect.panel.roles import configured
 from rareselect.source.dataset import Source, open_source
 from rareselect.source.values import Column
 
@@ -104,7 +105,7 @@ def _described(
         )
 
     def column(source: Source, name: str) -> Column:
-        return source.column(name) if name in source.columns else Column(name, "text")
+        return configured(source, config, name) if name in source.columns else Column(name, "text")
 
     return Join(
         name=name,
