@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from rareselect.errors import DataError
 from rareselect.source.dataset import Extent, Partition, column_dtype
 from rareselect.source.schema import is_binary, open_parquet
-from rareselect.source.sides import read_side_column
+from rareselect.source.sides import read_side_columns
 
 _BATCH_ROWS = 2**16
 _EXACT_DIGITS = 15
@@ -82,15 +82,17 @@ def _read_with_sides(
     """Read the files' own columns, and then each joined one, which `observe` sees as a batch."""
     own = [name for name in columns if name not in joined]
     found = read_partition(partition, own, rows, observe).to_dict()
-    every = np.arange(partition.rows)
-    wanted = every if rows is None else np.asarray(rows, np.int64)
-    for name in sorted(joined):
-        dtype = column_dtype(partition.columns, name)
-        values = read_side_column(partition.sides, name, dtype, every if observe else wanted)
+    wanted = None if rows is None else pa.array(rows)
+    for name, pieces in read_side_columns(partition.sides, sorted(joined), partition.rows):
+        # The pieces may differ in the width of their integers.
+        tables = [pa.table({name: piece}) for piece in pieces]
+        table = pa.concat_tables(tables, promote_options="permissive")
         if observe:
-            shown = values.cast(pl.Decimal(38, 0)) if dtype == pl.Int128 else values
-            observe(0, pa.table({name: shown.to_arrow()}))
-        found[name] = values.gather(wanted) if observe else values
+            observe(0, table)
+        values = table.column(0) if wanted is None else table.column(0).take(wanted)
+        if pa.types.is_dictionary(values.type):
+            values = values.cast(values.type.value_type)
+        found[name] = pl.Series(values).cast(column_dtype(partition.columns, name))
     return pl.DataFrame({name: found[name] for name in columns})
 
 

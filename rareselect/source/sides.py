@@ -1,12 +1,11 @@
 """Columns that were joined to a table, in Arrow files beside its rows."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
-import numpy as np
 import polars as pl
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from rareselect.runtime import exchange, store
 
@@ -46,22 +45,28 @@ def write_side_values(location: str, batches: Iterable[pa.RecordBatch]) -> None:
     """Save batches as one. Each may have narrowed its integers to a width of its own."""
     tables = [pa.Table.from_batches([batch]) for batch in batches]
     whole = pa.concat_tables(tables, promote_options="permissive").combine_chunks()
+    columns = [c.dictionary_encode() if c.type == pa.large_string() else c for c in whole.columns]
+    whole = pa.table(columns, whole.column_names)
     with store.writing(location) as file, pa.ipc.new_file(file, whole.schema) as writer:
         writer.write_table(whole)
 
 
-def read_side_column(
-    sides: Sequence[Side], name: str, dtype: pl.DataType, rows: NDArray[np.integer]
-) -> pl.Series:
-    """Read a joined column at the positions `rows`, in that order."""
-    chunks, places = list[pl.Series](), list[NDArray[np.int64]]()
-    holders = [side for side in sides if name in side.columns]
-    for side in holders:
-        field = side.columns.index(name)
-        options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=[field])
-        with store.reading(side.values) as file:
-            stored = pa.ipc.open_file(file, options=options).read_all().column(0)
-        own = exchange.load(side.places).to_series().to_numpy()
-        places.append(own.astype(np.int64) + sum(map(len, chunks)))
-        chunks.append(pl.Series(stored).cast(dtype))
-    return pl.concat(chunks).gather(np.concatenate(places)[rows - holders[0].start])
+def read_side_columns(
+    sides: Sequence[Side], names: Iterable[str], rows: int
+) -> Iterator[tuple[str, list[pa.Array]]]:
+    """Yield each joined column for the first `rows` rows, with a piece from each of its sides."""
+
+    @cache
+    def places(location: str, start: int) -> pa.Array:
+        every = exchange.load(location).to_series().to_numpy()
+        return pa.array(every[max(-start, 0) : rows - start])
+
+    for name in names:
+        pieces = []
+        for side in (side for side in sides if name in side.columns):
+            field = side.columns.index(name)
+            options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=[field])
+            with store.reading(side.values) as file:
+                stored = pa.ipc.open_file(file, options=options).get_batch(0).column(0)
+            pieces.append(stored.take(places(side.places, side.start)))
+        yield name, pieces
