@@ -82,7 +82,10 @@ def _counts(job: Job, census: Census) -> list[tuple[str, str]]:
             ("Join", f"{join.name}: {brought}; {join.matched:.1%} of the data's rows match")
         )
     rows, events = source.rows, sum(census.events) + sum(census.excluded_events.values())
-    lines.append(("Read", f"{rows:,} rows, {events:,} of them with the event within the horizon"))
+    outcome = job.roles.outcome
+    which = "an event" if outcome.recurring or not outcome.horizon else "the entity's first event"
+    ahead = " within the horizon" * bool(outcome.horizon)
+    lines.append(("Read", f"{rows:,} rows, {events:,} of them with {which}{ahead}"))
     for rule, count in (entry for entry in census.excluded.items() if entry[1]):
         rows, events = rows - count, events - census.excluded_events.get(rule, 0)
         left = f"leaving {rows:,} rows, {events:,} events"

@@ -18,7 +18,7 @@ from rareselect.panel.keys import Keys
 from rareselect.panel.labels import EVENT_FATES, EXCLUSIONS, Outcome
 from rareselect.stats.arrays import Flags, Ints
 
-_BY_ENTITY = ("entities", "continuing", "first_events", "entering_events")
+_LEAD = 3  # periods before the start whose steps count, so that one gap is not taken for the rule
 _MOST_STEPS = 100  # distinct ones, of a block
 _FEWEST_ROWS = 20  # of a period, for a few rows after it to be strays
 _STRAY_SHARE = 0.02
@@ -32,7 +32,7 @@ class Counts:
     excluded: Counter[str] = field(default_factory=Counter)  # rows, by EXCLUSIONS
     excluded_events: Counter[str] = field(default_factory=Counter)  # of those, the would-be 1s
     events: Counter[str] = field(default_factory=Counter)  # by EVENT_FATES
-    steps: Counter[int] = field(default_factory=Counter)  # from an entity's row to its next
+    steps: Counter[int] = field(default_factory=Counter)  # to an entity's next row, in the bounds
     runs: Counter[int] = field(default_factory=Counter)  # of events in consecutive rows, by length
 
     def __add__(self, other: "Counts") -> "Counts":
@@ -49,6 +49,7 @@ class Account:
     entities         the rows without their copies
     continuing       of those, the ones whose entity has an earlier row
     first_events     the events that do not repeat an earlier one
+    reaching_events  of those, the ones whose horizon goes back to a period that is labelled
     entering_events  of those, the ones in an entity's first row
     midnights        how many times may be local midnights; `midnight` is the earliest
     """
@@ -150,17 +151,26 @@ def count_block(
     arranged: pl.DataFrame,
     copies: pl.Series,
     outcome: Outcome | None,
-    labels: tuple[NDArray[np.int8], NDArray[np.int8], Flags],
+    labels: tuple[NDArray[np.int8], Flags],
+    wanted: tuple[int, int],
+    last_known: int,
 ) -> tuple[pl.DataFrame, Counts]:
-    """Count the arranged rows of a block, and the events of the `copies` that were left out.
+    """Count a block's index with its events, and the events of the `copies` that were left out.
 
-    `labels` has each row's label, its reason for having none, and the label that it would have.
+    `labels` has each row's reason for having no label, and whether an event is within its horizon.
     """
-    label, reason, ahead = labels
+    reason, ahead = labels
+    label, inside, ended = (arranged[name].to_numpy() for name in ("label", "inside", "ended"))
     first, period, placed = (arranged[name].to_numpy() for name in ("first", "period", "placed"))
     raw = arranged["event"].fill_null(False).to_numpy()
     event = raw & placed
-    fates = np.array(outcome.fates(first, period, event, label) if outcome else [], str)
+    horizon = outcome.horizon if outcome else 0
+    # Whether the horizon before the row has a period whose rows are labelled.
+    reaches = np.maximum(period - horizon, wanted[0]) <= np.minimum(
+        period - 1, min(wanted[1], last_known - horizon)
+    )
+    is_missed = reaches & np.roll(inside, 1)
+    fates = np.array(outcome.fates(first, period, event, label, is_missed) if outcome else [], str)
     events = Counter(fates.tolist()) + Counter(
         unplaced=int((raw & ~placed).sum()), duplicate=int(copies.sum())
     )
@@ -170,7 +180,7 @@ def count_block(
                 zip(EXCLUSIONS, np.bincount(codes, minlength=len(EXCLUSIONS)).tolist(), strict=True)
             )
         )
-        for codes in (reason[reason >= 0], reason[(reason >= 0) & ahead])
+        for codes in (reason[reason >= 0], reason[(reason >= 0) & ahead & ~ended])
     )
     unknown = copies.null_count() if outcome else 0
     excluded += Counter(duplicate=len(copies) - unknown, null_event=unknown)
@@ -179,10 +189,17 @@ def count_block(
     rows = np.flatnonzero(event)
     is_new = first[rows] | ~event[rows - 1]
     runs = np.diff(np.append(np.flatnonzero(is_new), len(rows)))
-    steps = pl.Series("step", np.diff(period)[~first[1:]]).value_counts(sort=True).head(_MOST_STEPS)
+    is_step = ~first[1:] & (period[1:] >= wanted[0] - _LEAD) & (period[:-1] <= wanted[1])
+    steps = pl.Series("step", np.diff(period)[is_step]).value_counts(sort=True).head(_MOST_STEPS)
     steps_seen = Counter({size: count for size, count in steps.iter_rows() if size > 0})
     onset = np.zeros(len(event), bool)
     onset[rows] = fates != "repeat"
-    flags = dict(zip(_BY_ENTITY, (placed, ~first, onset, onset & first), strict=True))
+    flags = {
+        "entities": placed,
+        "continuing": ~first,
+        "first_events": onset,
+        "reaching_events": onset & reaches,
+        "entering_events": onset & reaches & first,
+    }
     by_period = pl.DataFrame({"period": period} | flags).group_by("period").sum()
     return by_period, Counts(excluded, lost, events, steps_seen, Counter(runs.tolist()))

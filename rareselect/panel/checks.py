@@ -85,9 +85,9 @@ class _Checks:
         )
 
     def times(self) -> Iterator[Finding]:
-        every, keys = self.account.periods, self.spec.keys
-        if rows := every["midnights"].sum():
-            example = every["midnight"].drop_nulls()[0]
+        keys = self.spec.keys
+        if rows := self.periods["midnights"].sum():
+            example = self.periods["midnight"].drop_nulls()[0]
             message = f"{rows:,} rows have a {self.name} late in the UTC day, such as {example}, "
             yield Finding("local_midnight", message + midnight_advice(keys.period))
         try:
@@ -195,7 +195,9 @@ class _Checks:
                     if k >= len(rows) - 2 and not later.max(initial=0) > _THIN * expected
                     else None,
                 )
-            elif stayed[k] < _CLIFF * rows[k] * np.median(stayed[1:] / rows[1:]):
+            elif stayed[k] < _CLIFF * rows[k] * np.median(stayed[1:] / rows[1:]) and (
+                self.lags or self.number[k] > self.first
+            ):
                 yield Finding(
                     "new_entities",
                     f"Only {stayed[k]:,} of the {rows[k]:,} entities at {self.name} {when} have an "
@@ -208,13 +210,16 @@ class _Checks:
         if not self.labels:
             return
         fates, events = self.account.counts.events, self.periods["first_events"].to_numpy()
-        entering = int(self.periods["entering_events"][1:].sum()) if self.horizon else 0
-        reasons = (
-            (fates["gap"], _LOST_SHARE, "the entity has no row within the horizon before them"),
-            (entering, 0.5, "they are in the entity's first row"),
+        entering, reaching = (
+            int(self.periods[name][1:].sum()) for name in ("entering_events", "reaching_events")
         )
-        total = fates["labelling"] + fates["gap"] + entering
-        for lost, share, why in reasons:
+        # A first row cannot say whether its entity was in the population, so all events count.
+        gap, usable = fates["gap"], fates["labelling"] + fates["gap"] + entering
+        reasons = (
+            (gap, usable, _LOST_SHARE, "the entity has no row within the horizon before them"),
+            (entering, reaching, 0.5, "they are in the entity's first row"),
+        )
+        for lost, total, share, why in reasons:
             if lost >= max(_FEWEST_LOST, share * total):
                 yield Finding(
                     "lost_events",
@@ -222,7 +227,8 @@ class _Checks:
                     "rows, or check data.entity, data.period and data.horizon.",
                 )
         rate, empty = events / self.rows, []
-        for k in np.flatnonzero((events == 0) & self.periods["known"].to_numpy()):
+        would_label = self.number >= self.first + bool(self.horizon)
+        for k in np.flatnonzero((events == 0) & would_label & self.periods["known"].to_numpy()):
             before, after = (some[some > 0] for some in (rate[max(k - _NEARBY, 0) : k], rate[k:]))
             is_steady = 2 * len(before) >= min(int(k), _NEARBY) > 0 and (
                 len(after) or k >= len(rate) - 3

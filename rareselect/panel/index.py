@@ -198,8 +198,9 @@ def _label(
 ) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame, Counts]:
     rows, repeated = arrange(keyed, spec)
     index, reason, ahead = with_labels(rows, spec.outcome, wanted, last_known)
-    copies, labels = repeated.filter("again")["event"], (index["label"].to_numpy(), reason, ahead)
-    return index, repeated, *count_block(rows, copies, spec.outcome, labels)
+    copies, events = repeated.filter("again")["event"], index.with_columns(rows["event"])
+    counted = count_block(events, copies, spec.outcome, (reason, ahead), wanted, last_known)
+    return index, repeated, *counted
 
 
 def _label_block(

@@ -96,8 +96,13 @@ class Outcome:
             ended = seen > (seen - event)[first][entity - 1]
         return in_sight & (period[upcoming] - period <= self.horizon), ended
 
-    def fates(self, first: Flags, period: Ints, event: Flags, label: NDArray[np.int8]) -> list[str]:
-        """Return which of EVENT_FATES each event meets, given the labels that the rows got."""
+    def fates(
+        self, first: Flags, period: Ints, event: Flags, label: NDArray[np.int8], is_missed: Flags
+    ) -> list[str]:
+        """Return which of EVENT_FATES each event meets, given the labels that the rows got.
+
+        A gap counts only where it `is_missed`: a row in it would not have been left out anyway.
+        """
         rows = np.flatnonzero(event)
         if not self.horizon:
             return np.where(label[rows] == 1, "labelling", "excluded_rows").tolist()
@@ -108,6 +113,6 @@ class Outcome:
             "repeat": (np.append(-1, rows[:-1]) >= start) & (not self.recurring),
             "labelling": (labelled >= start) & (period[rows] - period[labelled] <= self.horizon),
             "first_row": rows == start,
-            "gap": period[rows] - period[rows - 1] > self.horizon,
+            "gap": (period[rows] - period[rows - 1] > self.horizon) & is_missed[rows],
         }
         return np.select(list(tests.values()), list(tests), "excluded_rows").tolist()

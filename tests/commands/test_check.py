@@ -134,3 +134,11 @@ def test_a_job_is_refused_on_the_features_that_its_data_gives(write, panel):
     path = write(frame=panel.with_columns(pl.Series(n, v) for n, v in moving.items()))
     key, limit = problems(path, *overrides, "seed=-1")
     assert "seed" in key and "candidates" in limit
+
+
+def test_an_event_that_stays_true_is_counted_once(write, panel):
+    frame = panel.with_columns(pl.col("event").cum_max().over("id", order_by="t"))
+    onsets = panel.filter(event=1).group_by("id").agg(pl.col("t").min() - 1)
+    events = onsets.join(panel, ["id", "t"]).height
+    text = check_pipeline(write(frame=frame))
+    assert f"rows, {events} of them with the entity's first event within the horizon" in text

@@ -270,3 +270,44 @@ def test_start_and_end_choose_the_output_and_change_no_figure(run, months, tmp_p
     assert_frame_equal(latest.drop("split"), run.periods.drop("split").tail(1))
     with pytest.raises(InputError, match="between --start and --end"):
         score_files(run.path, [file], str(tmp_path / "s"), ComputeConfig(), Bounds("2030-01"))
+
+
+def without_rows_before_events(frame, where):
+    return frame.join(frame.filter(where, event=1).select("id", T - 1), ["id", "t"], "anti")
+
+
+@pytest.mark.parametrize(
+    ("where", "data"),
+    [(T <= 6, {"start": 6}), (pl.col("id") % 2 == 0, {"population": "id % 2 = 1"})],
+    ids=["start", "population"],
+)
+def test_a_gap_among_rows_that_are_left_out_loses_no_event(fit, where, data):
+    frame = without_rows_before_events(book(), where)
+    assert "label no row" in warnings_of(fit(frame))
+    run = fit(frame, data=data)
+    assert not run.manifest["warnings"] and not run.manifest["event_rows"]["gap"]
+
+
+def test_lost_events_are_counted_between_start_and_end(run, tmp_path, caplog):
+    counted = without_rows_before_events(book(1500), (T > 9) & (pl.col("id") % 2 == 0))
+    counted.with_columns(t=MONTH).write_parquet(file := str(tmp_path / "new.parquet"))
+    monitor_files(run.path, [file], str(tmp_path / "m"), 1, ComputeConfig(), Bounds("latest"))
+    run.evaluate(file, end="2023-09")
+    assert "label no row" not in caplog.text
+    last = counted.filter(t=14, event=1)["id"]
+    lost = f"{(last % 2 == 0).sum()} of {len(last)} events label no row"
+    assert lost in warnings_of(run.evaluate(file, start="latest"))
+
+
+@pytest.mark.parametrize(
+    ("frame", "data", "words"),
+    [
+        (book().with_columns(id=pl.col("id") + 10_000 * (T >= 6)), {"start": 6}, "earlier row"),
+        (book(2000).with_columns(event=pl.col("event") * (T != 6)), {"start": 6}, "No event"),
+        (book().with_columns(t=pl.min_horizontal(T * 3, T + 18)), {"start": 27}, "3 apart"),
+    ],
+    ids=["renumbered", "no events", "quarterly"],
+)
+def test_a_fault_before_the_start_is_no_concern(fit, frame, data, words):
+    assert words in warnings_of(fit(frame, data={"horizon": 3}, features=LAG))
+    assert not fit(frame, data=data).manifest["warnings"]

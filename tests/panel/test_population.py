@@ -93,7 +93,7 @@ def test_check_prints_a_waterfall_that_adds_up(run, panel):
     assert panel.height - np.cumsum([step[0] for step in steps])[-1] == steps[-1][1]
     fitted = run.sample.filter(T >= 3)
     assert steps[-1][1:] == [fitted.height, fitted["label"].sum()]
-    upcoming = panel.join(panel.filter(event=1).select("id", T - 1), ["id", "t"])
+    upcoming = panel.join(panel.filter(event=1).group_by("id").agg(T.min() - 1), ["id", "t"])
     assert steps[1][2] == upcoming.filter(INSIDE, T >= 3).height
 
 
