@@ -2,10 +2,12 @@
 
 import datetime as dt
 
+import duckdb
 import numpy as np
 import polars as pl
 import pytest
 
+from rareselect.export.query import scoring_query
 from tests.export.features import over_time
 
 STEPS = {"hour": "1h", "day": "1d", "week": "1w", "month": "1mo", "quarter": "1q", "year": "1y"}
@@ -65,3 +67,21 @@ def test_lags_follow_the_calendar(database, model_of, parses, period, form):
     database.check(model, frame)
     if database.dialect == "duckdb":
         parses(model)
+
+
+@pytest.mark.parametrize("zone", [None, "UTC", "Asia/Tokyo"])
+def test_duckdb_reads_the_last_nanosecond_of_a_month(model_of, tmp_path, zone):
+    starts = pl.datetime_range(
+        dt.date(2024, 1, 1), dt.date(2024, 6, 1), "1mo", time_unit="ns", time_zone=zone, eager=True
+    )
+    frame = pl.DataFrame({"id": "a", "t": starts, "x": np.arange(6.0)})
+    end = T.dt.offset_by("1mo") - pl.duration(nanoseconds=1, time_unit="ns")
+    frame = frame.with_columns(t=pl.when(pl.col("x") % 2 == 1).then(end).otherwise(T))
+    frame.write_parquet(file := tmp_path / "accounts.parquet")
+    model = model_of(frame, over_time("lag", "x", 1), period="month")
+    with duckdb.connect() as connection:
+        connection.execute("SET TimeZone = 'Pacific/Auckland'")
+        connection.read_parquet(str(file)).create_view("accounts")
+        query = scoring_query(model, "duckdb", "accounts", "stepwise")
+        scores = connection.execute(f"SELECT score FROM ({query}) ORDER BY t").fetchall()
+    assert [score for (score,) in scores] == [-12345.5, 0, 1, 2, 3, 4]

@@ -185,7 +185,8 @@ class Target:
             timestamp = self._local(timestamp, n.text(zone))
         match self.name:
             case "duckdb":
-                count = n.call("EPOCH_US", timestamp)
+                # EPOCH_US refuses nanoseconds with a zone, and a cast would round them upwards.
+                count = n.call("ROUND", n.multiply(n.call("EPOCH", timestamp), self.number(10**6)))
             case "postgres":
                 seconds = exp.Extract(this=exp.var("EPOCH"), expression=timestamp)
                 count = n.multiply(seconds, n.whole(10**6))
