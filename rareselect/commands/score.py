@@ -35,7 +35,12 @@ def score_files(
     spec = scoring_spec(model, readable)
     if bounds != WHOLE:
         spec = replace(spec, keys=replace(spec.keys, time=keys.time), bounds=bounds)
-        data = replace(data, source=files_needed(data.source, keys, bounds, model.catalog.history))
+        always = []
+        if spec.outcome and model.event_lapses:  # only the old files say who has had the event
+            always = [*keys.names, *spec.outcome.names]
+            always += [name for table in data.tables for name in table.join.panel_keys(keys.time)]
+        source = files_needed(data.source, keys, bounds, model.catalog.history, always)
+        data = replace(data, source=source)
     with data.indexed(spec, output, _LAYOUT, compute) as (engine, folder, index, panel):
         mask = None if bounds == WHOLE else _wanted
         blocks = read_blocks(

@@ -29,6 +29,7 @@ from rareselect.model.references import (
     read_variable,
 )
 from rareselect.model.scoring import MODEL_COLUMNS
+from rareselect.panel.account import Account
 from rareselect.panel.timeline import WHOLE_HISTORY, Block
 from rareselect.runtime.engine import Engine
 from rareselect.sample.stored import Sample, SampleChunk, Thinning
@@ -49,14 +50,16 @@ _EARLY_LAGS = (1, 2, 3, 4, 6, 12)  # over which a feature of an entity's whole p
 
 
 def with_references(
-    engine: Engine, model: Model, sample: Sample, partitions: Sequence[Partition], first_period: int
+    engine: Engine, model: Model, sample: Sample, partitions: Sequence[Partition], account: Account
 ) -> Model:
     """Add the distributions on the sample that drift is measured from, and each category's digests.
 
     In the data's first periods every lag is null. Those rows are left out if there are others,
     since no later period will look like them.
     """
-    model = model.model_copy(update={"past": _past(engine, model, sample, first_period)})
+    first_period = account.first_period
+    past = _past(engine, model, sample, first_period)
+    model = model.model_copy(update={"past": past, "event_lapses": account.event_lapses})
     variables = _variables(model)
     thinning = sample.thinning(min(_MOST_ROWS, _MOST_VALUES // len(variables)))
     chunks = sample.chunks(engine.budget.chunk_rows(len(variables)))

@@ -97,6 +97,8 @@ class Model(Frozen):
     keys: Keys
     outcome: Outcome
     population: Population | None = None
+    # Whether a row can follow its entity's event and not show it. Format 1 does not say.
+    event_lapses: bool = True
     group: str | None = None  # the column whose values are the clusters
     catalog: Catalog
     # The digests of each category's values in training, or None if it had very many.

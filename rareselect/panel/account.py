@@ -51,6 +51,7 @@ class Account:
     first_events     the events that do not repeat an earlier one
     reaching_events  of those, the ones whose horizon goes back to a period that is labelled
     entering_events  of those, the ones in an entity's first row
+    lapsed           the rows after an entity's first event in which the event is not true
     midnights        how many times may be local midnights; `midnight` is the earliest
     """
 
@@ -61,6 +62,11 @@ class Account:
     @property
     def excluded(self) -> dict[str, int]:
         return {reason: self.counts.excluded[reason] for reason in EXCLUSIONS}
+
+    @property
+    def event_lapses(self) -> bool:
+        """Whether some entity goes on after its first event, in rows that do not show it."""
+        return bool(self.periods["lapsed"].sum())
 
     @property
     def first_period(self) -> int:
@@ -200,6 +206,7 @@ def count_block(
         "first_events": onset,
         "reaching_events": onset & reaches,
         "entering_events": onset & reaches & first,
+        "lapsed": ended & ~event,
     }
     by_period = pl.DataFrame({"period": period} | flags).group_by("period").sum()
     return by_period, Counts(excluded, lost, events, steps_seen, Counter(runs.tolist()))

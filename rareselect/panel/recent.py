@@ -1,5 +1,6 @@
 """Leave out the files that hold nothing of the periods to score, or of their history."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -15,8 +16,13 @@ from rareselect.source.schema import read_footer
 _ROWS_AT_ONCE = 2**20
 
 
-def files_needed(source: Source, keys: Keys, bounds: Bounds, history: int) -> Source:
-    """Return the source with only the files in `bounds` or in the `history` periods before them."""
+def files_needed(
+    source: Source, keys: Keys, bounds: Bounds, history: int, always: Collection[str] = ()
+) -> Source:
+    """Return the source with only the files in `bounds` or in the `history` periods before them.
+
+    If some columns are `always` needed, the earlier files stay, and give those columns alone.
+    """
     if keys.time is None:
         return source
     ranges = np.array([_periods(source, number, keys) for number in range(len(source.files))])
@@ -28,8 +34,17 @@ def files_needed(source: Source, keys: Keys, bounds: Bounds, history: int) -> So
     latest = known[1 + np.flatnonzero(gaps == gaps.min())[-1]] if len(gaps) else known[0]
     first, _ = replace(bounds, end=None).periods(keys, int(latest))
     _, last = replace(bounds, start=None).periods(keys)
-    kept = np.flatnonzero((ranges[:, 1] >= first - history) & (ranges[:, 0] <= last)).tolist()
-    return _only(source, kept) if kept else source
+    is_old, is_begun = ranges[:, 1] < first - history, ranges[:, 0] <= last
+    if not (is_begun & ~is_old).any():
+        return source
+    if not always:
+        return _only(source, np.flatnonzero(is_begun & ~is_old).tolist())
+    files = tuple(
+        replace(file, only=frozenset(always)) if old else file
+        for file, old in zip(source.files, is_old, strict=True)
+    )
+    is_dated = ranges[:, 1] > NO_PERIOD
+    return _only(replace(source, files=files), np.flatnonzero(is_begun & is_dated).tolist())
 
 
 def _only(source: Source, numbers: list[int]) -> Source:

@@ -162,7 +162,7 @@ class Stages:
         self.findings += stretch_findings(self.engine, model, sample, account.calendar)
         model = model.with_joins(self.job.joined.joins)
         partitions = self.job.partitions
-        return with_references(self.engine, model, sample, partitions, account.first_period)
+        return with_references(self.engine, model, sample, partitions, account)
 
     def evaluate(self, index: Index, model: Model) -> str:
         """Measure the model on every labelled row. Return the folder of the Parquet tables."""

@@ -41,7 +41,8 @@ class DataFile:
     """One file of a table. `name` is fit to print and store.
 
     `stamp` differs whenever the contents may. `filesystem` is None for a local path. A live file
-    of a Delta table has that `table`, and the `partition` values that its log gives.
+    of a Delta table has that `table`, and the `partition` values that its log gives. With
+    `only`, the file is read as if it had no other columns.
     """
 
     name: str
@@ -52,6 +53,7 @@ class DataFile:
     filesystem: Any = field(default=None, repr=False)
     table: DeltaVersion | None = None
     partition: PartitionValues = field(default_factory=dict, compare=False)
+    only: frozenset[str] | None = None
 
     @property
     def version(self) -> str:

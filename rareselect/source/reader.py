@@ -128,6 +128,10 @@ def _read_extent(
     observe: Observer | None,
 ) -> dict[str, pa.ChunkedArray]:
     """Decode those of `columns` that the file has."""
+    if extent.file.only is not None:
+        columns = [name for name in columns if name in extent.file.only]
+        if not columns:
+            return {}
     with extent.file.open() as handle:
         parquet = open_parquet(handle, streamed=extent.is_cut)
         names = set(parquet.schema_arrow.names)

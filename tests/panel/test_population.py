@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import polars as pl
+import pyarrow.parquet as pq
 import pytest
 import statsmodels.api as sm
 from polars.testing import assert_frame_equal
@@ -193,3 +194,32 @@ def test_the_latest_month_needs_only_the_files_of_its_history(fit_all, panel, tm
     assert_frame_equal(pl.read_parquet(f"{output}/*.parquet").drop("status"), expected)
     with pytest.raises(InputError, match='"x" must hold numbers'):
         score_files(run.path, [str(tmp_path / "data")], output, ComputeConfig(), Bounds("2024-09"))
+
+
+@pytest.mark.parametrize("afterwards", ["lapses", "stays true", "leaves"])
+def test_old_files_give_their_events_only_if_the_event_lapses(
+    fit_all, panel, tmp_path, caplog, afterwards
+):
+    seen = pl.col("event").cum_sum().over("id", order_by="t")
+    frame = {
+        "lapses": panel,
+        "stays true": panel.with_columns(event=(seen > 0).cast(pl.Int64)),
+        "leaves": panel.filter(seen == pl.col("event")),
+    }[afterwards].sort("t", "id")
+    run = fit_all(frame, data=WHO)
+    (tmp_path / "data").mkdir()
+    for (t,), rows in frame.group_by("t"):
+        rows.write_parquet(file := tmp_path / "data" / f"{t:02}.parquet")
+        unread = {"x", "y", "kind"} | ({"id", "event"} if afterwards != "lapses" else set())
+        content, group = bytearray(file.read_bytes()), pq.read_metadata(file).row_group(0)
+        for chunk in map(group.column, range(group.num_columns)):
+            if t < 10 and chunk.path_in_schema in unread:  # refused if it is decoded
+                start = chunk.dictionary_page_offset or chunk.data_page_offset
+                content[start : start + 16] = b"\xff" * 16
+        file.write_bytes(content)
+    output = str(tmp_path / "scores")
+    expected = run.score(frame).filter(t=10)
+    caplog.clear()
+    score_files(run.path, [str(tmp_path / "data")], output, ComputeConfig(), Bounds("latest"))
+    assert_frame_equal(pl.read_parquet(f"{output}/*.parquet"), expected)
+    assert "after_event" in expected["status"] and not caplog.text
