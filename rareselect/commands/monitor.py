@@ -8,6 +8,7 @@ from rareselect.config.load import absolute
 from rareselect.config.sections import ComputeConfig
 from rareselect.errors import DataError, Finding
 from rareselect.evaluation.drift import measure_drift
+from rareselect.model.scoring import population_findings
 from rareselect.panel.rows import WHOLE, Bounds
 from rareselect.runs.folder import load_model
 from rareselect.runs.new_data import NewData, TablePaths
@@ -34,17 +35,20 @@ def monitor_files(
         spec = data.unlabelled
         data.findings.append(Finding("no_outcome", f"{error} So only drift is measured."))
     with data.indexed(spec, output, _LAYOUT, compute) as (engine, folder, index, panel):
-        if not len(calendar := index.account().calendar):
+        account = index.account()
+        if not len(calendar := account.calendar):
             raise DataError("No row of the data has both an entity and a time.")
-        made, found = measure_drift(engine, data.model, panel, calendar, limit, folder.scratch)
-        data.findings.extend(found)
+        made, found = measure_drift(
+            engine, data.model, panel, account, spec.outcome is not None, limit, folder.scratch
+        )
+        data.findings.extend([*found, *population_findings(data.model, account, spec)])
         for name, table in made.items():
             store.write_parquet(f"{folder.staged}/{name}.parquet", table)
         # Outcomes that have not matured are usual here.
         data.findings[:] = [each for each in data.findings if each.kind != "null_event"]
         data.check_nulls(index, panel)
         if made["stability"].is_empty():
-            raise DataError("No row of the data is at risk, in the population and periods to use.")
+            raise DataError("No row of the data is at risk in the periods to use.")
         if calendar.starts[-1] < calendar.starts[0] + (back := data.model.periods_needed):
             message = (
                 f"The model looks back {back} periods, and no period has that much "

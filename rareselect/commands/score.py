@@ -9,7 +9,7 @@ import polars as pl
 from rareselect.config.load import absolute
 from rareselect.config.sections import ComputeConfig
 from rareselect.errors import DataError
-from rareselect.model.scoring import note_findings, score_block, scoring_spec
+from rareselect.model.scoring import note_findings, population_findings, score_block, scoring_spec
 from rareselect.panel.blocks import read_blocks, write_rows
 from rareselect.panel.recent import files_needed
 from rareselect.panel.rows import WHOLE, Bounds
@@ -54,6 +54,7 @@ def score_files(
         if not rows:
             raise DataError("No row of the data is between --start and --end.")
         data.findings.extend(note_findings(model, notes))
+        data.findings.extend(population_findings(model, index.account(), spec))
         data.check_nulls(index, panel)
     return rows
 

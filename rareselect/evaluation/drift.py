@@ -13,28 +13,34 @@ from rareselect.features.compute import Calculator
 from rareselect.model.model import FeatureValues, Model
 from rareselect.model.references import Reference, Stratum, read_variable
 from rareselect.model.scoring import Note, note_findings, take_notes
+from rareselect.panel.account import Account
 from rareselect.panel.blocks import Panel, PendingBlock, read_blocks
 from rareselect.panel.calendar import Calendar
 from rareselect.panel.timeline import WHOLE_HISTORY
 from rareselect.runtime.engine import Engine
 from rareselect.stats.arrays import Floats, Ints
-from rareselect.stats.stability import homogeneity_p, stability_index
+from rareselect.stats.stability import homogeneity_p, rate_change, stability_index
 
 _FALSE_ALARMS = 0.01  # the chance that noise alone marks any line of the table
 _FEWEST_ROWS = 100
-_RAREST = 0.005  # a rarer rate must move as far as one of this size
 _ASSUMED_ROWS = 1_000  # of a model of format 1, which does not say how many it had
 _WHOLE_MODEL = ("stepwise", "scorecard", "input")  # the kinds that wait for the model's warm-up
 
 
 def measure_drift(
-    engine: Engine, model: Model, panel: Panel, calendar: Calendar, limit: float, scratch: str
+    engine: Engine,
+    model: Model,
+    panel: Panel,
+    account: Account,
+    has_event: bool,
+    limit: float,
+    scratch: str,
 ) -> tuple[dict[str, pl.DataFrame], list[Finding]]:
     """Compare each period's rows at risk with training.
 
     Return the two tables of `monitor`, and what `score` would say of those rows.
     """
-    catalog, lines = model.catalog, model.references
+    catalog, lines, calendar = model.catalog, model.references, account.calendar
     history = max(catalog.history, int(any(line.kind == "step" for line in lines)))
     blocks = read_blocks(engine, panel, list(catalog.columns), scratch, _at_risk, history)
     work = partial(_count, model, calendar, engine.budget.chunk_rows(len(catalog.features)))
@@ -44,6 +50,14 @@ def measure_drift(
         _stability(model, line, count, calendar, repeats)
         for line, count in zip(lines, counts, strict=True)
     )
+    if model.population and model.population_share:
+        inside = model.population_share.compare(account, has_event).with_columns(
+            kind=pl.lit("population"),
+            variable=pl.lit(model.population.condition),
+            warm_up=False,
+            follows_time=False,
+        )
+        stability = pl.concat([stability, inside.select(stability.columns)])
     performance = [
         tables.periods(counted.by_period[0], counted.expected[0], calendar).select(
             pl.lit(name).alias("model"), pl.all()
@@ -152,9 +166,7 @@ def _like_for_like(line: Reference, counts: Ints, repeats: Floats) -> tuple[Floa
     # The strata share entities, so their standard errors are added, not their variances.
     error = mix @ np.where(sizes > 0, sizes, 1) ** -0.5
     size = np.where(error > 0, error, np.inf)[:, None] ** -2
-    change = stability_index(now, expected)
-    if line.is_rate:
-        change /= np.maximum(expected.min(axis=1), _RAREST)
+    change = (rate_change if line.is_rate else stability_index)(now, expected)
     return change, homogeneity_p(now * rows / repeats[:, None], expected * size), expected
 
 

@@ -16,6 +16,7 @@ from rareselect.features.catalog import Catalog
 from rareselect.features.compute import Calculator
 from rareselect.model.card import Rule, number_text
 from rareselect.model.model import FeatureValues, Model, TrainingPast
+from rareselect.model.population import PopulationShare
 from rareselect.model.references import (
     LineKind,
     Reads,
@@ -36,7 +37,7 @@ from rareselect.sample.stored import Sample, SampleChunk, Thinning
 from rareselect.source.dataset import Partition
 from rareselect.source.reader import read_partition
 from rareselect.stats.arrays import Flags, Floats, Ints
-from rareselect.stats.stability import effective_rows, find_cycle, mass_edges
+from rareselect.stats.stability import effective_rows, find_cycle, mass_edges, usual_range
 
 _MOST_ROWS = 100_000
 _MOST_VALUES = 16_000_000
@@ -59,7 +60,10 @@ def with_references(
     """
     first_period = account.first_period
     past = _past(engine, model, sample, first_period)
-    model = model.model_copy(update={"past": past, "event_lapses": account.event_lapses})
+    share = PopulationShare.of(account) if model.population else None
+    model = model.model_copy(
+        update={"past": past, "event_lapses": account.event_lapses, "population_share": share}
+    )
     variables = _variables(model)
     thinning = sample.thinning(min(_MOST_ROWS, _MOST_VALUES // len(variables)))
     chunks = sample.chunks(engine.budget.chunk_rows(len(variables)))
@@ -281,13 +285,7 @@ class _TrainingRows:
         return held / np.where(mass > 0, mass, 1), mass / self._row_weight
 
     def _usual(self, place: Ints, rows: Flags) -> tuple[float, float]:
-        """Return the range of a rate over the periods, less what chance adds to that range."""
-        rate, size = self._by_period(place == 1, rows)
-        mean, enough = float(rate @ size / (size.sum() or 1)), size >= _FEWEST_IN_PERIOD
-        rate, size = rate[enough], size[enough]
-        spread = np.maximum(mean * (1 - mean), rate * (1 - rate)) / size
-        noise = np.sqrt(2 * np.log(len(size) + 1) * spread)
-        return float((rate + noise).min(initial=mean)), float((rate - noise).max(initial=mean))
+        return usual_range(*self._by_period(place == 1, rows))
 
     def _strata(self, catalog: Catalog) -> Strata:
         cycle = lcm(*(self.cycles.get(name, 1) for name in catalog.columns))

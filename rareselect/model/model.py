@@ -17,11 +17,13 @@ from rareselect.errors import DataError, Finding, suggest
 from rareselect.features.catalog import Catalog
 from rareselect.features.scales import Input
 from rareselect.model.card import Card, Frozen
+from rareselect.model.population import PopulationShare
 from rareselect.model.references import Reference
 from rareselect.panel.joins.spec import Join, joins_to_apply, needed_joins, require_known
 from rareselect.panel.keys import Keys
 from rareselect.panel.labels import Outcome, Population
 from rareselect.panel.timeline import WHOLE_HISTORY
+from rareselect.source.values import Column
 from rareselect.stats.arrays import Floats
 from rareselect.stats.isotonic import StepFunction
 
@@ -97,6 +99,7 @@ class Model(Frozen):
     keys: Keys
     outcome: Outcome
     population: Population | None = None
+    population_share: PopulationShare | None = None
     # Whether a row can follow its entity's event and not show it. Format 1 does not say.
     event_lapses: bool = True
     group: str | None = None  # the column whose values are the clusters
@@ -153,6 +156,12 @@ class Model(Frozen):
         """The columns that a score depends on, wherever they come from."""
         keys = self.keys.names if self.catalog.history else []
         return [*keys, *self.catalog.columns, *(self.population.names if self.population else ())]
+
+    @property
+    def watched_columns(self) -> dict[str, Column]:
+        """The columns whose nulls are counted in new data: the features' and the population's."""
+        population = self.population.columns if self.population else ()
+        return {column.name: column for column in population} | self.catalog.columns
 
     @property
     def optional_columns(self) -> list[str]:

@@ -15,6 +15,7 @@ from rareselect.features.plan import lags_of
 from rareselect.model.card import Card
 from rareselect.model.model import FeatureValues, Model
 from rareselect.model.references import digests
+from rareselect.panel.account import Account
 from rareselect.panel.checks import check_account
 from rareselect.panel.index import index_frame
 from rareselect.panel.rows import PanelSpec
@@ -100,11 +101,19 @@ def score_frame(
     spec = scoring_spec(model, raw)
     block, places, account, unread = index_frame(raw, rows, spec)
     doubts = [*unread, *check_account(account, spec, lags_of(model.catalog))]
+    doubts += population_findings(model, account, spec)
     scores, notes = score_block(model, account.first_period, block)
     headings = model.keys.headings(SCORE_COLUMNS)
     own = {shown: raw[name] for name, shown in headings.items() if name in raw}
     table = pl.DataFrame(own | scores[places].to_dict())
     return table, [*findings, *doubts, *note_findings(model, notes)]
+
+
+def population_findings(model: Model, account: Account, spec: PanelSpec) -> list[Finding]:
+    """Warn if the share of rows inside the population is nil, or far from training's."""
+    if not model.population or not model.population_share:
+        return []
+    return model.population_share.findings(model.population, account, spec.outcome is not None)
 
 
 def take_notes(model: Model, calculator: Calculator, values: FeatureValues) -> Counter[Note]:

@@ -52,6 +52,8 @@ class Account:
     reaching_events  of those, the ones whose horizon goes back to a period that is labelled
     entering_events  of those, the ones in an entity's first row
     lapsed           the rows after an entity's first event in which the event is not true
+    inside           the rows, without their copies, that are in the population
+    at_risk          those before their entity's first event; `at_risk_inside` is both
     midnights        how many times may be local midnights; `midnight` is the earliest
     """
 
@@ -207,6 +209,9 @@ def count_block(
         "reaching_events": onset & reaches,
         "entering_events": onset & reaches & first,
         "lapsed": ended & ~event,
+        "inside": placed & inside,
+        "at_risk": placed & ~ended,
+        "at_risk_inside": placed & ~ended & inside,
     }
     by_period = pl.DataFrame({"period": period} | flags).group_by("period").sum()
     return by_period, Counts(excluded, lost, events, steps_seen, Counter(runs.tolist()))

@@ -39,7 +39,7 @@ class Panel:
 
     `repeats` has each block's file of repeated rows, if the table has any. Where the panel is
     `in_place`, each block is the partition of the same number, and no row need move.
-    With `nulls`, whoever decodes a column also counts its nulls.
+    With `nulls`, its columns are decoded with any others, and their nulls are counted.
     """
 
     partitions: Sequence[Partition]
@@ -92,6 +92,7 @@ def read_blocks(
     an entity in the `history` periods before a chosen one comes too, whatever its label or split.
     """
     partitions = panel.partitions
+    columns = list(dict.fromkeys([*columns, *(panel.nulls.columns if panel.nulls else ())]))
     width = engine.budget.partition_columns(max(partition.rows for partition in partitions))
     count = -(-len(columns) // width)
     cuts = [len(columns) * batch // max(count, 1) for batch in range(count + 1)]

@@ -133,7 +133,7 @@ class NewData:
             checked = check_account(index.account(), spec, lags_of(self.model.catalog))
             self.findings.extend(accepted([*index.findings, *checked]))
             nulls = index.null_counter(
-                partitions, self.model.catalog.columns, f"{folder.scratch}/nulls"
+                partitions, self.model.watched_columns, f"{folder.scratch}/nulls"
             )
             yield engine, folder, index, replace(index.over(partitions), nulls=nulls)
             folder.publish_alone()

@@ -6,6 +6,8 @@ from scipy.special import chdtrc, xlogy
 from rareselect.stats.arrays import Flags, Floats, Ints
 
 _EMPTY_SHARE = 1e-4  # stands for an empty bin, whose logarithm would be infinite
+_RAREST = 0.005  # a rarer rate must move as far as one of this size
+_FEWEST_IN_PERIOD = 20
 _BINS = 10
 _ROWS_A_BIN = 20
 _LONGEST_CYCLE = 31
@@ -35,6 +37,20 @@ def stability_index(now: Floats, then: Floats) -> Floats:
     """Return the sum, over the last axis, of (now - then) ln(now / then)."""
     now, then = (np.where(shares == 0, _EMPTY_SHARE, shares) for shares in (now, then))
     return np.asarray(((now - then) * np.log(now / then)).sum(axis=-1))
+
+
+def rate_change(now: Floats, then: Floats) -> Floats:
+    """Return the stability index of two bins, relative to the smaller of the expected shares."""
+    return np.asarray(stability_index(now, then) / np.maximum(then.min(axis=-1), _RAREST))
+
+
+def usual_range(rate: Floats, size: Floats) -> tuple[float, float]:
+    """Return the range of a rate over periods of so many rows, less what chance adds to it."""
+    mean, enough = float(rate @ size / (size.sum() or 1)), size >= _FEWEST_IN_PERIOD
+    rate, size = rate[enough], size[enough]
+    spread = np.maximum(mean * (1 - mean), rate * (1 - rate)) / size
+    noise = np.sqrt(2 * np.log(len(size) + 1) * spread)
+    return float((rate + noise).min(initial=mean)), float((rate - noise).max(initial=mean))
 
 
 def homogeneity_p(first: Floats, second: Floats) -> Floats:

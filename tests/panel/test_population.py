@@ -222,4 +222,32 @@ def test_old_files_give_their_events_only_if_the_event_lapses(
     caplog.clear()
     score_files(run.path, [str(tmp_path / "data")], output, ComputeConfig(), Bounds("latest"))
     assert_frame_equal(pl.read_parquet(f"{output}/*.parquet"), expected)
-    assert "after_event" in expected["status"] and not caplog.text
+    assert "after_event" in expected["status"]
+    assert "Nearly every row" not in caplog.text and "population" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("kind", "words"),
+    [
+        (pl.col("kind"), None),
+        (pl.when((T < 10) | (pl.col("id") % 5 == 0)).then("kind"), "at risk in 10 are inside"),
+        (pl.when(T < 10).then("kind"), '"t" is 10 has a null "kind"'),
+        (pl.lit("c"), "No row at risk is inside the population"),
+    ],
+    ids=["clean", "mostly null", "null", "none inside"],
+)
+def test_a_column_that_only_the_population_reads_is_watched(
+    run, ragged, tmp_path, caplog, kind, words
+):
+    frame = ragged(seed=1).with_columns(kind=kind)
+    frame.write_parquet(file := str(tmp_path / "new.parquet"))
+    score_files(run.path, [file], str(tmp_path / "scores"), ComputeConfig())
+    assert words in caplog.text if words else "population" not in caplog.text
+    tables = monitor_files(run.path, [file], str(tmp_path / "out"), 0.25, ComputeConfig())
+    lines = tables["stability"].filter(kind="population")
+    at_risk = frame.filter(pl.col("event").cum_max().over("id", order_by="t") == 0)
+    expected = at_risk.group_by("t").agg(pl.len(), INSIDE.mean()).sort("t")
+    np.testing.assert_allclose(lines.select("period", "rows", "share"), expected)
+    assert lines["drifted"].to_list()[-2:] == [bool(words and "No row" in words), bool(words)]
+    if words and "null" in words:
+        assert any(words in warning for warning in run.evaluate(file).manifest["warnings"])
