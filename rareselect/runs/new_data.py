@@ -105,10 +105,9 @@ class NewData:
     def check_nulls(self, index: Index, panel: Panel) -> pl.DataFrame:
         """Once the model's columns have been read, warn of their gaps and return their nulls."""
         assert panel.nulls, "the panel comes from `indexed`"
-        table, since = (
-            panel.nulls.table(index.account()),
-            index.first_line(lags_of(self.model.catalog)),
-        )
+        catalog, table = self.model.catalog, panel.nulls.table(index.account())
+        # A window of 3 reads 2 earlier periods, and the files before those may be unread.
+        since = index.first_line([min(lag, catalog.history) for lag in lags_of(catalog)])
         self.findings.extend(null_findings(table, self.model.keys.time, since))
         return table
 
