@@ -9,7 +9,7 @@ import polars as pl
 from rareselect.config.load import absolute
 from rareselect.config.sections import ComputeConfig
 from rareselect.errors import DataError
-from rareselect.model.scoring import note_findings, score_block, scoring_spec
+from rareselect.model.scoring import note_findings, population_findings, score_block, scoring_spec
 from rareselect.panel.blocks import read_blocks, write_rows
 from rareselect.panel.recent import files_needed
 from rareselect.panel.rows import WHOLE, Bounds
@@ -35,7 +35,12 @@ def score_files(
     spec = scoring_spec(model, readable)
     if bounds != WHOLE:
         spec = replace(spec, keys=replace(spec.keys, time=keys.time), bounds=bounds)
-        data = replace(data, source=files_needed(data.source, keys, bounds, model.catalog.history))
+        always = []
+        if spec.outcome and model.event_lapses:  # only the old files say who has had the event
+            always = [*keys.names, *spec.outcome.names]
+            always += [name for table in data.tables for name in table.join.panel_keys(keys.time)]
+        source = files_needed(data.source, keys, bounds, model.catalog.history, always)
+        data = replace(data, source=source)
     with data.indexed(spec, output, _LAYOUT, compute) as (engine, folder, index, panel):
         mask = None if bounds == WHOLE else _wanted
         blocks = read_blocks(
@@ -49,6 +54,7 @@ def score_files(
         if not rows:
             raise DataError("No row of the data is between --start and --end.")
         data.findings.extend(note_findings(model, notes))
+        data.findings.extend(population_findings(model, index.account(), spec))
         data.check_nulls(index, panel)
     return rows
 

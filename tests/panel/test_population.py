@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import polars as pl
+import pyarrow.parquet as pq
 import pytest
 import statsmodels.api as sm
 from polars.testing import assert_frame_equal
@@ -93,7 +94,7 @@ def test_check_prints_a_waterfall_that_adds_up(run, panel):
     assert panel.height - np.cumsum([step[0] for step in steps])[-1] == steps[-1][1]
     fitted = run.sample.filter(T >= 3)
     assert steps[-1][1:] == [fitted.height, fitted["label"].sum()]
-    upcoming = panel.join(panel.filter(event=1).select("id", T - 1), ["id", "t"])
+    upcoming = panel.join(panel.filter(event=1).group_by("id").agg(T.min() - 1), ["id", "t"])
     assert steps[1][2] == upcoming.filter(INSIDE, T >= 3).height
 
 
@@ -193,3 +194,66 @@ def test_the_latest_month_needs_only_the_files_of_its_history(fit_all, panel, tm
     assert_frame_equal(pl.read_parquet(f"{output}/*.parquet").drop("status"), expected)
     with pytest.raises(InputError, match='"x" must hold numbers'):
         score_files(run.path, [str(tmp_path / "data")], output, ComputeConfig(), Bounds("2024-09"))
+
+
+@pytest.mark.parametrize("afterwards", ["lapses", "stays true", "leaves"])
+def test_old_files_give_their_events_only_if_the_event_lapses(
+    fit_all, panel, tmp_path, caplog, afterwards
+):
+    seen = pl.col("event").cum_sum().over("id", order_by="t")
+    frame = {
+        "lapses": panel,
+        "stays true": panel.with_columns(event=(seen > 0).cast(pl.Int64)),
+        "leaves": panel.filter(seen == pl.col("event")),
+    }[afterwards].sort("t", "id")
+    run = fit_all(frame, {"windows": [2]}, data=WHO)
+    (tmp_path / "data").mkdir()
+    for (t,), rows in frame.group_by("t"):
+        rows.write_parquet(file := tmp_path / "data" / f"{t:02}.parquet")
+        unread = {"x", "y", "kind"} | ({"id", "event"} if afterwards != "lapses" else set())
+        content, group = bytearray(file.read_bytes()), pq.read_metadata(file).row_group(0)
+        for chunk in map(group.column, range(group.num_columns)):
+            if t < 9 and chunk.path_in_schema in unread:  # refused if it is decoded
+                start = chunk.dictionary_page_offset or chunk.data_page_offset
+                content[start : start + 16] = b"\xff" * 16
+        file.write_bytes(content)
+    output = str(tmp_path / "scores")
+    expected = run.score(frame).filter(t=10)
+    caplog.clear()
+    score_files(run.path, [str(tmp_path / "data")], output, ComputeConfig(), Bounds("latest"))
+    scores = pl.read_parquet(f"{output}/*.parquet")
+    if afterwards != "lapses":  # an entity with a gap in the first period read counts as short
+        scores, expected = (
+            each.with_columns(pl.col("status").replace("short_history", "scored"))
+            for each in (scores, expected)
+        )
+    assert_frame_equal(scores, expected)
+    assert "after_event" in expected["status"]
+    assert "Nearly every row" not in caplog.text and "population" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("kind", "words"),
+    [
+        (pl.col("kind"), None),
+        (pl.when((T < 10) | (pl.col("id") % 5 == 0)).then("kind"), "at risk in 10 are inside"),
+        (pl.when(T < 10).then("kind"), '"t" is 10 has a null "kind"'),
+        (pl.lit("c"), "No row at risk is inside the population"),
+    ],
+    ids=["clean", "mostly null", "null", "none inside"],
+)
+def test_a_column_that_only_the_population_reads_is_watched(
+    run, ragged, tmp_path, caplog, kind, words
+):
+    frame = ragged(seed=1).with_columns(kind=kind)
+    frame.write_parquet(file := str(tmp_path / "new.parquet"))
+    score_files(run.path, [file], str(tmp_path / "scores"), ComputeConfig())
+    assert words in caplog.text if words else "population" not in caplog.text
+    tables = monitor_files(run.path, [file], str(tmp_path / "out"), 0.25, ComputeConfig())
+    lines = tables["stability"].filter(kind="population")
+    at_risk = frame.filter(pl.col("event").cum_max().over("id", order_by="t") == 0)
+    expected = at_risk.group_by("t").agg(pl.len(), INSIDE.mean()).sort("t")
+    np.testing.assert_allclose(lines.select("period", "rows", "share"), expected)
+    assert lines["drifted"].to_list()[-2:] == [bool(words and "No row" in words), bool(words)]
+    if words and "null" in words:
+        assert any(words in warning for warning in run.evaluate(file).manifest["warnings"])
