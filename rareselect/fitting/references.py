@@ -32,6 +32,7 @@ from rareselect.model.references import (
 from rareselect.model.scoring import MODEL_COLUMNS
 from rareselect.panel.account import Account
 from rareselect.panel.timeline import WHOLE_HISTORY, Block
+from rareselect.runtime import exchange
 from rareselect.runtime.engine import Engine
 from rareselect.sample.stored import Sample, SampleChunk, Thinning
 from rareselect.source.dataset import Partition
@@ -340,7 +341,8 @@ def _distinct_digests(catalog: Catalog, names: list[str], partition: Partition) 
     found = []
     for name in names:
         columns = list(catalog.only([name]).columns)
-        raw = dict(zip(columns, read_partition(partition, columns), strict=True))
+        distinct = exchange.positional(read_partition(partition, columns)).unique()
+        raw = dict(zip(columns, distinct, strict=True))
         rows = np.ones(len(raw[columns[0]]), bool)
         index = pl.DataFrame({"first": rows, "chosen": rows, "period": rows * 0})
         texts = Calculator(Block(index, raw), catalog).category(name).drop_nulls().unique()
