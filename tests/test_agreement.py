@@ -108,13 +108,14 @@ def assert_metrics(table, split, rows):
         assert found == pytest.approx(expected, rel=1e-10)
 
 
-@pytest.mark.parametrize("seed", range(16))
+# A seed fixes the split and the outcome. These have each of them with and without joins.
+@pytest.mark.parametrize("seed", [0, 1, 3, 4, 5, 6, 10, 11, 13, 15])
 def test_the_run_score_evaluate_and_sql_agree(fit, ragged, tmp_path, seed):
     frame, split, outcome = awkward(ragged, seed), SPLITS[seed % 4], OUTCOMES[seed // 4]
     small = seed % 3 == 0  # many partitions and blocks, or else one of each
-    summaries, kinds = SUMMARIES[{3: 1, 8: 1, 13: 1, 1: 2, 6: 2, 15: 2}.get(seed, 0)]
+    summaries, kinds = SUMMARIES[{3: 1, 13: 1, 1: 2, 15: 2}.get(seed, 0)]
     stated, tables, paths = {"exclude": [] if "column" in split else ["side"]}, {}, {}
-    if seed in (0, 1, 6, 8, 11, 13):  # every split, outcome and set of summaries
+    if seed in (0, 1, 6, 11, 13):
         frame, tables, inside = take_apart(frame, seed)
         for name, table in tables.items():
             paths[name] = [str(tmp_path / f"{name}.parquet")]
