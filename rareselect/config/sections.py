@@ -13,6 +13,7 @@ from pydantic import (
     StrictBool,
     StrictFloat,
     StrictInt,
+    StringConstraints,
     model_validator,
 )
 
@@ -37,6 +38,7 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Counts = Annotated[tuple[Periods, ...], BeforeValidator(_listed)]
 Time = StrictInt | str | dt.datetime | dt.date
 Summaries = Annotated[tuple[Summary, ...], BeforeValidator(_listed), Field(min_length=1)]
+Wording = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 MissingCodes = Annotated[tuple[StrictFloat | str, ...], BeforeValidator(_listed)]
 
 
@@ -134,6 +136,8 @@ class FeaturesConfig(Section):
     scale: Literal["rank", "raw"] = "rank"
     tails: StrictBool | None = None
     interactions: Annotated[StrictInt, Field(ge=1, le=3)] = 2
+    exclude: Names = ()
+    labels: dict[str, Wording] = {}
 
 
 class SplitConfig(Section):
@@ -170,6 +174,28 @@ class SelectionConfig(Section):
     fdr_level: Annotated[StrictFloat, Field(gt=0, lt=1)] = 0.05
     max_terms: Annotated[StrictInt, Field(ge=0, le=500)] = 40
     backward: StrictBool = True
+    force: Names = ()
+    folds: Annotated[StrictInt, Field(ge=2, le=20)] | None = None
+
+
+class GivenRule(Section):
+    """A rule that must be on the card. Its points are fitted unless they are given."""
+
+    rule: str
+    points: StrictInt | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, value: Any) -> Any:
+        return {"rule": value} if isinstance(value, str) else value
+
+
+class ScalingConfig(Section):
+    """`score` stands for `odds` non-events to one event, and `pdo` more points double the odds."""
+
+    score: StrictFloat = 600
+    odds: Positive = 50
+    pdo: Positive = 20
 
 
 class ScorecardConfig(Section):
@@ -184,10 +210,22 @@ class ScorecardConfig(Section):
     signs: dict[str, Literal["+", "-"]] = {}
     max_false_positive_rate: Annotated[StrictFloat, Field(ge=0, le=1)] | None = None
     time_limit: Positive = 30.0
+    rules: Annotated[tuple[GivenRule, ...], BeforeValidator(_listed)] = ()
+    search: StrictBool = True
+    guide: Literal["none", "boosted"] = "none"
+    scaling: ScalingConfig | None = None
+    reasons: dict[str, Wording] = {}
 
 
 class EvaluationConfig(Section):
     predictions: StrictBool = False
+    segments: Names = ()
+    compare: dict[str, Literal["+", "-"]] = {}
+
+    @property
+    def columns(self) -> list[str]:
+        """Return the columns that are read only to judge the model."""
+        return list(dict.fromkeys([*self.segments, *self.compare]))
 
 
 class ComputeConfig(Section):

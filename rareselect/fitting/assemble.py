@@ -1,11 +1,11 @@
 """Put the results of fitting together as a `Model`. This is where fitting ends."""
 
-from rareselect.fitting.card import CalibratedCard
+from rareselect.config.sections import Pipeline
 from rareselect.fitting.inputs import LearnedInputs
+from rareselect.fitting.risk import CalibratedCard
 from rareselect.model.model import (
     Alternatives,
     Model,
-    Scorecard,
     Stepwise,
     Term,
 )
@@ -16,6 +16,7 @@ from rareselect.selection.result import Selection, Step
 
 
 def assemble_model(
+    pipeline: Pipeline,
     keys: Keys,
     outcome: Outcome,
     learned: LearnedInputs,
@@ -24,7 +25,7 @@ def assemble_model(
 ) -> Model:
     """Return the model, with only the features that it reads."""
     stepwise = stepwise_of(learned, selection) if selection else None
-    scorecard = Scorecard(card=card.fit.card, risk=card.risk) if card else None
+    scorecard = card.scorecard if card else None
     steps = [stepwise_of(learned, selection, step) for step in selection.steps] if selection else []
     cards = [entry.card for entry in card.fit.frontier] if card else []
     read = [name for each in (stepwise, card and card.fit.card) if each for name in each.features]
@@ -39,6 +40,7 @@ def assemble_model(
         complete=tuple(n for n in nullable if n not in learned.with_nulls),
         stepwise=stepwise,
         scorecard=scorecard,
+        labels=pipeline.features.labels,
         alternatives=Alternatives(
             catalog=learned.catalog.only(tried), steps=tuple(steps), cards=tuple(cards)
         ),

@@ -1,36 +1,32 @@
-"""Compress the selection's survivors into a card, and give each of its totals a probability."""
+"""Compress the selection's survivors into a card."""
 
-from dataclasses import dataclass
-from functools import partial
-
-import numpy as np
-import polars as pl
-
-from rareselect.config.sections import ScorecardConfig
+from rareselect.config.sections import Pipeline, ScorecardConfig
 from rareselect.errors import PipelineError, suggest
-from rareselect.features.catalog import Catalog
-from rareselect.features.compute import Calculator
 from rareselect.features.plan import Plan
 from rareselect.fitting.inputs import LearnedInputs
-from rareselect.model.card import Card
-from rareselect.model.totals import add_counts, count_totals, first_split
-from rareselect.panel.blocks import Panel, PendingBlock, read_blocks
-from rareselect.runtime import store
+from rareselect.runtime import progress
 from rareselect.runtime.engine import Engine
-from rareselect.sample.split import Splitter
 from rareselect.sample.stored import Sample
 from rareselect.scorecard.data import CardData, CardInput
 from rareselect.scorecard.result import CardFit
 from rareselect.selection.result import Selection
-from rareselect.stats.isotonic import StepFunction, isotonic
 
 _MOST_ROWS = 100_000
 
 
-@dataclass(frozen=True)
-class CalibratedCard:
-    fit: CardFit
-    risk: StepFunction
+def find_card(
+    engine: Engine,
+    pipeline: Pipeline,
+    sample: Sample,
+    learned: LearnedInputs,
+    selection: Selection | None,
+) -> CardFit:
+    """Fit a card to the sample, from the features that survived the selection."""
+    from rareselect.scorecard.fit import fit_card  # the solver loads only if it is needed
+
+    data = card_data(engine, pipeline.scorecard, sample, learned, selection)
+    with progress.task("Solving the scorecard", None):
+        return fit_card(pipeline.scorecard, data, pipeline.seed)
 
 
 def card_data(
@@ -61,20 +57,6 @@ def card_data(
     )
 
 
-def fit_risk(
-    engine: Engine, panel: Panel, splitter: Splitter, catalog: Catalog, card: Card, scratch: str
-) -> StepFunction:
-    """Return the event rate at each total over every training row, smoothed so it never falls."""
-    catalog = catalog.only(card.features)
-    columns, mask = list(catalog.columns), splitter.training
-    blocks = read_blocks(engine, panel, columns, scratch, mask, catalog.history)
-    counts = engine.map(partial(_count_totals, catalog, card), blocks, "Calibrating the card")
-    store.remove(scratch)
-    points, rows, events = (c.to_numpy().astype(float) for c in first_split(add_counts(counts)))
-    # A total that training never saw takes the risk of the next higher one that it did.
-    return isotonic(np.nextafter(points[:-1], np.inf), events, rows, certain=False)
-
-
 def check_sign(name: str, plan: Plan) -> None:
     """Refuse a sign for something that can never be on the card."""
     catalog, known = plan.growing(), list(plan.numbers)
@@ -89,12 +71,3 @@ def check_sign(name: str, plan: Plan) -> None:
         if name in plan.categories:
             hint = f" A category has no order; name a level, as in \"{name} = 'x'\"."
         raise PipelineError(f'scorecard.signs: there is no numeric feature "{name}".{hint}')
-
-
-def _count_totals(catalog: Catalog, card: Card, pending: PendingBlock) -> pl.DataFrame:
-    block = pending.load()
-    totals = [
-        card.total(Calculator(some, catalog).by_name(card.features), len(some.rows))
-        for some in block.slices(2**17)
-    ]
-    return count_totals(np.concatenate(totals), block.chosen("label"))

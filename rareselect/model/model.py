@@ -57,11 +57,21 @@ class Stepwise(Frozen):
         return total
 
 
+class RuleCount(Frozen):
+    """The training rows and events on which a rule holds, and its mean value over all rows."""
+
+    rows: int
+    events: int
+    mean: float
+
+
 class Scorecard(Frozen):
     """A card, and the probability of an event at each of its totals."""
 
     card: Card
     risk: StepFunction
+    counts: tuple[RuleCount, ...] = ()  # of each rule and then the intercept; not in format 1
+    forced: tuple[str, ...] = ()  # the texts of the rules that the pipeline file gave
 
 
 class Cutoff(Frozen):
@@ -114,6 +124,7 @@ class Model(Frozen):
     past: TrainingPast | None = None  # only where a feature summarises an entity's whole past
     joins: tuple[Join, ...] = ()
     unused_joins: tuple[str, ...] = ()  # a job may still pass these tables, which are not opened
+    labels: dict[str, str] = Field(default_factory=dict)  # the user's wording, by feature
     # Not saved: they give no score, and new data need not have the columns that they read.
     alternatives: Alternatives | None = Field(default=None, exclude=True)
 
@@ -168,9 +179,10 @@ class Model(Frozen):
         """The columns that place, label or group rows, which new data need not have."""
         return [*self.keys.names, *self.outcome.names, *([self.group.name] if self.group else [])]
 
-    def with_joins(self, joins: Sequence[Join]) -> Self:
-        """Return the model with those of its pipeline's joins whose columns it reads."""
-        kept = needed_joins(joins, [*self.scored_columns, *self.optional_columns], self.keys.time)
+    def with_joins(self, joins: Sequence[Join], also: Iterable[str] = ()) -> Self:
+        """Return the model with the joins that bring its own columns, or those in `also`."""
+        columns = [*self.scored_columns, *self.optional_columns, *also]
+        kept = needed_joins(joins, columns, self.keys.time)
         unused = tuple(join.name for join in joins if join.name not in {k.name for k in kept})
         return self.model_copy(update={"joins": kept, "unused_joins": unused})
 

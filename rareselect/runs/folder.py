@@ -25,7 +25,14 @@ FOLDER_FORMAT = 2
 EVALUATION_TABLES = ("lift", "calibration", "metrics", "costs", "periods", "scorecard", "risk")
 RUN_TABLES = (*EVALUATION_TABLES, "terms", "steps", "frontier", "sample")
 # A folder may lack these, as one of format 1 does.
-_OPTIONAL_TABLES = ("data_periods", "data_nulls")
+_OPTIONAL_TABLES = (
+    "data_periods",
+    "data_nulls",
+    "segments",
+    "comparisons",
+    "segment_comparisons",
+    "folds",
+)
 _PREDICTIONS = r"predictions-\d+\.parquet"
 _REPORTED = rf"({'|'.join(_OPTIONAL_TABLES)})\.parquet|{_PREDICTIONS}|report\.html"
 RUN_LAYOUT = Layout(
@@ -55,6 +62,10 @@ class SavedEvaluation:
     risk: pl.DataFrame = field(repr=False)
     data_periods: pl.DataFrame | None = field(repr=False)
     data_nulls: pl.DataFrame | None = field(repr=False)
+    segments: pl.DataFrame | None = field(repr=False)
+    comparisons: pl.DataFrame | None = field(repr=False)
+    segment_comparisons: pl.DataFrame | None = field(repr=False)
+    folds: pl.DataFrame | None = field(repr=False)
     _model: Model = field(repr=False)
 
     @property

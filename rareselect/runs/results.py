@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from rareselect.errors import Finding
-from rareselect.fitting.card import CalibratedCard
 from rareselect.fitting.inputs import LearnedInputs
+from rareselect.fitting.risk import CalibratedCard
 from rareselect.fitting.tables import frontier_table, steps_table, terms_table
 from rareselect.model.model import Model
 from rareselect.panel.index import Index

@@ -11,11 +11,12 @@ from rareselect.config.sections import SelectionConfig
 from rareselect.errors import Finding, accepted
 from rareselect.evaluation.evaluate import LabelledData, evaluate_model
 from rareselect.fitting.assemble import assemble_model, stepwise_of
-from rareselect.fitting.card import CalibratedCard, card_data, fit_risk
+from rareselect.fitting.card import find_card
 from rareselect.fitting.design import build_design
 from rareselect.fitting.inputs import LearnedInputs, learn_inputs
 from rareselect.fitting.pilot import inclusion_probabilities
 from rareselect.fitting.references import with_references
+from rareselect.fitting.risk import CalibratedCard, calibrate_card
 from rareselect.fitting.stretches import stretch_findings
 from rareselect.model.model import Model
 from rareselect.panel.blocks import Panel
@@ -27,7 +28,7 @@ from rareselect.panel.nulls import null_findings
 from rareselect.panel.periods import time_format
 from rareselect.runs.checkpoints import Checkpoints
 from rareselect.runs.job import Job
-from rareselect.runtime import progress, store
+from rareselect.runtime import store
 from rareselect.runtime.engine import Engine
 from rareselect.sample.draw import InclusionProbabilities, SamplingPlan, draw_sample
 from rareselect.sample.split import Census, Splitter, overlap_findings, take_census
@@ -119,7 +120,7 @@ class Stages:
         plan = self.job.plan
         learned = self.checkpoints.stage(
             "features",
-            plan.config,
+            plan.config.model_dump(exclude={"labels"}),
             LearnedInputs,
             lambda _: learn_inputs(self.engine, plan, sample),
         )
@@ -142,16 +143,14 @@ class Stages:
             return None
 
         def compute(folder: str) -> CalibratedCard:
-            from rareselect.scorecard.fit import fit_card  # the solver loads only if it is needed
-
-            data = card_data(engine, config, sample, learned, selection)
-            with progress.task("Solving the scorecard", None):
-                fit = fit_card(config, data, self.job.pipeline.seed)
+            fit = find_card(engine, self.job.pipeline, sample, learned, selection)
             panel, splitter = index.over(self.job.partitions), self.splitter(index)
-            risk = fit_risk(engine, panel, splitter, learned.catalog, fit.card, f"{folder}/scratch")
-            return CalibratedCard(fit, risk)
+            return calibrate_card(
+                engine, panel, splitter, learned.catalog, fit, f"{folder}/scratch"
+            )
 
-        return self.checkpoints.stage("scorecard", config, CalibratedCard, compute)
+        settings = config.model_dump(exclude={"scaling", "reasons"})  # which change no fit
+        return self.checkpoints.stage("scorecard", settings, CalibratedCard, compute)
 
     def model(
         self,
@@ -162,11 +161,14 @@ class Stages:
         card: CalibratedCard | None,
     ) -> Model:
         """End the fitting, with the model that is measured, saved and deployed."""
-        model = assemble_model(self._keys(index), self.job.roles.outcome, learned, selection, card)
+        keys, outcome = self._keys(index), self.job.roles.outcome
+        model = assemble_model(self.job.pipeline, keys, outcome, learned, selection, card)
         counted = {"population": self.job.roles.population, "group": self.job.spec.group}
         model, account = model.model_copy(update=counted), index.account()
         self.findings += stretch_findings(self.engine, model, sample, account.calendar)
-        model = model.with_joins(self.job.joined.joins(self.job.wanted))
+        model = model.with_joins(
+            self.job.joined.joins(self.job.wanted), self.job.pipeline.evaluation.columns
+        )
         partitions = self.job.partitions
         return with_references(self.engine, model, sample, partitions, account)
 
@@ -185,7 +187,12 @@ class Stages:
             return tables
 
         # A solver that meets its time limit may find other cards under the same settings.
-        settings = config, model.scorecard, model.alternatives and model.alternatives.cards
+        settings = (
+            config,
+            model.scorecard,
+            model.labels,
+            model.alternatives and model.alternatives.cards,
+        )
         return self.checkpoints.stage("evaluation", settings, str, compute)
 
     def splitter(self, index: Index) -> Splitter:
@@ -206,7 +213,7 @@ class Stages:
             store.remove(f"{folder}/uniform")
             return inclusion_probabilities(self.engine, panel, plan, pilot, learned.catalog, folder)
 
-        settings = plan, self.job.plan.config
+        settings = plan, self.job.plan.config.model_dump(exclude={"labels"})
         return self.checkpoints.stage("pilot", settings, InclusionProbabilities, compute)
 
     def _search(

@@ -70,4 +70,5 @@ class CardFit(Frozen):
     solver: SolverReport
     frontier: tuple[FrontierCard, ...]
     bound: Bound
+    forced: tuple[str, ...] = ()  # the texts of the card's rules that were given
     warnings: tuple[Finding, ...] = ()

@@ -77,6 +77,7 @@ class FeatureKind(ABC):
     keeps_sign: ClassVar[bool] = False  # whether a sign given to the source holds for it too
     reverses_sign: ClassVar[bool] = False  # whether the opposite sign does
     is_flag: ClassVar[bool] = False  # whether it is always 0 or 1
+    tests_source: ClassVar[bool] = False  # whether it only says which value the source has
     has_operator: ClassVar[bool] = False  # whether its name needs brackets in a product
 
     def name(self, feature: Feature) -> str:
@@ -162,7 +163,7 @@ class Ratio(FeatureKind):
 class Level(FeatureKind):
     """1 where the source, as a category, is `text`, and otherwise 0."""
 
-    is_flag = has_operator = True
+    is_flag = has_operator = tests_source = True
 
     def name(self, feature: Feature) -> str:
         return "{} = '{}'".format(feature.source, feature.text.replace("'", "''"))
@@ -193,7 +194,7 @@ class Level(FeatureKind):
 class Missing(FeatureKind):
     """1 where the source is null, and otherwise 0."""
 
-    is_flag = has_operator = True
+    is_flag = has_operator = tests_source = True
 
     def name(self, feature: Feature) -> str:
         return f"{feature.source} is missing"

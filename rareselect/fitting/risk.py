@@ -1,0 +1,70 @@
+"""Apply a card to every training row, to find the risk at each total and the rows of each rule."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from rareselect.features.catalog import Catalog
+from rareselect.features.compute import Calculator
+from rareselect.model.card import Card
+from rareselect.model.model import RuleCount, Scorecard
+from rareselect.model.totals import add_counts, count_totals, first_split
+from rareselect.panel.blocks import Panel, PendingBlock, read_blocks
+from rareselect.runtime import store
+from rareselect.runtime.engine import Engine
+from rareselect.sample.split import Splitter
+from rareselect.scorecard.result import CardFit
+from rareselect.stats.arrays import Floats
+from rareselect.stats.isotonic import isotonic
+
+
+@dataclass(frozen=True)
+class CalibratedCard:
+    """The record of a card's fit, and the card as a model holds it."""
+
+    fit: CardFit
+    scorecard: Scorecard
+
+
+def calibrate_card(
+    engine: Engine, panel: Panel, splitter: Splitter, catalog: Catalog, fit: CardFit, scratch: str
+) -> CalibratedCard:
+    """Find the event rate at each total over every training row, smoothed so it never falls."""
+    card, catalog = fit.card, catalog.only(fit.card.features)
+    columns, mask = list(catalog.columns), splitter.training
+    blocks = read_blocks(engine, panel, columns, scratch, mask, catalog.history)
+    counted = engine.map(partial(_count, catalog, card), blocks, "Calibrating the card")
+    store.remove(scratch)
+    by_total = first_split(add_counts(totals for totals, _ in counted))
+    points, rows, events = (column.to_numpy().astype(float) for column in by_total)
+    # A total that training never saw takes the risk of the next higher one that it did.
+    risk = isotonic(np.nextafter(points[:-1], np.inf), events, rows, certain=False)
+    by_rule = [
+        *np.sum([sums for _, sums in counted], axis=0),
+        (rows.sum(), events.sum(), rows.sum()),
+    ]
+    counts = (RuleCount(rows=n, events=k, mean=total / rows.sum()) for n, k, total in by_rule)
+    return CalibratedCard(
+        fit, Scorecard(card=card, risk=risk, counts=tuple(counts), forced=fit.forced)
+    )
+
+
+def _count(catalog: Catalog, card: Card, pending: PendingBlock) -> tuple[pl.DataFrame, Floats]:
+    """Return the counts by total, and each rule's rows, events and sum of values."""
+    block, totals, sums = pending.load(), [], np.zeros((len(card.rules), 3))
+    for some in block.slices(2**17):
+        values, is_event = (
+            Calculator(some, catalog).by_name(card.features),
+            some.chosen("label") == 1,
+        )
+        totals.append(card.total(values, len(some.rows)))
+        for position, rule in enumerate(card.rules):
+            value = rule.values(values)
+            sums[position] += (
+                np.count_nonzero(value),
+                np.count_nonzero(value[is_event]),
+                value.sum(),
+            )
+    return count_totals(np.concatenate(totals), block.chosen("label")), sums
