@@ -1,1 +1,1 @@
-"""report.html: charts and HTML from a saved run. It computes no statistics."""
+"""report.html: sentences, tables and charts from a saved run. It never reads the data."""

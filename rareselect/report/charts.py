@@ -1,12 +1,14 @@
 """Each function describes one chart of a run, or returns None if there is nothing to show."""
 
 import math
+from collections.abc import Sequence
 
 import polars as pl
 
+from rareselect.report.periods import pooled_results, pools
 from rareselect.report.svg import Chart, ChartAxis, Series
-from rareselect.report.view import View
-from rareselect.report.wording import MODELS, SPLITS, percent, show
+from rareselect.report.view import View, support
+from rareselect.report.wording import MODELS, SPLITS, percent
 
 _BLUE, _ORANGE, _GREY, _BLACK = "#1f5fa8", "#c8601a", "#7a838c", "#1c2329"
 # Markers differ as well as colours, for a page printed in grey.
@@ -18,6 +20,7 @@ _LOOKS = {
     "add": (_BLUE, "o"),
     "drop": (_ORANGE, "X"),
 }
+_FEWEST_ROWS = 200  # for a share of nulls
 
 
 def gains(view: View) -> Chart | None:
@@ -44,8 +47,14 @@ def calibration(view: View) -> Chart | None:
     series = []
     for model in view.models:
         bins = view.rows(view.run.calibration, model).filter(pl.col("events") > 0)
-        x, y = _lists(bins, "predicted", "observed")
-        series.append(Series(MODELS[model], x, y, _LOOKS[model][0], _LOOKS[model][1][0]))
+        x, y, lower, upper = _lists(
+            bins, "predicted", "observed", "observed_lower", "observed_upper"
+        )
+        (colour, style), events = _LOOKS[model], list(map(support, bins.iter_rows(named=True)))
+        # One event's lower limit lies decades away, and would squeeze all else into a corner.
+        floor = min((rate for rate in (*x, *y) if rate), default=0) / 3
+        lower = [limit and max(limit, floor) for limit in lower]
+        series += [Series(MODELS[model], x, y, colour, style[0], (lower, upper), events)] * bool(x)
     if not series:
         return None
     # The diagonal spans whole decades, so each axis has at least two ticks.
@@ -68,7 +77,7 @@ def loss(view: View) -> Chart | None:
 
 
 def entry(view: View) -> Chart | None:
-    steps = view.run.steps.with_columns(pl.col("t").abs())
+    steps = view.run.steps.drop_nulls("t").with_columns(pl.col("t").abs())
     if steps.is_empty():
         return None
     x, y = _lists(steps, "step", "threshold")
@@ -76,13 +85,13 @@ def entry(view: View) -> Chart | None:
     for action, label in (("add", "Added"), ("drop", "Dropped")):
         x, y = _lists(steps.filter(action=action), "step", "t")
         series += [Series(label, x, y, *_LOOKS[action])] if x else []
-    across, up = _counting("Step", steps.height), ChartAxis("Size of t", includes=[0])
+    across, up = _counting("Step", max(steps["step"])), ChartAxis("Size of t", includes=[0])
     return Chart("entry", "Each step's t against its threshold", across, up, series)
 
 
 def frontier(view: View) -> Chart | None:
     cards = view.run.frontier
-    if cards.is_empty():
+    if cards.height < 2:
         return None
     series = _by_split(cards, "size", "auc")
     x, y = _lists(cards.filter("chosen"), "size", f"{view.split}_auc")
@@ -91,18 +100,16 @@ def frontier(view: View) -> Chart | None:
     return Chart("frontier", "AUC by size of card", across, ChartAxis("AUC"), series)
 
 
-def period_rates(view: View) -> Chart | None:
-    series = _by_period(view, "predicted")
-    if not series:
-        return None
-    observed = view.periods(view.models[0])["observed"].to_list()
-    series.append(Series("Observed", series[0].x, observed, _BLACK, "^-"))
-    return _period_chart(view, "rates", ChartAxis("Event rate", percent, includes=[0]), series)
+def period_rates(view: View) -> Chart:
+    lines = pooled_results(view, view.models[0])
+    places, observed = range(lines.height), lines["observed"].to_list()
+    seen = Series("Observed", places, observed, _BLACK, "^", events=lines["events"].to_list())
+    up = ChartAxis("Event rate", percent, includes=[0])
+    return _period_chart(view, "rates", up, [*_by_period(view, "predicted"), seen])
 
 
-def period_auc(view: View) -> Chart | None:
-    series, up = _by_period(view, "auc"), ChartAxis("AUC", includes=(0.5, 1))
-    return _period_chart(view, "auc", up, series) if series else None
+def period_auc(view: View) -> Chart:
+    return _period_chart(view, "auc", ChartAxis("AUC", includes=(0.5, 1)), _by_period(view, "auc"))
 
 
 def data_counts(view: View) -> Chart:
@@ -118,7 +125,8 @@ def data_counts(view: View) -> Chart:
             Series(f"{label} (100% is {most:,})", range(table.height), shares, *_LOOKS[look])
         )
     up = ChartAxis("Share of the busiest period", percent, includes=[0])
-    return Chart("data", "Entities and events by period", _periods(table["period"]), up, series)
+    across = _periods(view, table["period"].to_list())
+    return Chart("data", "Entities and events by period", across, up, series)
 
 
 def data_nulls(view: View) -> Chart | None:
@@ -128,38 +136,43 @@ def data_nulls(view: View) -> Chart | None:
     spread = (pl.col("rows") * (share - mean) ** 2).sum() / pl.col("rows").sum()
     varying = table.group_by("column").agg(spread=spread).filter(pl.col("spread") > 1e-4)
     names = varying.sort("spread", "column", descending=[True, False])["column"][:3]
-    series = [
-        Series(name[:18].lstrip("_"), range(len(y)), y, *look)
-        for name, look in zip(names, _LOOKS.values(), strict=False)
-        for y in [table.filter(pl.col("column") == name)["null_share"].to_list()]
-    ]
-    up, across = ChartAxis("Null", percent, includes=[0]), _periods(view.run.data_periods["period"])
+    series = []
+    for name, look in zip(names, _LOOKS.values(), strict=False):
+        lines = table.filter(pl.col("column") == name).with_row_index("place")
+        if lines["rows"].lt(_FEWEST_ROWS).any():
+            pool = pl.Series(pools(lines["rows"].to_list(), _FEWEST_ROWS, most=lines.height))
+            lines = lines.group_by(pool, maintain_order=True).agg(
+                pl.col("place").mean(), null_share=mean
+            )
+        label = name if len(name) <= 16 else name[:15] + "\N{HORIZONTAL ELLIPSIS}"
+        x, y = _lists(lines, "place", "null_share")
+        series.append(Series(label.lstrip("_"), x, y, *look))
+    across = _periods(view, view.run.data_periods["period"].to_list())
+    up = ChartAxis("Null", percent, includes=[0])
     return Chart("data-nulls", "Nulls by period", across, up, series) if series else None
 
 
-def _periods(times: pl.Series) -> ChartAxis:
+def _periods(view: View, times: Sequence[object], title: str = "Period") -> ChartAxis:
     """Place the periods at 0, 1, 2 and so on."""
-    labels: dict[float, str] = dict(enumerate(map(show, times)))
+    labels: dict[float, str] = dict(enumerate(map(view.time, times)))
     ticks = min(6, 44 // (max(map(len, labels.values())) + 2))  # an axis fits 44 characters
     ends = (-0.05 * len(times), 1.05 * len(times) - 1)
-    return ChartAxis("Period", lambda place: labels.get(place, ""), "integer", ends, ticks)
+    return ChartAxis(title, lambda place: labels.get(place, ""), "integer", ends, ticks)
 
 
 def _period_chart(view: View, name: str, up: ChartAxis, series: list[Series]) -> Chart:
     """Draw a divider after the last training period."""
-    periods = view.periods(view.models[0])
-    training = periods.filter(split="train").height
-    divider = training - 0.5 if 0 < training < periods.height else None
-    return Chart(name, f"{up.title} by period", _periods(periods["period"]), up, series, divider)
+    lines = pooled_results(view, view.models[0])
+    training = lines.filter(split="train").height
+    divider = training - 0.5 if 0 < training < lines.height else None
+    title = "First period of each pool" if (lines["periods"] > 1).any() else "Period"
+    across = _periods(view, lines["period"].to_list(), title)
+    return Chart(name, f"{up.title} by period", across, up, series, divider)
 
 
 def _by_period(view: View, column: str) -> list[Series]:
-    lines = {model: view.periods(model) for model in view.models}
-    return [
-        Series(MODELS[model], range(rows.height), rows[column].to_list(), *_LOOKS[model])
-        for model, rows in lines.items()
-        if rows.height
-    ]
+    values = {model: pooled_results(view, model)[column].to_list() for model in view.models}
+    return [Series(MODELS[m], range(len(y)), y, *_LOOKS[m]) for m, y in values.items()]
 
 
 def _by_split(table: pl.DataFrame, across: str, figure: str) -> list[Series]:

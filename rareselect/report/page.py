@@ -1,17 +1,15 @@
 """Fill the templates of the report, and of the summary that a notebook shows."""
 
 from functools import cache
-from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
-from rareselect.model.tree import decision_tree
-from rareselect.report import charts, svg, tables, wording
-from rareselect.report.view import View
-from rareselect.runs.folder import SavedEvaluation, model_of
-
-_HEADLINE_TOP = 0.05
+from rareselect.report import card, challenge, charts, fit, performance, record, svg, wording
+from rareselect.report.concerns import concerns
+from rareselect.report.periods import FEWEST_EVENTS, pooled_results
+from rareselect.report.view import View, support
+from rareselect.runs.folder import SavedEvaluation
 
 
 def render(saved: SavedEvaluation) -> str:
@@ -20,34 +18,22 @@ def render(saved: SavedEvaluation) -> str:
 
 
 def render_summary(saved: SavedEvaluation) -> str:
-    """Return the card and the headline figures, as a fragment of HTML."""
-    return _fill("summary.html", saved)
+    """Return the report's first screen and the card, as a fragment of HTML."""
+    return _fill("notebook.html", saved)
 
 
 def _fill(template: str, saved: SavedEvaluation) -> str:
-    view, model = View.of(saved), model_of(saved)
-    card = model.scorecard.card if model.scorecard and view.has_card else None
+    view = View.of(saved)
     page = _environment().get_template(template)
     return page.render(
         view=view,
+        model=view.model,
         manifest=saved.manifest,
-        keys=model.keys,
-        outcome=model.outcome,
-        population=model.population,
-        cluster=model.group.name if model.group else "entity",
-        headlines=[_headline(view, name) for name in view.models],
-        tree=card and decision_tree(card),
-        takes_values=card and any(rule.value_of is not None for rule in card.rules),
-        charts=charts,
-        tables=tables,
-        wording=wording,
-        draw=lambda chart: Markup(svg.draw(chart)),
+        pipeline=saved.manifest["pipeline"] if view.is_fitted else None,
+        split=view.split_name,
+        card=card.PrintedCard.of(view),
+        concerns=concerns(view),
     )
-
-
-def _headline(view: View, model: str) -> dict[str, Any]:
-    top = view.rows(view.run.lift, model).filter(top_fraction=_HEADLINE_TOP)
-    return view.rows(view.run.metrics, model).row(0, named=True) | top.row(0, named=True)
 
 
 @cache
@@ -57,5 +43,18 @@ def _environment() -> jinja2.Environment:
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters["show"] = wording.show
+    environment.filters |= {name: getattr(wording, name) for name in ("show", "counted", "rate")}
+    environment.globals |= {
+        "challenge": challenge,
+        "charts": charts,
+        "fit": fit,
+        "performance": performance,
+        "record": record,
+        "wording": wording,
+        "risk_table": card.risk,
+        "pooled_results": pooled_results,
+        "FEWEST_EVENTS": FEWEST_EVENTS,
+        "support": support,
+        "draw": lambda chart: Markup(svg.draw(chart)),
+    }
     return environment

@@ -35,6 +35,7 @@ _STYLE = {
     "xtick.major.size": 0,
     "ytick.major.size": 0,
 }
+_LARGEST_MARK, _FULL_MARK_EVENTS = 110, 50  # square points, and the fewest events that earn them
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 _SETTINGS_LOCK = threading.Lock()  # matplotlib's settings belong to the whole process
 
@@ -52,7 +53,10 @@ class ChartAxis:
 
 @dataclass(frozen=True)
 class Series:
-    """`style` is a matplotlib format string. The `interval` between two edges is shaded."""
+    """`style` is a matplotlib format string. The `interval` between two edges is shaded.
+
+    With `events`, each mark's area shows how many it rests on, and the interval is a bar instead.
+    """
 
     label: str
     x: Values
@@ -60,6 +64,7 @@ class Series:
     colour: str
     style: str = "o-"
     interval: tuple[Values, Values] | None = None
+    events: Sequence[float] = ()
 
 
 @dataclass(frozen=True)
@@ -123,13 +128,22 @@ def _label(drawn: "Axis", axis: ChartAxis) -> None:
 
 
 def _plot(axes: "Axes", chart: Chart) -> None:
+    most = max([_FULL_MARK_EVENTS, *(count for each in chart.series for count in each.events)])
     for series in chart.series:
         x, y = np.array([series.x, series.y], dtype=float)
+        look: dict[str, Any] = {"color": series.colour}
         if series.interval:
             lower, upper = np.array(series.interval, dtype=float)
-            axes.fill_between(x, lower, upper, color=series.colour, alpha=0.13, linewidth=0)
-        size = 2 if len(x) > 60 else 3.5 if "-" in series.style else 5.5
-        axes.plot(x, y, series.style, color=series.colour, label=series.label, markersize=size)
+            if series.events:
+                axes.vlines(x, lower, upper, alpha=0.45, linewidth=1, **look)
+            else:
+                axes.fill_between(x, lower, upper, alpha=0.13, linewidth=0, **look)
+        size = 0 if len(x) > 60 else 3.5 if "-" in series.style else 5.5
+        if series.events:
+            areas = 5 + _LARGEST_MARK * np.array(series.events) / most
+            axes.scatter(x, y, areas, marker=series.style[0], alpha=0.8, lw=0, zorder=3, **look)
+            x = y = np.empty(0)  # the line below then only gives the legend its mark
+        axes.plot(x, y, series.style, label=series.label, markersize=size, **look)
     if chart.divider is not None:
         axes.axvline(chart.divider, color="black", linestyle=":")
     place: dict[str, Any] = {"loc": (-0.02, 1.02), "columnspacing": 1.0, "handletextpad": 0.4}

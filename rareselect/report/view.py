@@ -1,28 +1,52 @@
-"""Which rows of a run's tables the report features."""
+"""Which rows of a run's tables the report features, and what it calls their periods."""
 
-from dataclasses import dataclass
+import datetime as dt
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import polars as pl
 
-from rareselect.report.wording import MODELS
+from rareselect.model.model import Model
+from rareselect.report.wording import MODELS, SPLITS, show
 from rareselect.runs.folder import SavedEvaluation, SavedRun, model_of
+
+Row = dict[str, Any]
+HEADLINE_TOP = 0.05
+
+_ENTITIES, _OBSERVED = ("entities", "event_entities"), ("observed_lower", "observed_upper")
+# A folder of format 1 lacks these columns. They read as null, and the page then says less.
+_LATER_COLUMNS = {
+    "metrics": ("gini", "ks", "auc_within_periods", *_ENTITIES),
+    "lift": ("tied_rows", "events_lower", "events_upper"),
+    "calibration": ("event_entities", *_OBSERVED),
+    "risk": (*_ENTITIES, *_OBSERVED),
+    "scorecard": ("scaled_points",),
+    "terms": ("forced",),
+}
+_PERIOD_LAYOUTS = {"day": "%Y-%m-%d", "business_day": "%Y-%m-%d", "month": "%Y-%m", "year": "%Y"}
 
 
 @dataclass(frozen=True)
 class View:
-    """A run, its models with the card first, and the split that it is judged on."""
+    """A run, and the split that it is judged on."""
 
     run: Any  # a SavedEvaluation, which is a SavedRun if `is_fitted`
-    models: tuple[str, ...]
     split: str
 
     @classmethod
     def of(cls, run: SavedEvaluation) -> Self:
-        fitted = set(run.metrics["model"]) if run.metrics.height else set()
-        events = run.manifest["events"]
+        events, completed = run.manifest["events"], dict[str, Any]()
+        for name, columns in _LATER_COLUMNS.items():
+            table = getattr(run, name, None)
+            if table is not None and (absent := [c for c in columns if c not in table.columns]):
+                completed[name] = table.with_columns(**dict.fromkeys(absent))
         split = "validation" if events.get("validation") else next(iter(events))
-        return cls(run, tuple(model for model in MODELS if model in fitted), split)
+        return cls(replace(run, **completed), split)
+
+    @property
+    def model(self) -> Model:
+        return model_of(self.run)
 
     @property
     def is_fitted(self) -> bool:
@@ -31,15 +55,52 @@ class View:
 
     @property
     def has_card(self) -> bool:
-        return self.run.scorecard.height > 1
+        return bool(self.model.scorecard and self.model.scorecard.card.rules)
 
     @property
     def has_terms(self) -> bool:
-        stepwise = model_of(self.run).stepwise
-        return stepwise is not None and len(stepwise.terms) > 1
+        return self.model.stepwise is not None and len(self.model.stepwise.terms) > 1
+
+    @property
+    def models(self) -> tuple[str, ...]:
+        """The models that can tell one row from another, with the card first."""
+        useful = {"scorecard": self.has_card, "stepwise": self.has_terms}
+        return tuple(model for model in MODELS if useful[model])
+
+    @property
+    def split_name(self) -> str:
+        return SPLITS[self.split]
 
     def rows(self, table: pl.DataFrame, model: str) -> pl.DataFrame:
         return table.filter(model=model, split=self.split)
+
+    def optional(self, name: str) -> pl.DataFrame | None:
+        """Return the judged lines of a table that may be absent, or None if it has none."""
+        table: pl.DataFrame | None = getattr(self.run, name)
+        if table is None or table.is_empty():
+            return None
+        kept = table.filter(pl.col("model").is_in(self.models), split=self.split)
+        return kept.sort("model", maintain_order=True) if kept.height else None
+
+    def metrics(self, model: str, split: str | None = None) -> Row:
+        table = self.run.metrics.filter(model=model, split=split or self.split)
+        return dict(table.row(0, named=True))
+
+    def top(self, model: str) -> Row:
+        """Return the line of the lift table that the headline quotes."""
+        table = self.rows(self.run.lift, model).filter(top_fraction=HEADLINE_TOP)
+        return table.row(0, named=True)
+
+    @cached_property
+    def counts(self) -> dict[str, Row]:
+        """The rows, events and entities of each split that has rows."""
+        lines = self.run.metrics.unique("split", keep="first", maintain_order=True)
+        return {line["split"]: line for line in lines.iter_rows(named=True)}
+
+    @property
+    def events_repeat(self) -> bool:
+        """Say whether some entity has several event rows, so that both counts must be shown."""
+        return any(n["event_entities"] not in (None, n["events"]) for n in self.counts.values())
 
     @property
     def spans_splits(self) -> bool:
@@ -47,8 +108,28 @@ class View:
         return self.is_fitted and self.run.manifest["pipeline"]["split"]["by"] == "time"
 
     def periods(self, model: str) -> pl.DataFrame:
-        table = self.run.periods
-        if table.is_empty():
-            return table
+        table: pl.DataFrame = self.run.periods
         kept = table.filter(model=model) if self.spans_splits else self.rows(table, model)
-        return kept.sort("period")
+        return kept.drop_nulls("period").sort("period")
+
+    @property
+    def unit(self) -> str:
+        """The name of one step of the calendar."""
+        return (self.model.keys.period or "period").replace("_", " ")
+
+    def time(self, value: Any) -> str:
+        """Write a period, without the day or the hour if its length makes them idle."""
+        layout = _PERIOD_LAYOUTS.get(self.model.keys.period or "")
+        is_plain = isinstance(value, dt.date) and not getattr(value, "hour", 0)
+        return show(value) if not (layout and is_plain) else str(value.strftime(layout))
+
+    def span(self, split: str | None = None) -> str:
+        """Write the first and the last period of a split or of all rows, if there is a time."""
+        table = self.run.periods.filter(split=split) if split else self.run.periods
+        times = table["period"].drop_nulls().unique().sort()
+        return " to ".join(dict.fromkeys(map(self.time, [*times[:1], *times[-1:]])))
+
+
+def support(row: Row) -> int:
+    """Return how many independent events a line rests on: its event entities, if they are known."""
+    return int(row["events"] if row.get("event_entities") is None else row["event_entities"])

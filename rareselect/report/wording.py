@@ -2,37 +2,29 @@
 
 import datetime as dt
 import math
+from collections.abc import Iterable
 from typing import Any
+
+import numpy as np
 
 MISSING = "\N{EN DASH}"
 MODELS = {"scorecard": "Scorecard", "stepwise": "Stepwise model"}
 SPLITS = {"train": "training", "validation": "validation", "evaluation": "evaluation"}
-STATUSES = {
-    "optimal": "It proved that no card in its scope is better.",
-    "node_limit": "It stopped at its limit of work, with the best card found so far.",
-    "time_limit": "It ran out of time, so another run may find another card.",
-}
-SCOPES = {
-    "global": "The proof covers every card that the candidate rules can make.",
-    "restricted": "The proof covers only a screened pool of rules, or cards near this one.",
-    "approximate": "The proof holds only up to a margin, or to the solver's tolerances.",
-}
+_LONGEST_NUMBER = 16
 
 
 def show(value: Any, layout: str = "") -> str:
-    """Like `format`, with a dash for what is undefined, and two more layouts.
+    """Like `format`, with a dash for what is undefined, and one more layout.
 
-    "rate" is a percentage that keeps two digits however small. "exact" loses no digit.
+    "exact" loses no digit, and has no exponent unless the number would be very long.
     """
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return MISSING
     if isinstance(value, dt.datetime):
         return value.isoformat(" ", "minutes")
     if layout == "exact":
-        return repr(value).removesuffix(".0")
-    if layout == "rate":
-        decimals = max(1, -1 - math.floor(math.log10(value))) if value > 0 else 0
-        layout = f".{decimals}%"
+        plain = np.format_float_positional(value + 0.0, trim="-")
+        return plain if len(plain) <= _LONGEST_NUMBER else repr(value).removesuffix(".0")
     return format(value, layout)
 
 
@@ -44,3 +36,42 @@ def between(lower: float | None, upper: float | None, layout: str) -> str:
 def percent(share: float) -> str:
     """Write a round share, such as a tick or the edge of a band."""
     return f"{round(100 * share, 10):.10f}".rstrip("0").rstrip(".") + "%"
+
+
+def rate(share: float | None, events: float = 100) -> str:
+    """Write a rate as a percentage, with no more digits than so many events support.
+
+    The relative error of a rate is about 1 / sqrt(events), so under ten events give one digit, and
+    it takes a thousand to give three. A rate short of certainty is never rounded up to 100%.
+    """
+    if share is None or math.isnan(share):
+        return MISSING
+    digits = 1 if events < 10 else 2 if events < 1000 else 3
+    rounded = float(f"{100 * share:.{digits}g}")
+    if rounded >= 100 and share < 1:
+        return f"over {100 - 10.0 ** (2 - digits):g}%"
+    decimals = digits - 1 - math.floor(math.log10(rounded)) if rounded else 0
+    return f"{rounded:.{max(decimals, 0)}f}%"
+
+
+def rates(lower: float | None, upper: float | None, events: float = 100) -> str:
+    """Write the interval of a rate."""
+    ends = rate(lower, events), rate(upper, events)
+    return MISSING if MISSING in ends else " to ".join(ends)
+
+
+def counted(number: float, noun: str, plural: str = "") -> str:
+    return f"{number:,.0f} {noun if round(number) == 1 else plural or noun + 's'}"
+
+
+def listed(items: Iterable[str], most: int = 5, joint: str = "and") -> str:
+    """Join the first few items as a sentence does, and count the rest."""
+    names = list(items)
+    if len(names) > most + 1:
+        names = [*names[:most], f"{len(names) - most:,} more"]
+    return f" {joint} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def opening(phrase: str) -> str:
+    """Start a heading or a sentence. A column's name keeps its case."""
+    return "T" + phrase[1:] if phrase.startswith("the ") else phrase

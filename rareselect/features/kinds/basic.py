@@ -2,7 +2,7 @@
 
 import datetime as dt
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
@@ -79,9 +79,27 @@ class FeatureKind(ABC):
     is_flag: ClassVar[bool] = False  # whether it is always 0 or 1
     tests_source: ClassVar[bool] = False  # whether it only says which value the source has
     has_operator: ClassVar[bool] = False  # whether its name needs brackets in a product
+    # What a reader is told. In `phrase`, {0} and {1} are the sources in words, {noun} is the first
+    # without its article, and {span} is the number of periods. `note` completes the definition.
+    phrase: ClassVar[str]
+    denial: ClassVar[str] = ""  # the opposite of `phrase`, for a kind that tests its source
+    note: ClassVar[str] = ""
 
     def name(self, feature: Feature) -> str:
         return feature.name
+
+    def words(
+        self, feature: Feature, sources: Sequence[str], period: str, *, denied: bool = False
+    ) -> str:
+        """Say what the feature is, given its sources in words and the name of a period."""
+        return (self.denial if denied else self.phrase).format(
+            *sources,
+            noun=sources[0].removeprefix("the ") if sources else "",
+            name=feature.name,
+            text=feature.text,
+            period=period,
+            span=f"{feature.periods:,} {period}{'s' * (feature.periods != 1)}",
+        )
 
     def history(self, feature: Feature) -> int:
         """Return how many periods further back than its sources the feature looks."""
@@ -119,6 +137,7 @@ class Raw(Typed):
     """A column of the data, with null for whatever means missing."""
 
     sources = 0
+    phrase = "{name}"
 
     def series(self, feature: Feature, rows: "Calculator") -> pl.Series:
         raw = rows.block.raw[feature.name].alias(feature.name)
@@ -132,6 +151,11 @@ class Derived(Typed):
     """The row-wise SQL in `text`, over the sources."""
 
     sources = None
+    phrase = "{name}"
+    note = (
+        "In a derived value, arithmetic or a comparison with a missing value is missing, and so is "
+        "a division by zero. True counts as 1, and false as 0."
+    )
 
     def expression(self, feature: Feature) -> Expression:
         return parse_expression(feature.text, f"features.derived.{feature.name}")
@@ -149,6 +173,11 @@ class Ratio(FeatureKind):
     """The first source over the second."""
 
     sources, has_operator = 2, True
+    phrase = "the ratio of {0} to {1}"
+    note = (
+        "A ratio is the first value divided by the second. It is missing if either is missing, "
+        "or if the second is zero."
+    )
 
     def name(self, feature: Feature) -> str:
         return " / ".join(feature.sources)
@@ -164,6 +193,7 @@ class Level(FeatureKind):
     """1 where the source, as a category, is `text`, and otherwise 0."""
 
     is_flag = has_operator = tests_source = True
+    phrase, denial = '{0} is "{text}"', '{0} is missing or anything but "{text}"'
 
     def name(self, feature: Feature) -> str:
         return "{} = '{}'".format(feature.source, feature.text.replace("'", "''"))
@@ -195,6 +225,7 @@ class Missing(FeatureKind):
     """1 where the source is null, and otherwise 0."""
 
     is_flag = has_operator = tests_source = True
+    phrase, denial = "{0} is missing", "{0} is not missing"
 
     def name(self, feature: Feature) -> str:
         return f"{feature.source} is missing"
@@ -210,6 +241,8 @@ class Missing(FeatureKind):
 
 class Code(Level):
     """1 where the source, a column, holds the missing code `text`, and otherwise 0."""
+
+    phrase, denial = "{0} holds the code {text}", "{0} does not hold the code {text}"
 
     def name(self, feature: Feature) -> str:
         is_word = code_number(feature.text) is None
@@ -228,6 +261,11 @@ class Last(FeatureKind):
     """The source's latest value, in the row's own period or before it."""
 
     keeps_sign = True
+    phrase = "the latest known {noun}"
+    note = (
+        "The latest known value is this {period}'s, or else the most recent one before it. "
+        "It is missing if there has been none."
+    )
 
     def name(self, feature: Feature) -> str:
         return f"last({feature.source})"
@@ -248,6 +286,11 @@ class Lag(FeatureKind):
     """The source `periods` calendar periods before the row."""
 
     keeps_sign = True
+    phrase = "the value of {0} {span} ago"
+    note = (
+        "An earlier value goes by the calendar, not by rows. It is missing if the entity has no "
+        "row in that {period}, as before its first one, or if the value was missing then."
+    )
 
     def name(self, feature: Feature) -> str:
         return f"{feature.kind}({feature.source}, {feature.periods})"
@@ -267,6 +310,12 @@ class Lag(FeatureKind):
 
 class Change(Lag):
     """The source less its lag."""
+
+    phrase = "the change in {0} since {span} ago"
+    note = (
+        "A change is this {period}'s value minus the earlier one, so a fall is negative. It is "
+        "missing if either is missing, or if the entity has no row in the earlier {period}."
+    )
 
     def offered(self, config: FeaturesConfig) -> Iterable[int]:
         return config.changes

@@ -21,6 +21,11 @@ if TYPE_CHECKING:
 class Lifetime(FeatureKind):
     """A summary of all the entity's rows so far, which depends on where the data starts."""
 
+    note = (
+        '"So far" runs from the entity\'s first row in the data up to and including this '
+        "{period}, and skips missing values. The result is missing if there has been no value."
+    )
+
     def name(self, feature: Feature) -> str:
         return f"{feature.kind}({', '.join(feature.sources)})"
 
@@ -35,6 +40,7 @@ class MaxEver(Lifetime):
     """The highest value so far."""
 
     keeps_sign = True
+    phrase = "the highest {noun} so far"
 
     def value(self, feature: Feature, rows: "Calculator") -> Floats:
         return reduce_windows(np.fmax, rows.everywhere(feature.source), *rows.lifetime())
@@ -48,6 +54,7 @@ class MinEver(Lifetime):
     """The lowest value so far."""
 
     keeps_sign = True
+    phrase = "the lowest {noun} so far"
 
     def value(self, feature: Feature, rows: "Calculator") -> Floats:
         return reduce_windows(np.fmin, rows.everywhere(feature.source), *rows.lifetime())
@@ -61,6 +68,7 @@ class LessOwnMean(Lifetime):
     """The latest value seen, less the mean of all the values so far."""
 
     keeps_sign = True
+    phrase = "the latest known {noun} minus its own average so far"
 
     def value(self, feature: Feature, rows: "Calculator") -> Floats:
         values, latest = rows.everywhere(feature.source), Last().value(feature, rows)
@@ -76,6 +84,11 @@ class PeriodsSincePositive(Lifetime):
     """The periods since the source was last above zero, or true. It is null if it never was."""
 
     reverses_sign = True
+    phrase = "the number of {period}s since {0} was last above zero or true"
+    note = (
+        "The {period}s since a value was above zero are 0 if it is so now, and missing if it "
+        "never was."
+    )
 
     def informs(self, source: Traits) -> bool:
         return source.has_positives and (source.has_others or source.has_nulls)
@@ -90,6 +103,12 @@ class PeriodsSincePositive(Lifetime):
 class PeriodsSinceSeen(Lifetime):
     """The periods since the source last had a value. It is null if it never had one."""
 
+    phrase = "the number of {period}s since {0} last had a value"
+    note = (
+        "The {period}s since there was a value are 0 if there is one now, and missing if there "
+        "never was one."
+    )
+
     def informs(self, source: Traits) -> bool:
         return source.has_nulls
 
@@ -102,6 +121,9 @@ class PeriodsSinceSeen(Lifetime):
 
 class ShareSeen(Lifetime):
     """The share of the entity's rows so far in which the source has a value."""
+
+    phrase = "the share of the entity's rows so far in which {0} has a value"
+    note = "A share of rows runs from 0 to 1, and counts this {period}'s row."
 
     def informs(self, source: Traits) -> bool:
         return source.has_nulls
@@ -121,6 +143,8 @@ class EntityAge(Lifetime):
     """The periods since the entity's first row in the data."""
 
     sources = 0
+    phrase = "the number of {period}s since the entity's first row in the data"
+    note = "The {period}s since an entity's first row are 0 in that row."
 
     def value(self, feature: Feature, rows: "Calculator") -> Floats:
         return rows.timeline.since(rows.timeline.first, rows.positions)

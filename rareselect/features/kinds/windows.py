@@ -23,6 +23,10 @@ class Window(FeatureKind):
 
     keeps_sign = True
     summary: ClassVar[Summary | None] = None  # the word of features.summaries that asks for it
+    note = (
+        "A highest, lowest or average value over the last few {period}s skips those with no row "
+        "or a missing value. It is missing only if none of them has a value."
+    )
 
     def name(self, feature: Feature) -> str:
         return f"{feature.kind}({feature.source}, {feature.periods})"
@@ -38,6 +42,7 @@ class Max(Window):
     """The highest value in the window."""
 
     summary = "max"
+    phrase = "the highest {noun} in the last {span} (this one included)"
 
     def value(self, feature: Feature, rows: "Calculator") -> Floats:
         return reduce_windows(
@@ -53,6 +58,7 @@ class Min(Window):
     """The lowest value in the window."""
 
     summary = "min"
+    phrase = "the lowest {noun} in the last {span} (this one included)"
 
     def value(self, feature: Feature, rows: "Calculator") -> Floats:
         return reduce_windows(
@@ -68,6 +74,8 @@ class TimesPositive(Window):
     """The number of the window's periods in which the source is above zero, or true."""
 
     summary = "count"
+    phrase = "the number of the last {span} (this one included) with {0} above zero or true"
+    note = "In a number of {period}s, one with no row or a missing value is not counted."
 
     def informs(self, source: Traits) -> bool:
         return source.has_positives and (source.has_others or source.has_nulls)
@@ -84,6 +92,11 @@ class StandardDeviation(Window):
     """The sample standard deviation of the window's values, or null if it has fewer than two."""
 
     summary, keeps_sign = "sd", False
+    phrase = "the standard deviation of {0} in the last {span} (this one included)"
+    note = (
+        "A standard deviation divides by n - 1, where n is the number of {period}s that have a "
+        "value. It is missing if fewer than two do."
+    )
 
     def informs(self, source: Traits) -> bool:
         return not source.is_flag  # whose mean settles it
@@ -114,6 +127,7 @@ class Mean(Window):
 
     summary = "mean"
     _UNITS = 1e6
+    phrase = "the average {noun} in the last {span} (this one included)"
 
     def _largest(self, feature: Feature) -> float:
         """Return the size from which a window's millionths might not add up exactly."""
@@ -156,6 +170,8 @@ class SequentialMean(Window):
 
     It is never offered. It keeps such a model's scores to the last digit.
     """
+
+    phrase = Mean.phrase
 
     def name(self, feature: Feature) -> str:
         return f"mean({feature.source}, {feature.periods})"

@@ -1,0 +1,164 @@
+"""All that the page says of the card: its boxes, the evidence for each rule, and its risk table."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from rareselect.model.model import Scorecard
+from rareselect.model.reasons import wording
+from rareselect.model.scaling import scaled_total
+from rareselect.model.totals import INTERCEPT
+from rareselect.model.tree import decision_tree
+from rareselect.report.bands import Box, boxes
+from rareselect.report.glossary import Definition, Glossary
+from rareselect.report.table import Cell, HtmlTable, cell, tabulate
+from rareselect.report.view import Row, View
+from rareselect.report.wording import counted, rate, rates, show
+
+
+@dataclass(frozen=True)
+class PrintedCard:
+    """`points`, `scaled` and `evidence` have an entry for each rule, and then for the intercept."""
+
+    scorecard: Scorecard
+    boxes: list[Box]
+    points: list[int]
+    scaled: tuple[int, ...]  # empty without a scale
+    evidence: list[str]
+    reasons: dict[str, str]  # by characteristic, where the user gave a wording
+    definitions: list[Definition]
+    notes: list[str]
+
+    @classmethod
+    def of(cls, view: View) -> Self | None:
+        model = view.model
+        if not (model.scorecard and view.has_card):
+            return None
+        scorecard, words = model.scorecard, Glossary(model, view.unit)
+        card = scorecard.card
+        return cls(
+            scorecard,
+            boxes(card.rules, model.catalog, words),
+            [*(rule.points for rule in card.rules), card.intercept],
+            scorecard.scaling.points if scorecard.scaling else (),
+            [_evidence(view, scorecard, place) for place in range(len(card.rules) + 1)],
+            {name: text for name, text in wording(model).items() if text != name},
+            words.definitions(card.features),
+            words.notes(card.features),
+        )
+
+    @property
+    def takes_values(self) -> bool:
+        return any(band.per_unit for box in self.boxes for band in box.bands)
+
+    @property
+    def forced(self) -> int:
+        return sum(rule.text in self.scorecard.forced for rule in self.scorecard.card.rules)
+
+    @property
+    def tree(self) -> str | None:
+        return decision_tree(self.scorecard.card)
+
+
+def _evidence(view: View, scorecard: Scorecard, place: int) -> str:
+    """Say on how many training rows a rule holds, whether it was forced, and how stable it is."""
+    rule = scorecard.card.rules[place] if place < len(scorecard.card.rules) else None
+    text, said = rule.text if rule else INTERCEPT, []
+    if scorecard.counts:
+        count = scorecard.counts[place]
+        lead = "All " if not rule else "Not zero in " if rule.value_of else "Holds in "
+        share = f" ({rate(count.events / count.rows, count.events)})" if count.events else ""
+        rows, events = counted(count.rows, "training row"), counted(count.events, "event")
+        said.append(f"{lead}{rows}, with {events}{share}.")
+    if text in scorecard.forced:
+        said.append("Forced: no test chose it." if rule else "These points were given.")
+    elif view.run.folds is not None:
+        total = view.run.manifest["pipeline"]["selection"]["folds"]
+        lines = view.run.folds.filter(kind="rule", name=text, in_model=True)
+        said += [f"Chosen again in {folds} of {total} folds." for folds in lines["folds"]]
+    return " ".join(said)
+
+
+def risk(view: View, scorecard: Scorecard) -> HtmlTable:
+    """Give each step of the model's risk one line, so that every possible total has its own."""
+    totals, steps = view.run.risk, scorecard.risk
+    split = view.counts["train" if view.is_fitted else view.split]
+    step = np.searchsorted(steps.cuts, totals["points"].to_numpy(), side="right")
+    is_whole = all(rule.value_of is None for rule in scorecard.card.rules)
+    tops = [
+        math.ceil(cut) - 1 if is_whole else math.nextafter(cut, -math.inf) for cut in steps.cuts
+    ]
+    lines = [
+        _pooled(totals.filter(step == k), split) | {"risk": value, "floor": floor, "top": top}
+        for k, (value, floor, top) in enumerate(
+            zip(steps.values, [None, *tops], [*tops, None], strict=True)
+        )
+    ]
+
+    def span(row: Row) -> str:
+        floor, top = row["floor"], row["top"]
+        if is_whole:
+            return _whole_range(None if floor is None else floor + 1, top)
+        ends = (("above", floor), ("at most", top))
+        return " and ".join(f"{word} {end:.12g}" for word, end in ends if end is not None) or "any"
+
+    def scaled(row: Row) -> str:
+        """Higher is safer, so a line's top total has its lowest scaled score."""
+        ends = row["top"], None if row["floor"] is None else row["floor"] + 1
+        scores = scaled_total(scorecard, [end or 0 for end in ends]) if is_whole else None
+        if scores is None:
+            return ""
+        return _whole_range(*(None if e is None else s for e, s in zip(ends, scores, strict=True)))
+
+    def chance(row: Row) -> str:
+        if view.is_fitted and not row["events"] and row["upper"] is not None:
+            return f"below {rate(row['upper'], 0)}"
+        return rate(row["risk"], row["fewest"])
+
+    def entities(row: Row) -> str:
+        return " to ".join(dict.fromkeys(f"{row[end]:,}" for end in ("fewest", "most")))
+
+    def observed(row: Row) -> str:
+        return rate(row["events"] / row["rows"] if row["rows"] else None, row["fewest"])
+
+    columns: dict[str, Cell] = {"Total": span, "Scaled score": scaled, "Risk": chance}
+    columns |= {"Rows": cell("rows", ","), "Events": cell("events", ",")}
+    columns |= {"Event entities": entities} if view.events_repeat else {}
+    columns |= {"Observed": observed}
+    columns |= {"95% interval": lambda row: rates(row["lower"], row["upper"], row["fewest"])}
+    return tabulate(lines, columns)
+
+
+def _whole_range(low: int | None, high: int | None) -> str:
+    if low is None or high is None:
+        return "any" if low is high else f"{high} or less" if low is None else f"{low} or more"
+    return " to ".join(dict.fromkeys((show(low), show(high))))
+
+
+def _pooled(totals: pl.DataFrame, split: Row) -> Row:
+    """Add up the totals of one line, with the fewest and the most entities that have its events.
+
+    An entity can have events at several totals, so those counts only bound the line's. Its limits
+    are Clopper and Pearson's, counting as one as many rows as an entity's events can fill.
+    """
+    from scipy.special import betaincinv  # slow to import, and scoring does not need it
+
+    rows, events = int(totals["rows"].sum()), int(totals["events"].sum())
+    line: Row = {"rows": rows, "events": events, "lower": None, "upper": None}
+    line |= dict.fromkeys(("fewest", "most"), events)
+    if not rows:
+        return line
+    run = split["events"] / (split["event_entities"] or split["events"] or 1) or 1
+    if run > 1 and events:
+        counts = totals["event_entities"].to_list()
+        line |= {"fewest": max(counts), "most": min(sum(counts), split["event_entities"])}
+        run = np.clip(run, events / line["most"], events / line["fewest"])
+    if totals.height == 1 and totals["observed_upper"][0] is not None:
+        return line | {end: totals[f"observed_{end}"][0] for end in ("lower", "upper")}
+    hits, misses = events / run, (rows - events) / run
+    lower = float(betaincinv(hits, misses + 1, 0.025)) if hits else 0
+    upper = float(betaincinv(hits + 1, misses, 0.975)) if misses else 1
+    return line | {"lower": lower, "upper": upper}

@@ -1,0 +1,79 @@
+"""A model's features and conditions in words, with the definitions that a reader needs for them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from rareselect.model.card import Condition
+from rareselect.model.model import Model
+from rareselect.report.wording import listed, opening, show
+
+_COMPARISONS = {">=": "{} or more", ">": "above {}", "<": "below {}", "<=": "{} or less"}
+
+
+@dataclass(frozen=True)
+class Definition:
+    """What one name means. `code` is the user's own expression, or the name in the data."""
+
+    name: str
+    text: str
+    code: str = ""
+
+
+class Glossary:
+    """Puts the features of a model in words, with the user's labels and the panel's own period."""
+
+    def __init__(self, model: Model, period: str) -> None:
+        self._catalog, self._labels, self._period = model.catalog, model.labels, period
+        self._words: dict[str, str] = {}
+        for name in model.catalog.features:  # each comes after its sources
+            self._words[name] = self._labels.get(name) or self._spelt(name)
+
+    def __getitem__(self, name: str) -> str:
+        return self._words.get(name) or self._labels.get(name, name)
+
+    def _spelt(self, name: str, *, denied: bool = False) -> str:
+        feature = self._catalog.features[name]
+        sources = [self._words[source] for source in feature.sources]
+        return self._catalog.kind(name).words(feature, sources, self._period, denied=denied)
+
+    def condition(self, condition: Condition) -> str:
+        """Say when a condition holds, and so what becomes of a missing value."""
+        name, op = condition.feature, condition.op
+        if op in ("yes", "no") and self._catalog.kind(name).tests_source:
+            return self._spelt(name, denied=op == "no")
+        if op in ("missing", "present"):
+            return f"{self[name]} is {'not ' * (op == 'present')}missing"
+        if condition.cut is None:
+            test = "true (1)" if op == "yes" else "false (0)"
+        else:
+            test = comparison(op, condition.cut)
+        missing = ", or is missing" if condition.or_missing else " (and not missing)"
+        return f"{self[name]} is {test}{missing}"
+
+    def definitions(self, names: Iterable[str]) -> list[Definition]:
+        """Explain the derived values, labels and missing codes behind these features."""
+        found = []
+        for feature in self._catalog.lineage(names):
+            name, column = feature.name, self._catalog.columns.get(feature.name)
+            if feature.kind == "derived":
+                found.append(Definition(self[name], "is derived as", f"{name} = {feature.text}"))
+            elif column and self[name] != name:
+                found.append(Definition(self[name], "is the column", name))
+            elif self[name] != self._spelt(name):
+                found.append(Definition(self[name], f"is {self._spelt(name)}:", name))
+            if column and column.codes:
+                codes = listed(column.codes, len(column.codes), "or")
+                text = f"counts as missing where it holds {codes}, and so in all that reads it."
+                found.append(Definition(self[name], text))
+            if column and column.kind == "boolean":
+                found.append(Definition(self[name], "counts as 1 if true, and as 0 if false."))
+        return [Definition(opening(d.name), d.text, d.code) for d in found]
+
+    def notes(self, names: Iterable[str]) -> list[str]:
+        """Say how each kind of feature behind these is computed, and when it is missing."""
+        kinds = (self._catalog.kind(feature.name) for feature in self._catalog.lineage(names))
+        return list(dict.fromkeys(k.note.format(period=self._period) for k in kinds if k.note))
+
+
+def comparison(op: str, cut: float) -> str:
+    return _COMPARISONS[op].format(show(cut, "exact"))

@@ -1,0 +1,64 @@
+"""Pool neighbouring periods that are too thin to be read on their own."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from rareselect.report.view import View
+
+FEWEST_EVENTS = 20
+MOST_LINES = 48
+
+
+def pools(
+    sizes: Sequence[float], least: float, sides: Sequence[object] = (), most: int = MOST_LINES
+) -> list[int]:
+    """Number the pools of neighbours that each reach the size `least`, and never cross `sides`.
+
+    A short remainder joins the pool before it. `least` grows until there are at `most` so many.
+    """
+    while True:
+        numbers: list[int] = []
+        first = current = start = 0  # the side's first pool; the open pool, and where it starts
+        held = 0.0
+        for place, size in enumerate(sizes):
+            numbers.append(current)
+            held += size
+            is_last = place + 1 == len(sizes) or (bool(sides) and sides[place + 1] != sides[place])
+            if is_last and held < least and current > first:
+                current -= 1
+                numbers[start:] = [current] * (place + 1 - start)
+            if is_last or held >= least:
+                current, start, held = current + 1, place + 1, 0
+                first = current if is_last else first
+        if current <= most:
+            return numbers
+        least *= 1.25
+
+
+def pooled_results(view: View, model: str) -> pl.DataFrame:
+    """Return a model's results by period, with every row and event in exactly one line.
+
+    A period is thin if it has few events and few were predicted, so a period whose events went
+    missing stays in sight. Within a pool, rows are still ranked only against their own period.
+    """
+    lead, rows, events = view.periods(view.models[0]), pl.col("rows"), pl.col("events")
+    sizes = lead.select(pl.max_horizontal(events, rows * pl.col("predicted"))).to_series()
+    pool = pools(sizes.to_list(), FEWEST_EVENTS, lead["split"].to_list())
+
+    def mean(name: str, weight: pl.Expr) -> pl.Expr:
+        known = weight.cast(pl.Float64) * pl.col(name).is_not_null()
+        return ((pl.col(name) * known).sum() / known.sum()).fill_nan(None).alias(name)
+
+    table = view.periods(model).with_columns(pool=pl.Series(pool, dtype=pl.Int64))
+    return table.group_by("pool", maintain_order=True).agg(
+        pl.col("period", "split").first(),
+        rows.sum(),
+        events.sum(),
+        mean("predicted", rows),
+        mean("observed", rows),
+        mean("auc", events.cast(pl.Float64) * (rows - events)),
+        *(mean(f"lift_top_{top}", events) for top in (1, 5, 10)),
+        last=pl.col("period").last(),
+        periods=pl.len(),
+    )
