@@ -116,7 +116,12 @@ def risk(view: View, scorecard: Scorecard) -> HtmlTable:
     def chance(row: Row) -> str:
         if view.is_fitted and not row["events"] and row["upper"] is not None:
             return f"below {rate(row['upper'], 0)}"
-        return rate(row["risk"], row["fewest"])
+        place = steps.values.index(row["risk"])
+        low, high = (0, *steps.values)[place], (*steps.values, 1)[place + 1]
+        short = rate(row["risk"], row["fewest"])
+        # One digit may round a risk past its neighbour's, as if more points meant less risk.
+        is_in_order = row["fewest"] >= 10 or low < float(f"{row['risk']:.1g}") < high
+        return short if is_in_order else rate(row["risk"])
 
     def entities(row: Row) -> str:
         return " to ".join(dict.fromkeys(f"{row[end]:,}" for end in ("fewest", "most")))
@@ -127,7 +132,8 @@ def risk(view: View, scorecard: Scorecard) -> HtmlTable:
     columns: dict[str, Cell] = {"Total": span, "Scaled score": scaled, "Risk": chance}
     columns |= {"Rows": cell("rows", ","), "Events": cell("events", ",")}
     columns |= {"Event entities": entities} if view.events_repeat else {}
-    columns |= {"Observed": observed}
+    if not view.is_fitted or view.events_repeat:  # otherwise it is the risk itself
+        columns |= {"Observed": observed}
     columns |= {"95% interval": lambda row: rates(row["lower"], row["upper"], row["fewest"])}
     return tabulate(lines, columns)
 

@@ -1,7 +1,7 @@
 """Every kind of feature, each as one object with its name, words, history, sign, value and SQL.
 
-To add a kind, write a subclass in this package and list it in `KINDS`. Fitting, scoring, monitoring,
-the report and the exported SQL then all have it.
+To add a kind, write a subclass in this package and list it in `KINDS`. Fitting, scoring,
+monitoring, the report and the exported SQL then all have it.
 """
 
 from rareselect.features.kinds import basic, lifetime, windows
