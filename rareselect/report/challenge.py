@@ -31,8 +31,9 @@ def rival(view: View, row: Row) -> str:
     against = str(row["against"])
     if against == "guide" and view.run.manifest.get("guide"):
         return "the boosted guide"
-    if against in MODELS:
-        return f"the {MODELS[against].lower()}"
+    kind, of, run = against.partition(" of ")
+    if run and kind in MODELS:
+        return f"the {MODELS[kind].lower()}{of}{run}"
     return view.model.labels.get(against, against)
 
 

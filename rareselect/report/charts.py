@@ -51,9 +51,6 @@ def calibration(view: View) -> Chart | None:
             bins, "predicted", "observed", "observed_lower", "observed_upper"
         )
         (colour, style), events = _LOOKS[model], list(map(support, bins.iter_rows(named=True)))
-        # One event's lower limit lies decades away, and would squeeze all else into a corner.
-        floor = min((rate for rate in (*x, *y) if rate), default=0) / 3
-        lower = [limit and max(limit, floor) for limit in lower]
         series += [Series(MODELS[model], x, y, colour, style[0], (lower, upper), events)] * bool(x)
     if not series:
         return None
@@ -63,7 +60,7 @@ def calibration(view: View) -> Chart | None:
     ends = [10.0 ** min(math.floor(min(powers)), last - 1), 10.0**last]
     series.append(Series("Equal", ends, ends, _GREY, ":"))
     across, up = (ChartAxis(f"{name} rate", percent, "log") for name in ("Predicted", "Observed"))
-    return Chart("calibration", "Calibration", across, up, series)
+    return Chart("calibration", "Observed against predicted", across, up, series)
 
 
 def loss(view: View) -> Chart | None:

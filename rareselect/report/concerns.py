@@ -14,7 +14,7 @@ from rareselect.report import challenge
 from rareselect.report.view import Row, View, support
 from rareselect.report.wording import MODELS, counted, listed, rate
 
-FEWEST_EVENTS = 50
+_FEWEST_EVENTS = 50
 _AUC_GAP = 0.03
 _WITHIN_GAP = 0.05
 _RATE_RATIO = 1.25
@@ -65,7 +65,7 @@ def _few_events(view: View) -> Iterator[Concern]:
     few = [
         f"the {'fit' if split == 'train' else 'measurement'} rests on {counted(events, *nouns)}"
         for split, line in view.counts.items()
-        if 0 < (events := support(line)) < FEWEST_EVENTS
+        if 0 < (events := support(line)) < _FEWEST_EVENTS
     ]
     if few:
         text = f"{listed(few).capitalize()}. Go by the intervals, not by the figures themselves."
@@ -145,7 +145,7 @@ def _segments(view: View) -> Iterator[Concern]:
         beaten = [
             f"{challenge.rival(view, row)} in {where(row)} ({row['difference']:+.3f} of AUC)"
             for row in table.filter(model=view.models[0]).iter_rows(named=True)
-            if challenge.is_beaten(row) and row["against"] not in MODELS
+            if challenge.is_beaten(row)
         ]
         if beaten:
             text = f"{_name(view.models[0]).capitalize()} ranks worse than {listed(beaten, 2)}."

@@ -7,8 +7,8 @@ from markupsafe import Markup
 
 from rareselect.report import card, challenge, charts, fit, performance, record, svg, wording
 from rareselect.report.concerns import concerns
-from rareselect.report.periods import FEWEST_EVENTS, pooled_results
-from rareselect.report.view import View, support
+from rareselect.report.periods import pooled_results
+from rareselect.report.view import View
 from rareselect.runs.folder import SavedEvaluation
 
 
@@ -53,8 +53,6 @@ def _environment() -> jinja2.Environment:
         "wording": wording,
         "risk_table": card.risk,
         "pooled_results": pooled_results,
-        "FEWEST_EVENTS": FEWEST_EVENTS,
-        "support": support,
         "draw": lambda chart: Markup(svg.draw(chart)),
     }
     return environment

@@ -8,7 +8,7 @@ import polars as pl
 from rareselect.report.periods import pooled_results
 from rareselect.report.table import OBSERVED, Cell, HtmlTable, cell, counts, interval, tabulate
 from rareselect.report.view import HEADLINE_TOP, Row, View, support
-from rareselect.report.wording import MODELS, SPLITS, between, percent, rate, show
+from rareselect.report.wording import MISSING, MODELS, SPLITS, between, percent, rate, show
 
 _TOPS = (0.001, 0.005, 0.01, 0.05, 0.1, 0.2, 0.5)
 _Z = NormalDist().inv_cdf(0.975)
@@ -55,7 +55,7 @@ def lift(view: View, model: str) -> HtmlTable:
         "Rows": cell("rows", ",.0f"),
         "Events caught": cell("events", ",.0f"),
         "95% range": interval("events", ",.0f"),
-        "Share of all events": cell("captured", ".0%"),
+        "Share of all events": lambda row: rate(row["captured"], row["events"]),
         "Event rate": lambda row: rate(row["precision"], row["events"]),
         "Lift": cell("lift", ".1f"),
         "95% interval": interval("lift", ".1f"),
@@ -72,7 +72,7 @@ def calibration(view: View, model: str) -> HtmlTable:
         "Predicted": lambda row: rate(row["predicted"], support(row)),
         **OBSERVED,
         "Rows so far": cell("cum_rows", ","),
-        "Events so far": cell("cum_captured", ".0%"),
+        "Events so far": cell("cum_captured", ".1%"),
     }
     return tabulate(view.rows(view.run.calibration, model), columns)
 
@@ -108,6 +108,8 @@ def _cost_interval(row: Row, split: Row) -> str:
 
     An entity counts as one trial, as if all its rows fared alike, so the interval errs wide.
     """
+    if row["cutoff"] in (None, -math.inf):  # the model plays no part
+        return MISSING
     others = split["rows"] - split["events"]
     parts = (
         (row["miss_cost"], row["validation_misses"], split["events"], support(split)),

@@ -6,13 +6,11 @@ import polars as pl
 
 from rareselect.report.view import View
 
-FEWEST_EVENTS = 20
-MOST_LINES = 48
+_FEWEST_EVENTS = 20
+_MOST_PERIODS, _MOST_POOLS = 48, 20  # a longer calendar than the first is cut down to the second
 
 
-def pools(
-    sizes: Sequence[float], least: float, sides: Sequence[object] = (), most: int = MOST_LINES
-) -> list[int]:
+def pools(sizes: Sequence[float], least: float, most: int, sides: Sequence[object] = ()) -> list[int]:
     """Number the pools of neighbours that each reach the size `least`, and never cross `sides`.
 
     A short remainder joins the pool before it. `least` grows until there are at `most` so many.
@@ -44,7 +42,8 @@ def pooled_results(view: View, model: str) -> pl.DataFrame:
     """
     lead, rows, events = view.periods(view.models[0]), pl.col("rows"), pl.col("events")
     sizes = lead.select(pl.max_horizontal(events, rows * pl.col("predicted"))).to_series()
-    pool = pools(sizes.to_list(), FEWEST_EVENTS, lead["split"].to_list())
+    most = lead.height if lead.height <= _MOST_PERIODS else _MOST_POOLS
+    pool = pools(sizes.to_list(), _FEWEST_EVENTS, most, lead["split"].to_list())
 
     def mean(name: str, weight: pl.Expr) -> pl.Expr:
         known = weight.cast(pl.Float64) * pl.col(name).is_not_null()

@@ -128,14 +128,18 @@ def _label(drawn: "Axis", axis: ChartAxis) -> None:
 
 
 def _plot(axes: "Axes", chart: Chart) -> None:
+    from matplotlib.collections import LineCollection
+
     most = max([_FULL_MARK_EVENTS, *(count for each in chart.series for count in each.events)])
     for series in chart.series:
         x, y = np.array([series.x, series.y], dtype=float)
         look: dict[str, Any] = {"color": series.colour}
         if series.interval:
             lower, upper = np.array(series.interval, dtype=float)
-            if series.events:
-                axes.vlines(x, lower, upper, alpha=0.45, linewidth=1, **look)
+            if series.events:  # a bar may run off the chart, and does not stretch it
+                ends = np.stack([np.c_[x, lower], np.c_[x, upper]], axis=1)
+                bars = LineCollection(list(ends), alpha=0.5, linewidth=1, **look)
+                axes.add_collection(bars, autolim=False)
             else:
                 axes.fill_between(x, lower, upper, alpha=0.13, linewidth=0, **look)
         size = 0 if len(x) > 60 else 3.5 if "-" in series.style else 5.5
