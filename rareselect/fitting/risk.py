@@ -21,11 +21,21 @@ from rareselect.stats.isotonic import isotonic
 
 
 @dataclass(frozen=True)
+class TotalCounts:
+    """The training rows and events at each total of points, in ascending order."""
+
+    points: tuple[float, ...]
+    rows: tuple[int, ...]
+    events: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class CalibratedCard:
     """The record of a card's fit, and the card as a model holds it."""
 
     fit: CardFit
     scorecard: Scorecard
+    by_total: TotalCounts
 
 
 def calibrate_card(
@@ -46,9 +56,8 @@ def calibrate_card(
         (rows.sum(), events.sum(), rows.sum()),
     ]
     counts = (RuleCount(rows=n, events=k, mean=total / rows.sum()) for n, k, total in by_rule)
-    return CalibratedCard(
-        fit, Scorecard(card=card, risk=risk, counts=tuple(counts), forced=fit.forced)
-    )
+    scorecard = Scorecard(card=card, risk=risk, counts=tuple(counts), forced=fit.forced)
+    return CalibratedCard(fit, scorecard, TotalCounts(*(tuple(c.to_list()) for c in by_total)))
 
 
 def _count(catalog: Catalog, card: Card, pending: PendingBlock) -> tuple[pl.DataFrame, Floats]:
