@@ -7,16 +7,16 @@ python benchmarks/accuracy.py simulated                # the panel at the paper'
 import sys
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 from harness import HERE, PAPER_PIPELINE, PAPER_RATE, WORK, paper_panel, verdict
-from same_sample import boosted, bootstrap, figures, validation_scores
+from same_sample import boosted, report, validation_scores
 
 import rareselect
 from rareselect.simulation.hazard import true_hazard
 
 MARGINS = {"us_bankruptcy": 0.01, "taiwan_cards": 0.01, "polish_bankruptcy": 0.01, "sepsis": 0.015}
 DEFAULTS = ["selection.model=logistic", "selection.backward=true", "scorecard.enabled=false"]
+PAIR = [("stepwise", "lightgbm")]
 
 
 def compare(name, pipeline, data):
@@ -26,30 +26,18 @@ def compare(name, pipeline, data):
     return validation_scores(run, pipeline, overrides, {"lightgbm": boosted})
 
 
-def report(scored, names):
-    draws = bootstrap(scored, names)
-    found = {name: figures(scored["label"].to_numpy(), scored[name].to_numpy()) for name in names}
-    rows = [(name, found[name], draws[:, k]) for k, name in enumerate(names)]
-    rows.append(("difference", found[names[0]] - found[names[1]], draws[:, 0] - draws[:, 1]))
-    for name, values, resampled in rows:
-        low, high = np.quantile(resampled, [0.025, 0.975], axis=0)
-        parts = zip(("AUC", "AP", "top 1%"), values, low, high, strict=True)
-        print(f"  {name:12}", "  ".join(f"{w} {v:.3f} ({a:.3f}, {b:.3f})" for w, v, a, b in parts))
-    return found
-
-
 if sys.argv[1] == "simulated":
     panel = paper_panel()
     truth = true_hazard(pl.read_parquet(panel / "*.parquet"), event_rate=PAPER_RATE)
     scored = compare("paper_size", PAPER_PIPELINE, panel)
     scored = scored.join(truth, left_on=["entity", "time"], right_on=["account", "month"])
-    found = report(scored, ["stepwise", "lightgbm", "hazard"])
+    found = report(scored, ["stepwise", "lightgbm", "hazard"], PAIR)
     verdict("AUC less LightGBM's", found["stepwise"][0] - found["lightgbm"][0], at_least=0)
     verdict("Share of the true capture", found["stepwise"][2] / found["hazard"][2], at_least=0.9)
 else:
     for name in sys.argv[2:] or MARGINS:
         data = Path(sys.argv[1]).resolve() / f"{name}.parquet"
         scored = compare(name, HERE / "pipelines" / f"{name}.toml", data)
-        found = report(scored, ["stepwise", "lightgbm"])
+        found = report(scored, ["stepwise", "lightgbm"], PAIR)
         shortfall = found["lightgbm"][0] - found["stepwise"][0]
         verdict("  AUC short of LightGBM's", shortfall, at_most=MARGINS[name])

@@ -8,35 +8,18 @@ The card has c0 = 0, so that it takes all 10 rules if they help. The default car
 
 import sys
 
-import numpy as np
 from card_sets import REAL, real_run, run_peer
 from harness import verdict
-from same_sample import bootstrap, figures, validation_scores
+from same_sample import Arrays, bootstrap, figures, validation_scores
 
 import rareselect
 
-
-def with_optbinning(run, pipeline, overrides):
-    """Collect the validation rows first, since the peer fits and scores in one process."""
-    sample, blocks = {}, []
-
-    def collect(x, label, _):
-        sample.update(x=x, label=label)
-
-        def number_rows(block):
-            blocks.append(block)
-            return sum(map(len, blocks[:-1])) + np.arange(len(block))
-
-        return number_rows
-
-    scored = validation_scores(run, pipeline, overrides, {"row": collect})
-    peer = run_peer(sys.argv[2], "optbinning_card.py", **sample, new=np.vstack(blocks))
-    return scored.with_columns(optbinning=peer["score"][scored["row"].to_numpy()]), peer["lines"]
-
-
 for name in sys.argv[3:] or REAL:
     run, pipeline, overrides, _ = real_run(sys.argv[1], name, "scorecard.c0=0.0")
-    scored, lines = with_optbinning(run, pipeline, overrides)
+    arrays = Arrays()
+    scored = validation_scores(run, pipeline, overrides, {"row": arrays})
+    peer = run_peer(sys.argv[2], "optbinning_card.py", **arrays.all(), top=8)
+    scored, lines = scored.with_columns(optbinning=peer["score"][scored["row"]]), peer["lines"]
     models = ["scorecard", "stepwise", "optbinning"]
     card, stepwise, binned = (
         figures(scored["label"].to_numpy(), scored[model].to_numpy())[0] for model in models

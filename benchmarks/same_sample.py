@@ -67,6 +67,21 @@ def validation_scores(run, pipeline, overrides, peers):
     return pl.concat(parts)
 
 
+class Arrays:
+    """Stands in for a peer in another process: keeps the arrays, and numbers the new rows."""
+
+    def __call__(self, x, label, _):
+        self.sample, self.blocks = {"x": x, "label": label}, []
+        return self.number_rows
+
+    def number_rows(self, block):
+        self.blocks.append(block)
+        return sum(map(len, self.blocks[:-1])) + np.arange(len(block))
+
+    def all(self):
+        return self.sample | {"new": np.vstack(self.blocks)}
+
+
 def boosted(x, label, key):
     """LightGBM, stopped early by five-fold cross-validation over entities, then fitted on all."""
     fold, data = key % 5, lightgbm.Dataset(x, label, params=BOOSTING)
@@ -107,3 +122,17 @@ def bootstrap(scored, names, draws=200):
         weight = times[entity] * 1.0
         results.append([figures(c % 2, c // 2, np.bincount(at, weight)) for c, at in cells])
     return np.array(results)
+
+
+def report(scored, names, pairs):
+    """Print each model's figures and each pair's differences, with 95% intervals."""
+    label, draws = scored["label"].to_numpy(), bootstrap(scored, names).swapaxes(0, 1)
+    found = {name: figures(label, scored[name].to_numpy()) for name in names}
+    resampled = dict(zip(names, draws, strict=True))
+    rows = [(name, found[name], resampled[name]) for name in names]
+    rows += [(f"{a} less {b}", found[a] - found[b], resampled[a] - resampled[b]) for a, b in pairs]
+    for name, values, drawn in rows:
+        low, high = np.quantile(drawn, [0.025, 0.975], axis=0)
+        parts = zip(("AUC", "AP", "top 1%"), values, low, high, strict=True)
+        print(f"  {name:44}", "  ".join(f"{w} {v:.4f} ({a:.3f}, {b:.3f})" for w, v, a, b in parts))
+    return found

@@ -19,8 +19,9 @@ SETTINGS = {
     "linear": [],
     "logistic without tails": [*LOGISTIC, "features.tails=false"],
     "logistic": LOGISTIC,
+    "guided": [*LOGISTIC, "scorecard.guide=boosted", "scorecard.max_terms=40"],
 }
-TARGETS = {"linear": 0.5, "logistic without tails": 1}
+TARGETS = {"linear": 0.5, "logistic without tails": 1, "guided": 1}
 DECODE = """
 import glob, sys, time, polars
 started = time.perf_counter()

@@ -46,7 +46,7 @@ def check_pipeline(path: str | os.PathLike[str], overrides: Sequence[str] = ()) 
         local_engine(job.pipeline.compute) as engine,
     ):
         stages = Stages(uniform, engine, Checkpoints(folder, fresh=False))
-        job = job.with_joined(stages.join().joined)
+        job = replace(stages.join(), pipeline=job.pipeline)
         index = stages.label()
         census = stages.split(index)
         size = _measure(job, stages, index, census)

@@ -1,7 +1,6 @@
 """Compare two sets of shares: how far apart they are, and whether chance can explain it."""
 
 import numpy as np
-from scipy.special import chdtrc, xlogy
 
 from rareselect.stats.arrays import Flags, Floats, Ints
 
@@ -58,6 +57,8 @@ def homogeneity_p(first: Floats, second: Floats) -> Floats:
 
     Each argument has a line for each test and a column for each bin. Counts may be fractional.
     """
+    from scipy.special import chdtrc, xlogy  # slow to import, and scoring does not need it
+
     table = np.stack([first, second])
     bins, sides = table.sum(axis=0), table.sum(axis=2, keepdims=True)
     expected = bins * sides / np.maximum(sides.sum(axis=0), 1e-300)
