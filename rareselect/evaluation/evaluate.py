@@ -1,7 +1,7 @@
 """Stream every labelled row through a model, and build the evaluation tables."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -11,19 +11,27 @@ import polars as pl
 from rareselect.errors import Finding
 from rareselect.evaluation import tables
 from rareselect.evaluation.alternatives import StepLosses, card_figures, step_figures
-from rareselect.evaluation.tally import ScoreAxis, ScoreFile, Tally, save_scores, tally
+from rareselect.evaluation.clusters import BlockClusters, EntityCounts, count_entities
+from rareselect.evaluation.order import OrderStatistic
+from rareselect.evaluation.tally import (
+    ScoreAxis,
+    ScoreFile,
+    Tally,
+    save_scores,
+    tally,
+    top_cuts,
+    top_rows,
+)
 from rareselect.features.compute import Calculator
 from rareselect.model.model import Alternatives, FeatureValues, Model
 from rareselect.model.scoring import Note, note_findings, score_block, take_notes
-from rareselect.model.totals import add_counts, card_table, count_totals, first_split
+from rareselect.model.totals import add_counts, card_table, count_totals
 from rareselect.panel.account import Account
 from rareselect.panel.blocks import Panel, PendingBlock, read_blocks, write_rows
 from rareselect.panel.timeline import Block
 from rareselect.runtime.engine import Engine
 from rareselect.sample.split import SPLITS, Splitter
-from rareselect.stats.arrays import Floats
-
-_NO_RISK = {"points": pl.Int64, "probability": pl.Float64, "rows": pl.Int64, "events": pl.Int64}
+from rareselect.stats.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -39,7 +47,8 @@ class LabelledData:
 class _BlockScores:
     file: ScoreFile
     losses: Floats  # (steps, splits), summed over rows
-    totals: list[pl.DataFrame]  # the counts by total of each alternative card, then the model's
+    totals: list[pl.DataFrame]  # the counts by total of each alternative card
+    entities: EntityCounts
     notes: Counter[Note]
 
 
@@ -57,7 +66,12 @@ def evaluate_model(
     blocks = read_blocks(engine, data.panel, columns, scratch, data.splitter.labelled, history)
     slice_rows = engine.budget.chunk_rows(len(tried.catalog.features))
     scored = engine.map(partial(_score, model, tried, slice_rows), blocks, "Scoring every row")
-    tallies = tally(engine, model, [block.file for block in scored], data.account.calendar)
+    files, entities = (
+        [block.file for block in scored],
+        EntityCounts.total([b.entities for b in scored]),
+    )
+    tallies = tally(engine, model, files, data.account.calendar)
+    cuts = top_cuts(engine, tallies, files, tables.TOP_FRACTIONS)
     if predictions is not None:
         compute, keys = (
             partial(_predict, model, data.account.first_period, data.splitter.names),
@@ -69,16 +83,14 @@ def evaluate_model(
 
     frames = defaultdict(list)
     for kind, (axis, counted) in tallies.items():
-        for name, table in _tables(model, kind, axis, counted, data):
+        for name, table in _tables(model, kind, axis, counted, entities, cuts, data):
             frames[name].append(table.select(pl.lit(kind).alias("model"), pl.all()).fill_nan(None))
     made = {name: pl.concat(each) for name, each in frames.items()}
     totals = [add_counts(each) for each in zip(*(block.totals for block in scored), strict=True)]
     made["scorecard"] = card_table(model.scorecard.card if model.scorecard else None)
-    made["risk"] = pl.DataFrame(schema=_NO_RISK)
-    if model.scorecard:
-        counts = first_split(totals.pop())
-        risk = model.scorecard.risk(counts["points"].to_numpy())
-        made["risk"] = counts.with_columns(probability=risk).select(*_NO_RISK)
+    points, by_total = entities.totals()
+    risk = model.scorecard.risk(points.to_numpy()) if model.scorecard else np.zeros(0)
+    made["risk"] = tables.risk(points, risk, by_total, entities.splits.event_run[0])
     if model.alternatives:
         rows = next(iter(tallies.values()))[1].by_cell.sum(axis=(1, 2))
         made["steps"] = step_figures(np.sum([block.losses for block in scored], axis=0), rows)
@@ -102,9 +114,10 @@ def _score(
         if not model.alternatives:  # the rows that it was just fitted to hold no news
             notes += take_notes(model, calculator, values)
     scores, cell = pl.concat(frames), 2 * block.chosen("split") + block.chosen("label")
-    totals = [count_totals(each.to_numpy(), cell) for each in scores if each.name != "stepwise"]
+    totals = [count_totals(each.to_numpy(), cell) for each in scores if each.name.isdigit()]
     file = save_scores(pending, block, cell, scores.select(*model.probabilities))
-    return _BlockScores(file, losses.sums, totals, notes)
+    entities = count_entities(model, BlockClusters.of(block), cell, scores)
+    return _BlockScores(file, losses.sums, totals, entities, notes)
 
 
 def _predict(
@@ -116,7 +129,13 @@ def _predict(
 
 
 def _tables(
-    model: Model, kind: str, axis: ScoreAxis, counted: Tally, data: LabelledData
+    model: Model,
+    kind: str,
+    axis: ScoreAxis,
+    counted: Tally,
+    entities: EntityCounts,
+    cuts: Mapping[tuple[str, int], list[OrderStatistic]],
+    data: LabelledData,
 ) -> Iterator[tuple[str, pl.DataFrame]]:
     if data.splitter.names == SPLITS:
         cutoffs, held_out = tables.cheapest_cutoffs(counted.by_cell[0], axis.edges), 1
@@ -124,14 +143,34 @@ def _tables(
         cutoffs, held_out = tables.saved_cutoffs(c for c in model.cutoffs if c.model == kind), 0
     yield "costs", tables.costs(cutoffs, counted.by_cell[held_out], axis.edges)
     probability = np.array(axis.probability.values)
-    for split, *counts in zip(data.splitter.names, *counted, strict=False):
-        by_cell, by_probability, by_group, by_period, expected = counts
-        if by_cell.any():
-            made = {
-                "lift": tables.lift(by_cell, by_group),
-                "calibration": tables.calibration(by_probability, probability),
-                "metrics": tables.metrics(by_cell, by_group, by_probability, probability),
-                "periods": tables.periods(by_period, expected, data.account.calendar),
-            }
-            for name, table in made.items():
-                yield name, table.select(pl.lit(split).alias("split"), pl.all())
+    for k, split in enumerate(data.splitter.names):
+        by_cell, by_probability, by_group, by_period, expected = (each[k] for each in counted[:5])
+        if not by_cell.any():
+            continue
+        whole, run = entities.splits, float(entities.splits.event_run[k])
+        within = axis.auc_within_periods(counted, k) if model.keys.time else np.nan
+        made = {
+            "lift": tables.lift(by_cell, by_group, run).with_columns(
+                tied_rows=_tied_rows(cuts[kind, k], int(by_cell.sum()))
+            ),
+            "calibration": tables.calibration(
+                by_probability, probability, entities.bands(kind, k), run
+            ),
+            "metrics": tables.metrics(
+                by_cell, by_group, by_probability, probability, run
+            ).with_columns(
+                entities=whole.entities[k : k + 1],
+                event_entities=whole.event_entities[k : k + 1],
+                auc_within_periods=within,
+            ),
+            "periods": tables.periods(by_period, expected, data.account.calendar),
+        }
+        for name, table in made.items():
+            yield name, table.select(pl.lit(split).alias("split"), pl.all())
+
+
+def _tied_rows(cuts: list[OrderStatistic], rows: int) -> Ints:
+    """Return the rows that share the score at each cut, or 0 where the cut splits no tie."""
+    _, below, tied = np.array(cuts).T
+    is_split = (tied > 1) & (rows - below > top_rows(tables.TOP_FRACTIONS, rows))
+    return np.where(is_split, tied, 0).astype(np.int64)

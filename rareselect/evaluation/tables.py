@@ -9,6 +9,7 @@ from rareselect.model.model import Cutoff
 from rareselect.panel.calendar import Calendar
 from rareselect.stats import ranking
 from rareselect.stats.arrays import Floats, Ints
+from rareselect.stats.intervals import ClusterSums, rate_interval, share_interval
 
 TOP_FRACTIONS = np.array([0.001, 0.002, 0.005, 0.01, 0.02, 0.05, *(np.arange(1, 11) / 10)])
 _MISS_COSTS = np.array([1.0, 2, 5, 10, 20, 50, 100, 200, 500, 1000])
@@ -23,12 +24,21 @@ _BANDS = np.array(
 )
 
 
-def lift(by_cell: Ints, by_group: Ints) -> pl.DataFrame:
+BANDS = len(_BANDS) - 1
+
+
+def band_of(probability: Floats) -> Ints:
+    return np.minimum(np.searchsorted(_BANDS, probability, side="right"), BANDS) - 1
+
+
+def lift(by_cell: Ints, by_group: Ints, event_run: float = 1.0) -> pl.DataFrame:
+    """Return the events in each top fraction. The limits allow for ties being broken at random."""
     others, events = by_cell
     rows = TOP_FRACTIONS * by_cell.sum()
     caught = ranking.events_in_top(others, events, TOP_FRACTIONS)
     captured = ranking.share(caught, events.sum())
-    lower, upper = _interval(captured, by_group, _captured)
+    lottery = ranking.lottery_variance(others, events, TOP_FRACTIONS) / max(events.sum(), 1) ** 2
+    lower, upper = _interval(captured, by_group, _captured, event_run, lottery)
     lower[-1] = upper[-1] = captured[-1]  # all the rows hold all the events
     return pl.DataFrame(
         {
@@ -42,16 +52,24 @@ def lift(by_cell: Ints, by_group: Ints) -> pl.DataFrame:
             "captured_upper": upper,
             "lift_lower": lower / TOP_FRACTIONS,
             "lift_upper": upper / TOP_FRACTIONS,
+            "events_lower": np.minimum(lower * events.sum(), caught),
+            "events_upper": np.clip(upper * events.sum(), caught, np.maximum(rows, caught)),
         }
     )
 
 
-def calibration(by_probability: Ints, probability: Floats) -> pl.DataFrame:
+def observed_limits(sums: ClusterSums, event_run: Floats | float) -> dict[str, Floats]:
+    lower, upper = rate_interval(sums, event_run)
+    return {"observed_lower": lower, "observed_upper": upper}
+
+
+def calibration(
+    by_probability: Ints, probability: Floats, by_band: ClusterSums, event_run: float
+) -> pl.DataFrame:
     """Return the rates by band. As in the paper, cumulative columns run from the safest band up."""
-    band = np.minimum(np.searchsorted(_BANDS, probability, side="right"), len(_BANDS) - 1) - 1
-    count = by_probability.sum(axis=0)
+    band, count = band_of(probability), by_probability.sum(axis=0)
     rows, events, expected = (
-        np.bincount(band, weights, len(_BANDS) - 1)
+        np.bincount(band, weights, BANDS)
         for weights in (count, by_probability[1], count * probability)
     )
     table = pl.DataFrame(
@@ -64,17 +82,26 @@ def calibration(by_probability: Ints, probability: Floats) -> pl.DataFrame:
             "observed": ranking.share(events, rows),
             "cum_rows": np.cumsum(rows).astype(np.int64),
             "cum_captured": ranking.share(np.cumsum(events), events.sum()),
+            "event_entities": by_band.event_entities,
+            **observed_limits(by_band, event_run),
         }
     )
     return table.filter(rows > 0)
 
 
+def risk(points: pl.Series, probability: Floats, sums: ClusterSums, run: float) -> pl.DataFrame:
+    """Return a card's probability at each total, beside the rows that have that total."""
+    counts = {n: getattr(sums, n) for n in ("rows", "events", "entities", "event_entities")}
+    columns = {"points": points, "probability": probability}
+    return pl.DataFrame(columns | counts | observed_limits(sums, run))
+
+
 def metrics(
-    by_cell: Ints, by_group: Ints, by_probability: Ints, probability: Floats
+    by_cell: Ints, by_group: Ints, by_probability: Ints, probability: Floats, event_run: float = 1.0
 ) -> pl.DataFrame:
     others, events = by_probability
     rows, auc = int(by_cell.sum()), ranking.auc(*by_cell)
-    lower, upper = _interval(auc, by_group, ranking.auc)
+    lower, upper = _interval(auc, by_group, ranking.auc, event_run)
     return pl.DataFrame(
         {
             "rows": rows,
@@ -85,6 +112,8 @@ def metrics(
             "log_loss": -(others @ np.log1p(-probability) + events @ np.log(probability)) / rows,
             "auc_lower": float(lower),
             "auc_upper": float(upper),
+            "gini": 2 * float(auc) - 1,
+            "ks": float(ranking.kolmogorov_smirnov(*by_cell)),
         }
     )
 
@@ -149,26 +178,18 @@ def _captured(others: Ints, events: Ints, fractions: Floats = TOP_FRACTIONS) -> 
 
 
 def _interval(
-    estimate: Floats, by_group: Ints, statistic: Callable[[Ints, Ints], Floats]
+    estimate: Floats,
+    by_group: Ints,
+    statistic: Callable[[Ints, Ints], Floats],
+    event_run: float,
+    extra_variance: Floats | float = 0.0,
 ) -> tuple[Floats, Floats]:
-    """Return the 95% limits of a share, from a jackknife over groups of whole entities.
-
-    The interval is Wilson's, for the number of independent trials that would have the
-    jackknife's variance. It stays in [0, 1], and is lopsided near the ends as it should be. Where
-    the jackknife sees no variation, each event counts as one trial.
-    """
-    from scipy.special import stdtrit  # slow to import, and scoring does not need it
-
+    """Return the 95% limits of a share, from a jackknife over groups of whole clusters."""
     total = by_group.sum(axis=1)
     groups = [group for group in by_group.swapaxes(0, 1) if group.any()]
     left_out = np.array([statistic(*(total - group)) for group in groups])
     replicates, events = len(groups), int(total[1].sum())
     if replicates < 2 or not events:
         return estimate * np.nan, estimate * np.nan
-    variance, spread = (replicates - 1) * left_out.var(axis=0), estimate * (1 - estimate)
-    flat = (variance < 1e-20) | (spread <= 0)
-    trials = np.where(flat, events, spread / np.where(flat, 1, variance))
-    shrink = stdtrit(replicates - 1, 0.975) ** 2 / trials
-    centre, half = estimate + shrink / 2, np.sqrt(shrink * np.maximum(spread, 0) + shrink**2 / 4)
-    lower, upper = (centre - half) / (1 + shrink), (centre + half) / (1 + shrink)
-    return np.clip(lower, 0, estimate), np.clip(upper, estimate, 1)
+    variance = (replicates - 1) * left_out.var(axis=0) + extra_variance
+    return share_interval(estimate, variance, replicates - 1, events / event_run)

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rareselect.stats.arrays import Floats
+from rareselect.stats.arrays import Floats, Ints
+
+_PRIOR_ENTITIES = 2
 
 
 @dataclass(frozen=True)
@@ -42,3 +44,25 @@ def isotonic(
                 weight[-1] / (weight[-1] + top_weight / 2), np.nextafter(values[-2], 1)
             )
     return StepFunction(tuple(edges[filled[starts[1:]] - 1].tolist()), tuple(values.tolist()))
+
+
+def tempered(rate: StepFunction, scores: Floats, entity: Ints) -> StepFunction:
+    """Draw each step of an event rate towards the one below, as far as its events repeat.
+
+    `scores` and `entity` are those of the event rows that `rate` was fitted to. Where an entity has
+    w of a step's event rows on average, 2 (w - 1) rows are added at the rate of the step below.
+    So three entities' thirty rows count much as three rows would under Laplace's rule, while many
+    entities are barely moved, and rows that are each an entity's only event are not moved at all.
+    A first step with no event gets half an entity's event rows, in place of half a row.
+    """
+    values, steps = np.array(rate.values), len(rate.values)
+    step = np.searchsorted(rate.cuts, scores, side="right")
+    pairs, runs = np.unique(entity * steps + step, return_counts=True)
+    events, squares = (np.bincount(pairs % steps, each, steps) for each in (runs, runs**2))
+    if steps > 1 and not events[0] and len(runs):
+        values[0] = max(values[0], min(values[0] * squares.sum() / events.sum(), values[1] / 2))
+    for k in np.flatnonzero(squares > events):
+        if k:
+            added, rows = _PRIOR_ENTITIES * (squares[k] / events[k] - 1), events[k] / values[k]
+            values[k] -= (values[k] - values[k - 1]) * added / (rows + added)
+    return StepFunction(rate.cuts, tuple(values.tolist()))

@@ -55,6 +55,12 @@ def auc(others: Ints, events: Ints) -> Floats:
     return share((events * beaten).sum(axis=-1), events.sum(axis=-1) * 1.0 * others.sum(axis=-1))
 
 
+def kolmogorov_smirnov(others: Ints, events: Ints) -> Floats:
+    """Return the largest gap between the two labels' cumulative shares."""
+    shares = [share(np.cumsum(each), each.sum()) for each in (others, events)]
+    return np.asarray(np.abs(shares[0] - shares[1]).max())
+
+
 def average_precision(others: Ints, events: Ints) -> Floats:
     """Return the mean over events of the precision among the rows that score at least as high."""
     caught, flagged = from_top(events), from_top(events + others)
@@ -67,6 +73,19 @@ def events_in_top(others: Ints, events: Ints, fractions: Floats) -> Floats:
     flagged = np.append(0, from_top(events + others)[filled][::-1])
     caught = np.append(0, from_top(events)[filled][::-1])
     return np.interp(fractions * flagged[-1], flagged, caught)
+
+
+def lottery_variance(others: Ints, events: Ints, fractions: Floats) -> Floats:
+    """Return the variance of the events in each top fraction, when a tie is broken at random.
+
+    The rows that are taken from the cell at the cut are a draw without replacement.
+    """
+    rows = (others + events)[::-1] * 1.0
+    reached, wanted = np.cumsum(rows), fractions * rows.sum()
+    cell = np.searchsorted(reached, wanted)
+    tied, left = rows[cell], reached[cell] - wanted
+    rate = events[::-1][cell] / tied
+    return rate * (1 - rate) * (tied - left) * left / np.maximum(tied - 1, 1)
 
 
 def from_top(counts: Ints) -> Ints:
