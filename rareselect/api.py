@@ -6,34 +6,41 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from typing import Any
 
 import polars as pl
 
 from rareselect.config.load import absolute, load_settings
-from rareselect.config.sections import Time
-from rareselect.errors import DataError, Finding
+from rareselect.config.sections import EvaluationConfig, Time
+from rareselect.errors import DataError, Finding, PipelineError
+from rareselect.evaluation.challenge import plan_challenge
 from rareselect.evaluation.evaluate import LabelledData, evaluate_model
 from rareselect.export.query import scoring_query
 from rareselect.model.model import Model
 from rareselect.model.scoring import score_frame
 from rareselect.panel.joins.frames import join_frames, table_frame
-from rareselect.panel.joins.spec import Join
+from rareselect.panel.joins.spec import Join, require_known, where_to_get
+from rareselect.panel.roles import evaluation_faults
 from rareselect.panel.rows import Bounds
 from rareselect.report.page import render, render_summary
+from rareselect.runs.against import OtherRun, blaming_other_run, with_other_scores
 from rareselect.runs.folder import (
     EVALUATION_LAYOUT,
     EVALUATION_TABLES,
     SavedEvaluation,
     SavedRun,
+    load_model,
     manifest_of,
     read_folder,
 )
-from rareselect.runs.new_data import NewData, TablePaths
+from rareselect.runs.new_data import NewData, TablePaths, with_joins_for
 from rareselect.runtime import store
 from rareselect.runtime.progress import log
 from rareselect.sample.split import Splitter, dropped
+from rareselect.source.dataset import open_source
 from rareselect.source.files import without_credentials
 from rareselect.source.frames import frame_columns
 
@@ -84,27 +91,39 @@ class Run(SavedRun):
         start: Time | None = None,
         end: Time | None = None,
         joins: Mapping[str, Any] | None = None,
+        against: "Path | Run | None" = None,
     ) -> Evaluation:
         """Measure the models on labelled rows, as `rareselect evaluate` does, and fit nothing.
 
         `data` is a frame, or Parquet paths, which are read out of core. Without `output`, the
         tables and the report go to a temporary folder that lasts as long as the result. `joins`
         has a frame or paths for each joined table whose columns `data` does not already hold.
+        `against` is another run, its folder or its model.json, whose models are compared with these.
         """
-        model, temporary = self._model, tempfile.mkdtemp(prefix="rareselect-")
+        model, also, other = self._model, load_settings(overrides)[0].columns, other_run(against)
+        readers = [with_joins_for(model, also), *([other.model] if other else [])]
+        given, temporary = (
+            _joins_of_each(readers, joins or {}),
+            tempfile.mkdtemp(prefix="rareselect-"),
+        )
 
         def needed(names: list[str]) -> list[str]:
-            read = model.own_columns(names, model.joins_for(names, joins or {})[0])
+            read = {*also, *(near for name in also for near in get_close_matches(name, names))}
+            for each, own in zip(readers, given, strict=True):
+                with nullcontext() if each is readers[0] else blaming_other_run():
+                    read.update(each.own_columns(names, each.joins_for(names, own, also)[0]))
             return [name for name in names if name in read or model.keys.entity not in names]
 
         try:
             paths = _paths(data)
             if paths is None:
                 paths = _written(frame_columns(data, needed)[0], f"{temporary}/frames/frame")
-            tables = _table_paths(model.joins, joins or {}, f"{temporary}/frames")
+            tables = _table_paths(
+                [j for each in readers for j in each.joins], joins or {}, f"{temporary}/frames"
+            )
             folder = output or f"{temporary}/evaluation"
             result = evaluate_files(
-                model, self.path, paths, os.fspath(folder), overrides, start, end, tables
+                model, self.path, paths, os.fspath(folder), overrides, start, end, tables, other
             )
         except BaseException:
             shutil.rmtree(temporary)
@@ -135,6 +154,23 @@ def load(run_folder: Path) -> Run:
     return Run(**read_folder(absolute(run_folder)))
 
 
+def other_run(against: Path | Run | None) -> OtherRun | None:
+    """Open the run that `evaluate` compares with, if there is one."""
+    if against is None:
+        return None
+    if isinstance(against, Run):
+        return OtherRun(against._model, against.path)
+    with blaming_other_run():
+        return OtherRun(load_model(absolute(against)), absolute(against))
+
+
+def _joins_of_each(models: Sequence[Model], given: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Give each model the tables that its pipeline had, and refuse a name that none had."""
+    known = [[*(join.name for join in model.joins), *model.unused_joins] for model in models]
+    require_known(given, dict.fromkeys(name for names in known for name in names))
+    return [{name: table for name, table in given.items() if name in names} for names in known]
+
+
 def _paths(data: Any) -> list[str] | None:
     """Return the paths that `data` gives, or None if it is a frame."""
     given = [data] if isinstance(data, str | os.PathLike) else data
@@ -152,9 +188,10 @@ def _written(columns: Mapping[str, pl.Series], stem: str) -> list[str]:
 def _table_paths(joins: Sequence[Join], given: Mapping[str, Any], folder: str) -> TablePaths:
     """Return the paths of each table. Those that are frames are written to `folder` if needed."""
     paths = {name: _paths(table) or [] for name, table in given.items()}
-    for number, join in enumerate(joins):
-        if join.name in given and not paths[join.name]:
-            paths[join.name] = _written(table_frame(join, given[join.name]), f"{folder}/{number}")
+    for number, name in enumerate(given):
+        frames = [table_frame(j, given[name]) for j in joins if j.name == name and not paths[name]]
+        if columns := {column: values for each in frames for column, values in each.items()}:
+            paths[name] = _written(columns, f"{folder}/{number}")
     return paths
 
 
@@ -167,10 +204,18 @@ def evaluate_files(
     start: Time | None = None,
     end: Time | None = None,
     joins: TablePaths | None = None,
+    against: OtherRun | None = None,
 ) -> Evaluation:
     """Measure the model of `run` on every labelled row, and publish the tables and a report."""
     config, compute = load_settings(overrides)
-    data = NewData.open(model, paths, Bounds(start, end, latest_is_labelled=True), joins)
+    files, bounds = (
+        open_source(list(map(absolute, paths))),
+        Bounds(start, end, latest_is_labelled=True),
+    )
+    places = _joins_of_each([model, *([against.model] if against else [])], joins or {})
+    data = NewData.of(model, files, bounds, places[0], config.columns)
+    _require_evaluation_columns(data, config)
+    other = against.open(model, files, bounds, places[1]) if against else None
     spec, source = replace(data.labelled(), looks_back=bool(model.catalog.history)), data.source
     if model.group and model.group.name in source.columns:
         spec = replace(spec, group=model.group)
@@ -192,10 +237,31 @@ def evaluate_files(
                 f"No row of the data has a label ({dropped(account.excluded)}).{advice}"
             )
         labelled = LabelledData(panel, account, Splitter())
+        if config.columns:
+            saved = (
+                *model.outcome.columns,
+                *model.watched_columns.values(),
+                *model.other_columns.columns,
+            )
+            known, mask = (
+                model.other_columns.model_copy(update={"columns": saved}),
+                labelled.splitter.labelled,
+            )
+            challenge = plan_challenge(
+                engine, source, panel, mask, config, known, f"{folder.scratch}/challenge"
+            )
+            labelled = replace(labelled, challenge=challenge)
+        if against and other:
+            labelled = with_other_scores(
+                engine, other, against.name(run), labelled, f"{folder.scratch}/against"
+            )
         predictions = staged if config.predictions else None
         tables, findings = evaluate_model(engine, data.model, labelled, folder.scratch, predictions)
         data.findings.extend(findings)
         tables |= {"data_periods": account.table(), "data_nulls": data.check_nulls(index, panel)}
+        if other:  # what both runs find in the data is said once
+            news = [each for each in other.findings if each not in data.findings]
+            data.findings.extend(replace(f, message=f"--against: {f.message}") for f in news)
         if (events := tables["metrics"]["events"][0]) in (0, rows):
             held = "only events" if events else "no event"
             message = f"The labelled rows hold {held}, so their AUC is null."
@@ -204,15 +270,26 @@ def evaluate_files(
             store.write_parquet(f"{staged}/{name}.parquet", table)
         manifest = manifest_of(
             run=without_credentials(run),
+            against=against and without_credentials(against.location),
             rows={"read": source.rows, "evaluation": rows},
             events={"evaluation": events},
             excluded=account.excluded,
             **account.summary(),
             warnings=[finding.message for finding in data.findings],
-            inputs=data.inputs,
+            inputs=data.inputs
+            + [f for f in (other.inputs if other else ()) if f not in data.inputs],
             joins=data.shares,
         )
         store.write_bytes(f"{staged}/manifest.json", json.dumps(manifest, indent=1).encode())
         result = Evaluation(**read_folder(staged, EVALUATION_TABLES, model))
         store.write_bytes(f"{staged}/report.html", render(result).encode())
     return replace(result, path=folder.folder)
+
+
+def _require_evaluation_columns(data: NewData, config: EvaluationConfig) -> None:
+    """Refuse the columns that cannot be used. Any text may be a score, as no key can say so here."""
+    if faults := list(evaluation_faults(data.source, config, config.compare)):
+        absent = set(config.columns).difference(data.source.columns)
+        joins = with_joins_for(data.model, config.columns).joins
+        advice = [where_to_get(join) for join in joins if absent.intersection(join.columns)]
+        raise PipelineError("\n".join([*faults, *advice]))

@@ -150,17 +150,20 @@ def evaluate(
     start: Start = None,
     end: End = None,
     joins: Joins = None,
+    against: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Another run, whose models are compared.")
+    ] = None,
 ) -> None:
     """Measure a saved model on labelled data. --set takes [evaluation] and [compute] keys."""
-    from rareselect.api import evaluate_files
+    from rareselect.api import evaluate_files, other_run
     from rareselect.commands.summary import print_performance
     from rareselect.config.load import absolute, load_joins
     from rareselect.runs.folder import load_model
 
     with progress.shown():
-        run = absolute(run)
+        run, tables, other = absolute(run), load_joins(joins), other_run(against)
         measured = evaluate_files(
-            load_model(run), run, data, output, overrides or (), start, end, load_joins(joins)
+            load_model(run), run, data, output, overrides or (), start, end, tables, other
         )
     print_performance(measured, "Evaluation folder")
 

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -11,7 +11,9 @@ import polars as pl
 from rareselect.errors import Finding
 from rareselect.evaluation import tables
 from rareselect.evaluation.alternatives import StepLosses, card_figures, step_figures
+from rareselect.evaluation.challenge import Challenge
 from rareselect.evaluation.clusters import BlockClusters, EntityCounts, count_entities
+from rareselect.evaluation.comparisons import Flagging, challenge_tables, save_challenged
 from rareselect.evaluation.order import OrderStatistic
 from rareselect.evaluation.tally import (
     ScoreAxis,
@@ -32,20 +34,23 @@ from rareselect.panel.timeline import Block
 from rareselect.runtime.engine import Engine
 from rareselect.sample.split import SPLITS, Splitter
 from rareselect.stats.arrays import Floats, Ints
+from rareselect.stats.placements import TOP
 
 
 @dataclass(frozen=True)
 class LabelledData:
-    """A labelled panel, the account of it, and the splits to measure."""
+    """A labelled panel, the account of it, the splits to measure, and any challenge."""
 
     panel: Panel
     account: Account
     splitter: Splitter
+    challenge: Challenge = field(default_factory=Challenge)
 
 
 @dataclass(frozen=True)
 class _BlockScores:
     file: ScoreFile
+    challenged: ScoreFile | None
     losses: Floats  # (steps, splits), summed over rows
     totals: list[pl.DataFrame]  # the counts by total of each alternative card
     entities: EntityCounts
@@ -62,10 +67,12 @@ def evaluate_model(
     With `predictions`, each row's scores are also written to that folder.
     """
     tried = model.alternatives or Alternatives(catalog=model.catalog, steps=(), cards=())
-    columns, history = list(tried.catalog.columns), tried.catalog.history
+    columns, history = [*tried.catalog.columns, *data.challenge.columns], tried.catalog.history
     blocks = read_blocks(engine, data.panel, columns, scratch, data.splitter.labelled, history)
     slice_rows = engine.budget.chunk_rows(len(tried.catalog.features))
-    scored = engine.map(partial(_score, model, tried, slice_rows), blocks, "Scoring every row")
+    scored = engine.map(
+        partial(_score, model, tried, data.challenge, slice_rows), blocks, "Scoring every row"
+    )
     files, entities = (
         [block.file for block in scored],
         EntityCounts.total([b.entities for b in scored]),
@@ -95,11 +102,19 @@ def evaluate_model(
         rows = next(iter(tallies.values()))[1].by_cell.sum(axis=(1, 2))
         made["steps"] = step_figures(np.sum([block.losses for block in scored], axis=0), rows)
         made["frontier"] = card_figures(totals)
-    return made, note_findings(model, sum((block.notes for block in scored), Counter()))
+    findings = note_findings(model, sum((block.notes for block in scored), Counter()))
+    if saved := [block.challenged for block in scored if block.challenged]:
+        whole = entities.splits
+        flagging = {kind: _flagging(kind, cuts, whole.rows) for kind in tallies}
+        more, doubts = challenge_tables(
+            engine, model, data.challenge, saved, data.splitter.names, flagging, whole
+        )
+        made, findings = made | more, findings + doubts
+    return made, findings
 
 
 def _score(
-    model: Model, tried: Alternatives, slice_rows: int, pending: PendingBlock
+    model: Model, tried: Alternatives, challenge: Challenge, slice_rows: int, pending: PendingBlock
 ) -> _BlockScores:
     block, losses, notes = pending.load(), StepLosses(tried.steps), Counter[Note]()
     names = {*model.features, *(name for step in tried.steps for name in step.features)}
@@ -115,9 +130,13 @@ def _score(
             notes += take_notes(model, calculator, values)
     scores, cell = pl.concat(frames), 2 * block.chosen("split") + block.chosen("label")
     totals = [count_totals(each.to_numpy(), cell) for each in scores if each.name.isdigit()]
-    file = save_scores(pending, block, cell, scores.select(*model.probabilities))
+    own, challenged = scores.select(*model.probabilities), None
+    file = save_scores(pending, block, cell, own)
+    if challenge:
+        location = f"{pending.scratch}/challenged-{pending.number}.arrow"
+        challenged = save_challenged(location, challenge, block, cell, own)
     entities = count_entities(model, BlockClusters.of(block), cell, scores)
-    return _BlockScores(file, losses.sums, totals, entities, notes)
+    return _BlockScores(file, challenged, losses.sums, totals, entities, notes)
 
 
 def _predict(
@@ -167,6 +186,17 @@ def _tables(
         }
         for name, table in made.items():
             yield name, table.select(pl.lit(split).alias("split"), pl.all())
+
+
+def _flagging(
+    kind: str, cuts: Mapping[tuple[str, int], list[OrderStatistic]], rows: Ints
+) -> list[Flagging]:
+    """Say which rows of each split are flagged: a card's above 0, or else those of the top 5%."""
+    flagging = [Flagging()] * len(rows)
+    for split in np.flatnonzero(rows).tolist() if kind == "stepwise" else ():
+        cut, below, tied = cuts[kind, split][tables.TOP_FRACTIONS.tolist().index(TOP)]
+        flagging[split] = Flagging(cut, (TOP * rows[split] - (rows[split] - below - tied)) / tied)
+    return flagging
 
 
 def _tied_rows(cuts: list[OrderStatistic], rows: int) -> Ints:

@@ -1,13 +1,13 @@
 """What each column is for: a key, the event, a number, a category, or nothing."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 import polars as pl
 from sqlglot import exp
 
-from rareselect.config.sections import DataConfig, SplitConfig
+from rareselect.config.sections import DataConfig, EvaluationConfig, SplitConfig
 from rareselect.errors import Finding, PipelineError, Problems, suggest
 from rareselect.expressions.literals import padding_findings, without_padding
 from rareselect.expressions.parse import Expression, parse_expression
@@ -127,6 +127,32 @@ def assign_roles(
             *(padding_findings(condition) if condition else ()),
         ),
     )
+
+
+def declared_columns(source: Source, config: DataConfig, also: Iterable[str]) -> tuple[Column, ...]:
+    """Return the columns that the pipeline says how to read, and those in `also`."""
+    names = {*config.missing_codes, *config.numeric, *also} & source.kinds.keys()
+    return tuple(configured(source, config, name) for name in sorted(names))
+
+
+def evaluation_faults(
+    source: Source, config: EvaluationConfig, numeric: Collection[str]
+) -> Iterator[str]:
+    """Say which columns of [evaluation] cannot be used. Text can be a score if it is `numeric`."""
+    for key, names in (("segments", config.segments), ("compare", config.compare)):
+        for name in names:
+            stored, start = source.columns.get(name), f'evaluation.{key}: column "{name}"'
+            if stored is None:
+                hint = suggest(name, source.columns)
+                yield f'evaluation.{key}: the data has no column "{name}".{hint}'
+            elif stored.kind is None:
+                yield f"{start} cannot be used: it is {stored.problem}."
+            elif stored.dtype is None:
+                yield f"evaluation.{key}: {stored.problem}"
+            elif key == "compare" and stored.kind in ("date", "timestamp"):
+                yield f"{start} holds dates, and a score must be a number."
+            elif key == "compare" and stored.kind == "text" and name not in numeric:
+                yield f"{start} holds text. If that spells numbers, list it in data.numeric."
 
 
 def _unmatched(source: Source, config: DataConfig, columns: Iterable[Column]) -> Iterator[Finding]:

@@ -1,6 +1,6 @@
 """Apply a saved model to new files. `score`, `monitor` and `evaluate` all start here."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -34,6 +34,13 @@ from rareselect.source.dataset import Source, open_source
 TablePaths = Mapping[str, Sequence[str]]  # where each joined table is now, by its name
 
 
+def with_joins_for(model: Model, also: Sequence[str]) -> Model:
+    """Return the model with those joins of its pipeline too that bring the columns in `also`."""
+    if also and model.other_columns.joins:
+        return model.with_joins(model.other_columns.joins, also)
+    return model
+
+
 @dataclass(frozen=True)
 class NewData:
     """Files that have the columns which a model reads, and the model as it reads them."""
@@ -52,10 +59,20 @@ class NewData:
         paths: Sequence[str],
         bounds: Bounds,
         joins: TablePaths | None = None,
-        also: Iterable[str] = (),
     ) -> "NewData":
-        """Open the data, and the tables that give the model's columns or those in `also`."""
-        source, places = open_source([absolute(path) for path in paths]), joins or {}
+        """Open the data, and the tables that give the model's columns."""
+        return cls.of(model, open_source([absolute(path) for path in paths]), bounds, joins or {})
+
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        source: Source,
+        bounds: Bounds,
+        places: TablePaths,
+        also: Sequence[str] = (),
+    ) -> "NewData":
+        """Open the tables that give the model's columns, or those in `also`, to open files."""
         require_one_table(source, model.keys.names, model.outcome.names)
         read = [*model.catalog.columns.values(), *model.outcome.columns]
         read += model.population.columns if model.population else ()
@@ -64,9 +81,10 @@ class NewData:
             for key in (model.group, *(c for j in model.joins for c in j.on))
             if key and key.spelt
         ]
+        read += [c for c in model.other_columns.columns if c.name in also] if also else []
         numbers = [c.name for c in read if c.kind in ("integer", "number")]
         source = source.spelling(numbers)
-        chosen, doubts = model.joins_for(source.columns, places, also)
+        chosen, doubts = with_joins_for(model, also).joins_for(source.columns, places, also)
         tables = tuple(
             JoinedTable(
                 join, open_table(join.name, list(map(absolute, places[join.name])), numbers)
@@ -117,6 +135,20 @@ class NewData:
         self.findings.extend(null_findings(table, self.model.keys.time, since))
         return table
 
+    def index(self, engine: Engine, spec: PanelSpec, scratch: str) -> tuple[Index, Panel]:
+        """Join the tables, and index and check the rows."""
+        keyed = replace(spec, keys=self.model.keys.among(self.source.columns))
+        joined = join_files(engine, self.source, self.tables, keyed, f"{scratch}/joins")
+        source = replace(self.source, sides=joined.sides)
+        partitions, blocks = divide(source, engine.budget, spec)
+        index = build_index(engine, partitions, spec, blocks, f"{scratch}/index")
+        self.findings.extend(joined.findings(spec, index.wanted))
+        self.shares.update(joined.shares(index.wanted))
+        checked = check_account(index.account(), spec, lags_of(self.model.catalog))
+        self.findings.extend(accepted([*index.findings, *checked]))
+        nulls = index.null_counter(partitions, self.model.watched_columns, f"{scratch}/nulls")
+        return index, replace(index.over(partitions), nulls=nulls)
+
     @contextmanager
     def indexed(
         self, spec: PanelSpec, output: str, layout: Layout, compute: ComputeConfig
@@ -128,19 +160,7 @@ class NewData:
             claim(absolute(output), layout) as folder,
             start_engine(compute, folder.lock) as engine,
         ):
-            keyed = replace(spec, keys=self.model.keys.among(self.source.columns))
-            joined = join_files(engine, self.source, self.tables, keyed, f"{folder.scratch}/joins")
-            source = replace(self.source, sides=joined.sides)
-            partitions, blocks = divide(source, engine.budget, spec)
-            index = build_index(engine, partitions, spec, blocks, f"{folder.scratch}/index")
-            self.findings.extend(joined.findings(spec, index.wanted))
-            self.shares.update(joined.shares(index.wanted))
-            checked = check_account(index.account(), spec, lags_of(self.model.catalog))
-            self.findings.extend(accepted([*index.findings, *checked]))
-            nulls = index.null_counter(
-                partitions, self.model.watched_columns, f"{folder.scratch}/nulls"
-            )
-            yield engine, folder, index, replace(index.over(partitions), nulls=nulls)
+            yield engine, folder, *self.index(engine, spec, folder.scratch)
             folder.publish_alone()
         for finding in self.findings:
             log.warning(finding.message)

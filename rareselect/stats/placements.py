@@ -6,6 +6,7 @@ of either. Its variance comes from their sums by cluster, so no scores are ever 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -82,12 +83,16 @@ class LineCells:
         """Return the share of its line's `counts` that a row in each cell outranks."""
         return share(self.below(counts) + counts / 2, self.spread(self.by_line(counts)))
 
+    @cached_property
+    def _events_above(self) -> Floats:
+        return 1 - self.outranked(self.events)
+
     def count(self, others: RankedRows) -> NonEventSums:
         cell, lines = self.find(others), len(self.starts)
         return NonEventSums(
             np.bincount(cell, others.weight, len(self.events)) * 1.0,
             _by_group(others, lines, np.ones(len(cell))),
-            _by_group(others, lines, 1 - self.outranked(self.events)[cell]),
+            _by_group(others, lines, self._events_above[cell]),
         )
 
 

@@ -1,0 +1,213 @@
+"""The tables of a challenge: each model by segment, and paired with each other score.
+
+Each ranking takes one pass over the saved scores, so memory follows the events and not the number
+of segments or comparisons.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+
+import numpy as np
+import polars as pl
+
+from rareselect.errors import Finding
+from rareselect.evaluation.challenge import Challenge, Comparator
+from rareselect.evaluation.clusters import BlockClusters
+from rareselect.evaluation.order import task_shares
+from rareselect.evaluation.tables import observed_limits
+from rareselect.evaluation.tally import ScoreFile
+from rareselect.model.model import Model
+from rareselect.model.other_columns import Segmentation
+from rareselect.panel.timeline import Block
+from rareselect.runtime import exchange
+from rareselect.runtime.engine import Engine
+from rareselect.stats.arrays import Floats, Ints
+from rareselect.stats.intervals import ClusterSums, cluster_sums
+from rareselect.stats.isotonic import StepFunction
+from rareselect.stats.placements import (
+    GROUPS,
+    TOP,
+    LineCells,
+    LineRanking,
+    NonEventSums,
+    RankedRows,
+    paired,
+)
+from rareselect.stats.ranking import share
+
+_MANY_UNSCORED = 0.2  # of the rows
+
+
+@dataclass(frozen=True)
+class Flagging:
+    """A model flags the rows above `cut`, and this `share` of those at it."""
+
+    cut: float = 0.0
+    share: float = 0.0
+
+
+@dataclass(frozen=True)
+class _Lines:
+    """The lines of a table: one for each split, or for each segment of each split."""
+
+    splits: tuple[str, ...]
+    field: str | None = None
+    segmentation: Segmentation | None = None
+
+    @property
+    def width(self) -> int:
+        return len(self.segmentation.names) if self.segmentation else 1
+
+    def __len__(self) -> int:
+        return len(self.splits) * self.width
+
+    def of(self, rows: pl.DataFrame) -> Ints:
+        split = rows["cell"].to_numpy().astype(np.int64) // 2
+        return split * self.width + (rows[self.field].to_numpy() if self.field else 0)
+
+    def table(self, names: Mapping[str, str], figures: Mapping[str, Floats | Ints]) -> pl.DataFrame:
+        labels = {name: [text] * len(self) for name, text in names.items()}
+        labels["split"] = [split for split in self.splits for _ in range(self.width)]
+        if self.segmentation:
+            labels["column"] = [self.segmentation.column] * len(self)
+            labels["value"] = self.segmentation.names * len(self.splits)
+        table = pl.DataFrame({**labels, **figures}).fill_nan(None)
+        return table.cast({"rows": pl.Int64, "events": pl.Int64})
+
+
+def save_challenged(
+    location: str, challenge: Challenge, block: Block, cell: np.ndarray, scores: pl.DataFrame
+) -> ScoreFile:
+    """Save a block's scores beside all that the challenge needs of its rows."""
+    group = (block.chosen("key") % GROUPS).astype(np.uint8)
+    owners = BlockClusters.of(block)._asdict()
+    rows = scores.with_columns(cell=cell, group=group, **challenge.values(block))
+    exchange.save(
+        location, rows.with_columns(**{n: v.astype(np.uint32) for n, v in owners.items()})
+    )
+    return ScoreFile(location, rows.filter(cell % 2 == 1))
+
+
+def challenge_tables(
+    engine: Engine,
+    model: Model,
+    challenge: Challenge,
+    files: Sequence[ScoreFile],
+    splits: tuple[str, ...],
+    flagging: Mapping[str, Sequence[Flagging]],
+    whole: ClusterSums,
+) -> tuple[dict[str, pl.DataFrame], list[Finding]]:
+    """Return the tables that were asked for, and warn of the scores that are hard to compare."""
+    shares = task_shares([file.location for file in files])
+    rank = partial(_rank, engine, shares, pl.concat(file.events for file in files))
+    divisions = [_Lines(splits, f"segment{k}", s) for k, (_, s) in enumerate(challenge.segments)]
+    frames, findings, present = dict[str, list[pl.DataFrame]](), list[Finding](), {}
+    for (name, probability), lines in product(model.probabilities.items(), divisions):
+        work = partial(_segment_sums, name, probability, flagging[name], lines)
+        sums, expected, flagged = engine.sum(work, [file.location for file in files])
+        (ranked,), _ = rank([name], lines)
+        run = np.repeat(whole.event_run[: len(splits)], lines.width)
+        figures = _segment_figures(ClusterSums(*sums), expected, flagged, ranked, run)
+        present[lines] = ranked.rows > 0
+        table = lines.table({"model": name}, figures).filter(present[lines])
+        frames.setdefault("segments", []).append(table)
+    overall = _Lines(splits)
+    present[overall] = whole.rows[: len(splits)] > 0
+    pairs = product(model.probabilities, enumerate(challenge.comparators), [overall, *divisions])
+    for name, (k, other), lines in pairs:
+        (ours, theirs), events = rank([name, f"against{k}"], lines)
+        table = lines.table({"model": name, "against": other.name}, paired(ours, theirs, events))
+        if lines.field:
+            table = table.drop("events_gained", "events_lost")
+        else:
+            findings += _doubts(other, theirs, int(whole.rows.sum()))
+        kind = "segment_comparisons" if lines.field else "comparisons"
+        frames.setdefault(kind, []).append(table.filter(present[lines]))
+    return {name: pl.concat(each) for name, each in frames.items()}, list(dict.fromkeys(findings))
+
+
+def _rank(
+    engine: Engine,
+    shares: Sequence[Sequence[str]],
+    events: pl.DataFrame,
+    scores: list[str],
+    lines: _Lines,
+) -> tuple[list[LineRanking], RankedRows]:
+    """Rank each line by each of the scores, on the rows that have them all."""
+    positives = _ranked_rows(events, scores, lines)
+    cells = [LineCells.of(each, len(lines)) for each in positives]
+    others = engine.sum(partial(_count_others, cells, scores, lines), shares, "Comparing")
+    return list(map(LineRanking.of, cells, positives, others)), positives[0]
+
+
+def _ranked_rows(rows: pl.DataFrame, scores: list[str], lines: _Lines) -> list[RankedRows]:
+    rows = rows.drop_nulls(scores)
+    line, group = lines.of(rows), rows["group"].to_numpy().astype(np.int64)
+    return [RankedRows(rows[name].to_numpy() * 1.0, line, group) for name in scores]
+
+
+def _count_others(
+    cells: list[LineCells], scores: list[str], lines: _Lines, locations: list[str]
+) -> tuple[NonEventSums, ...]:
+    totals: list[NonEventSums] = []
+    for location in locations:
+        rows = exchange.load(location).filter(pl.col("cell") % 2 == 0)
+        sums = list(map(LineCells.count, cells, _ranked_rows(rows, scores, lines)))
+        added = [NonEventSums(*map(np.add, *pair)) for pair in zip(totals, sums, strict=False)]
+        totals = added or sums
+    return tuple(totals)
+
+
+def _segment_sums(
+    name: str, probability: StepFunction, flagging: Sequence[Flagging], lines: _Lines, location: str
+) -> tuple[Ints, Floats, Floats]:
+    """Return each line's `ClusterSums`, its sum of probabilities and its flagged rows."""
+    rows = exchange.load(location)
+    cell, *owners = (rows[n].to_numpy().astype(np.int64) for n in ("cell", "entity", "cluster"))
+    line, score = lines.of(rows), rows[name].to_numpy()
+    cut, at_cut = np.array([(each.cut, each.share) for each in flagging])[cell // 2].T
+    return (
+        cluster_sums(line, len(lines), cell % 2, *owners),
+        np.bincount(line, probability(score), len(lines)) * 1.0,
+        np.bincount(line, (score > cut) + (score == cut) * at_cut, len(lines)) * 1.0,
+    )
+
+
+def _segment_figures(
+    sums: ClusterSums, expected: Floats, flagged: Floats, ranked: LineRanking, event_run: Floats
+) -> dict[str, Floats | Ints]:
+    lower, upper = ranked.interval()
+    return {
+        "rows": sums.rows,
+        "events": sums.events,
+        "event_entities": sums.event_entities,
+        "predicted": share(expected, sums.rows),
+        "observed": share(sums.events, sums.rows),
+        **observed_limits(sums, event_run),
+        "auc": ranked.auc,
+        "auc_lower": lower,
+        "auc_upper": upper,
+        "lift": share(ranked.caught, ranked.events) / TOP,
+        "flagged": share(flagged, sums.rows),
+    }
+
+
+def _doubts(other: Comparator, ranked: LineRanking, rows: int) -> Iterator[Finding]:
+    who = (
+        f"--against: the {other.name}" if other.is_model else f'evaluation.compare: "{other.name}"'
+    )
+    if (unscored := rows - int(ranked.rows.sum())) > _MANY_UNSCORED * rows:
+        why = "are outside its population" if other.is_model else "have no value"
+        rest = "covers only the others" if unscored < rows else "is empty"
+        message = f"{who} scores only some rows. {unscored:,} of {rows:,} {why}, so the comparison {rest}."
+        yield Finding("unscored_rows", message)
+    largest = int(np.argmax(ranked.events))
+    if ranked.interval()[1][largest] < 0.5:
+        sign, meaning = ("-", "safer") if other.sign > 0 else ("+", "riskier")
+        advice = f' If a higher value is {meaning}, write "{sign}".' * (not other.is_model)
+        message = (
+            f"{who} ranks the rows backwards, with an AUC of {ranked.auc[largest]:.3f}.{advice}"
+        )
+        yield Finding("reversed_score", message)

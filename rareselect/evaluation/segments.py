@@ -1,0 +1,130 @@
+"""Decide how each column of `evaluation.segments` divides the labelled rows.
+
+Every choice rests on exact counts over all splits, so it does not depend on the files' layout.
+"""
+
+import datetime as dt
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+
+from rareselect.evaluation.order import RankSearch, order_statistics
+from rareselect.model.card import number_text
+from rareselect.model.other_columns import (
+    MISSING,
+    OTHER,
+    Segmentation,
+    ordered_values,
+    text_values,
+)
+from rareselect.panel.keys import block_of, hash_entities
+from rareselect.runtime import exchange
+from rareselect.runtime.engine import Engine
+from rareselect.source.values import Column
+from rareselect.stats.arrays import Floats
+
+_BANDS = 5
+_MOST_NUMBERS = 12
+_MOST_TEXTS, _COMMONEST = 60, 20
+_LEEWAY = 0.01  # the share of the rows that a cut may pass, on its way to a round number
+
+
+def save_values(location: str, column: Column, raw: pl.Series, as_text: bool, blocks: int) -> None:
+    """Save one block's numbers, or the counts of its texts with a hash of each as the receiver."""
+    if as_text:
+        texts = text_values(column, raw).drop_nulls().alias("value")
+        counts = texts.filter(~texts.is_in([OTHER, MISSING])).value_counts(name="rows")
+        exchange.route(location, counts, block_of(hash_entities(counts["value"]), blocks), blocks)
+    else:
+        numbers = ordered_values(column, raw)
+        exchange.save(location, pl.DataFrame({"value": numbers[~np.isnan(numbers)]}))
+
+
+def text_segments(engine: Engine, column: Column, files: Sequence[str]) -> Segmentation:
+    """Give each value a segment, or only the commonest if there are very many."""
+    leaders = _leading(pl.concat(engine.map(partial(_commonest, files), range(len(files)))))
+    is_pooled = leaders.height > _MOST_TEXTS
+    values = leaders["value"].head(_COMMONEST if is_pooled else _MOST_TEXTS).sort()
+    if not (numbers := values.cast(pl.Float64, strict=False)).has_nulls():
+        values = values.gather(np.argsort(numbers.to_numpy(), kind="stable"))
+    return Segmentation(column=column.name, values=tuple(values), is_pooled=is_pooled)
+
+
+def ordered_segments(engine: Engine, column: Column, files: Sequence[str]) -> Segmentation:
+    """Give each number or day a segment, or cut many into bands of about equal rows."""
+    is_date = column.kind in ("date", "timestamp")
+    text = _day_text if is_date else number_text
+    rows, lowest = engine.sum(_lowest, files)
+    distinct = sorted(set(lowest))
+    if len(distinct) <= _MOST_NUMBERS:
+        values = tuple(map(text, distinct))
+        return Segmentation(column=column.name, values=values, cuts=tuple(distinct[1:]))
+    shares = [k / _BANDS + side for k in range(1, _BANDS) for side in (-_LEEWAY, _LEEWAY)]
+    searches = [RankSearch("value", int(share * rows), rows) for share in shares]
+    ends = [each.value for each in order_statistics(engine, _numbers, files, searches)]
+    cuts = Counter(map(_first_day if is_date else _roundest, ends[::2], ends[1::2]))
+    # A value that fills a band by itself, as zero often does, is cut off on both sides.
+    marks = [(cut, False) for cut in cuts]
+    marks += [(cut, True) for cut, times in cuts.items() if times > 1 or cut == distinct[0]]
+    marks.sort()
+    return Segmentation(
+        column=column.name,
+        values=tuple(_band_text(text, *band) for band in pairwise([None, *marks, None])),
+        cuts=tuple(math.nextafter(cut, math.inf) if above else cut for cut, above in marks),
+        is_pooled=True,
+    )
+
+
+def _commonest(files: Sequence[str], receiver: int) -> pl.DataFrame:
+    counts = exchange.receive(files, receiver).cast({"rows": pl.Int64})
+    return _leading(counts.group_by("value").sum())
+
+
+def _leading(counts: pl.DataFrame) -> pl.DataFrame:
+    return counts.sort("rows", "value", descending=[True, False]).head(_MOST_TEXTS + 1)
+
+
+def _numbers(location: str) -> dict[str, Floats]:
+    return {"value": exchange.load(location)["value"].to_numpy()}
+
+
+def _lowest(location: str) -> tuple[int, list[float]]:
+    values = _numbers(location)["value"]
+    return len(values), np.unique(values)[: _MOST_NUMBERS + 1].tolist()
+
+
+def _roundest(low: float, high: float) -> float:
+    """Return the number with the fewest digits that is above `low` and at most `high`."""
+    middle = low / 2 + high / 2
+    rounded = (0.0, *(float(f"{middle:.{digits}g}") for digits in range(1, 16)))
+    return next((number for number in rounded if low < number <= high), high)
+
+
+def _first_day(low: float, high: float) -> float:
+    """Return a day above `low` and at most `high`, which starts a month if one does."""
+    first = high - _day(high).day + 1
+    return first if first > low else high
+
+
+def _day(days: float) -> dt.date:
+    return dt.date(1970, 1, 1) + dt.timedelta(days)
+
+
+def _day_text(days: float) -> str:
+    return _day(days).isoformat()
+
+
+def _band_text(
+    text: Callable[[float], str], start: tuple[float, bool] | None, end: tuple[float, bool] | None
+) -> str:
+    """Name a band. Each end is a value, and whether the cut is just above it."""
+    if start and end and start[0] == end[0]:
+        return text(start[0])
+    lower = [f"{'>' if start[1] else '>='} {text(start[0])}"] if start else []
+    upper = [f"{'<=' if end[1] else '<'} {text(end[0])}"] if end else []
+    return " and ".join(lower + upper)
