@@ -3,7 +3,6 @@
 Every choice rests on exact counts over all splits, so it does not depend on the files' layout.
 """
 
-import datetime as dt
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -107,16 +106,12 @@ def _roundest(low: float, high: float) -> float:
 
 def _first_day(low: float, high: float) -> float:
     """Return a day above `low` and at most `high`, which starts a month if one does."""
-    first = high - _day(high).day + 1
+    first = float(np.datetime64(int(high), "D").astype("M8[M]").astype("M8[D]").astype(int))
     return first if first > low else high
 
 
-def _day(days: float) -> dt.date:
-    return dt.date(1970, 1, 1) + dt.timedelta(days)
-
-
 def _day_text(days: float) -> str:
-    return _day(days).isoformat()
+    return str(np.datetime64(int(days), "D"))
 
 
 def _band_text(

@@ -37,8 +37,12 @@ def lift(by_cell: Ints, by_group: Ints, event_run: float = 1.0) -> pl.DataFrame:
     rows = TOP_FRACTIONS * by_cell.sum()
     caught = ranking.events_in_top(others, events, TOP_FRACTIONS)
     captured = ranking.share(caught, events.sum())
-    lottery = ranking.lottery_variance(others, events, TOP_FRACTIONS) / max(events.sum(), 1) ** 2
-    lower, upper = _interval(captured, by_group, _captured, event_run, lottery)
+    total = max(int(events.sum()), 1)
+    variance, fewest, most = np.array([ranking.lottery(others, events, f) for f in TOP_FRACTIONS]).T
+    lower, upper = _interval(captured, by_group, _captured, event_run, variance / total**2)
+    # A draw of few events is too lopsided for its variance alone to give its range.
+    lower = np.where(variance > 0, np.minimum(lower, fewest / total), lower)
+    upper = np.where(variance > 0, np.maximum(upper, most / total), upper)
     lower[-1] = upper[-1] = captured[-1]  # all the rows hold all the events
     return pl.DataFrame(
         {
@@ -53,7 +57,9 @@ def lift(by_cell: Ints, by_group: Ints, event_run: float = 1.0) -> pl.DataFrame:
             "lift_lower": lower / TOP_FRACTIONS,
             "lift_upper": upper / TOP_FRACTIONS,
             "events_lower": np.minimum(lower * events.sum(), caught),
-            "events_upper": np.clip(upper * events.sum(), caught, np.maximum(rows, caught)),
+            "events_upper": np.clip(
+                upper * events.sum(), caught, np.maximum(np.ceil(rows), caught)
+            ),
         }
     )
 
@@ -192,4 +198,5 @@ def _interval(
     if replicates < 2 or not events:
         return estimate * np.nan, estimate * np.nan
     variance = (replicates - 1) * left_out.var(axis=0) + extra_variance
-    return share_interval(estimate, variance, replicates - 1, events / event_run)
+    freedom = int(by_group[1].any(axis=1).sum()) - 1  # the events give nearly all the variance
+    return share_interval(estimate, variance, freedom, events / event_run)

@@ -75,17 +75,26 @@ def events_in_top(others: Ints, events: Ints, fractions: Floats) -> Floats:
     return np.interp(fractions * flagged[-1], flagged, caught)
 
 
-def lottery_variance(others: Ints, events: Ints, fractions: Floats) -> Floats:
-    """Return the variance of the events in each top fraction, when a tie is broken at random.
+def lottery(others: Ints, events: Ints, fraction: float) -> tuple[float, float, float]:
+    """Return the variance and the 95% range of the events in a top fraction, as ties fall.
 
-    The rows that are taken from the cell at the cut are a draw without replacement.
+    The rows that a review takes from the cell at the cut are a draw without replacement, so their
+    events are hypergeometric.
     """
-    rows = (others + events)[::-1] * 1.0
-    reached, wanted = np.cumsum(rows), fractions * rows.sum()
+    from scipy.special import gammaln  # slow to import, and scoring does not need it
+
+    rows = (others + events)[::-1]
+    reached, wanted = np.cumsum(rows), fraction * rows.sum()
     cell = np.searchsorted(reached, wanted)
-    tied, left = rows[cell], reached[cell] - wanted
-    rate = events[::-1][cell] / tied
-    return rate * (1 - rate) * (tied - left) * left / np.maximum(tied - 1, 1)
+    tied, held, above = rows[cell], events[::-1][cell], events[::-1][:cell].sum()
+    taken = round(wanted - reached[cell] + tied)
+    hits = np.arange(max(0, taken - (tied - held)), min(taken, held) + 1)
+    parts = hits, held - hits, taken - hits, tied - held - taken + hits
+    logs = -gammaln(np.array(parts) + 1).sum(axis=0)
+    chance = np.exp(logs - logs.max())
+    chance /= chance.sum()
+    fewest, most = above + hits[np.searchsorted(np.cumsum(chance), [0.025, 0.975])]
+    return float(chance @ (hits - chance @ hits) ** 2), float(fewest), float(most)
 
 
 def from_top(counts: Ints) -> Ints:

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import json
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -364,3 +365,11 @@ def test_three_accounts_do_not_make_a_near_certain_risk(fit):
     assert top["observed_lower"] == pytest.approx(0.025 ** (1 / 3))
     for name in PROBABILITIES.values():
         assert 0.5 < run.score(frame)[name].max() < 0.8  # Laplace's rule gives 4/5 for 3 of 3
+
+
+def test_a_folder_of_format_1_takes_either_side_of_a_comparison():
+    folder = Path(__file__).parents[1] / "fixtures" / "format-1"
+    old = rareselect.load(folder / "run")
+    found = old.evaluate(folder / "rows.parquet", against=folder / "run")
+    same = found.comparisons.filter(pl.col("against") == pl.col("model") + " of run")
+    assert same["against_auc"].to_list() == pytest.approx(found.metrics["auc"].to_list())
