@@ -98,7 +98,7 @@ class Run(SavedRun):
         `data` is a frame, or Parquet paths, which are read out of core. Without `output`, the
         tables and the report go to a temporary folder that lasts as long as the result. `joins`
         has a frame or paths for each joined table whose columns `data` does not already hold.
-        `against` is another run, its folder or its model.json, whose models are compared with these.
+        `against` is a run to compare with: a `Run`, a folder or a model.json.
         """
         model, also, other = self._model, load_settings(overrides)[0].columns, other_run(against)
         readers = [with_joins_for(model, also), *([other.model] if other else [])]
@@ -287,7 +287,7 @@ def evaluate_files(
 
 
 def _require_evaluation_columns(data: NewData, config: EvaluationConfig) -> None:
-    """Refuse the columns that cannot be used. Any text may be a score, as no key can say so here."""
+    """Refuse the columns that cannot be used. Any text may spell a score here."""
     if faults := list(evaluation_faults(data.source, config, config.compare)):
         absent = set(config.columns).difference(data.source.columns)
         joins = with_joins_for(data.model, config.columns).joins

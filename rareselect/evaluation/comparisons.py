@@ -170,8 +170,8 @@ def _segment_sums(
     cut, at_cut = np.array([(each.cut, each.share) for each in flagging])[cell // 2].T
     return (
         cluster_sums(line, len(lines), cell % 2, *owners),
-        np.bincount(line, probability(score), len(lines)) * 1.0,
-        np.bincount(line, (score > cut) + (score == cut) * at_cut, len(lines)) * 1.0,
+        np.bincount(line, probability(score), len(lines)).astype(np.float64),
+        np.bincount(line, (score > cut) + (score == cut) * at_cut, len(lines)).astype(np.float64),
     )
 
 
@@ -201,7 +201,9 @@ def _doubts(other: Comparator, ranked: LineRanking, rows: int) -> Iterator[Findi
     if (unscored := rows - int(ranked.rows.sum())) > _MANY_UNSCORED * rows:
         why = "are outside its population" if other.is_model else "have no value"
         rest = "covers only the others" if unscored < rows else "is empty"
-        message = f"{who} scores only some rows. {unscored:,} of {rows:,} {why}, so the comparison {rest}."
+        message = (
+            f"{who} leaves rows unscored. {unscored:,} of {rows:,} {why}, so the comparison {rest}."
+        )
         yield Finding("unscored_rows", message)
     largest = int(np.argmax(ranked.events))
     if ranked.interval()[1][largest] < 0.5:

@@ -100,8 +100,8 @@ def _lowest(location: str) -> tuple[int, list[float]]:
 def _roundest(low: float, high: float) -> float:
     """Return the number with the fewest digits that is above `low` and at most `high`."""
     middle = low / 2 + high / 2
-    rounded = (0.0, *(float(f"{middle:.{digits}g}") for digits in range(1, 16)))
-    return next((number for number in rounded if low < number <= high), high)
+    rounded = (float(f"{each:.{digits}g}") for digits in range(1, 16) for each in (middle, high))
+    return next((number for number in (0.0, *rounded) if low < number <= high), high)
 
 
 def _first_day(low: float, high: float) -> float:

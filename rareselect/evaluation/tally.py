@@ -46,7 +46,7 @@ class ScoreAxis:
 
     def auc_within_periods(self, counted: "Tally", split: int) -> float:
         """Return the AUC over the pairs of an event and a non-event that share their period."""
-        cells, others = self.within, counted.within * 1.0
+        cells, others = self.within, counted.within.astype(np.float64)
         pairs = cells.by_line(cells.events) * cells.by_line(others)
         lines = np.flatnonzero(self.event_periods % 2 == split)
         return float(share(cells.wins(others)[lines].sum(), pairs[lines].sum()))

@@ -57,9 +57,9 @@ class OtherRun:
             ours.keys.time,
             ours.keys.period,
         )
-        ends = (None if each == "latest" else each for each in (bounds.start, bounds.end))
+        start, end = (None if each == "latest" else each for each in (bounds.start, bounds.end))
         with blaming_other_run():
-            data = NewData.of(self.model, source, Bounds(*ends) if is_shared else WHOLE, joins)
+            data = NewData.of(self.model, source, Bounds(start, end) if is_shared else WHOLE, joins)
         data.findings.extend(_differences(ours, self.model))
         return data
 

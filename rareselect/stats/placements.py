@@ -51,10 +51,10 @@ class LineCells:
         """Cut the lines at their events. Any `edges` must give each event's score its own cell."""
         edges = cell_edges(events.score) if edges is None else edges
         keys = events.line * (len(edges) + 1.0) + cell_of(events.score, edges)
-        firsts = np.arange(lines) * (len(edges) + 1.0)
+        firsts = np.arange(lines, dtype=np.float64) * (len(edges) + 1)
         bounds = np.unique(np.concatenate([firsts, keys, keys + 1]))[1:]
         counts = np.bincount(cell_of(keys, bounds), events.weight, len(bounds) + 1)
-        return cls(edges, bounds, cell_of(firsts, bounds), counts * 1.0)
+        return cls(edges, bounds, cell_of(firsts, bounds), counts.astype(np.float64))
 
     def place(self, line: Ints, cell: Ints) -> Ints:
         """Return each row's cell, given its line and its cell between `edges`."""
@@ -90,7 +90,7 @@ class LineCells:
     def count(self, others: RankedRows) -> NonEventSums:
         cell, lines = self.find(others), len(self.starts)
         return NonEventSums(
-            np.bincount(cell, others.weight, len(self.events)) * 1.0,
+            np.bincount(cell, others.weight, len(self.events)).astype(np.float64),
             _by_group(others, lines, np.ones(len(cell))),
             _by_group(others, lines, self._events_above[cell]),
         )
@@ -187,4 +187,4 @@ def compare_scores(
 def _by_group(rows: RankedRows, lines: int, values: Floats) -> Floats:
     weighted = values if rows.weight is None else values * rows.weight
     sums = np.bincount(rows.line * GROUPS + rows.group, weighted, lines * GROUPS)
-    return sums.reshape(lines, GROUPS) * 1.0
+    return sums.reshape(lines, GROUPS).astype(np.float64)

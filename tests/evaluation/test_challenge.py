@@ -73,7 +73,10 @@ def pipeline(folder, **evaluation):
     return {
         "data": {
             "path": str(folder / "panel.parquet"),
-            **{"entity": "id", "time": "t", "event": "event", "horizon": 3},
+            "entity": "id",
+            "time": "t",
+            "event": "event",
+            "horizon": 3,
             "exclude": [*SEGMENTS, *COMPARE],
             "numeric": ["bureau"],
             "categorical": ["band"],
@@ -238,7 +241,7 @@ def test_comparisons_are_paired_on_the_rows_that_have_both_scores(run, rows):
 
 def test_a_reversed_score_and_a_patchy_one_are_warned_of(run):
     patchy, backwards = (w for w in run.manifest["warnings"] if w.startswith("evaluation.compare"))
-    assert '"bureau" scores only some rows' in patchy
+    assert '"bureau" leaves rows unscored' in patchy
     assert '"old" ranks the rows backwards' in backwards
     assert 'write "-"' in backwards
 
@@ -264,13 +267,12 @@ def test_evaluate_on_the_validation_rows_repeats_the_runs_tables(book, run, tmp_
 
 
 @pytest.fixture(scope="module")
-def plain(book, run):
-    """The same pipeline, run again in its folder with no segments or comparisons."""
-    assert run.predictions.height  # the other tests have read them by now, or do so here
+def plain(book, rows):
+    """The same pipeline, without [evaluation], in the same folder once `rows` has been read."""
     return rareselect.run(pipeline(book[0]), output=book[0] / "run")
 
 
-def test_naming_columns_changes_no_model_and_repeats_no_fit(book, run, rows, plain):
+def test_naming_columns_changes_no_model_and_repeats_no_fit(book, run, plain):
     assert {"selection", "scorecard"} <= set(plain.manifest["resumed"])
     assert plain.segments is plain.comparisons is plain.segment_comparisons is None
     assert_frame_equal(plain.score(book[1]), run.score(book[1]))
@@ -296,10 +298,12 @@ def test_another_run_scores_each_row_as_its_own_score_does(book, run, rows, tmp_
         "exclude": ["x", "shop", "opened"],
     }
     keys["data"]["joins"] = {"file": keys["data"]["joins"]["accounts"]}
+    keys["data"]["exclude"] += ["band", "vip", "region", "arrears", "income"]
     keys["features"] |= {"lags": [2], "windows": [3]}
-    keys |= {"selection": {"threshold": 0.5, "max_terms": 12}, "scorecard": {"enabled": False}}
+    keys |= {"selection": {"threshold": 0.5, "max_terms": 5}, "scorecard": {"enabled": False}}
     other = rareselect.run(keys, output=tmp_path / "champion")
     assert {"bureau", "old"} <= set(other.terms["columns"].explode())
+    assert other.terms["term"].str.contains(r", [23]\)").any()
     scores = other.score(book[1], {"file": book[2]}).filter(
         pl.col("status") != "outside_population"
     )
