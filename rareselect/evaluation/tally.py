@@ -148,7 +148,7 @@ def _tally(
         period = calendar.place(scores["period"].to_numpy())
         known = next(iter(axes.values())).event_periods
         place = cell_of(_split_periods(scores), cell_edges(known))
-        line = np.where(place % 2, place // 2, len(known))
+        line = np.where(place & 1, place >> 1, len(known))
         for name, axis in axes.items():
             score = scores[name].to_numpy()
             counts = _count(axis, score, kind, group, period, len(calendar), line)
@@ -171,12 +171,12 @@ def _count(
 
     cell, cells = cell_of(score, axis.edges), len(axis.edges) + 1
     step, rates = cell_of(score, np.array(axis.probability.cuts)), np.array(axis.probability.values)
-    within = axis.within.place(line, cell)[kind % 2 == 0]
+    is_other = kind & 1 == 0
     return Tally(
         by_cell=count(cell, cells),
         by_probability=count(step, len(rates)),
         by_group=count_within(group, _GROUPS),
         by_period=count_within(period, periods),
         expected=count(period, periods, rates[step]).astype(float),
-        within=np.bincount(within, minlength=len(axis.within.events)),
+        within=axis.within.histogram(line[is_other], cell[is_other]),
     )

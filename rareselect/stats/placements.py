@@ -50,18 +50,26 @@ class LineCells:
     def of(cls, events: RankedRows, lines: int, edges: Floats | None = None) -> Self:
         """Cut the lines at their events. Any `edges` must give each event's score its own cell."""
         edges = cell_edges(events.score) if edges is None else edges
-        keys = events.line * (len(edges) + 1.0) + cell_of(events.score, edges)
+        order = np.argsort(events.score)
+        keys = events.line[order] * (len(edges) + 1.0) + cell_of(events.score[order], edges)
+        weight = None if events.weight is None else events.weight[order]
+        keys, which = np.unique(keys, return_inverse=True)
         firsts = np.arange(lines, dtype=np.float64) * (len(edges) + 1)
         bounds = np.unique(np.concatenate([firsts, keys, keys + 1]))[1:]
-        counts = np.bincount(cell_of(keys, bounds), events.weight, len(bounds) + 1)
+        counts = np.bincount(cell_of(keys, bounds)[which], weight, len(bounds) + 1)
         return cls(edges, bounds, cell_of(firsts, bounds), counts.astype(np.float64))
 
-    def place(self, line: Ints, cell: Ints) -> Ints:
-        """Return each row's cell, given its line and its cell between `edges`."""
-        return cell_of(line * (len(self.edges) + 1.0) + cell, self.bounds)
+    def histogram(self, line: Ints, cell: Ints) -> Ints:
+        """Count rows by cell, given their lines and their cells between `edges`."""
+        keys = np.sort(line * (len(self.edges) + 1.0) + cell)  # a search in order is much faster
+        return np.bincount(cell_of(keys, self.bounds), minlength=len(self.events))
 
     def find(self, rows: RankedRows) -> Ints:
-        return self.place(rows.line, cell_of(rows.score, self.edges))
+        """Return each row's cell."""
+        order, cells = np.argsort(rows.score), np.empty(len(rows.score), np.int64)
+        keys = rows.line[order] * (len(self.edges) + 1.0) + cell_of(rows.score[order], self.edges)
+        cells[order] = cell_of(keys, self.bounds)
+        return cells
 
     def by_line(self, values: Floats) -> Floats:
         return np.add.reduceat(values, self.starts)
