@@ -49,9 +49,10 @@ def run(
         card = stages.scorecard(index, sample, learned, selection)
         model = stages.model(index, sample, learned, selection, card)
         evaluation = stages.evaluate(index, model)
+        folds = stages.folds(sample, learned, selection, card)
 
         fitted = sample, learned, selection, card, model
-        results = Results(job, index, census, *fitted, evaluation, stages.findings)
+        results = Results(job, index, census, *fitted, evaluation, stages.findings, folds)
         results.write(folder.staged, stages.checkpoints)
         store.write_bytes(f"{folder.staged}/report.html", render(load(folder.staged)).encode())
         folder.publish()

@@ -9,6 +9,7 @@ import numpy as np
 from rareselect.config.sections import FeaturesConfig
 from rareselect.errors import Finding
 from rareselect.features.catalog import Catalog
+from rareselect.features.names import unused_name
 from rareselect.features.scales import (
     FEWEST_KNOTS_FOR_TAILS,
     Input,
@@ -71,7 +72,8 @@ def leakage_findings(catalog: Catalog, summaries: Sequence[InputSummary]) -> Ite
         if named.isdisjoint(columns):
             named.update(columns)
             listed = " or ".join(f'"{name}"' for name in columns)
-            cure = f"add {listed} to data.exclude" if columns else "turn off features.lifetime"
+            cure = f"add {listed} to data.exclude" if columns else ""
+            cure = cure or f'add "{summary.input.feature}" to features.exclude'
             yield Finding(
                 "leakage",
                 f'Likely leakage: "{summary.input.feature}" alone picks out at least '
@@ -96,10 +98,7 @@ def _inputs(
 
 
 def _apart(scaled: Input, taken: Collection[str]) -> Input:
-    """Give a tail as many primes as keep its name apart from every feature's."""
-    while scaled.is_tail and scaled.name in taken:
-        scaled = replace(scaled, name=scaled.name + "'")
-    return scaled
+    return replace(scaled, name=unused_name(scaled.name, taken)) if scaled.is_tail else scaled
 
 
 def _summarise(scaled: Input, values: Floats, label: Flags, weight: Floats) -> InputSummary:

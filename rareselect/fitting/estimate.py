@@ -1,12 +1,14 @@
 """Estimate a plan's inputs, and find its faults, from a bounded look at the data."""
 
 from collections import Counter
+from functools import partial
 
 import numpy as np
 
 from rareselect.errors import Finding
 from rareselect.features.compute import Calculator
 from rareselect.features.kinds import Traits
+from rareselect.features.names import InputNames
 from rareselect.features.plan import Plan
 from rareselect.features.scales import FEWEST_KNOTS_FOR_TAILS, rank_input
 from rareselect.fitting.inputs import count_codes, distinct_codes
@@ -34,7 +36,7 @@ def estimate_inputs(source: Source, keys: Keys, plan: Plan) -> int:
     block = Glimpse.of(source).block(keys, sorted(catalog.columns), _ROWS)
     calculator, continues = Calculator(block, catalog), ~block.index["first"].to_numpy()[1:]
     seen: set[int] = set()
-    count = 0
+    count, inputs_of = 0, partial(_count_inputs, plan, calculator, _excluded(plan), seen)
     for number in numbers:
         values, names = calculator.values(number), [number]
         absent = np.isnan(values)
@@ -43,17 +45,22 @@ def estimate_inputs(source: Source, keys: Keys, plan: Plan) -> int:
             names += catalog.add_histories(
                 number, plan.config, has_nulls=traits.has_nulls, traits=traits
             )
-        count += sum(_count_inputs(plan, calculator.values(name), seen) for name in names)
+        count += sum(map(inputs_of, names))
     count = count * len(plan.numbers) // max(len(numbers), 1)
-    for name in catalog.add_sourceless(plan.config):
-        count += _count_inputs(plan, calculator.values(name), seen)
+    count += sum(map(inputs_of, catalog.add_sourceless(plan.config)))
+    flags = []
     for category in plan.categories:
         text = calculator.category(category)
         levels = text.drop_nulls().n_unique()
         if levels + text.has_nulls() > 1 and not is_identifier(levels, text.count()):
-            count += min(levels, MOST_LEVELS) + text.has_nulls()
+            common = Counter(text.drop_nulls().to_list()).most_common(MOST_LEVELS)
+            flags += [catalog.add("level", category, text=level) for level, _ in common]
+            flags += [catalog.add("missing", category)] * text.has_nulls()
     codes = count_codes(calculator)
-    return count + sum(len(distinct_codes(column, codes)) for column in catalog.columns.values())
+    for name, column in catalog.columns.items():
+        flags += [catalog.add("code", name, text=code) for code in distinct_codes(column, codes)]
+    excluded = InputNames.of(plan, catalog, [*numbers, *flags]).excluded(plan.config.exclude)
+    return count + sum(flag not in excluded for flag in flags)
 
 
 def glimpsed_findings(source: Source, keys: Keys, plan: Plan) -> tuple[Finding, ...]:
@@ -61,25 +68,39 @@ def glimpsed_findings(source: Source, keys: Keys, plan: Plan) -> tuple[Finding, 
     rows = min(_MOST_ROWS, _MOST_VALUES // len(plan.columns))
     block = Glimpse.of(source).block(keys if keys.is_panel else Keys(), plan.columns, rows)
     calculator, findings = Calculator(block, plan.catalog), list(plan.findings)
-    for name in plan.categories:
+    excluded = _excluded(plan)
+    for name in (name for name in plan.categories if name not in excluded):
         values = Counter(calculator.category(name).drop_nulls().to_list())
         findings += category_findings(plan, name, values)
-    numbers = ((name, calculator.values(name)) for name in plan.numbers if name in block.raw)
+    read = (name for name in plan.numbers if name in block.raw and name not in excluded)
+    numbers = ((name, calculator.values(name)) for name in read)
     entity, period = np.cumsum(block.index["first"].to_numpy()), block.index["period"].to_numpy()
     return (*findings, *sequence_findings(plan, numbers, entity, period))
 
 
-def _count_inputs(plan: Plan, values: Floats, seen: set[int]) -> int:
+def _excluded(plan: Plan) -> dict[str, str]:
+    return InputNames.possible(plan).excluded(plan.config.exclude) if plan.config.exclude else {}
+
+
+def _count_inputs(
+    plan: Plan, calculator: Calculator, excluded: dict[str, str], seen: set[int], name: str
+) -> int:
     """Count the inputs that a feature adds to those `seen`: itself, its tails and its indicator."""
+    if name in excluded:
+        return 0
+    values = calculator.values(name)
     absent = np.isnan(values)
     if absent.all():
         return 0
-    count = int(absent.any() and _is_new(absent * 1.0, seen))
+    count = int(
+        absent.any() and f"{name} is missing" not in excluded and _is_new(absent * 1.0, seen)
+    )
     if np.nanmin(values) < np.nanmax(values) and _is_new(values, seen):
         count += 1
         if plan.config.tails:
             knots = rank_input("", values, np.ones(len(values))).knots
-            count += 2 * (len(knots) >= FEWEST_KNOTS_FOR_TAILS)
+            tails = sum(f"{end}({name})" not in excluded for end in ("low", "high"))
+            count += tails * (len(knots) >= FEWEST_KNOTS_FOR_TAILS)
     return count
 
 

@@ -1,9 +1,9 @@
 """Learn the regression's inputs from the sample: which features exist, their scales and fills."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -13,8 +13,11 @@ from rareselect.features.catalog import Catalog
 from rareselect.features.compute import Calculator
 from rareselect.features.inputs import InputSummary, leakage_findings, summarise_inputs
 from rareselect.features.kinds import Feature, Traits
+from rareselect.features.names import InputNames
 from rareselect.features.plan import Plan
 from rareselect.features.scales import Input
+from rareselect.features.terms import TermNotation
+from rareselect.fitting.requests import idle_patterns, read_forced
 from rareselect.fitting.value_findings import (
     MOST_LEVELS,
     category_findings,
@@ -45,6 +48,9 @@ class LearnedInputs:
     findings: tuple[Finding, ...]
     empty: dict[str, str]  # the features and categories that are "constant" or "all null"
     lengths: tuple[Feature, ...]  # of each kind and length, a feature that is not empty if any is
+    copies: tuple[str, ...] = ()  # inputs that equal another, and are used only if they are forced
+    forced: tuple[tuple[int, ...], ...] = ()  # terms, by their inputs' positions
+    refusals: tuple[str, ...] = ()  # of the forced terms that these rows cannot give
 
     def answering(self, pipeline: Pipeline, plan: Plan) -> "LearnedInputs":
         """Add a warning for each feature that the pipeline names, and that can have no effect."""
@@ -54,6 +60,27 @@ class LearnedInputs:
     def factors(self, term: Sequence[int]) -> list[Input]:
         """Return the inputs that a term multiplies. It names them by position: 1 is the first."""
         return [self.inputs[position - 1] for position in term]
+
+    def text(self, term: Sequence[int]) -> str:
+        """Print a term as `selection.force` reads it. In a product, an operator gets brackets."""
+        factors, kind = self.factors(term), self.catalog.kind
+        bracketed = [f.name for f in factors if kind(f.feature).has_operator and not f.is_tail]
+        return self._notation.text([each.name for each in factors], bracketed)
+
+    def only_forced(self) -> "LearnedInputs":
+        """Return the inputs of the forced terms alone, with those terms renumbered."""
+        used = sorted({position - 1 for term in self.forced for position in term})
+        return replace(
+            self,
+            inputs=tuple(self.inputs[at] for at in used),
+            means=tuple(self.means[at] for at in used),
+            deviations=tuple(self.deviations[at] for at in used),
+            forced=tuple(tuple(used.index(at - 1) + 1 for at in term) for term in self.forced),
+        )
+
+    @cached_property
+    def _notation(self) -> TermNotation:
+        return TermNotation([*(each.name for each in self.inputs), *self.copies])
 
 
 @dataclass
@@ -66,7 +93,7 @@ class _Survey:
     with_nulls: list[str] = field(default_factory=list)
     ignored: dict[str, str] = field(default_factory=dict)
     empty: dict[str, str] = field(default_factory=dict)
-    findings: list[Finding] = field(default_factory=list)
+    findings: dict[str, list[Finding]] = field(default_factory=dict)  # by category
 
     def add_category(self, name: str, values: Counter[str]) -> None:
         if len(values) == 1:
@@ -85,14 +112,20 @@ class _Survey:
                 self.with_nulls.append(name)
 
 
-def learn_inputs(engine: Engine, plan: Plan, sample: Sample) -> LearnedInputs:
+def learn_inputs(
+    engine: Engine, plan: Plan, sample: Sample, force: Sequence[str] = ()
+) -> LearnedInputs:
     """Turn the planned features into the columns that the search may choose from.
 
     A number that varies within an entity gets its lags and windows, a category gets its levels,
-    and each gets a scale and an indicator of its nulls. Constants and copies are left out.
+    and each gets a scale and an indicator of its nulls. Constants, copies and what the
+    pipeline excludes are left out. Of equal inputs, one that a term of `force` names is kept.
     """
     found = _survey(engine, plan, sample)
-    catalog, names = found.catalog, found.features
+    catalog, patterns = found.catalog, plan.config.exclude
+    offered = InputNames.of(plan, catalog, found.features) if patterns else InputNames({})
+    excluded = offered.excluded(patterns)
+    names = [name for name in found.features if name not in excluded]
     table = sample.tabulate(engine, catalog, names, _MOST_ROWS)
     nullable = [n for n, values in zip(names, table.values, strict=True) if np.isnan(values).any()]
     indicators = {name: catalog.add("missing", name) for name in nullable}
@@ -102,30 +135,50 @@ def learn_inputs(engine: Engine, plan: Plan, sample: Sample) -> LearnedInputs:
         for start in range(0, len(names), _FEATURES_A_TASK)
     ]
     summaries = [each for some in engine.map(work, batches, "Learning scales") for each in some]
-    kept, redundant = _distinct(catalog, summaries, found.private)
-    if not kept:
-        raise DataError("Every feature is constant, null or an identifier in the training rows.")
+    allowed = [each for each in summaries if each.input.name not in excluded]
+    usable = [each.input.name for each in allowed if each.deviation]
+    if not usable:
+        which = "Every feature" + " that features.exclude leaves" * bool(excluded)
+        raise DataError(f"{which} is constant, null or an identifier in the training rows.")
+    forced, refusals = read_forced(force, plan, usable, found.private)
+    wanted = {name for term in forced for name in term}
+    kept, redundant = _distinct(catalog, allowed, found.private, wanted)
+    place = {each.input.name: position for position, each in enumerate(kept, 1)}
     rows = len(table.label)
     examined = f", in the {rows:,} rows examined" if rows < sample.rows else ""
     # A value that is the same wherever it is present still says whether it is.
     varying = {each.input.feature for each in summaries if each.deviation}
     empty = found.empty | {
-        name: redundant[name] for name in names if varying.isdisjoint((name, indicators.get(name)))
+        name: redundant[name]
+        for name in names
+        if name in redundant and varying.isdisjoint((name, indicators.get(name)))
     }
-    emptiest_first = (catalog.features[n] for n in sorted(names, key=lambda n: n not in empty))
+    by_emptiness = sorted(found.features, key=lambda name: name not in empty)
+    emptiest_first = (catalog.features[name] for name in by_emptiness)
     lengths = {(each.kind, each.periods): each for each in emptiest_first if each.periods}
     numbers = zip(names, table.values, strict=True)
-    findings = [*found.findings, *sequence_findings(plan, numbers, table.entity, table.period)]
+    findings = [f for name, some in found.findings.items() if name not in excluded for f in some]
+    findings += sequence_findings(plan, numbers, table.entity, table.period)
+    real = {*found.features, *plan.categories, *(each.input.name for each in summaries)}
+    unseen = {name for name, owner in offered.owners.items() if owner in excluded}
+    findings += idle_patterns(plan, offered, real | unseen, found.private)
+    ignored = {name: why + examined for name, why in (found.ignored | redundant).items()}
+    for name, owner in offered.owners.items():
+        if name in excluded and name in real and name not in found.private:
+            ignored |= {owner if owner in excluded else name: "in features.exclude"}
     return LearnedInputs(
         catalog=catalog.only(each.input.feature for each in kept),
         inputs=tuple(each.input for each in kept),
         means=tuple(each.mean for each in kept),
         deviations=tuple(each.deviation for each in kept),
         with_nulls=(*nullable, *found.with_nulls),
-        ignored={name: why + examined for name, why in (found.ignored | redundant).items()},
+        ignored=ignored,
         findings=(*findings, *leakage_findings(catalog, kept)),
         empty=empty,
         lengths=tuple(lengths.values()),
+        copies=tuple(name for name in usable if name not in place),
+        forced=tuple(tuple(sorted(place[name] for name in term)) for term in forced),
+        refusals=tuple(refusals),
     )
 
 
@@ -161,7 +214,7 @@ def _survey(engine: Engine, plan: Plan, sample: Sample) -> _Survey:
     found.features += found.catalog.add_sourceless(plan.config)
     for name, values in zip(plan.categories, seen, strict=True):
         found.add_category(name, values)
-        found.findings += category_findings(plan, name, values)
+        found.findings[name] = list(category_findings(plan, name, values))
     for name, column in plan.catalog.columns.items():
         for code in distinct_codes(column, codes):
             found.features.append(found.catalog.add("code", name, text=code))
@@ -191,15 +244,21 @@ def _count_values(
 
 
 def _distinct(
-    catalog: Catalog, summaries: Sequence[InputSummary], private: set[str]
+    catalog: Catalog, summaries: Sequence[InputSummary], private: set[str], wanted: Collection[str]
 ) -> tuple[list[InputSummary], dict[str, str]]:
-    """Keep the inputs that vary, and the plainest of equal ones. Say why each other one goes."""
+    """Keep the inputs that vary, and the plainest of equal ones. Say why each other one goes.
+
+    Those that are `wanted` are all kept, in place of their equals.
+    """
+    favoured = [each for each in summaries if each.input.name in wanted]
+    favourite = {each.digest: each for each in reversed(favoured)}
     kept: dict[bytes, InputSummary] = {}
     redundant, sizes = {}, catalog.sizes()
     for each in sorted(summaries, key=lambda each: sizes[each.input.feature]):
         name = each.input.feature
-        twin = kept.setdefault(each.digest, each) if each.deviation else None
-        if each.input.is_tail or name in private:  # one that adds nothing needs no mention
+        first = favourite.get(each.digest, each)
+        twin = kept.setdefault(each.digest, first) if each.deviation else None
+        if each.input.is_tail or name in private or name in wanted:  # these need no mention
             continue
         if twin is None:
             redundant[name] = "all null" if np.isnan(each.input.fill) else "constant"
@@ -207,4 +266,5 @@ def _distinct(
             source = catalog.features[twin.input.feature].sources
             other = f"a level of {source[0]}" if twin.input.name in private else twin.input.name
             redundant[name] = f"the same as {other}"
-    return list(kept.values()), redundant
+    others = [each for each in favoured if favourite[each.digest] is not each]
+    return [*kept.values(), *others], redundant

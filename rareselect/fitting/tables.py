@@ -6,7 +6,6 @@ from typing import Any
 import polars as pl
 
 from rareselect.fitting.inputs import LearnedInputs
-from rareselect.model.totals import INTERCEPT
 from rareselect.scorecard.result import CardFit
 from rareselect.selection.result import Selection
 
@@ -15,8 +14,10 @@ _TERM = {"term": pl.String, "factors": _NAMES}
 
 
 def terms_table(learned: LearnedInputs, selection: Selection | None) -> pl.DataFrame:
-    rows = []
+    rows, marks = [], []
     if selection:
+        separates = {each.term: each.rows for each in selection.separations}
+        marks = [(term in learned.forced, separates.get(term)) for term in selection.terms]
         numbers = zip(selection.estimates, selection.se, selection.se_homoscedastic, strict=True)
         for term, figures in zip(selection.terms, numbers, strict=True):
             read = learned.catalog.only(each.feature for each in learned.factors(term)).columns
@@ -27,7 +28,7 @@ def terms_table(learned: LearnedInputs, selection: Selection | None) -> pl.DataF
         (pl.col("estimate") / pl.col("se")).alias("t"),
         "se_homoscedastic",
         (pl.col("estimate") / pl.col("se_homoscedastic")).alias("t_homoscedastic"),
-    )
+    ).hstack(_table(marks, {"forced": pl.Boolean, "separates": pl.String}))
 
 
 def steps_table(learned: LearnedInputs, selection: Selection | None) -> pl.DataFrame:
@@ -55,12 +56,5 @@ def _table(rows: Sequence[tuple[Any, ...]], columns: dict[str, Any], *numbers: s
 
 
 def _named(learned: LearnedInputs, term: Sequence[int]) -> tuple[str, list[str]]:
-    """Return a term's text and its factors' names. In a product, an operator gets brackets."""
-    factors = learned.factors(term)
-    texts = [
-        f"({each.name})"
-        if len(factors) > 1 and learned.catalog.kind(each.feature).has_operator and not each.is_tail
-        else each.name
-        for each in factors
-    ]
-    return " * ".join(texts) or INTERCEPT, [each.name for each in factors]
+    """Return a term's text and its factors' names."""
+    return learned.text(term), [each.name for each in learned.factors(term)]

@@ -1,5 +1,6 @@
 """Save each stage's result under a key of its inputs and settings, so that a rerun resumes."""
 
+import copy
 import hashlib
 import json
 import re
@@ -56,6 +57,10 @@ class Checkpoints:
         self.seconds[name] = round(time.perf_counter() - started, 3)
         log.info("%s: %s", name, "resumed" if resumed else f"done in {self.seconds[name]:.1f} s")
         return result
+
+    def branch(self) -> "Checkpoints":
+        """Return a chain that continues from here, and whose stages change no key of this one."""
+        return copy.copy(self)
 
     @staticmethod
     def _discard(stage: str) -> None:

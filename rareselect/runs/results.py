@@ -5,12 +5,14 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+import polars as pl
 import pyarrow.parquet as pq
 
 from rareselect.errors import Finding
 from rareselect.fitting.inputs import LearnedInputs
 from rareselect.fitting.risk import CalibratedCard
 from rareselect.fitting.tables import frontier_table, steps_table, terms_table
+from rareselect.fitting.terms import selection_summary, separation_findings
 from rareselect.model.model import Model
 from rareselect.panel.index import Index
 from rareselect.runs.checkpoints import Checkpoints
@@ -36,6 +38,7 @@ class Results:
     model: Model
     evaluation: str  # the folder of its tables
     data_findings: list[Finding]
+    folds: pl.DataFrame | None = None
 
     @property
     def findings(self) -> list[Finding]:
@@ -44,6 +47,7 @@ class Results:
             *self.data_findings,
             *self.learned.findings,
             *(self.selection.warnings if self.selection else ()),
+            *(separation_findings(self.learned, self.selection) if self.selection else ()),
             *(self.card.fit.warnings if self.card else ()),
             *self.census.findings(self.job.pipeline.split),
         ]
@@ -57,6 +61,8 @@ class Results:
             "steps.parquet": steps_table(self.learned, self.selection),
             "frontier.parquet": frontier_table(self.card.fit if self.card else None),
         }
+        if self.folds is not None:
+            tables["folds.parquet"] = self.folds
         for name in store.names(self.evaluation):
             measured = f"{self.evaluation}/{name}"
             if name in tables:  # the evaluation has the figures that go beside each line
@@ -104,6 +110,7 @@ class Results:
             features=features,
             candidates=selection.candidates if selection else features,
             ignored_features=self.learned.ignored,
+            selection=selection and selection_summary(self.learned, selection),
             standard_errors=selection and ("clustered" if selection.clustered else "HC0"),
             solver=fit and fit.solver.model_dump(mode="json"),
             scorecard=fit and fit.model_dump(mode="json", include=figures),

@@ -7,17 +7,22 @@ seed, which the split names, counts for all that follow, and skipping a stage ch
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+import polars as pl
+
 from rareselect.config.sections import SelectionConfig
-from rareselect.errors import Finding, accepted
+from rareselect.errors import DataError, Finding, InputError, accepted
 from rareselect.evaluation.evaluate import LabelledData, evaluate_model
+from rareselect.features.terms import quoted
 from rareselect.fitting.assemble import assemble_model, stepwise_of
 from rareselect.fitting.card import find_card
 from rareselect.fitting.design import build_design
+from rareselect.fitting.folds import Choices, fold_findings, folds_table, merged
 from rareselect.fitting.inputs import LearnedInputs, learn_inputs
 from rareselect.fitting.pilot import inclusion_probabilities
 from rareselect.fitting.references import with_references
 from rareselect.fitting.risk import CalibratedCard, calibrate_card
 from rareselect.fitting.stretches import stretch_findings
+from rareselect.fitting.terms import refuse_collinear
 from rareselect.model.model import Model
 from rareselect.panel.blocks import Panel
 from rareselect.panel.checks import check_account
@@ -30,13 +35,16 @@ from rareselect.runs.checkpoints import Checkpoints
 from rareselect.runs.job import Job
 from rareselect.runtime import store
 from rareselect.runtime.engine import Engine
+from rareselect.runtime.progress import log
 from rareselect.sample.draw import InclusionProbabilities, SamplingPlan, draw_sample
+from rareselect.sample.folds import Fold
 from rareselect.sample.split import Census, Splitter, overlap_findings, take_census
 from rareselect.sample.stored import Sample
+from rareselect.scorecard.result import CardFit
 from rareselect.selection.gram import Grid
 from rareselect.selection.limits import require_room
 from rareselect.selection.result import Selection
-from rareselect.selection.stepwise import select
+from rareselect.selection.stepwise import collinear_terms, select
 
 _PILOT = SelectionConfig(model="logistic", max_terms=10, backward=False)  # of main effects
 
@@ -49,6 +57,8 @@ class Stages:
     engine: Engine
     checkpoints: Checkpoints
     findings: list[Finding] = field(default_factory=list)
+    _rests: list[Sample] = field(default_factory=list)  # the sample without each fold
+    _before_selection: Checkpoints | None = None
 
     def join(self) -> Job:
         """Bring the joined tables' columns to the panel, and return the job that can read them."""
@@ -113,17 +123,30 @@ class Stages:
         sample = self.checkpoints.stage("sample", plan, Sample, compute)
         nulls = store.read_parquet(sample.nulls)
         self.findings += null_findings(nulls, job.spec.keys.time, index.first_line(job.plan.lags))
+        if count := job.pipeline.selection.folds:
+            folds = (Fold(number + 1, count, job.pipeline.seed) for number in range(count))
+            self._rests = [sample.without(self.engine, fold) for fold in folds]
+            self.findings += accepted(fold_findings(job.pipeline, sample, self._rests))
         return sample
 
     def features(self, sample: Sample) -> LearnedInputs:
         """Learn from the sample which features exist, and the scale of each."""
-        plan = self.job.plan
-        learned = self.checkpoints.stage(
-            "features",
-            plan.config.model_dump(exclude={"labels"}),
-            LearnedInputs,
-            lambda _: learn_inputs(self.engine, plan, sample),
-        )
+        plan, force = self.job.plan, self.job.pipeline.selection.force
+
+        def compute(folder: str) -> LearnedInputs:
+            learned = learn_inputs(self.engine, plan, sample, force)
+            if learned.refusals:
+                raise DataError("\n".join(learned.refusals))
+            if learned.forced:
+                few, scratch = learned.only_forced(), f"{folder}/scratch"
+                design = build_design(self.engine, sample, few, len(few.forced), scratch)
+                refuse_collinear(few, collinear_terms(self.engine, design, few.forced))
+                store.remove(scratch)
+            return learned
+
+        settings = plan.config.model_dump(exclude={"labels"}), force
+        learned = self.checkpoints.stage("features", settings, LearnedInputs, compute)
+        self._before_selection = self.checkpoints.branch()
         return learned.answering(self.job.pipeline, plan)
 
     def select(self, sample: Sample, learned: LearnedInputs) -> Selection | None:
@@ -132,7 +155,12 @@ class Stages:
         if config.model == "none":
             return None
         compute = partial(self._search, sample, learned, config, self.job.interactions)
-        return self.checkpoints.stage("selection", config, Selection, compute)
+        settings = config.model_dump(exclude={"folds"})
+        selection = self.checkpoints.stage("selection", settings, Selection, compute)
+        refuse_collinear(learned, selection.collinear)
+        if selection.stopped == "max_terms":
+            log.info("selection: stopped at selection.max_terms = %s", config.max_terms)
+        return selection
 
     def scorecard(
         self, index: Index, sample: Sample, learned: LearnedInputs, selection: Selection | None
@@ -195,6 +223,20 @@ class Stages:
         )
         return self.checkpoints.stage("evaluation", settings, str, compute)
 
+    def folds(
+        self,
+        sample: Sample,
+        learned: LearnedInputs,
+        selection: Selection | None,
+        card: CalibratedCard | None,
+    ) -> pl.DataFrame | None:
+        """Repeat the fitting without each fold, and count how often each choice is made again."""
+        if not self._rests:
+            return None
+        repeats = [self._repeat(k, rest, learned) for k, rest in enumerate(self._rests, 1)]
+        final = Choices(learned, selection, card.fit if card else None)
+        return folds_table(self.engine, sample, final, [each for each in repeats if each])
+
     def splitter(self, index: Index) -> Splitter:
         return Splitter.of(self.job.pipeline, self._keys(index).time_format)
 
@@ -216,6 +258,44 @@ class Stages:
         settings = plan, self.job.plan.config.model_dump(exclude={"labels"})
         return self.checkpoints.stage("pilot", settings, InclusionProbabilities, compute)
 
+    def _repeat(self, number: int, rest: Sample, final: LearnedInputs) -> Choices | None:
+        """Learn the inputs, select and fit the card, on a branch of the chain of checkpoints.
+
+        Fewer rows may not support what the pipeline asks for. That is a warning, since the model
+        itself is sound.
+        """
+        assert self._before_selection
+        checkpoints, pipeline = self._before_selection.branch(), self.job.pipeline
+        config, choices = pipeline.selection, None
+
+        def search(folder: str) -> Choices:
+            force = [quoted(each.name for each in final.factors(term)) for term in final.forced]
+            learned = learn_inputs(self.engine, self.job.plan, rest, force)
+            # A given rule may read a feature that these rows alone would not offer.
+            learned = replace(learned, catalog=merged([final.catalog, learned.catalog]))
+            if config.model == "none":
+                return Choices(learned, None)
+            degree = self.job.interactions
+            return Choices(learned, self._search(rest, learned, config, degree, folder))
+
+        try:
+            choices = checkpoints.stage(f"fold_{number}_selection", config, Choices, search)
+            if pipeline.scorecard.enabled:
+                fitted = self.engine, pipeline, rest, choices.learned, choices.selection
+                settings = pipeline.scorecard.model_dump(exclude={"scaling", "reasons"})
+                card = checkpoints.stage(
+                    f"fold_{number}_scorecard", settings, CardFit, lambda _: find_card(*fitted)
+                )
+                choices = replace(choices, card=card)
+        except InputError as error:
+            lost = "no card could be fitted" if choices else "nothing could be fitted"
+            message = (
+                f"selection.folds: without fold {number}, {lost}, so folds.parquet counts one "
+                f"fold fewer{' for the rules' * bool(choices)}. {error}"
+            )
+            self.findings.append(Finding("failed_fold", message))
+        return choices
+
     def _search(
         self,
         sample: Sample,
@@ -227,6 +307,7 @@ class Stages:
         require_room(len(learned.inputs), degree, self.job.budget)
         scratch = f"{folder}/scratch"
         design = build_design(self.engine, sample, learned, config.max_terms, scratch)
-        selection = select(self.engine, design, Grid.of(design.features, degree), config)
+        grid = Grid.of(design.features, degree)
+        selection = select(self.engine, design, grid, config, learned.forced)
         store.remove(scratch)
         return selection

@@ -4,7 +4,7 @@ In a sampled block, the chosen rows have a `weight`, and the others are there as
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
@@ -17,6 +17,7 @@ from rareselect.panel.keys import Keys
 from rareselect.panel.timeline import Block
 from rareselect.runtime import exchange
 from rareselect.runtime.engine import Engine
+from rareselect.sample.folds import Fold
 from rareselect.stats.arrays import Flags, Floats, Ints
 from rareselect.stats.hashing import Draw, uniform
 
@@ -40,6 +41,10 @@ class SampledBlock:
     def save(cls, block: Block, location: str) -> Self:
         exchange.save(f"{location}-index.arrow", block.index)
         exchange.save(f"{location}-raw.arrow", exchange.positional(block.raw.values()))
+        return cls.counted(block, location)
+
+    @classmethod
+    def counted(cls, block: Block, location: str) -> Self:
         owners = block.clusters[block.rows]
         events = owners[block.chosen("label") == 1]
         repeats = (bool((np.diff(entities) == 0).any()) for entities in (events, owners))
@@ -52,13 +57,21 @@ class SampleChunk:
 
     blocks: tuple[SampledBlock, ...]
     columns: tuple[str, ...]
+    left_out: Fold | None = None
 
     def index(self) -> pl.DataFrame:
-        return exchange.receive((f"{block.location}-index.arrow" for block in self.blocks), 0)
+        index = self._read("index")
+        return index.filter(~self.left_out.holds(index)) if self.left_out else index
 
     def load(self) -> Block:
-        raw = exchange.receive((f"{block.location}-raw.arrow" for block in self.blocks), 0)
-        return Block(self.index(), dict(zip(self.columns, raw, strict=True)))
+        index, raw = self._read("index"), self._read("raw")
+        if self.left_out:
+            kept = ~self.left_out.holds(index)
+            index, raw = index.filter(kept), raw.filter(kept)
+        return Block(index, dict(zip(self.columns, raw, strict=True)))
+
+    def _read(self, part: str) -> pl.DataFrame:
+        return exchange.receive((f"{block.location}-{part}.arrow" for block in self.blocks), 0)
 
 
 @dataclass(frozen=True)
@@ -83,7 +96,7 @@ class FeatureTable:
     label: Flags
     weight: Floats
     period: Ints
-    entity: Ints  # a hash; the rows of an entity follow one another
+    entity: Ints  # the hash of the row's cluster, whose rows follow one another
 
 
 @dataclass(frozen=True)
@@ -94,6 +107,7 @@ class Sample:
     most_held: int  # rows, with their history, that one task may load
     seed: int
     nulls: str = ""  # the file of each column's nulls, which were counted on the way
+    left_out: Fold | None = None  # whose rows are in the files, but are never read back
 
     @property
     def rows(self) -> int:
@@ -102,6 +116,11 @@ class Sample:
     @property
     def events(self) -> int:
         return sum(block.events for block in self.blocks)
+
+    def without(self, engine: Engine, fold: Fold) -> "Sample":
+        """Return the sample less a fold of its clusters. It reads the same files."""
+        blocks = engine.map(partial(_count_without, fold), self.blocks)
+        return replace(self, blocks=tuple(block for block in blocks if block.rows), left_out=fold)
 
     def chunks(self, most_rows: int) -> list[SampleChunk]:
         """Join the blocks into chunks of even size, each of about `most_rows` rows or fewer."""
@@ -117,7 +136,7 @@ class Sample:
                 current, held = place, 0
             runs[-1].append(block)
             rows, held = rows + block.rows, held + block.held
-        return [SampleChunk(tuple(run), self.columns) for run in runs]
+        return [SampleChunk(tuple(run), self.columns, self.left_out) for run in runs]
 
     def thinning(self, most_rows: int) -> Thinning:
         """Thin the non-events first, down to about `most_rows` rows. A small sample stays whole."""
@@ -143,6 +162,12 @@ class Sample:
             rows = chunk.index().filter("chosen")
             named = {shown[name]: rows[role] for role, name in roles.items() if name is not None}
             yield pl.DataFrame(named | {"label": rows["label"], "weight": rows["weight"]})
+
+
+def _count_without(fold: Fold, block: SampledBlock) -> SampledBlock:
+    rest = Block(SampleChunk((block,), (), fold).index(), {})
+    # All the rows are still loaded for a moment, so all count towards a task's memory.
+    return replace(SampledBlock.counted(rest, block.location), held=block.held)
 
 
 def _tabulate(

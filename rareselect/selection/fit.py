@@ -164,13 +164,32 @@ def refit(engine: Engine, design: Design, start: Fit) -> Fit:
             return fit
         before = fit
         fit, step = _descend(engine, design, fit, step)
-        # At a true maximum the information settles. Under separation it keeps draining away.
-        draining = _log_information(before) - _log_information(fit) > 0.5
-        if step @ step < _NEARLY and draining and not fit.penalised:
+        if _is_separated(before, fit, step) and not fit.penalised:
             return refit(engine, design, replace(start, penalised=True))
     if step @ step < _NEARLY:
         return fit
     raise ArithmeticError(f"The logistic fit of {fit.size} terms did not converge.")
+
+
+def diverging(engine: Engine, design: Design, start: Fit) -> tuple[Fit, Floats] | None:
+    """Follow the likelihood without the penalty, and return None if it has a maximum.
+
+    Otherwise, return a fit that is far along the way, and its coefficients' next step.
+    """
+    fit, step = _newton_step(engine, design, replace(start, penalised=False))
+    for _ in range(_MOST_STEPS):
+        if step @ step < _CONVERGED:
+            return None
+        before = fit
+        fit, step = _descend(engine, design, fit, step)
+        if _is_separated(before, fit, step):
+            break
+    return fit, step @ fit.basis
+
+
+def _is_separated(before: Fit, fit: Fit, step: Floats) -> bool:
+    """At a true maximum the information settles. Under separation it keeps draining away."""
+    return bool(step @ step < _NEARLY and _log_information(before) - _log_information(fit) > 0.5)
 
 
 def _descend(engine: Engine, design: Design, fit: Fit, step: Floats) -> tuple[Fit, Floats]:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from rareselect.config.sections import SelectionConfig
 from rareselect.selection.design import Factors, as_term
 from rareselect.selection.entry import EntryTest
+from rareselect.selection.result import LeftOut
 from rareselect.stats.arrays import Floats, Ints
 from rareselect.stats.thresholds import step_up, threshold
 
@@ -17,6 +18,7 @@ _TIE = 1e-9  # drops this close are equal, and the simpler term wins
 _ROUNDING = 1e-5  # of a drop that is computed by subtraction
 _FIRST_BATCH = 16
 _LARGEST_BATCH = 4096
+_RUNNERS_UP = 256  # of the main effects, and of the products
 
 
 @dataclass(frozen=True)
@@ -123,12 +125,45 @@ def passing(
                 yield PassedTerm(term, t[k], least_t[at], merit[k], loadings[k], norm[k])
 
 
-def _batches(waiting: Ints, rank: Floats) -> Iterator[Ints]:
+def nearest_miss(
+    test: EntryTest,
+    shortlists: list[Shortlist],
+    thresholds: Thresholds,
+    excluded: Collection[Factors],
+) -> LeftOut | None:
+    """Return the candidate whose |t| is nearest its threshold, among those with the largest drops.
+
+    Return None if every candidate is collinear with the model, or is `excluded`.
+    """
+    found = []
+    for shortlist in shortlists:
+        bound = shortlist.squared_score / shortlist.norm
+        is_product = shortlist.terms[:, :-1].any(axis=1)
+        for waiting in (np.flatnonzero(~is_product), np.flatnonzero(is_product)):
+            tested = 0
+            for batch in _batches(waiting, -bound, first=_RUNNERS_UP):
+                terms = shortlist.terms[batch]
+                projection = test.project(terms)
+                free = ~np.isnan(projection.outside)
+                if free.any():
+                    terms = terms[free]
+                    t = test.residualise(terms, projection.loadings[free]).t.tolist()
+                    found += map(LeftOut, map(as_term, terms), t, thresholds.of(terms).tolist())
+                if (tested := tested + int(free.sum())) >= _RUNNERS_UP // 2:
+                    break
+
+    def shortfall(each: LeftOut) -> tuple[float, int, Factors]:
+        return round(each.threshold - abs(each.t), 9), len(each.term), each.term
+
+    return min((each for each in found if each.term not in excluded), key=shortfall, default=None)
+
+
+def _batches(waiting: Ints, rank: Floats, first: int = _FIRST_BATCH) -> Iterator[Ints]:
     """Yield `waiting` in growing batches, lowest rank first.
 
     Most searches end within the first few batches, so the rest is sorted only if it is reached.
     """
-    size = _FIRST_BATCH
+    size = first
     while size < min(len(waiting), _LARGEST_BATCH):
         batch, waiting = np.split(waiting[np.argpartition(rank[waiting], size)], [size])
         yield batch
@@ -148,6 +183,7 @@ class ThresholdRule:
     rows: int
     features: int
     candidates: int  # all that have been searched so far
+    forced: int = 0  # these terms are no discoveries, so they lower no threshold
 
     def thresholds(self, size: int) -> Thresholds:
         """Return the thresholds that the `size`-th term must clear."""
@@ -173,6 +209,6 @@ class ThresholdRule:
             self.config.threshold,
             candidates=self.features if main and self._two_searches else self.candidates,
             rows=self.rows,
-            size=size,
+            size=size - self.forced,
             level=self.config.fdr_level / (1 + self._two_searches),
         )

@@ -8,18 +8,51 @@ from rareselect.selection.design import Factors
 from rareselect.stats.isotonic import StepFunction
 
 ModelKind = Literal["linear", "logistic"]
+Action = Literal["force", "add", "drop"]
+Stop = Literal["threshold", "max_terms", "no_candidates"]
 
 
 @dataclass(frozen=True)
 class Step:
     """One change to the model, and the model after it. The intercept, (), is the first term."""
 
-    action: Literal["add", "drop"]
+    action: Action
+    term: Factors
+    t: float | None  # a forced term takes no test
+    threshold: float | None
+    terms: tuple[Factors, ...]
+    estimates: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """A candidate that is not in the model, with its entry test against the final fit."""
+
     term: Factors
     t: float
     threshold: float
-    terms: tuple[Factors, ...]
-    estimates: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Dependence:
+    """A forced term that is a linear combination of the intercept and the earlier terms `on`."""
+
+    term: Factors
+    on: tuple[Factors, ...]
+
+
+@dataclass(frozen=True)
+class Separation:
+    """A term, and the sampled rows whose outcome it predicts perfectly."""
+
+    term: Factors
+    events: int
+    non_events: int
+
+    @property
+    def rows(self) -> str:
+        """Say which kind of rows they are."""
+        return "non-events" if not self.events else "both" if self.non_events else "events"
 
 
 @dataclass(frozen=True)
@@ -36,3 +69,7 @@ class Selection:
     candidates: int
     clustered: bool
     warnings: tuple[Finding, ...]
+    stopped: Stop
+    best_left_out: LeftOut | None
+    collinear: tuple[Dependence, ...]  # the forced terms that could not enter
+    separations: tuple[Separation, ...]

@@ -1,43 +1,51 @@
 """Stepwise selection of terms, for least squares and for the logistic model."""
 
-from typing import Literal
+from collections.abc import Sequence
+
+import numpy as np
 
 from rareselect.config.sections import SelectionConfig
 from rareselect.errors import Finding
 from rareselect.runtime import progress
 from rareselect.runtime.engine import Engine
 from rareselect.selection.design import Design, Factors, as_batch
-from rareselect.selection.entry import EntryTest, calibrate, guard_of
+from rareselect.selection.entry import EntryTest, Guard, calibrate, guard_of
 from rareselect.selection.fit import Fit, intercept_only, refit
 from rareselect.selection.forward import (
     PassedTerm,
     Shortlist,
     ThresholdRule,
+    Thresholds,
     best_candidate,
+    nearest_miss,
     passing,
 )
 from rareselect.selection.gram import Grid
 from rareselect.selection.inference import coefficient_errors, weakest_term
-from rareselect.selection.result import Selection, Step
+from rareselect.selection.result import Action, Dependence, LeftOut, Selection, Step, Stop
 from rareselect.selection.scan import LinearScan, LogisticScan
-from rareselect.stats.arrays import Ints
+from rareselect.selection.separation import separations
+from rareselect.stats.arrays import Floats, Ints
 
 _PERFECT = 1e-12  # with this share of the loss left, residuals are rounding noise
+_INVOLVED = 1e-5  # of a collinear term's norm, the least share that another term explains
 _NOTHING = Finding(
     "no_terms",
     "No candidate passed the threshold, so the model has only an intercept. "
     "More events, or features that say more about them, would help.",
 )
-_SEPARATED = Finding(
-    "separation",
-    "Some term marks rows that are all events or all non-events, so the logistic fit uses Firth's "
-    "penalty to stay finite. That is usual with rare flags. If they are events, suspect leakage.",
-)
 
 
-def select(engine: Engine, design: Design, grid: Grid, config: SelectionConfig) -> Selection:
+def select(
+    engine: Engine,
+    design: Design,
+    grid: Grid,
+    config: SelectionConfig,
+    forced: Sequence[Factors] = (),
+) -> Selection:
     """Choose terms from `grid` by stepwise regression on `design`, and return the fitted model.
 
+    The `forced` terms enter first, with no test, and never leave. They need not be in the grid.
     Each step adds the candidate that lowers the loss most, among those whose guarded look-ahead t
     clears the threshold. With `config.backward`, it then removes any term that has become
     redundant. The search stops at `config.max_terms` or when nothing can enter, and it never visits
@@ -49,11 +57,13 @@ def select(engine: Engine, design: Design, grid: Grid, config: SelectionConfig) 
     """
     search = _StepwiseSearch(engine, design, grid, config)
     with progress.task("Selecting terms", config.max_terms) as advance:
+        collinear = [fault for term in forced if (fault := search.force(term))]
         while search.add():
             while config.backward and search.drop():
                 pass
             advance(search.test.fit.size)
-    fit = search.test.fit
+    fit, candidates = search.test.fit, search.rule.candidates
+    stopped, best_left_out = search.ending()
     se, se_homoscedastic = coefficient_errors(search.test)
     return Selection(
         kind=fit.kind,
@@ -63,10 +73,40 @@ def select(engine: Engine, design: Design, grid: Grid, config: SelectionConfig) 
         se_homoscedastic=tuple(se_homoscedastic.tolist()),
         steps=tuple(search.steps),
         calibration=calibrate(engine, design, fit, certain=False)[0],
-        candidates=search.rule.candidates,
+        candidates=candidates,
         clustered=design.clustered,
-        warnings=(_NOTHING,) * (not fit.size) + (_SEPARATED,) * fit.penalised,
+        warnings=(_NOTHING,) * (not fit.size),
+        stopped=stopped,
+        best_left_out=best_left_out,
+        collinear=tuple(collinear),
+        separations=separations(engine, design, fit),
     )
+
+
+def collinear_terms(engine: Engine, design: Design, terms: Sequence[Factors]) -> list[Dependence]:
+    """Return those of `terms` that the earlier ones determine, without searching anything."""
+    fit, found = intercept_only(engine, design, "linear"), []
+    for term in terms:
+        larger = _with_term(EntryTest(engine, design, fit, Guard(None, 1.0)), term)
+        if isinstance(larger, Dependence):
+            found.append(larger)
+        else:
+            fit = larger
+    return found
+
+
+def _with_term(test: EntryTest, term: Factors) -> Fit | Dependence:
+    """Refit the model with one more term, or say which of its terms determine that one."""
+    fit, batch = test.fit, as_batch([term])
+    projection = test.project(batch)
+    loadings: Floats = projection.loadings[0]
+    if np.isnan(projection.outside[0]):
+        explained = np.abs(loadings @ fit.basis) / np.linalg.norm(fit.basis, axis=0)
+        involved = np.flatnonzero(explained > _INVOLVED * np.sqrt(projection.norm[0]))
+        return Dependence(term, tuple(fit.terms[at] for at in involved if at))
+    (constant,) = test.design.standard.constants(batch)
+    norm = np.sqrt(test.residualise(batch, projection.loadings).norm[0])
+    return refit(test.engine, test.design, fit.extended(term, constant, loadings, norm))
 
 
 class _StepwiseSearch:
@@ -88,10 +128,42 @@ class _StepwiseSearch:
         self._visited = {frozenset(fit.terms)}
         self._entry_thresholds: dict[Factors, float] = {}
         self._triples: set[Factors] = set()
+        self._last_shortlists: list[Shortlist] = []
+
+    def force(self, term: Factors) -> Dependence | None:
+        """Add a term for good, before any other step. If it is collinear, say with what."""
+        larger = _with_term(self.test, term)
+        if isinstance(larger, Dependence):
+            return larger
+        self.test = self._against(larger)
+        self._scan.entered(larger)
+        self.rule.forced += 1
+        self._record("force", term, None, None)
+        return None
+
+    def ending(self) -> tuple[Stop, LeftOut | None]:
+        """Return why `add` took no step, and the best candidate that is left out."""
+        test, is_full = self.test, self.test.fit.size >= self._config.max_terms
+        if self._is_perfect:
+            return "max_terms" if is_full else "no_candidates", None
+        if is_full and (best := self._next_term()):
+            return "max_terms", LeftOut(best.term, float(best.t), float(best.threshold))
+        scanned, grown = self._last_shortlists
+        if isinstance(self._scan, LinearScan):  # its list holds only those that might have passed
+            scanned = self._scan.shortlist(test, Thresholds(0, 0))
+        thresholds = self.rule.thresholds(test.fit.size + 1)
+        missed = nearest_miss(test, [scanned, grown], thresholds, self._revisiting())
+        if missed is None:
+            return "no_candidates", None
+        return "max_terms" if is_full else "threshold", missed
+
+    @property
+    def _is_perfect(self) -> bool:
+        return self.test.fit.loss <= _PERFECT * self._first_loss
 
     def add(self) -> bool:
         fit = self.test.fit
-        if fit.size >= self._config.max_terms or fit.loss <= _PERFECT * self._first_loss:
+        if fit.size >= self._config.max_terms or self._is_perfect:
             return False
         if (winner := self._next_term()) is None:
             return False
@@ -100,12 +172,15 @@ class _StepwiseSearch:
         self.test = self._against(refit(self._engine, self._design, larger))
         self._scan.entered(self.test.fit)
         self._entry_thresholds[winner.term] = winner.threshold
-        self._record("add", winner.term, winner.t, winner.threshold)
+        self._record("add", winner.term, float(winner.t), float(winner.threshold))
         return True
 
     def drop(self) -> bool:
         fit = self.test.fit
-        terms = [t for t in fit.terms[1:] if frozenset(fit.terms) - {t} not in self._visited]
+        chosen = fit.terms[1 + self.rule.forced :]
+        terms = [t for t in chosen if frozenset(fit.terms) - {t} not in self._visited]
+        if not terms:
+            return False
         now = self.rule.thresholds(fit.size).of(as_batch(terms))
         thresholds = {
             term: min(threshold, self._entry_thresholds[term])
@@ -117,17 +192,17 @@ class _StepwiseSearch:
             return False
         self.test = removal.without
         self._scan.left(removal.restored)
-        self._record("drop", removal.term, removal.t, thresholds[removal.term])
+        self._record("drop", removal.term, removal.t, float(thresholds[removal.term]))
         return True
 
     def _next_term(self) -> PassedTerm | None:
         test, excluded = self.test, self._revisiting()
         grown = Shortlist.exact(test, self._grow())  # first, as the thresholds count the triples
         thresholds = self.rule.thresholds(test.fit.size + 1)
-        winner = best_candidate(
-            test, [self._scan.shortlist(test, thresholds), grown], thresholds, excluded
-        )
-        if winner or self._config.threshold != "fdr":
+        self._last_shortlists.clear()  # they can be large
+        self._last_shortlists += self._scan.shortlist(test, thresholds), grown
+        winner = best_candidate(test, self._last_shortlists, thresholds, excluded)
+        if winner or self._config.threshold != "fdr" or test.fit.size >= self._config.max_terms:
             return winner
         # None passes alone, but several that clear the lowest threshold may pass together.
         lowest = self.rule.thresholds(self._config.max_terms)
@@ -156,13 +231,11 @@ class _StepwiseSearch:
         return EntryTest(self._engine, self._design, fit, guard_of(self._engine, self._design, fit))
 
     def _record(
-        self, action: Literal["add", "drop"], term: Factors, t: float, threshold: float
+        self, action: Action, term: Factors, t: float | None, threshold: float | None
     ) -> None:
         fit = self.test.fit
         self._visited.add(frozenset(fit.terms))
-        self.steps.append(
-            Step(action, term, float(t), float(threshold), fit.terms, _estimates(fit))
-        )
+        self.steps.append(Step(action, term, t, threshold, fit.terms, _estimates(fit)))
 
 
 def _estimates(fit: Fit) -> tuple[float, ...]:
