@@ -1,6 +1,6 @@
 """The features that the pipeline asks for, checked against the columns before any row is read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations
 
 from rareselect.config.sections import FeaturesConfig
@@ -25,6 +25,7 @@ class Plan:
     categories: tuple[str, ...]
     coded: tuple[str, ...] = ()  # the categories that the pipeline lists as such
     findings: tuple[Finding, ...] = ()
+    barred: dict[str, str] = field(default_factory=dict)  # columns that give no feature, and why
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -98,9 +99,8 @@ def plan_features(config: FeaturesConfig, roles: Roles, problems: Problems) -> P
         problems.add("No column is left to build features from. Check data.exclude.")
     catalog = catalog.only([*numbers, *categories])
     ratios = [catalog.add("ratio", a, b) for a, b in pairs if a in numbers and b in numbers]
-    return Plan(
-        config, catalog, (*numbers, *ratios), tuple(categories), roles.coded, tuple(findings)
-    )
+    planned = (*numbers, *ratios), tuple(categories)
+    return Plan(config, catalog, *planned, roles.coded, tuple(findings), dict(roles.barred))
 
 
 def _derived(

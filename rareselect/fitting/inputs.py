@@ -49,6 +49,7 @@ class LearnedInputs:
     empty: dict[str, str]  # the features and categories that are "constant" or "all null"
     lengths: tuple[Feature, ...]  # of each kind and length, a feature that is not empty if any is
     copies: tuple[str, ...] = ()  # inputs that equal another, and are used only if they are forced
+    excluded: tuple[str, ...] = ()  # the features and inputs that the pipeline rules out
     forced: tuple[tuple[int, ...], ...] = ()  # terms, by their inputs' positions
     refusals: tuple[str, ...] = ()  # of the forced terms that these rows cannot give
 
@@ -179,6 +180,7 @@ def learn_inputs(
         copies=tuple(name for name in usable if name not in place),
         forced=tuple(tuple(sorted(place[name] for name in term)) for term in forced),
         refusals=tuple(refusals),
+        excluded=tuple(name for name in excluded if name in real),
     )
 
 

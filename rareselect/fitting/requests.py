@@ -1,5 +1,6 @@
 """Check `selection.force` and `features.exclude`, first by the schema and then by the sample."""
 
+import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 from rareselect.config.sections import Pipeline
@@ -90,7 +91,7 @@ def _pattern_faults(plan: Plan, names: InputNames) -> Iterator[str]:
         elif not names.matching(pattern) and not any(
             may_match_level(pattern, category) for category in plan.categories
         ):
-            hint = suggest(pattern, (spelled or notation).names)
+            hint = _barred(pattern, plan) or suggest(pattern, (spelled or notation).names)
             yield f"{key} matches no feature.{hint or ' Name them as terms.parquet does.'}"
 
 
@@ -136,9 +137,17 @@ def _mistyped(text: str, plan: Plan, possible: TermNotation, shown: Sequence[str
     for category in plan.categories:
         if bare.startswith(squeezed(f"{category} =")):
             return f"{fault} {_name_a_level(category, shown)}"
-    hint = suggest(text, (name for name in shown if "*" in name)) if len(pieces) > 1 else ""
-    hint = suggest(piece, (*shown, *plan.categories)) or hint
+    hint = _barred(piece, plan) or suggest(piece, (*shown, *plan.categories))
+    hint = hint or suggest(text, (name for name in shown if "*" in name))
     return fault + (hint or " Write it as terms.parquet does, from columns that give features.")
+
+
+def _barred(text: str, plan: Plan) -> str:
+    """Say why a column that the text names gives no feature, if it names such a one."""
+    for name, why in plan.barred.items():
+        if re.search(rf"(^|[(/])\s*{re.escape(name)}\s*($|[),/=]| is missing)", text):
+            return f' Column "{name}" is {why}.'
+    return ""
 
 
 def _name_a_level(category: str, shown: Sequence[str]) -> str:

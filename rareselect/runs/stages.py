@@ -57,8 +57,8 @@ class Stages:
     engine: Engine
     checkpoints: Checkpoints
     findings: list[Finding] = field(default_factory=list)
-    _rests: list[Sample] = field(default_factory=list)  # the sample without each fold
-    _before_selection: Checkpoints | None = None
+    _rests: list[Sample] = field(init=False, default_factory=list)  # the sample less each fold
+    _before_selection: Checkpoints | None = field(init=False, default=None)
 
     def join(self) -> Job:
         """Bring the joined tables' columns to the panel, and return the job that can read them."""

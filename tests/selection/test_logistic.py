@@ -104,11 +104,27 @@ def test_a_flag_with_only_one_kind_of_row_gets_firths_fit(tmp_path, label):
     frame = builders.gaussian(9).with_columns(g=flag.cast(pl.Float64))
     run = run_logistic(tmp_path, frame, features={"interactions": 1}, selection={"backward": True})
     assert {("a",), ("b",), ("g",)} <= set(factors(run.terms))
-    assert warned(run, "Firth")
+    marked = sampled(run, frame).rows["g"].sum()
+    named = [f'"g" marks {marked:.0f} sampled rows' in text for text in warned(run, "Firth")]
+    assert named == [True] * label
+    separating = run.terms.drop_nulls("separates").select("term", "separates")
+    assert separating.rows() == [("g", "events" if label else "non-events")]
     assert not warned(run, "leakage:")
     expected = reference.firth(sampled(run, frame), factors(run.terms))
     assert_allclose(run.terms["estimate"], expected, rtol=1e-4)
     assert run.terms.filter(term="g")["se"].item() > 1
+
+
+def test_of_two_separating_terms_only_the_one_that_marks_events_is_a_warning(tmp_path):
+    frame = builders.gaussian(9).with_columns(
+        f=((pl.col("y") == 0) & (pl.col("f") > 0.7)) * 1.0,
+        g=((pl.col("y") == 0) | (pl.col("g") < 1)) * 1.0,  # its zeros are the events
+    )
+    run = run_logistic(tmp_path, frame, features={"interactions": 1}, selection={"force": ["f"]})
+    separating = run.terms.drop_nulls("separates").select("term", "separates")
+    assert separating.rows() == [("f", "non-events"), ("g", "events")]
+    (warning,) = warned(run, "Firth")
+    assert f'"g" marks {(frame["g"] == 0).sum()} sampled rows' in warning
 
 
 @pytest.mark.parametrize("outlier", [1e3, 1e6])
