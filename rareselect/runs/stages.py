@@ -271,8 +271,6 @@ class Stages:
         def search(folder: str) -> Choices:
             force = [quoted(each.name for each in final.factors(term)) for term in final.forced]
             learned = learn_inputs(self.engine, self.job.plan, rest, force)
-            # A given rule may read a feature that these rows alone would not offer.
-            learned = replace(learned, catalog=merged([final.catalog, learned.catalog]))
             if config.model == "none":
                 return Choices(learned, None)
             degree = self.job.interactions
@@ -281,7 +279,10 @@ class Stages:
         try:
             choices = checkpoints.stage(f"fold_{number}_selection", config, Choices, search)
             if pipeline.scorecard.enabled:
-                fitted = self.engine, pipeline, rest, choices.learned, choices.selection
+                # A given rule may read a feature that these rows alone would not offer.
+                catalog = merged([final.catalog, choices.learned.catalog])
+                learned = replace(choices.learned, catalog=catalog)
+                fitted = self.engine, pipeline, rest, learned, choices.selection
                 settings = pipeline.scorecard.model_dump(exclude={"scaling", "reasons"})
                 card = checkpoints.stage(
                     f"fold_{number}_scorecard", settings, CardFit, lambda _: find_card(*fitted)

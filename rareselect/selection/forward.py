@@ -135,7 +135,7 @@ def nearest_miss(
 
     Return None if every candidate is collinear with the model, or is `excluded`.
     """
-    found = []
+    found: list[LeftOut] = []
     for shortlist in shortlists:
         bound = shortlist.squared_score / shortlist.norm
         is_product = shortlist.terms[:, :-1].any(axis=1)
