@@ -131,13 +131,15 @@ def _mistyped(text: str, plan: Plan, possible: TermNotation, shown: Sequence[str
         return f"has {len(pieces)} factors, and a term has at most {MOST_FACTORS}."
     piece = unknown[0]
     fault = "is no term." if len(pieces) == 1 else f'is no term: there is no feature "{piece}".'
+    if why := _barred(piece, plan):
+        return fault + why
     bare = squeezed(piece).lstrip("(")
     if bare.startswith(("low(", "high(")) and not plan.config.tails:
         return f"{fault} A tail needs features.tails = true."
     for category in plan.categories:
         if bare.startswith(squeezed(f"{category} =")):
             return f"{fault} {_name_a_level(category, shown)}"
-    hint = _barred(piece, plan) or suggest(piece, (*shown, *plan.categories))
+    hint = suggest(piece, (*shown, *plan.categories))
     hint = hint or suggest(text, (name for name in shown if "*" in name))
     return fault + (hint or " Write it as terms.parquet does, from columns that give features.")
 
