@@ -3,15 +3,15 @@
 from rareselect.config.sections import Pipeline, ScorecardConfig
 from rareselect.errors import PipelineError, suggest
 from rareselect.features.plan import Plan
+from rareselect.fitting.given_rules import GivenCard
 from rareselect.fitting.inputs import LearnedInputs
 from rareselect.runtime import progress
 from rareselect.runtime.engine import Engine
 from rareselect.sample.stored import Sample
-from rareselect.scorecard.data import CardData, CardInput
+from rareselect.scorecard.data import MOST_CARD_ROWS, CardData, CardInput
+from rareselect.scorecard.given import is_whole, measure_whole
 from rareselect.scorecard.result import CardFit
 from rareselect.selection.result import Selection
-
-_MOST_ROWS = 100_000
 
 
 def find_card(
@@ -20,11 +20,14 @@ def find_card(
     sample: Sample,
     learned: LearnedInputs,
     selection: Selection | None,
+    given: GivenCard,
 ) -> CardFit:
-    """Fit a card to the sample, from the features that survived the selection."""
+    """Fit a card to the sample, from the given rules and the features that survived."""
+    data = card_data(engine, pipeline.scorecard, sample, learned, selection, given)
+    if is_whole(pipeline.scorecard, data):
+        return measure_whole(pipeline.scorecard, data)
     from rareselect.scorecard.fit import fit_card  # the solver loads only if it is needed
 
-    data = card_data(engine, pipeline.scorecard, sample, learned, selection)
     with progress.task("Solving the scorecard", None):
         return fit_card(pipeline.scorecard, data, pipeline.seed)
 
@@ -35,6 +38,7 @@ def card_data(
     sample: Sample,
     learned: LearnedInputs,
     selection: Selection | None,
+    given: GivenCard,
 ) -> CardData:
     """Return the surviving features in their own units. Without a selection, all survive."""
     catalog, factors = learned.catalog, [[each.feature] for each in learned.inputs]
@@ -43,17 +47,22 @@ def card_data(
     names = list(dict.fromkeys(name for term in factors for name in term))
     place = {name: position for position, name in enumerate(names)}
     products = (tuple(sorted({place[name] for name in term})) for term in factors)
-    table = sample.tabulate(engine, catalog, names, _MOST_ROWS)
+    names += [name for name in given.features if name not in place]
+    table = sample.tabulate(engine, catalog, names, MOST_CARD_ROWS)
+    inputs = tuple(
+        CardInput(name, values, catalog.kind(name).is_flag, catalog.sign(name, config.signs))
+        for name, values in zip(names, table.values, strict=True)
+    )
     return CardData(
-        inputs=tuple(
-            CardInput(name, values, catalog.kind(name).is_flag, catalog.sign(name, config.signs))
-            for name, values in zip(names, table.values, strict=True)
-        ),
+        inputs=inputs[: len(place)],
         products=tuple(dict.fromkeys(product for product in products if len(product) > 1)),
         label=table.label,
         weight=table.weight,
         repeated_entities=any(block.repeated_rows for block in sample.blocks),
         preselected=selection is not None,
+        given=given.rules,
+        given_inputs=inputs[len(place) :],
+        intercept=given.intercept,
     )
 
 

@@ -21,6 +21,8 @@ def beam_search(problem: Problem[LogisticLoss], deadline: Deadline) -> dict[int,
     The beam holds the best few sets of terms at each size. Around each of its cards, the loss's
     quadratic model ranks the ways to add, drop, swap and re-price terms, and the exact loss judges
     the leaders. The search ends when every card in the beam has been expanded.
+
+    Sizes start at the number of given terms. The result is empty if no card met the constraints.
     """
     beam = _Beam(problem)
     if len(problem.columns):
@@ -51,17 +53,19 @@ class _Beam:
         values = problem.columns[~problem.is_flag]
         self._from_median = values - np.median(values, axis=1, keepdims=True)
         self._best: dict[int, dict[bytes, Solution]] = {}
-        self.offer(np.zeros(len(problem.columns), dtype=np.int64))
+        for points in problem.first_cards():
+            self.offer(points)
 
     def offer(self, points: Ints) -> None:
         """Evaluate points exactly, in their lowest terms if those are allowed."""
-        if points.any():
+        points = self._problem.with_given(points)
+        if points.any() and not self._problem.fixed.any():
             lowest = points // np.gcd.reduce(points)
             points = lowest if (self._problem.allowed.nearest(lowest) == lowest).all() else points
         if points.tobytes() in self._seen:
             return
         self._seen.add(points.tobytes())
-        card = self._problem.evaluate(points, 0)
+        card = self._problem.complete(points)
         if np.isfinite(card.objective):
             peers, terms = self._best.setdefault(card.size, {}), (points != 0).tobytes()
             if terms not in peers or card.beats(peers[terms]):
@@ -78,6 +82,10 @@ class _Beam:
                 self._seen.add(points.tobytes())
         terms = (card.points != 0).tobytes()
         leads = not any(peer.beats(card) for peer in self._best[card.size].values())
+        if leads and (problem.given or problem.cap is not None):
+            # The constraints may hold a card far from where the quadratic model is good.
+            for points in neighbours.stepped():
+                self.offer(points)
         if leads and card.size < problem.max_terms and terms not in self._stretched:
             self._stretched.add(terms)
             for points in neighbours.stretched(self._from_median):
@@ -106,10 +114,12 @@ def _roundings(problem: Problem[LogisticLoss], direction: Floats) -> Ints:
     allowed = problem.allowed
     largest = np.abs(direction).max() or 1.0
     scales = np.geomspace(0.5, 2.5, _SCALES) * allowed.largest / largest
+    if (suited := problem.given_scale(direction)) is not None:
+        scales = np.geomspace(0.5, 2, _SCALES) * suited
     options = allowed.nearest(scales[:, None] * direction)
     least = allowed.step(np.zeros(len(direction), np.int64), np.sign(direction).astype(np.int64))
     options = np.where(options == 0, least, options)
-    return np.where(options * problem.signs < 0, 0, options)
+    return problem.with_given(np.where(options * problem.signs < 0, 0, options))
 
 
 class _Neighbours:
@@ -136,10 +146,12 @@ class _Neighbours:
     def promising(self) -> Iterator[Ints]:
         """Yield the leaders among the smaller, the equally large and the larger cards."""
         used = np.flatnonzero(self._points)
-        others = [np.delete(used, place) for place in range(len(used))]
+        optional = used[~self._problem.required[used]].tolist()
+        others = [used[used != term] for term in optional]
         if len(used):
             yield from self._best(np.vstack([self._rounded(used), self._repriced(used)]), _LEADERS)
-            swaps = [self._exchanged(self._points * (self._terms != t), t) for t in used.tolist()]
+        if optional:
+            swaps = [self._exchanged(self._points * (self._terms != t), t) for t in optional]
             yield from self._best(np.vstack(swaps), _LEADERS)
             yield from self._refitted([t for kept in others for t in self._grown(kept)], _LEADERS)
         if len(used) > 1:
@@ -147,6 +159,15 @@ class _Neighbours:
         if len(used) < self._problem.max_terms:
             yield from self._refitted(self._grown(used), _LEADERS)
             yield from self._best(self._exchanged(self._points, None), _LEADERS)
+
+    def stepped(self) -> Iterator[Ints]:
+        """Yield the cards that move one term's free points a step, past 0 if it must."""
+        problem, points = self._problem, self._points
+        for term in np.flatnonzero((points != 0) & (problem.fixed == 0)):
+            for way in (-1, 1):
+                steps = way * (self._terms == term)
+                moved = problem.allowed.step(points, steps)
+                yield moved if moved[term] else problem.allowed.step(moved, steps)
 
     def stretched(self, from_median: Floats) -> Iterator[Ints]:
         """Yield larger cards with the real-valued terms that the model undervalues.
@@ -163,6 +184,7 @@ class _Neighbours:
             yield from _roundings(problem, direction)[[_SCALES // 2 - 2, 3 * _SCALES // 4]]
 
     def _best(self, options: Ints, count: int) -> Ints:
+        options = self._problem.with_given(options)
         options = options[(options * self._problem.signs >= 0).all(axis=1)]
         options = options[(options != self._points).any(axis=1)]
         variance = np.einsum("ij,ij->i", options @ self._hessian, options)

@@ -22,7 +22,7 @@ _LARGEST_TOTAL = 1e13
 
 @dataclass(frozen=True, eq=False)
 class CandidateRule:
-    """A rule that has no points yet. In a pool, it is one term of the card's total."""
+    """One term of a card's total. Its rule has 0 points, unless the pipeline gave them."""
 
     rule: Rule
     values: NDArray[Any]  # (rows,), what its points multiply
@@ -139,11 +139,8 @@ class ValueSet:
         if feature.is_flag:
             self._rule = Rule(conditions=(Condition(feature=feature.name, op="yes"),), points=0)
         else:
-            known = ~np.isnan(feature.values)
-            median = np.quantile(
-                feature.values[known], 0.5, weights=weight[known], method="inverted_cdf"
-            )
-            self._rule = Rule(value_of=feature.name, fill=float(f"{median:.4g}"), points=0)
+            fill = median_fill(feature.values, weight)
+            self._rule = Rule(value_of=feature.name, fill=fill, points=0)
         self._ridge = RIDGE * spread(self.build(0).values) ** 2
 
     def __len__(self) -> int:
@@ -207,10 +204,22 @@ def value_sets(data: CardData, largest_points: int) -> list[RuleSet]:
         known = feature.values[~np.isnan(feature.values)]
         if not len(known) or known.min() == known.max():
             continue
-        if (size := np.abs(known).max()) * largest_points > _LARGEST_TOTAL:
-            raise PipelineError(
-                f'scorecard.inputs = "values" cannot give whole points to "{feature.name}", which '
-                f'reaches {size:.3g}. Rescale or exclude it, or use inputs = "rules".'
-            )
+        require_small(feature.name, known, largest_points)
         rule_sets.append(ValueSet(feature, data.weight))
     return rule_sets
+
+
+def median_fill(values: Floats, weight: Floats) -> float:
+    """Return the weighted median of the known values, to four digits."""
+    known = ~np.isnan(values)
+    median = np.quantile(values[known], 0.5, weights=weight[known], method="inverted_cdf")
+    return float(f"{median:.4g}")
+
+
+def require_small(name: str, values: Floats, largest_points: int) -> None:
+    """Refuse a feature so large that points per unit of it would not add up exactly."""
+    if (size := np.abs(np.nan_to_num(values)).max()) * largest_points > _LARGEST_TOTAL:
+        raise PipelineError(
+            f'scorecard.inputs = "values" cannot give whole points to "{name}", which '
+            f'reaches {size:.3g}. Rescale or exclude it, or use inputs = "rules".'
+        )

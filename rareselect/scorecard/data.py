@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from rareselect.model.card import Rule
 from rareselect.stats.arrays import Flags, Floats
+
+MOST_CARD_ROWS = 100_000
 
 
 @dataclass(frozen=True)
@@ -26,8 +29,11 @@ class CardData:
     weight: Floats  # (rows,), the sampling weights
     repeated_entities: bool = False  # whether one entity can give several rows
     preselected: bool = False  # whether the inputs were chosen by their fit to these rows
+    given: tuple[Rule, ...] = ()  # the rules that must be on the card; 0 points are to be fitted
+    given_inputs: tuple[CardInput, ...] = ()  # the features that only those rules may read
+    intercept: int | None = None  # if it is given
 
     @property
     def columns(self) -> dict[str, Floats]:
         """The inputs by name, as `Card.total` takes them."""
-        return {feature.name: feature.values for feature in self.inputs}
+        return {feature.name: feature.values for feature in (*self.inputs, *self.given_inputs)}

@@ -24,20 +24,31 @@ def card_warnings(
     data: CardData,
     card: Card,
     frontier: tuple[FrontierCard, ...],
-    solver: SolverReport,
+    solver: SolverReport | None,
 ) -> tuple[Finding, ...]:
-    """Warn of a search cut short, of a card with no rules, and of one that flags no row."""
+    """Warn of a search cut short, of a card with no rules, and of a useless cut-off."""
     messages = {}
-    if solver.status == "time_limit":
+    flagged = card.total(data.columns, len(data.label)) > 0
+    if solver and solver.status == "time_limit":
         messages["card_time_limit"] = (
             f"The scorecard search stopped at scorecard.time_limit = {config.time_limit:g} s. "
             "The card meets every constraint, but a rerun may give another. Raise the limit."
         )
-    if data.inputs and not card.rules:
+    if not config.search and not card.rules:
+        messages["card_no_rules"] = (
+            "The scorecard has no rules: scorecard.rules gives none, and scorecard.search = false."
+        )
+    elif data.inputs and not card.rules:
         messages["card_no_rules"] = (
             f"The scorecard has no rules: {_why_empty(config, frontier, data)}"
         )
-    elif card.rules and not (card.total(data.columns, len(data.label)) > 0).any():
+    elif card.rules and data.intercept is not None and flagged.all() == flagged.any():
+        which = "all" if flagged.any() else "none"
+        messages[f"card_flags_{which}"] = (
+            f"With (intercept) at {data.intercept} points, the scorecard flags {which} of the "
+            "sampled training rows. Remove (intercept) from scorecard.rules to have it fitted."
+        )
+    elif card.rules and not flagged.any():
         capped = config.max_false_positive_rate is not None
         remedy = "raise scorecard.max_false_positive_rate or " if capped else ""
         messages["card_flags_none"] = (
@@ -53,7 +64,7 @@ def _why_empty(config: ScorecardConfig, frontier: tuple[FrontierCard, ...], data
         config.loss == "logistic" and any(found.loss < 1 - 1e-9 for found in frontier)
     ):
         return f"none was found to be worth scorecard.c0 = {config.c0:g}. Lower it."
-    binding = []
+    binding = [] if data.intercept is None else ["the (intercept) in scorecard.rules"]
     if config.loss == "zero_one" and config.max_false_positive_rate is not None:
         binding.append(f"scorecard.max_false_positive_rate = {config.max_false_positive_rate:g}")
     if config.loss == "zero_one" and config.miss_cost != "balanced":

@@ -13,6 +13,15 @@ from rareselect.scorecard.beam import beam_search
 from rareselect.scorecard.candidates import CandidateRule, RuleSet, conjunction_sets, value_sets
 from rareselect.scorecard.data import CardData
 from rareselect.scorecard.diagnostics import card_warnings, generalisation_bound
+from rareselect.scorecard.given import (
+    given_terms,
+    is_whole,
+    measure_whole,
+    unmet_cap,
+    unsupported_points,
+    widened,
+    with_best_intercept,
+)
 from rareselect.scorecard.loss import (
     ClassWeights,
     LogisticLoss,
@@ -23,8 +32,16 @@ from rareselect.scorecard.loss import (
     mistake_costs,
 )
 from rareselect.scorecard.mip import choose_box, solve_mip, solve_tangents
-from rareselect.scorecard.problem import Deadline, PointSet, Problem, Solution, best_of, merge_rows
-from rareselect.scorecard.result import CardFit, FrontierCard, Scope, SolverReport
+from rareselect.scorecard.problem import (
+    Deadline,
+    PointSet,
+    Problem,
+    Solution,
+    best_of,
+    merge_rows,
+    price_of_point,
+)
+from rareselect.scorecard.result import CardFit, FrontierCard, Scope, SolverReport, Stopped
 from rareselect.scorecard.scip import MipResult
 from rareselect.scorecard.screen import capped_weights, choose_pool, refilled_pool, rule_within_cap
 from rareselect.scorecard.search import search
@@ -54,23 +71,25 @@ def fit_card(config: ScorecardConfig, data: CardData, seed: int) -> CardFit:
     as in Ustun, Tracà and Rudin, "Supersparse Linear Integer Models for Predictive Scoring
     Systems". The fit screens the candidate rules to a pool, searches the pool for integer points,
     and lets SCIP improve and bound the best card. It then measures every card again on the rows.
-    Signs are read from `data`, not from `config.signs`.
+    Signs and given rules are read from `data`, not from `config`.
 
     Raises `DataError` if the rows hold one class only, and `PipelineError` if time runs out before
-    any card with a rule is found.
+    any card with a rule is found, or if a given intercept leaves none within the cap.
     """
     if data.label.all() or not data.label.any():
         raise DataError("A scorecard needs both events and non-events among the training rows.")
-    deadline = Deadline(config.time_limit)
+    if is_whole(config, data):
+        return measure_whole(config, data)
+    config, deadline = widened(config), Deadline(config.time_limit)
     costs = mistake_costs(config, data)
-    rule_sets = _rule_sets(config, data)
+    rule_sets = _rule_sets(config, data) if config.search else []
     loss: Loss = costs
     if config.loss == "logistic":
         weights = likelihood_weights(data)
         loss = LogisticLoss(*weights)
-        solved = _solve_logistic(config, rule_sets, costs, weights, deadline)
+        solved = _solve_logistic(config, data, rule_sets, costs, weights, deadline)
     else:
-        solved = _solve_zero_one(config, rule_sets, costs, seed, deadline)
+        solved = _solve_zero_one(config, data, rule_sets, costs, seed, deadline)
     chosen = solved.result.solution
     if deadline.exceeded and not chosen.size:
         raise PipelineError(
@@ -84,6 +103,12 @@ def fit_card(config: ScorecardConfig, data: CardData, seed: int) -> CardFit:
     best = cards[chosen.size]
     frontier = tuple(found for size, found in cards.items() if size)
     solver = _report(solved, best.objective, deadline)
+    forced = tuple(term.rule.text for term in solved.terms[: len(data.given)])
+    stopped: Stopped = "max_terms" if max(cards) == config.max_terms else "no_gain"
+    # The bound counts cards that were fixed before the data was seen, as an edited one was not.
+    bound = None
+    if not data.given and data.intercept is None:
+        bound = generalisation_bound(config, data, best.card, costs, sum(map(len, rule_sets)))
     return CardFit(
         card=best.card,
         objective=best.objective,
@@ -92,8 +117,13 @@ def fit_card(config: ScorecardConfig, data: CardData, seed: int) -> CardFit:
         c1=solved.problem.c1,
         solver=solver,
         frontier=frontier,
-        bound=generalisation_bound(config, data, best.card, costs, sum(map(len, rule_sets))),
-        warnings=card_warnings(config, data, best.card, frontier, solver),
+        stopped=stopped if config.search else "given",
+        bound=bound,
+        forced=forced,
+        warnings=(
+            *card_warnings(config, data, best.card, frontier, solver),
+            *unsupported_points(data, best.card, forced, loss),
+        ),
     )
 
 
@@ -107,27 +137,30 @@ def _rule_sets(config: ScorecardConfig, data: CardData) -> list[RuleSet]:
 
 def _solve_zero_one(
     config: ScorecardConfig,
+    data: CardData,
     rule_sets: Sequence[RuleSet],
     costs: ZeroOneLoss,
     seed: int,
     deadline: Deadline,
 ) -> _Solved:
     """Choose a pool, search it locally, and solve the MIP from the best card found."""
-    weights = cost_weights(costs)
-    terms, unscreened = choose_pool(rule_sets, weights, config.max_terms, deadline)
+    weights, given = cost_weights(costs), given_terms(config, data)
+    terms, unscreened = choose_pool(rule_sets, weights, config.max_terms, deadline, given=given)
     if capped := capped_weights(costs, [term.values for term in terms]):
         weights, first = capped, rule_within_cap(rule_sets, costs)
-        terms, unscreened = choose_pool(rule_sets, weights, config.max_terms, deadline, first)
-    problem: Problem[ZeroOneLoss] = _problem(config, terms, costs, weights)
-    frontier = search(problem, seed, deadline)
+        terms, unscreened = choose_pool(
+            rule_sets, weights, config.max_terms, deadline, first, given
+        )
+    problem: Problem[ZeroOneLoss] = _problem(config, data, terms, costs, weights)
+    frontier = _feasible(config, data, search(problem, seed, deadline))
     for _ in range(_REFILLS if config.inputs == "values" and not unscreened else 0):
         best = best_of(frontier)
-        pool = refilled_pool(rule_sets, terms, best, costs, config.max_terms)
+        pool = refilled_pool(rule_sets, terms, best, costs, config.max_terms, given)
         if len(pool) == best.size or deadline.out_of_time():
             break
-        wider = _problem(config, pool, costs, weights)
+        wider = _problem(config, data, pool, costs, weights)
         found = search(wider, seed, deadline)
-        if not best_of(found).beats(best):
+        if not found or not best_of(found).beats(best):
             break
         terms, problem, frontier = pool, wider, found
     start = best_of(frontier)
@@ -138,30 +171,32 @@ def _solve_zero_one(
 
 def _solve_logistic(
     config: ScorecardConfig,
+    data: CardData,
     rule_sets: Sequence[RuleSet],
     costs: ZeroOneLoss,
     weights: ClassWeights,
     deadline: Deadline,
 ) -> _Solved:
     """Choose a pool, run the beam search, and solve the tangent program near its best card."""
-    terms, _ = choose_pool(rule_sets, weights, config.max_terms, deadline)
-    problem: Problem[LogisticLoss] = _problem(config, terms, costs, weights)
-    frontier = beam_search(problem, deadline)
+    given = given_terms(config, data)
+    terms, _ = choose_pool(rule_sets, weights, config.max_terms, deadline, given=given)
+    problem: Problem[LogisticLoss] = _problem(config, data, terms, costs, weights)
+    frontier = _feasible(config, data, beam_search(problem, deadline))
     result = solve_tangents(problem, frontier, deadline)
     return _Solved(terms, problem, frontier, result, whole=False)
 
 
-def _c1(config: ScorecardConfig, costs: ZeroOneLoss) -> float:
-    """By default, price the largest card's sizes at a hundredth of a rule or of any mistake."""
-    if config.c1 is not None:
-        return config.c1
-    prices = np.r_[costs.miss, costs.alarm, config.c0]
-    largest = config.max_terms * PointSet.parse(config.points).largest
-    return float(0.01 * prices[prices > 0].min() / largest)
+def _feasible(
+    config: ScorecardConfig, data: CardData, frontier: dict[int, Solution]
+) -> dict[int, Solution]:
+    if not frontier:
+        raise unmet_cap(config, data, "every card that was found flags too many non-events")
+    return frontier
 
 
 def _problem(
     config: ScorecardConfig,
+    data: CardData,
     terms: Sequence[CandidateRule],
     costs: ZeroOneLoss,
     weights: ClassWeights,
@@ -173,6 +208,8 @@ def _problem(
     )
     columns = np.array([term.values[first] for term in terms], dtype=np.float64)
     mistakes = replace(costs, miss=miss, alarm=alarm)
+    # With a free intercept, a logistic card meets the cap afterwards, by its cut-off.
+    is_capped = config.loss == "logistic" and None not in (data.intercept, costs.alarm_cap)
     return Problem(
         columns=columns.reshape(len(terms), len(first)),
         signs=np.array([term.sign for term in terms], dtype=np.int64),
@@ -182,7 +219,10 @@ def _problem(
         allowed=PointSet.parse(config.points),
         max_terms=config.max_terms,
         c0=config.c0,
-        c1=_c1(config, costs),
+        c1=price_of_point(config, costs),
+        given=tuple(rule.points for rule in data.given),
+        intercept=data.intercept,
+        cap=mistakes if is_capped else None,
     )
 
 
@@ -195,14 +235,11 @@ def _checked(
     costs: ZeroOneLoss,
 ) -> FrontierCard:
     """Write a solution as a card, and measure that card again on the unmerged rows."""
-    card = _card(solved.terms, solution, data.weight, reorder=config.inputs == "rules")
+    reorder = config.inputs == "rules" and config.search
+    card = _card(solved.terms, solution, data.weight, reorder, turn=data.intercept is None)
     columns, rows = data.columns, len(data.label)
-    if config.loss == "logistic":
-        score = Card(intercept=0, rules=card.rules).total(columns, rows).astype(np.float64)
-        card = Card(intercept=costs.best_intercept(score), rules=card.rules)
-        if np.isinf(costs.value(card.total(columns, rows))):
-            # Adding the intercept first rounded a fractional total of 0 upwards.
-            card = Card(intercept=card.intercept - 1, rules=card.rules)
+    if config.loss == "logistic" and data.intercept is None:
+        card = with_best_intercept(card.rules, data, costs)
     value = loss.value(card.total(columns, rows).astype(np.float64))
     objective = value + solved.problem.penalty(solution.points)
     if not abs(objective - solution.objective) < 1e-8:
@@ -213,18 +250,19 @@ def _checked(
 
 
 def _card(
-    terms: Sequence[CandidateRule], solution: Solution, weight: Floats, reorder: bool
+    terms: Sequence[CandidateRule], solution: Solution, weight: Floats, reorder: bool, turn: bool
 ) -> Card:
     """Write a solution as a card. One-condition rules add risk, unless they would mostly hold.
 
     Fractional totals depend on the order of their sum, so only yes/no rules may be reordered.
+    To `turn` a rule into its negation moves the intercept, which a given one forbids.
     """
     intercept = solution.intercept
     rules: list[Rule] = []
     for place in np.flatnonzero(solution.points).tolist():
         term, points = terms[place], int(solution.points[place])
         rule = term.rule
-        if term.negation is not None:
+        if turn and term.negation is not None:
             share = weight @ term.values / weight.sum()
             if share > _NEARLY_ALWAYS or (points < 0 and share >= 1 - _NEARLY_ALWAYS):
                 intercept, rule, points = intercept + points, term.negation, -points

@@ -102,7 +102,10 @@ class LogisticFit:
 
 
 def logistic_paths(problem: Problem[Loss]) -> Iterator[Floats]:
-    """Yield logistic coefficients of each size, by forward selection and backward elimination."""
+    """Yield logistic coefficients of each size, by forward selection and backward elimination.
+
+    The given terms are in every fit.
+    """
     columns = np.array([standardised(column) for column in problem.columns])
     units = np.array([spread(column) for column in problem.columns])
     empty = LogisticFit.intercept_only(problem.event, problem.non_event)
@@ -115,9 +118,12 @@ def logistic_paths(problem: Problem[Loss]) -> Iterator[Floats]:
             direction[terms] = fit.coefficients[1:] / units[terms]
             yield direction
 
-    terms: list[int] = []
-    fit = empty
-    for _ in range(min(len(columns), problem.max_terms)):
+    given = len(problem.given)
+    terms, fit = list(range(given)), empty
+    if given:
+        fit = empty.plus(columns[:given])
+        yield from unseen(fit, terms)
+    for _ in range(min(len(columns), problem.max_terms) - given):
         gains = fit.entry_gains(columns, problem.signs)
         gains[terms] = -1
         terms.append(int(gains.argmax()))
@@ -125,10 +131,11 @@ def logistic_paths(problem: Problem[Loss]) -> Iterator[Floats]:
         yield from unseen(fit, terms)
 
     terms, fit = list(range(len(columns))), empty.plus(columns)
-    while terms:
+    while len(terms) > given:
         yield from unseen(fit, terms)
         # Far above any allowed size, terms leave several at a time.
         leaving = max(1, (len(terms) - problem.max_terms) // 4)
-        weakest = np.argsort(fit.exit_costs(problem.signs[terms]), kind="stable")[:leaving]
+        costs = fit.exit_costs(problem.signs[terms])[given:]
+        weakest = given + np.argsort(costs, kind="stable")[:leaving]
         terms = np.delete(terms, weakest).tolist()
         fit = fit.minus(weakest)

@@ -96,6 +96,14 @@ class ZeroOneLoss:
         net, alarm = self._costs()
         return self._capped(cleared(net), None if alarm is None else cleared(alarm)).min(axis=1)
 
+    def scan_at(self, total: Floats, columns: Floats, points: Ints) -> Floats:
+        """Return the loss of `total + p * column` as it stands, with shape (points, terms)."""
+        net, alarm = self._costs()
+        cleared = (total + p * columns <= 0 for p in points.tolist())
+        return np.array(
+            [self._capped(c @ net, None if alarm is None else c @ alarm) for c in cleared]
+        )
+
     def scan_values(self, total: Floats, values: Floats, points: Ints) -> Floats:
         """Return, for each p, about the least loss of `total + p * values` over intercepts."""
         # The best intercept keeps the boundary among the rows that are near it now.

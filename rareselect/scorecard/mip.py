@@ -100,19 +100,20 @@ def choose_box(problem: Problem[ZeroOneLoss], start: Solution) -> Box:
     rows, else by one step each way.
     """
     allowed = problem.allowed
-    lowest = np.where(problem.signs > 0, 0, -allowed.largest)
-    highest = np.where(problem.signs < 0, 0, allowed.largest)
+    lowest, highest = problem.limits
+    given = None if problem.intercept is None else (problem.intercept, problem.intercept)
     if problem.columns.shape[1] <= _WHOLE_ROWS:
         least, most = _score_range(problem.columns, lowest, highest)
         intercepts = (-int(np.ceil(most.max())), 1 - int(np.floor(least.min())))
-        return Box(lowest, highest, intercepts, whole=True)
+        return Box(lowest, highest, given or intercepts, whole=True)
 
     reach = min(allowed.largest, 10) if problem.is_whole.all() else 1
-    intercepts = (start.intercept - reach, start.intercept + reach)
+    intercepts = given or (start.intercept - reach, start.intercept + reach)
     box = Box(start.points, start.points, intercepts, whole=False)
     down = np.maximum(lowest, allowed.step(start.points, -1))
     up = np.minimum(highest, allowed.step(start.points, 1))
-    for term in np.argsort(start.points == 0, kind="stable")[: 2 * _FREE_TERMS]:
+    order = np.argsort(start.points == 0, kind="stable")
+    for term in order[problem.fixed[order] == 0][: 2 * _FREE_TERMS]:
         chosen = np.arange(len(lowest)) == term
         for low, high in ((lowest, highest), (down, up)):
             wider = Box(
@@ -168,7 +169,7 @@ def solve_mip(
 def add_points(
     program: Program, problem: Problem[Any], box: Box, start: Solution
 ) -> tuple[Any, Any]:
-    """Add the points, their allowed set and the limit on terms. Return them and their price."""
+    """Add the points, with their allowed set and the terms' limits. Return them and their price."""
     points = program.variable(start.points, integer=True)
     listed = problem.allowed.listed
     if listed is None:
@@ -180,9 +181,16 @@ def add_points(
             size >= points,
             size >= -points,
         ]
+        if given := len(problem.given):  # whose points are at least 1, or else at most -1
+            adds = program.variable(start.points[:given] > 0, boolean=True)
+            program.constraints += [
+                points[:given] >= adds + cp.multiply(box.low[:given], 1 - adds),
+                points[:given] <= cp.multiply(box.high[:given], adds) - (1 - adds),
+            ]
         terms, sizes = cp.sum(used), cp.sum(size)
     else:
-        term, index = np.nonzero((box.low[:, None] <= listed) & (listed <= box.high[:, None]))
+        inside = (box.low[:, None] <= listed) & (listed <= box.high[:, None])
+        term, index = np.nonzero(inside & ~(problem.required[:, None] & (listed == 0)))
         value = listed[index]
         picked = program.variable(value == start.points[term], boolean=True)
         owner = sparse.csr_array((np.ones(len(term)), (term, np.arange(len(term)))))
@@ -229,7 +237,7 @@ def solve_tangents(
     best = best_of(frontier)
     # A card with no rules has no scale, so the smallest other card anchors the model.
     start = best if best.size else frontier[min(filter(None, frontier), default=0)]
-    if not start.size:
+    if not start.size or problem.fixed.all():
         return MipResult(best, "optimal", best.objective, exact=False)
     program = Program()
     unit = problem.loss.null
@@ -255,7 +263,7 @@ def solve_tangents(
     nodes = _TANGENT_WORK // len(free)
     status, bound = program.solve(cp.sum(square) + unit * penalty, nodes, deadline)
 
-    found = problem.evaluate(np.rint(points.value).astype(np.int64), 0)
+    found = problem.complete(np.rint(points.value).astype(np.int64))
     floor = start.objective - problem.penalty(start.points) - at_start @ at_start / (2 * unit)
     best = found if found.beats(best) else best
     return MipResult(best, status, max(0.0, float(floor + bound / unit)), exact=False)
@@ -267,6 +275,5 @@ def _trust_region(problem: Problem[LogisticLoss], start: Solution, gains: Floats
     steps = np.where(start.points == 0, 0, _TRUST_STEPS)
     steps[absent[np.argsort(-gains[absent], kind="stable")[:_NEWCOMERS]]] = _TRUST_STEPS
     low, high = (problem.allowed.step(start.points, way * steps) for way in (-1, 1))
-    low = np.where(problem.signs > 0, np.maximum(low, 0), low)
-    high = np.where(problem.signs < 0, np.minimum(high, 0), high)
-    return Box(low, high, (0, 0), whole=False)
+    lowest, highest = problem.limits
+    return Box(np.maximum(low, lowest), np.minimum(high, highest), (0, 0), whole=False)

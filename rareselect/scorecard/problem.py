@@ -9,7 +9,8 @@ from typing import Any, Generic, Literal, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from rareselect.scorecard.loss import TIE, Loss
+from rareselect.config.sections import ScorecardConfig
+from rareselect.scorecard.loss import TIE, Loss, ZeroOneLoss
 from rareselect.stats.arrays import Flags, Floats, Ints
 
 _ONE_DIGIT = (*range(1, 10), *range(10, 101, 10))
@@ -75,7 +76,11 @@ class Solution:
 
 @dataclass(frozen=True)
 class Problem(Generic[LossT]):
-    """The terms, the loss and the constraints, on rows whose duplicates are merged."""
+    """The terms, the loss and the constraints, on rows whose duplicates are merged.
+
+    The first `len(given)` terms must be on the card. Each has its points in `given`, or 0 there
+    if they are to be fitted.
+    """
 
     columns: Floats  # (terms, rows), what each term's points multiply
     signs: Ints  # (terms,), the sign that the points must have, or 0 for either
@@ -86,6 +91,56 @@ class Problem(Generic[LossT]):
     max_terms: int
     c0: float
     c1: float
+    given: tuple[int, ...] = ()
+    intercept: int | None = None  # if it is given
+    cap: ZeroOneLoss | None = None  # bounds the false alarms, where `loss` itself does not
+
+    @cached_property
+    def required(self) -> Flags:
+        """Shape (terms,), whether a term must have points."""
+        return np.arange(len(self.columns)) < len(self.given)
+
+    @cached_property
+    def fixed(self) -> Ints:
+        """Shape (terms,), the points that a term must have, or 0 if they are free."""
+        return np.array([*self.given, *[0] * (len(self.columns) - len(self.given))], np.int64)
+
+    @cached_property
+    def limits(self) -> tuple[Ints, Ints]:
+        """The lowest and the highest points of each term."""
+        lowest = np.where(self.signs > 0, 0, -self.allowed.largest)
+        highest = np.where(self.signs < 0, 0, self.allowed.largest)
+        low, high = (np.where(self.fixed != 0, self.fixed, each) for each in (lowest, highest))
+        return low, high
+
+    @cached_property
+    def trends(self) -> Ints:
+        """Shape (terms,), the sign that a term must have, or else the one that it has alone."""
+        contrast = self.event / self.event.sum() - self.non_event / self.non_event.sum()
+        return np.where(self.signs != 0, self.signs, np.where(self.columns @ contrast < 0, -1, 1))
+
+    @cached_property
+    def least(self) -> Ints:
+        """The points of the smallest card: the given rules alone, as given or at one step."""
+        step = self.allowed.step(np.zeros_like(self.fixed), self.trends * self.required)
+        return np.where(self.fixed != 0, self.fixed, step)
+
+    def with_given(self, points: Ints) -> Ints:
+        """Return cards of shape (..., terms) with the given points, and no given rule at 0."""
+        if not self.given:
+            return points
+        return np.where((self.fixed != 0) | (points == 0), self.least, points)
+
+    def first_cards(self) -> list[Ints]:
+        """Return the smallest card. Under a given intercept, add those likeliest to meet a cap."""
+        if self.intercept is None:
+            return [self.least]
+        return [self.least, self.with_given(self.limits[0] * self.required)]
+
+    def given_scale(self, direction: Floats) -> float | None:
+        """Return the multiple of real coefficients that suits the given points, if one does."""
+        agreement = float(self.fixed @ direction)
+        return float(self.fixed @ self.fixed) / agreement if agreement > 1e-12 else None
 
     @cached_property
     def is_flag(self) -> Flags:
@@ -116,19 +171,33 @@ class Problem(Generic[LossT]):
             np.count_nonzero(points) > self.max_terms
             or (points * self.signs < 0).any()
             or (self.allowed.nearest(points) != points).any()
+            or (self.with_given(points) != points).any()
+            or self.intercept not in (None, intercept)
+            or (self.cap is not None and np.isinf(self.cap.value(self.total(points, intercept))))
         ):
             return Solution(points, intercept, np.inf)
         loss = self.loss.value(self.total(points, intercept))
         return Solution(points, intercept, loss + self.penalty(points))
 
     def complete(self, points: Ints) -> Solution:
-        """Give points their best intercept."""
+        """Give points the intercept that was given, or else their best."""
+        if self.intercept is not None:
+            return self.evaluate(points, self.intercept)
         return self.evaluate(points, self.loss.best_intercept(self.total(points)))
+
+
+def price_of_point(config: ScorecardConfig, costs: ZeroOneLoss) -> float:
+    """Return c1. By default the largest card pays a hundredth of a rule or of any mistake."""
+    if config.c1 is not None:
+        return config.c1
+    prices = np.r_[costs.miss, costs.alarm, config.c0]
+    largest = config.max_terms * PointSet.parse(config.points).largest
+    return float(0.01 * prices[prices > 0].min() / largest)
 
 
 def best_of(frontier: dict[int, Solution]) -> Solution:
     """Return the card with the least objective, and of equals the smallest."""
-    best = frontier[0]
+    best = frontier[min(frontier)]
     for solution in frontier.values():
         if solution.beats(best):
             best = solution

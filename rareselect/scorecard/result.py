@@ -7,10 +7,11 @@ from rareselect.model.card import Card, Frozen
 
 Status = Literal["optimal", "node_limit", "time_limit"]
 Scope = Literal["global", "restricted", "approximate"]
+Stopped = Literal["max_terms", "no_gain", "given"]
 
 
 class SolverReport(Frozen):
-    """What the MIP proved.
+    """How the MIP ended. It is a proof only if the scope is not "approximate".
 
     Attributes:
         status: Why it stopped. Only "time_limit" can differ from run to run.
@@ -59,7 +60,10 @@ class Bound(Frozen):
 class CardFit(Frozen):
     """A card, with `objective = loss + c0 * rules + c1 * sum(|points|)` on the training rows.
 
-    `frontier` ascends in size from 1 rule. It includes `card`, unless that has no rules.
+    `frontier` ascends in size from the given rules, or from 1 rule. It includes `card`, unless that
+    has no rules. `stopped` says why it ends: at `max_terms`, because no further rule helped, or
+    because the rules were given. A card that was given whole has no `solver`, and one that people
+    edited has no `bound`.
     """
 
     card: Card
@@ -67,8 +71,9 @@ class CardFit(Frozen):
     loss: float
     c0: float
     c1: float
-    solver: SolverReport
+    solver: SolverReport | None
     frontier: tuple[FrontierCard, ...]
-    bound: Bound
+    stopped: Stopped
+    bound: Bound | None
     forced: tuple[str, ...] = ()  # the texts of the card's rules that were given
     warnings: tuple[Finding, ...] = ()

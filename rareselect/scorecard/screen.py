@@ -42,17 +42,26 @@ def choose_pool(
     max_terms: int,
     deadline: Deadline,
     first: CandidateRule | None = None,
+    given: Sequence[CandidateRule] = (),
 ) -> tuple[list[CandidateRule], bool]:
     """Return the terms that the card may use, and whether they are all the candidates.
 
-    A screened pool starts from `first`, and keeps it.
+    The pool begins with the `given` terms. A screened pool also starts from `first`, and keeps it.
     """
+    if len(given) >= max_terms:
+        return list(given), True
+    taken = {name for term in given for name in term.rule.features}
     if sum(map(len, rule_sets)) <= _UNSCREENED:
         terms = [rule_set.build(index) for rule_set in rule_sets for index in range(len(rule_set))]
-        features = [name for term in terms for name in term.rule.features]
+        terms = [term for term in terms if not _repeats(term, given)]
+        features = [*taken, *(name for term in terms for name in term.rule.features)]
         if len(set(features)) == len(features):
-            return _distinct(terms), True
-    screen = _Screen(rule_sets, LogisticFit.intercept_only(*weights), first)
+            return [*given, *_distinct(terms)], True
+    signed = [_with_sign(term, weights) for term in given]
+    kept = list(signed)
+    if first and taken.isdisjoint(first.rule.features) and not _repeats(first, given):
+        kept.append(first)
+    screen = _Screen(rule_sets, LogisticFit.intercept_only(*weights), kept)
     while len(screen.terms) < max_terms and not deadline.out_of_time() and screen.add():
         pass
     for _ in range(len(screen.terms)):
@@ -67,7 +76,24 @@ def choose_pool(
     if len(screen.terms) < max_terms and not deadline.out_of_time():
         screen.entry = 0.0
         screen.add()
-    return _distinct(screen.terms), False
+    found = [term for term in screen.terms if term not in signed and not _repeats(term, given)]
+    return [*given, *_distinct(found)], False
+
+
+def _with_sign(term: CandidateRule, weights: ClassWeights) -> CandidateRule:
+    """Give a given term its likely sign, so that the screen adds no rule that contradicts it."""
+    event, non_event = (term.values @ each / each.sum() for each in weights)
+    return replace(term, sign=int(np.sign(term.rule.points or term.sign or event - non_event)))
+
+
+def _repeats(term: CandidateRule, given: Sequence[CandidateRule]) -> bool:
+    """Return whether a term would only change the points of a given one."""
+    return any(
+        (term.rule.value_of is not None and term.rule.value_of == other.rule.value_of)
+        or np.array_equal(term.values, other.values)
+        or np.array_equal(1 - term.values, other.values)
+        for other in given
+    )
 
 
 def capped_weights(costs: ZeroOneLoss, columns: Sequence[NDArray[Any]]) -> ClassWeights | None:
@@ -106,6 +132,7 @@ def refilled_pool(
     card: Solution,
     costs: ZeroOneLoss,
     size: int,
+    given: Sequence[CandidateRule] = (),
 ) -> list[CandidateRule]:
     """Return a card's values, and the `size` 0/1 values that could mend most of its mistakes.
 
@@ -125,9 +152,10 @@ def refilled_pool(
             gain = max(
                 saved @ term.values for way, saved in savings.items() if way * term.sign >= 0
             )
-            if gain > 0:
+            if gain > 0 and not _repeats(term, given):
                 gains[term] = gain
-    return _distinct([*kept, *sorted(gains, key=lambda term: -gains[term])[:size]])
+    mending = sorted(gains, key=lambda term: -gains[term])[:size]
+    return [*given, *_distinct([*kept[len(given) :], *mending])]
 
 
 def _distinct(terms: Sequence[CandidateRule]) -> list[CandidateRule]:
@@ -150,17 +178,17 @@ class _Leader(NamedTuple):
 
 
 class _Screen:
-    """A logistic model that grows one term at a time."""
+    """A logistic model that grows one term at a time, from some that it keeps."""
 
     def __init__(
-        self, rule_sets: Sequence[RuleSet], fit: LogisticFit, first: CandidateRule | None
+        self, rule_sets: Sequence[RuleSet], fit: LogisticFit, kept: Sequence[CandidateRule]
     ) -> None:
-        self.terms = [] if first is None else [first]
+        self.terms = list(kept)
         self.entry = _ENTRY
-        self._first = first
+        self._kept = kept
         self._rule_sets = rule_sets
         self._shortlist = rule_sets
-        self._fit = fit if first is None else fit.plus(standardised(first.values)[None])
+        self._fit = fit.plus(np.array([standardised(t.values) for t in kept])) if kept else fit
         self._steps = 0
         self.are_rules = any(isinstance(rule_set, ConjunctionSet) for rule_set in rule_sets)
         self._weight = fit.event / fit.event.sum() + fit.non_event / fit.non_event.sum()
@@ -183,7 +211,7 @@ class _Screen:
         oldest, *others = self.terms
         without = self._fit.minus(0)
         scan_all = len(self._rule_sets) <= 4 * _SHORTLIST
-        rival = None if oldest is self._first else self._best(without, others, scan_all)
+        rival = None if oldest in self._kept else self._best(without, others, scan_all)
         options = [oldest] if rival is None or rival.rule == oldest.rule else [oldest, rival]
         fits = [without.plus(standardised(term.values)[None]) for term in options]
         charged = [2 * f.loss + self._charges[t] for f, t in zip(fits, options, strict=True)]
@@ -224,7 +252,7 @@ class _Screen:
         gains[gains < self.entry] = -np.inf
         gains -= [leader.charge for leader in leaders]
         used = [term.rule for term in taken]
-        gains[[term.rule in used for term in finalists]] = -np.inf
+        gains[[term.rule in used or _repeats(term, self._kept) for term in finalists]] = -np.inf
         for best in np.argsort(-gains, kind="stable")[: np.isfinite(gains).sum()]:
             term = finalists[best]
             if self.are_rules:

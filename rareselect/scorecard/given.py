@@ -1,0 +1,156 @@
+"""The rules that a pipeline gives: as terms of a card, and as a whole card that needs no solver."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from rareselect.config.sections import ScorecardConfig
+from rareselect.errors import Finding, PipelineError
+from rareselect.model.card import Card, Rule
+from rareselect.model.totals import INTERCEPT
+from rareselect.scorecard.candidates import CandidateRule, median_fill, require_small
+from rareselect.scorecard.conditions import direction, required_sign
+from rareselect.scorecard.data import CardData
+from rareselect.scorecard.diagnostics import card_warnings
+from rareselect.scorecard.logistic import LogisticFit, standardised
+from rareselect.scorecard.loss import (
+    TIE,
+    LogisticLoss,
+    Loss,
+    ZeroOneLoss,
+    likelihood_weights,
+    mistake_costs,
+)
+from rareselect.scorecard.problem import PointSet, price_of_point
+from rareselect.scorecard.result import CardFit, FrontierCard
+
+# A coefficient within this many standard errors of 0 has no clear sign.
+_CLEAR = 2.0
+
+
+def is_intercept(text: str) -> bool:
+    """Return whether a given rule's text names the intercept."""
+    return "".join(text.split()).lower() == INTERCEPT
+
+
+def widened(config: ScorecardConfig) -> ScorecardConfig:
+    """Raise `max_terms` and `points` to hold the given rules, unless the pipeline sets them."""
+    sizes = [abs(each.points or 0) for each in config.rules if not is_intercept(each.rule)]
+    needed = {"max_terms": len(sizes), "points": max(sizes, default=0)}
+    unset = needed.keys() - config.model_fields_set
+    return config.model_copy(update={key: max(getattr(config, key), needed[key]) for key in unset})
+
+
+def is_whole(config: ScorecardConfig, data: CardData) -> bool:
+    """Return whether the pipeline leaves no rule and no rule's points to be fitted."""
+    return not config.search and all(rule.points for rule in data.given)
+
+
+def signs_asked(rule: Rule, signs: Mapping[str, int]) -> set[int]:
+    """Return the signs that a rule's points must have, given those of its features."""
+    if rule.value_of is not None:
+        return {signs[rule.value_of]} - {0}
+    return {signs[each.feature] * direction(each) for each in rule.conditions} - {0}
+
+
+def given_terms(config: ScorecardConfig, data: CardData) -> list[CandidateRule]:
+    """Return the given rules as terms. They have no negation, so a card prints them as they are."""
+    signs = {each.name: required_sign(each) for each in (*data.inputs, *data.given_inputs)}
+    terms, columns = [], data.columns
+    for rule in data.given:
+        filled = rule
+        if (name := rule.value_of) is not None:
+            require_small(name, columns[name], PointSet.parse(config.points).largest)
+            if rule.fill is None:
+                filled = rule.model_copy(update={"fill": median_fill(columns[name], data.weight)})
+        terms.append(CandidateRule(filled, filled.values(columns), sum(signs_asked(rule, signs))))
+    return terms
+
+
+def with_best_intercept(rules: tuple[Rule, ...], data: CardData, costs: ZeroOneLoss) -> Card:
+    """Return the card of these rules whose cut-off is cheapest, within the cap."""
+    columns, rows = data.columns, len(data.label)
+    score = Card(intercept=0, rules=rules).total(columns, rows).astype(np.float64)
+    card = Card(intercept=costs.best_intercept(score), rules=rules)
+    if np.isinf(costs.value(card.total(columns, rows))):
+        # Adding the intercept first rounded a fractional total of 0 upwards.
+        card = Card(intercept=card.intercept - 1, rules=rules)
+    return card
+
+
+def measure_whole(config: ScorecardConfig, data: CardData) -> CardFit:
+    """Return the record of a card that was given whole. Only its intercept may be chosen here."""
+    config = widened(config)
+    costs = mistake_costs(config, data)
+    rules = tuple(term.rule for term in given_terms(config, data))
+    if data.intercept is None:
+        card = with_best_intercept(rules, data, costs)
+    else:
+        card = Card(intercept=data.intercept, rules=rules)
+    total = card.total(data.columns, len(data.label)).astype(np.float64)
+    if np.isinf(costs.value(total)):
+        rate = np.average(total[~data.label] > 0, weights=data.weight[~data.label])
+        raise unmet_cap(config, data, f"the given card flags {100 * rate:.4g}% of the non-events")
+    measure: Loss = LogisticLoss(*likelihood_weights(data)) if config.loss == "logistic" else costs
+    loss, c1 = measure.value(total), price_of_point(config, costs)
+    objective = loss + config.c0 * len(rules) + c1 * sum(abs(rule.points) for rule in rules)
+    frontier = (FrontierCard(card=card, loss=loss, objective=objective),) if rules else ()
+    return CardFit(
+        card=card,
+        objective=objective,
+        loss=loss,
+        c0=config.c0,
+        c1=c1,
+        solver=None,
+        frontier=frontier,
+        stopped="given",
+        bound=None,
+        forced=tuple(rule.text for rule in rules),
+        warnings=card_warnings(config, data, card, frontier, None),
+    )
+
+
+def unmet_cap(config: ScorecardConfig, data: CardData, why: str) -> PipelineError:
+    """Return the refusal of a cap that cannot be met. A free intercept could always meet it."""
+    return PipelineError(
+        f"scorecard.max_false_positive_rate = {config.max_false_positive_rate:g} is not met: with "
+        f"{INTERCEPT} at {data.intercept} points, {why} in training. Raise the cap, or remove "
+        f"{INTERCEPT} from scorecard.rules so that it is fitted."
+    )
+
+
+def unsupported_points(
+    data: CardData, card: Card, forced: tuple[str, ...], loss: Loss
+) -> Iterator[Finding]:
+    """Warn of each given rule whose fitted points the data would not have given it.
+
+    `forced` has the texts of `data.given`, as the card prints them.
+    """
+    fitted = {text for text, rule in zip(forced, data.given, strict=True) if not rule.points}
+    if not fitted:
+        return
+    columns, rows = data.columns, len(data.label)
+    values = [rule.values(columns) for rule in card.rules]
+    fit = LogisticFit.intercept_only(*likelihood_weights(data))
+    fit = fit.plus(np.array([standardised(each) for each in values]))
+    z = (fit.coefficients / np.sqrt(np.diag(fit.covariance)))[1:]
+    total = card.total(columns, rows).astype(np.float64)
+    for place, rule in enumerate(card.rules):
+        if rule.text not in fitted:
+            continue
+        rest = total - rule.points * values[place]
+        if data.intercept is None:
+            rest += loss.best_intercept(rest)
+        if abs(z[place]) < _CLEAR:
+            why = "beside the other rules, the data cannot tell whether it raises or lowers risk"
+        elif z[place] * rule.points < 0:
+            why = f"beside the other rules, it {'raises' if z[place] > 0 else 'lowers'} risk"
+        elif loss.value(rest) <= loss.value(total) + TIE:
+            why = "the training loss would be no higher at 0 points"
+        else:
+            continue
+        yield Finding(
+            "given_rule_unsupported",
+            f'scorecard.rules: "{rule.text}" gets {rule.points:+d} because it must be on the '
+            f"card, but {why}. Give its points, or remove it.",
+        )
