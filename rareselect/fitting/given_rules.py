@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import combinations
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
@@ -112,8 +112,9 @@ def _barred(pipeline: Pipeline, rule: Rule, catalog: Catalog) -> Iterator[str]:
         yield 'gives points per unit, which needs scorecard.inputs = "values".'
     names = list(rule.features)
     names += [catalog.features[n].source for n in rule.features if catalog.kind(n).tests_source]
-    for name in names:
-        if pattern := next((p for p in pipeline.features.exclude if matches(p, name)), None):
+    names += [f"{c.feature} is missing" for c in rule.conditions if c.op in ("missing", "present")]
+    for name, pattern in product(names, pipeline.features.exclude):
+        if matches(pattern, name) or matches(pattern.replace(", ", ","), name.replace(", ", ",")):
             yield f'reads "{name}", which "{pattern}" in features.exclude bars. Remove one of them.'
             break
 
@@ -174,8 +175,9 @@ def with_given_rules(
     table = sample.tabulate(engine, known.only(names), names, MOST_CARD_ROWS)
     columns = dict(zip(names, table.values, strict=True))
     absent = [n for n in names if known.features[n].kind == "level" and not columns[n].any()]
-    accepted(_lacking_levels(engine, sample, known, absent))
-    found = accepted(_idle_rules(given.rules, columns, len(table.label)))
+    lacking = dict(_lacking_levels(engine, sample, known, absent))
+    others = [rule for rule in given.rules if lacking.keys().isdisjoint(rule.features)]
+    found = accepted([*lacking.values(), *_idle_rules(others, columns, len(table.label))])
     added = [name for name in names if name not in learned.catalog.features]
     return given, replace(
         learned,
@@ -187,7 +189,8 @@ def with_given_rules(
 
 def _lacking_levels(
     engine: Engine, sample: Sample, catalog: Catalog, names: Sequence[str]
-) -> Iterator[Finding]:
+) -> Iterator[tuple[str, Finding]]:
+    """Yield each of these level flags that no sampled row has, with its refusal."""
     for feature in (catalog.features[name] for name in names):
         work = partial(_count_levels, catalog.only([feature.source]), feature.source)
         (levels,) = engine.sum(work, sample.chunks(engine.budget.chunk_rows(1)))
@@ -198,7 +201,7 @@ def _lacking_levels(
                 hint += " If only a few non-events have it, raise sample.non_event_rate."
             message = f'scorecard.rules: "{feature.name}" names a level that "{feature.source}" '
             message += f"has in no sampled training row.{hint}"
-            yield Finding("given_level_absent", message, refuses=True)
+            yield feature.name, Finding("given_level_absent", message, refuses=True)
 
 
 def _count_levels(catalog: Catalog, name: str, chunk: SampleChunk) -> tuple[Counter[str]]:

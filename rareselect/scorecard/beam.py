@@ -59,7 +59,7 @@ class _Beam:
     def offer(self, points: Ints) -> None:
         """Evaluate points exactly, in their lowest terms if those are allowed."""
         points = self._problem.with_given(points)
-        if points.any() and not self._problem.fixed.any():
+        if points.any() and not self._problem.fixed.any() and self._problem.cap is None:
             lowest = points // np.gcd.reduce(points)
             points = lowest if (self._problem.allowed.nearest(lowest) == lowest).all() else points
         if points.tobytes() in self._seen:

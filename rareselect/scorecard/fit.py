@@ -208,8 +208,8 @@ def _problem(
     )
     columns = np.array([term.values[first] for term in terms], dtype=np.float64)
     mistakes = replace(costs, miss=miss, alarm=alarm)
-    # With a free intercept, a logistic card meets the cap afterwards, by its cut-off.
-    is_capped = config.loss == "logistic" and None not in (data.intercept, costs.alarm_cap)
+    # With a free intercept, any card can meet the cap by its cut-off.
+    is_capped = None not in (data.intercept, costs.alarm_cap)
     return Problem(
         columns=columns.reshape(len(terms), len(first)),
         signs=np.array([term.sign for term in terms], dtype=np.int64),

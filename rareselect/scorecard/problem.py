@@ -93,7 +93,7 @@ class Problem(Generic[LossT]):
     c1: float
     given: tuple[int, ...] = ()
     intercept: int | None = None  # if it is given
-    cap: ZeroOneLoss | None = None  # bounds the false alarms, where `loss` itself does not
+    cap: ZeroOneLoss | None = None  # bounds the false alarms at a given intercept, for any loss
 
     @cached_property
     def required(self) -> Flags:
@@ -132,10 +132,26 @@ class Problem(Generic[LossT]):
         return np.where((self.fixed != 0) | (points == 0), self.least, points)
 
     def first_cards(self) -> list[Ints]:
-        """Return the smallest card. Under a given intercept, add those likeliest to meet a cap."""
-        if self.intercept is None:
-            return [self.least]
-        return [self.least, self.with_given(self.limits[0] * self.required)]
+        """Return the smallest card, then cards with ever fewer false alarms until one meets `cap`.
+
+        Each step moves to one of its limits the term that clears the most false alarms.
+        """
+        cards = [self.least]
+        if self.cap is None or self.intercept is None:
+            return cards
+        ends = np.array([self.with_given(limit) for limit in self.limits])
+        while np.isinf(self.cap.value(total := self.total(points := cards[-1], self.intercept))):
+            moves = ends - points
+            if np.count_nonzero(points) >= self.max_terms:
+                moves[:, points == 0] = 0
+            alarms = [(total + move[:, None] * self.columns > 0) @ self.cap.alarm for move in moves]
+            if np.min(alarms, initial=np.inf) >= (total > 0) @ self.cap.alarm - TIE:
+                break
+            side, term = np.unravel_index(np.argmin(alarms), moves.shape)
+            cards.append(np.where(np.arange(len(points)) == term, ends[side], points))
+            if len(cards) > 2 * self.max_terms:
+                break
+        return cards
 
     def given_scale(self, direction: Floats) -> float | None:
         """Return the multiple of real coefficients that suits the given points, if one does."""

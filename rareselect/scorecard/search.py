@@ -202,7 +202,7 @@ class _LocalSearch:
     def _perturbed(self, solution: Solution) -> Solution:
         """Rescale a card's points with noise, and exchange a term or two at random."""
         problem, rng = self._problem, self._rng
-        direction = solution.points * rng.lognormal(0, 0.15, self._terms)
+        direction: Floats = solution.points.astype(np.float64) * rng.lognormal(0, 0.15, self._terms)
         used = np.flatnonzero(direction)
         optional = used[~problem.required[used]]
         typical = np.median(np.abs(direction[used])) if len(used) else 1.0
