@@ -60,12 +60,14 @@ def read_rules(
             "scorecard.search = false leaves a card with no rules. List some in scorecard.rules."
         )
     parser, rules = _parser(plan, learned), list[Rule]()
+    dates = roles.columns.keys() - {*roles.numbers, *roles.categories}
+    barred = dict.fromkeys(dates, "a time, which only features.derived can read") | roles.barred
     intercepts = [each.points for each in config.rules if is_intercept(each.rule)]
     for each in (each for each in config.rules if not is_intercept(each.rule)):
         with problems.noted():
             rule = parser.parse(each.rule, values=config.inputs == "values")
             if rule is None:
-                why = why_unread(each.rule, parser, roles.barred)
+                why = why_unread(each.rule, parser, barred)
                 raise PipelineError(f'scorecard.rules: cannot read "{each.rule}". {why}')
             faults = [*_barred(pipeline, rule, parser.catalog)]
             faults += _contradictions(config, each, rule, parser.catalog)
@@ -103,7 +105,7 @@ def _parser(plan: Plan, learned: Catalog | None) -> RuleParser:
 
 
 def _asks(rule: Rule) -> object:
-    return rule.value_of, rule.fill, frozenset(rule.conditions)
+    return rule.value_of, frozenset(rule.conditions)
 
 
 def _barred(pipeline: Pipeline, rule: Rule, catalog: Catalog) -> Iterator[str]:
@@ -112,7 +114,6 @@ def _barred(pipeline: Pipeline, rule: Rule, catalog: Catalog) -> Iterator[str]:
         yield 'gives points per unit, which needs scorecard.inputs = "values".'
     names = list(rule.features)
     names += [catalog.features[n].source for n in rule.features if catalog.kind(n).tests_source]
-    names += [f"{c.feature} is missing" for c in rule.conditions if c.op in ("missing", "present")]
     for name, pattern in product(names, pipeline.features.exclude):
         if matches(pattern, name) or matches(pattern.replace(", ", ","), name.replace(", ", ",")):
             yield f'reads "{name}", which "{pattern}" in features.exclude bars. Remove one of them.'

@@ -29,6 +29,8 @@ def beam_search(problem: Problem[LogisticLoss], deadline: Deadline) -> dict[int,
         for direction in logistic_paths(problem):
             for points in _roundings(problem, direction)[:: _SCALES // 3]:
                 beam.offer(points)
+                if problem.cap is not None:
+                    beam.offer(problem.toward_cap(points)[-1])
             if deadline.out_of_time():
                 break
     expanded: set[bytes] = set()

@@ -103,8 +103,6 @@ def _unbuilt(name: str, parser: RuleParser, barred: Mapping[str, str]) -> str | 
     """Name the key that keeps a feature from being built, if the name is a feature's at all."""
     if name in barred:
         return f'No rule may read "{name}": it is {barred[name]}.'
-    if name in parser.catalog.columns:
-        return f'"{name}" is no feature itself. Make one from it in features.derived.'
     key, sources = None, list[str]()
     call = match(r"(\w+)\s*\((.*?)(?:,\s*(\d+))?\s*\)", name)
     if call and (kind := KINDS.get(call[1])):

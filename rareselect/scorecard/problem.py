@@ -132,11 +132,15 @@ class Problem(Generic[LossT]):
         return np.where((self.fixed != 0) | (points == 0), self.least, points)
 
     def first_cards(self) -> list[Ints]:
-        """Return the smallest card, then cards with ever fewer false alarms until one meets `cap`.
+        """Return the smallest card, and those on its way to meeting `cap`."""
+        return self.toward_cap(self.least)
+
+    def toward_cap(self, start: Ints) -> list[Ints]:
+        """Return `start`, then cards with ever fewer false alarms until one meets `cap`.
 
         Each step moves to one of its limits the term that clears the most false alarms.
         """
-        cards = [self.least]
+        cards = [start]
         if self.cap is None or self.intercept is None:
             return cards
         ends = np.array([self.with_given(limit) for limit in self.limits])
