@@ -28,9 +28,11 @@ def print_summary(run: SavedRun) -> None:
         _print(console, title, run.scorecard, {"rule": "", "points": "+d"})
         if (scorecard := model_of(run).scorecard) and (tree := decision_tree(scorecard.card)):
             console.print(Text("The same card as a tree", "bold"), Text(tree), "", sep="\n")
-        solver = run.manifest["solver"]
-        proof = f"{solver['status']}, with a gap of {solver['gap']:.1%}; scope: {solver['scope']}"
-        console.print(Text(f"{solver['name']}: {proof}\n"))
+        if solver := run.manifest["solver"]:
+            end = f"{solver['status']}, with a gap of {solver['gap']:.1%}; scope: {solver['scope']}"
+            console.print(Text(f"{solver['name']}: {end}\n"))
+        else:
+            console.print(Text("The card was given whole, so no solver ran.\n"))
     print_performance(run, "Run folder")
 
 

@@ -10,13 +10,24 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from rareselect.config.sections import JoinConfig, KeyRuleError, Pipeline, Section
+from rareselect.config.sections import (
+    GivenRule,
+    JoinConfig,
+    KeyRuleError,
+    Pipeline,
+    ScalingConfig,
+    Section,
+)
 from rareselect.errors import PipelineError, suggest
 
 KeyPath = tuple[Any, ...]
 
 STAND_INS = {"path": ".", "event": ""}  # for the [data] keys that have no default
 _JOINS = ("data", "joins")
+_INLINE: dict[KeyPath, type[Section]] = {
+    ("scorecard", "rules"): GivenRule,
+    ("scorecard", "scaling"): ScalingConfig,
+}
 _SECTIONS: dict[str, type[Section]] = {
     name: field.annotation
     for name, field in Pipeline.model_fields.items()
@@ -78,6 +89,9 @@ def draft_pipeline(
         elif location == _JOINS and len(first["loc"]) > 2:
             problems += _explain_joins([f for f in faults if f["loc"][:2] == _JOINS])
             unsettled |= _leave_out(table, location)
+        elif len(first["loc"]) > 2 and location in _INLINE:
+            problems += [_explain_inline(f) for f in faults if f["loc"][:2] == location]
+            unsettled |= _leave_out(table, location)
         elif first["type"] == "extra_forbidden":
             hint, intended = _intended(location)
             problems.append(f"Unknown key {'.'.join(map(str, location))}.{hint}")
@@ -132,6 +146,21 @@ def _explain_joins(faults: list[ErrorDetails]) -> list[str]:
         else:
             lines.append(_explain(location, [fault]))
     return lines
+
+
+def _explain_inline(fault: ErrorDetails) -> str:
+    """Return a line for a fault in a table that is a key's value, or an entry of its list."""
+    key, name = ".".join(map(str, fault["loc"][:2])), fault["loc"][-1]
+    known = _INLINE[fault["loc"][:2]].model_fields
+    if fault["type"] == "extra_forbidden":
+        hint = suggest(str(name), known) or f" The keys here are {', '.join(known)}."
+        return f"Unknown key {key}.{name}.{hint}"
+    if fault["type"] == "missing":
+        return f"Each entry of {key} needs a {name}. Add it."
+    if isinstance(name, int):
+        forms = '"x >= 1" or { rule = "x >= 1", points = 2 }'
+        return f"{key} cannot take {fault['input']}: write {forms}."
+    return _explain((key, name), [fault])
 
 
 def _expectation(fault: ErrorDetails) -> str:

@@ -13,6 +13,7 @@ from rareselect.errors import PipelineError, Problems
 from rareselect.features.plan import Plan, plan_features
 from rareselect.fitting.card import check_sign
 from rareselect.fitting.estimate import estimate_inputs
+from rareselect.fitting.given_rules import read_rules
 from rareselect.panel.index import divide
 from rareselect.panel.joins.files import Joined
 from rareselect.panel.joins.tables import JoinedTable, open_joins, require_one_table
@@ -138,6 +139,8 @@ def _plan(draft: Draft, source: Source, problems: Problems) -> Job:
             if name in plan.catalog.features or name not in config.features.derived:
                 with problems.noted():
                     check_sign(name, plan)
+        with problems.noted("scorecard.rules"):
+            read_rules(config, plan, roles)
     if draft.unsettled.isdisjoint(_LIMITING_KEYS):
         with problems.noted():
             _require_room(job)

@@ -19,6 +19,7 @@ from rareselect.runs.job import Job
 from rareselect.runtime import store
 from rareselect.sample.split import Census
 from rareselect.sample.stored import Sample
+from rareselect.scorecard.given import widened
 from rareselect.selection.result import Selection
 
 _URL_SECRETS = re.compile(r"(?<=://)[^/]*@|\?[^/]*=.*$")
@@ -90,7 +91,8 @@ class Results:
         resolved["data"]["horizon"] = config.data.periods_ahead
         resolved["features"]["tails"] = config.resolved_features.tails
         resolved["sample"]["non_event_rate"] = self.sample.rate
-        figures = {"objective", "loss", "c0", "c1", "bound"}
+        resolved["scorecard"] = widened(config.scorecard).model_dump(mode="json")
+        figures = {"objective", "loss", "c0", "c1", "bound", "stopped"}
         return manifest_of(
             rows={
                 "read": self.job.source.rows,
@@ -105,7 +107,7 @@ class Results:
             candidates=selection.candidates if selection else features,
             ignored_features=self.learned.ignored,
             standard_errors=selection and ("clustered" if selection.clustered else "HC0"),
-            solver=fit and fit.solver.model_dump(mode="json"),
+            solver=fit and fit.solver and fit.solver.model_dump(mode="json"),
             scorecard=fit and fit.model_dump(mode="json", include=figures),
             warnings=[finding.message for finding in self.findings],
             seconds=checkpoints.seconds,

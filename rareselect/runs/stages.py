@@ -13,6 +13,7 @@ from rareselect.evaluation.evaluate import LabelledData, evaluate_model
 from rareselect.fitting.assemble import assemble_model, stepwise_of
 from rareselect.fitting.card import find_card
 from rareselect.fitting.design import build_design
+from rareselect.fitting.given_rules import GivenCard, with_given_rules
 from rareselect.fitting.inputs import LearnedInputs, learn_inputs
 from rareselect.fitting.pilot import inclusion_probabilities
 from rareselect.fitting.references import with_references
@@ -49,6 +50,7 @@ class Stages:
     engine: Engine
     checkpoints: Checkpoints
     findings: list[Finding] = field(default_factory=list)
+    given: GivenCard = field(default_factory=GivenCard)  # read once the features are known
 
     def join(self) -> Job:
         """Bring the joined tables' columns to the panel, and return the job that can read them."""
@@ -124,7 +126,11 @@ class Stages:
             LearnedInputs,
             lambda _: learn_inputs(self.engine, plan, sample),
         )
-        return learned.answering(self.job.pipeline, plan)
+        learned = learned.answering(self.job.pipeline, plan)
+        self.given, learned = with_given_rules(
+            self.engine, self.job.pipeline, plan, self.job.roles, sample, learned
+        )
+        return learned
 
     def select(self, sample: Sample, learned: LearnedInputs) -> Selection | None:
         """Search the inputs and their products for the terms that predict the event."""
@@ -143,7 +149,7 @@ class Stages:
             return None
 
         def compute(folder: str) -> CalibratedCard:
-            fit = find_card(engine, self.job.pipeline, sample, learned, selection)
+            fit = find_card(engine, self.job.pipeline, sample, learned, selection, self.given)
             panel, splitter = index.over(self.job.partitions), self.splitter(index)
             return calibrate_card(
                 engine, panel, splitter, learned.catalog, fit, f"{folder}/scratch"
