@@ -17,6 +17,7 @@ from rareselect.fitting.assemble import assemble_model, stepwise_of
 from rareselect.fitting.card import find_card
 from rareselect.fitting.design import build_design
 from rareselect.fitting.folds import Choices, fold_findings, folds_table, merged
+from rareselect.fitting.given_rules import GivenCard, with_given_rules
 from rareselect.fitting.inputs import LearnedInputs, learn_inputs
 from rareselect.fitting.pilot import inclusion_probabilities
 from rareselect.fitting.references import with_references
@@ -59,6 +60,7 @@ class Stages:
     findings: list[Finding] = field(default_factory=list)
     _rests: list[Sample] = field(init=False, default_factory=list)  # the sample less each fold
     _before_selection: Checkpoints | None = field(init=False, default=None)
+    given: GivenCard = field(default_factory=GivenCard)  # read once the features are known
 
     def join(self) -> Job:
         """Bring the joined tables' columns to the panel, and return the job that can read them."""
@@ -147,7 +149,11 @@ class Stages:
         settings = plan.config.model_dump(exclude={"labels"}), force
         learned = self.checkpoints.stage("features", settings, LearnedInputs, compute)
         self._before_selection = self.checkpoints.branch()
-        return learned.answering(self.job.pipeline, plan)
+        learned = learned.answering(self.job.pipeline, plan)
+        self.given, learned = with_given_rules(
+            self.engine, self.job.pipeline, plan, self.job.roles, sample, learned
+        )
+        return learned
 
     def select(self, sample: Sample, learned: LearnedInputs) -> Selection | None:
         """Search the inputs and their products for the terms that predict the event."""
@@ -171,7 +177,7 @@ class Stages:
             return None
 
         def compute(folder: str) -> CalibratedCard:
-            fit = find_card(engine, self.job.pipeline, sample, learned, selection)
+            fit = find_card(engine, self.job.pipeline, sample, learned, selection, self.given)
             panel, splitter = index.over(self.job.partitions), self.splitter(index)
             return calibrate_card(
                 engine, panel, splitter, learned.catalog, fit, f"{folder}/scratch"
@@ -282,7 +288,7 @@ class Stages:
                 # A given rule may read a feature that these rows alone would not offer.
                 catalog = merged([final.catalog, choices.learned.catalog])
                 learned = replace(choices.learned, catalog=catalog)
-                fitted = self.engine, pipeline, rest, learned, choices.selection
+                fitted = self.engine, pipeline, rest, learned, choices.selection, self.given
                 settings = pipeline.scorecard.model_dump(exclude={"scaling", "reasons"})
                 card = checkpoints.stage(
                     f"fold_{number}_scorecard", settings, CardFit, lambda _: find_card(*fitted)

@@ -101,6 +101,13 @@ def test_without_a_selection_the_rules_are_counted_and_none_is_excluded(fit, fra
     assert (run.manifest["features"], run.manifest["selection"]) == (4, None)
 
 
+def test_a_given_rule_is_forced_in_every_fold(fit, frame):
+    card = CARD | {"rules": ["c >= 1"], "search": False}
+    run = fit(frame, data={"horizon": 0}, selection={"folds": 2}, scorecard=card)
+    rules = run.folds.filter(kind="rule").select("name", "in_model", "folds", "forced")
+    assert rules.rows() == [("c >= 1", True, 2, True)]
+
+
 def test_events_that_all_lie_in_one_fold_are_refused(fit, frame):
     lone = frame.with_columns(event=(pl.col("id") == 7).cast(pl.Int8))
     with pytest.raises(DataError, match=r"selection\.folds = 2: every sampled training event"):

@@ -41,3 +41,16 @@ def test_only_the_excluded_features_and_their_own_inputs_go(fit_all, panel):
 def test_a_wrong_pattern_is_refused_from_the_schema(fit, panel, exclude, force, message):
     with pytest.raises(PipelineError, match=message):
         fit(panel, features=FEATURES | {"exclude": exclude}, selection={"force": force})
+
+
+@pytest.mark.parametrize("exclude", [[], ["x is missing"]])
+def test_an_excluded_missing_indicator_is_no_rule_either(fit, panel, exclude):
+    gone = (pl.col("event") == 1) & (pl.col("t") % 2 == 0)
+    run = fit(
+        panel.select("id", "t", "event", x=pl.when(~gone).then("x")),
+        data={"horizon": 0},
+        features={"exclude": exclude},
+        selection={"model": "none"},
+        scorecard={"enabled": True, "max_terms": 1, "points": 1},
+    )
+    assert run.scorecard["rule"][0].endswith(" missing") != bool(exclude)
