@@ -49,8 +49,15 @@ def card_data(
     products = (tuple(sorted({place[name] for name in term})) for term in factors)
     names += [name for name in given.features if name not in place]
     table = sample.tabulate(engine, catalog, names, MOST_CARD_ROWS)
+    excluded = set(learned.excluded)
     inputs = tuple(
-        CardInput(name, values, catalog.kind(name).is_flag, catalog.sign(name, config.signs))
+        CardInput(
+            name,
+            values,
+            catalog.kind(name).is_flag,
+            catalog.sign(name, config.signs),
+            asks_missing=f"{name} is missing" not in excluded,
+        )
         for name, values in zip(names, table.values, strict=True)
     )
     return CardData(

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import combinations, product
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from rareselect.config.sections import GivenRule, Pipeline, ScorecardConfig
 from rareselect.errors import Finding, PipelineError, Problems, accepted, suggest
 from rareselect.features.catalog import Catalog
 from rareselect.features.compute import Calculator
-from rareselect.features.patterns import matches
+from rareselect.features.names import InputNames
 from rareselect.features.plan import Plan
 from rareselect.fitting.inputs import LearnedInputs
 from rareselect.model.card import Rule
@@ -69,7 +69,7 @@ def read_rules(
             if rule is None:
                 why = why_unread(each.rule, parser, barred)
                 raise PipelineError(f'scorecard.rules: cannot read "{each.rule}". {why}')
-            faults = [*_barred(pipeline, rule, parser.catalog)]
+            faults = [*_barred(pipeline, plan, rule, parser.catalog)]
             faults += _contradictions(config, each, rule, parser.catalog)
             if any(_asks(rule) == _asks(other) for other in rules):
                 faults.append("is listed twice. Remove one.")
@@ -108,14 +108,16 @@ def _asks(rule: Rule) -> object:
     return rule.value_of, frozenset(rule.conditions)
 
 
-def _barred(pipeline: Pipeline, rule: Rule, catalog: Catalog) -> Iterator[str]:
+def _barred(pipeline: Pipeline, plan: Plan, rule: Rule, catalog: Catalog) -> Iterator[str]:
     """Yield the reasons why the pipeline lets no card hold this rule."""
     if rule.value_of is not None and pipeline.scorecard.inputs != "values":
         yield 'gives points per unit, which needs scorecard.inputs = "values".'
     names = list(rule.features)
-    names += [catalog.features[n].source for n in rule.features if catalog.kind(n).tests_source]
-    for name, pattern in product(names, pipeline.features.exclude):
-        if matches(pattern, name) or matches(pattern.replace(", ", ","), name.replace(", ", ",")):
+    names += [f"{c.feature} is missing" for c in rule.conditions if c.op in ("missing", "present")]
+    patterns = pipeline.features.exclude
+    excluded = InputNames.of(plan, catalog, catalog.features).excluded(patterns) if patterns else {}
+    for name in names:
+        if pattern := excluded.get(name):
             yield f'reads "{name}", which "{pattern}" in features.exclude bars. Remove one of them.'
             break
 

@@ -14,6 +14,7 @@ from rareselect.features.plan import Plan, plan_features
 from rareselect.fitting.card import check_sign
 from rareselect.fitting.estimate import estimate_inputs
 from rareselect.fitting.given_rules import read_rules
+from rareselect.fitting.requests import check_requests
 from rareselect.panel.index import divide
 from rareselect.panel.joins.files import Joined
 from rareselect.panel.joins.tables import JoinedTable, open_joins, require_one_table
@@ -135,6 +136,8 @@ def _plan(draft: Draft, source: Source, problems: Problems) -> Job:
     )
     job = Job(config, source, roles, plan, spec, budget, *divide(source, budget, spec), tables)
     if not any(key.startswith("features") for key in draft.unsettled):
+        if all(name in plan.catalog.features for name in config.features.derived):
+            check_requests(config, plan, problems)
         for name in config.scorecard.signs:
             if name in plan.catalog.features or name not in config.features.derived:
                 with problems.noted():

@@ -124,7 +124,7 @@ def bin_input(feature: CardInput, mass: Floats, alarms: Floats | None = None) ->
         finite = np.isfinite(values)
         has_nulls = bool(null.any())
         conditions, edges = [], []
-        if has_nulls:
+        if has_nulls and feature.asks_missing:
             conditions += [test(op="missing"), test(op="present")]
         used = None if alarms is None else alarms[finite]
         for op, cut in choose_cuts(values[finite], mass[finite], used):

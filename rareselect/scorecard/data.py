@@ -17,6 +17,7 @@ class CardInput:
     values: Floats  # (rows,), with NaN for null
     is_flag: bool = False  # whether it is a 0/1 indicator with no nulls
     sign: Literal["+", "-"] | None = None  # "+" if a higher value may only add risk; "-", lower it
+    asks_missing: bool = True  # whether "is missing" may be a condition of its own
 
 
 @dataclass(frozen=True)

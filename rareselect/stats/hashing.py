@@ -17,6 +17,7 @@ class Draw(IntEnum):
     SAMPLE = 2
     THINNING = 3
     RISK_SAMPLE = 4
+    FOLDS = 5
 
 
 def mix(values: Hashes) -> Hashes:
