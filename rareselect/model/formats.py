@@ -12,8 +12,10 @@ from pydantic import ValidationError
 
 from rareselect.errors import DataError, InputError
 from rareselect.features.kinds import KINDS, Derived, Feature, Typed
+from rareselect.model.identity import seal
 from rareselect.model.model import MODEL_FORMAT, Model
 from rareselect.model.references import Variable, digests
+from rareselect.runtime.progress import log
 
 Fields = dict[str, Any]
 
@@ -28,7 +30,7 @@ def parse_model(content: bytes, location: str) -> Model:
             fields = _MIGRATIONS[version](fields) | {"format_version": version + 1}
         model = Model.model_validate(fields)
         if (cause := next(_inconsistencies(model), None)) is None:
-            return model
+            return _without_stale(model, location)
     except ValidationError as error:
         first = error.errors()[0]
         cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
@@ -43,6 +45,25 @@ def require_known_format(version: int, latest: int, location: str) -> None:
             f"{location} has format version {version}, and this rareselect reads up to {latest}. "
             "Upgrade rareselect to open it."
         )
+
+
+def _without_stale(model: Model, location: str) -> Model:
+    """Drop the counts and the scale of a card that has changed since they were found."""
+    scorecard = model.scorecard
+    if (
+        not scorecard
+        or not (scorecard.counts or scorecard.scaling)
+        or scorecard.seal == seal(model)
+    ):
+        return model
+    log.warning(
+        f"The card in {location} was edited after the run, so its counts and scale no longer hold. "
+        "scaled_score is null, reason codes are measured from the best attainable points, and the "
+        "probabilities are still those of the run's card. Give the card as scorecard.rules, and "
+        "run the pipeline again."
+    )
+    bare = scorecard.model_copy(update={"counts": (), "scaling": None, "seal": None})
+    return model.model_copy(update={"scorecard": bare})
 
 
 def _from_format_1(old: Fields) -> Fields:

@@ -11,14 +11,16 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from rareselect.errors import DataError, Finding, suggest
 from rareselect.features.catalog import Catalog
 from rareselect.features.scales import Input
 from rareselect.model.card import Card, Frozen
+from rareselect.model.identity import identify
 from rareselect.model.population import PopulationShare
 from rareselect.model.references import Reference
+from rareselect.model.scaling import Scaling
 from rareselect.panel.joins.spec import Join, joins_to_apply, needed_joins, require_known
 from rareselect.panel.keys import Keys
 from rareselect.panel.labels import Outcome, Population
@@ -72,6 +74,9 @@ class Scorecard(Frozen):
     risk: StepFunction
     counts: tuple[RuleCount, ...] = ()  # of each rule and then the intercept; not in format 1
     forced: tuple[str, ...] = ()  # the texts of the rules that the pipeline file gave
+    scaling: Scaling | None = None
+    reasons: dict[str, str] = Field(default_factory=dict)  # the user's wording, by name or pattern
+    seal: str | None = None  # shows whether the counts and the scale still belong to the card
 
 
 class Cutoff(Frozen):
@@ -127,6 +132,12 @@ class Model(Frozen):
     labels: dict[str, str] = Field(default_factory=dict)  # the user's wording, by feature
     # Not saved: they give no score, and new data need not have the columns that they read.
     alternatives: Alternatives | None = Field(default=None, exclude=True)
+    _saved_id: str | None = PrivateAttr(default=None)  # kept by `reading`
+
+    @property
+    def model_id(self) -> str:
+        """A short digest of all that decides the scores, their reasons and their status."""
+        return self._saved_id or identify(self)
 
     @property
     def features(self) -> list[str]:
@@ -152,6 +163,11 @@ class Model(Frozen):
         """The function from each model's score to its probability."""
         stepwise = {"stepwise": self.stepwise.calibration} if self.stepwise else {}
         return stepwise | ({"scorecard": self.scorecard.risk} if self.scorecard else {})
+
+    @property
+    def can_end(self) -> bool:
+        """Whether an entity's first event ends its risk, so that later rows are `after_event`."""
+        return self.keys.is_panel and self.outcome.horizon > 0 and not self.outcome.recurring
 
     def scores(self, values: "FeatureValues") -> dict[str, NDArray[Any]]:
         """Return each model's score. Every score that is reported or written comes from here."""
@@ -241,7 +257,9 @@ class Model(Frozen):
             if part:
                 read = (replace(c, float32=c.float32 or c.name in float32) for c in part.columns)
                 changed[key] = replace(part, columns=tuple(read))
-        return self.model_copy(update=changed), findings
+        model = self.model_copy(update=changed)
+        model._saved_id = self.model_id
+        return model, findings
 
 
 class FeatureValues(dict[str, Floats]):

@@ -7,13 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
 from rareselect.errors import Finding
 from rareselect.features.compute import Calculator
 from rareselect.features.plan import lags_of
-from rareselect.model.card import Card
 from rareselect.model.model import FeatureValues, Model
+from rareselect.model.reasons import (
+    ReasonCode,
+    leading_codes,
+    leading_rules,
+    points_added,
+    reason_codes,
+)
 from rareselect.model.references import digests
 from rareselect.panel.account import Account
 from rareselect.panel.checks import check_account
@@ -27,14 +32,16 @@ SCORE_COLUMNS: dict[str, pl.DataType] = {
     "points": pl.Int64(),
     "points_probability": pl.Float64(),
     "reasons": pl.List(pl.String),
+    "scaled_score": pl.Int64(),
+    "reason_codes": pl.List(pl.String),
     "status": pl.String(),
+    "model_id": pl.String(),
 }
 MODEL_COLUMNS = {
     "stepwise": ("score", "probability"),
     "scorecard": ("points", "points_probability"),
 }
-_STATUSES = pl.Series(["outside_population", "after_event", "short_history", "scored"])
-_MOST_REASONS = 4
+STATUSES = ("outside_population", "after_event", "short_history", "scored")
 _SLICE_VALUES = 2**21
 _FEWEST_WITH_PAST = 0.01  # of the rows; in training, at least a twentieth had the longest past
 _SURPRISES = {
@@ -62,8 +69,7 @@ def scoring_spec(model: Model, available: Collection[str]) -> PanelSpec:
         bool(model.catalog.history),
         model.outcome,
     )
-    can_end = keys.is_panel and outcome.horizon > 0 and not outcome.recurring
-    can_end = can_end and all(name in available for name in outcome.names)
+    can_end = model.can_end and keys.is_panel and all(name in available for name in outcome.names)
     if not looks_back and not can_end:
         keys = replace(keys, entity=None, time=keys.time if model.keys.is_panel else None)
     return PanelSpec(
@@ -84,12 +90,14 @@ def score_block(
     `first_period` is the first that the data has.
     """
     frames, notes = [], Counter[Note]()
+    codes = reason_codes(model.scorecard, model.catalog) if model.scorecard else []
     for some in block.slices(_SLICE_VALUES // (len(model.features) + 8)):
         calculator = Calculator(some, model.catalog)
         values = FeatureValues(calculator.by_name(model.features), len(calculator.positions))
         notes += take_notes(model, calculator, values)
-        frames.append(_score_columns(model, values))
-    return pl.concat(frames).with_columns(status=_status(model, first_period, block)), notes
+        frames.append(_score_columns(model, codes, values))
+    status, model_id = _status(model, first_period, block), pl.lit(model.model_id)
+    return pl.concat(frames).with_columns(status=status, model_id=model_id), notes
 
 
 def score_frame(
@@ -173,16 +181,21 @@ def note_findings(model: Model, notes: Counter[Note]) -> list[Finding]:
     return findings
 
 
-def _score_columns(model: Model, values: FeatureValues) -> pl.DataFrame:
+def _score_columns(model: Model, codes: list[ReasonCode], values: FeatureValues) -> pl.DataFrame:
     columns = {
         n: pl.repeat(None, values.rows, dtype=t, eager=True) for n, t in SCORE_COLUMNS.items()
     }
-    for kind, score in model.scores(values).items():
+    scores = model.scores(values)
+    for kind, score in scores.items():
         name, probability = MODEL_COLUMNS[kind]
         columns[name] = pl.Series(score)
         columns[probability] = pl.Series(model.probabilities[kind](score))
-    if model.scorecard:
-        columns["reasons"] = _reasons(model.scorecard.card, values)
+    if scorecard := model.scorecard:
+        added = points_added(scorecard.card, values, values.rows)
+        columns["reasons"] = leading_rules(scorecard.card, added)
+        columns["reason_codes"] = leading_codes(codes, added, scores["scorecard"])
+        if scorecard.scaling:
+            columns["scaled_score"] = pl.Series(scorecard.scaling.total(added))
     return pl.DataFrame(columns)
 
 
@@ -195,16 +208,4 @@ def _status(model: Model, first_period: int, block: Block) -> pl.Series:
     is_early = (rows["period"].to_numpy() - first_period < needed) & (needed > 0)
     is_short = is_early | (rows["age"].to_numpy() < model.warm_up)
     tests = [~rows["inside"].to_numpy(), rows["ended"].to_numpy(), is_short]
-    return _STATUSES.gather(np.select(tests, [0, 1, 2], 3))
-
-
-def _reasons(card: Card, values: FeatureValues) -> pl.Series:
-    """List the rules that added points, largest first, and in the card's order where equal."""
-    added = np.zeros((values.rows, len(card.rules)))
-    for position, rule in enumerate(card.rules):
-        added[:, position] = rule.values(values) * rule.points
-    leading = np.argsort(-added, axis=1, kind="stable")[:, :_MOST_REASONS]
-    counted = np.take_along_axis(added, leading, axis=1) > 0
-    texts = pa.array([rule.text for rule in card.rules], pa.large_string())
-    offsets = np.append(0, np.cumsum(counted.sum(axis=1)))
-    return pl.Series(pa.LargeListArray.from_arrays(offsets, texts.take(leading[counted])))
+    return pl.Series(STATUSES).gather(np.select(tests, [0, 1, 2], 3))

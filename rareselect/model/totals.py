@@ -8,14 +8,41 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rareselect.model.card import Card
+from rareselect.model.characteristics import characteristic
+from rareselect.model.model import Model
 
 INTERCEPT = "(intercept)"
+_SCORECARD = {
+    "rule": pl.String,
+    "points": pl.Int64,
+    "characteristic": pl.String,
+    "rows": pl.Int64,
+    "events": pl.Int64,
+    "scaled_points": pl.Int64,
+    "forced": pl.Boolean,
+}
 
 
 def card_table(card: Card | None) -> pl.DataFrame:
     lines = [(rule.text, rule.points) for rule in card.rules] if card else []
     lines += [(INTERCEPT, card.intercept)] if card else []
     return pl.DataFrame(lines, {"rule": pl.String, "points": pl.Int64}, orient="row")
+
+
+def scorecard_table(model: Model) -> pl.DataFrame:
+    """Return scorecard.parquet. What a card does not have, such as a scale, is null."""
+    if not (scorecard := model.scorecard):
+        return pl.DataFrame(schema=_SCORECARD)
+    table, rules = card_table(scorecard.card), scorecard.card.rules
+    unknown = [None] * table.height
+    columns = {
+        "characteristic": [*(characteristic(rule, model.catalog) for rule in rules), None],
+        "rows": [count.rows for count in scorecard.counts] or unknown,
+        "events": [count.events for count in scorecard.counts] or unknown,
+        "scaled_points": scorecard.scaling.points if scorecard.scaling else unknown,
+        "forced": [text in scorecard.forced for text in table["rule"]],
+    }
+    return pl.DataFrame(table.to_dict(as_series=False) | columns, _SCORECARD)
 
 
 def count_totals(totals: NDArray[Any], cell: NDArray[np.int8]) -> pl.DataFrame:

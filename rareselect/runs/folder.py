@@ -133,7 +133,7 @@ def load_model(location: str) -> Model:
     if (
         model.scorecard
         and store.exists(card)
-        and not card_table(model.scorecard.card).equals(_table(card))
+        and not card_table(model.scorecard.card).equals(_table(card)[:, :2])
     ):
         log.warning(
             f"The card in {folder}/model.json was edited after the run. Scores follow the edit, "

@@ -1,0 +1,170 @@
+"""Rank the reasons for a row's points, by the two methods of US Regulation B.
+
+A reason counts by how far the row's points on it lie above the training average. A flagged row
+that is nowhere above the average is measured from the best attainable points instead.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import product
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from rareselect.features.catalog import Catalog
+from rareselect.model.card import Card, Columns, Rule
+from rareselect.model.characteristics import characteristic, subjects
+from rareselect.model.wording import rule_wording
+from rareselect.stats.arrays import Floats
+
+if TYPE_CHECKING:
+    from rareselect.model.model import Model, Scorecard
+
+MOST_REASONS = 4
+BASE_REASON = "(intercept)"  # of a row that is flagged even with the best points on every line
+# Averages are multiples of this, so that subtracting one from whole points is exact. Two reasons
+# that tie on paper then tie in every database.
+RESOLUTION = 2.0**-36
+
+
+@dataclass(frozen=True)
+class ReasonCode:
+    """The rules, by position, that share a wording, and the points that they are measured from.
+
+    Points per unit of a number have no best, so such a code `is_unbounded`. Its `best` is that of
+    the training median, and it can always be improved on.
+    """
+
+    text: str
+    rules: tuple[int, ...]
+    average: float  # or `best`, if the card has no counts
+    best: float
+    is_unbounded: bool
+
+
+def wording(model: "Model") -> dict[str, str]:
+    """Return the reason code of each characteristic. Where its levels have several, list them."""
+    texts: dict[str, dict[str, None]] = defaultdict(dict)
+    if scorecard := model.scorecard:
+        worded = rule_wording(scorecard.card, model.catalog, scorecard.reasons)
+        for rule, text in zip(scorecard.card.rules, worded, strict=True):
+            texts[characteristic(rule, model.catalog)][text] = None
+    return {name: "; ".join(each) for name, each in texts.items()}
+
+
+def reason_codes(scorecard: "Scorecard", catalog: Catalog) -> list[ReasonCode]:
+    """Return a card's reason codes in the order of their first rules, which settles ties."""
+    rules, groups, codes = scorecard.card.rules, defaultdict(list), []
+    for position, text in enumerate(rule_wording(scorecard.card, catalog, scorecard.reasons)):
+        groups[text].append(position)
+    for text, positions in groups.items():
+        own = [rules[position] for position in positions]
+        average = best = _best_points(own, catalog)
+        if scorecard.counts:
+            exact = sum(_mean(scorecard, k) * rules[k].points for k in positions)
+            average = round(exact / Fraction(RESOLUTION)) * RESOLUTION
+        is_unbounded = any(_is_unbounded(rule, catalog) for rule in own)
+        codes.append(ReasonCode(text, tuple(positions), average, best, is_unbounded))
+    return codes
+
+
+def points_added(card: Card, values: Columns, rows: int) -> Floats:
+    """Return the points that each rule adds to each row: (rules, rows)."""
+    added = np.empty((len(card.rules), rows))
+    for line, rule in zip(added, card.rules, strict=True):
+        np.multiply(rule.values(values), float(rule.points), out=line)
+    return added
+
+
+def leading_rules(card: Card, added: Floats) -> pl.Series:
+    """List the rules that added points, largest first, and in the card's order where equal."""
+    rules = [k for k, rule in enumerate(card.rules) if rule.points > 0 or rule.value_of is not None]
+    return _leading(added[rules], [card.rules[k].text for k in rules])
+
+
+def leading_codes(codes: Sequence[ReasonCode], added: Floats, total: NDArray[Any]) -> pl.Series:
+    """List each row's reason codes, from the points that each rule added and their total."""
+    distances = np.zeros((len(codes) + 1, len(total)))
+    for line, code in zip(distances, codes, strict=False):
+        np.subtract(_sum(code, added), code.average, out=line)
+    bare = np.flatnonzero((total > 0) & (distances.max(axis=0) <= 0))
+    theirs = added[:, bare]
+    for line, code in zip(distances, codes, strict=False):
+        line[bare] = np.maximum(_sum(code, theirs) - code.best, RESOLUTION * code.is_unbounded)
+    distances[-1, bare] = distances[:, bare].max(axis=0) <= 0
+    return _leading(distances, [*(code.text for code in codes), BASE_REASON])
+
+
+def _sum(code: ReasonCode, added: Floats) -> Floats:
+    first, *others = code.rules
+    return sum((added[position] for position in others), added[first])
+
+
+def _leading(amounts: Floats, texts: Sequence[str]) -> pl.Series:
+    """List the texts of each column's largest amounts above 0. Of equals, the first leads."""
+    left, rows = np.ascontiguousarray(amounts.T), np.arange(amounts.shape[1])
+    leading = np.full((len(rows), min(MOST_REASONS, len(texts))), -1)
+    for place in leading.T:
+        largest = left.argmax(axis=1)
+        np.copyto(place, largest, where=left[rows, largest] > 0)
+        left[rows, largest] = 0
+    counted, words = leading >= 0, pl.Series(texts, dtype=pl.String)
+    offsets = np.append(0, np.cumsum(counted.sum(axis=1)))
+    chosen = words.to_arrow().cast(pa.large_string()).take(leading[counted])
+    return pl.Series(pa.LargeListArray.from_arrays(offsets, chosen))
+
+
+def _mean(scorecard: "Scorecard", position: int) -> Fraction:
+    count = scorecard.counts[position]
+    if scorecard.card.rules[position].value_of is None:
+        return Fraction(count.rows, scorecard.counts[-1].rows)
+    return Fraction(count.mean)
+
+
+def _is_unbounded(rule: Rule, catalog: Catalog) -> bool:
+    return rule.value_of is not None and not catalog.kind(rule.value_of).is_flag
+
+
+def _best_points(rules: Sequence[Rule], catalog: Catalog) -> float:
+    """Add up the fewest points that each characteristic's rules can give together."""
+    best, groups = 0.0, defaultdict(list)
+    for rule in rules:
+        if _is_unbounded(rule, catalog):
+            best += rule.points * (rule.fill or 0.0)
+        else:
+            groups[subjects(rule, catalog)].append(rule)
+    for asked, own in groups.items():
+        answers = product(*(_answers(subject, own, catalog) for subject in asked))
+        rows = [
+            {name: value for part in parts for name, value in part.items()} for parts in answers
+        ]
+        columns = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+        best += float(Card(intercept=0, rules=tuple(own)).total(columns, len(rows)).min())
+    return best
+
+
+def _answers(subject: str, rules: Sequence[Rule], catalog: Catalog) -> Iterator[dict[str, float]]:
+    """Yield values of a feature and of its flags, for each case that the rules can tell apart.
+
+    A null is a case only where a rule speaks of one.
+    """
+    read = (catalog.features[name] for rule in rules for name in rule.features)
+    flags = {
+        f.name: f.kind for f in read if catalog.kind(f.name).tests_source and f.source == subject
+    }
+    tests = [each for rule in rules for each in rule.conditions if each.feature == subject]
+    cuts = np.array([each.cut for each in tests if each.cut is not None])
+    near = np.r_[cuts, np.nextafter(cuts, -np.inf), np.nextafter(cuts, np.inf)]
+    none = dict.fromkeys(flags, 0.0)
+    null = none | {subject: np.nan} | {name: 1.0 for name in flags if flags[name] == "missing"}
+    for value in near if len(cuts) else (0.0, 1.0):
+        yield none | {subject: value}
+    if any(each.or_missing or each.op in ("missing", "present") for each in tests):
+        yield null
+    for name, kind in flags.items():
+        yield (none | {subject: np.nan} if kind == "level" else null) | {name: 1.0}

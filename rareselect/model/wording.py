@@ -1,0 +1,102 @@
+"""Find the user's wording for a feature or a rule, among keys that may be patterns."""
+
+from collections.abc import Iterable, Mapping
+from itertools import permutations
+
+from rareselect.features.catalog import Catalog
+from rareselect.features.patterns import matches
+from rareselect.model.card import Card, Rule
+from rareselect.model.characteristics import characteristic, subjects
+
+_MOST_PARTS = 4  # of a characteristic whose name may be given in any order
+
+
+def labels_of(names: Iterable[str], catalog: Catalog, given: Mapping[str, str]) -> dict[str, str]:
+    """Return the label of each name that has one of its own.
+
+    A pattern that fits a column does not also label what is built from it, which would then lose
+    the words that say how it was built.
+    """
+    labels = {}
+    for name in names:
+        depths = _depths(name, catalog)
+        key = name if name in given else _closest(depths, given)
+        if key is not None and (key == name or _reach(key, depths)[0] == 0):
+            labels[name] = given[key]
+    return labels
+
+
+def rule_wording(card: Card, catalog: Catalog, given: Mapping[str, str]) -> list[str]:
+    """Return the reason code of each rule.
+
+    A rule on two features has the wording of its full name, or else that of both its parts. If it
+    takes points away, a row loses by failing either part, so they are joined by "or".
+    """
+    protective = {characteristic(rule, catalog) for rule in card.rules if rule.points < 0}
+    texts = []
+    for rule in card.rules:
+        name, parts = characteristic(rule, catalog), _parts(rule, catalog, given)
+        if (key := _whole_key(rule, catalog, given)) is not None:
+            texts.append(given[key])
+        elif any(parts.values()):
+            words = sorted({text or subject for subject, text in parts.items()})
+            texts.append((" or " if name in protective else " and ").join(words))
+        else:
+            texts.append(name)
+    return texts
+
+
+def unworded(card: Card, catalog: Catalog, given: Mapping[str, str]) -> list[str]:
+    """Return the features that would appear in a reason code by their own names."""
+    rules = (rule for rule in card.rules if _whole_key(rule, catalog, given) is None)
+    parts = (part for rule in rules for part in _parts(rule, catalog, given).items())
+    return list(dict.fromkeys(subject for subject, text in parts if text is None))
+
+
+def _whole_key(rule: Rule, catalog: Catalog, given: Mapping[str, str]) -> str | None:
+    """Return the key that names every feature of a rule on several."""
+    asked = subjects(rule, catalog)
+    if len(asked) == 1:
+        return None
+    orders = permutations(asked) if len(asked) <= _MOST_PARTS else [asked]
+    names = dict.fromkeys(map(" and ".join, orders), 0)
+    return _closest(names, [key for key in given if key.count(" and ") >= len(asked) - 1])
+
+
+def _parts(rule: Rule, catalog: Catalog, given: Mapping[str, str]) -> dict[str, str | None]:
+    """Return the wording of each feature that a rule asks about, or None where it has none."""
+    tests_null = {each.feature for each in rule.conditions if each.op in ("missing", "present")}
+    parts: dict[str, str | None] = {}
+    for name in rule.features:
+        depths = _depths(name, catalog)
+        key = _closest({f"{name} is missing": -1} | depths if name in tests_null else depths, given)
+        subject = catalog.features[name].source if catalog.kind(name).tests_source else name
+        parts[subject] = parts.get(subject) or (None if key is None else given[key])
+    return parts
+
+
+def _depths(name: str, catalog: Catalog) -> dict[str, int]:
+    """Return a feature and all that it is built from, nearest first, with their distances."""
+    depths, waiting = {name: 0}, [name]
+    for each in waiting:
+        for source in catalog.features[each].sources if each in catalog.features else ():
+            if source not in depths:
+                depths[source] = depths[each] + 1
+                waiting.append(source)
+    return depths
+
+
+def _closest(depths: Mapping[str, int], keys: Iterable[str]) -> str | None:
+    """Return the most specific key that fits any of the names, and of equals the first."""
+    fitting = (key for key in keys if any(matches(key, name) for name in depths))
+    return min(fitting, key=lambda key: _reach(key, depths), default=None)
+
+
+def _reach(key: str, depths: Mapping[str, int]) -> tuple[int, int, int]:
+    """Order keys from the most specific. A pattern is as general as the furthest name it fits."""
+    names = list(depths)
+    if key in depths:
+        return depths[key], -(2**31), names.index(key)
+    fitted = [name for name in names if matches(key, name)]
+    spelt = len(key) - key.count("*") - key.count("?")
+    return depths[fitted[-1]], -spelt, names.index(fitted[0])
