@@ -41,8 +41,13 @@ def test_sql_and_monitor_still_take_the_model(saved, tmp_path):
     run, rows, database = str(saved / "run"), str(saved / "rows.parquet"), duckdb.connect()
     database.read_parquet(rows).to_table("cards")
     queried = database.sql(scoring_query(load_model(run), "duckdb", "cards", "scorecard")).pl()
-    expected = pl.read_parquet(saved / "scores.parquet", columns=queried.columns)
-    assert_frame_equal(queried, expected, check_row_order=False, check_dtypes=False)
+    released = pl.read_parquet(saved / "scores.parquet").drop("score", "probability")
+    now = rareselect.load(run).score(pl.read_parquet(rows)).select(queried.columns)
+    assert queried.columns[:5] == released.columns
+    for expected in (released, now):
+        found = queried.select(expected.columns).sort(queried.columns[:2])
+        assert_frame_equal(found, expected.sort(queried.columns[:2]), check_dtypes=False)
+    assert now.filter(pl.col("points") > 0)["reason_codes"].list.len().min() > 0
     stability = monitor_files(run, [rows], str(tmp_path / "out"), 0.25, load_compute([]))[
         "stability"
     ]

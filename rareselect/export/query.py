@@ -1,25 +1,27 @@
-"""One query from the raw table to a saved model's points or score."""
+"""One query from the raw table to a saved model's score columns."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from itertools import pairwise
+from math import inf, nextafter
 
 from sqlglot import ErrorLevel, exp
 
-from rareselect.errors import PipelineError
+from rareselect.export.card import SqlCard
+from rareselect.export.columns import chosen_columns
+from rareselect.export.status import status
 from rareselect.expressions.sql import nodes as n
 from rareselect.expressions.sql.dialects import Target
 from rareselect.expressions.sql.nodes import Node
 from rareselect.expressions.sql.steps import Steps
 from rareselect.features.compute import SqlCalculator
 from rareselect.features.scales import Input
-from rareselect.model.card import Condition
-from rareselect.model.model import Model, Scorecard, Stepwise
+from rareselect.model.model import Model, Stepwise
 from rareselect.model.scoring import SCORE_COLUMNS
 from rareselect.panel.joins.sql import with_joins
 from rareselect.panel.sql_columns import FLOAT32_TYPES, stored
 from rareselect.runtime.progress import log
-
-_COMPARISONS: dict[str, type[exp.Binary]] = {">=": exp.GTE, "<": exp.LT, ">": exp.GT, "<=": exp.LTE}
+from rareselect.stats.isotonic import StepFunction
 
 
 def scoring_query(
@@ -28,24 +30,20 @@ def scoring_query(
     table: str,
     which: str | None = None,
     joins: Mapping[str, str] | None = None,
+    columns: str | Sequence[str] | None = None,
 ) -> str:
-    """Return a query with a row for each row of `table`: its keys, and `points` or `score`.
+    """Return a query with a row for each row of `table`: its keys, and then score `columns`.
 
     `which` is "scorecard" or "stepwise". By default it is the scorecard, if the run has one.
     `joins` names the table of each join whose columns `table` does not already hold.
     """
-    target, chosen = Target.named(dialect), _chosen(model, which)
+    target, names = Target.named(dialect), chosen_columns(model, which, columns)
     model.require_joins(joins or {})
-    steps = Steps(target, target.table(table))
-    result = "points" if isinstance(chosen, Scorecard) else "score"
-    ours = {*SCORE_COLUMNS, *(name for name in model.keys.names if target.folded(name) == result)}
+    steps, folded = Steps(target, target.table(table)), set(map(target.folded, names))
+    ours = {*SCORE_COLUMNS, *(name for name in model.keys.names if target.folded(name) in folded)}
     outputs = {shown: stored(steps, name) for name, shown in model.keys.headings(ours).items()}
-    features = SqlCalculator(steps, model.catalog, model.keys)
-    if isinstance(chosen, Scorecard):
-        outputs[result] = _points(features, chosen)
-    else:
-        outputs[result] = _score(features, chosen)
-    query = steps.query(outputs)
+    builders = _builders(SqlCalculator(steps, model.catalog, model.keys), model)
+    query = steps.query(outputs | {name: builders[name]() for name in names})
     target.require_distinct(column.name for column in query.find_all(exp.Column) if column.table)
     query = with_joins(query, target, model.joins, model.keys, joins or {})
     for column in model.catalog.columns.values() if target.name not in FLOAT32_TYPES else ():
@@ -57,43 +55,48 @@ def scoring_query(
     return query.sql(target.name, pretty=True, unsupported_level=ErrorLevel.RAISE)
 
 
-def _chosen(model: Model, which: str | None) -> Scorecard | Stepwise:
-    parts: dict[str, Scorecard | Stepwise | None] = {
-        "scorecard": model.scorecard,
-        "stepwise": model.stepwise,
+def _builders(features: SqlCalculator, model: Model) -> dict[str, Callable[[], Node]]:
+    """Return a function for each score column, so that a query holds only what it returns."""
+    steps = features.steps
+
+    @cache
+    def card() -> SqlCard:
+        assert model.scorecard, "its columns are offered only if it exists"
+        return SqlCard(features, model.scorecard)
+
+    @cache
+    def score() -> Node:
+        assert model.stepwise, "its columns are offered only if it exists"
+        return steps.named(_score(features, model.stepwise), "score")
+
+    def probability(kind: str, value: Node) -> Node:
+        return _step(steps.target, model.probabilities[kind], value)
+
+    return {
+        "score": score,
+        "probability": lambda: probability("stepwise", score()),
+        "points": lambda: card().total,
+        "points_probability": lambda: probability("scorecard", card().total),
+        "reasons": lambda: card().reasons(),
+        "scaled_score": lambda: card().scaled_score(),
+        "reason_codes": lambda: card().reason_codes(),
+        "status": lambda: status(features, model),
+        "model_id": lambda: n.cast(n.text(model.model_id), "text"),
     }
-    if which is None:
-        which = "scorecard" if model.scorecard else "stepwise"
-    if which not in parts:
-        raise PipelineError(f'--model: "{which}" is not one of {", ".join(parts)}.')
-    if (chosen := parts[which]) is None:
-        others = "".join(f" Use --model {name}." for name, part in parts.items() if part)
-        raise PipelineError(f"--model: this run has no {which} model.{others}")
-    return chosen
 
 
-def _points(features: SqlCalculator, scorecard: Scorecard) -> Node:
-    target, card = features.steps.target, scorecard.card
-    values = {name: features.number(name) for name in card.features}
-    terms = [n.whole(card.intercept)]
-    for rule in card.rules:
-        if rule.value_of is None:
-            tests = (_holds(target, each, values[each.feature]) for each in rule.conditions)
-            terms.append(n.case((n.both(*tests), n.whole(rule.points)), default=n.whole(0)))
+def _step(target: Target, function: StepFunction, value: Node) -> Node:
+    """Apply a step function. A cut just above 3 is written as `3 >= value`, which is the same."""
+    branches = []
+    for cut, height in zip(function.cuts, function.values, strict=False):
+        before = nextafter(cut, -inf)
+        if len(repr(before + 0.0)) < len(repr(cut)):
+            test = n.at_least(target.number(before), value)
         else:
-            value = values[rule.value_of]
-            filled = value if rule.fill is None else n.coalesce(value, target.number(rule.fill))
-            terms.append(n.multiply(filled, n.whole(rule.points)))
-    return n.add(*terms)
-
-
-def _holds(target: Target, condition: Condition, value: Node) -> Node:
-    if condition.cut is not None:
-        passed = n.chain(_COMPARISONS[condition.op], value, target.number(condition.cut))
-        return n.either(passed, n.is_null(value)) if condition.or_missing else passed
-    if condition.op in ("missing", "present"):
-        return n.is_null(value) if condition.op == "missing" else n.negated(n.is_null(value))
-    return n.equal(value, n.whole(int(condition.op == "yes")))
+            test = n.below(value, target.number(cut))
+        branches.append((test, target.number(height)))
+    last = target.number(function.values[-1])
+    return n.case(*branches, default=last) if branches else last
 
 
 def _score(features: SqlCalculator, stepwise: Stepwise) -> Node:

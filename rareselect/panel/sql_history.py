@@ -34,7 +34,7 @@ class History:
         self._steps = steps
         entity = _entity(steps, keys.columns[0])
         period = period_number(steps, keys.columns[1], keys.time_format, keys.period)
-        period = steps.named(period, "period")
+        self.own_period = period = steps.named(period, "period")  # even of a row with no entity
         self._entity = steps.named(n.null_where(n.is_null(period), entity), "entity")
         self._period = steps.named(n.null_where(n.is_null(entity), period), "period")
 
@@ -64,6 +64,10 @@ class History:
     def age(self) -> Node:
         """Return the periods since the entity's first row."""
         return self._periods_from(self._over(exp.Min(this=self._period), None, 0), _ZERO)
+
+    def first_period(self) -> Node:
+        """Return the first period of the whole table."""
+        return self._steps.named(exp.Window(this=exp.Min(this=self._period)), "first period")
 
     def once(self, value: Node) -> Node:
         """Return the value in one row of each entity and period, and null in that row's copies."""
