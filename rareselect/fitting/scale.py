@@ -124,7 +124,7 @@ def _whole_points(points: Floats, shares: Floats, ideal: float) -> tuple[Floats,
         for trial in np.linspace(ideal, whole, _TRIALS):
             if _keeps_order(points, scaled := np.round(points * trial)):
                 options.append((scaled, float(weight @ scaled / (weight @ points))))
-    # Of those that are near enough, the whole multiple is first, and then the plainest rounding.
+    # Of those that are near enough, the first is the plainest rounding.
     return min(options, key=lambda option: max(abs(option[1] / ideal - 1), _NEAR))
 
 
@@ -135,8 +135,10 @@ def _keeps_order(points: Floats, scaled: Floats) -> bool:
         for total, (low, high) in list(ranges.items()):
             least, most = ranges.get(total + own, (math.inf, -math.inf))
             ranges[total + own] = min(least, low + step), max(most, high + step)
-    lows, highs = np.array([ranges[total] for total in sorted(ranges)]).T
-    return bool((highs[:-1] < lows[1:]).all())
+        lows, highs = np.array([ranges[total] for total in sorted(ranges)]).T
+        if (highs[:-1] >= lows[1:]).any():
+            return False
+    return True
 
 
 def _unscaled(fault: str, advice: str = "") -> Finding:
