@@ -132,7 +132,7 @@ def test_the_run_score_evaluate_and_sql_agree(fit, ragged, tmp_path, seed):
         features=FEATURES | summaries | {"interactions": 1, "tails": False},
         sample={"non_event_rate": 0.5, "method": "risk" if seed % 5 == 0 else "uniform"},
         selection={"model": "linear", "threshold": 0.0, "max_terms": 100},
-        scorecard={"enabled": True, "loss": "logistic", "max_terms": 3, "points": 3},
+        scorecard={"enabled": True, "loss": "logistic", "max_terms": 3, "points": 3, "scaling": {}},
         evaluation={"predictions": True},
         compute={"memory_limit": "3MB"} if small else {},
     )
@@ -178,8 +178,6 @@ def test_the_run_score_evaluate_and_sql_agree(fit, ragged, tmp_path, seed):
         database.read_parquet(data).create("raw")
         for name, files in paths.items():
             database.read_parquet(files).create(name)
-        for model, (column, _) in MODELS.items():
-            query = run.sql("duckdb", "raw", model, joins={name: name for name in tables})
-            queried = database.sql(query).pl().sort(pl.all())
-            expected = scores.select("id", "t", column).sort(pl.all())
-            assert_frame_equal(queried, expected, check_dtypes=False, rel_tol=1e-9, abs_tol=1e-9)
+        query = run.sql("duckdb", "raw", joins={name: name for name in tables}, columns="all")
+        queried, expected = database.sql(query).pl().sort(pl.all()), scores.sort(pl.all())
+        assert_frame_equal(queried, expected, check_dtypes=False, rel_tol=1e-9, abs_tol=1e-9)

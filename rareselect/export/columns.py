@@ -26,8 +26,9 @@ def chosen_columns(model: Model, which: str | None, asked: str | Sequence[str] |
     if asked is None:
         own = [name for name in offered if _OWNERS.get(name, kinds[0]) == kinds[0]]
         scorer = model.scorecard.card if model.scorecard and "points" in own else model.stepwise
-        read = [*model.keys.names, *model.catalog.only(scorer.features if scorer else ()).columns]
-        return [name for name in own if name != "status" or set(status_columns(model)) <= {*read}]
+        catalog = model.catalog.only(scorer.features if scorer else ())
+        read = {*catalog.columns, *(model.keys.names if catalog.history else ())}
+        return [name for name in own if name != "status" or set(status_columns(model)) <= read]
     given = [asked] if isinstance(asked, str) else asked
     names = list(dict.fromkeys(name.strip() for each in given for name in each.split(",")))
     if names == ["all"]:

@@ -19,9 +19,10 @@ _ZERO, _ONE = n.whole(0), n.whole(1)
 
 
 def status_columns(model: Model) -> list[str]:
-    """Name the columns that the status reads, beside the keys."""
+    """Name the columns whose values the status depends on."""
     population = model.population.names if model.population else []
-    return [*population, *(model.outcome.names if model.can_end else ())]
+    keys = model.keys.names if model.can_end or model.periods_needed else []
+    return [*keys, *population, *(model.outcome.names if model.can_end else ())]
 
 
 def status(features: SqlCalculator, model: Model) -> Node:

@@ -30,6 +30,7 @@ BASE_REASON = "(intercept)"  # of a row that is flagged even with the best point
 # Averages are multiples of this, so that subtracting one from whole points is exact. Two reasons
 # that tie on paper then tie in every database.
 RESOLUTION = 2.0**-36
+_CACHED_ROWS = 1024  # so few that their amounts stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -107,12 +108,14 @@ def _sum(code: ReasonCode, added: Floats) -> Floats:
 
 def _leading(amounts: Floats, texts: Sequence[str]) -> pl.Series:
     """List the texts of each column's largest amounts above 0. Of equals, the first leads."""
-    left, rows = np.ascontiguousarray(amounts.T), np.arange(amounts.shape[1])
-    leading = np.full((len(rows), min(MOST_REASONS, len(texts))), -1)
-    for place in leading.T:
-        largest = left.argmax(axis=1)
-        np.copyto(place, largest, where=left[rows, largest] > 0)
-        left[rows, largest] = 0
+    leading = np.empty((amounts.shape[1], min(MOST_REASONS, len(texts))), np.intp)
+    for start in range(0, len(leading), _CACHED_ROWS):
+        left = amounts[:, start : start + _CACHED_ROWS].T.copy()
+        flat, firsts = left.reshape(-1), np.arange(len(left)) * len(texts)
+        for place in leading[start : start + _CACHED_ROWS].T:
+            largest = left.argmax(axis=1)
+            place[:] = np.where(flat[firsts + largest] > 0, largest, -1)
+            flat[firsts + largest] = 0
     counted, words = leading >= 0, pl.Series(texts, dtype=pl.String)
     offsets = np.append(0, np.cumsum(counted.sum(axis=1)))
     chosen = words.to_arrow().cast(pa.large_string()).take(leading[counted])

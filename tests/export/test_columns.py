@@ -1,5 +1,7 @@
 """The query equals `score` on every score column, and `--columns` chooses among them."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -163,3 +165,13 @@ def test_a_wrong_column_is_refused(fitted, which, columns, message):
 def test_a_card_with_no_scale_has_no_scaled_score(wide):
     with pytest.raises(PipelineError, match=r"needs scorecard\.scaling"):
         scoring_query(wide[1](values(2)), "duckdb", "t", columns="scaled_score")
+
+
+def test_a_key_with_the_name_of_a_score_column_stays_apart(fitted, panel):
+    model, names = saved_model(fitted), {"id": "model_id", "t": "reason_codes"}
+    columns = tuple(replace(column, name=names[column.name]) for column in model.keys.columns)
+    keys = replace(model.keys, entity="model_id", time="reason_codes", columns=columns)
+    model = model.model_copy(update={"keys": keys})
+    scores, _ = score_frame(model, panel.rename(names).to_dict(), panel.height)
+    assert scores["model_id_"].equals(panel["id"]) and scores["model_id"][0] == model.model_id
+    assert returned(scoring_query(model, "duckdb", "t", columns="all")) == scores.columns
