@@ -40,10 +40,10 @@ def test_scores_are_the_same(saved):
 def test_sql_and_monitor_still_take_the_model(saved, tmp_path):
     run, rows, database = str(saved / "run"), str(saved / "rows.parquet"), duckdb.connect()
     database.read_parquet(rows).to_table("cards")
-    queried = database.sql(scoring_query(load_model(run), "duckdb", "cards", "scorecard")).pl()
-    released = pl.read_parquet(saved / "scores.parquet").drop("score", "probability")
+    queried = database.sql(scoring_query(load_model(run), "duckdb", "cards", columns="all")).pl()
+    released = pl.read_parquet(saved / "scores.parquet")
     now = rareselect.load(run).score(pl.read_parquet(rows)).select(queried.columns)
-    assert queried.columns[:5] == released.columns
+    assert queried.columns[:7] == released.columns
     for expected in (released, now):
         found = queried.select(expected.columns).sort(queried.columns[:2])
         assert_frame_equal(found, expected.sort(queried.columns[:2]), check_dtypes=False)

@@ -49,7 +49,7 @@ def seal(model: "Model") -> str:
 def _plain(model: "Model", include: Any) -> dict[str, Any]:
     """Leave out fields at their defaults, so that a later release may add one."""
     parts: dict[str, Any] = json.loads(
-        model.model_dump_json(include=include, exclude_defaults=True)
+        model.model_dump_json(include=include, exclude_defaults=True, warnings=False)
     )
     return parts
 
