@@ -10,7 +10,9 @@ from rareselect.fitting.risk import CalibratedCard
 from rareselect.fitting.scale import fit_scaling
 from rareselect.model.identity import seal
 from rareselect.model.model import Model
+from rareselect.model.totals import INTERCEPT
 from rareselect.model.wording import labels_of, unworded
+from rareselect.scorecard.given import is_intercept
 
 _LARGEST = 10**6  # of a scale's score and pdo
 
@@ -34,7 +36,11 @@ def with_explanations(
         names = ", ".join(f'"{name}"' for name in bare)
         message = f"scorecard.reasons has no wording for {names}, so reason_codes gives the name."
         findings.append(Finding("unworded", message))
-    scorecard = card.scorecard.model_copy(update={"scaling": scaling, "reasons": config.reasons})
+    forced = card.scorecard.forced
+    if any(is_intercept(each.rule) and each.points is not None for each in config.rules):
+        forced = tuple(dict.fromkeys([*forced, INTERCEPT]))
+    given = {"scaling": scaling, "reasons": config.reasons, "forced": forced}
+    scorecard = card.scorecard.model_copy(update=given)
     sealed = {"seal": seal(model.model_copy(update={"scorecard": scorecard}))}
     return model.model_copy(update={"scorecard": scorecard.model_copy(update=sealed)}), findings
 
