@@ -119,12 +119,14 @@ class Run(SavedRun):
         table: str,
         model: str | None = None,
         joins: Mapping[str, str] | None = None,
+        columns: str | Sequence[str] | None = None,
     ) -> str:
         """Return the query that `rareselect sql` prints. `model` is "scorecard" or "stepwise".
 
         `joins` names the table of each join whose columns `table` does not already hold.
+        `columns` lists the score columns to return, or is "all".
         """
-        return scoring_query(self._model, dialect, table, model, joins)
+        return scoring_query(self._model, dialect, table, model, joins, columns)
 
     def _repr_html_(self) -> str:
         return render_summary(self)
@@ -204,6 +206,7 @@ def evaluate_files(
             store.write_parquet(f"{staged}/{name}.parquet", table)
         manifest = manifest_of(
             run=without_credentials(run),
+            model_id=model.model_id,
             rows={"read": source.rows, "evaluation": rows},
             events={"evaluation": events},
             excluded=account.excluded,

@@ -104,8 +104,17 @@ def sql(
         list[str] | None,
         typer.Option("--join", metavar="NAME=TABLE", help="A joined table; may be repeated."),
     ] = None,
+    columns: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME,NAME",
+            help="What to return after the keys: all, or some of points, points_probability, "
+            "reasons, scaled_score, reason_codes, score, probability, status and model_id. By "
+            "default, all of one model's, and status only if it reads no further column.",
+        ),
+    ] = None,
 ) -> None:
-    """Print one query that scores the raw table."""
+    """Print one query that gives the raw table its score, probability and reason codes."""
     from rareselect.config.load import absolute, load_joins
     from rareselect.export.query import scoring_query
     from rareselect.runs.folder import load_model
@@ -115,7 +124,7 @@ def sql(
         _fail(2, f'Error: --join names two tables for "{twice[0]}". Give one.')
     tables = {name: place for name, (place,) in places.items()}
     with progress.shown():
-        query = scoring_query(load_model(absolute(run)), dialect, table, model, tables)
+        query = scoring_query(load_model(absolute(run)), dialect, table, model, tables, columns)
     print(query)
 
 

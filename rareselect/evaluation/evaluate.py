@@ -15,7 +15,7 @@ from rareselect.evaluation.tally import ScoreAxis, ScoreFile, Tally, save_scores
 from rareselect.features.compute import Calculator
 from rareselect.model.model import Alternatives, FeatureValues, Model
 from rareselect.model.scoring import Note, note_findings, score_block, take_notes
-from rareselect.model.totals import add_counts, card_table, count_totals, first_split
+from rareselect.model.totals import add_counts, count_totals, first_split, scorecard_table
 from rareselect.panel.account import Account
 from rareselect.panel.blocks import Panel, PendingBlock, read_blocks, write_rows
 from rareselect.panel.timeline import Block
@@ -73,7 +73,7 @@ def evaluate_model(
             frames[name].append(table.select(pl.lit(kind).alias("model"), pl.all()).fill_nan(None))
     made = {name: pl.concat(each) for name, each in frames.items()}
     totals = [add_counts(each) for each in zip(*(block.totals for block in scored), strict=True)]
-    made["scorecard"] = card_table(model.scorecard.card if model.scorecard else None)
+    made["scorecard"] = scorecard_table(model)
     made["risk"] = pl.DataFrame(schema=_NO_RISK)
     if model.scorecard:
         counts = first_split(totals.pop())

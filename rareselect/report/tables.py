@@ -32,7 +32,7 @@ class HtmlTable:
 
 def card(view: View) -> HtmlTable:
     *rules, start = view.run.scorecard.iter_rows()
-    lines = [[rule, f"{points:+d}"] for rule, points in rules]
+    lines = [[rule, f"{points:+d}"] for rule, points, *_ in rules]
     return HtmlTable(["Rule", "Points"], [["Start from", f"{start[1]:d}"], *lines], (0,))
 
 

@@ -13,6 +13,7 @@ from rareselect.errors import PipelineError, Problems
 from rareselect.features.plan import Plan, plan_features
 from rareselect.fitting.card import check_sign
 from rareselect.fitting.estimate import estimate_inputs
+from rareselect.fitting.explain import scale_problems, wording_problems
 from rareselect.fitting.given_rules import read_rules
 from rareselect.fitting.requests import check_requests
 from rareselect.panel.index import divide
@@ -91,6 +92,7 @@ def prepare(
     """
     draft, job = load_draft(pipeline, overrides, output), None
     config, problems = draft.pipeline, Problems(draft.problems, draft.unsettled)
+    problems.add(*scale_problems(config))
     if draft.unsettled.isdisjoint({"data.path", "data.joins"}):
         with problems.noted():
             job = _plan(draft, open_source(config.data.path), problems)
@@ -138,6 +140,7 @@ def _plan(draft: Draft, source: Source, problems: Problems) -> Job:
     if not any(key.startswith("features") for key in draft.unsettled):
         if all(name in plan.catalog.features for name in config.features.derived):
             check_requests(config, plan, problems)
+        problems.add(*wording_problems(config, plan, source.columns))
         for name in config.scorecard.signs:
             if name in plan.catalog.features or name not in config.features.derived:
                 with problems.noted():

@@ -100,6 +100,7 @@ class Results:
         resolved["scorecard"] = widened(config.scorecard).model_dump(mode="json")
         figures = {"objective", "loss", "c0", "c1", "bound", "stopped"}
         return manifest_of(
+            model_id=self.model.model_id,
             rows={
                 "read": self.job.source.rows,
                 "train": census.rows[0],

@@ -16,6 +16,7 @@ from rareselect.features.terms import quoted
 from rareselect.fitting.assemble import assemble_model, stepwise_of
 from rareselect.fitting.card import find_card
 from rareselect.fitting.design import build_design
+from rareselect.fitting.explain import with_explanations
 from rareselect.fitting.folds import Choices, fold_findings, folds_table, merged
 from rareselect.fitting.given_rules import GivenCard, with_given_rules
 from rareselect.fitting.inputs import LearnedInputs, learn_inputs
@@ -199,6 +200,8 @@ class Stages:
         model = assemble_model(self.job.pipeline, keys, outcome, learned, selection, card)
         counted = {"population": self.job.roles.population, "group": self.job.spec.group}
         model, account = model.model_copy(update=counted), index.account()
+        model, doubts = with_explanations(model, self.job.pipeline, card)
+        self.findings += doubts
         self.findings += stretch_findings(self.engine, model, sample, account.calendar)
         model = model.with_joins(
             self.job.joined.joins(self.job.wanted), self.job.pipeline.evaluation.columns
