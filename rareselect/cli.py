@@ -110,7 +110,8 @@ def sql(
             metavar="NAME,NAME",
             help="What to return after the keys: all, or some of points, points_probability, "
             "reasons, scaled_score, reason_codes, score, probability, status and model_id. By "
-            "default, all of one model's, and status only if it reads no further column.",
+            "default, the points or the score; a card with a scale or worded reasons gives all its "
+            "columns, and status if that reads no further column.",
         ),
     ] = None,
 ) -> None:

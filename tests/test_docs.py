@@ -51,7 +51,7 @@ def test_the_tutorial_ends_in_a_query_that_gives_the_scored_points(tutorial):
     queried = database.sql((tutorial / "score.sql").read_text()).pl()
     latest = queried.filter(pl.col("month") == pl.col("month").max()).sort("account")
     scored = pl.read_parquet(tutorial / "scores").sort("account")
-    assert latest.rows() == scored.select(latest.columns).rows()
+    assert latest.rows() == scored.select("account", "month", "points").rows()
     assert run.manifest["warnings"] == []
 
 

@@ -14,7 +14,9 @@ _OWNERS |= dict.fromkeys(("reasons", "scaled_score", "reason_codes"), "scorecard
 def chosen_columns(model: Model, which: str | None, asked: str | Sequence[str] | None) -> list[str]:
     """Return the columns that were `asked` for, as names, as "all" or as text with commas.
 
-    By default they are those of one model, with `status` if it needs no further column.
+    The default is one model's score alone, which is what a released `INSERT ... SELECT` expects.
+    A card with a scale or with worded reasons gives all its columns, and `status` too if that
+    needs no further column of the table.
     """
     kinds = _kinds(model, which)
     offered = [
@@ -24,9 +26,11 @@ def chosen_columns(model: Model, which: str | None, asked: str | Sequence[str] |
         and (name != "scaled_score" or (model.scorecard and model.scorecard.scaling))
     ]
     if asked is None:
-        own = [name for name in offered if _OWNERS.get(name, kinds[0]) == kinds[0]]
-        scorer = model.scorecard.card if model.scorecard and "points" in own else model.stepwise
-        catalog = model.catalog.only(scorer.features if scorer else ())
+        card = model.scorecard if kinds[0] == "scorecard" else None
+        if not card or not (card.scaling or card.reasons):
+            return [MODEL_COLUMNS[kinds[0]][0]]
+        own = [name for name in offered if _OWNERS.get(name) != "stepwise"]
+        catalog = model.catalog.only(card.card.features)
         read = {*catalog.columns, *(model.keys.names if catalog.history else ())}
         return [name for name in own if name != "status" or set(status_columns(model)) <= read]
     given = [asked] if isinstance(asked, str) else asked

@@ -43,7 +43,8 @@ def scoring_query(
     ours = {*SCORE_COLUMNS, *(name for name in model.keys.names if target.folded(name) in folded)}
     outputs = {shown: stored(steps, name) for name, shown in model.keys.headings(ours).items()}
     builders = _builders(SqlCalculator(steps, model.catalog, model.keys), model)
-    query = steps.query(outputs | {name: builders[name]() for name in names})
+    outputs |= zip(model.keys.beside(names), (builders[name]() for name in names), strict=True)
+    query = steps.query(outputs)
     target.require_distinct(column.name for column in query.find_all(exp.Column) if column.table)
     query = with_joins(query, target, model.joins, model.keys, joins or {})
     for column in model.catalog.columns.values() if target.name not in FLOAT32_TYPES else ():

@@ -114,16 +114,18 @@ def _expit(log_odds: Floats) -> Floats:
 def _whole_points(points: Floats, shares: Floats, ideal: float) -> tuple[Floats, float]:
     """Return whole points near `ideal` times each rule's, and the multiplier that they amount to.
 
-    They always keep the card's order. A whole multiple also keeps its ties, and so is preferred.
+    A whole multiple keeps the card's order and its ties, and so is preferred. Next comes a rounding
+    that keeps the order. If none is near enough, each rule is rounded on its own, as is usual.
     """
     unit = float(np.gcd.reduce(points.astype(np.int64)))
     whole = max(round(ideal * unit), 1) / unit
     options = [(np.round(points * whole), whole)]
     if abs(whole / ideal - 1) > _NEAR:
         weight = points * shares * (1 - shares)
-        for trial in np.linspace(ideal, whole, _TRIALS):
-            if _keeps_order(points, scaled := np.round(points * trial)):
-                options.append((scaled, float(weight @ scaled / (weight @ points))))
+        trials = (np.round(points * trial) for trial in np.linspace(ideal, whole, _TRIALS))
+        ordered = [scaled for scaled in trials if _keeps_order(points, scaled)]
+        plain = np.sign(points) * np.maximum(np.round(np.abs(points) * ideal), 1)
+        options += [(each, float(weight @ each / (weight @ points))) for each in (*ordered, plain)]
     # Of those that are near enough, the first is the plainest rounding.
     return min(options, key=lambda option: max(abs(option[1] / ideal - 1), _NEAR))
 
@@ -152,9 +154,9 @@ def _pdo_findings(wanted: float, achieved: float, slope: float) -> list[Finding]
     doubling = math.log(2) / slope
     message = (
         f"scorecard.scaling: the odds double every {achieved:.1f} scaled points, not every "
-        f"{wanted:g}. They double every {doubling:.2f} of the card's own points, and whole scaled "
-        "points any nearer would rank rows against the card. Use a pdo near a multiple of "
-        f"{doubling:.2f}, or a card with a smaller range of points."
+        f"{wanted:g}, because each rule's scaled points are whole and at least 1. Raise the pdo: "
+        f"the odds double every {doubling:.2f} of the card's own points, so a multiple of that is "
+        "met exactly."
     )
     return [Finding("scale_pdo", message)]
 

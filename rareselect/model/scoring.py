@@ -113,6 +113,7 @@ def score_frame(
     scores, notes = score_block(model, account.first_period, block)
     headings = model.keys.headings(SCORE_COLUMNS)
     own = {shown: raw[name] for name, shown in headings.items() if name in raw}
+    scores.columns = model.keys.among(raw).beside(scores.columns)
     table = pl.DataFrame(own | scores[places].to_dict())
     return table, [*findings, *doubts, *note_findings(model, notes)]
 

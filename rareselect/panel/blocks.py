@@ -208,6 +208,7 @@ def _write(keys: Keys, names: list[str], order: tuple[Partition, str, Sequence[s
     partition, location, files, receiver = order
     rows, *results = exchange.receive(files, receiver).sort("0")
     own = read_partition(partition, keys.names, rows.to_numpy())
-    columns = zip([*keys.headings(names).values(), *names], [*own, *results], strict=True)
+    headings = [*keys.headings(names).values(), *keys.beside(names)]
+    columns = zip(headings, [*own, *results], strict=True)
     store.write_parquet(location, pl.DataFrame(dict(columns)))
     return len(rows)

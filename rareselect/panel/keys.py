@@ -17,6 +17,9 @@ from rareselect.source.values import Column, as_number, as_text, unnamed
 from rareselect.stats.arrays import Ints
 from rareselect.stats.hashing import Hashes, fnv1a, mix
 
+# A key that has one of these names keeps it, as it did before the scores had such a column.
+_GIVING_WAY = ("scaled_score", "reason_codes", "status", "model_id")
+
 
 @dataclass(frozen=True)
 class Keys:
@@ -46,12 +49,22 @@ class Keys:
         entity, time = (name if name in columns else None for name in (self.entity, self.time))
         return replace(self, entity=entity, time=time)
 
+    def beside(self, ours: Collection[str]) -> list[str]:
+        """Return what the columns `ours` are called in a table that also has the keys."""
+        names = []
+        for name in ours:
+            gives_way = name in _GIVING_WAY
+            while gives_way and name in self.names:
+                name += "_"
+            names.append(name)
+        return names
+
     def headings(self, ours: Collection[str]) -> dict[str, str]:
         """Return what each key is called in a table that has the columns `ours`.
 
         A `_` is added to a name until it clashes with no other.
         """
-        names = {key: key for key in self.names}
+        names, ours = {key: key for key in self.names}, self.beside(ours)
         for key in names:
             while names[key] in ours or list(names.values()).count(names[key]) > 1:
                 names[key] += "_"

@@ -144,7 +144,12 @@ def test_the_default_keeps_the_released_columns_first_and_reads_no_event(fitted)
     assert returned(query := fitted.sql("duckdb", "t")) == ["id", "t", *card, "model_id"]
     assert '"event"' not in query
     stepwise = returned(fitted.sql("duckdb", "t", "stepwise"))
-    assert stepwise == ["id", "t", "score", "probability", "model_id"]
+    assert stepwise == ["id", "t", "score"]
+    model = saved_model(fitted)
+    plain = model.model_copy(
+        update={"scorecard": model.scorecard.model_copy(update={"scaling": None})}
+    )
+    assert returned(scoring_query(plain, "duckdb", "t")) == ["id", "t", "points"]
     arguments = ["sql", fitted.path, "--dialect=duckdb", "--table=t", "--columns=status, points"]
     assert returned(CliRunner().invoke(app, arguments).stdout) == ["id", "t", "status", "points"]
 
@@ -173,5 +178,5 @@ def test_a_key_with_the_name_of_a_score_column_stays_apart(fitted, panel):
     keys = replace(model.keys, entity="model_id", time="reason_codes", columns=columns)
     model = model.model_copy(update={"keys": keys})
     scores, _ = score_frame(model, panel.rename(names).to_dict(), panel.height)
-    assert scores["model_id_"].equals(panel["id"]) and scores["model_id"][0] == model.model_id
+    assert scores["model_id"].equals(panel["id"]) and scores["model_id_"][0] == model.model_id
     assert returned(scoring_query(model, "duckdb", "t", columns="all")) == scores.columns

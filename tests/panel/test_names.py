@@ -26,7 +26,7 @@ def through_every_command(run, frame, folder):
     with duckdb.connect() as database:
         database.read_parquet(data).create("raw")
         rows = database.sql(scoring_query(load_model(run.path), "duckdb", "raw", "stepwise"))
-        assert rows.columns[:4] == scores.columns[:4]
+        assert rows.columns == scores.columns[:3]
         np.testing.assert_allclose(
             sorted(row[2] for row in rows.fetchall()), scores["score"].sort()
         )
