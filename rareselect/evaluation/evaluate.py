@@ -27,7 +27,7 @@ from rareselect.evaluation.tally import (
 from rareselect.features.compute import Calculator
 from rareselect.model.model import Alternatives, FeatureValues, Model
 from rareselect.model.scoring import Note, note_findings, score_block, take_notes
-from rareselect.model.totals import add_counts, card_table, count_totals
+from rareselect.model.totals import add_counts, count_totals, scorecard_table
 from rareselect.panel.account import Account
 from rareselect.panel.blocks import Panel, PendingBlock, read_blocks, write_rows
 from rareselect.panel.timeline import Block
@@ -94,7 +94,7 @@ def evaluate_model(
             frames[name].append(table.select(pl.lit(kind).alias("model"), pl.all()).fill_nan(None))
     made = {name: pl.concat(each) for name, each in frames.items()}
     totals = [add_counts(each) for each in zip(*(block.totals for block in scored), strict=True)]
-    made["scorecard"] = card_table(model.scorecard.card if model.scorecard else None)
+    made["scorecard"] = scorecard_table(model)
     points, by_total = entities.totals()
     risk = model.scorecard.risk(points.to_numpy()) if model.scorecard else np.zeros(0)
     made["risk"] = tables.risk(points, risk, by_total, entities.splits.event_run[0])
