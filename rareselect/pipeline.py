@@ -43,6 +43,7 @@ def run(
         job = stages.join()
         index = stages.label()
         census = stages.split(index)
+        stages.challenge(index, f"{folder.scratch}/challenge")
         sample = stages.sample(index, census)
         learned = stages.features(sample)
         selection = stages.select(sample, learned)

@@ -49,6 +49,7 @@ def check_pipeline(path: str | os.PathLike[str], overrides: Sequence[str] = ()) 
         job = replace(stages.join(), pipeline=job.pipeline)
         index = stages.label()
         census = stages.split(index)
+        stages.challenge(index, f"{folder}/challenge")
         size = _measure(job, stages, index, census)
     warnings = [f"Warning: {warning}" for warning in _warnings(job, stages.findings, census, size)]
     facts = _counts(job, census) + _work(job, census, size)

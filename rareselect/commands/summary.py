@@ -46,6 +46,10 @@ def print_performance(run: SavedEvaluation, folder: str) -> None:
     formats = {"model": "", "split": "", "auc": ".3f", "auc_lower": ".3f", "auc_upper": ".3f"}
     formats["average_precision"] = ".3f"
     _print(console, "Ranking", run.metrics, formats)
+    if run.comparisons is not None:
+        formats = {"model": "", "against": "", "rows": ",", "auc": ".3f", "against_auc": ".3f"}
+        formats |= dict.fromkeys(("difference", "difference_lower", "difference_upper"), "+.3f")
+        _print(console, "Against other scores", run.comparisons.filter(split=split), formats)
     console.print(Text(f"{folder}: {run.path}"), soft_wrap=True)
 
 

@@ -18,6 +18,7 @@ from rareselect.features.catalog import Catalog
 from rareselect.features.scales import Input
 from rareselect.model.card import Card, Frozen
 from rareselect.model.identity import identify
+from rareselect.model.other_columns import OtherColumns
 from rareselect.model.population import PopulationShare
 from rareselect.model.references import Reference
 from rareselect.model.scaling import Scaling
@@ -127,6 +128,7 @@ class Model(Frozen):
     references: tuple[Reference, ...] = ()
     cutoffs: tuple[Cutoff, ...] = ()
     past: TrainingPast | None = None  # only where a feature summarises an entity's whole past
+    other_columns: OtherColumns = Field(default_factory=OtherColumns)  # for `evaluate` alone
     joins: tuple[Join, ...] = ()
     unused_joins: tuple[str, ...] = ()  # a job may still pass these tables, which are not opened
     labels: dict[str, str] = Field(default_factory=dict)  # the user's wording, by feature

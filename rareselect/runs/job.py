@@ -19,7 +19,7 @@ from rareselect.fitting.requests import check_requests
 from rareselect.panel.index import divide
 from rareselect.panel.joins.files import Joined
 from rareselect.panel.joins.tables import JoinedTable, open_joins, require_one_table
-from rareselect.panel.roles import Roles, assign_roles
+from rareselect.panel.roles import Roles, assign_roles, evaluation_faults
 from rareselect.panel.rows import Bounds, PanelSpec
 from rareselect.runs.folder import RUN_LAYOUT
 from rareselect.runs.output import require_claimable
@@ -117,6 +117,7 @@ def _plan(draft: Draft, source: Source, problems: Problems) -> Job:
     joins = [table.join for table in tables]
     times = [join.time.name for join in joins if join.time and join.time.name in join.columns]
     roles = assign_roles(source, config.data, config.split, problems, times)
+    problems.add(*evaluation_faults(source, config.evaluation, config.data.numeric))
     plan = plan_features(config.resolved_features, roles, problems)
     budget = MemoryBudget(config.compute.memory_limit)
     content = tuple(roles.columns[name] for name in (*roles.numbers, *roles.categories))

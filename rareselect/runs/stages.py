@@ -11,6 +11,7 @@ import polars as pl
 
 from rareselect.config.sections import SelectionConfig
 from rareselect.errors import DataError, Finding, InputError, accepted
+from rareselect.evaluation.challenge import Challenge, plan_challenge
 from rareselect.evaluation.evaluate import LabelledData, evaluate_model
 from rareselect.features.terms import quoted
 from rareselect.fitting.assemble import assemble_model, stepwise_of
@@ -22,10 +23,11 @@ from rareselect.fitting.given_rules import GivenCard, with_given_rules
 from rareselect.fitting.inputs import LearnedInputs, learn_inputs
 from rareselect.fitting.pilot import inclusion_probabilities
 from rareselect.fitting.references import with_references
-from rareselect.fitting.risk import CalibratedCard, calibrate_card
+from rareselect.fitting.risk import CalibratedCard, calibrate_card, temper_stepwise
 from rareselect.fitting.stretches import stretch_findings
 from rareselect.fitting.terms import refuse_collinear
 from rareselect.model.model import Model
+from rareselect.model.other_columns import OtherColumns
 from rareselect.panel.blocks import Panel
 from rareselect.panel.checks import check_account
 from rareselect.panel.index import Index, build_index
@@ -33,6 +35,7 @@ from rareselect.panel.joins.files import Joined, join_files
 from rareselect.panel.keys import Keys
 from rareselect.panel.nulls import null_findings
 from rareselect.panel.periods import time_format
+from rareselect.panel.roles import declared_columns
 from rareselect.runs.checkpoints import Checkpoints
 from rareselect.runs.job import Job
 from rareselect.runtime import store
@@ -62,6 +65,7 @@ class Stages:
     _rests: list[Sample] = field(init=False, default_factory=list)  # the sample less each fold
     _before_selection: Checkpoints | None = field(init=False, default=None)
     given: GivenCard = field(default_factory=GivenCard)  # read once the features are known
+    _challenge: Challenge = field(default_factory=Challenge)
 
     def join(self) -> Job:
         """Bring the joined tables' columns to the panel, and return the job that can read them."""
@@ -101,6 +105,23 @@ class Stages:
         splitter = self.splitter(index)
         return self.checkpoints.stage(
             "split", splitter, Census, lambda _: take_census(self.engine, index, splitter)
+        )
+
+    def challenge(self, index: Index, scratch: str) -> None:
+        """Read the columns of [evaluation] before the long work, outside the checkpoints' chain."""
+        job, mask = self.job, self.splitter(index).labelled
+        panel, config = index.over(job.partitions), job.pipeline.evaluation
+        self._challenge = plan_challenge(
+            self.engine, job.source, panel, mask, config, self._other_columns(), scratch
+        )
+
+    def _other_columns(self) -> OtherColumns:
+        job, data = self.job, self.job.pipeline.data
+        return OtherColumns(
+            columns=declared_columns(job.source, data, job.pipeline.evaluation.columns),
+            categorical=data.categorical,
+            joins=tuple(job.joined.joins(job.wanted)),
+            segments=tuple(each for _, each in self._challenge.segments if each.is_pooled),
         )
 
     def sample(self, index: Index, census: Census) -> Sample:
@@ -203,25 +224,25 @@ class Stages:
         model, doubts = with_explanations(model, self.job.pipeline, card)
         self.findings += doubts
         self.findings += stretch_findings(self.engine, model, sample, account.calendar)
-        model = model.with_joins(
-            self.job.joined.joins(self.job.wanted), self.job.pipeline.evaluation.columns
-        )
+        model = model.model_copy(update={"other_columns": self._other_columns()})
+        model = temper_stepwise(self.engine, model.with_joins(model.other_columns.joins), sample)
         partitions = self.job.partitions
         return with_references(self.engine, model, sample, partitions, account)
 
     def evaluate(self, index: Index, model: Model) -> str:
         """Measure the model on every labelled row. Return the folder of the Parquet tables."""
         config = self.job.pipeline.evaluation
-        data = LabelledData(index.over(self.job.partitions), index.account(), self.splitter(index))
+        panel = index.over(self.job.partitions)
+        data = LabelledData(panel, index.account(), self.splitter(index), self._challenge)
 
-        def compute(folder: str) -> str:
+        def compute(folder: str) -> tuple[str, list[Finding]]:
             scratch, tables = f"{folder}/scratch", f"{folder}/tables"
             predictions = tables if config.predictions else None
-            made, _ = evaluate_model(self.engine, model, data, scratch, predictions)
+            made, findings = evaluate_model(self.engine, model, data, scratch, predictions)
             store.remove(scratch)
             for name, table in made.items():
                 store.write_parquet(f"{tables}/{name}.parquet", table)
-            return tables
+            return tables, findings
 
         # A solver that meets its time limit may find other cards under the same settings.
         settings = (
@@ -230,7 +251,11 @@ class Stages:
             model.labels,
             model.alternatives and model.alternatives.cards,
         )
-        return self.checkpoints.stage("evaluation", settings, str, compute)
+        tables, findings = self.checkpoints.stage(
+            "evaluation", settings, tuple[str, list[Finding]], compute
+        )
+        self.findings += findings
+        return tables
 
     def folds(
         self,
