@@ -29,16 +29,55 @@ def blocks(name, language):
     return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
 
 
-@pytest.fixture(scope="module")
-def tutorial(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tutorial")
+def walked_through(name, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(name)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    script = "".join(blocks("tutorial", "sh"))
+    script = "".join(blocks(name, "sh"))
     done = subprocess.run(
         ["bash", "-ec", script], cwd=folder, env=os.environ | {"PATH": path}, capture_output=True
     )
     assert done.returncode == 0, done.stderr.decode()
     return folder
+
+
+@pytest.fixture(scope="module")
+def tutorial(tmp_path_factory):
+    return walked_through("tutorial", tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def committee(tmp_path_factory):
+    return walked_through("committee", tmp_path_factory)
+
+
+def test_the_committee_gets_its_card_and_a_query_that_equals_score(committee):
+    fitted, card = (rareselect.load(committee / "runs" / name) for name in ("fitted", "card"))
+    printed = re.findall(r"^\| `(.+)` \| (.\d+) \|$", page("committee"), re.M)
+    shown = [(rule, int(points.replace("\N{MINUS SIGN}", "-"))) for rule, points in printed]
+    assert fitted.scorecard.select("rule", "points").rows() == shown
+    given = tomllib.loads((committee / "edited.toml").read_text())["scorecard"]["rules"]
+    rules = card.scorecard.filter("forced")
+    assert set(rules["rule"]) == {each["rule"] if "points" in each else each for each in given}
+    assert rules.filter(rule="fees > 0")["points"].item() == 5
+    assert card.terms.filter("forced")["term"].to_list() == ["days_late"]
+    assert {"selection", "scorecard"} <= set(card.manifest["resumed"])
+    assert card.manifest["warnings"] == []
+    later = pl.read_parquet(committee / "later" / "comparisons.parquet").filter(model="scorecard")
+    assert later.filter(against="bureau_score")["difference_lower"].item() > 0
+    assert "scorecard of fitted" in later["against"]
+
+    database = duckdb.connect()
+    database.read_parquet(str(committee / "cards" / "*.parquet")).to_table("cards")
+    queried = database.sql((committee / "card.sql").read_text()).pl()
+    latest = queried.filter(pl.col("month") == pl.col("month").max()).sort("account")
+    scored = pl.read_parquet(committee / "scores").sort("account")
+    assert latest.rows() == scored.select(latest.columns).rows()
+    assert set(scored["reason_codes"].explode().drop_nulls().str.head(3)) == {
+        "R01",
+        "R02",
+        "R03",
+        "R04",
+    }
 
 
 def test_the_tutorial_ends_in_a_query_that_gives_the_scored_points(tutorial):
@@ -64,15 +103,16 @@ def test_the_recipes_run(tutorial, monkeypatch, capsys):
         assert duckdb.connect().sql(recipe).fetchall()
 
 
-def test_every_output_file_and_column_is_in_the_reference(tutorial):
+def test_every_output_file_and_column_is_in_the_reference(tutorial, committee):
     listed = {}
     for section in page("outputs").split("\n## ")[1:]:
         name, *lines = section.splitlines()
         cells = (line.split("|")[1] for line in lines if line.startswith("| `"))
         listed[name] = {column for cell in cells for column in re.findall("`(.+?)`", cell)}
     written = {}
-    for folder in ("runs/first", "scores", "monitoring"):
-        for file in (tutorial / folder).glob("[a-z]*"):
+    folders = [tutorial / name for name in ("runs/first", "scores", "monitoring")]
+    for folder in [*folders, committee / "runs" / "card"]:
+        for file in folder.glob("[a-z]*"):
             names = pl.read_parquet_schema(file) if file.suffix == ".parquet" else {}
             names = json.loads(file.read_bytes()) if file.name == "manifest.json" else names
             written[file.name] = set(names) - {"account", "month"}

@@ -14,6 +14,11 @@ from rareselect.report.view import View
 from rareselect.runs.folder import SavedEvaluation, SavedRun, model_of
 
 _LOG_WIDTH = 200
+_SCOPES = {
+    "global": "That covers every card that the candidate rules can make.",
+    "restricted": "That covers only a screened set of cards.",
+    "approximate": "That is no proof that this card is the best.",
+}
 
 
 def print_summary(run: SavedRun) -> None:
@@ -22,15 +27,18 @@ def print_summary(run: SavedRun) -> None:
     if not run.terms.is_empty():
         title = f"{run.terms.height - 1} terms of {run.manifest['candidates']:,} candidates"
         formats = {"estimate": ".4g", "se": ".3g", "t": ".1f", "t_homoscedastic": ".1f"}
-        _print(console, title, run.terms, {"term": ""} | formats)
+        _print(console, title, *_marked(run.terms, {"term": ""} | formats))
     if not run.scorecard.is_empty():
         title = "Scorecard: add the points of the rules that hold; above 0 predicts an event"
-        _print(console, title, run.scorecard, {"rule": "", "points": "+d"})
+        formats = {"rule": "", "points": "+d", "scaled_points": "+d", "rows": ",", "events": ","}
+        if run.scorecard["scaled_points"].has_nulls():
+            del formats["scaled_points"]
+        _print(console, title, *_marked(run.scorecard, formats))
         if (scorecard := model_of(run).scorecard) and (tree := decision_tree(scorecard.card)):
             console.print(Text("The same card as a tree", "bold"), Text(tree), "", sep="\n")
         if solver := run.manifest["solver"]:
             end = f"{solver['status']}, with a gap of {solver['gap']:.1%}; scope: {solver['scope']}"
-            console.print(Text(f"{solver['name']}: {end}\n"))
+            console.print(Text(f"{solver['name']}: {end}. {_SCOPES[solver['scope']]}\n"))
         else:
             console.print(Text("The card was given whole, so no solver ran.\n"))
     print_performance(run, "Run folder")
@@ -42,14 +50,17 @@ def print_performance(run: SavedEvaluation, folder: str) -> None:
     top = run.lift.filter(pl.col("top_fraction").is_in([0.001, 0.01, 0.05, 0.1]), split=split)
     formats = {"top_fraction": ".1%", "events": ",.1f", "captured": ".1%", "precision": ".2%"}
     title = f"Lift on {rows[split]:,} {split} rows with {events[split]:,} events"
+    if (entities := run.metrics.filter(split=split)["event_entities"][0]) < events[split]:
+        title += f", from {entities:,} entities"
     _print(console, title, top, {"model": ""} | formats | {"lift": ".1f"})
     formats = {"model": "", "split": "", "auc": ".3f", "auc_lower": ".3f", "auc_upper": ".3f"}
-    formats["average_precision"] = ".3f"
+    formats |= dict.fromkeys(("average_precision", "gini", "ks"), ".3f")
     _print(console, "Ranking", run.metrics, formats)
     if run.comparisons is not None:
         formats = {"model": "", "against": "", "rows": ",", "auc": ".3f", "against_auc": ".3f"}
         formats |= dict.fromkeys(("difference", "difference_lower", "difference_upper"), "+.3f")
         _print(console, "Against other scores", run.comparisons.filter(split=split), formats)
+    console.print(Text(f"Model: {run.manifest['model_id']}"))
     console.print(Text(f"{folder}: {run.path}"), soft_wrap=True)
 
 
@@ -70,6 +81,12 @@ def print_monitoring(tables: Mapping[str, pl.DataFrame], limit: float) -> None:
         formats = {"model": "", "period": "", "rows": ",", "events": ",", "predicted": ".2%"}
         formats |= {"observed": ".2%", "auc": ".3f", "lift_top_5": ".1f"}
         _print(console, "The latest periods whose outcomes have matured", latest, formats)
+
+
+def _marked(frame: pl.DataFrame, formats: dict[str, str]) -> tuple[pl.DataFrame, dict[str, str]]:
+    """Add a column that says which lines were forced, if any was."""
+    mark = pl.when("forced").then(pl.lit("yes")).alias("forced")
+    return frame.with_columns(mark), formats | ({"forced": ""} if frame["forced"].any() else {})
 
 
 def _console() -> Console:

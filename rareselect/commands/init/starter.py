@@ -38,10 +38,20 @@ _MODELS = """
 [selection]
 model = "logistic"
 threshold = "adaptive"
+# force = ["..."]  # terms that must be in the model
+# folds = 5  # repeat the fitting on other training entities, to see which terms and rules last
 
 [scorecard]
 loss = "logistic"
 max_terms = 10
+# guide = "boosted"  # with max_terms = 40, a longer card that comes near gradient boosting
+# rules = ["..."]  # rules that must be on the card, as it prints them
+# scaling = { score = 600, odds = 50, pdo = 20 }
+# reasons = { a_column = "R01 The words that a declined customer reads" }
+
+[evaluation]
+# compare = { a_column = "-" }  # a score that is in use now; "-" if higher is safer, else "+"
+# segments = ["..."]  # columns within whose values the model is measured too
 """
 
 
