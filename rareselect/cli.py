@@ -104,8 +104,18 @@ def sql(
         list[str] | None,
         typer.Option("--join", metavar="NAME=TABLE", help="A joined table; may be repeated."),
     ] = None,
+    columns: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME,NAME",
+            help="What to return after the keys: all, or some of points, points_probability, "
+            "reasons, scaled_score, reason_codes, score, probability, status and model_id. By "
+            "default, the points or the score; a card with a scale or worded reasons gives all its "
+            "columns, and status if that reads no further column.",
+        ),
+    ] = None,
 ) -> None:
-    """Print one query that scores the raw table."""
+    """Print one query that gives the raw table its score, probability and reason codes."""
     from rareselect.config.load import absolute, load_joins
     from rareselect.export.query import scoring_query
     from rareselect.runs.folder import load_model
@@ -115,7 +125,7 @@ def sql(
         _fail(2, f'Error: --join names two tables for "{twice[0]}". Give one.')
     tables = {name: place for name, (place,) in places.items()}
     with progress.shown():
-        query = scoring_query(load_model(absolute(run)), dialect, table, model, tables)
+        query = scoring_query(load_model(absolute(run)), dialect, table, model, tables, columns)
     print(query)
 
 
@@ -150,17 +160,20 @@ def evaluate(
     start: Start = None,
     end: End = None,
     joins: Joins = None,
+    against: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Another run, whose models are compared.")
+    ] = None,
 ) -> None:
     """Measure a saved model on labelled data. --set takes [evaluation] and [compute] keys."""
-    from rareselect.api import evaluate_files
+    from rareselect.api import evaluate_files, other_run
     from rareselect.commands.summary import print_performance
     from rareselect.config.load import absolute, load_joins
     from rareselect.runs.folder import load_model
 
     with progress.shown():
-        run = absolute(run)
+        run, tables, other = absolute(run), load_joins(joins), other_run(against)
         measured = evaluate_files(
-            load_model(run), run, data, output, overrides or (), start, end, load_joins(joins)
+            load_model(run), run, data, output, overrides or (), start, end, tables, other
         )
     print_performance(measured, "Evaluation folder")
 

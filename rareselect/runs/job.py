@@ -13,10 +13,13 @@ from rareselect.errors import PipelineError, Problems
 from rareselect.features.plan import Plan, plan_features
 from rareselect.fitting.card import check_sign
 from rareselect.fitting.estimate import estimate_inputs
+from rareselect.fitting.explain import scale_problems, wording_problems
+from rareselect.fitting.given_rules import read_rules
+from rareselect.fitting.requests import check_requests
 from rareselect.panel.index import divide
 from rareselect.panel.joins.files import Joined
 from rareselect.panel.joins.tables import JoinedTable, open_joins, require_one_table
-from rareselect.panel.roles import Roles, assign_roles
+from rareselect.panel.roles import Roles, assign_roles, evaluation_faults
 from rareselect.panel.rows import Bounds, PanelSpec
 from rareselect.runs.folder import RUN_LAYOUT
 from rareselect.runs.output import require_claimable
@@ -89,6 +92,7 @@ def prepare(
     """
     draft, job = load_draft(pipeline, overrides, output), None
     config, problems = draft.pipeline, Problems(draft.problems, draft.unsettled)
+    problems.add(*scale_problems(config))
     if draft.unsettled.isdisjoint({"data.path", "data.joins"}):
         with problems.noted():
             job = _plan(draft, open_source(config.data.path), problems)
@@ -113,6 +117,7 @@ def _plan(draft: Draft, source: Source, problems: Problems) -> Job:
     joins = [table.join for table in tables]
     times = [join.time.name for join in joins if join.time and join.time.name in join.columns]
     roles = assign_roles(source, config.data, config.split, problems, times)
+    problems.add(*evaluation_faults(source, config.evaluation, config.data.numeric))
     plan = plan_features(config.resolved_features, roles, problems)
     budget = MemoryBudget(config.compute.memory_limit)
     content = tuple(roles.columns[name] for name in (*roles.numbers, *roles.categories))
@@ -134,10 +139,15 @@ def _plan(draft: Draft, source: Source, problems: Problems) -> Job:
     )
     job = Job(config, source, roles, plan, spec, budget, *divide(source, budget, spec), tables)
     if not any(key.startswith("features") for key in draft.unsettled):
+        if all(name in plan.catalog.features for name in config.features.derived):
+            check_requests(config, plan, problems)
+        problems.add(*wording_problems(config, plan, source.columns))
         for name in config.scorecard.signs:
             if name in plan.catalog.features or name not in config.features.derived:
                 with problems.noted():
                     check_sign(name, plan)
+        with problems.noted("scorecard.rules"):
+            read_rules(config, plan, roles)
     if draft.unsettled.isdisjoint(_LIMITING_KEYS):
         with problems.noted():
             _require_room(job)

@@ -5,12 +5,14 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+import polars as pl
 import pyarrow.parquet as pq
 
 from rareselect.errors import Finding
 from rareselect.fitting.inputs import LearnedInputs
 from rareselect.fitting.risk import CalibratedCard
 from rareselect.fitting.tables import frontier_table, steps_table, terms_table
+from rareselect.fitting.terms import selection_summary, separation_findings
 from rareselect.model.model import Model
 from rareselect.panel.index import Index
 from rareselect.runs.checkpoints import Checkpoints
@@ -19,6 +21,7 @@ from rareselect.runs.job import Job
 from rareselect.runtime import store
 from rareselect.sample.split import Census
 from rareselect.sample.stored import Sample
+from rareselect.scorecard.given import widened
 from rareselect.selection.result import Selection
 
 _URL_SECRETS = re.compile(r"(?<=://)[^/]*@|\?[^/]*=.*$")
@@ -36,6 +39,7 @@ class Results:
     model: Model
     evaluation: str  # the folder of its tables
     data_findings: list[Finding]
+    folds: pl.DataFrame | None = None
 
     @property
     def findings(self) -> list[Finding]:
@@ -44,6 +48,7 @@ class Results:
             *self.data_findings,
             *self.learned.findings,
             *(self.selection.warnings if self.selection else ()),
+            *(separation_findings(self.learned, self.selection) if self.selection else ()),
             *(self.card.fit.warnings if self.card else ()),
             *self.census.findings(self.job.pipeline.split),
         ]
@@ -57,6 +62,8 @@ class Results:
             "steps.parquet": steps_table(self.learned, self.selection),
             "frontier.parquet": frontier_table(self.card.fit if self.card else None),
         }
+        if self.folds is not None:
+            tables["folds.parquet"] = self.folds
         for name in store.names(self.evaluation):
             measured = f"{self.evaluation}/{name}"
             if name in tables:  # the evaluation has the figures that go beside each line
@@ -90,8 +97,10 @@ class Results:
         resolved["data"]["horizon"] = config.data.periods_ahead
         resolved["features"]["tails"] = config.resolved_features.tails
         resolved["sample"]["non_event_rate"] = self.sample.rate
-        figures = {"objective", "loss", "c0", "c1", "bound"}
+        resolved["scorecard"] = widened(config.scorecard).model_dump(mode="json")
+        figures = {"objective", "loss", "c0", "c1", "bound", "stopped"}
         return manifest_of(
+            model_id=self.model.model_id,
             rows={
                 "read": self.job.source.rows,
                 "train": census.rows[0],
@@ -104,8 +113,9 @@ class Results:
             features=features,
             candidates=selection.candidates if selection else features,
             ignored_features=self.learned.ignored,
+            selection=selection and selection_summary(self.learned, selection),
             standard_errors=selection and ("clustered" if selection.clustered else "HC0"),
-            solver=fit and fit.solver.model_dump(mode="json"),
+            solver=fit and fit.solver and fit.solver.model_dump(mode="json"),
             scorecard=fit and fit.model_dump(mode="json", include=figures),
             warnings=[finding.message for finding in self.findings],
             seconds=checkpoints.seconds,
