@@ -12,7 +12,7 @@ from itertools import groupby
 import numpy as np
 
 from rareselect.features.catalog import Catalog
-from rareselect.model.card import Rule
+from rareselect.model.card import Condition, Rule
 from rareselect.model.characteristics import characteristic, subjects
 from rareselect.report.glossary import Glossary, comparison
 from rareselect.report.wording import listed, opening, show
@@ -80,8 +80,10 @@ def _boxes(
             fill = "" if rule.fill is None else f"; if missing, take {show(rule.fill, 'exact')}"
             yield Box(name, title, [Band((f"for each unit{fill}",), (place,), True)], [place])
         elif not bands:
-            tests = tuple(map(words.condition, rule.conditions)) or (words[rule.features[0]],)
-            yield Box(name, title, [Band(tests, (place,)), Band(("otherwise",))], [place])
+            tests, otherwise = words.conditions(
+                rule.conditions or [Condition(feature=rule.features[0], op="yes")]
+            )
+            yield Box(name, title, [Band(tests, (place,)), Band((otherwise,))], [place])
 
 
 def _bands(subject: str, rules: dict[int, Rule], catalog: Catalog) -> list[Band] | None:

@@ -70,7 +70,9 @@ def _evidence(view: View, scorecard: Scorecard, place: int) -> str:
     if scorecard.counts:
         count = scorecard.counts[place]
         lead = "All " if not rule else "Not zero in " if rule.value_of else "Holds in "
-        share = f" ({rate(count.events / count.rows, count.events)})" if count.events else ""
+        share = (
+            f" ({rate(count.events / count.rows, min(count.events, 100))})" if count.events else ""
+        )
         rows, events = counted(count.rows, "training row"), counted(count.events, "event")
         said.append(f"{lead}{rows}, with {events}{share}.")
     if text in scorecard.forced:

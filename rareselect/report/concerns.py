@@ -168,10 +168,14 @@ def _unstable(view: View) -> Iterator[Concern]:
     folds = view.run.manifest["pipeline"]["selection"]["folds"]
     for kind, place in (("rule", "on the card"), ("term", "in the stepwise model")):
         chosen = view.run.folds.filter(~pl.col("forced"), kind=kind, in_model=True)
-        if rare := chosen.filter(2 * pl.col("folds") < folds)["name"].to_list():
+        if (
+            rare := chosen.filter(2 * pl.col("folds") < folds)
+            .sort("folds", "name")["name"]
+            .to_list()
+        ):
             text = (
                 f"Of the {counted(chosen.height, kind)} that the search put {place}, {len(rare)} "
-                f"came back in under half of {folds} searches on other training rows: "
-                f"{listed(rare, 2)}."
+                f"came back in under half of {folds} searches on other training rows. "
+                f"The least steady is {rare[0]}."
             )
             yield Concern(f"Unstable {kind}s.", text, "folds")

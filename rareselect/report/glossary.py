@@ -1,7 +1,9 @@
 """A model's features and conditions in words, with the definitions that a reader needs for them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from rareselect.model.card import Condition
 from rareselect.model.model import Model
@@ -36,18 +38,36 @@ class Glossary:
         sources = [self._words[source] for source in feature.sources]
         return self._catalog.kind(name).words(feature, sources, self._period, denied=denied)
 
-    def condition(self, condition: Condition) -> str:
-        """Say when a condition holds, and so what becomes of a missing value."""
+    def conditions(self, conditions: Sequence[Condition]) -> tuple[tuple[str, ...], str]:
+        """Say when each of a rule's conditions holds, and when the rule does not.
+
+        Between them, they say what becomes of each missing value.
+        """
+        is_strict = all(
+            not (self._catalog.kind(each.feature).tests_source or each.or_missing)
+            and each.op not in ("missing", "present")
+            for each in conditions
+        )
+        tests = tuple(self._condition(each, is_strict) for each in conditions)
+        return tests, "otherwise" + ", or if a value is missing" * is_strict
+
+    def _condition(self, condition: Condition, is_strict: bool) -> str:
         name, op = condition.feature, condition.op
         if op in ("yes", "no") and self._catalog.kind(name).tests_source:
             return self._spelt(name, denied=op == "no")
         if op in ("missing", "present"):
             return f"{self[name]} is {'not ' * (op == 'present')}missing"
-        if condition.cut is None:
-            test = "true (1)" if op == "yes" else "false (0)"
+        column, (if_false, if_true) = (
+            self._catalog.columns.get(name),
+            condition.holds(np.arange(2.0)),
+        )
+        if condition.cut is None or (column and column.kind == "boolean" and if_false != if_true):
+            test = "true (1)" if if_true else "false (0)"
         else:
             test = comparison(op, condition.cut)
-        missing = ", or is missing" if condition.or_missing else " (and not missing)"
+        missing = (
+            ", or is missing" if condition.or_missing else " (and not missing)" * (not is_strict)
+        )
         return f"{self[name]} is {test}{missing}"
 
     def definitions(self, names: Iterable[str]) -> list[Definition]:

@@ -10,7 +10,9 @@ _FEWEST_EVENTS = 20
 _MOST_PERIODS, _MOST_POOLS = 48, 20  # a longer calendar than the first is cut down to the second
 
 
-def pools(sizes: Sequence[float], least: float, most: int, sides: Sequence[object] = ()) -> list[int]:
+def pools(
+    sizes: Sequence[float], least: float, most: int, sides: Sequence[object] = ()
+) -> list[int]:
     """Number the pools of neighbours that each reach the size `least`, and never cross `sides`.
 
     A short remainder joins the pool before it. `least` grows until there are at `most` so many.

@@ -82,7 +82,7 @@ def _meets(sentence, values):
 def score_by_hand(page, rows, column="Points"):
     """Add up the printed card. A row has its values under the card's own words, in lower case."""
     start = re.search(rf'class="box start".*?class="{column.lower()}">(-?\d+)', page, re.S)[1]
-    markup = "".join(re.findall(r'<div class="box">.*?</div>', page, re.S))
+    markup = "".join(re.findall(r'<div class="box(?: again)?">.*?</div>', page, re.S))
     boxes = tables(markup.replace("<br><b>and</b>", " & "))
 
     def points(box, values):
@@ -90,7 +90,7 @@ def score_by_hand(page, rows, column="Points"):
         if unit := re.fullmatch(rf"for each unit; if missing, take {NUMBER}", box[0][title]):
             x = values[title.lower()]
             return int(box[0][column].split()[0]) * (x if isinstance(x, float) else float(unit[1]))
-        if box[-1][title] == "otherwise":
+        if box[-1][title] .startswith("otherwise"):
             holds = all(_meets(test, values) for test in box[0][title].split(" & "))
             return int(box[0 if holds else 1][column])
         named = [line for line in box if line[title] != "any other value"]

@@ -28,6 +28,7 @@ RULES = {
     "(change(room, 1) < 0 or change(room, 1) is missing)": 1,
     "lag(late, 1) > 0 and not (home = 'own')": 2,
     "bureau is missing and balance / limit > 0.5": 1,
+    "bureau > 600 and balance / limit > 0.25": -2,
     "(intercept)": -12,
 }
 HIGHEST = "the highest ratio of balance to limit in the last 3 months (this one included)"
@@ -59,7 +60,7 @@ def run(fit, frame):
         frame,
         data={"period": "month", "horizon": 0, "missing_codes": {"bureau": [-1, -2]}},
         features={
-            **{"lags": [1], "changes": [1], "windows": [3], "ratios": [["balance", "limit"]]},
+            "lags": [1], "changes": [1], "windows": [3], "ratios": [["balance", "limit"]],
             "derived": {"room": '"limit" - balance'},
             "labels": {"late": "Days <late>", "room": "Unused credit"},
         },
