@@ -41,6 +41,7 @@ def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("rareselect.report"),
         autoescape=True,
+        optimized=False,  # each template is filled once, so folding its constants only costs time
         undefined=jinja2.StrictUndefined,
     )
     environment.filters |= {name: getattr(wording, name) for name in ("show", "counted", "rate")}

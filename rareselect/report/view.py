@@ -102,10 +102,21 @@ class View:
         """Say whether some entity has several event rows, so that both counts must be shown."""
         return any(n["event_entities"] not in (None, n["events"]) for n in self.counts.values())
 
-    @property
+    @cached_property
     def spans_splits(self) -> bool:
-        """In a split by time, each period has one split, so results by period show both."""
-        return self.is_fitted and self.run.manifest["pipeline"]["split"]["by"] == "time"
+        """Say whether validation follows training in time, so that results by period show both.
+
+        A split by a column may be one by time too.
+        """
+        if not self.is_fitted or self.run.manifest["pipeline"]["split"]["by"] == "time":
+            return self.is_fitted
+        last, first = self.times("train").max(), self.times("validation").min()
+        return last is not None and first is not None and bool(last < first)
+
+    def times(self, split: str | None = None) -> Any:
+        """Return the periods of a split, or of all labelled rows, as a sorted series."""
+        table = self.run.periods.filter(split=split) if split else self.run.periods
+        return table["period"].drop_nulls().unique().sort()
 
     def periods(self, model: str) -> pl.DataFrame:
         table: pl.DataFrame = self.run.periods
@@ -125,8 +136,7 @@ class View:
 
     def span(self, split: str | None = None) -> str:
         """Write the first and the last period of a split or of all rows, if there is a time."""
-        table = self.run.periods.filter(split=split) if split else self.run.periods
-        times = table["period"].drop_nulls().unique().sort()
+        times = self.times(split)
         return " to ".join(dict.fromkeys(map(self.time, [*times[:1], *times[-1:]])))
 
 

@@ -90,7 +90,7 @@ def score_by_hand(page, rows, column="Points"):
         if unit := re.fullmatch(rf"for each unit; if missing, take {NUMBER}", box[0][title]):
             x = values[title.lower()]
             return int(box[0][column].split()[0]) * (x if isinstance(x, float) else float(unit[1]))
-        if box[-1][title] .startswith("otherwise"):
+        if box[-1][title].startswith("otherwise"):
             holds = all(_meets(test, values) for test in box[0][title].split(" & "))
             return int(box[0 if holds else 1][column])
         named = [line for line in box if line[title] != "any other value"]

@@ -60,7 +60,10 @@ def run(fit, frame):
         frame,
         data={"period": "month", "horizon": 0, "missing_codes": {"bureau": [-1, -2]}},
         features={
-            "lags": [1], "changes": [1], "windows": [3], "ratios": [["balance", "limit"]],
+            "lags": [1],
+            "changes": [1],
+            "windows": [3],
+            "ratios": [["balance", "limit"]],
             "derived": {"room": '"limit" - balance'},
             "labels": {"late": "Days <late>", "room": "Unused credit"},
         },

@@ -225,6 +225,15 @@ def test_without_validation_events_the_figures_are_those_of_training(fit, panel)
     assert "The column part says" in text(render(run)) and "train_fraction" not in render(run)
 
 
+def test_a_column_that_splits_by_time_is_shown_as_such(run):
+    later = (pl.col("period") > 5) == (pl.col("split") == "validation")
+    page = render(replace(run, periods=run.periods.filter(later)))
+    assert "not been tested on later periods" in first_screen(run)
+    assert "not been tested" not in page and "after the dotted line" in page
+    splits = [line["Split"] for line in tables(section(page, "periods"))[0]]
+    assert (splits[0], splits[-1]) == ("training", "validation")
+
+
 def test_thin_periods_are_pooled_and_lose_no_event(fit):
     """Risk rises with time and hardly with anything else, as it does for a stay in hospital."""
     rng, row = np.random.default_rng(0), np.arange(4000)
