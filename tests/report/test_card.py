@@ -201,6 +201,7 @@ def test_every_kind_has_words_in_the_panels_own_period(key):
     words = kind.words(Feature(key, "{a} b", sources, 4, "z"), sources, "week")
     assert all(source in words for source in sources) and "period" not in words
     assert ("4 weeks" in words) == ("4" in kind.name(Feature(key, "", sources, 4)))
+    assert (words == "{a} b") == (key in ("column", "derived"))
     assert bool(kind.denial) == kind.tests_source
     assert "{" not in kind.note.format(period="week")
     assert kind.note or kind.tests_source or key == "column"

@@ -81,7 +81,7 @@ class FeatureKind(ABC):
     has_operator: ClassVar[bool] = False  # whether its name needs brackets in a product
     # What a reader is told. In `phrase`, {0} and {1} are the sources in words, {noun} is the first
     # without its article, and {span} is the number of periods. `note` completes the definition.
-    phrase: ClassVar[str]
+    phrase: ClassVar[str] = "{name}"
     denial: ClassVar[str] = ""  # the opposite of `phrase`, for a kind that tests its source
     note: ClassVar[str] = ""
 
@@ -137,7 +137,6 @@ class Raw(Typed):
     """A column of the data, with null for whatever means missing."""
 
     sources = 0
-    phrase = "{name}"
 
     def series(self, feature: Feature, rows: "Calculator") -> pl.Series:
         raw = rows.block.raw[feature.name].alias(feature.name)
@@ -151,7 +150,6 @@ class Derived(Typed):
     """The row-wise SQL in `text`, over the sources."""
 
     sources = None
-    phrase = "{name}"
     note = (
         "In a derived value, arithmetic or a comparison with a missing value is missing, and so is "
         "a division by zero. True counts as 1, and false as 0."
