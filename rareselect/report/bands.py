@@ -6,7 +6,7 @@ to a value in each band, so the page cannot disagree with the model.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 import numpy as np
@@ -53,7 +53,10 @@ class _Case:
 
 
 def boxes(rules: Sequence[Rule], catalog: Catalog, words: Glossary) -> list[Box]:
-    """Group the rules by characteristic, starting with the one whose points range most widely."""
+    """Group the rules by characteristic, starting with the one whose points range most widely.
+
+    Combinations of features come last. Their lines name the features, so their titles are numbers.
+    """
     groups = defaultdict[tuple[str, ...], dict[int, Rule]](dict)
     for place, rule in enumerate(rules):
         groups[subjects(rule, catalog)][place] = rule
@@ -62,15 +65,24 @@ def boxes(rules: Sequence[Rule], catalog: Catalog, words: Glossary) -> list[Box]
     def spread(group: list[Box]) -> int:
         return sum(int(np.ptp([0, *(band.total(points) for band in box.bands)])) for box in group)
 
-    made = [list(_boxes(asked, group, catalog, words)) for asked, group in groups.items()]
-    return [box for group in sorted(made, key=spread, reverse=True) for box in group]
+    made = {asked: list(_boxes(asked, group, catalog, words)) for asked, group in groups.items()}
+    order = sorted(made, key=lambda asked: -spread(made[asked]))
+    combinations = enumerate((asked for asked in order if len(asked) > 1), 1)
+    return [
+        *(box for asked in order if len(asked) == 1 for box in made[asked]),
+        *(
+            replace(box, title=f"Combination {n}")
+            for n, asked in combinations
+            for box in made[asked]
+        ),
+    ]
 
 
 def _boxes(
     asked: tuple[str, ...], rules: dict[int, Rule], catalog: Catalog, words: Glossary
 ) -> Iterator[Box]:
     name = characteristic(next(iter(rules.values())), catalog)
-    title = opening(", with ".join(words[subject] for subject in asked))
+    title = opening(words[asked[0]])
     steps = {k: r for k, r in rules.items() if not r.value_of or catalog.kind(r.value_of).is_flag}
     bands = _bands(asked[0], steps, catalog) if steps and len(asked) == 1 else None
     if bands:

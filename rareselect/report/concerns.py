@@ -55,7 +55,8 @@ def _unusable(view: View) -> Iterator[Concern]:
 
 def _chance(view: View) -> Iterator[Concern]:
     lines = {model: view.metrics(model) for model in view.models}
-    if weak := [_name(m) for m, line in lines.items() if (line["auc_lower"] or 1) <= 0.5]:
+    limits = {m: line["auc_lower"] for m, line in lines.items() if line["auc_lower"] is not None}
+    if weak := [_name(model) for model, lower in limits.items() if lower <= 0.5]:
         text = f"For {listed(weak)}, the interval of the AUC reaches down to 0.5 or below."
         yield Concern("Not clearly better than chance.", text, "performance")
 

@@ -62,6 +62,15 @@ class View:
         return self.model.stepwise is not None and len(self.model.stepwise.terms) > 1
 
     @property
+    def is_guided(self) -> bool:
+        """Say whether the card follows a guide, which takes a guide with skill and a free choice."""
+        guide = self.run.manifest.get("guide")
+        if not (guide and guide["trees"]):
+            return False
+        config = self.run.manifest["pipeline"]["scorecard"]
+        return bool(config["search"]) or any(rule["points"] is None for rule in config["rules"])
+
+    @property
     def models(self) -> tuple[str, ...]:
         """The models that can tell one row from another, with the card first."""
         useful = {"scorecard": self.has_card, "stepwise": self.has_terms}

@@ -135,6 +135,7 @@ def test_a_guided_card_shows_its_guide_and_claims_no_test(run):
     assert "on a weighted sample" in said and "passed no significance test" in said
     assert "guide of 90 trees" in text(page) and "significance" not in text(render(run))
     assert tables(section(page, "comparisons"))[0][0]["Verdict"] == "worse"
+    assert "significance" not in render(edited(run, guide={"trees": 0, "rows": 9, "features": 5}))
 
 
 def test_the_method_names_only_the_settings_that_were_used(run, page):
