@@ -216,6 +216,23 @@ class ScorecardConfig(Section):
     scaling: ScalingConfig | None = None
     reasons: dict[str, Wording] = {}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_guided_defaults(cls, keys: Any) -> Any:
+        is_guided = isinstance(keys, dict) and keys.get("guide") == "boosted"
+        return {"loss": "logistic", "c0": 0.0001} | keys if is_guided else keys
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for key, needed in (("loss", "logistic"), ("inputs", "rules")):
+            if self.guide != "none" and self.enabled and (value := getattr(self, key)) != needed:
+                message = (
+                    f'scorecard.guide = "{self.guide}" fits yes/no rules to risks, so it cannot go '
+                    f'with scorecard.{key} = "{value}". Write {key} = "{needed}", or remove it.'
+                )
+                raise KeyRuleError(message, f"scorecard.{key}", "scorecard.guide")
+        return self
+
 
 class EvaluationConfig(Section):
     predictions: StrictBool = False

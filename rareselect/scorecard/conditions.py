@@ -18,11 +18,11 @@ _QUANTILES = np.array([0.02, *np.arange(1, 16) / 16, 0.98])
 # Rounding a cut may move this share of the mass to its other side.
 _SLACK = 0.015
 _CAP_SHARES = np.array([[0.2, 0.4], [0.8, 1.0]])
-_OPPOSITE: dict[Operator, Operator] = {">=": "<", ">": "<="}
+OPPOSITE: dict[Operator, Operator] = {">=": "<", ">": "<="}
 _DIRECTION = {">=": 1, ">": 1, "yes": 1, "<": -1, "<=": -1, "no": -1}
 _SIGN = {"+": 1, "-": -1, None: 0}
 # Two rules that correlate more than this say the same thing.
-_SAME = 0.8
+SAME = 0.8
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,11 @@ def _digits(value: float) -> int:
 
 
 def choose_cuts(
-    values: Floats, mass: Floats, alarms: Floats | None
+    values: Floats,
+    mass: Floats,
+    alarms: Floats | None,
+    quantiles: Floats = _QUANTILES,
+    slack: Floats | float = _SLACK,
 ) -> list[tuple[Operator, float]]:
     """Return ascending cuts that split finite `values` differently, near quantiles of `mass`.
 
@@ -85,13 +89,13 @@ def choose_cuts(
     if len(levels) < 2:
         return []
     below = np.cumsum(np.bincount(level_of, mass))[:-1] / mass.sum()
-    if len(below) <= len(_QUANTILES):
+    if len(below) <= len(quantiles):
         first = last = np.arange(len(below))
     else:
-        after = np.searchsorted(below, _QUANTILES).clip(1, len(below) - 1)
-        nearest = after - (_QUANTILES - below[after - 1] < below[after] - _QUANTILES)
-        first = np.searchsorted(below, below[nearest] - _SLACK)
-        last = np.searchsorted(below, below[nearest] + _SLACK, side="right") - 1
+        after = np.searchsorted(below, quantiles).clip(1, len(below) - 1)
+        nearest = after - (quantiles - below[after - 1] < below[after] - quantiles)
+        first = np.searchsorted(below, below[nearest] - slack)
+        last = np.searchsorted(below, below[nearest] + slack, side="right") - 1
         if alarms is not None:
             starts, ends = _tails(np.bincount(level_of, alarms).cumsum())
             first, last = np.r_[first, starts], np.r_[last, ends]
@@ -132,7 +136,7 @@ def bin_input(feature: CardInput, mass: Floats, alarms: Floats | None = None) ->
             for nulls_above in (False, True) if has_nulls else (False,):
                 conditions += [
                     test(op=op, cut=cut, or_missing=nulls_above),
-                    test(op=_OPPOSITE[op], cut=cut, or_missing=has_nulls and not nulls_above),
+                    test(op=OPPOSITE[op], cut=cut, or_missing=has_nulls and not nulls_above),
                 ]
     bins = null * np.uint8(len(edges) + 1)
     for edge in edges:
@@ -191,6 +195,6 @@ def redundant(rule: NDArray[Any], others: Sequence[NDArray[Any]], weight: Floats
     for other in others:
         values = other.astype(np.float64)
         q = share @ values
-        if (inside @ values - p * q) ** 2 > _SAME**2 * p * (1 - p) * q * (1 - q):
+        if (inside @ values - p * q) ** 2 > SAME**2 * p * (1 - p) * q * (1 - q):
             return True
     return False

@@ -1,10 +1,12 @@
 """The training rows that a scorecard is fitted to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+
 from rareselect.model.card import Rule
-from rareselect.stats.arrays import Flags, Floats
+from rareselect.stats.arrays import Flags, Floats, Ints
 
 MOST_CARD_ROWS = 100_000
 
@@ -17,6 +19,7 @@ class CardInput:
     values: Floats  # (rows,), with NaN for null
     is_flag: bool = False  # whether it is a 0/1 indicator with no nulls
     sign: Literal["+", "-"] | None = None  # "+" if a higher value may only add risk; "-", lower it
+    size: int = 1  # how many features it takes to spell it out
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class CardData:
     given: tuple[Rule, ...] = ()  # the rules that must be on the card; 0 points are to be fitted
     given_inputs: tuple[CardInput, ...] = ()  # the features that only those rules may read
     intercept: int | None = None  # if it is given
+    clusters: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # (rows,), for a guide
 
     @property
     def columns(self) -> dict[str, Floats]:

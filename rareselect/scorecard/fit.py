@@ -48,7 +48,7 @@ from rareselect.scorecard.search import search
 from rareselect.stats.arrays import Floats
 
 # A rule that would hold on more of the rows than this is printed as its rarer opposite.
-_NEARLY_ALWAYS = 0.8
+NEARLY_ALWAYS = 0.8
 # How often a screened pool of values may be refilled from the best card's mistakes.
 _REFILLS = 4
 
@@ -102,7 +102,7 @@ def fit_card(config: ScorecardConfig, data: CardData, seed: int) -> CardFit:
     }
     best = cards[chosen.size]
     frontier = tuple(found for size, found in cards.items() if size)
-    solver = _report(solved, best.objective, deadline)
+    solver = solver_report(solved.result, solved.whole, best.objective, deadline)
     forced = tuple(term.rule.text for term in solved.terms[: len(data.given)])
     stopped: Stopped = "max_terms" if max(cards) == config.max_terms else "no_gain"
     # The bound counts cards that were fixed before the data was seen, as an edited one was not.
@@ -264,7 +264,7 @@ def _card(
         rule = term.rule
         if turn and term.negation is not None:
             share = weight @ term.values / weight.sum()
-            if share > _NEARLY_ALWAYS or (points < 0 and share >= 1 - _NEARLY_ALWAYS):
+            if share > NEARLY_ALWAYS or (points < 0 and share >= 1 - NEARLY_ALWAYS):
                 intercept, rule, points = intercept + points, term.negation, -points
         rules.append(rule.model_copy(update={"points": points}))
     if reorder:
@@ -272,13 +272,14 @@ def _card(
     return Card(intercept=intercept, rules=tuple(rules))
 
 
-def _report(solved: _Solved, objective: float, deadline: Deadline) -> SolverReport:
-    scope: Scope = "global" if solved.whole else "restricted"
-    if not solved.result.exact:
-        scope = "approximate"
-    shortfall = objective - solved.result.bound
+def solver_report(
+    result: MipResult, whole: bool, objective: float, deadline: Deadline
+) -> SolverReport:
+    """Say how the MIP ended. `whole` is whether its region held every candidate card."""
+    scope: Scope = "global" if whole else "restricted"
+    shortfall = objective - result.bound
     return SolverReport(
-        status="time_limit" if deadline.exceeded else solved.result.status,
+        status="time_limit" if deadline.exceeded else result.status,
         gap=shortfall / objective if shortfall > 1e-9 else 0.0,
-        scope=scope,
+        scope=scope if result.exact else "approximate",
     )

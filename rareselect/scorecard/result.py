@@ -57,13 +57,34 @@ class Bound(Frozen):
     conditions: str
 
 
+class GuideRecord(Frozen):
+    """What is kept of a guide. The trees themselves are not.
+
+    Attributes:
+        trees: In all, over the models of the folds. It is 0 if the guide showed no skill.
+        rows: The training rows that it saw.
+        features: The features that it was offered.
+        skill: The share of the log loss that it saves on the folds that it did not see.
+        comparisons: Its lines of comparisons.parquet, from `compared_rows` validation rows.
+    """
+
+    library: str
+    trees: int
+    folds: int
+    rows: int
+    features: int
+    skill: float
+    compared_rows: int = 0
+    comparisons: tuple[dict[str, str | int | float | None], ...] = ()
+
+
 class CardFit(Frozen):
     """A card, with `objective = loss + c0 * rules + c1 * sum(|points|)` on the training rows.
 
     `frontier` ascends in size from the given rules, or from 1 rule. It includes `card`, unless that
     has no rules. `stopped` says why it ends: at `max_terms`, because no further rule helped, or
     because the rules were given. A card that was given whole has no `solver`, and one that people
-    edited has no `bound`.
+    edited or a guide chose has no `bound`.
     """
 
     card: Card
@@ -77,3 +98,4 @@ class CardFit(Frozen):
     bound: Bound | None
     forced: tuple[str, ...] = ()  # the texts of the card's rules that were given
     warnings: tuple[Finding, ...] = ()
+    guide: GuideRecord | None = None

@@ -17,6 +17,8 @@ class Draw(IntEnum):
     SAMPLE = 2
     THINNING = 3
     RISK_SAMPLE = 4
+    FOLDS = 5
+    GUIDE_FOLDS = 6
 
 
 def mix(values: Hashes) -> Hashes:

@@ -1,0 +1,199 @@
+"""Boost shallow trees on the binned training rows, for a card to be fitted to their risks."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import version
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from rareselect.errors import PipelineError
+from rareselect.scorecard.guided.bins import BINS, NULL_BIN, BinnedRows, Bins, Cuts, bins_of
+from rareselect.scorecard.guided.target import Guidance
+from rareselect.scorecard.loss import likelihood_weights
+from rareselect.scorecard.result import GuideRecord
+from rareselect.stats.arrays import Flags, Floats, Ints, Singles
+from rareselect.stats.hashing import Draw, uniform
+
+_FOLDS = 4
+_MOST_ROUNDS = 600
+_BATCH = 5  # rounds between two looks at the held-out loss
+_PATIENCE = 3  # looks without a new best
+_FEATURES_A_TREE = 0.2
+_FEWEST_FEATURES = 8
+# Of log-likelihood out of fold, for independent rows. By chance, a guide gains this 1 time in e^3.
+_LEAST_SKILL = 3.0
+# A rule must gain the first of these, and the second over the guide's skill.
+_LEAST_GAIN, _DOUBT = 0.25, 15.0
+_SETTINGS = {
+    "objective": "binary",
+    "learning_rate": 0.1,
+    "num_leaves": 4,
+    "lambda_l2": 5.0,
+    "max_delta_step": 3.0,
+    "min_data_in_bin": 1,
+    "max_bin": 2 * BINS,
+    "feature_pre_filter": False,
+    # Each fold's model has one thread, so that no sum depends on how many there are.
+    "num_threads": 1,
+    "deterministic": True,
+    "force_col_wise": True,
+    "verbose": -1,
+}
+_VARIANTS = [{}, {}]
+_AS_NUMBER = np.r_[np.arange(NULL_BIN), np.nan].astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Guide:
+    """The mean log-odds of the models of some folds. Without skill, it has no models."""
+
+    models: Sequence[Any]
+    rounds: int
+    cuts: Mapping[str, Cuts]  # of every feature, in the order that the models take them
+    guidance: Guidance
+    record: GuideRecord
+
+    @property
+    def features(self) -> list[str]:
+        """The features that its trees read."""
+        used = self.guidance.importance > 0
+        return [name for name, is_used in zip(self.cuts, used, strict=True) if is_used]
+
+    def log_odds(self, columns: Mapping[str, Floats], rows: int) -> Floats:
+        """Score rows, given the values of `features`."""
+        bins = np.zeros((len(self.cuts), rows), np.uint8)
+        for place, (name, cuts) in enumerate(self.cuts.items()):
+            if self.guidance.importance[place] > 0:
+                bins[place] = bins_of(columns[name], cuts)
+        matrix, total = _matrix(bins), np.zeros(rows)
+        for model in self.models:
+            total += _predict(matrix, self.rounds, model) / len(self.models)
+        return total
+
+
+def fit_guide(binned: BinnedRows, seed: int, threads: int) -> Guide:
+    """Boost one model without each fold of the clusters, until their held-out loss stops falling.
+
+    The guide is their mean. It is dropped if it does not clearly beat a constant out of fold.
+    """
+    data, cuts = binned.data, dict(zip((f.name for f in binned.data.inputs), binned.cuts))
+    weight = np.add(*likelihood_weights(data))
+    fold = _deal(data.clusters, data.label, seed)
+    folds, models, rounds = int(fold.max()) + 1, list[Any](), 0
+    log_odds, importance = np.zeros(len(fold)), np.zeros(len(cuts))
+    gain, design_effect, skill = 0.0, 1.0, 0.0
+    if folds > 1 and binned.usable.any():
+        load_library()
+        matrix = _matrix(binned.bins)
+        with ThreadPoolExecutor(min(threads, folds), "rareselect-guide", _silence) as pool:
+            models, rounds = _boost(pool, binned, matrix, weight, fold, seed)
+            scores = np.array([*pool.map(partial(_predict, matrix, rounds), models)])
+        events, rows = (np.bincount(fold, w) for w in (weight * data.label, weight))
+        constant = np.log(events.sum() - events) - np.log((rows - events).sum() - (rows - events))
+        null = weight * _log_loss(constant[fold], data.label)
+        gains = null - weight * _log_loss(scores[fold, np.arange(len(fold))], data.label)
+        gain, design_effect = float(gains.sum()), _design_effect(gains, data.clusters)
+        log_odds, skill = scores.mean(axis=0), gain / float(null.sum())
+    if (evidence := gain / design_effect) < _LEAST_SKILL:
+        models = []
+    for model in models:
+        importance += model.feature_importance("gain", rounds)
+    least_gain = design_effect * max(_LEAST_GAIN, _DOUBT / max(evidence, _LEAST_SKILL))
+    record = GuideRecord(
+        library=f"lightgbm {version('lightgbm')}",
+        trees=sum(min(rounds, model.num_trees()) for model in models),
+        folds=folds,
+        rows=len(fold),
+        features=len(cuts),
+        skill=round(skill, 9),
+    )
+    return Guide(models, rounds, cuts, Guidance(log_odds, importance, least_gain), record)
+
+
+def load_library() -> ModuleType:
+    """Import LightGBM, or say why that cannot be done."""
+    try:
+        import lightgbm
+    except (ImportError, OSError) as error:
+        raise PipelineError(
+            f'scorecard.guide = "boosted" needs lightgbm, which does not load: {error}. Install '
+            "it, and the OpenMP library that it needs (libgomp1 on Debian, libomp on macOS)."
+        ) from error
+    return lightgbm
+
+
+def _silence() -> None:
+    """Stop LightGBM from printing. Each thread has a level of its own, which any data set sets."""
+    load_library().Dataset(np.eye(2), params={"verbose": -1, "num_threads": 1}).construct()
+
+
+def _deal(clusters: Ints, label: Flags, seed: int) -> Ints:
+    """Deal the clusters into folds, so that every fold has events and non-events to learn from."""
+    keys, cluster = np.unique(clusters, return_inverse=True)
+    has_event, has_other = (np.bincount(cluster, rows) > 0 for rows in (label, ~label))
+    count = int(min(_FOLDS, has_event.sum(), has_other.sum()))
+    chance = uniform(keys.view(np.uint64), seed, Draw.GUIDE_FOLDS)
+    # The clusters with both come between the others, so each kind is dealt in one run.
+    order = np.lexsort((chance, has_other.astype(np.int8) - has_event))
+    return np.asarray((np.argsort(order) % count)[cluster], np.int64)
+
+
+def _boost(
+    pool: ThreadPoolExecutor,
+    binned: BinnedRows,
+    matrix: Singles,
+    weight: Floats,
+    fold: Ints,
+    seed: int,
+) -> tuple[list[Any], int]:
+    """Return the folds' models, and the number of rounds at which their held-out loss was least."""
+    lightgbm, features = load_library(), matrix.shape[1]
+    settings = _SETTINGS | {
+        "feature_fraction": min(1.0, max(_FEATURES_A_TREE, _FEWEST_FEATURES / features)),
+        "min_data_in_leaf": binned.least,
+    }
+    if binned.signs.any():
+        settings["monotone_constraints"] = binned.signs.tolist()
+    whole = lightgbm.Dataset(matrix, binned.data.label, weight=weight, params=settings).construct()
+    models = []
+    for number in range(int(fold.max()) + 1):
+        fitted, held_out = (np.flatnonzero((fold == number) == is_out) for is_out in (False, True))
+        own = settings | _VARIANTS[number % 2] | {"seed": (seed * _FOLDS + number) % 2**31}
+        models.append(lightgbm.Booster(own, whole.subset(fitted.tolist())))
+        models[-1].add_valid(whole.subset(held_out.tolist()), "held_out")
+    shares, losses = np.bincount(fold, weight), list[float]()
+    for look in range(_MOST_ROUNDS // _BATCH):
+        losses.append(float(shares @ [*pool.map(_advance, models)]))
+        if look - np.argmin(losses) >= _PATIENCE:
+            break
+    return [model.free_dataset() for model in models], _BATCH * (int(np.argmin(losses)) + 1)
+
+
+def _advance(model: Any) -> float:
+    for _ in range(_BATCH):
+        model.update()
+    return float(model.eval_valid()[0][2])
+
+
+def _matrix(bins: Bins) -> Singles:
+    """Return bins of shape (features, rows) as numbers of shape (rows, features)."""
+    return _AS_NUMBER[np.ascontiguousarray(bins.T)]
+
+
+def _predict(matrix: Singles, rounds: int, model: Any) -> Floats:
+    return np.asarray(model.predict(matrix, num_iteration=rounds, raw_score=True, num_threads=1))
+
+
+def _log_loss(log_odds: Floats, label: Flags) -> Floats:
+    return np.asarray(np.logaddexp(0, np.where(label, -log_odds, log_odds)))
+
+
+def _design_effect(values: Floats, clusters: Ints) -> float:
+    """Return how many times the clusters inflate the variance of the values' sum, at least 1."""
+    centred = values - values.mean()
+    sums = np.bincount(np.unique(clusters, return_inverse=True)[1], centred)
+    return max(1.0, float(sums @ sums / (centred @ centred + 1e-300)))

@@ -1,0 +1,70 @@
+"""Grow a card with real coefficients in rounds: propose rules, exchange them, and refit."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rareselect.scorecard.candidates import CandidateRule
+from rareselect.scorecard.guided.bins import BinnedRows
+from rareselect.scorecard.guided.exchange import Exchange
+from rareselect.scorecard.guided.pool import PoolBuilder
+from rareselect.scorecard.guided.proposals import Codes, Proposer
+from rareselect.scorecard.guided.target import SoftFit, Target
+from rareselect.scorecard.problem import Deadline
+from rareselect.stats.arrays import Floats, Ints
+
+# The sizes of the frontier. A round may add several rules, since each costs a pass over the rows.
+_SIZES = (1, 2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 30, 35, 40, 50, 60, 70, 80, 90)
+_LAST_ROUNDS = 3
+_KEPT = 40  # rules off the card that stay in the pool for the next round
+
+
+@dataclass(frozen=True)
+class Draft:
+    """The rules that the search has found, and their fit, in which the given rules come first."""
+
+    rules: tuple[Codes, ...]
+    signs: Ints  # that the points of those rules must have, for the card to read well
+    fit: SoftFit
+
+
+def grow(
+    binned: BinnedRows,
+    target: Target,
+    importance: Floats,
+    given: Sequence[CandidateRule],
+    max_terms: int,
+    price: float,
+    deadline: Deadline,
+) -> Iterator[Draft]:
+    """Yield the given rules alone, and then the card after each round.
+
+    A rule must lower the loss by `price`. The work is fixed by `max_terms`, so that a rerun gives
+    the same cards unless the deadline passes.
+    """
+    fixed = np.array([term.values[target.rows] for term in given], np.bool_)
+    fixed = fixed.reshape(len(given), len(target.rows))
+    start = np.r_[np.log(target.event.sum() / target.non_event.sum()), np.zeros(len(given))]
+    draft = Draft((), np.zeros(0, np.int64), SoftFit.solve(target, fixed, start))
+    yield draft
+    if max_terms == len(given):
+        return
+    proposer, builder = Proposer(binned, target, importance), PoolBuilder(binned, given)
+    kept: list[Codes] = []
+    sizes = [size for size in _SIZES if len(given) < size < max_terms]
+    for size in [*sizes, *[max_terms] * _LAST_ROUNDS]:
+        if deadline.out_of_time():
+            return
+        rules = [*dict.fromkeys([*draft.rules, *kept, *proposer.propose(draft.rules, draft.fit)])]
+        if not rules:
+            return
+        pool, columns = builder.build(rules), np.vstack([fixed, proposer.columns(rules)])
+        exchange = Exchange(pool, columns, target, draft.fit, price)
+        exchange.improve(size)
+        found = tuple(pool.rules[rule] for rule in exchange.card[len(given) :])
+        if set(found) == set(draft.rules):
+            return
+        kept = [pool.rules[rule] for rule in exchange.runners_up(_KEPT)]
+        fit = SoftFit.solve(target, columns[exchange.card], exchange.start())
+        yield (draft := Draft(found, exchange.signs()[len(given) :], fit))

@@ -1,0 +1,114 @@
+"""A pool of rules, with the tests of which of them read well on one card."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rareselect.scorecard.candidates import CandidateRule
+from rareselect.scorecard.conditions import SAME, direction
+from rareselect.scorecard.guided.bins import CONDITIONS, BinnedRows, holds
+from rareselect.scorecard.guided.proposals import Codes
+from rareselect.stats.arrays import Flags, Floats, Ints
+
+Words = NDArray[np.uint64]
+
+# A rule's gain counts at this share if it has two conditions, for each step that its features are
+# from plain columns, and if it brings a feature that the card does not yet read.
+_AND, _STEP, _NEW_FEATURE = 0.8, 0.97, 0.9
+# Each condition of an "and" rule must exclude this share of the rows that the other lets through.
+_EXCLUDES = 0.1
+
+
+class Relations(NamedTuple):
+    """How one rule stands to each rule of the pool, if both add points."""
+
+    near: Flags  # they hold on nearly the same rows, or on nearly the opposite ones
+    agrees: Flags  # they make the total rise with some feature, or both make it fall
+    opposes: Flags  # one makes it rise with some feature, and the other fall
+
+
+@dataclass(frozen=True)
+class RulePool:
+    """The given rules, and then the candidates. Every array has the rules as its first axis."""
+
+    rules: list[Codes]  # a given rule's are empty
+    features: Ints  # (rules, conditions); a shorter rule repeats its last
+    directions: Ints  # the same shape: 1 where high values pass, -1 where low ones do
+    bits: Words  # where each holds, over all the training rows
+    support: Floats  # on how many rows
+    rows: int
+    signs: Ints  # the sign that scorecard.signs asks of its points, or 0
+    sound: Flags  # whether it may enter the card
+    plainness: Floats  # the share of its gain that counts
+
+    def relations(self, rule: int) -> Relations:
+        both = np.bitwise_count(self.bits & self.bits[rule]).sum(axis=1)
+        spread = self.support * (self.rows - self.support)
+        covariance = self.rows * both - self.support * self.support[rule]
+        shared = self.features[:, :, None] == self.features[rule]
+        trends = shared * self.directions[:, :, None] * self.directions[rule]
+        return Relations(
+            near=covariance**2 > SAME**2 * spread * spread[rule],
+            agrees=(trends > 0).any(axis=(1, 2)),
+            opposes=(trends < 0).any(axis=(1, 2)),
+        )
+
+    def preference(self, card: Sequence[int]) -> Floats:
+        """Return the share of each rule's gain that counts beside the rules of `card`."""
+        known = np.isin(self.features, self.features[card]).all(axis=1)
+        return np.asarray(self.plainness * np.where(known, 1, _NEW_FEATURE))
+
+
+class PoolBuilder:
+    """Describes rules by their codes, and remembers the rows of the conditions that it has seen."""
+
+    def __init__(self, binned: BinnedRows, given: Sequence[CandidateRule]) -> None:
+        self._binned, self._given = binned, given
+        self._bits = cache(lambda code: _packed(holds(binned.bins, code)))
+        self._width = max([2, *(len(term.rule.conditions) for term in given)])
+        places = {name: place for place, name in enumerate(binned.data.columns)}
+        self._claims = [
+            [(places[each.feature], direction(each)) for each in term.rule.conditions]
+            for term in given
+        ]
+        self._steps = np.array([feature.size - 1 for feature in binned.data.inputs], np.int64)
+
+    def build(self, rules: Sequence[Codes]) -> RulePool:
+        """Return the pool of the given rules and of `rules`, which must not be empty."""
+        binned, given, rows = self._binned, len(self._given), len(self._binned.data.label)
+        codes = np.array([_padded(each, self._width) for each in rules])
+        features, directions = codes // CONDITIONS, 1 - 2 * (codes & 1)
+        first, last = (np.array([self._bits(each[end]) for each in rules]) for end in (0, -1))
+        support, *alone = (np.bitwise_count(b).sum(axis=1) for b in (first & last, first, last))
+        is_pair, narrower = codes[:, 0] != codes[:, 1], np.minimum(*alone).astype(np.float64)
+        excludes = narrower - support >= np.maximum(binned.least, _EXCLUDES * narrower)
+        asked = binned.signs[features] * directions
+        sound = (support >= binned.least) & (~is_pair | excludes)
+        sound &= asked.max(axis=1) * asked.min(axis=1) >= 0
+        steps = self._steps[features].max(axis=1).clip(max=4)
+        claims = np.array([_padded(each, self._width) for each in self._claims], np.int64)
+        claims = claims.reshape(given, self._width, 2)
+        bits = np.vstack([*(_packed(term.values) for term in self._given), first & last])
+        return RulePool(
+            rules=[*[()] * given, *rules],
+            features=np.vstack([claims[:, :, 0], features]),
+            directions=np.vstack([claims[:, :, 1], directions]),
+            bits=bits,
+            support=np.bitwise_count(bits).sum(axis=1).astype(np.float64),
+            rows=rows,
+            signs=np.r_[[term.sign for term in self._given], np.sign(asked.sum(axis=1))],
+            sound=np.r_[np.zeros(given, np.bool_), sound],
+            plainness=np.r_[np.ones(given), np.where(is_pair, _AND, 1) * _STEP**steps],
+        )
+
+
+def _packed(flags: Flags) -> Words:
+    return np.packbits(np.r_[flags, np.zeros(-len(flags) % 64, np.bool_)]).view(np.uint64)
+
+
+def _padded(items: Sequence[object], width: int) -> list[object]:
+    return [*items, *[items[-1]] * (width - len(items))]
