@@ -216,16 +216,20 @@ class ScorecardConfig(Section):
     scaling: ScalingConfig | None = None
     reasons: dict[str, Wording] = {}
 
+    @property
+    def is_guided(self) -> bool:
+        return self.enabled and self.guide != "none"
+
     @model_validator(mode="before")
     @classmethod
     def _with_guided_defaults(cls, keys: Any) -> Any:
         is_guided = isinstance(keys, dict) and keys.get("guide") == "boosted"
-        return {"loss": "logistic", "c0": 0.0001} | keys if is_guided else keys
+        return {"loss": "logistic", "c0": 0.0} | keys if is_guided else keys
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         for key, needed in (("loss", "logistic"), ("inputs", "rules")):
-            if self.guide != "none" and self.enabled and (value := getattr(self, key)) != needed:
+            if self.is_guided and (value := getattr(self, key)) != needed:
                 message = (
                     f'scorecard.guide = "{self.guide}" fits yes/no rules to risks, so it cannot go '
                     f'with scorecard.{key} = "{value}". Write {key} = "{needed}", or remove it.'
@@ -301,6 +305,12 @@ class Pipeline(Section):
             raise KeyRuleError(message, "features.summaries", "features.windows")
         if self.split.by == "time" and self.data.time is None:
             raise KeyRuleError('split.by = "time" needs data.time.', "split.by", "data.time")
+        if self.scorecard.is_guided and "guide" in self.evaluation.compare:
+            fault = (
+                'evaluation.compare names "guide", which is what comparisons.parquet calls '
+                "scorecard.guide. Rename the column, or remove one of the two."
+            )
+            raise KeyRuleError(fault, "evaluation.compare", "scorecard.guide")
         if self.selection.model == "none" and not self.scorecard.enabled:
             fault = 'selection.model = "none" with scorecard.enabled = false leaves nothing to fit.'
             raise KeyRuleError(fault, "selection.model", "scorecard.enabled")

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from rareselect.errors import PipelineError
-from rareselect.scorecard.guided.bins import BINS, NULL_BIN, BinnedRows, Bins, Cuts, bins_of
+from rareselect.scorecard.guided.bins import BINS, NULL_BIN, BinnedRows, Bins, Cuts
 from rareselect.scorecard.guided.target import Guidance
 from rareselect.scorecard.loss import likelihood_weights
 from rareselect.scorecard.result import GuideRecord
@@ -27,7 +27,8 @@ _FEWEST_FEATURES = 8
 # Of log-likelihood out of fold, for independent rows. By chance, a guide gains this 1 time in e^3.
 _LEAST_SKILL = 3.0
 # A rule must gain the first of these, and the second over the guide's skill.
-_LEAST_GAIN, _DOUBT = 0.25, 15.0
+_LEAST_GAIN, _DOUBT = 0.1, 15.0
+_VALUES_AT_ONCE = 2**20
 _SETTINGS = {
     "objective": "binary",
     "learning_rate": 0.1,
@@ -43,7 +44,6 @@ _SETTINGS = {
     "force_col_wise": True,
     "verbose": -1,
 }
-_VARIANTS = [{}, {}]
 _AS_NUMBER = np.r_[np.arange(NULL_BIN), np.nan].astype(np.float32)
 
 
@@ -53,26 +53,25 @@ class Guide:
 
     models: Sequence[Any]
     rounds: int
-    cuts: Mapping[str, Cuts]  # of every feature, in the order that the models take them
+    cuts: Mapping[str, Cuts]  # of the features that its trees read, in the order of the inputs
     guidance: Guidance
     record: GuideRecord
+    threads: int
 
-    @property
-    def features(self) -> list[str]:
-        """The features that its trees read."""
+    def log_odds(self, bins: Bins) -> Floats:
+        """Score rows, given the bins of the features in `cuts`, with shape (features, rows)."""
         used = self.guidance.importance > 0
-        return [name for name, is_used in zip(self.cuts, used, strict=True) if is_used]
 
-    def log_odds(self, columns: Mapping[str, Floats], rows: int) -> Floats:
-        """Score rows, given the values of `features`."""
-        bins = np.zeros((len(self.cuts), rows), np.uint8)
-        for place, (name, cuts) in enumerate(self.cuts.items()):
-            if self.guidance.importance[place] > 0:
-                bins[place] = bins_of(columns[name], cuts)
-        matrix, total = _matrix(bins), np.zeros(rows)
-        for model in self.models:
-            total += _predict(matrix, self.rounds, model) / len(self.models)
-        return total
+        def score(start: int) -> Floats:
+            some = bins[:, start : start + step]
+            every = np.zeros((len(used), some.shape[1]), np.uint8)
+            every[used] = some
+            predict = partial(_predict, _matrix(every), self.rounds)
+            return np.asarray(np.mean([*map(predict, self.models)], axis=0))
+
+        step = max(1, _VALUES_AT_ONCE // len(used))
+        with _pool(self.threads) as pool:
+            return np.concatenate([*pool.map(score, range(0, bins.shape[1], step))])
 
 
 def fit_guide(binned: BinnedRows, seed: int, threads: int) -> Guide:
@@ -80,16 +79,15 @@ def fit_guide(binned: BinnedRows, seed: int, threads: int) -> Guide:
 
     The guide is their mean. It is dropped if it does not clearly beat a constant out of fold.
     """
-    data, cuts = binned.data, dict(zip((f.name for f in binned.data.inputs), binned.cuts))
+    data, features = binned.data, len(binned.cuts)
     weight = np.add(*likelihood_weights(data))
     fold = _deal(data.clusters, data.label, seed)
     folds, models, rounds = int(fold.max()) + 1, list[Any](), 0
-    log_odds, importance = np.zeros(len(fold)), np.zeros(len(cuts))
+    log_odds, importance = np.zeros(len(fold)), np.zeros(features)
     gain, design_effect, skill = 0.0, 1.0, 0.0
     if folds > 1 and binned.usable.any():
-        load_library()
         matrix = _matrix(binned.bins)
-        with ThreadPoolExecutor(min(threads, folds), "rareselect-guide", _silence) as pool:
+        with _pool(threads) as pool:
             models, rounds = _boost(pool, binned, matrix, weight, fold, seed)
             scores = np.array([*pool.map(partial(_predict, matrix, rounds), models)])
         events, rows = (np.bincount(fold, w) for w in (weight * data.label, weight))
@@ -104,14 +102,23 @@ def fit_guide(binned: BinnedRows, seed: int, threads: int) -> Guide:
         importance += model.feature_importance("gain", rounds)
     least_gain = design_effect * max(_LEAST_GAIN, _DOUBT / max(evidence, _LEAST_SKILL))
     record = GuideRecord(
-        library=f"lightgbm {version('lightgbm')}",
+        library=library(),
         trees=sum(min(rounds, model.num_trees()) for model in models),
         folds=folds,
         rows=len(fold),
-        features=len(cuts),
+        features=features,
         skill=round(skill, 9),
     )
-    return Guide(models, rounds, cuts, Guidance(log_odds, importance, least_gain), record)
+    cuts = {data.inputs[k].name: binned.cuts[k] for k in np.flatnonzero(importance).tolist()}
+    return Guide(models, rounds, cuts, Guidance(log_odds, importance, least_gain), record, threads)
+
+
+def library() -> str:
+    """Return the name and the version of the library that boosts, without importing it."""
+    try:
+        return f"lightgbm {version('lightgbm')}"
+    except PackageNotFoundError:
+        raise PipelineError('scorecard.guide = "boosted" needs lightgbm. Install it.') from None
 
 
 def load_library() -> ModuleType:
@@ -126,9 +133,10 @@ def load_library() -> ModuleType:
     return lightgbm
 
 
-def _silence() -> None:
-    """Stop LightGBM from printing. Each thread has a level of its own, which any data set sets."""
-    load_library().Dataset(np.eye(2), params={"verbose": -1, "num_threads": 1}).construct()
+def _pool(threads: int) -> ThreadPoolExecutor:
+    """Return threads in which LightGBM is silent. Each has its own level, which a data set sets."""
+    data_set = partial(load_library().Dataset, np.eye(2), params={"verbose": -1, "num_threads": 1})
+    return ThreadPoolExecutor(min(threads, _FOLDS), "guide", lambda: data_set().construct())
 
 
 def _deal(clusters: Ints, label: Flags, seed: int) -> Ints:
@@ -162,7 +170,7 @@ def _boost(
     models = []
     for number in range(int(fold.max()) + 1):
         fitted, held_out = (np.flatnonzero((fold == number) == is_out) for is_out in (False, True))
-        own = settings | _VARIANTS[number % 2] | {"seed": (seed * _FOLDS + number) % 2**31}
+        own = settings | {"seed": (seed * _FOLDS + number) % 2**31}
         models.append(lightgbm.Booster(own, whole.subset(fitted.tolist())))
         models[-1].add_valid(whole.subset(held_out.tolist()), "held_out")
     shares, losses = np.bincount(fold, weight), list[float]()

@@ -24,6 +24,7 @@ from rareselect.runtime import exchange, store
 from rareselect.runtime.engine import Engine
 from rareselect.source.dataset import Partition
 from rareselect.source.reader import read_partition
+from rareselect.stats.arrays import Flags
 
 # Takes a block's number and its index, and adds the `chosen` column and any others.
 Mask = Callable[[int, pl.DataFrame], pl.DataFrame]
@@ -140,6 +141,14 @@ def write_rows(
     return rows, sum(counts, Counter())
 
 
+def with_history(index: pl.DataFrame, history: int) -> tuple[pl.DataFrame, Flags]:
+    """Keep the chosen rows of an index and the `history` periods before each. Say which stayed."""
+    needed = index["chosen"].to_numpy()
+    needed = Block(index, {}).timeline.leading_to(needed, history) if history else needed
+    entity = np.cumsum(index["first"].to_numpy())[needed]
+    return index.filter(needed).with_columns(first=np.diff(entity, prepend=0) > 0), needed
+
+
 def _answer(scratch: str, partition: int, batch: int) -> str:
     return f"{scratch}/columns-{partition}-{batch}.arrow"
 
@@ -151,11 +160,7 @@ def _request(
     number, location = block
     index = exchange.load(location)
     if mask:
-        index = mask(number, index)
-        needed = index["chosen"].to_numpy()
-        needed = Block(index, {}).timeline.leading_to(needed, history) if history else needed
-        entity = np.cumsum(index["first"].to_numpy())[needed]
-        index = index.filter(needed).with_columns(first=np.diff(entity, prepend=0) > 0)
+        index, _ = with_history(mask(number, index), history)
         exchange.save(location := f"{scratch}/index-{number}.arrow", index)
     if senders:
         asked = f"{scratch}/request-{number}.arrow"

@@ -5,9 +5,11 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+import polars as pl
 import pyarrow.parquet as pq
 
 from rareselect.errors import Finding
+from rareselect.fitting.challenger import guide_table
 from rareselect.fitting.inputs import LearnedInputs
 from rareselect.fitting.risk import CalibratedCard
 from rareselect.fitting.tables import frontier_table, steps_table, terms_table
@@ -64,6 +66,11 @@ class Results:
                 tables[name] = tables[name].hstack(store.read_parquet(measured))
             elif not name.startswith("."):
                 store.write_bytes(f"{folder}/{name}", store.read_bytes(measured))
+        if self.card and self.card.fit.guide and (lines := self.card.fit.guide.comparisons):
+            others = f"{self.evaluation}/comparisons.parquet"
+            measured_too = [store.read_parquet(others)] if store.exists(others) else []
+            both = [*measured_too, guide_table(lines)]
+            tables["comparisons.parquet"] = pl.concat(both, how="diagonal_relaxed")
         for name, table in tables.items():
             store.write_parquet(f"{folder}/{name}", table)
         self._write_sample(f"{folder}/sample.parquet")
@@ -109,6 +116,7 @@ class Results:
             standard_errors=selection and ("clustered" if selection.clustered else "HC0"),
             solver=fit and fit.solver and fit.solver.model_dump(mode="json"),
             scorecard=fit and fit.model_dump(mode="json", include=figures),
+            guide=fit and fit.guide and fit.guide.model_dump(mode="json", exclude={"comparisons"}),
             warnings=[finding.message for finding in self.findings],
             seconds=checkpoints.seconds,
             resumed=checkpoints.resumed,

@@ -11,7 +11,7 @@ from rareselect.config.sections import SelectionConfig
 from rareselect.errors import Finding, accepted
 from rareselect.evaluation.evaluate import LabelledData, evaluate_model
 from rareselect.fitting.assemble import assemble_model, stepwise_of
-from rareselect.fitting.card import find_card
+from rareselect.fitting.card import card_settings, find_card
 from rareselect.fitting.design import build_design
 from rareselect.fitting.given_rules import GivenCard, with_given_rules
 from rareselect.fitting.inputs import LearnedInputs, learn_inputs
@@ -104,6 +104,8 @@ class Stages:
         )
         if job.pipeline.sample.method == "risk" and plan.rate < 1:
             plan = replace(plan, probabilities=self._pilot(panel, plan))
+        if job.pipeline.scorecard.is_guided:
+            plan = replace(plan, held_out=census.held_out_shares())
 
         def compute(folder: str) -> Sample:
             columns = job.plan.catalog.columns
@@ -149,14 +151,14 @@ class Stages:
             return None
 
         def compute(folder: str) -> CalibratedCard:
-            fit = find_card(engine, self.job.pipeline, sample, learned, selection, self.given)
+            fitted = sample, learned, selection, self.given
+            fit = find_card(engine, self.job.pipeline, *fitted, compare=True)
             panel, splitter = index.over(self.job.partitions), self.splitter(index)
             return calibrate_card(
                 engine, panel, splitter, learned.catalog, fit, f"{folder}/scratch"
             )
 
-        settings = config.model_dump(exclude={"scaling", "reasons"})  # which change no fit
-        return self.checkpoints.stage("scorecard", settings, CalibratedCard, compute)
+        return self.checkpoints.stage("scorecard", card_settings(config), CalibratedCard, compute)
 
     def model(
         self,

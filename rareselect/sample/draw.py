@@ -2,16 +2,19 @@
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import polars as pl
 
 from rareselect.errors import DataError
-from rareselect.panel.blocks import Panel, PendingBlock, read_blocks
+from rareselect.panel.blocks import Panel, PendingBlock, read_blocks, with_history
+from rareselect.panel.timeline import Block
 from rareselect.runtime import exchange, store
 from rareselect.runtime.engine import Engine
-from rareselect.sample.split import TRAIN, Splitter
+from rareselect.sample.split import TRAIN, VALIDATION, Splitter
 from rareselect.sample.stored import Sample, SampledBlock
+from rareselect.stats.arrays import Floats
 from rareselect.stats.hashing import Draw, uniform
 
 
@@ -33,21 +36,26 @@ class SamplingPlan:
     history: int
     block_rows: int
     probabilities: InclusionProbabilities | None = None  # by default, all are `rate`
+    # The shares of the validation non-events and events to keep apart, for measuring a guide.
+    held_out: tuple[float, float] | None = None
 
 
 def draw_sample(engine: Engine, panel: Panel, plan: SamplingPlan, folder: str) -> Sample:
     """Draw the sample from the training rows, and save it in `folder` as small blocks.
 
     A hash of the row and the seed decides, so the sample does not depend on the files' layout.
-    A kept non-event weighs 1 over its chance of being kept, and an event weighs 1.
+    A kept non-event weighs 1 over its chance of being kept, and an event weighs 1. Rows that are
+    held out come in the same pass, and leave the training blocks just as they would be without.
     """
     scratch = f"{folder}/scratch"
     pending = read_blocks(engine, panel, plan.columns, scratch, partial(_draw, plan), plan.history)
-    saved = engine.map(partial(_save, plan.block_rows, folder), pending, "Sampling")
+    saved = engine.map(partial(_save, plan, folder), pending, "Sampling")
     store.remove(scratch)
     most_held = engine.budget.block_rows(len(plan.columns)) // 2
-    blocks = tuple(block for some in saved for block in some)
-    sample = Sample(blocks, plan.columns, plan.rate, most_held, plan.splitter.seed)
+    blocks, held_out = (tuple(chain(*parts)) for parts in zip(*saved, strict=True))
+    sample = Sample(
+        blocks, plan.columns, plan.rate, most_held, plan.splitter.seed, held_out=held_out
+    )
     if sample.rows == sample.events:
         raise DataError(f"sample.non_event_rate = {plan.rate} keeps no non-event. Raise it.")
     return sample
@@ -60,13 +68,38 @@ def _draw(plan: SamplingPlan, number: int, index: pl.DataFrame) -> pl.DataFrame:
         grade = exchange.load(plan.probabilities.grades[number])["grade"].to_numpy()
         chance, draw = np.take(plan.probabilities.by_grade, grade), Draw.RISK_SAMPLE
     drawn = uniform(index["row_key"].to_numpy(), plan.splitter.seed, draw) < chance
-    kept = (plan.splitter.assign(index) == TRAIN) & (is_event | drawn)
+    split = plan.splitter.assign(index)
+    kept = (split == TRAIN) & (is_event | drawn)
     weight = np.where(is_event, 1.0, 1 / chance) * kept
-    return index.with_columns(chosen=kept, weight=weight, non_event_weight=1 / chance)
+    index = index.with_columns(chosen=kept, weight=weight, non_event_weight=1 / chance)
+    if plan.held_out is None:
+        return index
+    weight = _held_out_weights(plan.held_out, plan.splitter.seed, index) * (split == VALIDATION)
+    return index.with_columns(chosen=kept | (weight > 0), held_out=weight)
 
 
-def _save(block_rows: int, folder: str, pending: PendingBlock) -> list[SampledBlock]:
-    blocks = (block for block in pending.load().slices(block_rows) if len(block.rows))
-    return [
-        SampledBlock.save(b, f"{folder}/block-{pending.number}-{k}") for k, b in enumerate(blocks)
-    ]
+def _held_out_weights(shares: tuple[float, float], seed: int, index: pl.DataFrame) -> Floats:
+    share = np.where(index["label"].to_numpy() == 1, shares[1], shares[0])
+    return np.asarray((uniform(index["row_key"].to_numpy(), seed, Draw.HELD_OUT) < share) / share)
+
+
+def _save(
+    plan: SamplingPlan, folder: str, pending: PendingBlock
+) -> tuple[list[SampledBlock], list[SampledBlock]]:
+    def save(block: Block, name: str) -> list[SampledBlock]:
+        blocks = (some for some in block.slices(plan.block_rows) if len(some.rows))
+        prefix = f"{folder}/{name}-{pending.number}"
+        return [SampledBlock.save(some, f"{prefix}-{k}") for k, some in enumerate(blocks)]
+
+    block = pending.load()
+    if plan.held_out is None:
+        return save(block, "block"), []
+    training, held_out = (_weighted_by(block, w, plan.history) for w in ("weight", "held_out"))
+    return save(training, "block"), save(held_out, "held_out")
+
+
+def _weighted_by(block: Block, column: str, history: int) -> Block:
+    """Return the rows that have a weight in this column of the index, with their history."""
+    index = block.index.with_columns(weight=column, chosen=pl.col(column) > 0).drop("held_out")
+    index, needed = with_history(index, history)
+    return Block(index, {name: values.filter(needed) for name, values in block.raw.items()})

@@ -28,6 +28,7 @@ _KEPT = ("partition", "row", "first", "period", "placed", "label", "key")
 # Beyond about 30 non-events an event, more of them barely narrow a standard error.
 _NON_EVENTS_PER_EVENT = 30
 _FEWEST_NON_EVENTS = 20_000
+_MOST_HELD_OUT = 20_000  # of each class
 _FEWEST_RUNS = 10
 _FEWEST_GROUPS = 40
 
@@ -99,6 +100,12 @@ class Census:
         """Return the share of training non-events to keep: the pipeline's, or else enough."""
         wanted = max(_FEWEST_NON_EVENTS, _NON_EVENTS_PER_EVENT * self.events[0])
         return chosen or min(1.0, float(f"{wanted / self.non_events:.2g}"))
+
+    def held_out_shares(self) -> tuple[float, float]:
+        """Return the shares of the validation non-events and events that measure a guide."""
+        counts = self.rows[1] - self.events[1], self.events[1]
+        non_events, events = (min(1.0, _MOST_HELD_OUT / max(count, 1)) for count in counts)
+        return non_events, events
 
     def findings(self, config: SplitConfig) -> Iterator[Finding]:
         if config.by != "none" and not self.rows[1]:

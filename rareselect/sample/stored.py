@@ -94,6 +94,7 @@ class Sample:
     most_held: int  # rows, with their history, that one task may load
     seed: int
     nulls: str = ""  # the file of each column's nulls, which were counted on the way
+    held_out: tuple[SampledBlock, ...] = ()  # of validation rows, which only measure a guide
 
     @property
     def rows(self) -> int:

@@ -19,6 +19,7 @@ class Draw(IntEnum):
     RISK_SAMPLE = 4
     FOLDS = 5
     GUIDE_FOLDS = 6
+    HELD_OUT = 7
 
 
 def mix(values: Hashes) -> Hashes:

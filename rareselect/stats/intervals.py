@@ -1,0 +1,97 @@
+"""95% intervals for shares and event rates, where the rows of a cluster are not independent."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rareselect.stats.arrays import Floats, Ints
+from rareselect.stats.ranking import share
+
+
+class ClusterSums(NamedTuple):
+    """Sums for each line of a table. They add up over blocks that hold whole clusters.
+
+    The last three are sums over the clusters, of products of their rows and events in the line.
+    """
+
+    rows: Ints
+    events: Ints
+    entities: Ints
+    event_entities: Ints
+    clusters: Ints
+    rows_squared: Ints
+    rows_by_events: Ints
+    events_squared: Ints
+
+    @property
+    def event_run(self) -> Floats:
+        """How many event rows an event row's cluster has in the line, on average."""
+        return share(self.events_squared, self.events)
+
+
+def cluster_sums(line: Ints, lines: int, label: Ints, entity: Ints, cluster: Ints) -> Ints:
+    """Return the fields of `ClusterSums` as an array of shape (fields, lines).
+
+    Entities and clusters are numbered from 0 upwards, in the order of the rows.
+    """
+
+    def by_line(owner: Ints) -> tuple[Ints, Ints, Ints]:
+        """Return the line, the rows and the events of each owner in each line that it has."""
+        codes = (owner * lines + line) * 2 + label
+        codes = np.sort(codes.astype(np.int32) if codes.max(initial=0) < 2**31 else codes)
+        starts = np.flatnonzero(np.diff(codes >> 1, prepend=-1))
+        events = np.add.reduceat(codes & 1, starts, dtype=np.int64)
+        return (codes[starts] >> 1) % lines, np.diff(starts, append=len(codes)), events
+
+    own = by_line(entity)
+    place, rows, events = own if np.array_equal(entity, cluster) else by_line(cluster)
+    sums = [
+        *(np.bincount(own[0], each, lines) for each in (own[1], own[2], None, own[2] > 0)),
+        *(np.bincount(place, each, lines) for each in (None, rows**2, rows * events, events**2)),
+    ]
+    return np.array(sums).astype(np.int64)
+
+
+def rate_interval(sums: ClusterSums, event_run: Floats | float) -> tuple[Floats, Floats]:
+    """Return the limits of each line's event rate.
+
+    They are Clopper and Pearson's, for the number of independent rows that would have the variance
+    between clusters. A line with few events cannot show how its events cluster, so that variance
+    counts one more event than was seen, of the `event_run` rows that one labels in the whole split.
+    Where that is NaN, an event is taken to label all of a cluster's rows.
+    """
+    from scipy.special import betaincinv, stdtrit  # slow to import, and scoring does not need it
+
+    rate, largest = share(sums.events, sums.rows), share(sums.rows_squared, sums.rows)
+    unseen = np.fmin(largest, event_run)
+    between = sums.events_squared - 2 * rate * sums.rows_by_events + rate**2 * sums.rows_squared
+    effect = (between + unseen**2) / (sums.events * (1 - rate) + unseen)
+    few, many = (stdtrit(np.maximum(n - 1, 1), 0.975) for n in (sums.clusters, sums.rows))
+    trials = sums.rows / np.clip(effect * (few / many) ** 2, 1, largest)
+    hits, misses = trials * rate, trials * (1 - rate)
+    lower = np.where(rate == 0, 0, betaincinv(hits, misses + 1, 0.025))
+    return lower, np.where(rate == 1, 1, betaincinv(hits + 1, misses, 0.975))
+
+
+def share_interval(
+    estimate: Floats, variance: Floats, freedom: Ints | int, events: Floats | float
+) -> tuple[Floats, Floats]:
+    """Return Wilson's limits, for the number of independent trials that would have this variance.
+
+    They stay in [0, 1], and are lopsided near the ends as they should be. Where no variation was
+    seen, each of the independent `events` counts as one trial.
+    """
+    spread = estimate * (1 - estimate)
+    flat = (variance < 1e-20) | (spread <= 0)
+    trials = np.where(flat, events, spread / np.where(flat, 1, variance))
+    shrink = t_quantile(freedom) ** 2 / trials
+    centre, half = estimate + shrink / 2, np.sqrt(shrink * np.maximum(spread, 0) + shrink**2 / 4)
+    lower, upper = (centre - half) / (1 + shrink), (centre + half) / (1 + shrink)
+    return np.clip(lower, 0, estimate), np.clip(upper, estimate, 1)
+
+
+def t_quantile(freedom: Ints | int) -> Floats:
+    """Return the 97.5% point of Student's t, or NaN without a degree of freedom."""
+    from scipy.special import stdtrit
+
+    return np.asarray(stdtrit(np.where(np.asarray(freedom) > 0, freedom, np.nan), 0.975))
