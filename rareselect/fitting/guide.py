@@ -24,10 +24,10 @@ _BATCH = 5  # rounds between two looks at the held-out loss
 _PATIENCE = 3  # looks without a new best
 _FEATURES_A_TREE = 0.2
 _FEWEST_FEATURES = 8
-# Of log-likelihood out of fold, for independent rows. By chance, a guide gains this 1 time in e^3.
-_LEAST_SKILL = 3.0
+# The log-likelihood that a guide must gain out of fold, counted as if rows were independent.
+_LEAST_SKILL = 2.0
 # A rule must gain the first of these, and the second over the guide's skill.
-_LEAST_GAIN, _DOUBT = 0.1, 15.0
+_LEAST_GAIN, _DOUBT = 0.1, 6.0
 _VALUES_AT_ONCE = 2**20
 _SETTINGS = {
     "objective": "binary",

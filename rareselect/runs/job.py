@@ -14,6 +14,7 @@ from rareselect.features.plan import Plan, plan_features
 from rareselect.fitting.card import check_sign
 from rareselect.fitting.estimate import estimate_inputs
 from rareselect.fitting.given_rules import read_rules
+from rareselect.fitting.guide import library
 from rareselect.panel.index import divide
 from rareselect.panel.joins.files import Joined
 from rareselect.panel.joins.tables import JoinedTable, open_joins, require_one_table
@@ -96,6 +97,9 @@ def prepare(
     with problems.noted("split.validation_from"):
         if "data.period" not in draft.unsettled:
             Splitter.of(config, None)
+    with problems.noted():
+        if config.scorecard.is_guided:
+            library()
     with problems.noted():
         if config.output.path is not None:
             require_claimable(config.output.path, RUN_LAYOUT)

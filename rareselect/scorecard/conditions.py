@@ -100,7 +100,8 @@ def choose_cuts(
             starts, ends = _tails(np.bincount(level_of, alarms).cumsum())
             first, last = np.r_[first, starts], np.r_[last, ends]
     cuts: dict[int, tuple[Operator, float]] = {}
-    for low, high in zip(levels[first].tolist(), levels[last + 1].tolist(), strict=True):
+    gaps = zip(levels[first].tolist(), levels[last + 1].tolist(), strict=True)
+    for low, high in dict.fromkeys(gaps):
         cut = roundest(low, high)
         if _digits(low) < _digits(cut):
             cuts.setdefault(int(np.searchsorted(levels, low, side="right")), (">", low))

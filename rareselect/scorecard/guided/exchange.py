@@ -18,6 +18,10 @@ from rareselect.stats.arrays import Flags, Floats, Ints
 _CLEAR, _STILL_CLEAR = 3.5, 3.0
 _BETTER = 1.03  # a swap must gain this multiple of what it gives up
 _MOVES_A_RULE = 4
+# The other rules must leave this share of a rule's variance unexplained. Without that test, the
+# ridge would reward spreading one effect over rules that add up to one another.
+_TOLERANCE = 0.1
+_JITTER = 1e-5  # of the Gram matrix's diagonal, to outweigh the rounding of single precision
 
 
 class Exchange:
@@ -37,8 +41,7 @@ class Exchange:
         self._scaled, self._gram = scaled, (scaled @ scaled.T).astype(np.float64)
         self._moment = scaled @ (fit.residual / self._root).astype(np.float32)
         self._moment = self._moment + self._gram[:, self.card] @ fit.coefficients[1:]
-        # The second term outweighs the rounding of single precision.
-        self._gram[np.diag_indices(len(columns))] += RIDGE + 1e-5 * np.diag(self._gram)
+        self._gram[np.diag_indices(len(columns))] += RIDGE + _JITTER * (np.diag(self._gram) + 1)
         self._relations = cache(pool.relations)
         self._signs = np.zeros(len(columns))
         self._signs[self.card] = np.sign(fit.coefficients[1:])
@@ -101,12 +104,15 @@ class Exchange:
         allowed = self._allowed(slope) & ~self._near.any(axis=0) & (gains > self._price)
         merit = gains * self._preference * (allowed & ~(turns & self._unproven))
         while merit[best := int(merit.argmax())] > 0:
-            if not turns[best] or self._evidence([best], slope[[best]]) > _CLEAR:
+            if self._is_spanned(best, self.card):
+                merit[best] = 0
+            elif not turns[best] or self._evidence([best], slope[[best]]) > _CLEAR:
                 self._signs[best] = np.sign(slope[best])
                 self.card.append(best)
                 self._refit()
                 return True
-            self._unproven[best], merit[best] = True, 0
+            else:
+                self._unproven[best], merit[best] = True, 0
         return False
 
     def _swap(self) -> bool:
@@ -119,13 +125,22 @@ class Exchange:
         merit = slope**2 / variance / 2 * self._preference * allowed
         merit -= _BETTER * (self._worth * self._pool.plainness[self.card])[:, None]
         merit[: self._given] = 0
-        place, best = divmod(int(merit.argmax()), merit.shape[1])
-        if merit[place, best] <= 0:
-            return False
-        self._signs[best] = np.sign(slope[place, best])
-        self.card = [*self.card[:place], *self.card[place + 1 :], best]
-        self._refit()
-        return True
+        while merit.flat[leader := int(merit.argmax())] > 0:
+            place, best = divmod(leader, merit.shape[1])
+            others = [*self.card[:place], *self.card[place + 1 :]]
+            if not self._is_spanned(best, others):
+                self._signs[best], self.card = np.sign(slope[place, best]), [*others, best]
+                self._refit()
+                return True
+            merit[place, best] = 0
+        return False
+
+    def _is_spanned(self, rule: int, others: list[int]) -> bool:
+        """Return whether a sum of the other rules nearly equals this one."""
+        plain = self._gram[np.ix_([*others, rule], [*others, rule])]
+        plain[np.diag_indices_from(plain)] -= RIDGE
+        explained = plain[-1, :-1] @ np.linalg.solve(plain[:-1, :-1], plain[-1, :-1])
+        return bool(explained > (1 - _TOLERANCE) * plain[-1, -1])
 
     def _drop(self) -> bool:
         """Drop a rule that has changed sign, is not worth its price or turns a trend unproven."""

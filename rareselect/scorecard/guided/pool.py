@@ -31,6 +31,32 @@ class Relations(NamedTuple):
     opposes: Flags  # one makes it rise with some feature, and the other fall
 
 
+class _Weighting:
+    """Packs rows into bits, and weighs them in two ways: by class equally, and as the population.
+
+    Two rules can differ on the events and still be alike on nearly every row, or the reverse.
+    """
+
+    def __init__(self, label: Flags, weight: Floats) -> None:
+        self._classes = np.flatnonzero(label), np.flatnonzero(~label)
+        self._event_words = -(-len(self._classes[0]) // 64)
+        rate = weight[label].sum() / weight.sum()
+        counts = np.array([[len(rows)] for rows in self._classes])
+        self._by_class = np.array([[0.5, rate], [0.5, 1 - rate]]) / counts
+
+    def packed(self, flags: Flags) -> Words:
+        """Return the events' flags and then the non-events', each padded to whole words."""
+        parts = [
+            p for rows in self._classes for p in (flags[rows], np.zeros(-len(rows) % 64, bool))
+        ]
+        return np.packbits(np.concatenate(parts)).view(np.uint64)
+
+    def shares(self, bits: Words) -> Floats:
+        """Return the share of the rows that each rule holds on, with shape (rules, weightings)."""
+        counts = np.add.reduceat(np.bitwise_count(bits), [0, self._event_words], 1, np.int32)
+        return np.asarray(counts @ self._by_class)
+
+
 @dataclass(frozen=True)
 class RulePool:
     """The given rules, and then the candidates. Every array has the rules as its first axis."""
@@ -39,20 +65,19 @@ class RulePool:
     features: Ints  # (rules, conditions); a shorter rule repeats its last
     directions: Ints  # the same shape: 1 where high values pass, -1 where low ones do
     bits: Words  # where each holds, over all the training rows
-    support: Floats  # on how many rows
-    rows: int
+    weighting: _Weighting
+    shares: Floats  # (rules, weightings), of the rows on which it holds
     signs: Ints  # the sign that scorecard.signs asks of its points, or 0
     sound: Flags  # whether it may enter the card
     plainness: Floats  # the share of its gain that counts
 
     def relations(self, rule: int) -> Relations:
-        both = np.bitwise_count(self.bits & self.bits[rule]).sum(axis=1)
-        spread = self.support * (self.rows - self.support)
-        covariance = self.rows * both - self.support * self.support[rule]
+        both = self.weighting.shares(self.bits & self.bits[rule])
+        spread, covariance = self.shares * (1 - self.shares), both - self.shares * self.shares[rule]
         shared = self.features[:, :, None] == self.features[rule]
         trends = shared * self.directions[:, :, None] * self.directions[rule]
         return Relations(
-            near=covariance**2 > SAME**2 * spread * spread[rule],
+            near=(covariance**2 > SAME**2 * spread * spread[rule]).any(axis=1),
             agrees=(trends > 0).any(axis=(1, 2)),
             opposes=(trends < 0).any(axis=(1, 2)),
         )
@@ -68,7 +93,8 @@ class PoolBuilder:
 
     def __init__(self, binned: BinnedRows, given: Sequence[CandidateRule]) -> None:
         self._binned, self._given = binned, given
-        self._bits = cache(lambda code: _packed(holds(binned.bins, code)))
+        self._weighting = weighting = _Weighting(binned.data.label, binned.data.weight)
+        self._bits = cache(lambda code: weighting.packed(holds(binned.bins, code)))
         self._width = max([2, *(len(term.rule.conditions) for term in given)])
         places = {name: place for place, name in enumerate(binned.data.columns)}
         self._claims = [
@@ -79,7 +105,7 @@ class PoolBuilder:
 
     def build(self, rules: Sequence[Codes]) -> RulePool:
         """Return the pool of the given rules and of `rules`, which must not be empty."""
-        binned, given, rows = self._binned, len(self._given), len(self._binned.data.label)
+        binned, given, weighting = self._binned, len(self._given), self._weighting
         codes = np.array([_padded(each, self._width) for each in rules])
         features, directions = codes // CONDITIONS, 1 - 2 * (codes & 1)
         first, last = (np.array([self._bits(each[end]) for each in rules]) for end in (0, -1))
@@ -92,22 +118,18 @@ class PoolBuilder:
         steps = self._steps[features].max(axis=1).clip(max=4)
         claims = np.array([_padded(each, self._width) for each in self._claims], np.int64)
         claims = claims.reshape(given, self._width, 2)
-        bits = np.vstack([*(_packed(term.values) for term in self._given), first & last])
+        bits = np.vstack([*(weighting.packed(term.values) for term in self._given), first & last])
         return RulePool(
             rules=[*[()] * given, *rules],
             features=np.vstack([claims[:, :, 0], features]),
             directions=np.vstack([claims[:, :, 1], directions]),
             bits=bits,
-            support=np.bitwise_count(bits).sum(axis=1).astype(np.float64),
-            rows=rows,
+            weighting=weighting,
+            shares=weighting.shares(bits),
             signs=np.r_[[term.sign for term in self._given], np.sign(asked.sum(axis=1))],
             sound=np.r_[np.zeros(given, np.bool_), sound],
             plainness=np.r_[np.ones(given), np.where(is_pair, _AND, 1) * _STEP**steps],
         )
-
-
-def _packed(flags: Flags) -> Words:
-    return np.packbits(np.r_[flags, np.zeros(-len(flags) % 64, np.bool_)]).view(np.uint64)
 
 
 def _padded(items: Sequence[object], width: int) -> list[object]:
