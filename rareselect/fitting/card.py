@@ -110,6 +110,7 @@ def card_data(
     names += [name for name in given.features if name not in place]
     table = sample.tabulate(engine, catalog, names, MOST_CARD_ROWS)
     sizes = catalog.sizes()
+    excluded = set(learned.excluded)
     inputs = tuple(
         CardInput(
             name,
@@ -117,6 +118,7 @@ def card_data(
             catalog.kind(name).is_flag,
             catalog.sign(name, config.signs),
             size=sizes[name],
+            asks_missing=f"{name} is missing" not in excluded,
         )
         for name, values in zip(names, table.values, strict=True)
     )

@@ -13,6 +13,7 @@ from rareselect.fitting.challenger import guide_table
 from rareselect.fitting.inputs import LearnedInputs
 from rareselect.fitting.risk import CalibratedCard
 from rareselect.fitting.tables import frontier_table, steps_table, terms_table
+from rareselect.fitting.terms import selection_summary, separation_findings
 from rareselect.model.model import Model
 from rareselect.panel.index import Index
 from rareselect.runs.checkpoints import Checkpoints
@@ -39,6 +40,7 @@ class Results:
     model: Model
     evaluation: str  # the folder of its tables
     data_findings: list[Finding]
+    folds: pl.DataFrame | None = None
 
     @property
     def findings(self) -> list[Finding]:
@@ -47,6 +49,7 @@ class Results:
             *self.data_findings,
             *self.learned.findings,
             *(self.selection.warnings if self.selection else ()),
+            *(separation_findings(self.learned, self.selection) if self.selection else ()),
             *(self.card.fit.warnings if self.card else ()),
             *self.census.findings(self.job.pipeline.split),
         ]
@@ -60,6 +63,8 @@ class Results:
             "steps.parquet": steps_table(self.learned, self.selection),
             "frontier.parquet": frontier_table(self.card.fit if self.card else None),
         }
+        if self.folds is not None:
+            tables["folds.parquet"] = self.folds
         for name in store.names(self.evaluation):
             measured = f"{self.evaluation}/{name}"
             if name in tables:  # the evaluation has the figures that go beside each line
@@ -101,6 +106,7 @@ class Results:
         resolved["scorecard"] = widened(config.scorecard).model_dump(mode="json")
         figures = {"objective", "loss", "c0", "c1", "bound", "stopped"}
         return manifest_of(
+            model_id=self.model.model_id,
             rows={
                 "read": self.job.source.rows,
                 "train": census.rows[0],
@@ -113,6 +119,7 @@ class Results:
             features=features,
             candidates=selection.candidates if selection else features,
             ignored_features=self.learned.ignored,
+            selection=selection and selection_summary(self.learned, selection),
             standard_errors=selection and ("clustered" if selection.clustered else "HC0"),
             solver=fit and fit.solver and fit.solver.model_dump(mode="json"),
             scorecard=fit and fit.model_dump(mode="json", include=figures),

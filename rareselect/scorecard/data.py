@@ -20,6 +20,7 @@ class CardInput:
     is_flag: bool = False  # whether it is a 0/1 indicator with no nulls
     sign: Literal["+", "-"] | None = None  # "+" if a higher value may only add risk; "-", lower it
     size: int = 1  # how many features it takes to spell it out
+    asks_missing: bool = True  # whether "is missing" may be a condition of its own
 
 
 @dataclass(frozen=True)
