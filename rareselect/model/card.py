@@ -133,8 +133,14 @@ class Card(Frozen):
 
         The result is int64, or float64 if any rule takes a feature's own value.
         """
-        kind = np.float64 if any(rule.value_of is not None for rule in self.rules) else np.int64
-        total = np.full(rows, self.intercept, dtype=kind)
+        if any(rule.value_of is not None for rule in self.rules):
+            total = np.full(rows, self.intercept, np.float64)
+            for rule in self.rules:
+                total += rule.values(columns) * np.float64(rule.points)
+            return total
+        # The narrowest type that holds every sum is several times quicker than int64.
+        kind = np.min_scalar_type(-1 - sum(abs(rule.points) for rule in self.rules)).type
+        points = np.zeros(rows, kind)
         for rule in self.rules:
-            total += rule.values(columns) * kind(rule.points)
-        return total
+            points += rule.values(columns).view(np.int8) * kind(rule.points)
+        return points.astype(np.int64) + self.intercept

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from itertools import combinations
+from pathlib import Path
 
 import duckdb
 import numpy as np
@@ -12,7 +13,6 @@ import statsmodels.api as sm
 from polars.testing import assert_frame_equal
 from sklearn.metrics import roc_auc_score
 
-import rareselect
 from rareselect.errors import InputError
 from rareselect.model.card import Card
 from rareselect.runs.job import prepare
@@ -177,12 +177,12 @@ def test_the_card_needs_no_guide_to_be_scored_queried_or_copied(guided, run, fra
         "run.score(polars.read_parquet(sys.argv[2])), run.sql('duckdb', 'panel')\n"
         "assert 'lightgbm' not in sys.modules"
     )
-    data = f"{run.manifest['pipeline']['data']['path']}/0.parquet"
+    data = Path(run.path).parent / "data" / "0.parquet"
     subprocess.run([sys.executable, "-c", script, str(run.path), data], check=True)
 
 
 def test_every_constraint_holds_at_once(guided, frame, capfd):
-    given = [{"rule": "noise >= 1 and use < 0.5 and score > 600", "points": -2}, "days late >= 17"]
+    given = [{"rule": "noise >= 1 and use >= 0.5 and score > 600", "points": -2}, "days late >= 17"]
     card = {"rules": given, "points": [1, 2, 5], "max_terms": 8, "max_false_positive_rate": 0.05}
     made = guided(
         card=card | {"signs": {"heat": "+", "use": "-", "echo": "-"}},
@@ -196,7 +196,7 @@ def test_every_constraint_holds_at_once(guided, frame, capfd):
     assert points[given[0]["rule"]] == -2 and points[given[1]] > 0
     assert not any("home" in text for text in points)
     assert (np.diff(totals_along(made, frame, "heat", [34, 36, 37, 40]), axis=0) >= 0).all()
-    assert (np.diff(totals_along(made, frame, "use", [0, 0.4, 0.49]), axis=0) <= 0).all()
+    assert (np.diff(totals_along(made, frame, "use", [0, 0.4, 0.6, 1]), axis=0) <= 0).all()
     rows = frame.with_columns(points=made.score(frame)["points"]).join(made.sample, ["id", "t"])
     others = rows.filter(label=0)
     assert 0 < np.average(others["points"] > 0, weights=others["weight"]) <= 0.05
@@ -235,6 +235,6 @@ def test_what_a_guide_cannot_fit_is_refused(run, keys):
 
 
 def test_the_guide_is_in_no_file(run):
-    files = [path for path in rareselect.load(run.path).path.rglob("*") if path.is_file()]
+    files = [path for path in Path(run.path).rglob("*") if path.is_file()]
     assert any("stages" in path.parts for path in files)
     assert not any(b"leaf_value" in path.read_bytes() for path in files)
