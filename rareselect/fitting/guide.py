@@ -22,7 +22,7 @@ _FOLDS = 4
 _MOST_ROUNDS = 600
 _BATCH = 5  # rounds between two looks at the held-out loss
 _PATIENCE = 3  # looks without a new best
-_FEATURES_A_TREE = 0.2
+_FEATURES_A_TREE = 0.3
 _FEWEST_FEATURES = 8
 # The log-likelihood that a guide must gain out of fold, counted as if rows were independent.
 _LEAST_SKILL = 2.0
@@ -31,9 +31,10 @@ _LEAST_GAIN, _DOUBT = 0.1, 6.0
 _VALUES_AT_ONCE = 2**20
 _SETTINGS = {
     "objective": "binary",
-    "learning_rate": 0.1,
-    "num_leaves": 4,
-    "lambda_l2": 5.0,
+    "learning_rate": 0.08,
+    "num_leaves": 8,
+    "max_depth": 3,
+    "lambda_l2": 10.0,
     "max_delta_step": 3.0,
     "min_data_in_bin": 1,
     "max_bin": 2 * BINS,
