@@ -81,10 +81,11 @@ def _without_skill(config: ScorecardConfig, fit: CardFit) -> CardFit:
     outcome = "it was dropped"
     if config.search:
         outcome = "no rule was added to the given" if fit.forced else "the scorecard has no rules"
+    signs = "scorecard.signs are wrong, " * bool(config.signs)
     message = (
         "The boosted guide did not clearly beat a constant on the training rows that it had not "
-        f"seen, so {outcome}. The features say little, or there are too few events. Without "
-        "scorecard.guide, a card is fitted to the events themselves."
+        f"seen, so {outcome}. The features say little, {signs}or there are too few events. "
+        "Without scorecard.guide, a card is fitted to the events themselves."
     )
     others = (each for each in fit.warnings if each.kind != "card_no_rules")
     warnings = (Finding("guide_no_skill", message), *others)

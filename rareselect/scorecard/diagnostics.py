@@ -60,6 +60,10 @@ def card_warnings(
 
 def _why_empty(config: ScorecardConfig, frontier: tuple[FrontierCard, ...], data: CardData) -> str:
     rows = len(data.label)
+    if config.is_guided:
+        if config.c0:
+            return f"none was found to be worth scorecard.c0 = {config.c0:g}. Lower it."
+        return "the guide is too weak for any rule to stand out from its noise."
     if any(len(set(found.card.total(data.columns, rows) > 0)) > 1 for found in frontier) or (
         config.loss == "logistic" and any(found.loss < 1 - 1e-9 for found in frontier)
     ):

@@ -39,8 +39,8 @@ class Exchange:
         self._centres = (scaled @ self._root) / fit.curvature.sum()
         scaled -= self._centres[:, None].astype(np.float32) * self._root
         self._scaled, self._gram = scaled, (scaled @ scaled.T).astype(np.float64)
-        self._moment = scaled @ (fit.residual / self._root).astype(np.float32)
-        self._moment = self._moment + self._gram[:, self.card] @ fit.coefficients[1:]
+        slope = scaled @ (fit.residual / self._root).astype(np.float32)
+        self._moment = slope + self._gram[:, self.card] @ fit.coefficients[1:]
         self._gram[np.diag_indices(len(columns))] += RIDGE + _JITTER * (np.diag(self._gram) + 1)
         self._relations = cache(pool.relations)
         self._signs = np.zeros(len(columns))

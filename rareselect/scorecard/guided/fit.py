@@ -97,7 +97,7 @@ def fit_guided_card(config: ScorecardConfig, binned: BinnedRows, guidance: Guida
     best, frontier = cards[size], tuple(each for n, each in cards.items() if n)
     solver = solver_report(result, False, result.solution.objective, deadline)
     forced = tuple(term.rule.text for term in given)
-    stopped: Stopped = "max_terms" if len(start.rules) == config.max_terms else "no_gain"
+    stopped: Stopped = "max_terms" if size == config.max_terms else "no_gain"
     return CardFit(
         card=best.card,
         objective=best.objective,
