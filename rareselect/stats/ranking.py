@@ -55,6 +55,12 @@ def auc(others: Ints, events: Ints) -> Floats:
     return share((events * beaten).sum(axis=-1), events.sum(axis=-1) * 1.0 * others.sum(axis=-1))
 
 
+def kolmogorov_smirnov(others: Ints, events: Ints) -> Floats:
+    """Return the largest gap between the two labels' cumulative shares."""
+    shares = [share(np.cumsum(each), each.sum()) for each in (others, events)]
+    return np.asarray(np.abs(shares[0] - shares[1]).max())
+
+
 def average_precision(others: Ints, events: Ints) -> Floats:
     """Return the mean over events of the precision among the rows that score at least as high."""
     caught, flagged = from_top(events), from_top(events + others)
@@ -67,6 +73,28 @@ def events_in_top(others: Ints, events: Ints, fractions: Floats) -> Floats:
     flagged = np.append(0, from_top(events + others)[filled][::-1])
     caught = np.append(0, from_top(events)[filled][::-1])
     return np.interp(fractions * flagged[-1], flagged, caught)
+
+
+def lottery(others: Ints, events: Ints, fraction: float) -> tuple[float, float, float]:
+    """Return the variance and the 95% range of the events in a top fraction, as ties fall.
+
+    The rows that a review takes from the cell at the cut are a draw without replacement, so their
+    events are hypergeometric.
+    """
+    from scipy.special import gammaln  # slow to import, and scoring does not need it
+
+    rows = (others + events)[::-1]
+    reached, wanted = np.cumsum(rows), fraction * rows.sum()
+    cell = np.searchsorted(reached, wanted)
+    tied, held, above = rows[cell], events[::-1][cell], events[::-1][:cell].sum()
+    taken = round(wanted - reached[cell] + tied)
+    hits = np.arange(max(0, taken - (tied - held)), min(taken, held) + 1)
+    parts = hits, held - hits, taken - hits, tied - held - taken + hits
+    logs = -gammaln(np.array(parts) + 1).sum(axis=0)
+    chance = np.exp(logs - logs.max())
+    chance /= chance.sum()
+    fewest, most = above + hits[np.searchsorted(np.cumsum(chance), [0.025, 0.975])]
+    return float(chance @ (hits - chance @ hits) ** 2), float(fewest), float(most)
 
 
 def from_top(counts: Ints) -> Ints:
