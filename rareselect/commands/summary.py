@@ -38,8 +38,12 @@ def print_summary(run: SavedRun) -> None:
             console.print(Text("The same card as a tree", "bold"), Text(tree), "", sep="\n")
         if solver := run.manifest["solver"]:
             end = f"{solver['status']}, with a gap of {solver['gap']:.1%}; scope: {solver['scope']}"
+            if (guide := run.manifest.get("guide")) and guide["trees"]:
+                console.print(
+                    Text("Fitted to a boosted guide: no rule passed a significance test.")
+                )
             console.print(Text(f"{solver['name']}: {end}. {_SCOPES[solver['scope']]}\n"))
-        else:
+        elif run.manifest["scorecard"]["stopped"] == "given":
             console.print(Text("The card was given whole, so no solver ran.\n"))
     print_performance(run, "Run folder")
 

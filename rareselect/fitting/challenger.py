@@ -1,6 +1,6 @@
 """Compare the models with the guide, on the validation rows that were sampled for it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from math import isnan
@@ -48,16 +48,25 @@ def challenge_models(
     for scores in rows:
         figures = compare_scores(label == 1, scores.to_numpy(), against, cluster, weight)
         line = {"model": scores.name, "against": "guide", "split": SPLITS[VALIDATION]}
-        counts = {name: round(figures[name]) for name in ("rows", "events")}
-        lines.append(line | {n: None if isnan(v) else v for n, v in figures.items()} | counts)
+        lines.append(line | {n: None if isnan(v) else v for n, v in figures.items()})
     return guide.record.model_copy(
         update={"compared_rows": len(label), "comparisons": tuple(lines)}
     )
 
 
-def guide_table(lines: Sequence[Mapping[str, object]]) -> pl.DataFrame:
-    """Return a record's comparisons as a table. A figure that is null throughout is a number."""
-    return pl.DataFrame(list(lines)).with_columns(pl.col(pl.Null).cast(pl.Float64))
+def guide_table(record: GuideRecord, metrics: pl.DataFrame) -> pl.DataFrame:
+    """Return the guide's lines of comparisons.parquet.
+
+    A sample gives a paired difference far more precisely than an AUC. So the model's own figures
+    are those of all the rows, from `metrics`, and the guide's AUC follows from the difference.
+    """
+    lines = pl.DataFrame(record.comparisons).with_columns(pl.col(pl.Null).cast(pl.Float64))
+    exact = metrics.select("model", "split", "rows", "events", "auc")
+    table = lines.drop("rows", "events", "auc").join(
+        exact, ["model", "split"], maintain_order="left"
+    )
+    against = (pl.col("auc") - pl.col("difference")).clip(0, 1)
+    return table.with_columns(against_auc=against).select(lines.columns)
 
 
 def _score(

@@ -103,7 +103,6 @@ def fit_guide(binned: BinnedRows, seed: int, threads: int) -> Guide:
         importance += model.feature_importance("gain", rounds)
     least_gain = design_effect * max(_LEAST_GAIN, _DOUBT / max(evidence, _LEAST_SKILL))
     record = GuideRecord(
-        library=library(),
         trees=sum(min(rounds, model.num_trees()) for model in models),
         folds=folds,
         rows=len(fold),

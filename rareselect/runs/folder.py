@@ -152,12 +152,13 @@ def with_cutoffs(model: Model, costs: pl.DataFrame) -> Model:
 
 def manifest_of(**entries: Any) -> dict[str, Any]:
     """Return a manifest with these entries, the time and the libraries' versions."""
+    libraries = (*_LIBRARIES, "lightgbm") if entries.get("guide") else _LIBRARIES
     return {
         "status": "complete",
         "format_version": FOLDER_FORMAT,
         "finished": dt.datetime.now(dt.UTC).isoformat(timespec="milliseconds"),
         **entries,
-        "versions": {"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES},
+        "versions": {"python": platform.python_version()} | {n: version(n) for n in libraries},
     }
 
 

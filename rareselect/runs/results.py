@@ -23,6 +23,7 @@ from rareselect.runtime import store
 from rareselect.sample.split import Census
 from rareselect.sample.stored import Sample
 from rareselect.scorecard.given import widened
+from rareselect.scorecard.result import GuideRecord
 from rareselect.selection.result import Selection
 
 _URL_SECRETS = re.compile(r"(?<=://)[^/]*@|\?[^/]*=.*$")
@@ -71,11 +72,8 @@ class Results:
                 tables[name] = tables[name].hstack(store.read_parquet(measured))
             elif not name.startswith("."):
                 store.write_bytes(f"{folder}/{name}", store.read_bytes(measured))
-        if self.card and self.card.fit.guide and (lines := self.card.fit.guide.comparisons):
-            others = f"{self.evaluation}/comparisons.parquet"
-            measured_too = [store.read_parquet(others)] if store.exists(others) else []
-            both = [*measured_too, guide_table(lines)]
-            tables["comparisons.parquet"] = pl.concat(both, how="diagonal_relaxed")
+        if self.card and (guide := self.card.fit.guide) and guide.comparisons:
+            tables["comparisons.parquet"] = self._comparisons(guide)
         for name, table in tables.items():
             store.write_parquet(f"{folder}/{name}", table)
         self._write_sample(f"{folder}/sample.parquet")
@@ -83,6 +81,13 @@ class Results:
         store.write_bytes(f"{folder}/model.json", model.model_dump_json(indent=1).encode())
         manifest = json.dumps(self._manifest(checkpoints), indent=1)
         store.write_bytes(f"{folder}/manifest.json", manifest.encode())
+
+    def _comparisons(self, guide: GuideRecord) -> pl.DataFrame:
+        """Return the evaluation's comparisons, if it has any, and then those with the guide."""
+        lines = guide_table(guide, store.read_parquet(f"{self.evaluation}/metrics.parquet"))
+        if not store.exists(others := f"{self.evaluation}/comparisons.parquet"):
+            return lines
+        return pl.concat([store.read_parquet(others), lines])
 
     def _write_sample(self, location: str) -> None:
         frames = (store.portable(frame).to_arrow() for frame in self.sample.frames(self.model.keys))

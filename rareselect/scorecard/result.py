@@ -68,14 +68,13 @@ class GuideRecord(Frozen):
         comparisons: Its lines of comparisons.parquet, from `compared_rows` validation rows.
     """
 
-    library: str
     trees: int
     folds: int
     rows: int
     features: int
     skill: float
     compared_rows: int = 0
-    comparisons: tuple[dict[str, str | int | float | None], ...] = ()
+    comparisons: tuple[dict[str, str | float | None], ...] = ()
 
 
 class CardFit(Frozen):

@@ -87,10 +87,10 @@ def test_the_card_comes_near_the_truth_and_is_compared_with_the_guide(run, frame
     line = run.comparisons.row(1, named=True)
     assert line["auc"] == pytest.approx(auc)
     assert abs(line["difference"]) < 0.03
-    assert line["difference_lower"] < line["auc"] - line["against_auc"] < line["difference_upper"]
+    assert line["difference_lower"] < line["difference"] < line["difference_upper"]
     manifest = run.manifest
     assert manifest["guide"]["rows"] == manifest["rows"]["sample"]
-    assert manifest["guide"]["trees"] > 0
+    assert manifest["guide"]["trees"] > 0 and "lightgbm" in manifest["versions"]
     assert (manifest["scorecard"]["bound"], manifest["solver"]["scope"]) == (None, "approximate")
     assert manifest["pipeline"]["scorecard"]["loss"] == "logistic"
 
@@ -151,13 +151,15 @@ def test_the_stepwise_model_and_its_sample_are_as_without_a_guide(guided, run):
 
 def test_a_sample_of_the_validation_rows_stands_for_them_all(guided, run, monkeypatch):
     monkeypatch.setattr(splitting, "_MOST_HELD_OUT", 500)
-    thinned = guided(selection={"model": "none"})
+    thinned = guided(selection={"model": "none"}, evaluation={"compare": {"truth": "+"}})
     assert lines(thinned) == lines(run)
     assert thinned.manifest["guide"]["compared_rows"] < 800
     ours, whole = (each.comparisons.row(-1, named=True) for each in (thinned, run))
-    assert ours["events"] == whole["events"]
-    assert ours["rows"] == pytest.approx(whole["rows"], rel=0.1)
-    assert ours["against_auc"] == pytest.approx(whole["against_auc"], abs=0.02)
+    assert [ours[n] for n in ("rows", "events", "auc")] == [
+        whole[n] for n in ("rows", "events", "auc")
+    ]
+    assert 0 < abs(ours["difference"] - whole["difference"]) < 0.01
+    assert thinned.comparisons["against"].to_list() == ["truth", "truth", "guide"]
 
 
 def test_the_card_needs_no_guide_to_be_scored_queried_or_copied(guided, run, frame):

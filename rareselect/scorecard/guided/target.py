@@ -12,8 +12,8 @@ from rareselect.stats.arrays import Floats, Ints
 
 # The penalty on a squared coefficient.
 RIDGE = 0.7
-# Events weigh this power of the non-events per event: halfway from the likelihood to the AUC.
-_TILT = 0.5
+# Events weigh this power of the non-events per event: 0 is the likelihood, and 1 suits the AUC.
+_TILT = 0.8
 _MOST_ROWS = 6_000
 _NEWTON_STEPS = 20
 _HALVINGS = 12
