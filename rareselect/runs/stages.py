@@ -15,7 +15,7 @@ from rareselect.evaluation.challenge import Challenge, plan_challenge
 from rareselect.evaluation.evaluate import LabelledData, evaluate_model
 from rareselect.features.terms import quoted
 from rareselect.fitting.assemble import assemble_model, stepwise_of
-from rareselect.fitting.card import find_card
+from rareselect.fitting.card import card_settings, find_card
 from rareselect.fitting.design import build_design
 from rareselect.fitting.explain import with_explanations
 from rareselect.fitting.folds import Choices, fold_findings, folds_table, merged
@@ -136,6 +136,8 @@ class Stages:
         )
         if job.pipeline.sample.method == "risk" and plan.rate < 1:
             plan = replace(plan, probabilities=self._pilot(panel, plan))
+        if job.pipeline.scorecard.is_guided:
+            plan = replace(plan, held_out=census.held_out_shares())
 
         def compute(folder: str) -> Sample:
             columns = job.plan.catalog.columns
@@ -199,14 +201,14 @@ class Stages:
             return None
 
         def compute(folder: str) -> CalibratedCard:
-            fit = find_card(engine, self.job.pipeline, sample, learned, selection, self.given)
+            fitted = sample, learned, selection, self.given
+            fit = find_card(engine, self.job.pipeline, *fitted, compare=True)
             panel, splitter = index.over(self.job.partitions), self.splitter(index)
             return calibrate_card(
                 engine, panel, splitter, learned.catalog, fit, f"{folder}/scratch"
             )
 
-        settings = config.model_dump(exclude={"scaling", "reasons"})  # which change no fit
-        return self.checkpoints.stage("scorecard", settings, CalibratedCard, compute)
+        return self.checkpoints.stage("scorecard", card_settings(config), CalibratedCard, compute)
 
     def model(
         self,
@@ -317,7 +319,7 @@ class Stages:
                 catalog = merged([final.catalog, choices.learned.catalog])
                 learned = replace(choices.learned, catalog=catalog)
                 fitted = self.engine, pipeline, rest, learned, choices.selection, self.given
-                settings = pipeline.scorecard.model_dump(exclude={"scaling", "reasons"})
+                settings = card_settings(pipeline.scorecard)
                 card = checkpoints.stage(
                     f"fold_{number}_scorecard", settings, CardFit, lambda _: find_card(*fitted)
                 )

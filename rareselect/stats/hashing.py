@@ -18,6 +18,8 @@ class Draw(IntEnum):
     THINNING = 3
     RISK_SAMPLE = 4
     FOLDS = 5
+    GUIDE_FOLDS = 6
+    HELD_OUT = 7
 
 
 def mix(values: Hashes) -> Hashes:
