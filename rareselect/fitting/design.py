@@ -16,6 +16,7 @@ from rareselect.selection.design import (
     Design,
     Standardizer,
 )
+from rareselect.stats.hashing import Draw, uniform
 
 _MEMO_BYTES_PER_TERM = 16
 
@@ -36,7 +37,7 @@ def build_design(
         (chunk, None if total * row_bytes <= engine.resident_bytes else f"{scratch}/chunk-{k}")
         for k, (chunk, total) in enumerate(zip(stored, rows, strict=True))
     ]
-    chunks = engine.keep(partial(_chunk, learned, standardizer), orders, "Building features")
+    chunks = engine.keep(partial(_chunk, learned, standardizer, sample.seed), orders, "Building features")
     repeated = any(block.repeated_events for block in sample.blocks)
     event_run = engine.sum(_squared_events, chunks) / sample.events if repeated else 1.0
     return Design(chunks, standardizer, sample.rows, event_run)
@@ -48,7 +49,7 @@ def _squared_events(source: AnyChunk) -> float:
 
 
 def _chunk(
-    learned: LearnedInputs, standardizer: Standardizer, order: tuple[SampleChunk, str | None]
+    learned: LearnedInputs, standardizer: Standardizer, seed: int, order: tuple[SampleChunk, str | None]
 ) -> AnyChunk:
     stored, location = order
     block, inputs = stored.load(), learned.inputs
@@ -65,6 +66,7 @@ def _chunk(
     label, weight, non_event_weight = (
         block.chosen(name).astype(float) for name in ("label", "weight", "non_event_weight")
     )
-    rows = ChunkRows(label, weight, non_event_weight, np.diff(cluster, prepend=0) > 0)
+    draw = uniform(block.chosen("row_key"), seed, Draw.THINNING)
+    rows = ChunkRows(label, weight, non_event_weight, np.diff(cluster, prepend=0) > 0, draw)
     chunk = Chunk.of(rows, values, standardizer)
     return chunk if location is None else chunk.save(location)

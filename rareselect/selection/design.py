@@ -17,7 +17,8 @@ from rareselect.stats.arrays import Flags, Floats, Ints, Singles
 Factors = tuple[int, ...]  # the columns that a term multiplies; () is the intercept
 
 BYTES_PER_VALUE = 12  # once in float64 and once in float32
-_ROW_FIELDS = 4
+_ROW_FIELDS = 6
+_MOST_RARITY = 64
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class ChunkRows:
     weight: Floats
     non_event_weight: Floats  # the weight that the row would have, were it no event
     first: Flags  # whether the row is its entity's first
+    draw: Floats  # uniform on [0, 1), by the row's key, for the screen's subsamples
 
     def by_entity(self, values: Floats) -> Floats:
         """Sum the last axis, which runs over the rows, within each entity."""
@@ -63,6 +65,7 @@ class Chunk:
     rows: ChunkRows
     values: Floats  # (columns, rows)
     screen: Singles  # (rows, columns), standardised
+    rarity: Floats  # about 1 for a usual row, and more for one with rare or extreme values
     memo: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
@@ -72,14 +75,17 @@ class Chunk:
             at = slice(start, start + 32)
             scaled = (values[at] - standard.shift[at, None]) / standard.spread[at, None]
             screen[:, at] = scaled.T
-        return cls(rows, values, screen)
+        rarity = np.minimum((1 + np.vecdot(screen, screen) / len(values)) / 2, _MOST_RARITY)
+        return cls(rows, values, screen, rarity.astype(float))
 
     def load(self, *terms: Ints, screen: bool = False) -> "Chunk":
         return self
 
     def save(self, location: str) -> "StoredChunk":
         rows = self.rows
-        header = np.array([rows.label, rows.weight, rows.non_event_weight, rows.first], float)
+        header = np.array(
+            [rows.label, rows.weight, rows.non_event_weight, rows.first, rows.draw, self.rarity]
+        )
         with store.writing(location) as file:
             for array in (header, self.values, self.screen):
                 file.write(np.ascontiguousarray(array).data.cast("B"))
@@ -110,7 +116,9 @@ class StoredChunk:
                 self._read(file, _ROW_FIELDS + run[0], values[run[0] : run[-1] + 1])
             if screen:
                 self._read(file, _ROW_FIELDS + self.columns, scaled)
-        return Chunk(ChunkRows(header[0], header[1], header[2], header[3] > 0), values, scaled)
+        label, weight, non_event_weight, first, draw, rarity = header
+        rows = ChunkRows(label, weight, non_event_weight, first > 0, draw)
+        return Chunk(rows, values, scaled, rarity)
 
     def _read(self, file: Any, line: int, target: Floats | Singles) -> None:
         file.seek(int(line) * self.height * 8)
@@ -153,6 +161,8 @@ def as_term(factors: Ints) -> Factors:
 
 def products(values: Floats, terms: Ints, constants: Floats) -> Floats:
     """Return the terms' values less their constants, with shape (terms, rows)."""
+    while terms.shape[1] > 1 and not terms[:, 0].any():  # padding multiplies by one
+        terms = terms[:, 1:]
     result = values[terms[:, 0]]
     for factors in terms.T[1:]:
         result *= values[factors]

@@ -115,6 +115,9 @@ class Projection(NamedTuple):
         outside = self.norm - np.einsum("ij,ij->i", self.loadings, self.loadings)
         return np.where(outside > COLLINEAR * self.norm, outside, np.nan)
 
+    def take(self, places: Ints) -> "Projection":
+        return Projection(self.loadings[places], self.score[places], self.norm[places])
+
 
 class Residual(NamedTuple):
     """The sums that test b candidates, after the model is projected out of them."""

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rareselect.config.sections import SelectionConfig
 from rareselect.selection.design import Factors, as_term
-from rareselect.selection.entry import EntryTest
+from rareselect.selection.entry import EntryTest, Projection
 from rareselect.selection.result import LeftOut
 from rareselect.stats.arrays import Floats, Ints
 from rareselect.stats.thresholds import step_up, threshold
@@ -29,16 +29,26 @@ class Shortlist:
     squared_score: Floats  # at most this
     norm: Floats  # at least this
     collinear: Callable[[Ints], None] = lambda _: None  # is told which lie in the model
+    projection: Projection | None = None  # of every term, where the bounds come from it
 
     @classmethod
     def exact(cls, test: EntryTest, terms: Ints) -> Self:
         """Compute the bounds of a few thousand candidates, and leave out the collinear ones."""
         starts = range(0, len(terms), _LARGEST_BATCH)
         sums = [test.project(terms[start : start + _LARGEST_BATCH]) for start in starts]
-        score = np.concatenate([np.empty(0), *(each.score for each in sums)])
-        norm = np.concatenate([np.empty(0), *(each.outside for each in sums)])
-        free = ~np.isnan(norm)
-        return cls(terms[free], score[free] ** 2 * (1 + _ROUNDING), norm[free])
+        if not sums:
+            return cls(terms, np.empty(0), np.empty(0))
+        projection = Projection(*map(np.concatenate, zip(*sums, strict=True)))
+        free = np.flatnonzero(~np.isnan(projection.outside))
+        projection = projection.take(free)
+        squared_score = projection.score**2 * (1 + _ROUNDING)
+        return cls(terms[free], squared_score, projection.outside, projection=projection)
+
+    def project(self, test: EntryTest, places: Ints) -> Projection:
+        """Return the projection of some of the terms, with a pass only if it is not known."""
+        if self.projection is None:
+            return test.project(self.terms[places])
+        return self.projection.take(places)
 
 
 @dataclass(frozen=True)
@@ -110,7 +120,7 @@ def passing(
             batch = batch[shortlist.squared_score[batch] >= least_t[batch] ** 2 * variance]
         if not len(batch):
             continue
-        projection = test.project(shortlist.terms[batch])
+        projection = shortlist.project(test, batch)
         drop = projection.score**2 / projection.outside * (1 + _ROUNDING)
         shortlist.collinear(batch[np.isnan(drop)])
         hopeful = (drop >= least_drop[batch]) & (drop - penalty[batch] >= to_beat())
@@ -143,7 +153,7 @@ def nearest_miss(
             tested = 0
             for batch in _batches(waiting, -bound, first=_RUNNERS_UP):
                 terms = shortlist.terms[batch]
-                projection = test.project(terms)
+                projection = shortlist.project(test, batch)
                 free = ~np.isnan(projection.outside)
                 if free.any():
                     terms = terms[free]

@@ -121,9 +121,16 @@ def count_candidates(features: int, interactions: int) -> int:
 
 def _gram_pass(vector: RowVector, tile: Tile, powers: tuple[Powers, ...], source: AnyChunk) -> Any:
     chunk = source.load(vector.reads, screen=True)
-    v, cells = vector.compute(chunk), tile.cells()
+    return tile_sums(chunk.screen, vector.compute(chunk), tile, powers)
+
+
+def tile_sums(
+    screen: Singles, v: Floats, tile: Tile, powers: tuple[Powers, ...]
+) -> tuple[Singles, ...]:
+    """Return, for each of `powers`, the sums of the tile's candidates."""
+    cells = tile.cells()
     grams: dict[Powers, Singles] = {}
     for power in powers:
         mirror = grams.get((power[1], power[0])) if tile.left == tile.right else None
-        grams[power] = gram(chunk.screen, v, tile, power) if mirror is None else mirror.T
+        grams[power] = gram(screen, v, tile, power) if mirror is None else mirror.T
     return tuple(grams[power][cells] for power in powers)

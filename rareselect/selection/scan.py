@@ -10,15 +10,12 @@ from rareselect.selection.entry import COLLINEAR, EntryTest
 from rareselect.selection.fit import Fit
 from rareselect.selection.forward import Shortlist, Thresholds
 from rareselect.selection.gram import Grid, RowVector
-from rareselect.stats.arrays import Floats, Ints, Singles
+from rareselect.selection.screen import LEADERS, QUICK, THOROUGH, Effort, leading_pairs
+from rareselect.stats.arrays import Floats, Ints
 
 # Generous limits on float32's accumulated error, relative to the norms involved.
 _NORM_ERROR = 3e-5
 _SCORE_ERROR = 1e-5
-_POWERS = ((1, 1), (2, 1), (1, 2), (2, 2))
-_LEADERS = 256  # from each ranking
-_BATCH_PAIRS = 2**16
-_NOISE = 1e-5  # of a variance, relative to the float32 sum that it comes from
 
 
 class LinearScan:
@@ -68,6 +65,9 @@ class LinearScan:
             self._collinear[positions[places]] = True
 
         return Shortlist(terms, score[positions] * unit, norm[positions] * unit, collinear)
+
+    def second_look(self, test: EntryTest) -> None:
+        """The shortlist misses nothing."""
 
     def _update(self, fit: Fit, sign: int) -> None:
         direction = fit.basis[-1]
@@ -122,17 +122,15 @@ def _gain(fit: Fit, direction: Floats, source: AnyChunk) -> float:
 
 
 class LogisticScan:
-    """Shortlists every main effect, and the pairs with the largest approximate score statistics.
+    """Shortlists every main effect, and the pairs that lead the screen.
 
-    The curvatures change with each fit, so nothing carries over between steps, and removing the
-    whole model from every pair would take a Gram pass for each term. Pairs are therefore ranked
-    with only the intercept removed, both as they are and with their factors centred, which is what
-    remains of a pair once its main effects are in.
+    The curvatures change with each fit, so nothing carries over between steps.
     """
 
     def __init__(self, grid: Grid) -> None:
         self._grid = grid
         self._main = np.flatnonzero(grid.pairs[:, 0] == 0)
+        self._screens = len(grid) > len(self._main) + 3 * LEADERS
 
     def entered(self, fit: Fit) -> None:
         """Nothing is kept between steps."""
@@ -141,56 +139,15 @@ class LogisticScan:
         """Nothing is kept between steps."""
 
     def shortlist(self, test: EntryTest, thresholds: Thresholds) -> Shortlist:
-        if len(self._grid) > len(self._main) + 3 * _LEADERS:
-            chosen = np.union1d(self._main, self._leaders(test))
-        else:
-            chosen = np.arange(len(self._grid))
-        return Shortlist.exact(test, self._grid.pairs[chosen].astype(np.int64))
+        """Return the main effects and the leaders of a quick screen."""
+        return self._with_leaders(test, QUICK)
 
-    def _leaders(self, test: EntryTest) -> Ints:
-        fit, standard = test.fit, test.design.standard
-        sums = partial(self._grid.sums, test.engine, test.design)
-        (score,) = sums(RowVector(partial(_score, fit), fit.batch), (1, 1))
-        moments = list(sums(RowVector(partial(_curvature, fit), fit.batch), *_POWERS))
-        total = test.engine.sum(partial(_total_curvature, fit), test.design.chunks)
-        # By column: the score, and the mean and mean square under the curvature.
-        slope, mean, square = (
-            np.append(0.0, values[self._main]) for values in (score, moments[0], moments[3])
-        )
-        columns = np.array([slope, mean / total, square / total, standard.shift / standard.spread])
-        statistics = np.empty((3, len(score)), np.float32)
-        for start in range(0, len(score), _BATCH_PAIRS):
-            at = slice(start, start + _BATCH_PAIRS)
-            first, second = self._grid.pairs[at].T
-            scaled = [moment[at].astype(float) / total for moment in moments]
-            ranked = _statistics(score[at], scaled, columns[:, first], columns[:, second])
-            statistics[:, at] = np.where(first > 0, ranked, 0)
-        return np.concatenate([np.argpartition(-each, _LEADERS)[:_LEADERS] for each in statistics])
+    def second_look(self, test: EntryTest) -> Shortlist | None:
+        """Return those of a thorough screen, or None if the shortlist held every candidate."""
+        return self._with_leaders(test, THOROUGH) if self._screens else None
 
-
-def _statistics(score: Singles, moments: list[Floats], first: Floats, second: Floats) -> Floats:
-    """Return three squared score statistics for each pair (a, b), up to a common factor."""
-    ab, aab, abb, aabb = moments
-    (slope_a, a, aa, offset_a), (slope_b, b, bb, offset_b) = first, second
-
-    def shifted(alpha: Floats, beta: Floats) -> tuple[Floats, Floats]:
-        """Return the squared score and the variance of (a + alpha)(b + beta)."""
-        size = aabb + beta**2 * aa + alpha**2 * bb
-        variance = size + 2 * (beta * aab + alpha * abb + alpha * beta * ab)
-        variance -= (ab + beta * a + alpha * b) ** 2
-        squared = (score + beta * slope_a + alpha * slope_b) ** 2
-        return squared, np.where(variance > _NOISE * size, variance, np.inf)
-
-    plain, plain_variance = shifted(offset_a, offset_b)
-    centred, centred_variance = shifted(-a, -b)
-    # The third suits a pair whose factors the model holds only through other terms.
-    return np.array([plain / plain_variance, centred / centred_variance, plain / centred_variance])
-
-
-def _curvature(fit: Fit, chunk: Chunk) -> Floats:
-    curvature = fit.on(chunk).curvature
-    return np.where(curvature > 1e-20, curvature, 0)  # float32 is very slow near underflow
-
-
-def _total_curvature(fit: Fit, source: AnyChunk) -> float:
-    return float(fit.on(source.load(fit.batch)).curvature.sum())
+    def _with_leaders(self, test: EntryTest, effort: Effort) -> Shortlist:
+        terms = self._grid.pairs
+        if self._screens:
+            terms = terms[np.union1d(self._main, leading_pairs(test, self._grid, effort))]
+        return Shortlist.exact(test, terms.astype(np.int64))

@@ -148,11 +148,9 @@ class _StepwiseSearch:
             return "max_terms" if is_full else "no_candidates", None
         if is_full and (best := self._next_term()):
             return "max_terms", LeftOut(best.term, float(best.t), float(best.threshold))
-        scanned, grown = self._last_shortlists
-        if isinstance(self._scan, LinearScan):  # its list holds only those that might have passed
-            scanned = self._scan.shortlist(test, Thresholds(0, 0))
+        shortlists = self._shortlists_down_to(Thresholds(0, 0))
         thresholds = self.rule.thresholds(test.fit.size + 1)
-        missed = nearest_miss(test, [scanned, grown], thresholds, self._revisiting())
+        missed = nearest_miss(test, shortlists, thresholds, self._revisiting())
         if missed is None:
             return "no_candidates", None
         return "max_terms" if is_full else "threshold", missed
@@ -196,21 +194,33 @@ class _StepwiseSearch:
         return True
 
     def _next_term(self) -> PassedTerm | None:
-        test, excluded = self.test, self._revisiting()
+        """Return the term that would enter. Only a thorough screen may say that there is none."""
+        test = self.test
+        self._last_shortlists.clear()  # they can be large
         grown = Shortlist.exact(test, self._grow())  # first, as the thresholds count the triples
         thresholds = self.rule.thresholds(test.fit.size + 1)
-        self._last_shortlists.clear()  # they can be large
         self._last_shortlists += self._scan.shortlist(test, thresholds), grown
+        excluded = self._revisiting()
         winner = best_candidate(test, self._last_shortlists, thresholds, excluded)
+        if not winner and (second := self._scan.second_look(test)):
+            self._last_shortlists[0] = second
+            winner = best_candidate(test, [second], thresholds, excluded)
         if winner or self._config.threshold != "fdr" or test.fit.size >= self._config.max_terms:
             return winner
         # None passes alone, but several that clear the lowest threshold may pass together.
         lowest = self.rule.thresholds(self._config.max_terms)
-        shortlists = [self._scan.shortlist(test, lowest), grown]
+        shortlists = self._shortlists_down_to(lowest)
         found = [each for shortlist in shortlists for each in passing(test, shortlist, lowest)]
         return best_candidate(
             test, shortlists, self.rule.stepped_up(test.fit.size, found), excluded
         )
+
+    def _shortlists_down_to(self, thresholds: Thresholds) -> list[Shortlist]:
+        """Return the last step's shortlists, widened for lower thresholds."""
+        scanned, grown = self._last_shortlists
+        if isinstance(self._scan, LinearScan):  # its list holds only those that might have passed
+            scanned = self._scan.shortlist(self.test, thresholds)
+        return [scanned, grown]
 
     def _revisiting(self) -> set[Factors]:
         """Return the terms whose entry would give a model that was already visited."""
