@@ -38,7 +38,8 @@ def stepwise():
     standard = Standardizer.of(values[1:].mean(axis=1), values[1:].std(axis=1))
 
     def chunk(half):
-        rows = ChunkRows(label[half], weight[half], weight[half] * 0 + WEIGHT, weight[half] > 0)
+        ones = np.ones(ROWS // 2)
+        rows = ChunkRows(label[half], weight[half], ones * WEIGHT, ones > 0, ones)
         return Chunk.of(rows, np.ascontiguousarray(values[:, half]), standard)
 
     with local_engine(ComputeConfig()) as engine:

@@ -28,7 +28,7 @@ chunks = []
 for _ in range(2):
     v = random.normal(size=ROWS // 2)
     values = random.normal(size=(FEATURES + 1, ROWS // 2))
-    chunks.append(Chunk.of(ChunkRows(v, v, v, v != 0), values, standard))
+    chunks.append(Chunk.of(ChunkRows(v, v, v, v != 0, v), values, standard))
 design, grid = Design(chunks, standard, ROWS, 1.0), Grid.of(FEATURES, 2)
 vector = RowVector(lambda chunk: chunk.rows.weight, as_batch([()]))
 with local_engine(ComputeConfig()) as engine:

@@ -8,13 +8,16 @@ import asyncio
 import json
 import logging
 import time
+import uuid
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from dask.task_spec import Task
 from distributed import Client, Future, KilledWorker, wait
 from distributed.client import FutureCancelledError, FuturesCancelledError
 from distributed.comm.core import CommClosedError
@@ -23,13 +26,14 @@ from threadpoolctl import threadpool_limits
 from rareselect.config.sections import ComputeConfig
 from rareselect.errors import ClusterError
 from rareselect.runtime import progress, store
-from rareselect.runtime.budget import MemoryBudget
-from rareselect.runtime.engine import Engine, Graph
+from rareselect.runtime.budget import MEGABYTE, MemoryBudget
+from rareselect.runtime.engine import Engine, Graph, Result, on_threads
 from rareselect.runtime.fingerprint import code_digest
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 600  # a batch system may still be starting the workers, or restarting one
 _POLL_SECONDS = 1
+_SMALL_BYTES = 256 * MEGABYTE  # a pass over these takes about as long as a round trip
 _LOST = (CommClosedError, FutureCancelledError, FuturesCancelledError, asyncio.CancelledError)
 _RESIDENT_SHARE = 0.3  # of the workers' memory; Dask starts to spill at 0.6
 
@@ -58,6 +62,22 @@ class _Cluster(Engine):
                 _require_access(self._client, joined, self._shared)
             self._checked.update(joined)
         return list(workers.values())
+
+    def together(
+        self,
+        work: Callable[[Engine, list[Any]], Result],
+        handles: Sequence[Any],
+        size: int,
+        label: str,
+    ) -> Result:
+        workers = self._workers(1)
+        memory = min((each["memory_limit"] or self.budget.limit for each in workers), default=0)
+        if size > min(_SMALL_BYTES, self.budget.resident, memory * _RESIDENT_SHARE):
+            return work(self, list(handles))
+        key, threads = f"together-{uuid.uuid4().hex}", min(each["nthreads"] for each in workers)
+        task = Task(key, partial(on_threads, work, self.budget, threads), *handles)
+        result: Result = self._compute({key: task}, [key], label)[0]
+        return result
 
     def _compute(self, graph: Graph, keys: list[str], label: str | None) -> list[Any]:
         return list(self._client.gather(self._hold(graph, keys, label)))

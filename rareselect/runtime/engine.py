@@ -61,6 +61,19 @@ class Engine(ABC):
         graph = _each(function, items)
         return self._hold(graph, list(graph), label)
 
+    def together(
+        self,
+        work: Callable[["Engine", list[Any]], Result],
+        handles: Sequence[Any],
+        size: int,
+        label: str,
+    ) -> Result:
+        """Return `work(engine, handles)`, which makes many passes over `size` bytes from `keep`.
+
+        If they are few, a cluster does all of it as one task, with an engine of that worker's own.
+        """
+        return work(self, list(handles))
+
     @abstractmethod
     def _compute(self, graph: Graph, keys: list[str], label: str | None) -> list[Any]: ...
 
@@ -103,6 +116,14 @@ def local_engine(config: ComputeConfig) -> Iterator[Engine]:
             yield _Threads(pool, budget)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def on_threads(
+    work: Callable[[Engine, list[Any]], Result], budget: MemoryBudget, threads: int, *items: Any
+) -> Result:
+    """Run `work` inside a task, with an engine that never leaves the process."""
+    with ThreadPoolExecutor(min(threads, budget.concurrent_tasks)) as pool:
+        return work(_Threads(pool, budget), list(items))
 
 
 def _each(function: Callable[[Any], Any], items: Sequence[Any]) -> Graph:

@@ -147,6 +147,10 @@ class Design:
     def features(self) -> int:
         return len(self.standard.shift) - 1
 
+    @property
+    def nbytes(self) -> int:
+        return BYTES_PER_VALUE * (self.features + _ROW_FIELDS) * self.rows
+
 
 def as_batch(terms: Sequence[Factors]) -> Ints:
     """Stack terms into an array of shape (terms, factors), padded on the left with zeros."""

@@ -18,7 +18,12 @@ from rareselect.stats.arrays import Flags, Floats, Ints, Singles
 
 Powers = tuple[int, int]
 
+MOMENTS = ((1, 1), (2, 1), (1, 2), (2, 2))  # which give the variance of a product
+
 _TILE_COLUMNS = 1024
+_CELLS_A_PAIR = 25  # building one product costs as much as this many cells of a Gram matrix
+_SLICE_PAIRS = 48
+_TRANSPOSED_ROWS = 256
 _SLICE_ROWS = 2048  # a slice of this many rows stays in the processor's cache
 
 
@@ -64,6 +69,37 @@ def gram(screen: Singles, v: Floats, tile: Tile, powers: Powers = (1, 1)) -> Sin
         )
         total += (first * factor[at, None]).T @ second
     return total
+
+
+def pair_sums(screen: Singles, s: Floats, v: Floats, pairs: Ints) -> Floats:
+    """Return five rows for `pairs`: the sums of s * x_i * x_j, and the `MOMENTS` under v."""
+    columns, (first, second) = screen.shape[1], pairs.T
+    if columns**2 < _CELLS_A_PAIR * len(pairs):
+        tile = Tile(slice(0, columns), slice(0, columns))
+        ab, aab, aabb = (gram(screen, v, tile, powers) for powers in ((1, 1), (2, 1), (2, 2)))
+        grams = gram(screen, s, tile), ab, aab, aab.T, aabb
+        return np.array([each[first, second] for each in grams], float)
+    sums = np.zeros((5, len(pairs)))
+    for start in range(0, len(screen), _SLICE_ROWS):
+        rows = slice(start, start + _SLICE_ROWS)
+        values = _transposed(screen[rows])
+        score, weight = s[rows].astype(np.float32), v[rows].astype(np.float32)
+        for position in range(0, len(pairs), _SLICE_PAIRS):
+            at = slice(position, position + _SLICE_PAIRS)
+            a, b = values[first[at]], values[second[at]]
+            z = a * b
+            a *= z
+            b *= z
+            sums[:, at] += z @ score, z @ weight, a @ weight, b @ weight, np.square(z) @ weight
+    return sums
+
+
+def _transposed(screen: Singles) -> Singles:
+    values = np.empty(screen.shape[::-1], np.float32)
+    for start in range(0, len(screen), _TRANSPOSED_ROWS):
+        at = slice(start, start + _TRANSPOSED_ROWS)
+        values[:, at] = screen[at].T
+    return values
 
 
 @dataclass(frozen=True)

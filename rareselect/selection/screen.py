@@ -5,7 +5,6 @@ as in the approximate matrix product of Drineas, Kannan and Mahoney (2006). Ever
 few rows, and the best few thousand again on many. Nothing that is reported comes from here.
 """
 
-import os
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -15,17 +14,15 @@ import numpy as np
 from rareselect.selection.design import AnyChunk, Chunk
 from rareselect.selection.entry import EntryTest
 from rareselect.selection.fit import Fit
-from rareselect.selection.gram import Grid, Tile, gram, tile_sums
+from rareselect.selection.gram import MOMENTS, Grid, Tile, gram, pair_sums, tile_sums
 from rareselect.stats.arrays import Floats, Ints, Singles
 
 LEADERS = 256  # from each ranking
-_POWERS = ((1, 1), (2, 1), (1, 2), (2, 2))
 _NOISE = 1e-5  # of a variance, relative to the float32 sum that it comes from
 _LEAST_CURVATURE = 1e-20  # float32 is very slow near underflow
 _LARGEST_OFFSET = 1e12  # whose square float32 can hold
 _BATCH_PAIRS = 2**14
-_SLICE_ROWS = 2048
-_SLICE_PAIRS = 48
+_SLICE_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -74,17 +71,16 @@ class Effort:
     final: SubsampleSize
 
 
-_S, _V, _F = map(int, os.environ.get("TUNE", "6144,2048,768").split(","))
 QUICK = Effort(
-    scores=SubsampleSize(_S, 2**16, per_unit=8),
-    variances=SubsampleSize(_V, _V),
-    finalists=_F,
+    scores=SubsampleSize(2**12, 2**16, per_unit=8),
+    variances=SubsampleSize(2**11, 2**11),
+    finalists=768,
     final=SubsampleSize(2**14, 2**16, per_unit=16, uniform=2**15),
 )
 THOROUGH = Effort(
-    scores=SubsampleSize(2**15, np.inf, per_unit=32),
-    variances=SubsampleSize(2**13, 2**13),
-    finalists=2048,
+    scores=SubsampleSize(2**14, np.inf, per_unit=16),
+    variances=SubsampleSize(2**12, 2**12),
+    finalists=1536,
     final=SubsampleSize(2**15, np.inf, per_unit=32, uniform=2**15),
 )
 
@@ -222,8 +218,8 @@ def _totals(fit: Fit, source: AnyChunk) -> tuple[float, float]:
 
 def _column_sums(screen: Singles, score: Floats, curvature: Floats) -> _ColumnSums:
     sums, weights = np.zeros((4, screen.shape[1])), np.array([score, curvature], np.float32)
-    for start in range(0, len(screen), _SLICE_ROWS // 8):
-        at = slice(start, start + _SLICE_ROWS // 8)
+    for start in range(0, len(screen), _SLICE_ROWS):
+        at = slice(start, start + _SLICE_ROWS)
         squares = np.square(screen[at])
         sums[:2] += weights[:, at] @ screen[at]
         sums[2] += weights[1, at] @ squares
@@ -253,7 +249,7 @@ def _tile_scores(fit: Fit, scores: Subsample, tile: Tile, source: AnyChunk) -> S
 
 
 def _tile_moments(tile: Tile, rows: tuple[Singles, Floats]) -> tuple[Singles, ...]:
-    return tile_sums(*rows, tile, _POWERS)
+    return tile_sums(*rows, tile, MOMENTS)
 
 
 def _pair_sums(
@@ -262,17 +258,5 @@ def _pair_sums(
     """Return the score and the four moments of each of `pairs`, and the columns' sums."""
     chunk = source.load(fit.batch, screen=True)
     rows, score, curvature = subsample.draw(fit, chunk)
-    sums, columns = np.zeros((5, len(pairs))), np.zeros((4, chunk.screen.shape[1]))
-    for start in range(0, len(rows), _SLICE_ROWS):
-        some = slice(start, start + _SLICE_ROWS)
-        screen = chunk.screen[rows[some]]
-        columns += _column_sums(screen, score[some], curvature[some])
-        values = np.ascontiguousarray(screen.T)
-        s, v = score[some].astype(np.float32), curvature[some].astype(np.float32)
-        for first in range(0, len(pairs), _SLICE_PAIRS):
-            at = slice(first, first + _SLICE_PAIRS)
-            a, b = values[pairs[at, 0]], values[pairs[at, 1]]
-            z = a * b
-            zv = z * v
-            sums[:, at] += z @ s, z @ v, np.vecdot(zv, a), np.vecdot(zv, b), np.vecdot(zv, z)
-    return sums, _ColumnSums(*columns)
+    screen = chunk.screen[rows]
+    return pair_sums(screen, score, curvature, pairs), _column_sums(screen, score, curvature)

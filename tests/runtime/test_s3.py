@@ -104,7 +104,7 @@ def test_a_failed_write_leaves_no_object_and_no_open_upload(s3, bucket):
 
 def test_a_chunk_comes_back_from_s3(bucket):
     values = np.arange(12.0).reshape(3, 4)
-    rows = ChunkRows(np.zeros(4), np.ones(4), np.ones(4), np.ones(4, bool))
+    rows = ChunkRows(np.zeros(4), np.ones(4), np.ones(4), np.ones(4, bool), np.zeros(4))
     chunk = Chunk.of(rows, values, Standardizer.of([0, 0], [1, 1]))
     loaded = chunk.save(f"{bucket}/chunk").load(as_batch([(1, 2)]), screen=True)
     assert (loaded.values == values).all() and (loaded.screen == chunk.screen).all()
