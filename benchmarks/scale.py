@@ -1,15 +1,24 @@
-"""Runs beyond the paper's size, each beside the run at the paper's size.
+"""Runs beyond the paper's size, each beside a smaller run or a peer.
 
-python benchmarks/scale.py rows|unsampled|wide
+python benchmarks/scale.py rows|unsampled|wide|score
+python benchmarks/scale.py tasks [ROWS]    the smaller run's rows; the larger has ten times as many
+python benchmarks/scale.py narrow [ROWS]   the larger run's rows; 300 million need 45 GB of disk
+python benchmarks/scale.py shuffle [ROWS]  the exchange beside Dask's peer-to-peer shuffle
 """
 
+import json
+import shutil
 import sys
 
+import numpy as np
 import polars as pl
 from harness import (
+    HERE,
     PAPER_ACCOUNTS,
     PAPER_PIPELINE,
     WORK,
+    measure,
+    median,
     paper_panel,
     run_pipeline,
     simulated,
@@ -17,11 +26,13 @@ from harness import (
     verdict,
 )
 
+NARROW_PIPELINE = HERE / "pipelines" / "narrow.toml"
+MONTHS, ACCOUNTS_A_FILE = 24, 250_000
 TWO_GIGABYTES = 'compute.memory_limit="2GB"'
 
 
-def run(name, *overrides):
-    measured, manifest = run_pipeline(PAPER_PIPELINE, name, *overrides)
+def run(name, *overrides, pipeline=PAPER_PIPELINE):
+    measured, manifest = run_pipeline(pipeline, name, *overrides)
     steps = pl.read_parquet(WORK / "runs" / name / "steps.parquet").height
     size = f"{manifest['rows']}, {manifest['features']:,} features"
     print(f"{name}: {size}, {manifest['candidates']:,} candidates, {steps} steps")
@@ -30,6 +41,7 @@ def run(name, *overrides):
 
 
 def rows():
+    paper_panel()
     large = simulated("ten_times", 10 * PAPER_ACCOUNTS)
     base, _ = run("paper_size")
     measured, _ = run("ten_times", f"data.path={large}")
@@ -38,6 +50,7 @@ def rows():
 
 
 def unsampled():
+    paper_panel()
     every_row = ("split.by=none", "sample.non_event_rate=1.0", "selection.max_terms=20")
     measured, _ = run("unsampled", *every_row, TWO_GIGABYTES)
     verdict("Peak GB", measured.gigabytes, at_most=2)
@@ -45,6 +58,7 @@ def unsampled():
 
 def wide():
     """Both runs take 20 forced steps, so that their times are of the same work."""
+    paper_panel()
     forced = ("selection.threshold=0", "selection.max_terms=20", TWO_GIGABYTES)
     periods = list(range(1, 11))
     ratios = [[top, bottom] for top in NUMERATORS for bottom in DENOMINATORS]
@@ -60,8 +74,80 @@ def wide():
     verdict("Peak GB", measured.gigabytes, at_most=2)
 
 
+def narrow_panel(rows, accounts_a_file=ACCOUNTS_A_FILE):
+    """A simulated panel of three inputs, stored by month. It is written once."""
+    folder, accounts = WORK / f"narrow_{rows}_{accounts_a_file}", rows // MONTHS
+    if (done := folder.with_suffix(".done")).exists():
+        return folder
+    folder.mkdir(parents=True, exist_ok=True)
+    for first in range(0, accounts, accounts_a_file):
+        random, size = np.random.default_rng(first), min(accounts_a_file, accounts - first)
+        usage = random.integers(0, 100, size, np.int8)
+        for month in range(MONTHS):
+            before, usage = usage, random.integers(0, 100, size, np.int8)
+            late, limit = random.integers(0, 4, size, np.int8), random.integers(1, 50, size, np.int8)
+            odds = np.exp(0.02 * usage + 0.01 * before + 0.5 * late - 10.5)
+            columns = {"account": np.arange(first, first + size), "month": np.full(size, month)}
+            columns |= {"usage": usage, "late": late, "limit": limit}
+            frame = pl.DataFrame(columns | {"default": random.random(size) < odds})
+            frame.write_parquet(folder / f"{month:02}-{first:010}.parquet")
+    done.touch()
+    return folder
+
+
+def narrow(rows=300_000_000):
+    (base, _), (measured, _) = (
+        run(f"narrow_{size}", f"data.path={narrow_panel(size)}", pipeline=NARROW_PIPELINE)
+        for size in (rows // 10, rows)
+    )
+    verdict("Time a row, against a tenth of the rows", measured.seconds / base.seconds / 10, at_most=1.3)
+    verdict("Peak GB", measured.gigabytes, at_most=4)
+
+
+def tasks(rows=300_000):
+    """A memory limit of 16MB makes partitions and blocks of about 5,000 rows."""
+    costs = []
+    for size in (rows, 10 * rows):
+        settings = f"data.path={narrow_panel(size, 2500)}", "compute.memory_limit=16MB"
+        settings += ("scorecard.enabled=false", "selection.threshold=0", "selection.max_terms=3")
+        options = ["--fresh", "--output", WORK / "runs" / "tasks", *(f"--set={s}" for s in settings)]
+        output = measure(HERE / "counted.py", "run", NARROW_PIPELINE, *options).output
+        costs.append(json.loads(output.splitlines()[-1]))
+        print(f"{size:,} rows: {costs[-1]}", flush=True)
+    for name, cost in costs[1].items():
+        verdict(f"{name}, against a tenth of the rows", cost / costs[0][name], at_most=11)
+
+
+def score():
+    """Both write the same columns to Parquet, and both include their start-up."""
+    data, folder, ours = paper_panel(), WORK / "runs" / "paper_size", WORK / "scores"
+    run("paper_size")
+    query, theirs = WORK / "scores.sql", WORK / "scores.parquet"
+    SQLCALL
+    times = {"score": [], "DuckDB": []}
+    for _ in range(3):
+        shutil.rmtree(ours, ignore_errors=True)
+        times["score"].append(measure("-m", "rareselect", "score", folder, data, "--output", ours))
+        times["DuckDB"].append(measure("-c", DUCKDB, data, query, theirs))
+    written = (list(pl.read_parquet_schema(f)) for f in (ours / "scores-00000.parquet", theirs))
+    assert set(next(written)) == set(next(written))
+    score, duckdb = map(median, times.values())
+    print(f"score: {score}\nDuckDB: {duckdb}")
+    verdict("Time against DuckDB", score.seconds / duckdb.seconds, at_most=1)
+
+
+def shuffle(rows=6_000_000):
+    print(measure(HERE / "peers" / "dask_shuffle.py", rows, WORK / "shuffle").output)
+
+
+DUCKDB = """
+import pathlib, sys, duckdb
+data, query, output = sys.argv[1:]
+duckdb.read_parquet(f"{data}/*.parquet").create_view("panel")
+duckdb.sql(pathlib.Path(query).read_text()).write_parquet(output, compression="zstd")
+"""
 NUMERATORS = ("balance", "cash_advance", "payment", "purchases", "minimum_due", "fees", "interest")
 DENOMINATORS = ("limit", "income", "bureau_score", "headroom", "age_at_opening")
 
-paper_panel()
-{"rows": rows, "unsampled": unsampled, "wide": wide}[sys.argv[1]]()
+BENCHMARKS = rows, unsampled, wide, narrow, tasks, score, shuffle
+{each.__name__: each for each in BENCHMARKS}[sys.argv[1]](*map(int, sys.argv[2:]))

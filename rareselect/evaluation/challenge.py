@@ -15,6 +15,7 @@ from rareselect.panel.blocks import Mask, Panel, PendingBlock, read_blocks
 from rareselect.panel.timeline import Block
 from rareselect.runtime import store
 from rareselect.runtime.engine import Engine
+from rareselect.runtime.exchange import Exchange
 from rareselect.source.dataset import Source
 from rareselect.source.values import Column, unnamed
 
@@ -82,14 +83,16 @@ def plan_challenge(
         for name in config.segments
     }
     blocks = read_blocks(engine, replace(panel, nulls=None), config.columns, scratch, labelled, 0)
-    work = partial(_read, as_text, comparators, len(blocks))
-    files = engine.map(work, blocks, "Reading the evaluation's columns")
+    ways = [
+        Exchange(f"{scratch}/values-{k}", len(blocks), len(blocks)) for k in range(len(as_text))
+    ]
+    engine.map(
+        partial(_read, as_text, comparators, ways), blocks, "Reading the evaluation's columns"
+    )
     kept, segments = {each.column: each for each in known.segments if each.is_pooled}, []
-    for k, (column, is_text) in enumerate(as_text.items()):
+    for way, (column, is_text) in zip(ways, as_text.items(), strict=True):
         find = text_segments if is_text else ordered_segments
-        segments.append(
-            (column, kept.get(column.name) or find(engine, column, [f[k] for f in files]))
-        )
+        segments.append((column, kept.get(column.name) or find(engine, column, way)))
     store.remove(scratch)
     return Challenge(tuple(segments), comparators)
 
@@ -105,15 +108,13 @@ def _chosen(block: Block, column: Column) -> pl.Series:
 def _read(
     as_text: Mapping[Column, bool],
     comparators: tuple[Comparator, ...],
-    blocks: int,
+    ways: list[Exchange],
     pending: PendingBlock,
-) -> list[str]:
+) -> None:
     block = pending.load()
     try:
         Challenge(comparators=comparators).values(block)
     except DataError as error:
         raise DataError(f"evaluation.compare: {error}") from error
-    files = [f"{pending.scratch}/values-{k}-{pending.number}.arrow" for k in range(len(as_text))]
-    for location, (column, is_text) in zip(files, as_text.items(), strict=True):
-        save_values(location, column, _chosen(block, column), is_text, blocks)
-    return files
+    for way, (column, is_text) in zip(ways, as_text.items(), strict=True):
+        save_values(way, pending.number, column, _chosen(block, column), is_text)

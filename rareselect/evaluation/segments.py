@@ -5,7 +5,7 @@ Every choice rests on exact counts over all splits, so it does not depend on the
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 
@@ -24,6 +24,7 @@ from rareselect.model.other_columns import (
 from rareselect.panel.keys import block_of, hash_entities
 from rareselect.runtime import exchange
 from rareselect.runtime.engine import Engine
+from rareselect.runtime.exchange import Exchange
 from rareselect.source.values import Column
 from rareselect.stats.arrays import Floats
 
@@ -33,20 +34,23 @@ _MOST_TEXTS, _COMMONEST = 60, 20
 _LEEWAY = 0.01  # the share of the rows that a cut may pass, on its way to a round number
 
 
-def save_values(location: str, column: Column, raw: pl.Series, as_text: bool, blocks: int) -> None:
-    """Save one block's numbers, or the counts of its texts with a hash of each as the receiver."""
+def save_values(way: Exchange, block: int, column: Column, raw: pl.Series, as_text: bool) -> None:
+    """Save one block's numbers, or send the counts of its texts, each to the block of its hash."""
     if as_text:
         texts = text_values(column, raw).drop_nulls().alias("value")
         counts = texts.filter(~texts.is_in([OTHER, MISSING])).value_counts(name="rows")
-        exchange.route(location, counts, block_of(hash_entities(counts["value"]), blocks), blocks)
+        way.send(block, counts, block_of(hash_entities(counts["value"]), way.receivers))
     else:
         numbers = ordered_values(column, raw)
-        exchange.save(location, pl.DataFrame({"value": numbers[~np.isnan(numbers)]}))
+        exchange.save(
+            _numbers_file(way, block), pl.DataFrame({"value": numbers[~np.isnan(numbers)]})
+        )
 
 
-def text_segments(engine: Engine, column: Column, files: Sequence[str]) -> Segmentation:
+def text_segments(engine: Engine, column: Column, way: Exchange) -> Segmentation:
     """Give each value a segment, or only the commonest if there are very many."""
-    leaders = _leading(pl.concat(engine.map(partial(_commonest, files), range(len(files)))))
+    exchange.deliver(engine, way)
+    leaders = _leading(pl.concat(engine.map(partial(_commonest, way), range(way.receivers))))
     is_pooled = leaders.height > _MOST_TEXTS
     values = leaders["value"].head(_COMMONEST if is_pooled else _MOST_TEXTS).sort()
     if not (numbers := values.cast(pl.Float64, strict=False)).has_nulls():
@@ -54,10 +58,11 @@ def text_segments(engine: Engine, column: Column, files: Sequence[str]) -> Segme
     return Segmentation(column=column.name, values=tuple(values), is_pooled=is_pooled)
 
 
-def ordered_segments(engine: Engine, column: Column, files: Sequence[str]) -> Segmentation:
+def ordered_segments(engine: Engine, column: Column, way: Exchange) -> Segmentation:
     """Give each number or day a segment, or cut many into bands of about equal rows."""
     is_date = column.kind in ("date", "timestamp")
     text = _day_text if is_date else number_text
+    files = [_numbers_file(way, block) for block in range(way.senders)]
     rows, lowest = engine.sum(_lowest, files)
     distinct = sorted(set(lowest))
     if len(distinct) <= _MOST_NUMBERS:
@@ -79,8 +84,12 @@ def ordered_segments(engine: Engine, column: Column, files: Sequence[str]) -> Se
     )
 
 
-def _commonest(files: Sequence[str], receiver: int) -> pl.DataFrame:
-    counts = exchange.receive(files, receiver).cast({"rows": pl.Int64})
+def _numbers_file(way: Exchange, block: int) -> str:
+    return f"{way.folder}/numbers-{block}.arrow"
+
+
+def _commonest(way: Exchange, receiver: int) -> pl.DataFrame:
+    counts = way.receive(receiver).cast({"rows": pl.Int64})
     return _leading(counts.group_by("value").sum())
 
 

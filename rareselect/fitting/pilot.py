@@ -11,7 +11,7 @@ from rareselect.model.model import FeatureValues, Stepwise
 from rareselect.panel.blocks import Panel, PendingBlock, read_blocks
 from rareselect.runtime import exchange, store
 from rareselect.runtime.engine import Engine
-from rareselect.sample.draw import InclusionProbabilities, SamplingPlan
+from rareselect.sample.draw import InclusionProbabilities, SamplingPlan, grades_file
 from rareselect.sample.split import TRAIN
 from rareselect.stats.arrays import Floats, Ints
 
@@ -28,7 +28,7 @@ def inclusion_probabilities(
 
     catalog = catalog.only(pilot.features)
     blocks = read_blocks(engine, panel, list(catalog.columns), f"{folder}/scratch")
-    files = tuple(f"{folder}/grades-{block.number}.arrow" for block in blocks)
+    files = tuple(grades_file(folder, block.number) for block in blocks)
     work = partial(_grade, plan, pilot, catalog)
     counts = engine.sum(work, list(zip(blocks, files, strict=True)), "Scoring the pilot")
     store.remove(f"{folder}/scratch")
@@ -38,7 +38,7 @@ def inclusion_probabilities(
 
     # At -40 every chance is at the floor and at 40 every one is 1, so the root lies between.
     root = brentq(lambda x: counts @ chances(x) - plan.rate * counts.sum(), -40, 40, xtol=1e-14)
-    return InclusionProbabilities(files, tuple(chances(root).tolist()))
+    return InclusionProbabilities(folder, tuple(chances(root).tolist()))
 
 
 def _grade(

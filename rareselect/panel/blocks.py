@@ -15,17 +15,17 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
 from rareselect.panel.keys import Keys
 from rareselect.panel.nulls import NullCounter
 from rareselect.panel.timeline import WHOLE_HISTORY, Block
 from rareselect.runtime import exchange, store
 from rareselect.runtime.engine import Engine
+from rareselect.runtime.exchange import Exchange
 from rareselect.source.dataset import Partition
 from rareselect.source.reader import read_partition
 
-# Takes a block's number and its index, and adds the `chosen` column and any others.
+# Takes a block's number and its index, and returns the same rows with a `chosen` column.
 Mask = Callable[[int, pl.DataFrame], pl.DataFrame]
 # Returns a row for each chosen row of a block, and counts of whatever it noticed.
 RowFunction = Callable[[Block], tuple[pl.DataFrame, Counter[Any]]]
@@ -38,7 +38,8 @@ class Panel:
     """A table's partitions, and the file of each block's index.
 
     `repeats` has each block's file of repeated rows, if the table has any. Where the panel is
-    `in_place`, each block is the partition of the same number, and no row need move.
+    `in_place`, each block is the partition of the same number, and no row need move. The
+    blocks are then not in the order of the entities' hashes, which would take `hashed` of them.
     With `nulls`, its columns are decoded with any others, and their nulls are counted.
     """
 
@@ -46,6 +47,7 @@ class Panel:
     indexes: Sequence[str]
     repeats: Sequence[str] = ()
     in_place: bool = False
+    hashed: int = 1
     nulls: NullCounter | None = None
 
 
@@ -55,27 +57,37 @@ class PendingBlock:
 
     number: int
     index: str
+    is_masked: bool
     columns: tuple[tuple[str, ...], ...]  # in the batches that one task decodes at a time
     scratch: str
-    source: Partition | int  # or the number of partitions
+    source: Partition | Exchange  # its own partition, or the way that it asked them all
     nulls: NullCounter | None
 
     def load(self) -> Block:
-        index, raw = exchange.load(self.index), dict[str, pl.Series]()
-        if "chosen" not in index:
-            index = index.with_columns(chosen=True)
+        index, raw = self._index(), dict[str, pl.Series]()
         if isinstance(self.source, Partition):
             for batch, names in enumerate(self.columns):
                 order = self.source, self.number, batch, names
                 raw |= zip(names, _read(order, index["row"].to_numpy(), self.nulls), strict=True)
             return Block(index, raw)
-        sent, _ = exchange.group(index["partition"].to_numpy(), self.source)
-        arrival = np.empty(len(sent), np.uint32)
-        arrival[sent] = np.arange(len(sent), dtype=np.uint32)
+        arrival = exchange.arrival(index["partition"].to_numpy(), self.source.receivers)
         for batch, names in enumerate(self.columns):
-            answers = (_answer(self.scratch, sender, batch) for sender in range(self.source))
-            raw |= zip(names, exchange.receive(answers, self.number)[arrival], strict=True)
+            answers = _answers(self.source, batch).receive(self.number)
+            raw |= zip(names, answers[arrival], strict=True)
         return Block(index, raw)
+
+    def _index(self) -> pl.DataFrame:
+        """Return the index of the rows that are chosen, or are the history of one that is."""
+        if not self.is_masked:
+            return exchange.load(self.index).with_columns(chosen=True)
+        marks = exchange.load(_marks(self.scratch, self.number))
+        needed = marks.drop_in_place("needed").to_numpy()
+        unchanged = [column.name for column in marks if column.dtype == pl.Null]
+        index = marks.with_columns(exchange.load_columns(self.index, unchanged))
+        if needed.all():
+            return index
+        entity = np.cumsum(index["first"].to_numpy())[needed]
+        return index.filter(needed).with_columns(first=np.diff(entity, prepend=0) > 0)
 
 
 def read_blocks(
@@ -97,18 +109,25 @@ def read_blocks(
     count = -(-len(columns) // width)
     cuts = [len(columns) * batch // max(count, 1) for batch in range(count + 1)]
     batches = tuple(tuple(columns[start:stop]) for start, stop in pairwise(cuts))
-    senders = 0 if panel.in_place else len(partitions)
-    work = partial(_request, mask, history, senders, scratch)
-    indexes = engine.map(work, list(enumerate(panel.indexes)))
-    orders = [
-        (partitions[number], number, batch, names)
-        for number in range(senders)
-        for batch, names in enumerate(batches)
-    ]
-    engine.map(partial(_serve, scratch, len(indexes), panel.nulls), orders, "Reading columns")
+    asked = Exchange(f"{scratch}/asked", len(panel.indexes), len(partitions))
+    moves = bool(batches) and not panel.in_place
+    if mask or moves:
+        work = partial(_request, mask, history, asked if moves else None, scratch)
+        engine.map(work, list(enumerate(panel.indexes)))
+    if moves:
+        exchange.deliver(engine, asked)
+        orders = [
+            (partition, number, batch, names)
+            for number, partition in enumerate(partitions)
+            for batch, names in enumerate(batches)
+        ]
+        engine.map(partial(_serve, asked, panel.nulls), orders, "Reading columns")
+        asked.discard()
+        exchange.deliver(engine, *(_answers(asked, batch) for batch in range(len(batches))))
+    sources = partitions if panel.in_place else [asked] * len(panel.indexes)
     return [
-        PendingBlock(number, index, batches, scratch, senders or partitions[number], panel.nulls)
-        for number, index in enumerate(indexes)
+        PendingBlock(number, index, bool(mask), batches, scratch, source, panel.nulls)
+        for number, (index, source) in enumerate(zip(panel.indexes, sources, strict=True))
     ]
 
 
@@ -125,49 +144,52 @@ def write_rows(
     Each partition gives one numbered Parquet file. Return the number of rows, and the sum
     of what `compute` counted.
     """
-    repeats = panel.repeats or [""] * len(blocks)
-    results = engine.map(partial(_send_back, compute), list(zip(blocks, repeats, strict=True)))
-    files, names, counts = zip(*results, strict=True)
-    orders = [
-        (
-            partition,
-            f"{prefix}-{k:05}.parquet",
-            *(([files[k]], 0) if panel.in_place else (files, k)),
-        )
-        for k, partition in enumerate(panel.partitions)
-    ]
-    rows = engine.sum(partial(_write, keys, names[0]), orders, "Writing")
+    orders = list(zip(blocks, panel.repeats or [""] * len(blocks), strict=True))
+    if panel.in_place:
+        return engine.sum(partial(_write_own, compute, keys, prefix), orders, "Writing")
+    results = Exchange(f"{blocks[0].scratch}/results", len(blocks), len(panel.partitions))
+    names, counts = zip(*engine.map(partial(_send_back, compute, results), orders), strict=True)
+    exchange.deliver(engine, results)
+    work = partial(_write_received, results, keys, names[0], prefix)
+    rows = engine.sum(work, list(enumerate(panel.partitions)), "Writing")
+    results.discard()
     return rows, sum(counts, Counter())
 
 
-def _answer(scratch: str, partition: int, batch: int) -> str:
-    return f"{scratch}/columns-{partition}-{batch}.arrow"
+def _answers(asked: Exchange, batch: int) -> Exchange:
+    return Exchange(f"{asked.folder}-columns-{batch}", asked.receivers, asked.senders)
+
+
+def _marks(scratch: str, block: int) -> str:
+    return f"{scratch}/marks-{block}.arrow"
 
 
 def _request(
-    mask: Mask | None, history: int, senders: int, scratch: str, block: tuple[int, str]
-) -> str:
-    """Ask each partition for a block's rows, and return the file of those rows of the index."""
+    mask: Mask | None, history: int, asked: Exchange | None, scratch: str, block: tuple[int, str]
+) -> None:
+    """Save the mask's version of a block's index, and ask the partitions for the rows it needs.
+
+    A column that is as the index has it is saved with the type Null, which takes no space.
+    """
     number, location = block
     index = exchange.load(location)
+    places = index.select("partition", "row")
     if mask:
-        index = mask(number, index)
-        needed = index["chosen"].to_numpy()
+        marks = mask(number, index)
+        needed = marks["chosen"].to_numpy()
         needed = Block(index, {}).timeline.leading_to(needed, history) if history else needed
-        entity = np.cumsum(index["first"].to_numpy())[needed]
-        index = index.filter(needed).with_columns(first=np.diff(entity, prepend=0) > 0)
-        exchange.save(location := f"{scratch}/index-{number}.arrow", index)
-    if senders:
-        asked = f"{scratch}/request-{number}.arrow"
-        exchange.route(asked, index.select("row"), index["partition"].to_numpy(), senders)
-    return location
+        same = {c.name: None for c in marks if c.name in index and c.equals(index[c.name])}
+        exchange.save(_marks(scratch, number), marks.with_columns(**same, needed=needed))
+        places = places.filter(needed)
+    if asked:
+        sender = np.full(places.height, number, np.min_scalar_type(asked.senders))
+        asked.send(number, places.select("row", block=sender), places["partition"].to_numpy())
 
 
-def _serve(scratch: str, blocks: int, nulls: NullCounter | None, order: _Order) -> None:
+def _serve(asked: Exchange, nulls: NullCounter | None, order: _Order) -> None:
     _, number, batch, _ = order
-    asked = exchange.receive_each((f"{scratch}/request-{k}.arrow" for k in range(blocks)), number)
-    frame = _read(order, pa.concat_batches(asked).column(0).to_numpy(), nulls)
-    exchange.send(_answer(scratch, number, batch), frame, [each.num_rows for each in asked])
+    rows, blocks = (column.to_numpy() for column in asked.receive(number))
+    _answers(asked, batch).send(number, _read(order, rows, nulls), blocks)
 
 
 def _read(order: _Order, rows: np.ndarray, nulls: NullCounter | None) -> pl.DataFrame:
@@ -183,9 +205,10 @@ def _read(order: _Order, rows: np.ndarray, nulls: NullCounter | None) -> pl.Data
     return frame[rows] if is_most else frame
 
 
-def _send_back(
+def _results(
     compute: RowFunction, order: tuple[PendingBlock, str]
-) -> tuple[str, list[str], Counter[Any]]:
+) -> tuple[pl.DataFrame, pl.DataFrame, Counter[Any]]:
+    """Return the places of a block's rows, their results, and what `compute` counted."""
     pending, repeats = order
     block = pending.load()
     frame, counts = compute(block)
@@ -195,20 +218,44 @@ def _send_back(
         copies = exchange.load(repeats).filter("again").join(kept, ["entity", "period"])
         places = pl.concat([each.select("partition", "row") for each in (places, copies)])
         frame = pl.concat([frame, frame[copies["result"]]])
-    location = f"{pending.scratch}/results-{pending.number}.arrow"
+    return places, frame, counts
+
+
+def _send_back(
+    compute: RowFunction, results: Exchange, order: tuple[PendingBlock, str]
+) -> tuple[list[str], Counter[Any]]:
+    places, frame, counts = _results(compute, order)
     rows = exchange.positional([places["row"], *frame])
-    if isinstance(pending.source, Partition):
-        exchange.save(location, rows)
-    else:
-        exchange.route(location, rows, places["partition"].to_numpy(), pending.source)
-    return location, frame.columns, counts
+    results.send(order[0].number, rows, places["partition"].to_numpy())
+    return frame.columns, counts
 
 
-def _write(keys: Keys, names: list[str], order: tuple[Partition, str, Sequence[str], int]) -> int:
-    partition, location, files, receiver = order
-    rows, *results = exchange.receive(files, receiver).sort("0")
-    own = read_partition(partition, keys.names, rows.to_numpy())
+def _write_own(
+    compute: RowFunction, keys: Keys, prefix: str, order: tuple[PendingBlock, str]
+) -> tuple[int, Counter[Any]]:
+    number, partition = order[0].number, order[0].source
+    assert isinstance(partition, Partition)
+    places, frame, counts = _results(compute, order)
+    rows = exchange.positional([places["row"], *frame])
+    return _write(keys, frame.columns, prefix, (number, partition), rows), counts
+
+
+def _write_received(
+    results: Exchange, keys: Keys, names: list[str], prefix: str, target: tuple[int, Partition]
+) -> int:
+    return _write(keys, names, prefix, target, results.receive(target[0]))
+
+
+def _write(
+    keys: Keys, names: list[str], prefix: str, target: tuple[int, Partition], frame: pl.DataFrame
+) -> int:
+    """Write a partition's results, which follow their rows' positions in `frame`."""
+    number, partition = target
+    rows, *results = frame if frame["0"].is_sorted() else frame.sort("0")
+    own = read_partition(
+        partition, keys.names, None if len(rows) == partition.rows else rows.to_numpy()
+    )
     headings = [*keys.headings(names).values(), *keys.beside(names)]
     columns = zip(headings, [*own, *results], strict=True)
-    store.write_parquet(location, pl.DataFrame(dict(columns)))
+    store.write_parquet(f"{prefix}-{number:05}.parquet", pl.DataFrame(dict(columns)))
     return len(rows)

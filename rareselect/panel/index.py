@@ -40,10 +40,15 @@ from rareselect.panel.timeline import Block
 from rareselect.runtime import exchange, store
 from rareselect.runtime.budget import MemoryBudget
 from rareselect.runtime.engine import Engine
+from rareselect.runtime.exchange import Exchange
 from rareselect.source.dataset import Partition, Source, plan_partitions
-from rareselect.source.reader import read_partition
+from rareselect.source.reader import long_text_bytes, read_partition
 from rareselect.source.values import Column, unnamed
 from rareselect.stats.arrays import Ints
+from rareselect.stats.hashing import Hashes
+
+_SKETCH = 64  # the lowest hashes of each partition, which show at once that entities are spread
+_MOST_BLOCKS = 2  # a partition with the rows of more blocks than this cannot be one
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,7 @@ class Index:
     blocks: tuple[str, ...]
     repeats: tuple[str, ...]
     in_place: bool
+    hashed: int  # the number of blocks, if they are not in place
     counts: Counts
     wanted: tuple[int, int]  # the first and the last period to use
     findings: tuple[Finding, ...]  # of the values in the key and event columns
@@ -62,16 +68,15 @@ class Index:
         return Account(exchange.load(f"{self.folder}/account.arrow"), self.counts, self.wanted)
 
     def over(self, partitions: Sequence[Partition]) -> Panel:
-        return Panel(partitions, self.blocks, self.repeats, self.in_place)
+        return Panel(partitions, self.blocks, self.repeats, self.in_place, self.hashed)
 
     def null_counter(
         self, partitions: Sequence[Partition], columns: Mapping[str, Column], folder: str
     ) -> NullCounter:
         """Return what a `Panel` needs to count the nulls of these columns as they are read."""
-        periods = [f"{self.folder}/periods-{number}.arrow" for number in range(len(partitions))]
         hive = {key for p in partitions for extent in p.extents for key in extent.file.hive_values}
         stored = {name: column for name, column in columns.items() if name not in hive}
-        return NullCounter(stored, self.account().calendar, periods, folder)
+        return NullCounter(stored, self.account().calendar, f"{self.folder}/periods", folder)
 
     def first_line(self, lags: Sequence[int]) -> int:
         """Return the first line of the calendar that a wanted row, or one of its lags, is in."""
@@ -80,11 +85,32 @@ class Index:
         )
 
 
+@dataclass(frozen=True)
+class _Labelling:
+    """What every task that labels a block knows. A block that `stays` is a partition's own rows."""
+
+    spec: PanelSpec
+    wanted: tuple[int, int]
+    last_known: int
+    keys: Exchange
+    stays: bool
+    onward: Exchange | None
+    folder: str
+
+    def index(self, block: int) -> str:
+        return f"{self.folder}/index-{block}.arrow"
+
+    def repeats(self, block: int) -> str:
+        return f"{self.folder}/repeats-{block}.arrow"
+
+
 def divide(source: Source, budget: MemoryBudget, spec: PanelSpec) -> tuple[list[Partition], int]:
     """Return the partitions that the files are read in, and the number of blocks to make."""
-    block_rows = budget.block_rows(len(spec.inputs))
-    most_rows = budget.partition_rows(source.rows, source.largest_group)
-    partitions = plan_partitions(source, 2 * block_rows if spec.stands_alone else most_rows)
+    named = [*spec.keys.names, *spec.inputs, *([spec.group.name] if spec.group else ())]
+    text_bytes = long_text_bytes(source, named)
+    block_rows = budget.block_rows(len(spec.inputs), text_bytes)
+    most_rows = budget.partition_rows(source.largest_group, block_rows, text_bytes)
+    partitions = plan_partitions(source, 2 * block_rows if spec.reads_alone else most_rows)
     return partitions, -(-source.rows // block_rows)
 
 
@@ -94,38 +120,51 @@ def build_index(
     """Place and label every row, and save the result in `folder` as so many blocks.
 
     Every row that has its keys becomes history, whether or not it gets a label. Different rows
-    for one entity and period are refused.
+    for one entity and period are refused. Where no row needs one of another partition, each
+    partition is a block.
     """
     if not partitions:
         raise DataError("The data has no rows. Check data.path.")
     scratch = f"{folder}/scratch"
-    in_place = spec.stands_alone or len(partitions) == blocks == 1
-    numbers = range(len(partitions) if in_place else blocks)
-    sent = [f"{scratch}/keys-{number}.arrow" for number in range(len(partitions))]
-    work = partial(_send_keys, spec, 1 if in_place else blocks, folder)
-    orders = list(zip(range(len(partitions)), partitions, sent, strict=True))
-    summaries, notes = zip(*engine.map(work, orders, "Reading keys"), strict=True)
+    keys = Exchange(f"{scratch}/keys", len(partitions), 1 if spec.stands_alone else blocks)
+    work = partial(_send_keys, spec, keys, folder)
+    sent = engine.map(work, list(enumerate(partitions)), "Reading keys")
+    summaries, notes, sketches = zip(*sent, strict=True)
     periods = merge_periods(summaries)
     wanted, last_known = _limits(periods, spec)
 
-    files = tuple(f"{folder}/index-{number}.arrow" for number in numbers)
-    repeats = tuple(f"{folder}/repeats-{number}.arrow" for number in numbers)
-    inboxes = [([sent[k]], 0) if in_place else (sent, k) for k in numbers]
-    label = partial(_label_block, spec, wanted, last_known, len(files))
-    labelled = [f"{scratch}/labelled-{k}.arrow" for k in numbers] if spec.group else list(files)
-    targets = list(zip(inboxes, labelled, repeats, strict=True))
-    by_entity, counts, repeated = engine.sum(label, targets, "Labelling")
-    if spec.group:  # a block must hold whole clusters, so the index moves once more
-        engine.map(partial(_gather_groups, labelled), list(enumerate(files)), "Grouping")
+    sizes = [partition.rows for partition in partitions]
+    stays = spec.stands_alone or len(partitions) == blocks == 1
+    if not stays and not spec.group and max(sizes) * (blocks - 1) <= _MOST_BLOCKS * sum(sizes):
+        stays = _are_apart(engine, keys, np.concatenate(sketches))
+    if not stays:
+        exchange.deliver(engine, keys)
+    # The labelled rows move once more, to join their groups or to return to their own columns.
+    returns, labelling = spec.reads_alone and not stays, len(partitions) if stays else blocks
+    in_place = stays or returns
+    numbers = range(len(partitions) if in_place else blocks)
+    onward = Exchange(f"{scratch}/labelled", labelling, len(numbers))
+    plan = _Labelling(
+        spec, wanted, last_known, keys, stays, onward if spec.group or returns else None, folder
+    )
+    by_entity, counts, repeated = engine.sum(
+        partial(_label_block, plan), range(labelling), "Labelling"
+    )
+    keys.discard()
+    if plan.onward:
+        exchange.deliver(engine, onward)
+        engine.map(partial(_gather, plan), numbers, "Gathering")
+    files = tuple(map(plan.index, numbers))
+    repeats = tuple(map(plan.repeats, range(labelling))) if repeated else ()
     exchange.save(f"{folder}/account.arrow", with_entities(periods, by_entity))
     if repeated:
         names = [name for name, known in partitions[0].columns.items() if known.problem is None]
         compared = names if spec.outcome and not spec.for_scoring else spec.inputs
-        pending = read_blocks(engine, Panel(partitions, repeats, (), in_place), compared, scratch)
+        pending = read_blocks(engine, Panel(partitions, repeats, (), stays), compared, scratch)
         engine.map(partial(_compare, spec), pending)
     store.remove(scratch)
     findings = _key_findings(sum(notes, Counter()))
-    return Index(folder, files, repeats * bool(repeated), in_place, counts, wanted, findings)
+    return Index(folder, files, repeats, in_place, blocks, counts, wanted, findings)
 
 
 def index_frame(
@@ -183,14 +222,41 @@ def _limits(periods: pl.DataFrame, spec: PanelSpec) -> tuple[tuple[int, int], in
 
 
 def _send_keys(
-    spec: PanelSpec, blocks: int, folder: str, order: tuple[int, Partition, str]
-) -> tuple[pl.DataFrame, Counter[Any]]:
-    number, partition, location = order
+    spec: PanelSpec, keys: Exchange, folder: str, order: tuple[int, Partition]
+) -> tuple[pl.DataFrame, Counter[Any], Hashes]:
+    """Send a partition's keys to their blocks. Also return a few of its lowest hashes."""
+    number, partition = order
     rows, notes = read_keys(spec, partial(read_partition, partition), partition.rows, number)
-    exchange.route(location, rows, block_of(rows["key"].to_numpy(), blocks), blocks)
-    periods = rows.select(period=pl.when("placed").then("period").otherwise(NO_PERIOD))
-    exchange.save(f"{folder}/periods-{number}.arrow", periods)
-    return summarise_periods(rows.filter("placed"), spec.keys), notes
+    hashes = rows["key"].to_numpy()
+    keys.send(number, rows, block_of(hashes, keys.receivers))
+    periods = rows.select(pl.when("placed").then("period")).to_series().shrink_dtype()
+    exchange.save(f"{folder}/periods/{number}.arrow", periods.to_frame())
+    lowest = np.unique(np.partition(hashes, min(_SKETCH, len(hashes) - 1))[:_SKETCH])
+    return summarise_periods(rows.filter("placed"), spec.keys), notes, lowest
+
+
+def _are_apart(engine: Engine, keys: Exchange, sketches: Hashes) -> bool:
+    """Say whether no hash is in two partitions. Only their distinct hashes move to prove it."""
+    if len(np.unique(sketches)) < len(sketches):
+        return False
+    if keys.senders == 1:
+        return True
+    distinct = replace(keys, folder=f"{keys.folder}-distinct")
+    engine.map(partial(_send_distinct, keys, distinct), range(keys.senders))
+    exchange.deliver(engine, distinct)
+    shared = engine.sum(partial(_count_shared, distinct), range(keys.receivers))
+    distinct.discard()
+    return not shared
+
+
+def _send_distinct(keys: Exchange, distinct: Exchange, partition: int) -> None:
+    hashes = keys.sent_by(partition)["key"].unique()
+    distinct.send(partition, hashes.to_frame(), block_of(hashes.to_numpy(), distinct.receivers))
+
+
+def _count_shared(distinct: Exchange, block: int) -> int:
+    hashes = distinct.receive(block)["key"]
+    return len(hashes) - hashes.n_unique()
 
 
 def _label(
@@ -203,27 +269,31 @@ def _label(
     return index, repeated, *counted
 
 
-def _label_block(
-    spec: PanelSpec,
-    wanted: tuple[int, int],
-    last_known: int,
-    blocks: int,
-    target: tuple[tuple[list[str], int], str, str],
-) -> tuple[list[pl.DataFrame], Counts, int]:
-    inbox, location, repeats = target
-    index, repeated, by_entity, counts = _label(exchange.receive(*inbox), spec, wanted, last_known)
-    if spec.group:
+def _label_block(plan: _Labelling, number: int) -> tuple[list[pl.DataFrame], Counts, int]:
+    spec, keys, onward = plan.spec, plan.keys, plan.onward
+    keyed = keys.sent_by(number) if plan.stays else keys.receive(number)
+    if plan.stays and spec.content and spec.keys.entity is None:
+        keyed = keyed.with_columns(order="key")
+    index, repeated, by_entity, counts = _label(keyed, spec, plan.wanted, plan.last_known)
+    if onward is None:
+        exchange.save(plan.index(number), index)
+    elif spec.group:
         index = with_groups(index, spec)
-        exchange.route(location, index, block_of(index["key"].to_numpy(), blocks), blocks)
+        onward.send(number, index, block_of(index["key"].to_numpy(), onward.receivers))
     else:
-        exchange.save(location, index)
-    exchange.save(repeats, repeated)
+        onward.send(number, index, index["partition"].to_numpy())
+    exchange.save(plan.repeats(number), repeated)
     return [by_entity], counts, repeated.height
 
 
-def _gather_groups(labelled: list[str], target: tuple[int, str]) -> None:
-    number, location = target
-    exchange.save(location, exchange.receive(labelled, number).sort("key", maintain_order=True))
+def _gather(plan: _Labelling, number: int) -> None:
+    assert plan.onward
+    index = plan.onward.receive(number)
+    if plan.spec.group:
+        index = index.sort("key", maintain_order=True)
+    else:
+        index = index.sort("row").with_columns(first=True)
+    exchange.save(plan.index(number), index)
 
 
 def _compare(spec: PanelSpec, pending: PendingBlock) -> None:

@@ -1,6 +1,6 @@
 """Each column's share of nulls in each period, counted while the columns are decoded."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -13,6 +13,7 @@ from rareselect.errors import Finding
 from rareselect.panel.account import Account
 from rareselect.panel.calendar import Calendar
 from rareselect.panel.checks import toml_time
+from rareselect.panel.rows import NO_PERIOD
 from rareselect.runtime import exchange, store
 from rareselect.source.reader import Observer
 from rareselect.source.values import Column, numeric_codes
@@ -28,18 +29,19 @@ _SHOWN = 5
 class NullCounter:
     """Counts the values of `columns` by period, into small files in `folder`.
 
-    `periods` has a file for each partition, with the period of each of its rows.
+    The folder `periods` has a file for each partition, with the period of each of its rows.
     """
 
     columns: Mapping[str, Column]
     calendar: Calendar
-    periods: Sequence[str]
+    periods: str
     folder: str
 
     @contextmanager
     def observer(self, partition: int, batch: int) -> Iterator[Observer]:
         """Yield a function to show the partition's rows to, and then save what it counted."""
-        period = exchange.load(self.periods[partition])["period"].to_numpy()
+        stored = exchange.load(f"{self.periods}/{partition}.arrow").to_series()
+        period = stored.cast(pl.Int64).fill_null(NO_PERIOD).to_numpy()
         lines, counts = len(self.calendar) + 1, dict[str, np.ndarray]()  # line 0 is for no period
 
         def observe(start: int, table: pa.Table) -> None:

@@ -14,6 +14,7 @@ The functions here take rows that are in memory, and make the rows of the index,
     age             the periods since the entity's first row
     ended           whether the row is at or after an event that ends the entity's risk
     validation      the split column's value, if there is one
+    order           the hash that would have chosen the row's block, where a flat table stays put
 """
 
 from collections import Counter
@@ -103,6 +104,11 @@ class PanelSpec:
     def stands_alone(self) -> bool:
         """Whether no row needs to meet another, so that the rows can stay where they are."""
         return self.keys.entity is None and not self.content and self.group is None
+
+    @property
+    def reads_alone(self) -> bool:
+        """Whether a row's result needs only its own columns, once the row has been labelled."""
+        return self.stands_alone or (self.for_scoring and not self.looks_back and not self.group)
 
 
 def read_keys(

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 MEGABYTE = 10**6
 LIBRARY_BYTES = 450 * MEGABYTE  # the interpreter with Polars, Arrow, SciPy and SCIP loaded
 _LARGEST_TASK = 256 * MEGABYTE
+_TEXT_COPIES = 8  # as pages, decoded, trimmed, hashed, sorted and written, with room to grow
 
 
 @dataclass(frozen=True)
@@ -41,18 +42,22 @@ class MemoryBudget:
     def concurrent_tasks(self) -> int:
         return max(2, self.usable // 2 // max(self.task, 1))
 
-    def partition_rows(self, rows: int, largest_group: int) -> int:
-        """Return how many file rows one task reads. That is a Parquet row group if it fits, and
-        more in a huge table, because every partition sends rows to every block."""
-        return max(1024, min(self.task // 200, max(2**18, rows // 256, largest_group)))
+    def partition_rows(self, largest_group: int, block_rows: int, text_bytes: int = 0) -> int:
+        """Return how many file rows one task reads. That is a Parquet row group if it fits, or as
+        many small ones as could stay where they are, as one block."""
+        fitting = self.task // (200 + _TEXT_COPIES * text_bytes)
+        return max(1024, min(fitting, max(min(2**18, 2 * block_rows), largest_group)))
 
     def partition_columns(self, rows: int) -> int:
         """Return how many columns a task decodes at once, each as pages, values and a copy."""
         return max(1, self.task // (24 * max(rows, 1)))
 
-    def block_rows(self, columns: int) -> int:
-        """Return how many rows, with all their raw columns, a block of whole entities holds."""
-        return max(1024, min(2**18, self.task // (16 * (columns + 8))))
+    def block_rows(self, columns: int, text_bytes: int = 0) -> int:
+        """Return how many rows, with all their raw columns, a block of whole entities holds.
+
+        `text_bytes` is what a row's long texts take, here and for a partition.
+        """
+        return max(1024, min(2**18, self.task // (16 * (columns + 8) + _TEXT_COPIES * text_bytes)))
 
     def chunk_rows(self, features: int) -> int:
         """Return how many sampled rows a chunk of the design matrix holds."""

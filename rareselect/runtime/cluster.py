@@ -9,7 +9,7 @@ import json
 import logging
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -29,6 +29,7 @@ from rareselect.runtime.fingerprint import code_digest
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 600  # a batch system may still be starting the workers, or restarting one
+_ANSWER_SECONDS = 120  # for a worker to import the package, perhaps from a slow file system
 _POLL_SECONDS = 1
 _LOST = (CommClosedError, FutureCancelledError, FuturesCancelledError, asyncio.CancelledError)
 _RESIDENT_SHARE = 0.3  # of the workers' memory; Dask starts to spill at 0.6
@@ -47,6 +48,8 @@ class _Cluster(Engine):
         """Wait for `count` workers, and check those that have joined since the last call."""
         if len(workers := _listed(self._client)) < count:
             progress.log.info("Waiting for %d Dask worker(s)", count)
+            # An adaptive cluster starts a worker only when a task is waiting for one.
+            self._demand = self._client.submit(int, pure=False)
             try:
                 self._client.wait_for_workers(count, _WORKER_SECONDS)
             except TimeoutError as error:
@@ -149,11 +152,35 @@ def _listed(client: Client) -> dict[str, dict[str, Any]]:
         raise CommClosedError from error
 
 
+def _ask(
+    client: Client, workers: list[str], question: Callable[..., Any], *arguments: Any
+) -> dict[str, Any]:
+    """Return each worker's answer or exception, but for those that have left. Name a silent one."""
+
+    async def answer(worker: str) -> Any:
+        try:
+            asked = client.run(question, *arguments, workers=[worker], on_error="return")
+            return (await asyncio.wait_for(asked, _ANSWER_SECONDS))[worker]
+        except TimeoutError as error:
+            return error
+
+    async def answers() -> list[Any]:
+        return await asyncio.gather(*map(answer, workers))
+
+    given = dict(zip(workers, client.sync(answers), strict=True))
+    silent = [worker for worker in workers if isinstance(given[worker], OSError)]
+    for worker in silent:
+        if not isinstance(given[worker], CommClosedError) and worker in _listed(client):
+            raise ClusterError(
+                f"The worker {worker} does not answer, though the scheduler lists it. It may be "
+                "frozen, or out of the scheduler's reach. Restart it or stop it, and run again."
+            )
+    return {worker: given[worker] for worker in workers if worker not in silent}
+
+
 def _require_same_code(client: Client, workers: list[str]) -> None:
-    for worker, digest in client.run(code_digest, workers=workers, on_error="return").items():
-        if isinstance(digest, str) and digest == code_digest():
-            continue
-        if not isinstance(digest, OSError):  # a worker that has just died needs no check
+    for worker, digest in _ask(client, workers, code_digest).items():
+        if not isinstance(digest, str) or digest != code_digest():
             raise ClusterError(
                 f"The worker {worker} does not have this rareselect ({version('rareselect')}) "
                 "and the same library versions. Install one environment everywhere."
@@ -161,11 +188,18 @@ def _require_same_code(client: Client, workers: list[str]) -> None:
 
 
 def _require_access(client: Client, workers: list[str], shared: str) -> None:
-    answers = client.run(store.exists, shared, workers=workers, on_error="return")
-    for worker, seen in answers.items():
-        if seen is not True and not isinstance(seen, CommClosedError):
+    for worker, seen in _ask(client, workers, _sees, shared).items():
+        if seen is not True:
             reason = f" ({seen})" if seen else ""
             raise ClusterError(
                 f"The worker {worker} cannot see {shared}{reason}. Put the output on storage that "
                 "every worker reaches at the same path, and give the workers its credentials."
             )
+
+
+def _sees(shared: str) -> bool | str:
+    """Return a store's failure as text, so that it is not taken for the worker's own."""
+    try:
+        return store.exists(shared)
+    except OSError as error:
+        return str(error)

@@ -1,6 +1,17 @@
-"""Frames that pass between tasks, as Arrow files with one record batch for each receiver."""
+"""Frames that pass between tasks, through Arrow files in the work folder.
 
-from collections.abc import Iterable, Sequence
+If every receiver read from every sender, the reads would grow with the square of the rows. So a
+sender writes one file with a batch for each of a fixed number of lanes, and a lane's task passes
+over those files once, and leaves one file for each of its receivers. Tasks, files and reads are
+then in proportion to the senders and the receivers. See docs/scale.md.
+"""
+
+import os
+import tempfile
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
 
 import numpy as np
 import polars as pl
@@ -8,6 +19,110 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rareselect.runtime import store
+from rareselect.runtime.engine import Engine
+
+LANES = 16
+_ADDRESS = "receiver"
+_SMALLEST_RUN = 2**20  # bytes
+_ONE_THREAD = pa.ipc.IpcReadOptions(use_threads=False)
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """Rows on their way from numbered senders to numbered receivers, through `folder`.
+
+    Every sender must `send`, then `deliver` runs, and then each receiver may `receive`. A task
+    never removes a file, so any of them can run again after its worker has died.
+    """
+
+    folder: str
+    senders: int
+    receivers: int
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether one side is so small that lanes would save no reads."""
+        return min(self.senders, self.receivers) <= LANES
+
+    def send(self, sender: int, frame: pl.DataFrame, receiver: NDArray[np.integer]) -> None:
+        """Write all of a sender's rows, each for its own receiver."""
+        if self.is_direct:
+            route(self._sent(sender), frame, receiver, self.receivers)
+            return
+        address = pl.Series(_ADDRESS, receiver.astype(np.min_scalar_type(self.receivers)))
+        lane = receiver.astype(np.int64) * LANES // self.receivers
+        route(self._sent(sender), frame.hstack([address]), lane, LANES)
+
+    def receive(self, receiver: int) -> pl.DataFrame:
+        """Return a receiver's rows by sender, and each sender's in the order that it gave them."""
+        if self.is_direct:
+            return receive(map(self._sent, range(self.senders)), receiver)
+        with store.reading(self._delivered(receiver)) as file:
+            runs, tables = pa.BufferReader(getattr(file, "read_buffer", file.read)()), []
+        while runs.tell() < runs.size():
+            tables.append(pa.ipc.open_stream(runs, options=_ONE_THREAD).read_all())
+        return _frame(tables)
+
+    def sent_by(self, sender: int) -> pl.DataFrame:
+        """Return a sender's own rows, in no order. This is possible only before `deliver`."""
+        with store.reading(self._sent(sender)) as file:
+            table = pa.ipc.open_file(file, options=_ONE_THREAD).read_all()
+        return _frame([table if self.is_direct else table.drop_columns(_ADDRESS)])
+
+    def discard(self) -> None:
+        """Free the files, once every receiver has finished."""
+        store.remove(self.folder)
+
+    def relay(self, lane: int, run_bytes: int) -> None:
+        """Write the file of each receiver of a lane.
+
+        The lane need not fit in memory. Runs of it are sorted by receiver into a temporary file,
+        from which each receiver's pieces are then copied.
+        """
+        first, stop = (-(-k * self.receivers // LANES) for k in (lane, lane + 1))
+        pieces: list[list[tuple[int, int]]] = [[] for _ in range(first, stop)]
+        near = os.path.dirname(self._sent(0)) if store.is_local(self.folder) else None
+        with tempfile.SpooledTemporaryFile(run_bytes, dir=near) as spool:
+            for run in self._runs(lane, run_bytes):
+                order, counts = group(run[_ADDRESS].to_numpy() - first, len(pieces))
+                rows = run.drop_columns(_ADDRESS).take(order)
+                for places, count, end in zip(pieces, counts, accumulate(counts), strict=True):
+                    start = spool.tell()
+                    with pa.ipc.new_stream(spool, rows.schema) as writer:
+                        writer.write_table(rows.slice(end - count, count))
+                    places.append((start, spool.tell() - start))
+            for receiver, places in enumerate(pieces, first):
+                with store.writing(self._delivered(receiver)) as file:
+                    for start, size in places:
+                        spool.seek(start)
+                        file.write(spool.read(size))
+
+    def _runs(self, lane: int, run_bytes: int) -> Iterator[pa.Table]:
+        tables, held = [], 0
+        for sender in range(self.senders):
+            tables.append(_batch(self._sent(sender), lane))
+            held += tables[-1].get_total_buffer_size()
+            if held >= run_bytes or sender == self.senders - 1:
+                run, tables, held = _stacked(tables), [], 0
+                yield run
+
+    def _sent(self, sender: int) -> str:
+        return f"{self.folder}/sent/{sender}.arrow"
+
+    def _delivered(self, receiver: int) -> str:
+        return f"{self.folder}/delivered/{receiver}.arrows"
+
+
+def deliver(engine: Engine, *exchanges: Exchange) -> None:
+    """Bring what was sent to its receivers, and free the senders' files."""
+    relayed = [each for each in exchanges if not each.is_direct]
+    if not relayed:
+        return
+    lanes = [(each, lane) for each in relayed for lane in range(LANES)]
+    run_bytes = max(engine.budget.task // 8, _SMALLEST_RUN)
+    engine.map(partial(_relay, run_bytes), lanes, "Exchanging rows")
+    for each in relayed:
+        store.remove(f"{each.folder}/sent")
 
 
 def group(receiver: NDArray[np.integer], receivers: int) -> tuple[NDArray[np.intp], list[int]]:
@@ -16,51 +131,76 @@ def group(receiver: NDArray[np.integer], receivers: int) -> tuple[NDArray[np.int
     return np.argsort(narrow, kind="stable"), np.bincount(narrow, minlength=receivers).tolist()
 
 
+def arrival(receiver: NDArray[np.integer], receivers: int) -> NDArray[np.uint32]:
+    """Return where each row's answer will be, if every receiver answers its rows in order."""
+    places = np.empty(len(receiver), np.uint32)
+    places[group(receiver, receivers)[0]] = np.arange(len(receiver), dtype=np.uint32)
+    return places
+
+
 def positional(columns: Iterable[pl.Series]) -> pl.DataFrame:
     """Name the columns by position: Polars would read a user's `*` or `^...$` as a pattern."""
     return pl.DataFrame([column.alias(str(k)) for k, column in enumerate(columns)])
 
 
-def send(location: str, frame: pl.DataFrame, counts: Sequence[int]) -> None:
-    """Write a frame whose rows are already grouped: `counts[k]` of them for receiver k."""
-    table = store.portable(frame).to_arrow()
-    whole = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
-    rows = pa.record_batch(whole, schema=table.schema)
-    with store.writing(location) as file, pa.ipc.new_file(file, rows.schema) as writer:
-        start = 0
-        for count in counts:
-            writer.write_batch(rows.slice(start, count))
-            start += count
-
-
 def route(location: str, frame: pl.DataFrame, receiver: NDArray[np.integer], count: int) -> None:
-    """Write a frame, each row for its own one of `count` receivers."""
-    order, counts = group(receiver, count)
-    send(location, frame[order], counts)
-
-
-def receive_each(locations: Iterable[str], receiver: int) -> list[pa.RecordBatch]:
-    batches = []
-    for location in locations:
-        with store.reading(location) as file:
-            reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
-            batches.append(reader.get_batch(receiver))
-    return batches
+    """Write a frame as one file, with a batch for each of `count` receivers."""
+    if (receiver[1:] >= receiver[:-1]).all():
+        ends = np.searchsorted(receiver, np.arange(count + 1))
+        _write(location, frame, np.diff(ends).tolist())
+    else:
+        order, counts = group(receiver, count)
+        _write(location, frame[order], counts)
 
 
 def receive(locations: Iterable[str], receiver: int) -> pl.DataFrame:
-    """Read one receiver's rows from every sender's file, in the senders' order."""
-    tables = [pa.Table.from_batches([batch]) for batch in receive_each(locations, receiver)]
-    # Each sender may have narrowed its integers to the width that its own values need.
-    frame = pl.DataFrame(pa.concat_tables(tables, promote_options="permissive").combine_chunks())
-    return (
-        frame.cast({store.WIDE_INTEGER: pl.Int128}) if store.WIDE_INTEGER in frame.dtypes else frame
-    )
+    """Read one receiver's batch from each of these files, in their order."""
+    return _frame([_batch(location, receiver) for location in locations])
 
 
 def save(location: str, frame: pl.DataFrame) -> None:
-    send(location, frame, [frame.height])
+    _write(location, frame, [frame.height])
 
 
 def load(location: str) -> pl.DataFrame:
     return receive([location], 0)
+
+
+def load_columns(location: str, names: Collection[str]) -> pl.DataFrame:
+    """Read only some columns of a saved frame."""
+    with store.reading(location) as file:
+        stored = pa.ipc.open_file(file, options=_ONE_THREAD).schema.names
+        fields = [position for position, name in enumerate(stored) if name in names]
+        options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields)
+        return _frame([pa.ipc.open_file(file, options=options).read_all()]).select(names)
+
+
+def _relay(run_bytes: int, order: tuple[Exchange, int]) -> None:
+    order[0].relay(order[1], run_bytes)
+
+
+def _write(location: str, frame: pl.DataFrame, counts: Sequence[int]) -> None:
+    table = store.portable(frame).to_arrow()
+    whole = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
+    rows = pa.record_batch(whole, schema=table.schema)
+    with store.writing(location) as file, pa.ipc.new_file(file, rows.schema) as writer:
+        for count, end in zip(counts, accumulate(counts), strict=True):
+            writer.write_batch(rows.slice(end - count, count))
+
+
+def _batch(location: str, number: int) -> pa.Table:
+    with store.reading(location) as file:
+        batch = pa.ipc.open_file(file, options=_ONE_THREAD).get_batch(number)
+    return pa.Table.from_batches([batch])
+
+
+def _stacked(tables: Sequence[pa.Table]) -> pa.Table:
+    # Each sender may have narrowed its integers to the width that its own values need.
+    return pa.concat_tables(tables, promote_options="permissive").combine_chunks()
+
+
+def _frame(tables: Sequence[pa.Table]) -> pl.DataFrame:
+    frame = pl.DataFrame(_stacked(tables))
+    return (
+        frame.cast({store.WIDE_INTEGER: pl.Int128}) if store.WIDE_INTEGER in frame.dtypes else frame
+    )

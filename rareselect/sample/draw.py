@@ -8,8 +8,11 @@ import polars as pl
 
 from rareselect.errors import DataError
 from rareselect.panel.blocks import Panel, PendingBlock, read_blocks
+from rareselect.panel.keys import block_of
+from rareselect.panel.timeline import Block
 from rareselect.runtime import exchange, store
 from rareselect.runtime.engine import Engine
+from rareselect.runtime.exchange import Exchange
 from rareselect.sample.split import TRAIN, Splitter
 from rareselect.sample.stored import Sample, SampledBlock
 from rareselect.stats.hashing import Draw, uniform
@@ -17,10 +20,14 @@ from rareselect.stats.hashing import Draw, uniform
 
 @dataclass(frozen=True)
 class InclusionProbabilities:
-    """The chance of being kept at each grade of risk, and each block's file of its rows' grades."""
+    """The chance of being kept at each grade of risk, and the folder of the rows' grades."""
 
-    grades: tuple[str, ...]
+    folder: str
     by_grade: tuple[float, ...]
+
+
+def grades_file(folder: str, block: int) -> str:
+    return f"{folder}/grades-{block}.arrow"
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,14 @@ def draw_sample(engine: Engine, panel: Panel, plan: SamplingPlan, folder: str) -
     """
     scratch = f"{folder}/scratch"
     pending = read_blocks(engine, panel, plan.columns, scratch, partial(_draw, plan), plan.history)
-    saved = engine.map(partial(_save, plan.block_rows, folder), pending, "Sampling")
+    if panel.in_place and len(pending) * panel.hashed > 1:
+        # The sample has one order for any layout, so the rows that were drawn do move.
+        drawn = Exchange(f"{scratch}/drawn", len(pending), panel.hashed)
+        engine.map(partial(_send, drawn), pending, "Sampling")
+        exchange.deliver(engine, drawn)
+        saved = engine.map(partial(_save_received, plan, drawn, folder), range(panel.hashed))
+    else:
+        saved = engine.map(partial(_save_own, plan, folder), pending, "Sampling")
     store.remove(scratch)
     most_held = engine.budget.block_rows(len(plan.columns)) // 2
     blocks = tuple(block for some in saved for block in some)
@@ -57,7 +71,7 @@ def _draw(plan: SamplingPlan, number: int, index: pl.DataFrame) -> pl.DataFrame:
     is_event = index["label"].to_numpy() == 1
     chance, draw = np.full(index.height, plan.rate), Draw.SAMPLE
     if plan.probabilities:
-        grade = exchange.load(plan.probabilities.grades[number])["grade"].to_numpy()
+        grade = exchange.load(grades_file(plan.probabilities.folder, number))["grade"].to_numpy()
         chance, draw = np.take(plan.probabilities.by_grade, grade), Draw.RISK_SAMPLE
     drawn = uniform(index["row_key"].to_numpy(), plan.splitter.seed, draw) < chance
     kept = (plan.splitter.assign(index) == TRAIN) & (is_event | drawn)
@@ -65,8 +79,26 @@ def _draw(plan: SamplingPlan, number: int, index: pl.DataFrame) -> pl.DataFrame:
     return index.with_columns(chosen=kept, weight=weight, non_event_weight=1 / chance)
 
 
-def _save(block_rows: int, folder: str, pending: PendingBlock) -> list[SampledBlock]:
-    blocks = (block for block in pending.load().slices(block_rows) if len(block.rows))
-    return [
-        SampledBlock.save(b, f"{folder}/block-{pending.number}-{k}") for k, b in enumerate(blocks)
-    ]
+def _send(drawn: Exchange, pending: PendingBlock) -> None:
+    block = pending.load()
+    rows = block.index.hstack(exchange.positional(block.raw.values()).get_columns())
+    rows = rows if "order" in rows else rows.with_columns(order="key")
+    drawn.send(pending.number, rows, block_of(rows["order"].to_numpy(), drawn.receivers))
+
+
+def _save_received(
+    plan: SamplingPlan, drawn: Exchange, folder: str, number: int
+) -> list[SampledBlock]:
+    rows = drawn.receive(number).sort("order", maintain_order=True)
+    raw = {name: rows[str(k)] for k, name in enumerate(plan.columns)}
+    return _save(plan, Block(rows.drop(map(str, range(len(raw)))), raw), f"{folder}/block-{number}")
+
+
+def _save_own(plan: SamplingPlan, folder: str, pending: PendingBlock) -> list[SampledBlock]:
+    return _save(plan, pending.load(), f"{folder}/block-{pending.number}")
+
+
+def _save(plan: SamplingPlan, whole: Block, stem: str) -> list[SampledBlock]:
+    whole = Block(whole.index.drop("order", strict=False), whole.raw)
+    blocks = (block for block in whole.slices(plan.block_rows) if len(block.rows))
+    return [SampledBlock.save(block, f"{stem}-{k}") for k, block in enumerate(blocks)]

@@ -1,8 +1,10 @@
 """A table spread over Parquet files, and its division into partitions that tasks can read."""
 
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -10,7 +12,7 @@ import polars as pl
 
 from rareselect.errors import DataError, suggest
 from rareselect.source.files import DataFile, find_files
-from rareselect.source.schema import ColumnType, Kind, read_footer, unify
+from rareselect.source.schema import ColumnType, Footer, Kind, read_footer, unify
 from rareselect.source.sides import Side, sides_within
 from rareselect.source.values import Column
 
@@ -130,29 +132,48 @@ def open_source(paths: Sequence[str]) -> Source:
     """Find the files at `paths` and settle their columns, reading only footers."""
     files, skipped = find_files(paths)
     with ThreadPoolExecutor(_FOOTER_THREADS if any(f.filesystem for f in files) else 1) as pool:
-        footers = list(pool.map(read_footer, files))
+        footers = list(pool.map(partial(_brief_footer, {}), files))
     columns = unify([footer for footer in footers if sum(footer.group_rows)] or footers)
     hive = dict.fromkeys(key for file in files for key in file.hive_values if key not in columns)
+    known: dict[frozenset[str], frozenset[str]] = {}
+    layouts = (
+        frozenset([*f.types, *f.file.hive_values] if sum(f.group_rows) else ()) for f in footers
+    )
     return Source(
         files=tuple(files),
         group_rows=tuple(footer.group_rows for footer in footers),
         columns=columns | {key: ColumnType("text", pl.String()) for key in hive},
         hive=frozenset(hive),
         skipped=tuple(skipped),
-        layouts=tuple(
-            frozenset([*f.types, *f.file.hive_values] if sum(f.group_rows) else ()) for f in footers
-        ),
+        layouts=tuple(known.setdefault(layout, layout) for layout in layouts),
     )
 
 
+def _brief_footer(known: dict[Any, Any], file: DataFile) -> Footer:
+    """Read a footer, and keep so little that thousands fit in memory.
+
+    Files share whatever names and types are already `known`.
+    """
+    footer = read_footer(file)
+    names = tuple(map(sys.intern, footer.types))
+    dtypes = tuple(known.setdefault(dtype, dtype) for dtype in footer.types.values())
+    types = known.setdefault((names, tuple(map(id, dtypes))), dict(zip(names, dtypes, strict=True)))
+    return replace(footer, types=types, metadata=None)
+
+
 def plan_partitions(source: Source, max_rows: int) -> list[Partition]:
-    """Divide the rows, in file order, into partitions of 1 to `max_rows` rows."""
+    """Divide the rows, in file order, into partitions of 1 to `max_rows` rows.
+
+    A file that fits in one partition is not shared between two, for it may hold whole entities.
+    """
     if max_rows < 1:
         raise ValueError(f"max_rows must be at least 1, not {max_rows}.")
     runs: list[list[Extent]] = []
     room = 0
+    sizes = {id(f): sum(groups) for f, groups in zip(source.files, source.group_rows, strict=True)}
     for extent in _extents(source, max_rows):
-        if extent.rows > room or extent.is_cut:
+        whole = sizes.pop(id(extent.file), 0)  # only at the file's first extent
+        if extent.rows > room or extent.is_cut or room < whole <= max_rows:
             runs.append([])
             room = 0 if extent.is_cut else max_rows
         room -= extent.rows

@@ -11,11 +11,13 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from rareselect.errors import DataError
-from rareselect.source.dataset import Extent, Partition, column_dtype
+from rareselect.source.dataset import Extent, Partition, Source, column_dtype
 from rareselect.source.schema import is_binary, open_parquet
 from rareselect.source.sides import read_side_columns
 
 _BATCH_ROWS = 2**16
+_GLANCE_ROWS, _GLANCE_FILES = 256, 3
+_SHORT_TEXT = 64  # bytes
 _EXACT_DIGITS = 15
 _VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 _UTF8 = (
@@ -70,6 +72,25 @@ def read_partition(
                 ) from error
             parts[name].append(series)
     return pl.DataFrame({name: _join(parts[name], dtypes[name], order) for name in dtypes})
+
+
+def long_text_bytes(source: Source, columns: Iterable[str]) -> int:
+    """Estimate the bytes that a row holds in long texts, from the first rows of a few files.
+
+    A footer cannot say, because it counts a text that repeats only once.
+    """
+    known = source.columns
+    texts = {name for name in columns if name in known and known[name].dtype == pl.String}
+    filled = [k for k, groups in enumerate(source.group_rows) if sum(groups)]
+    longest = 0
+    for k in filled[:: max(1, -(-len(filled) // _GLANCE_FILES))] if texts else ():
+        group, rows = next(each for each in enumerate(source.group_rows[k]) if each[1])
+        extent = Extent(source.files[k], range(group, group + 1), 0, min(rows, _GLANCE_ROWS), True)
+        read = _read_extent(extent, sorted(texts), None, 0, None).values()
+        plain = (c.cast(c.type.value_type) if pa.types.is_dictionary(c.type) else c for c in read)
+        widths = (column.nbytes // extent.rows for column in plain)
+        longest = max(longest, sum(width for width in widths if width > _SHORT_TEXT))
+    return longest
 
 
 def _read_with_sides(
@@ -185,7 +206,10 @@ def _decode(
         batches = (
             pa.Table.from_batches([batch])
             for batch in parquet.iter_batches(
-                _BATCH_ROWS, extent.groups, columns, use_threads=False
+                min(_BATCH_ROWS, max(extent.rows, _GLANCE_ROWS)),
+                extent.groups,
+                columns,
+                use_threads=False,
             )
         )
     at = -extent.start

@@ -2,8 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, islice
 from typing import Any, Literal
 
 import polars as pl
@@ -39,44 +41,60 @@ class ColumnType:
 @dataclass(frozen=True)
 class Footer:
     """What one file declares. `repeated` holds names that more than one of its columns have, and
-    `unusable` says why others cannot be read."""
+    `unusable` says why others cannot be read. Without its `metadata`, which is large, the file is
+    opened again if its statistics are needed."""
 
     file: DataFile
     types: dict[str, pa.DataType]
     repeated: frozenset[str]
     unusable: dict[str, str]
     group_rows: tuple[int, ...]
-    metadata: pq.FileMetaData
+    metadata: pq.FileMetaData | None
 
-    def statistics(self, name: str) -> Iterator[tuple[int, Any]]:
-        """Yield the rows and the statistics, or None, of a column in each row group with rows."""
-        schema = self.metadata.schema
-        leaf = next((i for i in range(len(schema)) if schema.column(i).path == name), None)
-        for group, rows in enumerate(self.group_rows):
-            if rows:
-                chunks = self.metadata.row_group(group)
-                yield rows, None if leaf is None else chunks.column(leaf).statistics
+    def statistics(self, name: str) -> list[tuple[int, Any]]:
+        """Return the rows and the statistics, or None, of a column in each row group with rows."""
+        return list(next(self._statistics([name])))
 
     def has_values(self, name: str) -> bool:
         """Return False when the footer proves that the column is null throughout."""
-        return not pa.types.is_null(self.types[name]) and any(
-            found is None or not found.has_null_count or found.null_count < rows
-            for rows, found in self.statistics(name)
-        )
+        return not pa.types.is_null(self.types[name]) and name not in self._proofs[0]
 
     def fits_int64(self, name: str) -> bool:
         """Say whether the type or the statistics prove that an integer column fits in Int64."""
-        stored = self.types[name]
-        if stored != pa.uint64() and not (pa.types.is_decimal(stored) and stored.precision > 18):
-            return True
-        return all(
-            found is not None
-            and (
-                found.null_count == rows
-                or (found.has_min_max and found.min >= -(2**63) and found.max < 2**63)
+        return not _is_wide(self.types[name]) or name in self._proofs[1]
+
+    @cached_property
+    def _proofs(self) -> tuple[set[str], set[str]]:
+        """Name the columns that are null throughout, and the wide integers that fit in Int64."""
+        empty, narrow = set(), set()
+        for name, groups in zip(self.types, self._statistics(self.types), strict=True):
+            filled = (
+                found
+                for rows, found in groups
+                if found is None or not found.has_null_count or found.null_count < rows
             )
-            for rows, found in self.statistics(name)
-        )
+            if not (first := list(islice(filled, 1))):
+                empty.add(name)
+            if _is_wide(self.types[name]) and all(
+                found is not None
+                and found.has_min_max
+                and -(2**63) <= found.min <= found.max < 2**63
+                for found in chain(first, filled)
+            ):
+                narrow.add(name)
+        return empty, narrow
+
+    def _statistics(self, names: Iterable[str]) -> Iterator[Iterator[tuple[int, Any]]]:
+        if (metadata := self.metadata) is None:
+            with self.file.open() as handle:
+                metadata = open_parquet(handle).metadata
+        leaves = {leaf.path: k for k, leaf in reversed(list(enumerate(metadata.schema)))}
+        groups = [(rows, metadata.row_group(k)) for k, rows in enumerate(self.group_rows) if rows]
+        for leaf in map(leaves.get, names):
+            yield (
+                (rows, None if leaf is None else chunks.column(leaf).statistics)
+                for rows, chunks in groups
+            )
 
 
 def open_parquet(handle: Any, *, streamed: bool = False, **options: Any) -> pq.ParquetFile:
@@ -131,6 +149,12 @@ def is_binary(stored: pa.DataType) -> bool:
     """Say whether a type holds plain bytes."""
     varying = (pa.binary(), pa.large_binary(), pa.binary_view())
     return stored in varying or pa.types.is_fixed_size_binary(stored)
+
+
+def _is_wide(stored: pa.DataType) -> bool:
+    """Say whether a type holds whole numbers that Int64 may not."""
+    is_whole = pa.types.is_decimal(stored) and stored.scale == 0
+    return bool(stored == pa.uint64() or (is_whole and stored.precision > 18))
 
 
 def _plain(stored: pa.DataType) -> pa.DataType:

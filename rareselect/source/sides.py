@@ -41,10 +41,9 @@ def storable(values: pl.Series) -> pl.Series:
     return values.shrink_dtype() if values.dtype == pl.Int64 else values
 
 
-def write_side_values(location: str, batches: Iterable[pa.RecordBatch]) -> None:
-    """Save batches as one. Each may have narrowed its integers to a width of its own."""
-    tables = [pa.Table.from_batches([batch]) for batch in batches]
-    whole = pa.concat_tables(tables, promote_options="permissive").combine_chunks()
+def write_side_values(location: str, values: pl.DataFrame) -> None:
+    """Save the values as one batch, with each distinct text once."""
+    whole = values.rechunk().to_arrow()
     columns = [c.dictionary_encode() if c.type == pa.large_string() else c for c in whole.columns]
     whole = pa.table(columns, whole.column_names)
     with store.writing(location) as file, pa.ipc.new_file(file, whole.schema) as writer:

@@ -9,7 +9,7 @@ from itertools import count
 
 import polars as pl
 import pytest
-from distributed import Client
+from distributed import Client, LocalCluster
 
 from rareselect.config.load import load_compute
 from rareselect.errors import ClusterError
@@ -94,6 +94,28 @@ def test_workers_with_other_code_are_refused(cluster, monkeypatch):
     engine = start_engine(load_compute(cluster.settings))
     with pytest.raises(ClusterError, match="does not have this rareselect"), engine:
         pass
+
+
+def test_an_adaptive_cluster_with_no_workers_starts():
+    options = {"processes": False, "protocol": "tcp", "host": "127.0.0.1"}
+    with LocalCluster(n_workers=0, dashboard_address="127.0.0.1:0", **options) as adaptive:
+        adaptive.adapt(minimum=0, maximum=1, interval="100ms")
+        settings = [f"compute.scheduler={adaptive.scheduler_address}"]
+        with start_engine(load_compute(settings), __file__) as engine:
+            assert engine.sum(abs, [-1, 2]) == 3
+
+
+def test_a_worker_that_is_frozen_at_the_start_is_named(cluster, monkeypatch):
+    with start_engine(load_compute(cluster.settings)), Client(cluster.address) as client:
+        address, worker = next(iter(client.scheduler_info()["workers"].items()))
+    monkeypatch.setattr(engine_module, "_ANSWER_SECONDS", 2)
+    cluster.workers[worker["name"]].send_signal(signal.SIGSTOP)
+    try:
+        engine = start_engine(load_compute(cluster.settings), __file__)
+        with pytest.raises(ClusterError, match=f"{address} does not answer"), engine:
+            pass
+    finally:
+        cluster.workers[worker["name"]].send_signal(signal.SIGCONT)
 
 
 def test_an_unreachable_scheduler_is_a_clear_error_within_30_seconds(job, tmp_path):

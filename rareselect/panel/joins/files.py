@@ -34,8 +34,9 @@ from rareselect.panel.keys import Keys, block_of
 from rareselect.panel.rows import PanelSpec
 from rareselect.runtime import exchange, store
 from rareselect.runtime.engine import Engine
+from rareselect.runtime.exchange import Exchange
 from rareselect.source.dataset import Partition, Source, plan_partitions
-from rareselect.source.reader import read_partition
+from rareselect.source.reader import long_text_bytes, read_partition
 from rareselect.source.sides import Side, storable, write_side_values
 
 
@@ -68,7 +69,7 @@ class Joined:
 
 
 @dataclass(frozen=True)
-class _Exchange:
+class _JoinPlan:
     """What every task of one join knows. `batches` are the columns that a task holds at once.
 
     `keys` has no time where the panel's is not to be read, and `last` is the pipeline's end.
@@ -86,11 +87,26 @@ class _Exchange:
     def places(self, partition: int) -> str:
         return f"{self.folder}/places-{partition}.arrow"
 
-    def file(self, kind: str, *numbers: int) -> str:
-        return f"{self.folder}/scratch/{kind}-{'-'.join(map(str, numbers))}.arrow"
+    def periods(self, partition: int) -> str:
+        return f"{self.folder}/scratch/periods-{partition}.arrow"
 
-    def receive(self, kind: str, senders: int, receiver: int, *batch: int) -> pl.DataFrame:
-        return exchange.receive((self.file(kind, k, *batch) for k in range(senders)), receiver)
+    @property
+    def table(self) -> list[Exchange]:
+        """The way of the table's keys to the blocks, and then of each batch of its columns."""
+        return self._each("table", self.table_partitions, self.blocks)
+
+    @property
+    def asked(self) -> Exchange:
+        return Exchange(f"{self.folder}/scratch/asked", self.panel_partitions, self.blocks)
+
+    @property
+    def answers(self) -> list[Exchange]:
+        """The way back of whether each key matched, and then of each batch of columns."""
+        return self._each("answers", self.blocks, self.panel_partitions)
+
+    def _each(self, name: str, senders: int, receivers: int) -> list[Exchange]:
+        folders = (f"{self.folder}/scratch/{name}-{k}" for k in range(1 + len(self.batches)))
+        return [Exchange(folder, senders, receivers) for folder in folders]
 
 
 def join_files(
@@ -117,19 +133,21 @@ def _join(
     keys = spec.keys if table.join.time or spec.needs_times else replace(spec.keys, time=None)
     readable = (name for name in table.join.columns if source.columns[name].dtype is not None)
     join = replace(table.join, columns=tuple(readable))
+    names = table_columns(join)
+    text_bytes = long_text_bytes(source, [*join.table_keys, *names])
+    block_rows = budget.block_rows(len(names), text_bytes)
     ours, theirs = (
-        plan_partitions(each, budget.partition_rows(each.rows, each.largest_group))
+        plan_partitions(each, budget.partition_rows(each.largest_group, block_rows, text_bytes))
         for each in (panel, source)
     )
     theirs = theirs or [Partition((), source.columns)]  # a table with no rows matches nothing
-    names = table_columns(join)
     width = budget.partition_columns(max(partition.rows for partition in (*ours, *theirs)))
-    plan = _Exchange(
+    plan = _JoinPlan(
         join=join,
         keys=keys,
         last=bounds.periods(keys)[1] if bounds.in_pipeline and bounds.end is not None else None,
         batches=tuple(tuple(names[at : at + width]) for at in range(0, len(names), width)),
-        blocks=-(-max(panel.rows, source.rows) // budget.block_rows(len(names))),
+        blocks=-(-max(panel.rows, source.rows) // block_rows),
         panel_partitions=len(ours),
         table_partitions=len(theirs),
         folder=folder,
@@ -142,7 +160,11 @@ def _join(
     if join.time and spec.outcome and set(spec.outcome.names).intersection(join.columns):
         seen = distinct_periods(panel_times, keys.period)
         horizon = max((each for each in seen if plan.last is None or each <= plan.last), default=0)
+    exchange.deliver(engine, plan.asked, *plan.table)
     outlived = sum(engine.map(partial(_answer, plan, horizon), range(plan.blocks), label))
+    for spent in (plan.asked, *plan.table):
+        spent.discard()
+    exchange.deliver(engine, *plan.answers)
     starts = accumulate((partition.rows for partition in ours[:-1]), initial=0)
     collected = engine.map(partial(_collect, plan), list(enumerate(starts)), label)
     store.remove(f"{folder}/scratch")
@@ -152,23 +174,23 @@ def _join(
     return met, [side for _, sides in collected for side in sides], findings
 
 
-def _send_table(plan: _Exchange, order: tuple[int, Partition]) -> pl.Series:
+def _send_table(plan: _JoinPlan, order: tuple[int, Partition]) -> pl.Series:
     """Send a partition's rows to their blocks, but for those that can match nothing."""
     number, partition = order
     raw = read_partition(partition, plan.join.table_keys)
     keys = table_keys(plan.join, plan.keys, raw.get_column)
     keyed = keys.frame.with_row_index("row").drop_nulls()
     blocks = block_of(hash_keys(plan.join, keyed.drop("row")), plan.blocks)
-    grouped, counts = exchange.group(blocks, plan.blocks)
-    keyed = keyed[grouped]
-    exchange.send(plan.file("keys", number), keyed.drop("row"), counts)
-    for batch, names in enumerate(plan.batches):
+    grouped, _ = exchange.group(blocks, plan.blocks)
+    keyed, blocks = keyed[grouped], blocks[grouped]
+    plan.table[0].send(number, keyed.drop("row"), blocks)
+    for names, way in zip(plan.batches, plan.table[1:], strict=True):
         values = exchange.positional(map(storable, read_partition(partition, names)))
-        exchange.send(plan.file("values", number, batch), values[keyed["row"]], counts)
+        way.send(number, values[keyed["row"]], blocks)
     return keys.times
 
 
-def _ask(plan: _Exchange, order: tuple[int, Partition]) -> pl.Series:
+def _ask(plan: _JoinPlan, order: tuple[int, Partition]) -> pl.Series:
     """Send each distinct key once, so that a key which most rows share cannot flood a block.
 
     Also save, for each row, the position at which its answer will arrive.
@@ -177,51 +199,46 @@ def _ask(plan: _Exchange, order: tuple[int, Partition]) -> pl.Series:
     names = [*plan.join.panel_keys(None), *filter(None, [plan.keys.time])]
     raw = read_partition(partition, list(dict.fromkeys(names)))
     keys = panel_keys(plan.join, plan.keys, raw.get_column, plan.last)
-    exchange.save(plan.file("periods", number), keys.periods.to_frame("period"))
+    exchange.save(plan.periods(number), keys.periods.to_frame("period"))
     frame = keys.frame
     leaders = first_equal(frame).to_numpy()
     distinct = np.flatnonzero(leaders == np.arange(frame.height))
     blocks = block_of(hash_keys(plan.join, frame[distinct]), plan.blocks)
-    grouped, counts = exchange.group(blocks, plan.blocks)
-    exchange.send(plan.file("asked", number), frame[distinct[grouped]], counts)
+    sender = pl.Series("partition", np.full(len(distinct), number, np.uint32))
+    plan.asked.send(number, frame[distinct].hstack([sender]), blocks)
     arrival = np.empty(frame.height, np.uint32)
-    arrival[distinct[grouped]] = np.arange(len(distinct))
+    arrival[distinct] = exchange.arrival(blocks, plan.blocks)
     exchange.save(plan.places(number), pl.DataFrame({"at": arrival[leaders]}))
     return keys.times
 
 
-def _answer(plan: _Exchange, horizon: int | None, block: int) -> int:
+def _answer(plan: _JoinPlan, horizon: int | None, block: int) -> int:
     """Match one block, and send each partition the table's values in the order of its keys.
 
     With a `horizon`, return the number of keys for which the table outlives the panel.
     """
-    senders = (plan.file("asked", number) for number in range(plan.panel_partitions))
-    asked = [pl.DataFrame(batch) for batch in exchange.receive_each(senders, block)]
-    counts, values = [each.height for each in asked], dict[str, pl.Series]()
-    for batch, names in enumerate(plan.batches):
-        received = plan.receive("values", plan.table_partitions, block, batch)
-        values |= zip(names, received, strict=True)
-    table = plan.receive("keys", plan.table_partitions, block)
-    panel = pl.concat(asked, rechunk=True)
+    panel, values = plan.asked.receive(block), dict[str, pl.Series]()
+    senders = panel.drop_in_place("partition").to_numpy()
+    for names, way in zip(plan.batches, plan.table[1:], strict=True):
+        values |= zip(names, way.receive(block), strict=True)
+    table = plan.table[0].receive(block)
     found = match_rows(plan.join, panel, table, values)
-    exchange.send(plan.file("found", block), found.is_not_null().to_frame(), counts)
-    for batch, names in enumerate(plan.batches):
-        answers = exchange.positional(values[name].gather(found) for name in names)
-        exchange.send(plan.file("answers", block, batch), answers, counts)
+    plan.answers[0].send(block, found.is_not_null().to_frame("found"), senders)
+    for names, way in zip(plan.batches, plan.answers[1:], strict=True):
+        way.send(block, exchange.positional(values[name].gather(found) for name in names), senders)
     return 0 if horizon is None else outlived_keys(plan.join, panel, table, horizon)
 
 
-def _collect(plan: _Exchange, order: tuple[int, int]) -> tuple[Tally, list[Side]]:
+def _collect(plan: _JoinPlan, order: tuple[int, int]) -> tuple[Tally, list[Side]]:
     """Write a partition's side files. Return them, after a count of its rows that matched."""
     number, start = order
     places, sides = exchange.load(plan.places(number)).to_series(), []
     for batch, names in enumerate(plan.batches):
         # The table's time comes last, and is left out if the panel has a column of that name.
         if brought := tuple(name for name in names if name in plan.join.columns):
-            senders = (plan.file("answers", block, batch) for block in range(plan.blocks))
             values = f"{plan.folder}/values-{number}-{batch}.arrow"
-            write_side_values(values, exchange.receive_each(senders, number))
+            write_side_values(values, plan.answers[1 + batch].receive(number))
             sides.append(Side(values, plan.places(number), brought, start, len(places)))
-    found = plan.receive("found", plan.blocks, number).to_series()
-    periods = exchange.load(plan.file("periods", number)).to_series()
+    found = plan.answers[0].receive(number).to_series()
+    periods = exchange.load(plan.periods(number)).to_series()
     return tally(periods, found.gather(places)), sides

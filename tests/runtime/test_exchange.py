@@ -1,0 +1,169 @@
+"""The exchange between partitions and blocks: exact, linear, and skipped where it can be."""
+
+import json
+import pickle
+from collections import Counter
+from contextlib import contextmanager
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import rareselect
+from rareselect.commands.score import score_files
+from rareselect.config.load import load_compute
+from rareselect.runtime import engine as engine_module
+from rareselect.runtime import exchange, store
+from rareselect.runtime.exchange import Exchange
+from rareselect.runtime.start import start_engine
+from tests.runs.harness import SMALL_MEMORY, assert_same_run, write_parts
+
+TINY_MEMORY = "compute.memory_limit=1MB"  # blocks and partitions of 1,024 rows
+
+
+@contextmanager
+def counting():
+    """Count this process's tasks, the bytes of their arguments, and the work files they open."""
+    counts, written = Counter(), []
+    each, reading, writing = engine_module._each, store.reading, store.writing
+
+    def tasks(function, items):
+        counts["tasks"] += len(items)
+        counts["bytes"] += sum(len(pickle.dumps((function, item))) for item in items)
+        return each(function, items)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(engine_module, "_each", tasks)
+        patch.setattr(store, "reading", lambda at: counts.update(["reads"]) or reading(at))
+        patch.setattr(store, "writing", lambda at: written.append(at) or writing(at))
+        yield counts, written
+    counts["files"] = len(written)
+
+
+def scores(run, data, output, *settings):
+    score_files(str(run), [str(data)], str(output), load_compute(settings))
+    return pl.read_parquet(output / "*.parquet")
+
+
+def sent_rows(sender, receivers):
+    """Some senders have no rows, and each narrows its integers in its own way."""
+    random, rows = np.random.default_rng(sender), 200 * (sender % 4)
+    return pl.DataFrame(
+        {
+            "to": random.integers(1, receivers, rows),
+            "count": pl.Series(random.integers(0, 10 ** (sender % 7), rows)).shrink_dtype(),
+            "wide": pl.Series([2**70 + sender] * rows, dtype=pl.Int128),
+            "texts": pl.Series([[f"{sender}-{k}"] * (k % 3) for k in range(rows)], dtype=list[str]),
+        }
+    )
+
+
+@pytest.mark.parametrize(
+    ("senders", "receivers", "place"), [(3, 40, "disk"), (40, 37, "disk"), (4, 5, "s3")]
+)
+def test_each_receiver_gets_its_rows_in_the_senders_order(
+    senders, receivers, place, tmp_path, request, monkeypatch
+):
+    monkeypatch.setattr(exchange, "_SMALLEST_RUN", 1)
+    monkeypatch.setattr(exchange, "LANES", 3)
+    folder = str(tmp_path) if place == "disk" else request.getfixturevalue("bucket")
+    way, frames = Exchange(folder, senders, receivers), []
+    for sender in range(senders):
+        frames.append(sent_rows(sender, receivers))
+        way.send(sender, frames[-1], frames[-1]["to"].to_numpy())
+    with start_engine(load_compute([TINY_MEMORY])) as engine:  # many runs a lane
+        exchange.deliver(engine, way)
+    assert store.names(folder) == ["sent" if senders == 3 else "delivered"]
+    every = pl.concat(frames, how="vertical_relaxed")
+    for receiver in range(receivers):
+        assert_frame_equal(way.receive(receiver), every.filter(to=receiver))
+
+
+def test_lanes_change_no_result(job, tmp_path, monkeypatch):
+    settings = "split.group=account", "evaluation.segments=['housing']", "sample.method=risk"
+    settings += ("scorecard.enabled=false",)
+    job.run(tmp_path / "direct", *settings)
+    monkeypatch.setattr(exchange, "LANES", 2)
+    with counting() as (_, written):
+        job.run(tmp_path / "lanes", *settings, SMALL_MEMORY)
+    assert any("/delivered/" in location for location in written)
+    assert_same_run(tmp_path / "lanes", tmp_path / "direct")
+
+
+def test_more_rows_take_more_tasks_files_and_reads_in_proportion(job, tmp_path, monkeypatch):
+    monkeypatch.setattr(exchange, "LANES", 2)
+    costs, model = [], rareselect.load(job.expected)
+    for copies in (1, 3):
+        shifted = pl.col("account").rank("dense").cast(pl.Int64) * copies
+        rows = pl.concat(job.rows.with_columns(shifted + k) for k in range(copies))
+        rows = rows.sort("month", maintain_order=True)
+        write_parts(tmp_path / f"data{copies}", list(rows.iter_slices(1000)))
+        with counting() as (counts, _):
+            found = scores(job.expected, tmp_path / f"data{copies}", tmp_path / "out", TINY_MEMORY)
+        costs.append(counts)
+    assert_frame_equal(found, model.score(pl.read_parquet(tmp_path / "data3/*.parquet")))
+    assert all(
+        costs[1][name] < 3.3 * costs[0][name] for name in ("tasks", "files", "reads", "bytes")
+    )
+
+
+def test_files_of_whole_entities_stay_put_and_give_the_same_run(job, tmp_path):
+    parts = job.rows.with_columns(part=pl.col("account").hash() % 7).partition_by(
+        "part", include_key=False
+    )
+    write_parts(tmp_path / "data", parts)
+    settings = f"data.path={tmp_path / 'data'}", SMALL_MEMORY
+    with counting() as (_, written):
+        job.run(tmp_path / "run", *settings)
+        found = scores(job.expected, tmp_path / "data", tmp_path / "scores", SMALL_MEMORY)
+    assert not any("/asked" in location or "/results" in location for location in written)
+    assert_same_run(tmp_path / "run", job.expected)
+    samples = (pl.read_parquet(run / "sample.parquet") for run in (tmp_path / "run", job.expected))
+    assert_frame_equal(*samples)
+    assert_frame_equal(found, rareselect.load(job.expected).score(pl.concat(parts)))
+
+
+def test_one_entity_in_two_files_is_enough_to_move_the_rows(job, tmp_path):
+    parts = job.rows.with_columns(part=pl.col("account").hash() % 7).partition_by(
+        "part", include_key=False
+    )
+    parts[0], parts[-1] = parts[0][1:], pl.concat([parts[-1], parts[0][:1]])
+    write_parts(tmp_path / "data", parts)
+    with counting() as (_, written):
+        found = scores(job.expected, tmp_path / "data", tmp_path / "scores", SMALL_MEMORY)
+    assert any("distinct" in at for at in written) and any("/asked" in at for at in written)
+    assert_frame_equal(found, rareselect.load(job.expected).score(pl.concat(parts)))
+
+
+def test_a_model_with_no_history_moves_only_its_keys(job, tmp_path):
+    job.run(tmp_path / "run", "features.lags=[]", "features.changes=[]", "features.windows=[]")
+    rows = job.rows.with_columns(bankrupt=pl.col("days_late") > 0).sort(
+        "month", maintain_order=True
+    )
+    write_parts(tmp_path / "data", rows.partition_by("month"))
+    with counting() as (_, written):
+        found = scores(tmp_path / "run", tmp_path / "data", tmp_path / "scores", SMALL_MEMORY)
+    assert not any("/asked" in location or "/results" in location for location in written)
+    assert_frame_equal(found, rareselect.load(tmp_path / "run").score(rows))
+    assert {"after_event", "scored"} <= set(found["status"])
+
+
+def test_a_flat_table_stays_put_and_gives_the_same_run(job, tmp_path):
+    rows = job.rows.drop("account", "month").unique(maintain_order=True)
+    rows.write_parquet(tmp_path / "whole.parquet")
+    write_parts(tmp_path / "parts", list(rows.reverse().iter_slices(1000)))
+    pipeline = tmp_path / "pipeline.toml"
+    pipeline.write_text(
+        f"[data]\npath = {json.dumps(str(tmp_path / 'whole.parquet'))}\nevent = 'bankrupt'\n"
+        "[sample]\nnon_event_rate = 0.5\n[selection]\nmax_terms = 3\n[scorecard]\nenabled = false"
+    )
+    rareselect.run(pipeline, output=tmp_path / "one")
+    with counting() as (_, written):
+        settings = f"data.path={tmp_path / 'parts'}", SMALL_MEMORY
+        rareselect.run(pipeline, output=tmp_path / "many", overrides=settings)
+    assert any("/drawn/" in at for at in written) and not any("/asked" in at for at in written)
+    assert_same_run(tmp_path / "many", tmp_path / "one")
+    assert_frame_equal(
+        *(pl.read_parquet(tmp_path / run / "sample.parquet") for run in ("one", "many"))
+    )
