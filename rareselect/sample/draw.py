@@ -9,21 +9,29 @@ import polars as pl
 
 from rareselect.errors import DataError
 from rareselect.panel.blocks import Panel, PendingBlock, read_blocks, with_history
+from rareselect.panel.keys import block_of
 from rareselect.panel.timeline import Block
 from rareselect.runtime import exchange, store
 from rareselect.runtime.engine import Engine
+from rareselect.runtime.exchange import Exchange
 from rareselect.sample.split import TRAIN, VALIDATION, Splitter
 from rareselect.sample.stored import Sample, SampledBlock
 from rareselect.stats.arrays import Floats
 from rareselect.stats.hashing import Draw, uniform
 
+_Saved = tuple[list[SampledBlock], list[SampledBlock]]  # for training, and held out
+
 
 @dataclass(frozen=True)
 class InclusionProbabilities:
-    """The chance of being kept at each grade of risk, and each block's file of its rows' grades."""
+    """The chance of being kept at each grade of risk, and the folder of the rows' grades."""
 
-    grades: tuple[str, ...]
+    folder: str
     by_grade: tuple[float, ...]
+
+
+def grades_file(folder: str, block: int) -> str:
+    return f"{folder}/grades-{block}.arrow"
 
 
 @dataclass(frozen=True)
@@ -49,7 +57,14 @@ def draw_sample(engine: Engine, panel: Panel, plan: SamplingPlan, folder: str) -
     """
     scratch = f"{folder}/scratch"
     pending = read_blocks(engine, panel, plan.columns, scratch, partial(_draw, plan), plan.history)
-    saved = engine.map(partial(_save, plan, folder), pending, "Sampling")
+    if panel.in_place and len(pending) * panel.hashed > 1:
+        # The sample has one order for any layout, so the rows that were drawn do move.
+        drawn = Exchange(f"{scratch}/drawn", len(pending), panel.hashed)
+        engine.map(partial(_send, drawn), pending, "Sampling")
+        exchange.deliver(engine, drawn)
+        saved = engine.map(partial(_save_received, plan, drawn, folder), range(panel.hashed))
+    else:
+        saved = engine.map(partial(_save_own, plan, folder), pending, "Sampling")
     store.remove(scratch)
     most_held = engine.budget.block_rows(len(plan.columns)) // 2
     blocks, held_out = (tuple(chain(*parts)) for parts in zip(*saved, strict=True))
@@ -65,7 +80,7 @@ def _draw(plan: SamplingPlan, number: int, index: pl.DataFrame) -> pl.DataFrame:
     is_event = index["label"].to_numpy() == 1
     chance, draw = np.full(index.height, plan.rate), Draw.SAMPLE
     if plan.probabilities:
-        grade = exchange.load(plan.probabilities.grades[number])["grade"].to_numpy()
+        grade = exchange.load(grades_file(plan.probabilities.folder, number))["grade"].to_numpy()
         chance, draw = np.take(plan.probabilities.by_grade, grade), Draw.RISK_SAMPLE
     drawn = uniform(index["row_key"].to_numpy(), plan.splitter.seed, draw) < chance
     split = plan.splitter.assign(index)
@@ -83,18 +98,33 @@ def _held_out_weights(shares: tuple[float, float], seed: int, index: pl.DataFram
     return np.asarray((uniform(index["row_key"].to_numpy(), seed, Draw.HELD_OUT) < share) / share)
 
 
-def _save(
-    plan: SamplingPlan, folder: str, pending: PendingBlock
-) -> tuple[list[SampledBlock], list[SampledBlock]]:
+def _send(drawn: Exchange, pending: PendingBlock) -> None:
+    block = pending.load()
+    rows = block.index.hstack(exchange.positional(block.raw.values()).get_columns())
+    rows = rows if "order" in rows else rows.with_columns(order="key")
+    drawn.send(pending.number, rows, block_of(rows["order"].to_numpy(), drawn.receivers))
+
+
+def _save_received(plan: SamplingPlan, drawn: Exchange, folder: str, number: int) -> _Saved:
+    rows = drawn.receive(number).sort("order", maintain_order=True)
+    raw = {name: rows[str(k)] for k, name in enumerate(plan.columns)}
+    return _save(plan, Block(rows.drop(map(str, range(len(raw)))), raw), folder, number)
+
+
+def _save_own(plan: SamplingPlan, folder: str, pending: PendingBlock) -> _Saved:
+    return _save(plan, pending.load(), folder, pending.number)
+
+
+def _save(plan: SamplingPlan, whole: Block, folder: str, number: int) -> _Saved:
     def save(block: Block, name: str) -> list[SampledBlock]:
         blocks = (some for some in block.slices(plan.block_rows) if len(some.rows))
-        prefix = f"{folder}/{name}-{pending.number}"
+        prefix = f"{folder}/{name}-{number}"
         return [SampledBlock.save(some, f"{prefix}-{k}") for k, some in enumerate(blocks)]
 
-    block = pending.load()
+    whole = Block(whole.index.drop("order", strict=False), whole.raw)
     if plan.held_out is None:
-        return save(block, "block"), []
-    training, held_out = (_weighted_by(block, w, plan.history) for w in ("weight", "held_out"))
+        return save(whole, "block"), []
+    training, held_out = (_weighted_by(whole, w, plan.history) for w in ("weight", "held_out"))
     return save(training, "block"), save(held_out, "held_out")
 
 
