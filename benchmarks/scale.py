@@ -85,7 +85,10 @@ def narrow_panel(rows, accounts_a_file=ACCOUNTS_A_FILE):
         usage = random.integers(0, 100, size, np.int8)
         for month in range(MONTHS):
             before, usage = usage, random.integers(0, 100, size, np.int8)
-            late, limit = random.integers(0, 4, size, np.int8), random.integers(1, 50, size, np.int8)
+            late, limit = (
+                random.integers(0, 4, size, np.int8),
+                random.integers(1, 50, size, np.int8),
+            )
             odds = np.exp(0.02 * usage + 0.01 * before + 0.5 * late - 10.5)
             columns = {"account": np.arange(first, first + size), "month": np.full(size, month)}
             columns |= {"usage": usage, "late": late, "limit": limit}
@@ -100,7 +103,9 @@ def narrow(rows=300_000_000):
         run(f"narrow_{size}", f"data.path={narrow_panel(size)}", pipeline=NARROW_PIPELINE)
         for size in (rows // 10, rows)
     )
-    verdict("Time a row, against a tenth of the rows", measured.seconds / base.seconds / 10, at_most=1.3)
+    verdict(
+        "Time a row, against a tenth of the rows", measured.seconds / base.seconds / 10, at_most=1.3
+    )
     verdict("Peak GB", measured.gigabytes, at_most=4)
 
 
@@ -110,7 +115,12 @@ def tasks(rows=300_000):
     for size in (rows, 10 * rows):
         settings = f"data.path={narrow_panel(size, 2500)}", "compute.memory_limit=16MB"
         settings += ("scorecard.enabled=false", "selection.threshold=0", "selection.max_terms=3")
-        options = ["--fresh", "--output", WORK / "runs" / "tasks", *(f"--set={s}" for s in settings)]
+        options = [
+            "--fresh",
+            "--output",
+            WORK / "runs" / "tasks",
+            *(f"--set={s}" for s in settings),
+        ]
         output = measure(HERE / "counted.py", "run", NARROW_PIPELINE, *options).output
         costs.append(json.loads(output.splitlines()[-1]))
         print(f"{size:,} rows: {costs[-1]}", flush=True)
@@ -123,7 +133,11 @@ def score():
     data, folder, ours = paper_panel(), WORK / "runs" / "paper_size", WORK / "scores"
     run("paper_size")
     query, theirs = WORK / "scores.sql", WORK / "scores.parquet"
-    query.write_text(measure("-m", "rareselect", "export", folder, "--table", "panel").output)
+    query.write_text(
+        measure(
+            "-m", "rareselect", "sql", folder, "--dialect=duckdb", "--table=panel", "--columns=all"
+        ).output
+    )
     times = {"score": [], "DuckDB": []}
     for _ in range(3):
         shutil.rmtree(ours, ignore_errors=True)

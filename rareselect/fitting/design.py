@@ -37,7 +37,9 @@ def build_design(
         (chunk, None if total * row_bytes <= engine.resident_bytes else f"{scratch}/chunk-{k}")
         for k, (chunk, total) in enumerate(zip(stored, rows, strict=True))
     ]
-    chunks = engine.keep(partial(_chunk, learned, standardizer, sample.seed), orders, "Building features")
+    chunks = engine.keep(
+        partial(_chunk, learned, standardizer, sample.seed), orders, "Building features"
+    )
     repeated = any(block.repeated_events for block in sample.blocks)
     event_run = engine.sum(_squared_events, chunks) / sample.events if repeated else 1.0
     return Design(chunks, standardizer, sample.rows, event_run)
@@ -49,7 +51,10 @@ def _squared_events(source: AnyChunk) -> float:
 
 
 def _chunk(
-    learned: LearnedInputs, standardizer: Standardizer, seed: int, order: tuple[SampleChunk, str | None]
+    learned: LearnedInputs,
+    standardizer: Standardizer,
+    seed: int,
+    order: tuple[SampleChunk, str | None],
 ) -> AnyChunk:
     stored, location = order
     block, inputs = stored.load(), learned.inputs
