@@ -48,9 +48,8 @@ def with_explanations(
 def scale_problems(pipeline: Pipeline) -> Iterator[str]:
     """Yield a refusal for a scale or reasons that the pipeline's card could not use."""
     config = pipeline.scorecard
-    for key in ("scaling", "reasons") if not config.enabled else ():
-        if getattr(config, key):
-            yield f"scorecard.{key} needs a card, but scorecard.enabled = false. Remove either."
+    if not config.enabled:
+        return
     if config.scaling and config.inputs == "values":
         yield (
             'scorecard.scaling cannot go with scorecard.inputs = "values": points per unit of a '

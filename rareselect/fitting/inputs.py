@@ -52,6 +52,7 @@ class LearnedInputs:
     excluded: tuple[str, ...] = ()  # the features and inputs that the pipeline rules out
     forced: tuple[tuple[int, ...], ...] = ()  # terms, by their inputs' positions
     refusals: tuple[str, ...] = ()  # of the forced terms that these rows cannot give
+    private: tuple[str, ...] = ()  # levels that may be someone's own value
 
     def answering(self, pipeline: Pipeline, plan: Plan) -> "LearnedInputs":
         """Add a warning for each feature that the pipeline names, and that can have no effect."""
@@ -67,6 +68,16 @@ class LearnedInputs:
         factors, kind = self.factors(term), self.catalog.kind
         bracketed = [f.name for f in factors if kind(f.feature).has_operator and not f.is_tail]
         return self._notation.text([each.name for each in factors], bracketed)
+
+    def discreet_text(self, term: Sequence[int]) -> str:
+        """Print a term that is not in the model, without any value that may be someone's own."""
+        factors, features = self.factors(term), self.catalog.features
+        if not any(each.feature in self.private for each in factors):
+            return self.text(term)
+        return " * ".join(
+            f"(a level of {features[f.feature].source})" if f.feature in self.private else f.name
+            for f in factors
+        )
 
     def only_forced(self) -> "LearnedInputs":
         """Return the inputs of the forced terms alone, with those terms renumbered."""
@@ -180,6 +191,7 @@ def learn_inputs(
         copies=tuple(name for name in usable if name not in place),
         forced=tuple(tuple(sorted(place[name] for name in term)) for term in forced),
         refusals=tuple(refusals),
+        private=tuple(sorted(found.private)),
         excluded=tuple(name for name in excluded if name in real),
     )
 

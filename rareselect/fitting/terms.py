@@ -25,7 +25,11 @@ def refuse_collinear(learned: LearnedInputs, found: Sequence[Dependence]) -> Non
 def selection_summary(learned: LearnedInputs, selection: Selection) -> dict[str, Any]:
     """Return the manifest's account of why the search stopped."""
     best = selection.best_left_out
-    left_out = best and {"term": learned.text(best.term), "t": best.t, "threshold": best.threshold}
+    left_out = best and {
+        "term": learned.discreet_text(best.term),
+        "t": best.t,
+        "threshold": best.threshold,
+    }
     return {"stopped": selection.stopped, "best_left_out": left_out}
 
 

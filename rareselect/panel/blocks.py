@@ -121,7 +121,9 @@ def read_blocks(
         engine.map(partial(_serve, asked, panel.nulls), orders, "Reading columns")
         asked.discard()
         exchange.deliver(engine, *(_answers(asked, batch) for batch in range(len(batches))))
-    sources = partitions if panel.in_place else [asked] * len(panel.indexes)
+    sources: list[Partition | Exchange] = (
+        [*partitions] if panel.in_place else [asked] * len(panel.indexes)
+    )
     return [
         PendingBlock(number, index, bool(mask), batches, scratch, source, panel.nulls)
         for number, (index, source) in enumerate(zip(panel.indexes, sources, strict=True))

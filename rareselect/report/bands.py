@@ -34,7 +34,7 @@ class Band:
 
 
 @dataclass(frozen=True)
-class Box:
+class BandTable:
     """Lines that exclude one another and cover every row. `rules` are places on the card."""
 
     characteristic: str
@@ -52,7 +52,7 @@ class _Case:
     code: str | None = None
 
 
-def boxes(rules: Sequence[Rule], catalog: Catalog, words: Glossary) -> list[Box]:
+def boxes(rules: Sequence[Rule], catalog: Catalog, words: Glossary) -> list[BandTable]:
     """Group the rules by characteristic, starting with the one whose points range most widely.
 
     Combinations of features come last. Their lines name the features, so their titles are numbers.
@@ -62,7 +62,7 @@ def boxes(rules: Sequence[Rule], catalog: Catalog, words: Glossary) -> list[Box]
         groups[subjects(rule, catalog)][place] = rule
     points = [rule.points for rule in rules]
 
-    def spread(group: list[Box]) -> int:
+    def spread(group: list[BandTable]) -> int:
         return sum(int(np.ptp([0, *(band.total(points) for band in box.bands)])) for box in group)
 
     made = {asked: list(_boxes(asked, group, catalog, words)) for asked, group in groups.items()}
@@ -80,22 +80,22 @@ def boxes(rules: Sequence[Rule], catalog: Catalog, words: Glossary) -> list[Box]
 
 def _boxes(
     asked: tuple[str, ...], rules: dict[int, Rule], catalog: Catalog, words: Glossary
-) -> Iterator[Box]:
+) -> Iterator[BandTable]:
     name = characteristic(next(iter(rules.values())), catalog)
     title = opening(words[asked[0]])
     steps = {k: r for k, r in rules.items() if not r.value_of or catalog.kind(r.value_of).is_flag}
     bands = _bands(asked[0], steps, catalog) if steps and len(asked) == 1 else None
     if bands:
-        yield Box(name, title, bands, list(steps))
+        yield BandTable(name, title, bands, list(steps))
     for place, rule in rules.items():
         if place not in steps:
             fill = "" if rule.fill is None else f"; if missing, take {show(rule.fill, 'exact')}"
-            yield Box(name, title, [Band((f"for each unit{fill}",), (place,), True)], [place])
+            yield BandTable(name, title, [Band((f"for each unit{fill}",), (place,), True)], [place])
         elif not bands:
             tests, otherwise = words.conditions(
                 rule.conditions or [Condition(feature=rule.features[0], op="yes")]
             )
-            yield Box(name, title, [Band(tests, (place,)), Band((otherwise,))], [place])
+            yield BandTable(name, title, [Band(tests, (place,)), Band((otherwise,))], [place])
 
 
 def _bands(subject: str, rules: dict[int, Rule], catalog: Catalog) -> list[Band] | None:

@@ -12,7 +12,7 @@ from rareselect.model.reasons import wording
 from rareselect.model.scaling import scaled_total
 from rareselect.model.totals import INTERCEPT
 from rareselect.model.tree import decision_tree
-from rareselect.report.bands import Box, boxes
+from rareselect.report.bands import BandTable, boxes
 from rareselect.report.glossary import Definition, Glossary
 from rareselect.report.table import Cell, HtmlTable, cell, tabulate
 from rareselect.report.view import Row, View
@@ -24,7 +24,7 @@ class PrintedCard:
     """`points`, `scaled` and `evidence` have an entry for each rule, and then for the intercept."""
 
     scorecard: Scorecard
-    boxes: list[Box]
+    boxes: list[BandTable]
     points: list[int]
     scaled: tuple[int, ...]  # empty without a scale
     evidence: list[str]

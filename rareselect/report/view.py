@@ -63,7 +63,7 @@ class View:
 
     @property
     def is_guided(self) -> bool:
-        """Say whether the card follows a guide, which takes a guide with skill and a free choice."""
+        """Say whether the card follows a guide, which takes one with skill and a free choice."""
         guide = self.run.manifest.get("guide")
         if not (guide and guide["trees"]):
             return False

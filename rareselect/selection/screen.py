@@ -114,9 +114,8 @@ def leading_pairs(test: EntryTest, grid: Grid, effort: Effort) -> Ints:
     )
     finalists = np.flatnonzero(grid.pairs[:, 0])
     if len(finalists) > 3 * effort.finalists:
-        ranked = _rank_all(test, grid, scores, variances, offset, slope)
-        finalists = _best(ranked, effort.finalists)
-    pairs = grid.pairs[finalists]
+        finalists = _best(_rank_all(test, grid, scores, variances, offset, slope), effort.finalists)
+    pairs = grid.pairs[finalists].astype(np.int64)
     sums, columns = engine.sum(partial(_pair_sums, fit, final, pairs), design.chunks)
     profile = columns.profile(offset)
     moments = sums[1:] / max(columns.first[0], _LEAST_CURVATURE)
@@ -127,7 +126,7 @@ def leading_pairs(test: EntryTest, grid: Grid, effort: Effort) -> Ints:
     return finalists[_best(ranked, LEADERS)]
 
 
-def _best(statistics: Floats, count: int) -> Ints:
+def _best(statistics: Floats | Singles, count: int) -> Ints:
     """Return the places that are among the `count` highest of any row."""
     count = min(count, statistics.shape[1])
     return np.unique([np.argpartition(-each, count - 1)[:count] for each in statistics])
@@ -140,7 +139,7 @@ def _rank_all(
     variances: Subsample,
     offset: Floats,
     slope: float,
-) -> Floats:
+) -> Singles:
     """Return the three statistics of every candidate, in float32. A main effect's are 0."""
     engine, chunks, fit = test.engine, test.design.chunks, test.fit
     # The few rows for the variances are brought together, as a Gram matrix a chunk costs more.

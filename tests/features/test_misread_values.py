@@ -126,7 +126,7 @@ def test_numeric_text_gives_the_model_of_the_numbers(fit_all, panel, tmp_path):
     assert_frame_equal(run.terms, expected.terms)
     assert warnings(run) == warnings(expected)
     for rows in (text, panel):
-        assert_frame_equal(run.score(rows), expected.score(panel))
+        assert_frame_equal(run.score(rows).drop("model_id"), expected.score(panel).drop("model_id"))
         assert_sql_agrees(run, rows)
     panel.head(900).write_parquet(tmp_path / "mixed" / "0.parquet", mkdir=True)
     padded(panel.slice(900).cast({"x": pl.String, "y": pl.String}), "y").write_parquet(

@@ -149,7 +149,8 @@ def test_narrow_types_compute_in_float64(fit_all, panel, dtype):
     narrow = wide.with_columns(pl.col("x", "y").cast(dtype))
     run, expected = fit_all(narrow, HISTORY), fit_all(wide, HISTORY)
     assert_frame_equal(run.terms, expected.terms, check_exact=True)
-    assert_frame_equal(run.score(narrow), expected.score(wide), check_exact=True)
+    scores = run.score(narrow).drop("model_id"), expected.score(wide).drop("model_id")
+    assert_frame_equal(*scores, check_exact=True)
 
 
 def test_the_rank_scale_is_monotone_and_bounded_under_heavy_tails():

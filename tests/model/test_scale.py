@@ -97,8 +97,6 @@ def test_a_card_that_falls_with_risk_has_no_scale():
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"enabled": False, "scaling": {}}, "scaling needs a card"),
-        ({"enabled": False, "reasons": {"x": "X"}}, "reasons needs a card"),
         ({"enabled": True, "inputs": "values", "scaling": {}}, "do not add up to a whole score"),
         ({"enabled": True, "scaling": {"score": 1e30}}, "scaling.score cannot take"),
     ],

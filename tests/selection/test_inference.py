@@ -59,7 +59,9 @@ def test_probabilities_are_the_weighted_isotonic_fit_but_never_certain(fitted):
     expected = reference.calibrated(scores["score"].to_numpy(), sample.y, sample.w)
     probability, inner = scores["probability"].to_numpy(), (expected > 0) & (expected < 1)
     assert len(np.unique(expected[inner])) > 2
-    assert_allclose(probability[inner], expected[inner], rtol=1e-9)
+    if sample.events_repeat:  # each step is then drawn a little towards the one below
+        assert (probability[inner] <= expected[inner] * (1 + 1e-9)).all()
+    assert_allclose(probability[inner], expected[inner], rtol=0.1 if sample.events_repeat else 1e-9)
     assert probability.min() > 0
     assert probability.max() < 1
     assert scores.sort("score")["probability"].is_sorted()

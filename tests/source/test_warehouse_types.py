@@ -46,7 +46,7 @@ def results(folder, table, *overrides, **options):
     return {
         "terms": run.terms,
         "sample": pl.from_arrow(pq.read_table(folder / "run/sample.parquet")),
-        "scores": scores,
+        "scores": scores.drop("model_id"),  # which says how the columns are read
         "metrics": run.evaluate(data, overrides=SMALL).metrics,
         **monitor_files(str(run.path), data, str(folder / "drift"), 0.25, load_compute(SMALL)),
     }

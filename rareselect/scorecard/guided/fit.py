@@ -21,9 +21,9 @@ from rareselect.scorecard.given import (
     with_best_intercept,
 )
 from rareselect.scorecard.guided.bins import BinnedRows, holds
-from rareselect.scorecard.guided.growth import Draft, grow
+from rareselect.scorecard.guided.growth import DraftCard, grow
 from rareselect.scorecard.guided.points import whole_points
-from rareselect.scorecard.guided.target import Guidance, SoftFit, Target
+from rareselect.scorecard.guided.target import Guidance, SoftFit, SoftLabels
 from rareselect.scorecard.loss import LogisticLoss, ZeroOneLoss, likelihood_weights, mistake_costs
 from rareselect.scorecard.mip import solve_tangents
 from rareselect.scorecard.problem import Deadline, PointSet, Problem, Solution, price_of_point
@@ -36,7 +36,7 @@ class _Rounded:
 
     rules: list[Rule]
     solution: Solution
-    draft: Draft
+    draft: DraftCard
 
 
 def fit_guided_card(config: ScorecardConfig, binned: BinnedRows, guidance: Guidance) -> CardFit:
@@ -50,7 +50,7 @@ def fit_guided_card(config: ScorecardConfig, binned: BinnedRows, guidance: Guida
     deadline, costs = Deadline(config.time_limit), mistake_costs(config, data)
     # With a free intercept, the card meets the cap afterwards, by its cut-off.
     cap = None if None in (data.intercept, costs.alarm_cap) else costs
-    target = Target.of(data, guidance.log_odds, thin=cap is None)
+    target = SoftLabels.of(data, guidance.log_odds, thin=cap is None)
     loss, given = LogisticLoss(target.event, target.non_event), given_terms(config, data)
     c0, c1 = max(config.c0, guidance.least_gain / loss.null), price_of_point(config, costs)
 
@@ -117,7 +117,7 @@ def fit_guided_card(config: ScorecardConfig, binned: BinnedRows, guidance: Guida
 
 
 def _terms(
-    binned: BinnedRows, given: Sequence[CandidateRule], draft: Draft
+    binned: BinnedRows, given: Sequence[CandidateRule], draft: DraftCard
 ) -> tuple[list[CandidateRule], SoftFit]:
     """Write out a draft's rules. One-condition rules add risk, unless they would mostly hold."""
     terms, weight = list(given), binned.data.weight

@@ -7,10 +7,10 @@ import numpy as np
 
 from rareselect.scorecard.candidates import CandidateRule
 from rareselect.scorecard.guided.bins import BinnedRows
-from rareselect.scorecard.guided.exchange import Exchange
 from rareselect.scorecard.guided.pool import PoolBuilder
 from rareselect.scorecard.guided.proposals import Codes, Proposer
-from rareselect.scorecard.guided.target import SoftFit, Target
+from rareselect.scorecard.guided.swaps import SwapSearch
+from rareselect.scorecard.guided.target import SoftFit, SoftLabels
 from rareselect.scorecard.problem import Deadline
 from rareselect.stats.arrays import Floats, Ints
 
@@ -21,7 +21,7 @@ _KEPT = 40  # rules off the card that stay in the pool for the next round
 
 
 @dataclass(frozen=True)
-class Draft:
+class DraftCard:
     """The rules that the search has found, and their fit, in which the given rules come first."""
 
     rules: tuple[Codes, ...]
@@ -31,13 +31,13 @@ class Draft:
 
 def grow(
     binned: BinnedRows,
-    target: Target,
+    target: SoftLabels,
     importance: Floats,
     given: Sequence[CandidateRule],
     max_terms: int,
     price: float,
     deadline: Deadline,
-) -> Iterator[Draft]:
+) -> Iterator[DraftCard]:
     """Yield the given rules alone, and then the card after each round.
 
     A rule must lower the loss by `price`. The work is fixed by `max_terms`, so that a rerun gives
@@ -46,7 +46,7 @@ def grow(
     fixed = np.array([term.values[target.rows] for term in given], np.bool_)
     fixed = fixed.reshape(len(given), len(target.rows))
     start = np.r_[np.log(target.event.sum() / target.non_event.sum()), np.zeros(len(given))]
-    draft = Draft((), np.zeros(0, np.int64), SoftFit.solve(target, fixed, start))
+    draft = DraftCard((), np.zeros(0, np.int64), SoftFit.solve(target, fixed, start))
     yield draft
     if max_terms == len(given):
         return
@@ -60,11 +60,11 @@ def grow(
         if not rules:
             return
         pool, columns = builder.build(rules), np.vstack([fixed, proposer.columns(rules)])
-        exchange = Exchange(pool, columns, target, draft.fit, price)
-        exchange.improve(size)
-        found = tuple(pool.rules[rule] for rule in exchange.card[len(given) :])
+        search = SwapSearch(pool, columns, target, draft.fit, price)
+        search.improve(size)
+        found = tuple(pool.rules[rule] for rule in search.card[len(given) :])
         if set(found) == set(draft.rules):
             return
-        kept = [pool.rules[rule] for rule in exchange.runners_up(_KEPT)]
-        fit = SoftFit.solve(target, columns[exchange.card], exchange.start())
-        yield (draft := Draft(found, exchange.signs()[len(given) :], fit))
+        kept = [pool.rules[rule] for rule in search.runners_up(_KEPT)]
+        fit = SoftFit.solve(target, columns[search.card], search.start())
+        yield (draft := DraftCard(found, search.signs()[len(given) :], fit))

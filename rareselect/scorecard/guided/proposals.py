@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from rareselect.scorecard.guided.bins import BINS, CONDITIONS, IS_LOW, MASKS, BinnedRows, holds
-from rareselect.scorecard.guided.target import RIDGE, SoftFit, Target
+from rareselect.scorecard.guided.target import RIDGE, SoftFit, SoftLabels
 from rareselect.stats.arrays import Flags, Floats
 
 # A rule is the codes of its one or two conditions, in ascending order.
@@ -22,7 +22,7 @@ _NEW_PARENTS = 4
 class Proposer:
     """Scores every one-condition rule, and the "and" rules that extend the card's conditions."""
 
-    def __init__(self, binned: BinnedRows, target: Target, importance: Floats) -> None:
+    def __init__(self, binned: BinnedRows, target: SoftLabels, importance: Floats) -> None:
         self._binned = binned
         self._bins = np.ascontiguousarray(binned.bins[:, target.rows])
         self._partners = np.sort(np.argsort(-importance, kind="stable")[:_PARTNERS])

@@ -30,7 +30,7 @@ class Guidance:
 
 
 @dataclass(frozen=True)
-class Target:
+class SoftLabels:
     """Some of the training rows, each as a weight of events and a weight of non-events."""
 
     rows: Ints  # their positions among the training rows
@@ -82,7 +82,7 @@ class SoftFit:
     hessian: Floats  # (rules, rules), with the intercept refitted
 
     @classmethod
-    def solve(cls, target: Target, columns: NDArray[np.bool_], start: Floats) -> Self:
+    def solve(cls, target: SoftLabels, columns: NDArray[np.bool_], start: Floats) -> Self:
         """Minimise the loss by Newton's method with step halving."""
         design = np.vstack([np.ones(len(target.rows)), columns])
         weight = target.event + target.non_event
