@@ -17,6 +17,7 @@ WORK = HERE / "work"
 PAPER_PIPELINE = HERE / "pipelines" / "paper_size.toml"
 PAPER_ACCOUNTS = 272_000  # 3.0M account-months, after late openings and attrition
 PAPER_RATE = 0.00075
+DEFAULT_MODEL = ("selection.model=logistic", "selection.backward=true", "scorecard.loss=logistic")
 
 
 @dataclass(frozen=True)

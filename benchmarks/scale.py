@@ -1,18 +1,21 @@
 """Runs beyond the paper's size, each beside a smaller run or a peer.
 
-python benchmarks/scale.py rows|unsampled|wide|score
+python benchmarks/scale.py rows|sample|unsampled|wide|workers|score
 python benchmarks/scale.py tasks [ROWS]    the smaller run's rows; the larger has ten times as many
 python benchmarks/scale.py narrow [ROWS]   the larger run's rows; 300 million need 45 GB of disk
 python benchmarks/scale.py shuffle [ROWS]  the exchange beside Dask's peer-to-peer shuffle
 """
 
 import json
+import os
 import shutil
 import sys
 
 import numpy as np
 import polars as pl
+from distributed import LocalCluster
 from harness import (
+    DEFAULT_MODEL,
     HERE,
     PAPER_ACCOUNTS,
     PAPER_PIPELINE,
@@ -54,6 +57,31 @@ def unsampled():
     every_row = ("split.by=none", "sample.non_event_rate=1.0", "selection.max_terms=20")
     measured, _ = run("unsampled", *every_row, TWO_GIGABYTES)
     verdict("Peak GB", measured.gigabytes, at_most=2)
+
+
+def sample():
+    """The default run with every training row, against the same run with its usual sample."""
+    paper_panel()
+    base, few = run("default", *DEFAULT_MODEL)
+    measured, many = run("large_sample", *DEFAULT_MODEL, "sample.non_event_rate=1.0")
+    times = many["rows"]["sample"] / few["rows"]["sample"]
+    verdict(f"Time with {times:.0f} times the sample", measured.seconds / base.seconds, at_most=8)
+
+
+def workers():
+    """The default run on two Dask workers of one thread each, against the same cores alone."""
+    paper_panel()
+    os.environ["POLARS_MAX_THREADS"] = "1"  # for the workers alone
+    addresses = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **addresses) as cluster:
+        del os.environ["POLARS_MAX_THREADS"]
+        settings = f"compute.scheduler={cluster.scheduler_address}", "compute.workers=2"
+        pairs = [
+            (run("default", *DEFAULT_MODEL)[0], run("workers", *DEFAULT_MODEL, *settings)[0])
+            for _ in range(3)
+        ]
+    alone, on_workers = map(median, zip(*pairs, strict=True))
+    verdict("Time against the same cores alone", on_workers.seconds / alone.seconds, at_most=1.25)
 
 
 def wide():
@@ -163,5 +191,6 @@ duckdb.sql(pathlib.Path(query).read_text()).write_parquet(output, compression="z
 NUMERATORS = ("balance", "cash_advance", "payment", "purchases", "minimum_due", "fees", "interest")
 DENOMINATORS = ("limit", "income", "bureau_score", "headroom", "age_at_opening")
 
-BENCHMARKS = rows, unsampled, wide, narrow, tasks, score, shuffle
-{each.__name__: each for each in BENCHMARKS}[sys.argv[1]](*map(int, sys.argv[2:]))
+if __name__ == "__main__":  # the workers' processes import this file
+    BENCHMARKS = rows, sample, unsampled, wide, workers, narrow, tasks, score, shuffle
+    {each.__name__: each for each in BENCHMARKS}[sys.argv[1]](*map(int, sys.argv[2:]))

@@ -4,6 +4,7 @@ python benchmarks/whole_run.py
 """
 
 from harness import (
+    DEFAULT_MODEL,
     HERE,
     PAPER_PIPELINE,
     measure,
@@ -14,14 +15,12 @@ from harness import (
     verdict,
 )
 
-LOGISTIC = ["selection.model=logistic", "selection.backward=true"]
 SETTINGS = {
     "linear": [],
-    "logistic without tails": [*LOGISTIC, "features.tails=false"],
-    "logistic": LOGISTIC,
-    "guided": [*LOGISTIC, "scorecard.guide=boosted", "scorecard.max_terms=40"],
+    "default": DEFAULT_MODEL,
+    "guided": [*DEFAULT_MODEL, "scorecard.guide=boosted", "scorecard.max_terms=40"],
 }
-TARGETS = {"linear": 0.5, "logistic without tails": 1, "guided": 1}
+TARGETS = {"linear": (0.3, 1), "default": (0.4, 1), "guided": (1, 1.5)}  # share of the time, and GB
 DECODE = """
 import glob, sys, time, polars
 started = time.perf_counter()
@@ -43,6 +42,5 @@ for name, repeats in runs.items():
     manifest = next(manifest for run, manifest in repeats if run.seconds == ours.seconds)
     print(f"\n{name}: {manifest['features']} features, {manifest['candidates']:,} candidates")
     print(f"  {ours}; {stage_shares(ours, manifest)}")
-    if name in TARGETS:
-        verdict("  Time against the peer", ours.seconds / peer.seconds, at_most=TARGETS[name])
-        verdict("  Peak GB", ours.gigabytes, at_most=1.5)
+    verdict("  Time against the peer", ours.seconds / peer.seconds, at_most=TARGETS[name][0])
+    verdict("  Peak GB", ours.gigabytes, at_most=TARGETS[name][1])
