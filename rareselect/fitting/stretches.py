@@ -9,6 +9,7 @@ from rareselect.features.catalog import Catalog
 from rareselect.model.model import Model
 from rareselect.panel.calendar import Calendar
 from rareselect.panel.checks import toml_time
+from rareselect.panel.timeline import WHOLE_HISTORY
 from rareselect.runtime.engine import Engine
 from rareselect.sample.stored import Sample
 from rareselect.stats.arrays import Flags, Floats, Ints
@@ -40,26 +41,21 @@ def stretch_findings(
         read = catalog.only([name])
         if time in read.columns or what in findings:
             continue
+        exclusion = _exclusion(read, name)
         if test is None:
             if periods.explains(values[name]):
                 message = (
-                    f'{what} reads "{name}", which is the same for nearly every row of a period'
+                    f'{what} reads "{name}", which is the same for nearly every row of a period, '
+                    f"so it marks the calendar. If it is a batch number or the like, {exclusion}."
                 )
-                advice = (
-                    f"If it is a batch number or the like, add {_quoted(read)} to data.exclude."
-                )
-                findings[what] = Finding(
-                    "calendar_term", f"{message}, so it marks the calendar. {advice}"
-                )
+                findings[what] = Finding("calendar_term", message)
         elif stretch := periods.stretch(test, least) or periods.stretch(~test, least):
-            first, last = (toml_time(calendar.times[line]) for line in stretch)
+            start, stop = periods.as_opening(stretch, read.history % WHOLE_HISTORY)
+            first, last = (toml_time(calendar.times[line]) for line in (start, stop))
             when = first if first == last else f"{first} to {last}"
-            fix, advice = (
-                None,
-                f"Use data.start or data.end, or add {_quoted(read)} to data.exclude.",
-            )
-            if stretch[0] == periods.line.min():
-                fix = "data.start", toml_time(calendar.times[stretch[1] + 1])
+            fix, advice = None, f"Use data.start or data.end, or {exclusion}."
+            if start == periods.line.min():
+                fix = "data.start", toml_time(calendar.times[stop + 1])
                 advice = f"Set data.start = {fix[1]}, so that the earlier rows give only history."
             message = (
                 f'{what} marks a stretch of the calendar, and may be no risk: its test of "{name}" '
@@ -69,8 +65,12 @@ def stretch_findings(
     return list(findings.values())
 
 
-def _quoted(read: Catalog) -> str:
-    return " or ".join(f'"{name}"' for name in read.columns)
+def _exclusion(read: Catalog, name: str) -> str:
+    """Say how to leave a feature out. An entity's age, for one, reads no column."""
+    if not read.columns:
+        return f'add "{name}" to features.exclude'
+    columns = " or ".join(f'"{column}"' for column in read.columns)
+    return f"add {columns} to data.exclude"
 
 
 def _tests(
@@ -129,6 +129,13 @@ class _Periods:
             if is_confined and is_rare_outside and is_lesser
             else None
         )
+
+    def as_opening(self, stretch: tuple[int, int], history: int) -> tuple[int, int]:
+        """Return the lines before a stretch, if it holds all those in which a feature has its
+        `history`. The test then marks the first periods, where a lag has nothing to read."""
+        first = int(self.line.min())
+        is_the_rest = first < stretch[0] <= history and stretch[1] == self.line.max()
+        return (first, stretch[0] - 1) if is_the_rest else stretch
 
     def explains(self, values: Floats) -> bool:
         """Return whether the period alone nearly settles a number that varies."""

@@ -311,3 +311,17 @@ def test_lost_events_are_counted_between_start_and_end(run, tmp_path, caplog):
 def test_a_fault_before_the_start_is_no_concern(fit, frame, data, words):
     assert words in warnings_of(fit(frame, data={"horizon": 3}, features=LAG))
     assert not fit(frame, data=data).manifest["warnings"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "advice"),
+    [
+        ("lag(x, 3) >= -9", "is 0 to 2. Set data.start = 3,"),
+        ("entity_age() >= 4", 'add "entity_age()" to features.exclude'),
+    ],
+)
+def test_a_rule_that_marks_the_last_periods_gets_advice_that_mends_it(fit, rule, advice):
+    features = {"lags": [3], "lifetime": True, "interactions": 1}
+    card = {"enabled": True, "search": False, "rules": [{"rule": rule, "points": 1}]}
+    run = fit(book(periods=7), features=features, selection={"model": "none"}, scorecard=card)
+    assert advice in warnings_of(run)
