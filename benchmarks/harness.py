@@ -31,8 +31,11 @@ class Measured:
         return f"{self.seconds:.1f} s, {self.gigabytes:.2f} GB, {self.written:.2f} GB written"
 
 
-def measure(*command):
-    """The peak is the larger of the tree's sampled total and the kernel's figure for its root."""
+def measure(*command, status=0):
+    """The peak is the larger of the tree's sampled total and the kernel's figure for its root.
+
+    Where a refusal is the expected `status`, its message is the output.
+    """
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         started = time.perf_counter()
         child = subprocess.Popen([sys.executable, *map(str, command)], stdout=output, stderr=errors)
@@ -47,9 +50,10 @@ def measure(*command):
         child.returncode = os.waitstatus_to_exitcode(ended[1])
         output.seek(0)
         errors.seek(0)
-        if child.returncode:
-            sys.exit(f"{command} failed:\n{errors.read()}")
-        return Measured(seconds, max(peak, ended[2].ru_maxrss * 1024) / 1e9, output.read(), written)
+        if child.returncode != status:
+            sys.exit(f"{command} exited with {child.returncode}:\n{errors.read()}")
+        text = (errors if status else output).read()
+        return Measured(seconds, max(peak, ended[2].ru_maxrss * 1024) / 1e9, text, written)
 
 
 def median(measurements):

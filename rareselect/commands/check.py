@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from rareselect.config.sections import SampleConfig
 from rareselect.errors import Finding
-from rareselect.fitting.estimate import estimate_inputs, glimpsed_findings
+from rareselect.fitting.estimate import estimate_size, glimpsed_findings
 from rareselect.panel.index import Index
 from rareselect.panel.labels import EXCLUSIONS
 from rareselect.runs.checkpoints import Checkpoints
@@ -60,7 +60,7 @@ def check_pipeline(path: str | os.PathLike[str], overrides: Sequence[str] = ()) 
 def _measure(job: Job, stages: Stages, index: Index, census: Census) -> _Size:
     if job.source.rows * len(job.plan.columns) > _MOST_VALUES_SAMPLED:
         rate = census.rate(job.pipeline.sample.non_event_rate)
-        features = estimate_inputs(job.source, job.roles.keys, job.plan)
+        features = estimate_size(job.source, job.roles.keys, job.plan).inputs
         findings = glimpsed_findings(job.source, job.roles.keys, job.plan)
         size = _Size(census.events[0] + round(rate * census.non_events), features, False, findings)
     else:

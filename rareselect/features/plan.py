@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from itertools import combinations
+from math import comb
 
 from rareselect.config.sections import FeaturesConfig
 from rareselect.errors import Finding, PipelineError, Problems, suggest
@@ -41,11 +42,15 @@ class Plan:
         return lags_of(self._of_one_number())
 
     @property
+    def most_numbers(self) -> int:
+        """The count of numeric features, if every number varied."""
+        numbers = len(self._of_one_number().features) * len(self.numbers)
+        return numbers + len(Catalog().add_sourceless(self.config))
+
+    @property
     def expected_features(self) -> int:
         """A generous count to size chunks by, as if every number varied and had tails."""
-        numbers = len(self._of_one_number().features) * len(self.numbers)
-        numbers += len(Catalog().add_sourceless(self.config))
-        return numbers * (3 if self.config.tails else 1) + 4 * len(self.categories)
+        return self.most_numbers * (3 if self.config.tails else 1) + 4 * len(self.categories)
 
     def growing(self) -> Catalog:
         """Return a copy of the catalog, to which more features may be added."""
@@ -60,6 +65,12 @@ class Plan:
 def lags_of(catalog: Catalog) -> list[int]:
     """Return the lengths of the lags, changes and windows among some features."""
     return sorted({feature.periods for feature in catalog.features.values()} - {0})
+
+
+def count_planned(config: FeaturesConfig, roles: Roles) -> int:
+    """Count the row-wise numbers without building them, since all the ratios may be millions."""
+    ratios = comb(len(_amounts(roles)), 2) if config.ratios == "all" else len(config.ratios)
+    return len(roles.numbers) + ratios
 
 
 def plan_features(config: FeaturesConfig, roles: Roles, problems: Problems) -> Plan:
@@ -84,7 +95,7 @@ def plan_features(config: FeaturesConfig, roles: Roles, problems: Problems) -> P
         if name not in known:
             failed.add(name)
     if config.ratios == "all":
-        pairs = list(combinations([n for n in roles.numbers if kinds[n] != "boolean"], 2))
+        pairs = list(combinations(_amounts(roles), 2))
     else:
         pairs = list(dict.fromkeys(config.ratios))
     for name in dict.fromkeys(name for pair in pairs for name in pair):
@@ -101,6 +112,10 @@ def plan_features(config: FeaturesConfig, roles: Roles, problems: Problems) -> P
     ratios = [catalog.add("ratio", a, b) for a, b in pairs if a in numbers and b in numbers]
     planned = (*numbers, *ratios), tuple(categories)
     return Plan(config, catalog, *planned, roles.coded, tuple(findings), dict(roles.barred))
+
+
+def _amounts(roles: Roles) -> list[str]:
+    return [name for name in roles.numbers if roles.columns[name].kind != "boolean"]
 
 
 def _derived(

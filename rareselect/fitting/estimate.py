@@ -2,6 +2,7 @@
 
 from collections import Counter
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,7 +25,14 @@ _MOST_ROWS, _MOST_VALUES = 50_000, 5_000_000  # to find faults in
 _MOST_NUMBERS = 300  # of more, this many stand for the rest
 
 
-def estimate_inputs(source: Source, keys: Keys, plan: Plan) -> int:
+class PlanSize(NamedTuple):
+    """The numeric features that a plan builds, and the inputs that all its features give."""
+
+    numbers: int
+    inputs: int
+
+
+def estimate_size(source: Source, keys: Keys, plan: Plan) -> PlanSize:
     """Count as learning does: no constants or copies, and histories and tails where they exist.
 
     The rows are not the run's sample, so a very rare flag may be missed.
@@ -37,6 +45,7 @@ def estimate_inputs(source: Source, keys: Keys, plan: Plan) -> int:
     calculator, continues = Calculator(block, catalog), ~block.index["first"].to_numpy()[1:]
     seen: set[int] = set()
     count, inputs_of = 0, partial(_count_inputs, plan, calculator, _excluded(plan), seen)
+    built = 0
     for number in numbers:
         values, names = calculator.values(number), [number]
         absent = np.isnan(values)
@@ -45,8 +54,8 @@ def estimate_inputs(source: Source, keys: Keys, plan: Plan) -> int:
             names += catalog.add_histories(
                 number, plan.config, has_nulls=traits.has_nulls, traits=traits
             )
-        count += sum(map(inputs_of, names))
-    count = count * len(plan.numbers) // max(len(numbers), 1)
+        built, count = built + len(names), count + sum(map(inputs_of, names))
+    built, count = (each * len(plan.numbers) // max(len(numbers), 1) for each in (built, count))
     count += sum(map(inputs_of, catalog.add_sourceless(plan.config)))
     flags = []
     for category in plan.categories:
@@ -60,7 +69,7 @@ def estimate_inputs(source: Source, keys: Keys, plan: Plan) -> int:
     for name, column in catalog.columns.items():
         flags += [catalog.add("code", name, text=code) for code in distinct_codes(column, codes)]
     excluded = InputNames.of(plan, catalog, [*numbers, *flags]).excluded(plan.config.exclude)
-    return count + sum(flag not in excluded for flag in flags)
+    return PlanSize(built, count + sum(flag not in excluded for flag in flags))
 
 
 def glimpsed_findings(source: Source, keys: Keys, plan: Plan) -> tuple[Finding, ...]:

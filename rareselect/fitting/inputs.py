@@ -25,7 +25,7 @@ from rareselect.fitting.value_findings import (
     sequence_findings,
 )
 from rareselect.runtime.engine import Engine
-from rareselect.sample.stored import Sample, SampleChunk, Thinning
+from rareselect.sample.stored import Sample, SampleChunk, Thinning, require_table_room
 from rareselect.source.contents import is_identifier
 from rareselect.source.values import Column
 from rareselect.stats.arrays import Ints
@@ -138,6 +138,7 @@ def learn_inputs(
     offered = InputNames.of(plan, catalog, found.features) if patterns else InputNames({})
     excluded = offered.excluded(patterns)
     names = [name for name in found.features if name not in excluded]
+    require_table_room(len(names), sample.rows, engine.budget)
     table = sample.tabulate(engine, catalog, names, _MOST_ROWS)
     nullable = [n for n, values in zip(names, table.values, strict=True) if np.isnan(values).any()]
     indicators = {name: catalog.add("missing", name) for name in nullable}

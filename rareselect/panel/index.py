@@ -104,10 +104,14 @@ class _Labelling:
         return f"{self.folder}/repeats-{block}.arrow"
 
 
-def divide(source: Source, budget: MemoryBudget, spec: PanelSpec) -> tuple[list[Partition], int]:
-    """Return the partitions that the files are read in, and the number of blocks to make."""
-    named = [*spec.keys.names, *spec.inputs, *([spec.group.name] if spec.group else ())]
-    text_bytes = long_text_bytes(source, named)
+def divide(
+    source: Source, budget: MemoryBudget, spec: PanelSpec, also: Sequence[str] = ()
+) -> tuple[list[Partition], int]:
+    """Return the partitions that the files are read in, and the number of blocks to make.
+
+    Both leave room for long texts, in the columns of `spec` and in those that are read `also`.
+    """
+    text_bytes = long_text_bytes(source, [*spec.placing, *spec.inputs, *also])
     block_rows = budget.block_rows(len(spec.inputs), text_bytes)
     most_rows = budget.partition_rows(source.largest_group, block_rows, text_bytes)
     partitions = plan_partitions(source, 2 * block_rows if spec.reads_alone else most_rows)

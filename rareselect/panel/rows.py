@@ -96,6 +96,14 @@ class PanelSpec:
     group: Column | None = None
 
     @property
+    def placing(self) -> list[str]:
+        """The columns that place and label a row."""
+        parts = self.keys, self.outcome, self.population
+        names = [name for part in parts if part for name in part.names]
+        names += filter(None, [self.split_column, self.group.name if self.group else None])
+        return list(dict.fromkeys(names))
+
+    @property
     def needs_times(self) -> bool:
         """Whether a result depends on the times, so that one which cannot be read is refused."""
         return not self.for_scoring or self.looks_back or self.bounds != WHOLE
@@ -116,13 +124,7 @@ def read_keys(
 ) -> tuple[pl.DataFrame, Counter[Any]]:
     """Read and hash the keys of `height` rows. Also count what is odd in those values."""
     keys, outcome, position = spec.keys, spec.outcome, np.arange(height, dtype=np.uint32)
-    names = [
-        *keys.names,
-        *(outcome.names if outcome else ()),
-        *filter(None, [spec.split_column, spec.group.name if spec.group else None]),
-    ]
-    names += spec.population.names if spec.population else []
-    raw, notes = read(list(dict.fromkeys(names))).get_column, Counter[Any]()
+    raw, notes = read(spec.placing).get_column, Counter[Any]()
 
     def optional(
         convert: Callable[[], pl.Series], dtype: type[pl.DataType], needed: bool

@@ -10,9 +10,9 @@ from rareselect.config.draft import Draft
 from rareselect.config.load import load_draft
 from rareselect.config.sections import Pipeline
 from rareselect.errors import PipelineError, Problems
-from rareselect.features.plan import Plan, plan_features
+from rareselect.features.plan import Plan, count_planned, plan_features
 from rareselect.fitting.card import check_sign
-from rareselect.fitting.estimate import estimate_inputs
+from rareselect.fitting.estimate import estimate_size
 from rareselect.fitting.explain import scale_problems, wording_problems
 from rareselect.fitting.given_rules import read_rules
 from rareselect.fitting.guide import library
@@ -26,6 +26,7 @@ from rareselect.runs.folder import RUN_LAYOUT
 from rareselect.runs.output import require_claimable
 from rareselect.runtime.budget import MemoryBudget
 from rareselect.sample.split import Splitter
+from rareselect.sample.stored import require_table_room
 from rareselect.selection.limits import require_room
 from rareselect.source.dataset import Partition, Source, open_source
 
@@ -122,8 +123,10 @@ def _plan(draft: Draft, source: Source, problems: Problems) -> Job:
     times = [join.time.name for join in joins if join.time and join.time.name in join.columns]
     roles = assign_roles(source, config.data, config.split, problems, times)
     problems.add(*evaluation_faults(source, config.evaluation, config.data.numeric))
-    plan = plan_features(config.resolved_features, roles, problems)
     budget = MemoryBudget(config.compute.memory_limit)
+    if is_sized := draft.unsettled.isdisjoint(_LIMITING_KEYS):
+        require_table_room(count_planned(config.features, roles), source.rows, budget)
+    plan = plan_features(config.resolved_features, roles, problems)
     content = tuple(roles.columns[name] for name in (*roles.numbers, *roles.categories))
     split_column = config.split.column if config.split.by == "column" else None
     bounds = Bounds(config.data.start, config.data.end, in_pipeline=True)
@@ -152,7 +155,7 @@ def _plan(draft: Draft, source: Source, problems: Problems) -> Job:
                     check_sign(name, plan)
         with problems.noted("scorecard.rules"):
             read_rules(config, plan, roles)
-    if draft.unsettled.isdisjoint(_LIMITING_KEYS):
+    if is_sized:
         with problems.noted():
             _require_room(job)
     return job
@@ -160,10 +163,15 @@ def _plan(draft: Draft, source: Source, problems: Problems) -> Job:
 
 def _require_room(job: Job) -> None:
     """Refuse on a count from the data, which is read only if the schema leaves a doubt."""
+
+    def require(numbers: int, inputs: int) -> None:
+        require_room(inputs, job.interactions, job.budget)
+        require_table_room(numbers, job.source.rows, job.budget)
+
     try:
-        require_room(job.plan.expected_features, job.interactions, job.budget)
+        require(job.plan.most_numbers, job.plan.expected_features)
     except PipelineError:
-        features = estimate_inputs(job.source, job.roles.keys, job.plan)
+        size = estimate_size(job.source, job.roles.keys, job.plan)
     else:
         return
-    require_room(features, job.interactions, job.budget)
+    require(*size)

@@ -140,7 +140,7 @@ class NewData:
         keyed = replace(spec, keys=self.model.keys.among(self.source.columns))
         joined = join_files(engine, self.source, self.tables, keyed, f"{scratch}/joins")
         source = replace(self.source, sides=joined.sides)
-        partitions, blocks = divide(source, engine.budget, spec)
+        partitions, blocks = divide(source, engine.budget, spec, keyed.keys.names)
         index = build_index(engine, partitions, spec, blocks, f"{scratch}/index")
         self.findings.extend(joined.findings(spec, index.wanted))
         self.shares.update(joined.shares(index.wanted))

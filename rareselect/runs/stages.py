@@ -50,6 +50,7 @@ from rareselect.selection.gram import Grid
 from rareselect.selection.limits import require_room
 from rareselect.selection.result import Selection
 from rareselect.selection.stepwise import collinear_terms, select
+from rareselect.source.reader import long_text_bytes
 
 _PILOT = SelectionConfig(model="logistic", max_terms=10, backward=False)  # of main effects
 
@@ -127,12 +128,14 @@ class Stages:
     def sample(self, index: Index, census: Census) -> Sample:
         """Keep every training event and a share of the non-events, with their history."""
         job, panel = self.job, index.over(self.job.partitions)
+        text_bytes = long_text_bytes(job.source, [*job.spec.placing, *job.plan.columns])
         plan = SamplingPlan(
             splitter=self.splitter(index),
             rate=census.rate(job.pipeline.sample.non_event_rate),
             columns=job.plan.columns,
             history=job.plan.history,
             block_rows=job.budget.chunk_rows(job.plan.expected_features) // 4,
+            most_held=job.budget.block_rows(len(job.plan.columns), text_bytes) // 2,
         )
         if job.pipeline.sample.method == "risk" and plan.rate < 1:
             plan = replace(plan, probabilities=self._pilot(panel, plan))

@@ -43,6 +43,7 @@ class SamplingPlan:
     columns: tuple[str, ...]
     history: int
     block_rows: int
+    most_held: int  # rows, with their history, that one task may load
     probabilities: InclusionProbabilities | None = None  # by default, all are `rate`
     # The shares of the validation non-events and events to keep apart, for measuring a guide.
     held_out: tuple[float, float] | None = None
@@ -66,10 +67,9 @@ def draw_sample(engine: Engine, panel: Panel, plan: SamplingPlan, folder: str) -
     else:
         saved = engine.map(partial(_save_own, plan, folder), pending, "Sampling")
     store.remove(scratch)
-    most_held = engine.budget.block_rows(len(plan.columns)) // 2
     blocks, held_out = (tuple(chain(*parts)) for parts in zip(*saved, strict=True))
     sample = Sample(
-        blocks, plan.columns, plan.rate, most_held, plan.splitter.seed, held_out=held_out
+        blocks, plan.columns, plan.rate, plan.most_held, plan.splitter.seed, held_out=held_out
     )
     if sample.rows == sample.events:
         raise DataError(f"sample.non_event_rate = {plan.rate} keeps no non-event. Raise it.")

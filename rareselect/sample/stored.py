@@ -11,11 +11,13 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from rareselect.errors import PipelineError
 from rareselect.features.catalog import Catalog
 from rareselect.features.compute import Calculator
 from rareselect.panel.keys import Keys
 from rareselect.panel.timeline import Block
 from rareselect.runtime import exchange
+from rareselect.runtime.budget import LIBRARY_BYTES, MEGABYTE, MemoryBudget
 from rareselect.runtime.engine import Engine
 from rareselect.sample.folds import Fold
 from rareselect.stats.arrays import Flags, Floats, Ints
@@ -26,6 +28,8 @@ _SMALLEST_CHUNK = 2048
 # A table of very many features gets fewer rows than were asked for.
 _MOST_VALUES = 16_000_000
 _FEWEST_ROWS = 4_000
+_BYTES_PER_VALUE = 16  # in the tasks' pieces, and in the table that joins them
+_BYTES_PER_FEATURE = 8_000  # for its name, its scales and its tails
 
 
 @dataclass(frozen=True)
@@ -163,6 +167,21 @@ class Sample:
             rows = chunk.index().filter("chosen")
             named = {shown[name]: rows[role] for role, name in roles.items() if name is not None}
             yield pl.DataFrame(named | {"label": rows["label"], "weight": rows["weight"]})
+
+
+def require_table_room(features: int, rows: int, budget: MemoryBudget) -> None:
+    """Raise `PipelineError` if `Sample.tabulate` could not hold so many features.
+
+    `rows` are those of the data. A table within the usual bound on values is never refused.
+    """
+    each = _BYTES_PER_FEATURE + _BYTES_PER_VALUE * min(rows, _FEWEST_ROWS)
+    if features > (most := max(_MOST_VALUES // _FEWEST_ROWS, budget.usable // each)):
+        enough = -(-(LIBRARY_BYTES + features * each) // MEGABYTE)
+        raise PipelineError(
+            f"The pipeline builds about {features:,} features, before their tails, and "
+            f"compute.memory_limit has room for {most:,}. Use fewer features.ratios, lags, changes "
+            f'or windows, or more data.exclude, or set compute.memory_limit = "{enough}MB" or more.'
+        )
 
 
 def _count_without(fold: Fold, block: SampledBlock) -> SampledBlock:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from rareselect.errors import DataError
 from rareselect.source.dataset import Extent, Partition, Source, column_dtype
-from rareselect.source.schema import is_binary, open_parquet
+from rareselect.source.schema import is_binary, leaves_of, open_parquet
 from rareselect.source.sides import read_side_columns
 
 _BATCH_ROWS = 2**16
@@ -182,7 +182,7 @@ def _read_extent(
 def _few_texts(metadata: pq.FileMetaData, extent: Extent, columns: list[str]) -> list[str]:
     """Name the text columns with few values. As codes, only the wanted rows are spelt out."""
     group, wanted = metadata.row_group(extent.groups.start), set(columns)
-    chunks = (group.column(k) for k, leaf in enumerate(metadata.schema) if leaf.path in wanted)
+    chunks = (group.column(k) for k, leaf in enumerate(leaves_of(metadata)) if leaf.path in wanted)
     return [
         chunk.path_in_schema
         for chunk in chunks

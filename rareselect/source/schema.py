@@ -88,7 +88,7 @@ class Footer:
         if (metadata := self.metadata) is None:
             with self.file.open() as handle:
                 metadata = open_parquet(handle).metadata
-        leaves = {leaf.path: k for k, leaf in reversed(list(enumerate(metadata.schema)))}
+        leaves = {leaf.path: k for k, leaf in reversed(list(enumerate(leaves_of(metadata))))}
         groups = [(rows, metadata.row_group(k)) for k, rows in enumerate(self.group_rows) if rows]
         for leaf in map(leaves.get, names):
             yield (
@@ -109,6 +109,15 @@ def open_parquet(handle: Any, *, streamed: bool = False, **options: Any) -> pq.P
     )
 
 
+def leaves_of(metadata: pq.FileMetaData) -> pq.ParquetSchema:
+    """Return a file's leaf columns.
+
+    `metadata.schema` would tie the two in a cycle, and so keep the whole footer until Python next
+    collects garbage. The collector cannot see a footer's size, and lets thousands pile up.
+    """
+    return pq.ParquetSchema(metadata)
+
+
 def read_footer(file: DataFile) -> Footer:
     """Read a file's schema and row counts, or refuse it."""
     with file.open() as handle:
@@ -118,7 +127,7 @@ def read_footer(file: DataFile) -> Footer:
         parquet = open_parquet(handle)
         schema, metadata = parquet.schema_arrow, parquet.metadata
     types = {f.name: _plain(f.type) for f in schema if not _PANDAS_INDEX.fullmatch(f.name)}
-    for leaf in metadata.schema:
+    for leaf in leaves_of(metadata):
         if leaf.physical_type == "INT96" and leaf.path in types:
             types[leaf.path] = pa.timestamp("us", "UTC")
     if file.table:  # its partition columns, and any that were added later, are not in the file

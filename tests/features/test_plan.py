@@ -1,5 +1,6 @@
 """Which features a pipeline asks for, and which it may not."""
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -45,3 +46,20 @@ def test_a_column_named_like_a_built_feature_stays_apart(fit_all, panel, feature
     run = fit_all(frame, {"lags": [1]})
     assert run.terms["term"].is_unique().all()
     assert feature_values(run, "lag(x, 1)", frame) == panel["y"].to_list()
+
+
+@pytest.mark.parametrize(
+    ("columns", "features", "count"),
+    [(3000, {"ratios": "all"}, "4,501,500"), (50, {"lags": list(range(1, 200))}, "10,000")],
+)
+def test_more_features_than_memory_holds_are_refused_before_the_work(fit, columns, features, count):
+    rng, rows = np.random.default_rng(0), 4000 if columns < 100 else 20
+    frame = pl.DataFrame(rng.normal(size=(rows, columns))).with_columns(
+        id=np.arange(rows) % 10, t=np.arange(rows) // 10, event=0
+    )
+    with pytest.raises(InputError, match=f'about {count} features.*memory_limit = "[0-9]+MB"'):
+        fit(
+            frame,
+            features=features | {"interactions": 1},
+            compute={"memory_limit": "1GB"},
+        )

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from rareselect.errors import PipelineError
-from rareselect.fitting.estimate import estimate_inputs
+from rareselect.fitting.estimate import estimate_size
 from rareselect.runs.job import prepare
 
 FEATURES = {"lags": [1, 2], "ratios": [["x", "y"]], "tails": True}
@@ -24,7 +24,7 @@ def test_only_the_excluded_features_and_their_own_inputs_go(fit_all, panel):
     (warning,) = (text for text in run.manifest["warnings"] if text.startswith("features."))
     assert '"sort = \'d*" matches no feature' in warning
     job = prepare(run.manifest["pipeline"] | {"split": {"by": "none"}})
-    assert estimate_inputs(job.source, job.roles.keys, job.plan) == len(expected)
+    assert estimate_size(job.source, job.roles.keys, job.plan).inputs == len(expected)
 
 
 @pytest.mark.parametrize(
