@@ -22,7 +22,7 @@ PANEL = {"data.entity": "id", "data.time": "t", "data.recurring": True, "data.ho
 def table(entities, periods=1, columns=2, odds=-4.0, seed=0, first_period=0):
     """Rows by period, whose event follows the first two columns."""
     random, rows = np.random.default_rng(seed), entities * periods
-    x = random.normal(size=(columns, rows)).round(2)
+    x = random.normal(size=(columns, rows))
     keys = {"id": np.arange(rows) % entities, "t": first_period + np.arange(rows) // entities}
     event = random.logistic(size=rows) < odds + x[0] - x[1] / 2
     return pl.DataFrame(keys | {"event": event} | {f"x{k}": each for k, each in enumerate(x)})
@@ -136,6 +136,7 @@ def expressions():
 def events():
     write(one_file, 600_000, 6, 2, 0.0)
     run("1.8 million events", PANEL)
+    run("  and a comparison", PANEL | {"evaluation.compare.x1": "-"})
 
 
 if __name__ == "__main__":  # the writers' processes import this file

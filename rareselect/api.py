@@ -18,6 +18,7 @@ from rareselect.config.sections import EvaluationConfig, Time
 from rareselect.errors import DataError, Finding, PipelineError
 from rareselect.evaluation.challenge import plan_challenge
 from rareselect.evaluation.evaluate import LabelledData, evaluate_model
+from rareselect.evaluation.tally import require_event_room
 from rareselect.export.query import scoring_query
 from rareselect.model.model import Model
 from rareselect.model.scoring import score_frame
@@ -238,6 +239,7 @@ def evaluate_files(
             raise DataError(
                 f"No row of the data has a label ({dropped(account.excluded)}).{advice}"
             )
+        require_event_room(account.counts.events["labelling"], engine.budget)
         labelled = LabelledData(panel, account, Splitter())
         if config.columns:
             saved = (

@@ -143,9 +143,10 @@ def _rank(
 
 
 def _ranked_rows(rows: pl.DataFrame, scores: list[str], lines: _Lines) -> list[RankedRows]:
-    rows = rows.drop_nulls(scores)
+    if any(rows[name].has_nulls() for name in scores):
+        rows = rows.drop_nulls(scores)
     line, group = lines.of(rows), rows["group"].to_numpy().astype(np.int64)
-    return [RankedRows(rows[name].to_numpy() * 1.0, line, group) for name in scores]
+    return [RankedRows(rows[name].cast(pl.Float64).to_numpy(), line, group) for name in scores]
 
 
 def _count_others(

@@ -147,11 +147,11 @@ def periods(by_period: Ints, expected: Floats, calendar: Calendar) -> pl.DataFra
 def cheapest_cutoffs(by_cell: Ints, edges: Floats) -> pl.DataFrame:
     """Choose a cut-off for each cost of a miss. A row is flagged if it scores at least that."""
     alarms, misses = _mistakes(by_cell)
-    cost = alarms + _MISS_COSTS[:, None] * misses
     # Of equal choices the highest is taken, and that is always at an event's score.
-    chosen = cost.shape[1] - 1 - np.argmin(cost[:, ::-1], axis=1)
+    chosen = [-1 - int(np.argmin((alarms + price * misses)[::-1])) for price in _MISS_COSTS]
+    cost = alarms[chosen] + _MISS_COSTS * misses[chosen]
     cutoffs = np.concatenate([[-np.inf], edges, [np.nan]])[chosen]
-    return pl.DataFrame([_MISS_COSTS, cutoffs, cost.min(axis=1)], _CUTOFFS, orient="col")
+    return pl.DataFrame([_MISS_COSTS, cutoffs, cost], _CUTOFFS, orient="col")
 
 
 def saved_cutoffs(cutoffs: Iterable[Cutoff]) -> pl.DataFrame:

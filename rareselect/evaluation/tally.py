@@ -8,20 +8,24 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from rareselect.errors import PipelineError
 from rareselect.evaluation.order import OrderStatistic, RankSearch, order_statistics, task_shares
 from rareselect.model.model import Model
 from rareselect.panel.blocks import PendingBlock
 from rareselect.panel.calendar import Calendar
 from rareselect.panel.timeline import Block
 from rareselect.runtime import exchange
+from rareselect.runtime.budget import MemoryBudget
 from rareselect.runtime.engine import Engine
 from rareselect.stats.arrays import Floats, Ints
 from rareselect.stats.isotonic import StepFunction
 from rareselect.stats.placements import LineCells, RankedRows
-from rareselect.stats.ranking import cell_edges, cell_of, share
+from rareselect.stats.ranking import MOST_SCORES, cell_edges, cell_of, representatives, share
 
 _GROUPS = 40  # of entities, for the jackknife
 _MOST_COUNTS = 2**18  # of a split and label, by group or period; beyond, neighbouring cells merge
+_BYTES_PER_EVENT = 250
+_ALWAYS_ROOM = 10**6  # events, under any limit
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,15 @@ class Tally(NamedTuple):
     within: Ints  # the non-events, by cell of `ScoreAxis.within`
 
 
+def require_event_room(events: int, budget: MemoryBudget) -> None:
+    """Raise `PipelineError` if the scores of so many event rows cannot be gathered in one place."""
+    if events > (most := max(_ALWAYS_ROOM, budget.usable // _BYTES_PER_EVENT)):
+        raise PipelineError(
+            f"At least {events:,} rows are labelled as events, and compute.memory_limit has room "
+            f"for {most:,}. Use fewer periods, or {budget.advice(events * _BYTES_PER_EVENT)}."
+        )
+
+
 def save_scores(
     pending: PendingBlock, block: Block, cell: np.ndarray, scores: pl.DataFrame
 ) -> ScoreFile:
@@ -78,14 +91,7 @@ def tally(
     engine: Engine, model: Model, files: Sequence[ScoreFile], calendar: Calendar
 ) -> dict[str, tuple[ScoreAxis, Tally]]:
     """Count each model's rows in the cells that its events' scores and its cut-offs make."""
-    axes, events = {}, pl.concat([file.events for file in files], rechunk=True)
-    periods, line = np.unique(_split_periods(events), return_inverse=True)
-    for name, probability in model.probabilities.items():
-        cutoffs = [c.cutoff for c in model.cutoffs if c.model == name and c.cutoff is not None]
-        scores = events[name].to_numpy() * 1.0
-        edges = cell_edges(np.concatenate([cutoffs, scores]))
-        within = LineCells.of(RankedRows(scores, line, line), len(periods) + 1, edges)
-        axes[name] = ScoreAxis(edges, probability, periods, within)
+    axes = _axes(model, pl.concat([file.events for file in files], rechunk=False))
     shares = task_shares([file.location for file in files])
     counts = engine.sum(partial(_tally, axes, calendar), shares, "Counting")
     return dict(zip(axes, zip(axes.values(), counts, strict=True), strict=True))
@@ -126,6 +132,18 @@ def top_cuts(
 def top_rows(fractions: Floats, rows: int) -> Floats:
     """Return the rows in each top fraction, without the error that makes 0.07 * 100 exceed 7."""
     return np.round(fractions * rows, 4)
+
+
+def _axes(model: Model, events: pl.DataFrame) -> dict[str, ScoreAxis]:
+    periods = np.unique(_split_periods(events))
+    axes, line = {}, np.searchsorted(periods, _split_periods(events))
+    for name, probability in model.probabilities.items():
+        cutoffs = [c.cutoff for c in model.cutoffs if c.model == name and c.cutoff is not None]
+        scores = events[name].cast(pl.Float64).to_numpy()
+        edges = cell_edges(np.concatenate([cutoffs, representatives(scores, MOST_SCORES)]))
+        within = LineCells.of(RankedRows(scores, line, line), len(periods) + 1, edges)
+        axes[name] = ScoreAxis(edges, probability, periods, within)
+    return axes
 
 
 def _by_split(names: set[str], location: str) -> dict[tuple[str, int], Floats]:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import pyarrow as pa
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
@@ -50,6 +51,7 @@ class Checkpoints:
         else:
             self._discard(f"{self._folder}/{name}")
             result = compute(folder)
+            pa.default_memory_pool().release_unused()  # the next stage may need other allocators
             text = json.dumps(adapter.dump_python(result))
             saved = {"result": text, "digest": _digest(text), "files": _kept_files(folder)}
             store.write_bytes(f"{folder}/result.json", json.dumps(saved).encode())

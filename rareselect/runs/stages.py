@@ -13,6 +13,7 @@ from rareselect.config.sections import SelectionConfig
 from rareselect.errors import DataError, Finding, InputError, accepted
 from rareselect.evaluation.challenge import Challenge, plan_challenge
 from rareselect.evaluation.evaluate import LabelledData, evaluate_model
+from rareselect.evaluation.tally import require_event_room
 from rareselect.features.terms import quoted
 from rareselect.fitting.assemble import assemble_model, stepwise_of
 from rareselect.fitting.card import card_settings, find_card
@@ -104,9 +105,11 @@ class Stages:
     def split(self, index: Index) -> Census:
         """Count the rows and events that train, and those that validate."""
         splitter = self.splitter(index)
-        return self.checkpoints.stage(
+        census = self.checkpoints.stage(
             "split", splitter, Census, lambda _: take_census(self.engine, index, splitter)
         )
+        require_event_room(sum(census.events), self.job.budget)
+        return census
 
     def challenge(self, index: Index, scratch: str) -> None:
         """Read the columns of [evaluation] before the long work, outside the checkpoints' chain."""

@@ -19,10 +19,11 @@ class MemoryBudget:
 
     limit: int
 
-    @classmethod
-    def with_resident(cls, resident: int) -> "MemoryBudget":
-        """Return the smallest budget that keeps `resident` bytes in memory."""
-        return cls(min(4 * resident + LIBRARY_BYTES, 16 * resident))
+    @staticmethod
+    def advice(usable: int) -> str:
+        """Name the smallest limit that leaves so many bytes usable, for a refusal."""
+        limit = min(usable + LIBRARY_BYTES, 4 * usable)
+        return f'set compute.memory_limit = "{-(-limit // MEGABYTE)}MB" or more'
 
     @property
     def usable(self) -> int:

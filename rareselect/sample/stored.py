@@ -17,7 +17,7 @@ from rareselect.features.compute import Calculator
 from rareselect.panel.keys import Keys
 from rareselect.panel.timeline import Block
 from rareselect.runtime import exchange
-from rareselect.runtime.budget import LIBRARY_BYTES, MEGABYTE, MemoryBudget
+from rareselect.runtime.budget import MemoryBudget
 from rareselect.runtime.engine import Engine
 from rareselect.sample.folds import Fold
 from rareselect.stats.arrays import Flags, Floats, Ints
@@ -163,7 +163,7 @@ class Sample:
         """Yield the rows of sample.parquet: their keys, labels and weights."""
         shown = keys.headings(("label", "weight"))
         roles = {"entity": keys.entity, "time": keys.time}
-        for chunk in self.chunks(2**18):
+        for chunk in self.chunks(2**16):
             rows = chunk.index().filter("chosen")
             named = {shown[name]: rows[role] for role, name in roles.items() if name is not None}
             yield pl.DataFrame(named | {"label": rows["label"], "weight": rows["weight"]})
@@ -176,11 +176,10 @@ def require_table_room(features: int, rows: int, budget: MemoryBudget) -> None:
     """
     each = _BYTES_PER_FEATURE + _BYTES_PER_VALUE * min(rows, _FEWEST_ROWS)
     if features > (most := max(_MOST_VALUES // _FEWEST_ROWS, budget.usable // each)):
-        enough = -(-(LIBRARY_BYTES + features * each) // MEGABYTE)
         raise PipelineError(
             f"The pipeline builds about {features:,} features, before their tails, and "
             f"compute.memory_limit has room for {most:,}. Use fewer features.ratios, lags, changes "
-            f'or windows, or more data.exclude, or set compute.memory_limit = "{enough}MB" or more.'
+            f"or windows, or more data.exclude, or {budget.advice(features * each)}."
         )
 
 

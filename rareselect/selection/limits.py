@@ -1,7 +1,7 @@
 """The limits on the number of candidates that one run can search."""
 
 from rareselect.errors import PipelineError
-from rareselect.runtime.budget import MEGABYTE, MemoryBudget
+from rareselect.runtime.budget import MemoryBudget
 from rareselect.selection.gram import count_candidates
 
 MOST_CANDIDATES = 100_000_000
@@ -16,8 +16,7 @@ def require_room(features: int, interactions: int, budget: MemoryBudget) -> None
         problem, remedy = f"the limit is {MOST_CANDIDATES:,}", ""
     elif needed > budget.resident:
         problem = f"compute.memory_limit has room for {budget.resident // BYTES_PER_CANDIDATE:,}"
-        enough = MemoryBudget.with_resident(needed).limit
-        remedy = f', or set compute.memory_limit = "{-(-enough // MEGABYTE)}MB" or more'
+        remedy = f", or {budget.advice(4 * needed)}"  # a quarter is for the candidates
     else:
         return
     raise PipelineError(

@@ -14,10 +14,12 @@ from numpy.typing import NDArray
 
 from rareselect.stats.arrays import Flags, Floats, Ints
 from rareselect.stats.intervals import share_interval, t_quantile
-from rareselect.stats.ranking import cell_edges, cell_of, share
+from rareselect.stats.ranking import MOST_SCORES, cell_edges, cell_of, representatives, share
 
 TOP = 0.05  # the share of a line's rows that is reviewed
 GROUPS = 256  # that the clusters are dealt into
+_FEWEST_QUANTILES = 1024  # of a line
+_SLICE_ROWS = 2**18
 
 
 class RankedRows(NamedTuple):
@@ -48,15 +50,18 @@ class LineCells:
 
     @classmethod
     def of(cls, events: RankedRows, lines: int, edges: Floats | None = None) -> Self:
-        """Cut the lines at their events. Any `edges` must give each event's score its own cell."""
-        edges = cell_edges(events.score) if edges is None else edges
-        order = np.argsort(events.score)
-        keys = events.line[order] * (len(edges) + 1.0) + cell_of(events.score[order], edges)
-        weight = None if events.weight is None else events.weight[order]
-        keys, which = np.unique(keys, return_inverse=True)
+        """Cut the lines at their events, or at quantiles of them where they are very many.
+
+        Rows in one cell of any given `edges` count as tied.
+        """
+        if edges is None:
+            edges = cell_edges(_with_own_cells(events.score, events.line, lines))
         firsts = np.arange(lines, dtype=np.float64) * (len(edges) + 1)
-        bounds = np.unique(np.concatenate([firsts, keys, keys + 1]))[1:]
-        counts = np.bincount(cell_of(keys, bounds)[which], weight, len(bounds) + 1)
+        keys = firsts[events.line]
+        keys += _cells_in_order(events.score, edges)
+        own = _with_own_cells(keys, events.line, lines)
+        bounds = np.unique(np.concatenate([firsts, own, own + 1]))[1:]
+        counts = np.bincount(_cells_in_order(keys, bounds), events.weight, len(bounds) + 1)
         return cls(edges, bounds, cell_of(firsts, bounds), counts.astype(np.float64))
 
     def histogram(self, line: Ints, cell: Ints) -> Ints:
@@ -66,10 +71,9 @@ class LineCells:
 
     def find(self, rows: RankedRows) -> Ints:
         """Return each row's cell."""
-        order, cells = np.argsort(rows.score), np.empty(len(rows.score), np.int64)
-        keys = rows.line[order] * (len(self.edges) + 1.0) + cell_of(rows.score[order], self.edges)
-        cells[order] = cell_of(keys, self.bounds)
-        return cells
+        keys: Floats = np.multiply(rows.line, len(self.edges) + 1.0)
+        keys += _cells_in_order(rows.score, self.edges)
+        return _cells_in_order(keys, self.bounds)
 
     def by_line(self, values: Floats) -> Floats:
         return np.add.reduceat(values, self.starts)
@@ -190,6 +194,25 @@ def compare_scores(
 
     figures = paired(ranking(score), ranking(against), rows(score, is_event))
     return {name: float(values[0]) for name, values in figures.items()}
+
+
+def _cells_in_order(values: Floats, edges: Floats) -> Ints:
+    """Do as `cell_of` does, in sorted slices. A search in order is much faster among many edges."""
+    cells = np.empty(len(values), np.int64)
+    for start in range(0, len(values), _SLICE_ROWS):
+        some = values[start : start + _SLICE_ROWS]
+        order = np.argsort(some)
+        cells[start + order] = cell_of(some[order], edges)
+    return cells
+
+
+def _with_own_cells(values: Floats, line: Ints, lines: int) -> Floats:
+    """Return those of the events' values that get a cell to themselves: all, if they are few."""
+    if len(values) <= MOST_SCORES:
+        return values
+    most, ends = max(_FEWEST_QUANTILES, MOST_SCORES // lines), np.cumsum(np.bincount(line))
+    by_line = np.split(values[np.argsort(line)], ends[:-1])
+    return np.concatenate([representatives(each, most) for each in by_line])
 
 
 def _by_group(rows: RankedRows, lines: int, values: Floats) -> Floats:

@@ -10,6 +10,7 @@ import numpy as np
 
 from rareselect.stats.arrays import Floats, Ints
 
+MOST_SCORES = 2**18  # that get a cell of their own
 _SLOTS = 2**15
 
 
@@ -27,6 +28,18 @@ def cell_edges(event_scores: Floats, tolerance: float = 0.0, most: int | None = 
     upper = np.nextafter(scores[np.append(apart, True)] + tolerance, np.inf)
     stride = 1 if most is None else -(-len(lower) // most)
     return np.column_stack([lower, upper])[::stride].ravel()
+
+
+def representatives(event_scores: Floats, most: int) -> Floats:
+    """Return the distinct scores or, if they are more than `most`, those at so many quantiles.
+
+    At most one in `most` of the events then lies between two of them. So counting the rows there
+    as tied moves an AUC by at most half of that.
+    """
+    distinct = np.unique(event_scores)
+    if len(distinct) <= most:
+        return distinct
+    return np.unique(np.sort(event_scores)[:: -(-len(event_scores) // most)])
 
 
 def cell_of(scores: Floats, edges: Floats) -> Ints:

@@ -4,9 +4,14 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
+from polars.testing import assert_frame_equal
 from sklearn import metrics
 from sklearn.isotonic import IsotonicRegression
 
+import rareselect
+from rareselect.evaluation import tally
+from rareselect.runtime.budget import MemoryBudget
+from rareselect.stats import placements
 from tests.selection import builders, reference
 from tests.selection.builders import factors, run_linear, sampled
 
@@ -145,3 +150,34 @@ def test_a_validation_split_with_no_event_has_null_ranking_metrics(tmp_path):
     assert (found["events"], found["auc"], found["average_precision"]) == (0, None, None)
     assert found["brier"] > 0
     assert run.lift.filter(split="validation")["lift"].is_null().all()
+
+
+def test_very_many_events_share_cells_and_barely_move_the_figures(tmp_path, monkeypatch):
+    """The bound on the cells is lowered, so that a small table passes it."""
+    rng, rows = np.random.default_rng(0), 30_000
+    x, other = rng.normal(size=(2, rows))
+    frame = pl.DataFrame({"id": np.arange(rows) // 3, "month": np.arange(rows) % 3, "x": x})
+    frame = frame.with_columns(y=rng.logistic(size=rows) < x, old=x + other)
+    frame = frame.with_columns(part=pl.when(pl.col("id") < 10).then(0).otherwise(1))
+    frame.write_parquet(tmp_path / "rows.parquet")
+    data = {"path": str(tmp_path / "rows.parquet"), "entity": "id", "time": "month", "event": "y"}
+    pipeline = {
+        "data": data | {"horizon": 0, "recurring": True, "exclude": ["old", "part"]},
+        "features": {"scale": "raw", "interactions": 1},
+        "scorecard": {"enabled": False},
+        "evaluation": {"compare": {"old": "+"}, "segments": ["part"]},
+    }
+    exact = rareselect.run(pipeline, output=tmp_path / "exact")
+    for module in (tally, placements):
+        monkeypatch.setattr(module, "MOST_SCORES", 2048)
+    bounded = rareselect.run(pipeline, output=tmp_path / "bounded")
+    assert 0 < (exact.metrics["auc"] - bounded.metrics["auc"]).abs().max() < 1 / 4096
+    for name in ("metrics", "comparisons", "segment_comparisons"):
+        assert_frame_equal(getattr(bounded, name), getattr(exact, name), abs_tol=5e-4, rel_tol=0.01)
+    assert bounded.costs["train_cost"].to_list() == pytest.approx(exact.costs["train_cost"], 0.05)
+
+
+def test_more_events_than_memory_holds_are_refused_with_a_limit_that_suffices():
+    with pytest.raises(rareselect.InputError, match='memory_limit = "1200MB" or more'):
+        tally.require_event_room(3_000_000, MemoryBudget(10**9))
+    tally.require_event_room(3_000_000, MemoryBudget(1200 * 10**6))

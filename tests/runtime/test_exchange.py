@@ -167,3 +167,14 @@ def test_a_flat_table_stays_put_and_gives_the_same_run(job, tmp_path):
     assert_frame_equal(
         *(pl.read_parquet(tmp_path / run / "sample.parquet") for run in ("one", "many"))
     )
+
+
+def test_long_ids_make_smaller_tasks_also_where_scoring_only_copies_them(fit, panel, tmp_path):
+    rows = panel.with_columns(pl.col("id").cast(pl.String).str.pad_start(2000, "x"))
+    run, parts = fit(rows, data={"horizon": 0}), {}
+    for name, frame in (("long", rows), ("short", panel)):
+        frame.write_parquet(file := tmp_path / f"{name}.parquet")
+        found = scores(run.path, file, tmp_path / name, "compute.memory_limit=200MB")
+        assert_frame_equal(found, run.score(frame))
+        parts[name] = len(list((tmp_path / name).glob("*.parquet")))
+    assert parts["long"] > parts["short"] == 1

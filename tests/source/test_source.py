@@ -1,9 +1,11 @@
 """Finding files, settling their columns and planning partitions."""
 
+import gc
 import json
 import pickle
 
 import fsspec
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -179,3 +181,17 @@ def test_pieces_cover_the_rows_in_order(tmp_path, max_rows):
     assert [x for partition in partitions for x in read_partition(partition, ["x"])["x"]] == list(
         range(300)
     )
+
+
+def test_no_footer_waits_for_the_garbage_collector(tmp_path):
+    """Thousands of wide footers would fill the memory before it ran."""
+    pl.DataFrame({"x": [1.0, 2.0], "text": ["a", "b"]}).write_parquet(tmp_path / "rows.parquet")
+    gc.collect()
+    gc.disable()
+    try:
+        (partition,) = plan_partitions(open_source([str(tmp_path)]), 10)
+        read_partition(partition, ["x", "text"], np.array([1]))
+        held = [each for each in gc.get_objects() if type(each) is pq.FileMetaData]
+    finally:
+        gc.enable()
+    assert not held
