@@ -157,25 +157,27 @@ def tasks(rows=300_000):
 
 
 def score():
-    """Both write the same columns to Parquet, and both include their start-up."""
+    """All write Parquet, and include their start-up. One query gives what `score` does."""
     data, folder, ours = paper_panel(), WORK / "runs" / "paper_size", WORK / "scores"
     run("paper_size")
-    query, theirs = WORK / "scores.sql", WORK / "scores.parquet"
-    query.write_text(
-        measure(
-            "-m", "rareselect", "sql", folder, "--dialect=duckdb", "--table=panel", "--columns=all"
-        ).output
-    )
-    times = {"score": [], "DuckDB": []}
+    queries = {"every column": ["--columns=all"], "the card's points alone": []}
+    export = ("-m", "rareselect", "sql", folder, "--dialect=duckdb", "--table=panel")
+    for number, flags in enumerate(queries.values()):
+        (WORK / f"scores-{number}.sql").write_text(measure(*export, *flags).output)
+    scored, queried = [], {what: [] for what in queries}
     for _ in range(3):
         shutil.rmtree(ours, ignore_errors=True)
-        times["score"].append(measure("-m", "rareselect", "score", folder, data, "--output", ours))
-        times["DuckDB"].append(measure("-c", DUCKDB, data, query, theirs))
-    written = (list(pl.read_parquet_schema(f)) for f in (ours / "scores-00000.parquet", theirs))
-    assert set(next(written)) == set(next(written))
-    score, duckdb = map(median, times.values())
-    print(f"score: {score}\nDuckDB: {duckdb}")
-    verdict("Time against DuckDB", score.seconds / duckdb.seconds, at_most=1)
+        scored.append(measure("-m", "rareselect", "score", folder, data, "--output", ours))
+        for number, times in enumerate(queried.values()):
+            files = (WORK / f"scores-{number}.{suffix}" for suffix in ("sql", "parquet"))
+            times.append(measure("-c", DUCKDB, data, *files))
+    mine, theirs = (ours / "scores-00000.parquet", WORK / "scores-0.parquet")
+    absent = pl.read_parquet_schema(mine).keys() - pl.read_parquet_schema(theirs).keys()
+    assert absent == {"scaled_score"}  # the card has no scale
+    print(f"score: {median(scored)}")
+    for what, times in queried.items():
+        print(f"DuckDB, {what}: {median(times)}")
+        verdict("  Time against it", median(scored).seconds / median(times).seconds, at_most=1)
 
 
 def shuffle(rows=6_000_000):

@@ -20,7 +20,7 @@ from rareselect.features.catalog import Catalog
 from rareselect.model.card import Card, Columns, Rule
 from rareselect.model.characteristics import characteristic, subjects
 from rareselect.model.wording import rule_wording
-from rareselect.stats.arrays import Floats
+from rareselect.stats.arrays import Floats, Ints
 
 if TYPE_CHECKING:
     from rareselect.model.model import Model, Scorecard
@@ -30,6 +30,7 @@ BASE_REASON = "(intercept)"  # of a row that is flagged even with the best point
 # Averages are multiples of this, so that subtracting one from whole points is exact. Two reasons
 # that tie on paper then tie in every database.
 RESOLUTION = 2.0**-36
+_MOST_BITS = 32
 _CACHED_ROWS = 1024  # so few that their amounts stay in the processor's cache
 
 
@@ -80,6 +81,19 @@ def points_added(card: Card, values: Columns, rows: int) -> Floats:
     for line, rule in zip(added, card.rules, strict=True):
         np.multiply(rule.values(values), float(rule.points), out=line)
     return added
+
+
+def distinct_patterns(card: Card, added: Floats) -> tuple[Ints, Ints]:
+    """Return one row for each set of rules that hold together, and each row's place among those.
+
+    A short card has few such sets, and a row's reasons follow from its set.
+    """
+    if len(card.rules) > _MOST_BITS or any(rule.value_of is not None for rule in card.rules):
+        return (np.arange(added.shape[1]),) * 2
+    codes = np.zeros(added.shape[1], np.min_scalar_type(2 ** len(card.rules) - 1))
+    for bit, line in enumerate(added):
+        codes |= (line != 0).astype(codes.dtype) << bit
+    return np.unique(codes, return_index=True, return_inverse=True)[1:]
 
 
 def leading_rules(card: Card, added: Floats) -> pl.Series:

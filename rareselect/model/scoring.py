@@ -14,6 +14,7 @@ from rareselect.features.plan import lags_of
 from rareselect.model.model import FeatureValues, Model
 from rareselect.model.reasons import (
     ReasonCode,
+    distinct_patterns,
     leading_codes,
     leading_rules,
     points_added,
@@ -193,8 +194,10 @@ def _score_columns(model: Model, codes: list[ReasonCode], values: FeatureValues)
         columns[probability] = pl.Series(model.probabilities[kind](score))
     if scorecard := model.scorecard:
         added = points_added(scorecard.card, values, values.rows)
-        columns["reasons"] = leading_rules(scorecard.card, added)
-        columns["reason_codes"] = leading_codes(codes, added, scores["scorecard"])
+        some, place = distinct_patterns(scorecard.card, added)
+        distinct, totals = added[:, some], scores["scorecard"][some]
+        columns["reasons"] = leading_rules(scorecard.card, distinct).gather(place)
+        columns["reason_codes"] = leading_codes(codes, distinct, totals).gather(place)
         if scorecard.scaling:
             columns["scaled_score"] = pl.Series(scorecard.scaling.total(added))
     return pl.DataFrame(columns)

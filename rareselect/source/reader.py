@@ -139,7 +139,9 @@ def _within(positions: Positions, start: int, rows: int) -> Positions:
 
 
 def _join(parts: list[pl.Series], dtype: pl.DataType, order: Positions | None) -> pl.Series:
-    series = pl.concat(parts) if parts else pl.Series(dtype=dtype)
+    series = parts[0] if parts else pl.Series(dtype=dtype)
+    for part in parts[1:]:  # `pl.concat` would plan and run a query for each column
+        series.append(part)
     return series if order is None else series.gather(order)
 
 

@@ -35,21 +35,29 @@ def cluster_sums(line: Ints, lines: int, label: Ints, entity: Ints, cluster: Int
     Entities and clusters are numbered from 0 upwards, in the order of the rows.
     """
 
-    def by_line(owner: Ints) -> tuple[Ints, Ints, Ints]:
-        """Return the line, the rows and the events of each owner in each line that it has."""
+    def by_line(owner: Ints) -> Ints:
+        """Return each line's three sums over all its owners, and four over those with events."""
         codes = (owner * lines + line) * 2 + label
         codes = np.sort(codes.astype(np.int32) if codes.max(initial=0) < 2**31 else codes)
-        starts = np.flatnonzero(np.diff(codes >> 1, prepend=-1))
-        events = np.add.reduceat(codes & 1, starts, dtype=np.int64)
-        return (codes[starts] >> 1) % lines, np.diff(starts, append=len(codes)), events
+        pairs, is_first = codes >> 1, np.ones(len(codes) + 1, bool)
+        np.not_equal(pairs[1:], pairs[:-1], out=is_first[1:-1])
+        bounds = np.flatnonzero(is_first)
+        place, rows = (pairs[bounds[:-1]] % lines).astype(np.intp), np.diff(bounds)
+        hit, events = np.unique(
+            np.searchsorted(bounds, np.flatnonzero(codes & 1 == 1), "right") - 1, return_counts=True
+        )
+        every = (np.bincount(place, each, lines) for each in (rows, None, rows**2))
+        some = (
+            np.bincount(place[hit], n, lines) for n in (events, None, rows[hit] * events, events**2)
+        )
+        return np.array([*every, *some]).astype(np.int64)
 
     own = by_line(entity)
-    place, rows, events = own if np.array_equal(entity, cluster) else by_line(cluster)
-    sums = [
-        *(np.bincount(own[0], each, lines) for each in (own[1], own[2], None, own[2] > 0)),
-        *(np.bincount(place, each, lines) for each in (None, rows**2, rows * events, events**2)),
-    ]
-    return np.array(sums).astype(np.int64)
+    rows, entities, _, events, event_entities, _, _ = own
+    _, clusters, squared, _, _, *products = (
+        own if np.array_equal(entity, cluster) else by_line(cluster)
+    )
+    return np.array([rows, events, entities, event_entities, clusters, squared, *products])
 
 
 def rate_interval(sums: ClusterSums, event_run: Floats | float) -> tuple[Floats, Floats]:

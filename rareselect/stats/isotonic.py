@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rareselect.stats.arrays import Floats, Ints
+from rareselect.stats.ranking import cell_of
 
 _PRIOR_ENTITIES = 2
 
@@ -17,7 +18,7 @@ class StepFunction:
     values: tuple[float, ...]
 
     def __call__(self, scores: Floats) -> Floats:
-        return np.asarray(self.values)[np.searchsorted(self.cuts, scores, side="right")]
+        return np.asarray(self.values)[cell_of(scores, np.array(self.cuts))]
 
 
 def isotonic(
