@@ -71,7 +71,7 @@ def count_entities(
     counts = count_totals(totals, np.zeros(len(first), np.int8))
     # Totals may have been rounded, so a line ends at the highest total that it holds.
     ends = np.sort(totals)[np.cumsum(counts["0"].to_numpy()) - 1]
-    line = cell_of(totals.astype(np.float64), np.nextafter(ends, np.inf))
+    line = cell_of(totals, np.nextafter(ends, np.inf))
     sums = cluster_sums(line, len(ends), label[first], *(each[first] for each in owners))
     by_total = counts.select("points").with_columns(
         **dict(zip(ClusterSums._fields, sums, strict=True))

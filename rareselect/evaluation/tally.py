@@ -49,11 +49,15 @@ class ScoreAxis:
     within: LineCells
 
     def auc_within_periods(self, counted: "Tally", split: int) -> float:
-        """Return the AUC over the pairs of an event and a non-event that share their period."""
+        """Return the share of its own period's non-events that an event outranks, on average.
+
+        Weighing periods by their pairs would hide the thin ones, which may hold many of the events.
+        """
         cells, others = self.within, counted.within.astype(np.float64)
-        pairs = cells.by_line(cells.events) * cells.by_line(others)
-        lines = np.flatnonzero(self.event_periods % 2 == split)
-        return float(share(cells.wins(others)[lines].sum(), pairs[lines].sum()))
+        events, non_events = cells.by_line(cells.events), cells.by_line(others)
+        lines = np.flatnonzero((self.event_periods % 2 == split) & (non_events[:-1] > 0))
+        placements = cells.wins(others)[lines] / non_events[lines]
+        return float(share(placements.sum(), events[lines].sum()))
 
 
 class Tally(NamedTuple):

@@ -42,16 +42,20 @@ def representatives(event_scores: Floats, most: int) -> Floats:
     return np.unique(np.sort(event_scores)[:: -(-len(event_scores) // most)])
 
 
-def cell_of(scores: Floats, edges: Floats) -> Ints:
+def cell_of(scores: Floats | Ints, edges: Floats) -> Ints:
     """Return how many edges are at or below each score.
 
     A search for every score would be the slowest part of evaluation. So the range is cut into
-    equal slots, and only the scores that share a slot with an edge are searched for.
+    equal slots, and only the scores that share a slot with an edge are searched for. A card's
+    totals lie on the edges, but are few, so each is searched for once.
     """
+    if len(scores) >= _SLOTS and scores.dtype == np.int64 and np.ptp(scores) < _SLOTS:
+        totals = np.arange(scores.min(), scores.max() + 1)
+        return np.searchsorted(edges, totals, side="right")[scores - totals[0]]
     if len(scores) < _SLOTS or len(edges) < 2 or not np.ptp(edges) > 1e-100:
         return np.searchsorted(edges, scores, side="right")
 
-    def slot(values: Floats) -> Ints:  # never decreases, so it cannot put a score past an edge
+    def slot(values: Floats | Ints) -> Ints:  # never decreases, so no score passes an edge
         scaled = (values - edges[0]) * (_SLOTS / np.ptp(edges)) + 1
         return np.clip(scaled, 0, _SLOTS + 2, out=scaled).astype(np.int64)
 

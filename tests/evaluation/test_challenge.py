@@ -148,14 +148,14 @@ def test_the_new_metrics_are_scipys_and_count_entities(run, rows):
     for line in run.metrics.iter_rows(named=True):
         part, score = rows.filter(split=line["split"]), SCORES[line["model"]]
         periods = part.partition_by("t")
-        pairs = [each["label"].sum() * (1 - each["label"]).sum() for each in periods]
+        events = [each["label"].sum() for each in periods]
         assert_line(
             line,
             gini=2 * auc(part, score) - 1,
             ks=ks_2samp(*(part.filter(label=k)[score] for k in (0, 1)), method="asymp").statistic,
             entities=part["id"].n_unique(),
             event_entities=event_entities(part),
-            auc_within_periods=np.average([auc(each, score) for each in periods], weights=pairs),
+            auc_within_periods=np.average([auc(each, score) for each in periods], weights=events),
         )
         assert line["event_entities"] < line["events"] / 2
 

@@ -71,3 +71,11 @@ def test_a_top_step_of_events_allows_for_the_non_events_that_were_not_drawn():
     events, rows = np.array([1.0, 5.0]), np.array([1000.0, 5.0])
     rate = isotonic(np.array([0.0]), events, rows, certain=False, top_weight=40)
     assert rate.values == pytest.approx((0.001, 5 / 25))
+
+
+@pytest.mark.parametrize("kind", [np.int64, np.float64])
+def test_the_quick_search_for_cells_is_numpys(kind):
+    rng = np.random.default_rng(0)
+    scores = rng.normal(0, 20, 50_000).astype(kind)
+    edges = cell_edges(scores[:40] * 1.0)
+    assert (cell_of(scores, edges) == np.searchsorted(edges, scores, side="right")).all()
