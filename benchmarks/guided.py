@@ -7,8 +7,11 @@ features, and every set has the same settings.
 """
 
 import argparse
+import time
 import tomllib
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from card_sets import REAL, run_peer
@@ -16,6 +19,7 @@ from harness import HERE, WORK, verdict
 from same_sample import Arrays, boosted, report, validation_scores
 
 import rareselect
+from rareselect.fitting import card as fitting
 
 GUIDED = ["selection.model=logistic", "selection.backward=true", "scorecard.guide=boosted"]
 SUMMARIES = [
@@ -26,32 +30,44 @@ SUMMARIES = [
 ]
 
 
+seconds = []  # of each fit of a guide and its card, from the same arrays that a peer gets
+
+
+def timed(function, *arguments):
+    started = time.perf_counter()
+    result = function(*arguments)
+    seconds.append(time.perf_counter() - started)
+    return result
+
+
 def scored_card(name, rules, peers, *settings):
-    """Fit a guided card, and return its run with the validation rows' scores."""
+    """Fit a guided card, and return the validation rows' scores."""
     pipeline = HERE / "pipelines" / f"{name}.toml"
     data = options.data.resolve() / f"{name}.parquet"
     overrides = [f"data.path={data}", *GUIDED, f"scorecard.max_terms={rules}", *settings]
     output = WORK / "runs" / f"{name}_guided_{rules}{'_summaries' * bool(settings)}"
-    run = rareselect.run(pipeline, output=output, overrides=overrides, fresh=True)
+    with mock.patch.object(fitting, "_guided_card", partial(timed, fitting._guided_card)):
+        run = rareselect.run(pipeline, output=output, overrides=overrides, fresh=True)
     card = run.scorecard.drop_nulls("characteristic")
     print(
         f"  up to {rules} rules{' with summaries' * bool(settings)}: {card.height} rules on "
         f"{card['characteristic'].n_unique()} characteristics, "
-        f"in {run.manifest['seconds']['scorecard']:.1f} s",
+        f"fitted in {seconds[-1]:.1f} s of a stage of {run.manifest['seconds']['scorecard']:.1f} s",
         flush=True,
     )
-    return run, validation_scores(run, pipeline, overrides, peers)
+    return validation_scores(run, pipeline, overrides, peers)
 
 
 def compare(name):
     """Return each model's figures on one set, and our time as a share of explainable boosting's."""
     print(f"\n{name}")
     arrays, share = Arrays(), np.nan
-    run, scored = scored_card(name, 40, {"lightgbm": boosted, "row": arrays})
-    shorter = scored_card(name, 20, {})[1]
+    scored = scored_card(name, 40, {"lightgbm": boosted, "row": arrays})
+    ours = seconds[-1]
+    shorter = scored_card(name, 20, {})
     richer = scored  # a flat table has no history to summarise
     if "time" in tomllib.loads((HERE / "pipelines" / f"{name}.toml").read_text())["data"]:
-        richer = scored_card(name, 40, {"lightgbm": boosted}, *SUMMARIES)[1]
+        richer = scored_card(name, 40, {"lightgbm": boosted}, *SUMMARIES)
     scored, shorter, richer = (t.sort("^(key|time)$") for t in (scored, shorter, richer))
     assert scored["key"].equals(shorter["key"]) and scored["key"].equals(richer["key"])
     scores = {
@@ -74,7 +90,7 @@ def compare(name):
         print(f"  explainable boosting: {peer['lines']} shapes, in {peer['seconds']:.1f} s")
         scores["explainable boosting"] = peer["score"][scored["row"]]
         pairs.append(("40 rules", "explainable boosting"))
-        share = run.manifest["seconds"]["scorecard"] / peer["seconds"]
+        share = ours / peer["seconds"]
     return report(scored.with_columns(**scores), list(scores), pairs), share
 
 

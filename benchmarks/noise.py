@@ -1,13 +1,12 @@
 """How many terms the default settings select from pure noise. Every one of them is false.
 
-python benchmarks/noise.py [--seeds 50] [--mode columns|summaries|groups]
+python benchmarks/noise.py [--seeds 50] [--mode columns|summaries|groups|guided]
 
 `columns` searches 320 columns as they are. `summaries` searches fewer, some with nulls, with every
 window summary and the lifetime ones. `groups` does that for customers whose accounts share their
-risk and 40 more columns, with `split.group`.
+risk and 40 more columns, with `split.group`. `guided` counts the rules of a guided card of up to
+40, on the 320 columns.
 """
-
-from itertools import product
 
 import numpy as np
 import polars as pl
@@ -20,9 +19,10 @@ COLUMNS = 320  # with their pairs and squares, 51,680 candidates before any tail
 MODELS, HORIZONS = ("logistic", "linear"), (1, 12)
 FLAG_SHARES = (0.001, 0.003, 0.01, 0.03, 0.1)
 LASTING_SHARES = (0.5, 0.9, 1.0)  # of a column's variance, fixed for an entity
-MODES = ("columns", "summaries", "groups")
+MODES = ("columns", "summaries", "groups", "guided")
 SUMMARISED_COLUMNS = 40  # with their summaries, about as many features as `COLUMNS`
 SUMMARIES = {"windows": [6], "summaries": ["mean", "max", "min", "sd", "count"], "lifetime": True}
+GUIDED = {"guide": "boosted", "max_terms": 40}
 ACCOUNTS = 4  # of each customer
 SHARED_FATE = 0.75  # the chance that an account fails when its customer does
 
@@ -98,7 +98,7 @@ def outcomes(rng, horizon, grouped):
 
 def trial(seed, folder, mode):
     rng, found, grouped = np.random.default_rng(seed), {}, mode == "groups"
-    if mode == "columns":
+    if mode in ("columns", "guided"):
         columns, features = noise(rng, COLUMNS), {}
     else:
         columns, features = with_nulls(rng, noise(rng, SUMMARISED_COLUMNS)), SUMMARIES
@@ -109,16 +109,18 @@ def trial(seed, folder, mode):
         path = folder / f"horizon-{horizon}.parquet"
         keys.hstack(columns).write_parquet(path, compression="uncompressed", statistics=False)
         data = {"path": str(path), "entity": "id", "time": "month", "event": "event"}
+        sections = {
+            "data": data | {"horizon": horizon},
+            "features": features,
+            "split": {"by": "none"} | ({"group": "customer"} if grouped else {}),
+            "sample": {"non_event_rate": rate},
+        }
+        if mode == "guided":
+            run = select(folder, seed, **sections, selection={"model": "none"}, scorecard=GUIDED)
+            found["guided", horizon] = {"terms": run.scorecard.height - 1}
+            continue
         for model in MODELS:
-            run = select(
-                folder,
-                seed,
-                data=data | {"horizon": horizon},
-                features=features,
-                split={"by": "none"} | ({"group": "customer"} if grouped else {}),
-                sample={"non_event_rate": rate},
-                selection={"model": model},
-            )
+            run = select(folder, seed, **sections, selection={"model": model})
             terms = run.terms.slice(1)
             found[model, horizon] = {
                 "terms": terms.height,
@@ -133,12 +135,13 @@ def trial(seed, folder, mode):
 
 def main():
     trials = over_seeds(trial, __doc__, 50, MODES)
-    for model, horizon in product(MODELS, HORIZONS):
+    for model, horizon in sorted(trials[0]):
         runs = pl.DataFrame([found[model, horizon] for found in trials])
         means = ", ".join(f"{name} {runs[name].mean():,.6g}" for name in runs.columns)
         print(f"\n{model}, horizon {horizon}, means of {runs.height} seeds: {means}")
         print(f"runs with a false term: {(runs['terms'] > 0).sum()}; most: {runs['terms'].max()}")
-        verdict("fewest candidates", runs["candidates"].min(), at_least=50_000)
+        if model in MODELS:
+            verdict("fewest candidates", runs["candidates"].min(), at_least=50_000)
         verdict("false terms a run", runs["terms"].mean(), at_most=0.3)
 
 

@@ -14,6 +14,7 @@ from rareselect.commands.monitor import monitor_files
 from rareselect.config.load import load_compute
 from rareselect.export.query import scoring_query
 from rareselect.runs.folder import load_model
+from rareselect.simulation.write import simulate
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -43,7 +44,7 @@ def test_sql_and_monitor_still_take_the_model(saved, tmp_path):
     queried = database.sql(scoring_query(load_model(run), "duckdb", "cards", columns="all")).pl()
     released = pl.read_parquet(saved / "scores.parquet")
     now = rareselect.load(run).score(pl.read_parquet(rows)).select(queried.columns)
-    assert queried.columns[:7] == released.columns
+    assert queried.columns[: released.width] == released.columns
     for expected in (released, now):
         found = queried.select(expected.columns).sort(queried.columns[:2])
         assert_frame_equal(found, expected.sort(queried.columns[:2]), check_dtypes=False)
@@ -56,8 +57,14 @@ def test_sql_and_monitor_still_take_the_model(saved, tmp_path):
 
 def test_the_recorded_pipeline_is_still_valid(saved, tmp_path):
     pipeline = rareselect.load(saved / "run").manifest["pipeline"]
-    pipeline["data"]["path"] = str(Path(__file__).parents[1] / "sample_parquet")
+    data = pipeline["data"]
+    data["path"] = str(Path(__file__).parents[1] / "sample_parquet")
+    if joins := data.get("joins"):
+        simulate(str(tmp_path / "book"), 1500, event_rate=0.02, tables=True)
+        for name, table in (joins | {"panel": data}).items():
+            table["path"] = str(tmp_path / "book" / name)
     smaller = ["selection.max_terms=2", "features.interactions=1", "scorecard.enabled=false"]
+    smaller += ["selection.force=[]", "features.lifetime=false"]
     assert rareselect.run(pipeline, output=tmp_path / "run", overrides=smaller).terms.height == 3
 
 
