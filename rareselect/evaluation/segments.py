@@ -90,7 +90,10 @@ def _numbers_file(way: Exchange, block: int) -> str:
 
 def _commonest(way: Exchange, receiver: int) -> pl.DataFrame:
     counts = way.receive(receiver).cast({"rows": pl.Int64})
-    return _leading(counts.group_by("value").sum())
+    leaders = _leading(counts.group_by("value").sum())
+    return pl.DataFrame(
+        leaders.rows(), leaders.schema, orient="row"
+    )  # a slice would keep all texts
 
 
 def _leading(counts: pl.DataFrame) -> pl.DataFrame:

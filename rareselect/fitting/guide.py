@@ -18,6 +18,7 @@ from rareselect.scorecard.result import GuideRecord
 from rareselect.stats.arrays import Flags, Floats, Ints, Singles
 from rareselect.stats.hashing import Draw, uniform
 
+GUIDE_BYTES_PER_FEATURE = 80_000  # the folds' copies of the bins, and their histograms
 _FOLDS = 4
 _MOST_ROUNDS = 600
 _BATCH = 5  # rounds between two looks at the held-out loss

@@ -15,7 +15,7 @@ from rareselect.fitting.card import check_sign
 from rareselect.fitting.estimate import estimate_size
 from rareselect.fitting.explain import scale_problems, wording_problems
 from rareselect.fitting.given_rules import read_rules
-from rareselect.fitting.guide import library
+from rareselect.fitting.guide import GUIDE_BYTES_PER_FEATURE, library
 from rareselect.fitting.requests import check_requests
 from rareselect.panel.index import divide
 from rareselect.panel.joins.files import Joined
@@ -56,7 +56,7 @@ class Job:
 
     def with_joined(self, joined: Joined) -> "Job":
         source = replace(self.source, sides=joined.sides)
-        partitions, _ = divide(source, self.budget, self.spec)
+        partitions, _ = divide(source, self.budget, self.spec, self.pipeline.evaluation.columns)
         return replace(self, source=source, partitions=partitions, joined=joined)
 
     @property
@@ -125,7 +125,7 @@ def _plan(draft: Draft, source: Source, problems: Problems) -> Job:
     problems.add(*evaluation_faults(source, config.evaluation, config.data.numeric))
     budget = MemoryBudget(config.compute.memory_limit)
     if is_sized := draft.unsettled.isdisjoint(_LIMITING_KEYS):
-        require_table_room(count_planned(config.features, roles), source.rows, budget)
+        _require_table_room(config, count_planned(config.features, roles), source)
     plan = plan_features(config.resolved_features, roles, problems)
     content = tuple(roles.columns[name] for name in (*roles.numbers, *roles.categories))
     split_column = config.split.column if config.split.by == "column" else None
@@ -144,7 +144,8 @@ def _plan(draft: Draft, source: Source, problems: Problems) -> Job:
         population=roles.population,
         group=roles.group,
     )
-    job = Job(config, source, roles, plan, spec, budget, *divide(source, budget, spec), tables)
+    partitions, blocks = divide(source, budget, spec, config.evaluation.columns)
+    job = Job(config, source, roles, plan, spec, budget, partitions, blocks, tables)
     if not any(key.startswith("features") for key in draft.unsettled):
         if all(name in plan.catalog.features for name in config.features.derived):
             check_requests(config, plan, problems)
@@ -161,12 +162,17 @@ def _plan(draft: Draft, source: Source, problems: Problems) -> Job:
     return job
 
 
+def _require_table_room(config: Pipeline, numbers: int, source: Source) -> None:
+    beside = GUIDE_BYTES_PER_FEATURE * config.scorecard.is_guided
+    require_table_room(numbers, source.rows, MemoryBudget(config.compute.memory_limit), beside)
+
+
 def _require_room(job: Job) -> None:
     """Refuse on a count from the data, which is read only if the schema leaves a doubt."""
 
     def require(numbers: int, inputs: int) -> None:
         require_room(inputs, job.interactions, job.budget)
-        require_table_room(numbers, job.source.rows, job.budget)
+        _require_table_room(job.pipeline, numbers, job.source)
 
     try:
         require(job.plan.most_numbers, job.plan.expected_features)

@@ -50,6 +50,7 @@ class NewData:
     findings: list[Finding]
     bounds: Bounds
     tables: tuple[JoinedTable, ...] = ()
+    also: Sequence[str] = ()  # columns that are read, though the model needs none of them
     shares: dict[str, Any] = field(default_factory=dict)  # that matched, once the rows are indexed
 
     @classmethod
@@ -95,7 +96,7 @@ class NewData:
             source = with_columns_of(source, table, model.keys.time)
         source.require(model.needed_columns(source.columns))
         model, findings = model.reading(source.float32)
-        return cls(model, source, [*doubts, *findings], bounds, tables)
+        return cls(model, source, [*doubts, *findings], bounds, tables, also)
 
     @property
     def inputs(self) -> list[dict[str, Any]]:
@@ -140,7 +141,7 @@ class NewData:
         keyed = replace(spec, keys=self.model.keys.among(self.source.columns))
         joined = join_files(engine, self.source, self.tables, keyed, f"{scratch}/joins")
         source = replace(self.source, sides=joined.sides)
-        partitions, blocks = divide(source, engine.budget, spec, keyed.keys.names)
+        partitions, blocks = divide(source, engine.budget, spec, [*keyed.keys.names, *self.also])
         index = build_index(engine, partitions, spec, blocks, f"{scratch}/index")
         self.findings.extend(joined.findings(spec, index.wanted))
         self.shares.update(joined.shares(index.wanted))

@@ -169,12 +169,13 @@ class Sample:
             yield pl.DataFrame(named | {"label": rows["label"], "weight": rows["weight"]})
 
 
-def require_table_room(features: int, rows: int, budget: MemoryBudget) -> None:
+def require_table_room(features: int, rows: int, budget: MemoryBudget, beside: int = 0) -> None:
     """Raise `PipelineError` if `Sample.tabulate` could not hold so many features.
 
-    `rows` are those of the data. A table within the usual bound on values is never refused.
+    `rows` are those of the data, and each feature needs so many bytes `beside` the table. A table
+    within the usual bound on values is never refused.
     """
-    each = _BYTES_PER_FEATURE + _BYTES_PER_VALUE * min(rows, _FEWEST_ROWS)
+    each = beside + _BYTES_PER_FEATURE + _BYTES_PER_VALUE * min(rows, _FEWEST_ROWS)
     if features > (most := max(_MOST_VALUES // _FEWEST_ROWS, budget.usable // each)):
         raise PipelineError(
             f"The pipeline builds about {features:,} features, before their tails, and "
