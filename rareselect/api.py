@@ -103,10 +103,8 @@ class Run(SavedRun):
         """
         model, also, other = self._model, load_settings(overrides)[0].columns, other_run(against)
         readers = [with_joins_for(model, also), *([other.model] if other else [])]
-        given, temporary = (
-            _joins_of_each(readers, joins or {}),
-            tempfile.mkdtemp(prefix="rareselect-"),
-        )
+        given = _joins_of_each(readers, joins or {})
+        temporary = tempfile.mkdtemp(prefix="rareselect-")
 
         def needed(names: list[str]) -> list[str]:
             read = {*also, *(near for name in also for near in get_close_matches(name, names))}
@@ -183,8 +181,7 @@ def _paths(data: Any) -> list[str] | None:
 
 
 def _written(columns: Mapping[str, pl.Series], stem: str) -> list[str]:
-    frame = pl.DataFrame(columns).cast({pl.Int128: pl.Decimal(38, 0)})
-    store.write_parquet(f"{stem}.parquet", frame)
+    store.write_parquet(f"{stem}.parquet", pl.DataFrame(columns))
     return [f"{stem}.parquet"]
 
 
@@ -211,10 +208,8 @@ def evaluate_files(
 ) -> Evaluation:
     """Measure the model of `run` on every labelled row, and publish the tables and a report."""
     config, compute = load_settings(overrides)
-    files, bounds = (
-        open_source(list(map(absolute, paths))),
-        Bounds(start, end, latest_is_labelled=True),
-    )
+    files = open_source(list(map(absolute, paths)))
+    bounds = Bounds(start, end, latest_is_labelled=True)
     places = _joins_of_each([model, *([against.model] if against else [])], joins or {})
     data = NewData.of(model, files, bounds, places[0], config.columns)
     _require_evaluation_columns(data, config)
@@ -247,10 +242,8 @@ def evaluate_files(
                 *model.watched_columns.values(),
                 *model.other_columns.columns,
             )
-            known, mask = (
-                model.other_columns.model_copy(update={"columns": saved}),
-                labelled.splitter.labelled,
-            )
+            known = model.other_columns.model_copy(update={"columns": saved})
+            mask = labelled.splitter.labelled
             challenge = plan_challenge(
                 engine, source, panel, mask, config, known, f"{folder.scratch}/challenge"
             )

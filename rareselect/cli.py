@@ -185,7 +185,7 @@ def monitor(
     output: OutputFolder,
     max_psi: Annotated[
         float | None,
-        typer.Option(min=0, help="Exit with status 3 if a stability index is above this."),
+        typer.Option(min=0, help="Exit with status 3 if a change is above this and beyond chance."),
     ] = None,
     overrides: Overrides = None,
     start: Start = None,
@@ -211,7 +211,7 @@ def monitor(
         )
     print_monitoring(tables, limit)
     if max_psi is not None and tables["stability"]["drifted"].any():
-        _fail(3, f"Drift: a stability index is above {limit}.")
+        _fail(3, f"Drift: a change is above {limit} and beyond chance. See stability.parquet.")
 
 
 @app.command()

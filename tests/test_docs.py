@@ -158,5 +158,11 @@ def test_every_command_flag_and_python_name_is_in_the_reference():
 
 def test_links_between_pages_lead_somewhere():
     for source in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", source.read_text(encoding="utf-8")):
-            assert (source.parent / target).exists(), f"{source.name} links to {target}"
+        text = source.read_text(encoding="utf-8")
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+            target = source.parent / name if name else source
+            assert target.exists(), f"{source.name} links to {name}"
+            if anchor:
+                headings = re.findall(r"^#+ (.+)", target.read_text(encoding="utf-8"), re.M)
+                anchors = {re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings}
+                assert anchor in anchors, f"{source.name} links to {name}#{anchor}"

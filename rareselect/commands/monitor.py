@@ -8,6 +8,7 @@ from rareselect.config.load import absolute
 from rareselect.config.sections import ComputeConfig
 from rareselect.errors import DataError, Finding
 from rareselect.evaluation.drift import measure_drift
+from rareselect.evaluation.tally import require_event_room
 from rareselect.model.scoring import population_findings
 from rareselect.panel.rows import WHOLE, Bounds
 from rareselect.runs.folder import load_model
@@ -27,7 +28,7 @@ def monitor_files(
     bounds: Bounds = WHOLE,
     joins: TablePaths | None = None,
 ) -> dict[str, pl.DataFrame]:
-    """Write the tables, and return them. An index above `limit` counts as drift."""
+    """Write the tables, and return them. Drift is a change above `limit` and beyond chance."""
     data = NewData.open(load_model(absolute(run)), paths, bounds, joins)
     try:
         spec = data.labelled()
@@ -38,6 +39,7 @@ def monitor_files(
         account = index.account()
         if not len(calendar := account.calendar):
             raise DataError("No row of the data has both an entity and a time.")
+        require_event_room(account.counts.events["labelling"], engine.budget)
         made, found = measure_drift(
             engine, data.model, panel, account, spec.outcome is not None, limit, folder.scratch
         )

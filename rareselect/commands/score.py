@@ -46,10 +46,8 @@ def score_files(
         blocks = read_blocks(
             engine, panel, spec.inputs, folder.scratch, mask, model.catalog.history
         )
-        score, prefix = (
-            partial(score_block, model, index.account().first_period),
-            f"{folder.staged}/scores",
-        )
+        score = partial(score_block, model, index.account().first_period)
+        prefix = f"{folder.staged}/scores"
         rows, notes = write_rows(engine, panel, blocks, score, keys, prefix)
         if not rows:
             raise DataError("No row of the data is between --start and --end.")

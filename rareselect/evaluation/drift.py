@@ -16,7 +16,6 @@ from rareselect.model.scoring import Note, note_findings, take_notes
 from rareselect.panel.account import Account
 from rareselect.panel.blocks import Panel, PendingBlock, read_blocks
 from rareselect.panel.calendar import Calendar
-from rareselect.panel.timeline import WHOLE_HISTORY
 from rareselect.runtime.engine import Engine
 from rareselect.stats.arrays import Floats, Ints
 from rareselect.stats.stability import homogeneity_p, rate_change, stability_index
@@ -122,8 +121,7 @@ def _stability(
     now, then = counts.sum(axis=1) / np.maximum(rows, 1)[:, None], np.array(line.shares)
     change, p_value, expected = _like_for_like(line, counts, repeats)
     catalog = model.catalog.only(line.features)
-    own_warm_up = max((back % WHOLE_HISTORY for back in catalog.histories().values()), default=0)
-    warm_up = model.periods_needed if line.kind in _WHOLE_MODEL else own_warm_up
+    warm_up = model.periods_needed if line.kind in _WHOLE_MODEL else catalog.warm_up
     table = pl.DataFrame(
         {
             "period": calendar.times,

@@ -73,17 +73,13 @@ def evaluate_model(
     scored = engine.map(
         partial(_score, model, tried, data.challenge, slice_rows), blocks, "Scoring every row"
     )
-    files, entities = (
-        [block.file for block in scored],
-        EntityCounts.total([b.entities for b in scored]),
-    )
+    files = [block.file for block in scored]
+    entities = EntityCounts.total([b.entities for b in scored])
     tallies = tally(engine, model, files, data.account.calendar)
     cuts = top_cuts(engine, tallies, files, tables.TOP_FRACTIONS)
     if predictions is not None:
-        compute, keys = (
-            partial(_predict, model, data.account.first_period, data.splitter.names),
-            model.keys,
-        )
+        compute = partial(_predict, model, data.account.first_period, data.splitter.names)
+        keys = model.keys
         keys = keys.among(data.panel.partitions[0].columns)
         panel = replace(data.panel, repeats=())  # a copy of a row is not evaluated again
         write_rows(engine, panel, blocks, compute, keys, f"{predictions}/predictions")

@@ -54,10 +54,8 @@ class SqlCard:
         is_bare = steps.named(is_bare, "flagged but not above average") if codes else is_bare
         distances = []
         for own, code, excess in zip(sums, codes, above, strict=True):
-            short, least = (
-                n.subtract(own, number(code.best)),
-                number(RESOLUTION * code.is_unbounded),
-            )
+            short = n.subtract(own, number(code.best))
+            least = number(RESOLUTION * code.is_unbounded)
             distance = n.case((is_bare, _greatest(short, least)), default=excess)
             distances.append((steps.named(distance, "distance"), code.text))
         base = _texts(steps, [n.text(BASE_REASON)])

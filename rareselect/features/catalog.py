@@ -7,6 +7,7 @@ from typing import Literal
 
 from rareselect.config.sections import FeaturesConfig
 from rareselect.features.kinds import KINDS, Feature, FeatureKind, Lifetime, Traits, Window
+from rareselect.panel.timeline import WHOLE_HISTORY
 from rareselect.source.values import Column
 
 Sign = Literal["+", "-"]
@@ -120,6 +121,11 @@ class Catalog:
     @property
     def history(self) -> int:
         return max(self.histories().values(), default=0)
+
+    @property
+    def warm_up(self) -> int:
+        """How many periods of history the longest lag or window needs."""
+        return max((back % WHOLE_HISTORY for back in self.histories().values()), default=0)
 
     @property
     def lifetime(self) -> list[str]:

@@ -1,6 +1,5 @@
 """Put the results of fitting together as a `Model`. This is where fitting ends."""
 
-from rareselect.config.sections import Pipeline
 from rareselect.fitting.inputs import LearnedInputs
 from rareselect.fitting.risk import CalibratedCard
 from rareselect.model.model import (
@@ -16,7 +15,6 @@ from rareselect.selection.result import Selection, Step
 
 
 def assemble_model(
-    pipeline: Pipeline,
     keys: Keys,
     outcome: Outcome,
     learned: LearnedInputs,
@@ -40,7 +38,6 @@ def assemble_model(
         complete=tuple(n for n in nullable if n not in learned.with_nulls),
         stepwise=stepwise,
         scorecard=scorecard,
-        labels=pipeline.features.labels,
         alternatives=Alternatives(
             catalog=learned.catalog.only(tried), steps=tuple(steps), cards=tuple(cards)
         ),

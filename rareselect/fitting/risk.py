@@ -103,10 +103,8 @@ def _count(
     """Return the counts by total; each rule's rows, events and sum of values; and the events."""
     block, totals, sums = pending.load(), [], np.zeros((len(card.rules), 3))
     for some in block.slices(2**17):
-        values, is_event = (
-            Calculator(some, catalog).by_name(card.features),
-            some.chosen("label") == 1,
-        )
+        values = Calculator(some, catalog).by_name(card.features)
+        is_event = some.chosen("label") == 1
         totals.append(card.total(values, len(some.rows)))
         for position, rule in enumerate(card.rules):
             value = rule.values(values)

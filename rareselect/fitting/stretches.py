@@ -9,7 +9,6 @@ from rareselect.features.catalog import Catalog
 from rareselect.model.model import Model
 from rareselect.panel.calendar import Calendar
 from rareselect.panel.checks import toml_time
-from rareselect.panel.timeline import WHOLE_HISTORY
 from rareselect.runtime.engine import Engine
 from rareselect.sample.stored import Sample
 from rareselect.stats.arrays import Flags, Floats, Ints
@@ -50,7 +49,7 @@ def stretch_findings(
                 )
                 findings[what] = Finding("calendar_term", message)
         elif stretch := periods.stretch(test, least) or periods.stretch(~test, least):
-            start, stop = periods.as_opening(stretch, read.history % WHOLE_HISTORY)
+            start, stop = periods.as_opening(stretch, read.warm_up)
             first, last = (toml_time(calendar.times[line]) for line in (start, stop))
             when = first if first == last else f"{first} to {last}"
             fix, advice = None, f"Use data.start or data.end, or {exclusion}."

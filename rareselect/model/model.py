@@ -25,7 +25,6 @@ from rareselect.model.scaling import Scaling
 from rareselect.panel.joins.spec import Join, joins_to_apply, needed_joins, require_known
 from rareselect.panel.keys import Keys
 from rareselect.panel.labels import Outcome, Population
-from rareselect.panel.timeline import WHOLE_HISTORY
 from rareselect.source.values import Column
 from rareselect.stats.arrays import Floats
 from rareselect.stats.isotonic import StepFunction
@@ -150,7 +149,7 @@ class Model(Frozen):
     @property
     def warm_up(self) -> int:
         """How many periods of history the longest lag or window needs."""
-        return max((back % WHOLE_HISTORY for back in self.catalog.histories().values()), default=0)
+        return self.catalog.warm_up
 
     @property
     def periods_needed(self) -> int:
@@ -228,10 +227,8 @@ class Model(Frozen):
 
     def needed_columns(self, available: Collection[str]) -> list[str]:
         """Return the columns that scoring reads. Only a model that looks back needs the keys."""
-        keys, inputs = (
-            self.keys.names,
-            [*self.catalog.columns, *(self.population.names if self.population else ())],
-        )
+        keys = self.keys.names
+        inputs = [*self.catalog.columns, *(self.population.names if self.population else ())]
         required = dict.fromkeys([*(keys if self.catalog.history else []), *inputs])
         if absent := [name for name in required if name not in available]:
             unused = [name for name in available if name not in required]

@@ -65,11 +65,9 @@ def scoring_spec(model: Model, available: Collection[str]) -> PanelSpec:
 
     Entities are brought together only for a model that looks back, or to see who has had the event.
     """
-    keys, looks_back, outcome = (
-        model.keys.among(available),
-        bool(model.catalog.history),
-        model.outcome,
-    )
+    keys = model.keys.among(available)
+    looks_back = bool(model.catalog.history)
+    outcome = model.outcome
     can_end = model.can_end and keys.is_panel and all(name in available for name in outcome.names)
     if not looks_back and not can_end:
         keys = replace(keys, entity=None, time=keys.time if model.keys.is_panel else None)

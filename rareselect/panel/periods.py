@@ -130,10 +130,8 @@ def period_of(
     With `form`, the time column's, a plain count is refused where the column holds dates, and
     the reverse. A weekend stands for the business day after it, or before it if it `is_last`.
     """
-    text, is_business = (
-        value.isoformat() if isinstance(value, dt.date) else value,
-        period == "business_day",
-    )
+    text = value.isoformat() if isinstance(value, dt.date) else value
+    is_business = period == "business_day"
     try:
         number, found = _read(text, "day" if is_business else period)
     except _UnreadableError as error:

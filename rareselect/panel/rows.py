@@ -253,10 +253,8 @@ def with_groups(index: pl.DataFrame, spec: PanelSpec) -> pl.DataFrame:
     An entity whose group is null throughout is a group of its own.
     """
     assert spec.group is not None
-    entity, known = (
-        np.cumsum(index["first"].to_numpy()) - 1,
-        index["group"].is_not_null().to_numpy(),
-    )
+    entity = np.cumsum(index["first"].to_numpy()) - 1
+    known = index["group"].is_not_null().to_numpy()
     owners, groups = entity[known], index["group"].drop_nulls()
     if len(clashes := np.flatnonzero(changes(groups)[1:] & (np.diff(owners) == 0))):
         at = int(clashes[0])

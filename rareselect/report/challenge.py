@@ -19,6 +19,7 @@ from rareselect.report.wording import MODELS, rate, show
 
 # Among many segments, some fall outside a 95% interval by chance. So a segment is only marked if
 # its whole interval is beyond a margin that would matter, and if it has events enough to tell.
+RANKS_WEAKLY = "ranks weakly"
 _AUC_MARGIN = 0.05
 _PAIRED_MARGIN = 0.02
 _RATE_MARGIN = 1.25
@@ -81,7 +82,7 @@ def segment_faults(view: View, row: Row) -> list[str]:
     overall, faults = view.metrics(row["model"])["auc"], []
     upper, has_events = row["auc_upper"], support(row) >= _FEWEST_EVENTS
     if has_events and None not in (upper, overall) and upper < overall - _AUC_MARGIN:
-        faults.append("ranks weakly")
+        faults.append(RANKS_WEAKLY)
     if row["observed_lower"] is not None and row["observed_upper"] is not None:
         if has_events and row["predicted"] * _RATE_MARGIN < row["observed_lower"]:
             faults.append("understates risk")

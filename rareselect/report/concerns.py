@@ -136,7 +136,9 @@ def _segments(view: View) -> Iterator[Concern]:
                 for fault in challenge.segment_faults(view, row):
                     rates = (rate(row[name], support(row)) for name in ("predicted", "observed"))
                     figures = "{} predicted, {} observed".format(*rates)
-                    figures = f"AUC {row['auc']:.3f}" if fault == "ranks weakly" else figures
+                    figures = (
+                        f"AUC {row['auc']:.3f}" if fault == challenge.RANKS_WEAKLY else figures
+                    )
                     faults.setdefault(fault, []).append(f"{where(row)} ({figures})")
             if faults:
                 parts = (f"{fault} in {listed(places, 2)}" for fault, places in faults.items())

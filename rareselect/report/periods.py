@@ -58,7 +58,7 @@ def pooled_results(view: View, model: str) -> pl.DataFrame:
         events.sum(),
         mean("predicted", rows),
         mean("observed", rows),
-        mean("auc", events.cast(pl.Float64) * (rows - events)),
+        mean("auc", events),
         *(mean(f"lift_top_{top}", events) for top in (1, 5, 10)),
         last=pl.col("period").last(),
         periods=pl.len(),

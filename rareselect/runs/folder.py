@@ -72,7 +72,7 @@ class SavedEvaluation:
     def predictions(self) -> pl.DataFrame | None:
         """Every labelled row's scores, or None if they were not asked for.
 
-        They can be large, so they are read from the folder when they are first used.
+        They can be large, so they are not kept: each use reads them from the folder.
         """
         folder = _complete(self.path)
         names = [name for name in store.names(folder) if re.fullmatch(_PREDICTIONS, name)]

@@ -143,4 +143,5 @@ def _without_secrets(value: Any) -> Any:
         return {key: _without_secrets(entry) for key, entry in value.items()}
     if isinstance(value, list):
         return [_without_secrets(entry) for entry in value]
-    return _URL_SECRETS.sub("", value) if isinstance(value, str) and "://" in value else value
+    is_url = isinstance(value, str) and re.match(r"[\w:+.-]+://", value)  # not SQL that holds one
+    return _URL_SECRETS.sub("", value) if is_url else value

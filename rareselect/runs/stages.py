@@ -226,7 +226,7 @@ class Stages:
     ) -> Model:
         """End the fitting, with the model that is measured, saved and deployed."""
         keys, outcome = self._keys(index), self.job.roles.outcome
-        model = assemble_model(self.job.pipeline, keys, outcome, learned, selection, card)
+        model = assemble_model(keys, outcome, learned, selection, card)
         counted = {"population": self.job.roles.population, "group": self.job.spec.group}
         model, account = model.model_copy(update=counted), index.account()
         model, doubts = with_explanations(model, self.job.pipeline, card)

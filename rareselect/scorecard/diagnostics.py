@@ -102,7 +102,7 @@ def generalisation_bound(
     if abs(card.intercept) > reach:
         broken.append(f"the intercept lies outside the range that is counted, -{reach} to {reach}")
     verdict = (
-        f"It is only a guide here, because {'; '.join(broken)}."
+        f"It is only indicative here, because {'; '.join(broken)}."
         if broken
         else "Nothing in this fit breaks those conditions."
     )

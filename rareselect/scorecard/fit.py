@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rareselect.config.sections import ScorecardConfig
 from rareselect.errors import DataError, PipelineError
@@ -92,10 +93,7 @@ def fit_card(config: ScorecardConfig, data: CardData, seed: int) -> CardFit:
         solved = _solve_zero_one(config, data, rule_sets, costs, seed, deadline)
     chosen = solved.result.solution
     if deadline.exceeded and not chosen.size:
-        raise PipelineError(
-            f"scorecard.time_limit = {config.time_limit:g} s passed before any card was found. "
-            "Raise it."
-        )
+        raise out_of_time(config)
     cards = {
         size: _checked(config, data, solved, solution, loss, costs)
         for size, solution in sorted({**solved.frontier, chosen.size: chosen}.items())
@@ -262,14 +260,25 @@ def _card(
     for place in np.flatnonzero(solution.points).tolist():
         term, points = terms[place], int(solution.points[place])
         rule = term.rule
-        if turn and term.negation is not None:
-            share = weight @ term.values / weight.sum()
-            if share > NEARLY_ALWAYS or (points < 0 and share >= 1 - NEARLY_ALWAYS):
-                intercept, rule, points = intercept + points, term.negation, -points
+        if turn and term.negation and reads_better_turned(term.values, weight, points):
+            intercept, rule, points = intercept + points, term.negation, -points
         rules.append(rule.model_copy(update={"points": points}))
     if reorder:
         rules.sort(key=lambda rule: (-rule.points, rule.text))
     return Card(intercept=intercept, rules=tuple(rules))
+
+
+def out_of_time(config: ScorecardConfig) -> PipelineError:
+    return PipelineError(
+        f"scorecard.time_limit = {config.time_limit:g} s passed before any card was found. "
+        "Raise it."
+    )
+
+
+def reads_better_turned(holds: NDArray[Any], weight: Floats, points: int) -> bool:
+    """Say whether to print a rule's negation. Rules add risk, unless they would mostly hold."""
+    share = float(weight @ holds / weight.sum())
+    return share > NEARLY_ALWAYS or (points < 0 and share >= 1 - NEARLY_ALWAYS)
 
 
 def solver_report(

@@ -42,7 +42,7 @@ def why_unread(text: str, parser: RuleParser, barred: Mapping[str, str]) -> str:
     mended = text
     for pattern, replacement in _RESPELLINGS:
         mended = re.sub(pattern, replacement, mended, flags=re.IGNORECASE)
-    reasons = []
+    reasons, unknown = [], []
     for part in AND.split(mended):
         if _printed(part, parser):
             continue
@@ -52,14 +52,14 @@ def why_unread(text: str, parser: RuleParser, barred: Mapping[str, str]) -> str:
         elif unbuilt := _unbuilt(name, parser, barred):
             return unbuilt
         elif name:
-            reasons.append(f'There is no feature "{name}".')
+            unknown.append(f'There is no feature "{name}".')
+            reasons.append(unknown[-1])
             if nearest := _nearest(name, parser):
                 mended = re.sub(
                     rf"(?<!\w){re.escape(name)}(?!\w)", nearest.replace("\\", r"\\"), mended
                 )
                 reasons.append(f'The nearest is "{nearest}".')
     if rule := _printed(mended, parser):
-        unknown = [reason for reason in reasons if reason.startswith("There is no")]
         return " ".join([*dict.fromkeys(unknown), f'Did you mean "{rule}"?'])
     if re.search(r"\b(or|in)\b", text, re.IGNORECASE):
         reasons.append("For a choice of conditions, define it in features.derived and test that.")

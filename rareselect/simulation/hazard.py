@@ -5,7 +5,6 @@ import polars as pl
 
 from rareselect.errors import PipelineError
 
-PAPER_EVENT_RATE = 0.00075
 DEFAULT_EVENT_RATE = 0.0075
 NO_BUREAU_FILE = -999
 

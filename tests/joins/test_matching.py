@@ -138,3 +138,11 @@ def test_the_query_parses_in_the_other_dialects(book, dialect):
     (tree,) = sqlglot.parse(query, dialect)
     assert [join.side for join in tree.find_all(sqlglot.exp.Join)] == ["LEFT", "LEFT"]
     assert len(list(tree.find_all(sqlglot.exp.With))) == 1
+
+
+def test_a_word_in_a_numeric_key_is_named(fit, panel, tmp_path):
+    pl.DataFrame({"branch": ["1", "2", "N/A"], "size": [1, 2, 3]}).write_parquet(tmp_path / "b.pq")
+    rows = panel.with_columns(branch=(pl.col("id") % 2 + 1).cast(pl.String))
+    joins = {"b": {"path": str(tmp_path / "b.pq"), "on": "branch"}}
+    with pytest.raises(rareselect.InputError, match=r"data\.joins\.b\.on: .*N/A"):
+        fit(rows, data={"numeric": ["branch"], "joins": joins})

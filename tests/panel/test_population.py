@@ -257,3 +257,9 @@ def test_a_column_that_only_the_population_reads_is_watched(
     assert lines["drifted"].to_list()[-2:] == [bool(words and "No row" in words), bool(words)]
     if words and "null" in words:
         assert any(words in warning for warning in run.evaluate(file).manifest["warnings"])
+
+
+def test_the_manifest_keeps_a_condition_that_holds_a_url(fit, panel):
+    condition = "kind <> 'http://a?b=1' AND x > -3"
+    run = fit(panel, data={"population": condition})
+    assert run.manifest["pipeline"]["data"]["population"] == condition

@@ -251,7 +251,10 @@ def test_thin_periods_are_pooled_and_lose_no_event(fit):
         assert (pool.height, pool["event"].sum()) == (number(line["Rows"]), count)
     scored = pool.with_columns(score=run.score(pool)["score"])
     pairs = scored.filter("event").join(scored.filter(~pl.col("event")), "t")
-    wins = ((pairs["score"] - pairs["score_right"]).sign().mean() + 1) / 2
+    by_event = pairs.group_by("id", "t").agg(
+        (pl.col("score") - pl.col("score_right")).sign().mean()
+    )
+    wins = (by_event["score"].mean() + 1) / 2
     assert number(lines[-1]["AUC"]) == pytest.approx(wins, abs=0.006)
     within, auc = run.metrics.select("auc_within_periods", "auc").row(0)
     assert f"the AUC is {within:.3f} for the stepwise model, not {auc:.3f}" in first_screen(run)

@@ -14,7 +14,6 @@ from rareselect.simulation.hazard import (
     COEFFICIENTS,
     DEFAULT_EVENT_RATE,
     DRIVERS,
-    PAPER_EVENT_RATE,
     intercept,
     true_hazard,
     true_terms,
@@ -51,8 +50,8 @@ def test_the_hazard_ranks_well_but_not_perfectly(labelled):
 
 def test_the_event_rate_is_the_one_asked_for(panel):
     assert panel["bankrupt"].mean() == pytest.approx(DEFAULT_EVENT_RATE, rel=0.08)
-    rare = pl.concat(simulate_block(np.random.default_rng(2), range(25_000), 12, PAPER_EVENT_RATE))
-    assert rare["bankrupt"].mean() == pytest.approx(PAPER_EVENT_RATE, rel=0.2)
+    rare = pl.concat(simulate_block(np.random.default_rng(2), range(25_000), 12, 0.00075))
+    assert rare["bankrupt"].mean() == pytest.approx(0.00075, rel=0.2)
 
 
 def test_the_hazard_needs_only_the_drivers_in_any_order(panel):

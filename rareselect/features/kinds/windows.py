@@ -107,10 +107,8 @@ class StandardDeviation(Window):
         return standard_deviation(sums, values, lowest, highest)
 
     def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
-        value, sums = (
-            query.number(feature.source),
-            SqlSums(query.steps, query.history, feature.periods),
-        )
+        value = query.number(feature.source)
+        sums = SqlSums(query.steps, query.history, feature.periods)
         lowest, highest = (
             query.steps.named(k.sql(feature, query), "bound") for k in (Min(), Max())
         )

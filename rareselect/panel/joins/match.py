@@ -213,4 +213,5 @@ def _blaming(key: str) -> Iterator[None]:
     try:
         yield
     except DataError as error:
-        raise DataError(f"{key}: {str(error).partition(': ')[2]}") from None
+        text = str(error).removeprefix("data.time: ").removeprefix("data.entity: ")
+        raise DataError(f"{key}: {text}") from None

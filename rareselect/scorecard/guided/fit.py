@@ -7,12 +7,11 @@ from functools import reduce
 import numpy as np
 
 from rareselect.config.sections import ScorecardConfig
-from rareselect.errors import PipelineError
 from rareselect.model.card import Card, Rule
 from rareselect.scorecard.candidates import CandidateRule
 from rareselect.scorecard.data import CardData
 from rareselect.scorecard.diagnostics import card_warnings
-from rareselect.scorecard.fit import NEARLY_ALWAYS, solver_report
+from rareselect.scorecard.fit import out_of_time, reads_better_turned, solver_report
 from rareselect.scorecard.given import (
     given_terms,
     unmet_cap,
@@ -83,10 +82,7 @@ def fit_guided_card(config: ScorecardConfig, binned: BinnedRows, guidance: Guida
         raise unmet_cap(config, data, "every card that was found flags too many non-events")
     start = min(found.values(), key=lambda each: (each.solution.objective, each.solution.size))
     if deadline.exceeded and not start.solution.size:
-        raise PipelineError(
-            f"scorecard.time_limit = {config.time_limit:g} s passed before any card was found. "
-            "Raise it."
-        )
+        raise out_of_time(config)
     problem = problem_of(_terms(binned, given, start.draft)[0])
     result = solve_tangents(problem, {start.solution.size: start.solution}, deadline)
     size = result.solution.size
@@ -124,8 +120,7 @@ def _terms(
     turns = np.ones(len(given) + len(draft.rules))
     for codes, sign in zip(draft.rules, draft.signs.tolist(), strict=True):
         values = reduce(np.logical_and, (holds(binned.bins, code) for code in codes))
-        share = weight @ values / weight.sum()
-        if len(codes) == 1 and (share > NEARLY_ALWAYS or (sign < 0 and share >= 1 - NEARLY_ALWAYS)):
+        if len(codes) == 1 and reads_better_turned(values, weight, sign):
             codes, values, sign, turns[len(terms)] = (codes[0] ^ 1,), ~values, -sign, -1
         rule = Rule(conditions=tuple(map(binned.condition, codes)), points=0)
         terms.append(CandidateRule(rule, values, sign))
