@@ -116,3 +116,12 @@ def test_the_example_recovers_the_simulators_drivers(tmp_path):
     assert done.stderr
     assert all(map(stamp.match, done.stderr.splitlines()))
     assert not stamp.search(done.stdout)
+
+
+def test_the_guided_example_gives_a_long_card_and_no_warning(tmp_path):
+    pipeline = EXAMPLE.with_name("bankruptcy_guided.toml")
+    run = rareselect.run(pipeline, output=tmp_path / "run")
+    assert run.scorecard.height > 15 and run.manifest["warnings"] == []
+    against = run.comparisons.filter(model="scorecard", split="validation")
+    differences = dict(against.select("against", "difference").rows())
+    assert differences["guide"] > -0.015 and differences["bureau_score"] > 0.1

@@ -29,7 +29,9 @@ def test_every_table_opens_with_every_column(saved):
     assert run.manifest["status"] == "complete" and len(files) >= 11
     for file in files:
         written = pl.read_parquet(file)
-        assert_frame_equal(getattr(run, file.stem).select(written.columns), written)
+        assert_frame_equal(
+            getattr(run, file.stem.partition("-")[0]).select(written.columns), written
+        )
 
 
 def test_scores_are_the_same(saved):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 import polars as pl
+from scipy.special import betaincinv
 
 from rareselect.model.model import Cutoff
 from rareselect.panel.calendar import Calendar
@@ -43,6 +44,11 @@ def lift(by_cell: Ints, by_group: Ints, event_run: float = 1.0) -> pl.DataFrame:
     # A draw of few events is too lopsided for its variance alone to give its range.
     lower = np.where(variance > 0, np.minimum(lower, fewest / total), lower)
     upper = np.where(variance > 0, np.maximum(upper, most / total), upper)
+    # A top with fewer rows than there are events is limited by its rows, which may be all events.
+    is_small = (rows < total) & (caught > 0)
+    least = betaincinv(caught, np.maximum(rows - caught, 0) + 1, 0.025) * rows / total
+    lower = np.where(is_small, np.minimum(lower, least), lower)
+    upper = np.minimum(upper, np.maximum(rows / total, captured))
     lower[-1] = upper[-1] = captured[-1]  # all the rows hold all the events
     return pl.DataFrame(
         {
@@ -57,9 +63,7 @@ def lift(by_cell: Ints, by_group: Ints, event_run: float = 1.0) -> pl.DataFrame:
             "lift_lower": lower / TOP_FRACTIONS,
             "lift_upper": upper / TOP_FRACTIONS,
             "events_lower": np.minimum(lower * events.sum(), caught),
-            "events_upper": np.clip(
-                upper * events.sum(), caught, np.maximum(np.ceil(rows), caught)
-            ),
+            "events_upper": np.maximum(upper * events.sum(), caught),
         }
     )
 

@@ -11,7 +11,7 @@ from rareselect.fitting.scale import fit_scaling
 from rareselect.model.identity import seal
 from rareselect.model.model import Model
 from rareselect.model.totals import INTERCEPT
-from rareselect.model.wording import labels_of, unworded
+from rareselect.model.wording import labels_of, miscalled_nulls, unworded
 from rareselect.scorecard.given import is_intercept
 
 _LARGEST = 10**6  # of a scale's score and pdo
@@ -36,10 +36,14 @@ def with_explanations(
         names = ", ".join(f'"{name}"' for name in bare)
         message = f"scorecard.reasons has no wording for {names}, so reason_codes gives the name."
         findings.append(Finding("unworded", message))
-    forced = card.scorecard.forced
+    miscalled = miscalled_nulls(card.scorecard.card, model.catalog, config.reasons)
+    findings += [Finding("miscalled_null", message) for message in miscalled]
+    forced, guide = card.scorecard.forced, card.fit.guide
     if any(is_intercept(each.rule) and each.points is not None for each in config.rules):
         forced = tuple(dict.fromkeys([*forced, INTERCEPT]))
-    given = {"scaling": scaling, "reasons": config.reasons, "forced": forced}
+    has_choice = config.search or any(each.points is None for each in config.rules)
+    guided = bool(guide and guide.trees and has_choice)
+    given = {"scaling": scaling, "reasons": config.reasons, "forced": forced, "guided": guided}
     scorecard = card.scorecard.model_copy(update=given)
     sealed = {"seal": seal(model.model_copy(update={"scorecard": scorecard}))}
     return model.model_copy(update={"scorecard": scorecard.model_copy(update=sealed)}), findings

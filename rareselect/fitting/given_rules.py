@@ -180,7 +180,7 @@ def with_given_rules(
     absent = [n for n in names if known.features[n].kind == "level" and not columns[n].any()]
     lacking = dict(_lacking_levels(engine, sample, known, absent))
     others = [rule for rule in given.rules if lacking.keys().isdisjoint(rule.features)]
-    found = accepted([*lacking.values(), *_idle_rules(others, columns, len(table.label))])
+    found = accepted([*lacking.values(), *_idle_rules(others, known, columns, len(table.label))])
     added = [name for name in names if name not in learned.catalog.features]
     return given, replace(
         learned,
@@ -213,7 +213,7 @@ def _count_levels(catalog: Catalog, name: str, chunk: SampleChunk) -> tuple[Coun
 
 
 def _idle_rules(
-    rules: Sequence[Rule], columns: dict[str, NDArray[Any]], rows: int
+    rules: Sequence[Rule], catalog: Catalog, columns: dict[str, NDArray[Any]], rows: int
 ) -> Iterator[Finding]:
     """Yield a finding for each rule that is constant, and each pair that tells the same."""
     where, varying = f"the {rows:,} sampled training rows", []
@@ -229,6 +229,12 @@ def _idle_rules(
         refuses = not (rule.points and len(known))
         effect = "its points cannot be fitted" if refuses else "nothing there supports its points"
         message = f'scorecard.rules: "{rule.text}" {fault} {where}, so {effect}.'
+        for column in catalog.only(rule.features).columns.values():
+            if column.codes and not values.any():
+                message += (
+                    f" data.missing_codes makes {' and '.join(column.codes)} null in "
+                    f'"{column.name}" and in all that reads it, which "is missing" tests.'
+                )
         yield Finding("given_rule_constant", f"{message} Correct or remove it.", refuses=refuses)
     for (one, first), (other, second) in combinations(varying, 2):
         is_same = np.array_equal(first, second, equal_nan=True)

@@ -74,6 +74,7 @@ class Scorecard(Frozen):
     risk: StepFunction
     counts: tuple[RuleCount, ...] = ()  # of each rule and then the intercept; not in format 1
     forced: tuple[str, ...] = ()  # the texts of the rules that the pipeline file gave
+    guided: bool = False  # whether it follows a guide, which takes one with skill and a free choice
     scaling: Scaling | None = None
     reasons: dict[str, str] = Field(default_factory=dict)  # the user's wording, by name or pattern
     seal: str | None = None  # shows whether the counts and the scale still belong to the card

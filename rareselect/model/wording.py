@@ -1,6 +1,6 @@
 """Find the user's wording for a feature or a rule, among keys that may be patterns."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import permutations
 
 from rareselect.features.catalog import Catalog
@@ -53,6 +53,25 @@ def unworded(card: Card, catalog: Catalog, given: Mapping[str, str]) -> list[str
     return list(dict.fromkeys(subject for subject, text in parts if text is None))
 
 
+def miscalled_nulls(card: Card, catalog: Catalog, given: Mapping[str, str]) -> Iterator[str]:
+    """Yield each rule that counts against a null, but not in the words that were given for one.
+
+    A rule has one wording, so a cut that takes the nulls along gives them the cut's.
+    """
+    for rule, text in zip(card.rules, rule_wording(card, catalog, given), strict=True):
+        for each in rule.conditions:
+            null = f"{each.feature} is missing"
+            keys = [key for key in given if not matches(key, each.feature)]
+            key = _closest({null: 0}, keys)
+            is_against = each.cut is not None and each.or_missing == (rule.points > 0)
+            if is_against and key is not None and given[key] not in text:
+                yield (
+                    f'scorecard.reasons: where {null}, the rule "{rule.text}" gives the reason '
+                    f'"{text}", and not "{given[key]}". In scorecard.rules, give "{null}" as a '
+                    "rule of its own, and leave the nulls out of a rule that adds points."
+                )
+
+
 def _whole_key(rule: Rule, catalog: Catalog, given: Mapping[str, str]) -> str | None:
     """Return the key that names every feature of a rule on several."""
     asked = subjects(rule, catalog)
@@ -69,7 +88,11 @@ def _parts(rule: Rule, catalog: Catalog, given: Mapping[str, str]) -> dict[str, 
     parts: dict[str, str | None] = {}
     for name in rule.features:
         depths = _depths(name, catalog)
-        key = _closest({f"{name} is missing": -1} | depths if name in tests_null else depths, given)
+        if name in tests_null:
+            depths = {f"{name} is missing": -1} | depths
+        elif (feature := catalog.features[name]).kind == "code":  # one way of being missing
+            depths = {name: 0, f"{feature.source} is missing": 0} | depths
+        key = _closest(depths, given)
         subject = catalog.features[name].source if catalog.kind(name).tests_source else name
         parts[subject] = parts.get(subject) or (None if key is None else given[key])
     return parts

@@ -56,7 +56,11 @@ def _unusable(view: View) -> Iterator[Concern]:
 def _chance(view: View) -> Iterator[Concern]:
     lines = {model: view.metrics(model) for model in view.models}
     limits = {m: line["auc_lower"] for m, line in lines.items() if line["auc_lower"] is not None}
-    if weak := [_name(model) for model, lower in limits.items() if lower <= 0.5]:
+    if backwards := [model for model in limits if lines[model]["auc_upper"] < 0.5]:
+        names = listed([_name(model) for model in backwards])
+        text = f"For {names}, the AUC is clearly below 0.5: events look safer than other rows."
+        yield Concern("Ranks backwards.", text, "performance")
+    if weak := [_name(m) for m, lower in limits.items() if lower <= 0.5 and m not in backwards]:
         text = f"For {listed(weak)}, the interval of the AUC reaches down to 0.5 or below."
         yield Concern("Not clearly better than chance.", text, "performance")
 

@@ -63,12 +63,7 @@ class View:
 
     @property
     def is_guided(self) -> bool:
-        """Say whether the card follows a guide, which takes one with skill and a free choice."""
-        guide = self.run.manifest.get("guide")
-        if not (guide and guide["trees"]):
-            return False
-        config = self.run.manifest["pipeline"]["scorecard"]
-        return bool(config["search"]) or any(rule["points"] is None for rule in config["rules"])
+        return bool(self.model.scorecard and self.model.scorecard.guided)
 
     @property
     def models(self) -> tuple[str, ...]:

@@ -1,8 +1,10 @@
 """The warnings about a fitted card, and the SLIM paper's bound on its true loss."""
 
 import math
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rareselect.config.sections import ScorecardConfig
 from rareselect.errors import Finding
@@ -11,8 +13,10 @@ from rareselect.scorecard.data import CardData
 from rareselect.scorecard.loss import ZeroOneLoss
 from rareselect.scorecard.problem import PointSet
 from rareselect.scorecard.result import Bound, FrontierCard, SolverReport
+from rareselect.stats.ranking import auc
 
 _CONFIDENCE = 0.95
+_BACKWARDS = 0.45  # an AUC on the sample
 _THEOREM = (
     "The bound holds if the training rows are independent, equally weighted draws from the "
     "population that will be scored, and the set of possible cards was fixed before they were seen."
@@ -28,7 +32,8 @@ def card_warnings(
 ) -> tuple[Finding, ...]:
     """Warn of a search cut short, of a card with no rules, and of a useless cut-off."""
     messages = {}
-    flagged = card.total(data.columns, len(data.label)) > 0
+    total = card.total(data.columns, len(data.label))
+    flagged = total > 0
     if solver and solver.status == "time_limit":
         messages["card_time_limit"] = (
             f"The scorecard search stopped at scorecard.time_limit = {config.time_limit:g} s. "
@@ -41,6 +46,12 @@ def card_warnings(
     elif data.inputs and not card.rules:
         messages["card_no_rules"] = (
             f"The scorecard has no rules: {_why_empty(config, frontier, data)}"
+        )
+    elif any(rule.points for rule in data.given) and _auc(total, data) < _BACKWARDS:
+        messages["card_backwards"] = (
+            "The scorecard ranks backwards: events get fewer points than non-events. More points "
+            "must mean more risk, so negate those in scorecard.rules. For a score on which higher "
+            "is safer, set scorecard.scaling."
         )
     elif card.rules and data.intercept is not None and flagged.all() == flagged.any():
         which = "all" if flagged.any() else "none"
@@ -56,6 +67,11 @@ def card_warnings(
             f"flagging nothing. To flag some, {remedy}raise scorecard.miss_cost."
         )
     return tuple(Finding(kind, message) for kind, message in messages.items())
+
+
+def _auc(total: NDArray[Any], data: CardData) -> float:
+    place = np.unique(total, return_inverse=True)[1]
+    return float(auc(*(np.bincount(place, data.weight * (data.label == k)) for k in (0, 1))))
 
 
 def _why_empty(config: ScorecardConfig, frontier: tuple[FrontierCard, ...], data: CardData) -> str:

@@ -1,7 +1,8 @@
 """Fit a scorecard, from the training rows to a checked card and the record of its fit."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from rareselect.scorecard.candidates import CandidateRule, RuleSet, conjunction_
 from rareselect.scorecard.data import CardData
 from rareselect.scorecard.diagnostics import card_warnings, generalisation_bound
 from rareselect.scorecard.given import (
+    clear_signs,
     given_terms,
     is_whole,
     measure_whole,
@@ -24,6 +26,7 @@ from rareselect.scorecard.given import (
     with_best_intercept,
 )
 from rareselect.scorecard.loss import (
+    TIE,
     ClassWeights,
     LogisticLoss,
     Loss,
@@ -90,7 +93,8 @@ def fit_card(config: ScorecardConfig, data: CardData, seed: int) -> CardFit:
         loss = LogisticLoss(*weights)
         solved = _solve_logistic(config, data, rule_sets, costs, weights, deadline)
     else:
-        solved = _solve_zero_one(config, data, rule_sets, costs, seed, deadline)
+        solve = partial(_solve_zero_one, config, data, rule_sets, costs, seed, deadline)
+        solved = _with_true_signs(config, data, solve)
     chosen = solved.result.solution
     if deadline.exceeded and not chosen.size:
         raise out_of_time(config)
@@ -102,7 +106,6 @@ def fit_card(config: ScorecardConfig, data: CardData, seed: int) -> CardFit:
     frontier = tuple(found for size, found in cards.items() if size)
     solver = solver_report(solved.result, solved.whole, best.objective, deadline)
     forced = tuple(term.rule.text for term in solved.terms[: len(data.given)])
-    stopped: Stopped = "max_terms" if max(cards) == config.max_terms else "no_gain"
     # The bound counts cards that were fixed before the data was seen, as an edited one was not.
     bound = None
     if not data.given and data.intercept is None:
@@ -115,7 +118,7 @@ def fit_card(config: ScorecardConfig, data: CardData, seed: int) -> CardFit:
         c1=solved.problem.c1,
         solver=solver,
         frontier=frontier,
-        stopped=stopped if config.search else "given",
+        stopped=why_stopped(config, max(cards), deadline),
         bound=bound,
         forced=forced,
         warnings=(
@@ -133,6 +136,34 @@ def _rule_sets(config: ScorecardConfig, data: CardData) -> list[RuleSet]:
     return conjunction_sets(data, cap, stepped=config.loss == "logistic" or cap is not None)
 
 
+def _with_true_signs(
+    config: ScorecardConfig, data: CardData, solve: Callable[[list[CandidateRule]], _Solved]
+) -> _Solved:
+    """Solve, and break a tie between the signs of a given rule by the direction of its risk.
+
+    The 0-1 loss cannot see the points of a rule that changes no decision, but a ranking can.
+    """
+    given = given_terms(config, data)
+    first = solve(given)
+    points = first.result.solution.points
+    if all(rule.points for rule in data.given):
+        return first
+    signs = clear_signs(data, [t.values for t, p in zip(first.terms, points, strict=True) if p])
+    is_free = [not (t.sign or rule.points) for t, rule in zip(given, data.given, strict=True)]
+    if not (is_free & (signs[: len(given)] * points[: len(given)] < 0)).any():
+        return first
+    signed = [replace(t, sign=int(signs[k])) if is_free[k] else t for k, t in enumerate(given)]
+    try:
+        second = replace(solve(signed), whole=False)
+    except PipelineError:  # no card with those signs meets the cap
+        return first
+    before, after = (
+        each.result.solution.objective - each.problem.c1 * np.abs(each.result.solution.points).sum()
+        for each in (first, second)
+    )
+    return second if after <= before + TIE else first
+
+
 def _solve_zero_one(
     config: ScorecardConfig,
     data: CardData,
@@ -140,9 +171,10 @@ def _solve_zero_one(
     costs: ZeroOneLoss,
     seed: int,
     deadline: Deadline,
+    given: list[CandidateRule],
 ) -> _Solved:
     """Choose a pool, search it locally, and solve the MIP from the best card found."""
-    weights, given = cost_weights(costs), given_terms(config, data)
+    weights = cost_weights(costs)
     terms, unscreened = choose_pool(rule_sets, weights, config.max_terms, deadline, given=given)
     if capped := capped_weights(costs, [term.values for term in terms]):
         weights, first = capped, rule_within_cap(rule_sets, costs)
@@ -266,6 +298,15 @@ def _card(
     if reorder:
         rules.sort(key=lambda rule: (-rule.points, rule.text))
     return Card(intercept=intercept, rules=tuple(rules))
+
+
+def why_stopped(config: ScorecardConfig, largest: int, deadline: Deadline) -> Stopped:
+    """Say why the frontier ends at a card of `largest` rules."""
+    if not config.search:
+        return "given"
+    if largest == config.max_terms:
+        return "max_terms"
+    return "time_limit" if deadline.exceeded else "no_gain"
 
 
 def out_of_time(config: ScorecardConfig) -> PipelineError:

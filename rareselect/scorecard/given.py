@@ -1,8 +1,10 @@
 """The rules that a pipeline gives: as terms of a card, and as a whole card that needs no solver."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rareselect.config.sections import ScorecardConfig
 from rareselect.errors import Finding, PipelineError
@@ -23,6 +25,7 @@ from rareselect.scorecard.loss import (
 )
 from rareselect.scorecard.problem import PointSet, price_of_point
 from rareselect.scorecard.result import CardFit, FrontierCard
+from rareselect.stats.arrays import Ints
 
 # A coefficient within this many standard errors of 0 has no clear sign.
 _CLEAR = 2.0
@@ -119,6 +122,14 @@ def unmet_cap(config: ScorecardConfig, data: CardData, why: str) -> PipelineErro
     )
 
 
+def clear_signs(data: CardData, values: Sequence[NDArray[Any]]) -> Ints:
+    """Return the sign of each rule in a logistic fit of them all, or 0 where it is not clear."""
+    fit = LogisticFit.intercept_only(*likelihood_weights(data))
+    fit = fit.plus(np.array([standardised(each) for each in values]))
+    z = (fit.coefficients / np.sqrt(np.diag(fit.covariance)))[1:]
+    return np.where(np.abs(z) >= _CLEAR, np.sign(z), 0).astype(np.int64)
+
+
 def unsupported_points(
     data: CardData, card: Card, forced: tuple[str, ...], loss: Loss
 ) -> Iterator[Finding]:
@@ -131,9 +142,7 @@ def unsupported_points(
         return
     columns, rows = data.columns, len(data.label)
     values = [rule.values(columns) for rule in card.rules]
-    fit = LogisticFit.intercept_only(*likelihood_weights(data))
-    fit = fit.plus(np.array([standardised(each) for each in values]))
-    z = (fit.coefficients / np.sqrt(np.diag(fit.covariance)))[1:]
+    signs = clear_signs(data, values)
     total = card.total(columns, rows).astype(np.float64)
     for place, rule in enumerate(card.rules):
         if rule.text not in fitted:
@@ -141,10 +150,10 @@ def unsupported_points(
         rest = total - rule.points * values[place]
         if data.intercept is None:
             rest += loss.best_intercept(rest)
-        if abs(z[place]) < _CLEAR:
+        if not signs[place]:
             why = "beside the other rules, the data cannot tell whether it raises or lowers risk"
-        elif z[place] * rule.points < 0:
-            why = f"beside the other rules, it {'raises' if z[place] > 0 else 'lowers'} risk"
+        elif signs[place] * rule.points < 0:
+            why = f"beside the other rules, it {'raises' if signs[place] > 0 else 'lowers'} risk"
         elif loss.value(rest) <= loss.value(total) + TIE:
             why = "the training loss would be no higher at 0 points"
         else:

@@ -7,7 +7,7 @@ from rareselect.model.card import Card, Frozen
 
 Status = Literal["optimal", "node_limit", "time_limit"]
 Scope = Literal["global", "restricted", "approximate"]
-Stopped = Literal["max_terms", "no_gain", "given"]
+Stopped = Literal["max_terms", "no_gain", "time_limit", "cap", "given"]
 
 
 class SolverReport(Frozen):

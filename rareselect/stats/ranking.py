@@ -66,7 +66,7 @@ def cell_of(scores: Floats | Ints, edges: Floats) -> Ints:
     return cells
 
 
-def auc(others: Ints, events: Ints) -> Floats:
+def auc(others: Ints | Floats, events: Ints | Floats) -> Floats:
     """Return the chance that an event outranks a non-event, a tie counting as half."""
     beaten = np.cumsum(others, axis=-1) - others / 2
     return share((events * beaten).sum(axis=-1), events.sum(axis=-1) * 1.0 * others.sum(axis=-1))

@@ -126,3 +126,15 @@ def test_a_runs_intervals_do_not_narrow_when_entities_repeat(fit):
     ]
     widths = [(table["auc_upper"] - table["auc_lower"]).item() for table in metrics]
     assert widths[1] == pytest.approx(widths[0], rel=0.05)
+
+
+def test_a_top_of_two_events_claims_no_more_than_two_rows_can():
+    score = np.arange(2000.0)
+    label = (score % 10 == 0) | (score > 1990)
+    by_group = np.zeros((2, 40, 2 * label.sum() + 1), np.int64)
+    np.add.at(
+        by_group, (label * 1, np.arange(2000) % 37, cell_of(score, cell_edges(score[label]))), 1
+    )
+    top = tables.lift(by_group.sum(axis=1), by_group).row(0, named=True)
+    assert top["rows"] == top["events"] == pytest.approx(top["events_upper"]) == 2
+    assert top["events_lower"] == pytest.approx(2 * 0.025**0.5)

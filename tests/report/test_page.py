@@ -129,7 +129,11 @@ def test_a_guided_card_shows_its_guide_and_claims_no_test(run):
     lines = run.comparisons.filter(against="old", model="scorecard").with_columns(
         against=pl.lit("guide"), difference=-0.02, difference_lower=-0.03, difference_upper=-0.01
     )
-    guided = edited(replace(run, comparisons=lines), guide={"trees": 90, "rows": 9, "features": 5})
+    scorecard = run._model.scorecard.model_copy(update={"guided": True})
+    guided = replace(
+        run, comparisons=lines, _model=run._model.model_copy(update={"scorecard": scorecard})
+    )
+    guided = edited(guided, guide={"trees": 90, "rows": 9, "features": 5})
     said, page = first_screen(guided), render(guided)
     assert "worse than the boosted guide" in said and "-0.020 (-0.030 to -0.010)" in said
     assert "on a weighted sample" in said and "passed no significance test" in said

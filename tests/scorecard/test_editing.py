@@ -1,6 +1,7 @@
 """A card is copied from a run into its pipeline, edited, and run again."""
 
 import sys
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -136,3 +137,46 @@ def test_a_malformed_entry_is_one_fault(pipeline, entry, words):
     with pytest.raises(InputError, match=words) as refusal:
         prepare(pipeline(rules=[entry], search=False))
     assert "\n" not in str(refusal.value)
+
+
+def warnings_of(run):
+    return "\n".join(run.manifest["warnings"])
+
+
+def whole(points):
+    return {"search": False, "rules": [{"rule": r, "points": p} for r, p in points.items()]}
+
+
+def test_a_null_gets_its_own_reason_or_a_warning(pipeline, frame):
+    reasons = {"score": "Too low", "score is missing": "No file"}
+    joint = rareselect.run(
+        pipeline(**whole({"(score < 600 or score is missing)": 3}), reasons=reasons)
+    )
+    assert 'gives the reason "Too low", and not "No file"' in warnings_of(joint)
+    for null in ("score is missing", "score = -1"):
+        apart = rareselect.run(pipeline(**whole({"score < 600": 3, null: 3}), reasons=reasons))
+        assert "scorecard.reasons" not in warnings_of(apart)
+        codes = apart.score(frame.filter(score=-1))["reason_codes"]
+        assert set(map(tuple, codes)) == {("No file",)}
+
+
+def test_a_rule_that_changes_no_decision_gets_the_sign_of_its_risk(fit):
+    rng = np.random.default_rng(1)
+    x, late = rng.random((2, 20_000)) < [[0.5], [0.3]]
+    rows = pl.DataFrame({"x": x * 1, "late": late * 1, "id": np.arange(len(x)), "t": 0})
+    for sign in (1, -1):
+        event = rng.logistic(size=len(x)) < -4 + 3 * x + 0.7 * sign * late
+        card = {"enabled": True, "search": False, "rules": ["late > 0", "x > 0"]}
+        run = fit(rows.with_columns(event=event), data={"horizon": 0}, scorecard=card)
+        assert run.scorecard.filter(rule="late > 0")["points"].sign().item() == sign
+
+
+def test_points_that_reward_safety_are_called_backwards(pipeline):
+    run = rareselect.run(pipeline(**whole({"twin < 25": 40, "score is not missing": 30})))
+    assert "ranks backwards" in warnings_of(run) and "miss_cost" not in warnings_of(run)
+    assert "Ranks backwards." in Path(run.path, "report.html").read_text()
+
+
+def test_a_cut_on_a_missing_code_is_explained(pipeline):
+    with pytest.raises(InputError, match=r'missing_codes makes -1 null in "score"'):
+        rareselect.run(pipeline(rules=["lag(score, 1) < 0"]))

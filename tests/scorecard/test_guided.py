@@ -240,3 +240,15 @@ def test_the_guide_is_in_no_file(run):
     files = [path for path in Path(run.path).rglob("*") if path.is_file()]
     assert any("stages" in path.parts for path in files)
     assert not any(b"leaf_value" in path.read_bytes() for path in files)
+
+
+def test_a_cap_that_holds_the_card_back_is_named(guided):
+    rules = [{"rule": "days late >= 30", "points": 4}, {"rule": "(intercept)", "points": -5}]
+    made = guided(card={"rules": rules, "max_false_positive_rate": 0.05})
+    assert made.manifest["scorecard"]["stopped"] == "cap" and made.scorecard.height <= 12
+    assert any("Remove (intercept)" in warning for warning in made.manifest["warnings"])
+
+
+def test_a_later_evaluation_also_says_that_no_rule_was_tested(run, frame):
+    evaluation = run.evaluate(frame)
+    assert "passed no significance test" in Path(evaluation.path, "report.html").read_text()

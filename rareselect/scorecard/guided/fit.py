@@ -7,11 +7,12 @@ from functools import reduce
 import numpy as np
 
 from rareselect.config.sections import ScorecardConfig
+from rareselect.errors import Finding
 from rareselect.model.card import Card, Rule
 from rareselect.scorecard.candidates import CandidateRule
 from rareselect.scorecard.data import CardData
 from rareselect.scorecard.diagnostics import card_warnings
-from rareselect.scorecard.fit import out_of_time, reads_better_turned, solver_report
+from rareselect.scorecard.fit import out_of_time, reads_better_turned, solver_report, why_stopped
 from rareselect.scorecard.given import (
     given_terms,
     unmet_cap,
@@ -26,7 +27,7 @@ from rareselect.scorecard.guided.target import Guidance, SoftFit, SoftLabels
 from rareselect.scorecard.loss import LogisticLoss, ZeroOneLoss, likelihood_weights, mistake_costs
 from rareselect.scorecard.mip import solve_tangents
 from rareselect.scorecard.problem import Deadline, PointSet, Problem, Solution, price_of_point
-from rareselect.scorecard.result import CardFit, FrontierCard, Stopped
+from rareselect.scorecard.result import CardFit, FrontierCard
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,9 @@ def fit_guided_card(config: ScorecardConfig, binned: BinnedRows, guidance: Guida
     best, frontier = cards[size], tuple(each for n, each in cards.items() if n)
     solver = solver_report(result, False, result.solution.objective, deadline)
     forced = tuple(term.rule.text for term in given)
-    stopped: Stopped = "max_terms" if size == config.max_terms else "no_gain"
+    stopped, warnings = why_stopped(config, size, deadline), list[Finding]()
+    if stopped == "no_gain" and cap is not None and len(given) + len(draft.rules) > size:
+        stopped, warnings = "cap", [_held_back(config, data, size)]
     return CardFit(
         card=best.card,
         objective=best.objective,
@@ -102,13 +105,24 @@ def fit_guided_card(config: ScorecardConfig, binned: BinnedRows, guidance: Guida
         c1=c1,
         solver=solver,
         frontier=frontier,
-        stopped=stopped if config.search else "given",
+        stopped=stopped,
         bound=None,
         forced=forced,
         warnings=(
+            *warnings,
             *card_warnings(config, data, best.card, frontier, solver),
             *unsupported_points(data, best.card, forced, real),
         ),
+    )
+
+
+def _held_back(config: ScorecardConfig, data: CardData, size: int) -> Finding:
+    return Finding(
+        "card_capped",
+        f"The scorecard has only {size} of the rules that the guide supports. With (intercept) at "
+        f"{data.intercept} points, longer cards do no better within "
+        f"scorecard.max_false_positive_rate = {config.max_false_positive_rate:g}. Remove "
+        "(intercept) from scorecard.rules, so that the cut-off can meet the cap.",
     )
 
 
