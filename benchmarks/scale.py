@@ -10,6 +10,7 @@ import json
 import os
 import shutil
 import sys
+from unittest import mock
 
 import numpy as np
 import polars as pl
@@ -71,10 +72,11 @@ def sample():
 def workers():
     """The default run on two Dask workers of one thread each, against the same cores alone."""
     paper_panel()
-    os.environ["POLARS_MAX_THREADS"] = "1"  # for the workers alone
     addresses = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **addresses) as cluster:
-        del os.environ["POLARS_MAX_THREADS"]
+    # Dask puts its workers' settings in this environment too, where they would slow both runs.
+    with mock.patch.dict(os.environ, POLARS_MAX_THREADS="1"):
+        cluster = LocalCluster(n_workers=2, threads_per_worker=1, **addresses)
+    with cluster:
         settings = f"compute.scheduler={cluster.scheduler_address}", "compute.workers=2"
         pairs = [
             (run("default", *DEFAULT_MODEL)[0], run("workers", *DEFAULT_MODEL, *settings)[0])

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 MEGABYTE = 10**6
 LIBRARY_BYTES = 450 * MEGABYTE  # the interpreter with Polars, Arrow, SciPy and SCIP loaded
 _LARGEST_TASK = 256 * MEGABYTE
+_LARGEST_REUSED = 31 * 2**20  # glibc maps any allocation above 32 MiB afresh
 _TEXT_COPIES = 8  # as pages, decoded, trimmed, hashed, sorted and written, with room to grow
 
 
@@ -33,6 +34,11 @@ class MemoryBudget:
     def task(self) -> int:
         """One task may hold this many bytes."""
         return min(self.usable // 4, _LARGEST_TASK)
+
+    @property
+    def reused(self) -> int:
+        """The pages of a freed array of up to this many bytes should serve the next one."""
+        return min(self.task // 8, _LARGEST_REUSED)
 
     @property
     def resident(self) -> int:

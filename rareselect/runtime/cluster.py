@@ -5,8 +5,10 @@ it from the work folder if that worker dies.
 """
 
 import asyncio
+import ctypes
 import json
 import logging
+import platform
 import time
 import uuid
 import warnings
@@ -37,15 +39,16 @@ _POLL_SECONDS = 1
 _SMALL_BYTES = 256 * MEGABYTE  # a pass over these takes about as long as a round trip
 _LOST = (CommClosedError, FutureCancelledError, FuturesCancelledError, asyncio.CancelledError)
 _RESIDENT_SHARE = 0.3  # of the workers' memory; Dask starts to spill at 0.6
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 class _Cluster(Engine):
     def __init__(self, client: Client, config: ComputeConfig, shared: str | None) -> None:
         self._client, self._shared = client, shared
         self._checked: set[str] = set()
+        self.budget = MemoryBudget(config.memory_limit)
         workers = self._workers(config.workers or 1)
         memory = sum(worker["memory_limit"] or config.memory_limit for worker in workers)
-        self.budget = MemoryBudget(config.memory_limit)
         self.resident_bytes = int(memory * _RESIDENT_SHARE)
 
     def _workers(self, count: int) -> list[dict[str, Any]]:
@@ -63,6 +66,7 @@ class _Cluster(Engine):
             _require_same_code(self._client, joined)
             if self._shared is not None:
                 _require_access(self._client, joined, self._shared)
+            _ask(self._client, joined, _reuse_memory, self.budget.reused)
             self._checked.update(joined)
         return list(workers.values())
 
@@ -215,6 +219,17 @@ def _require_access(client: Client, workers: list[str], shared: str) -> None:
                 f"The worker {worker} cannot see {shared}{reason}. Put the output on storage that "
                 "every worker reaches at the same path, and give the workers its credentials."
             )
+
+
+def _reuse_memory(size: int) -> None:
+    """Let a worker keep some freed memory, as a run on one machine does.
+
+    Dask's nanny tells glibc to hand back every freed array, so each new one faults its pages in.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, size)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2 * size)
 
 
 def _sees(shared: str) -> bool | str:

@@ -22,7 +22,6 @@ Result = TypeVar("Result")
 Graph = dict[str, Task]
 
 _FAN_IN = 4
-_LARGEST_REUSED = 31 * 2**20  # glibc maps any allocation above 32 MiB afresh
 
 
 class Engine(ABC):
@@ -109,7 +108,7 @@ def local_engine(config: ComputeConfig) -> Iterator[Engine]:
     budget = MemoryBudget(config.memory_limit)
     # glibc keeps freed memory up to twice the largest allocation it has freed. Freeing one now
     # lets each task reuse the pages of the last, which halves a run's page faults.
-    bytes(min(budget.task // 8, _LARGEST_REUSED))
+    bytes(budget.reused)
     pool = ThreadPoolExecutor(thread_count(config), thread_name_prefix="rareselect")
     try:
         with threadpool_limits(1):

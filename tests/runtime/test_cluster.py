@@ -1,8 +1,11 @@
 """Runs on real `dask scheduler` and `dask worker` processes."""
 
 import os
+import platform
 import signal
 import socket
+import subprocess
+import sys
 import time
 import uuid
 from itertools import count
@@ -181,3 +184,26 @@ def test_sigterm_on_a_cluster_exits_with_143_and_frees_the_workers(job, cluster,
         process.terminate()
         assert finish(process)[0] == 143
         wait_until(lambda: not holds_chunks(), cluster.scheduler)
+
+
+FAULTS = """
+import resource
+from rareselect.runtime.cluster import _reuse_memory
+
+def faults():
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    for _ in range(50):
+        bytearray(2**20)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+print(faults())
+_reuse_memory(2**22)
+print(faults())
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="The setting is glibc's.")
+def test_a_worker_under_a_nanny_reuses_its_freed_pages():
+    nanny = os.environ | {"MALLOC_TRIM_THRESHOLD_": "65536"}
+    before, after = subprocess.check_output([sys.executable, "-c", FAULTS], env=nanny).split()
+    assert int(before) > 10 * int(after)
