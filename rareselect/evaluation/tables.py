@@ -4,13 +4,12 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 import polars as pl
-from scipy.special import betaincinv
 
 from rareselect.model.model import Cutoff
 from rareselect.panel.calendar import Calendar
 from rareselect.stats import ranking
 from rareselect.stats.arrays import Floats, Ints
-from rareselect.stats.intervals import ClusterSums, rate_interval, share_interval
+from rareselect.stats.intervals import ClusterSums, clopper_pearson, rate_interval, share_interval
 
 TOP_FRACTIONS = np.array([0.001, 0.002, 0.005, 0.01, 0.02, 0.05, *(np.arange(1, 11) / 10)])
 _MISS_COSTS = np.array([1.0, 2, 5, 10, 20, 50, 100, 200, 500, 1000])
@@ -46,7 +45,7 @@ def lift(by_cell: Ints, by_group: Ints, event_run: float = 1.0) -> pl.DataFrame:
     upper = np.where(variance > 0, np.maximum(upper, most / total), upper)
     # A top with fewer rows than there are events is limited by its rows, which may be all events.
     is_small = (rows < total) & (caught > 0)
-    least = betaincinv(caught, np.maximum(rows - caught, 0) + 1, 0.025) * rows / total
+    least = clopper_pearson(caught, np.maximum(rows - caught, 0))[0] * rows / total
     lower = np.where(is_small, np.minimum(lower, least), lower)
     upper = np.minimum(upper, np.maximum(rows / total, captured))
     lower[-1] = upper[-1] = captured[-1]  # all the rows hold all the events

@@ -17,6 +17,7 @@ from rareselect.report.glossary import Definition, Glossary
 from rareselect.report.table import Cell, HtmlTable, cell, tabulate
 from rareselect.report.view import Row, View
 from rareselect.report.wording import counted, rate, rates, show
+from rareselect.stats.intervals import clopper_pearson
 
 
 @dataclass(frozen=True)
@@ -152,8 +153,6 @@ def _pooled(totals: pl.DataFrame, split: Row) -> Row:
     An entity can have events at several totals, so those counts only bound the line's. Its limits
     are Clopper and Pearson's, counting as one as many rows as an entity's events can fill.
     """
-    from scipy.special import betaincinv  # slow to import, and scoring does not need it
-
     rows, events = int(totals["rows"].sum()), int(totals["events"].sum())
     line: Row = {"rows": rows, "events": events, "lower": None, "upper": None}
     line |= dict.fromkeys(("fewest", "most"), events)
@@ -166,7 +165,5 @@ def _pooled(totals: pl.DataFrame, split: Row) -> Row:
         run = np.clip(run, events / line["most"], events / line["fewest"])
     if totals.height == 1 and totals["observed_upper"][0] is not None:
         return line | {end: totals[f"observed_{end}"][0] for end in ("lower", "upper")}
-    hits, misses = events / run, (rows - events) / run
-    lower = float(betaincinv(hits, misses + 1, 0.025)) if hits else 0
-    upper = float(betaincinv(hits + 1, misses, 0.975)) if misses else 1
+    lower, upper = map(float, clopper_pearson(events / run, (rows - events) / run))
     return line | {"lower": lower, "upper": upper}

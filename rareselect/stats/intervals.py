@@ -60,6 +60,14 @@ def cluster_sums(line: Ints, lines: int, label: Ints, entity: Ints, cluster: Int
     return np.array([rows, events, entities, event_entities, clusters, squared, *products])
 
 
+def clopper_pearson(hits: Floats | float, misses: Floats | float) -> tuple[Floats, Floats]:
+    """Return the exact 95% limits of a share of independent trials. Counts need not be whole."""
+    from scipy.special import betaincinv  # slow to import, and scoring does not need it
+
+    lower = np.where(hits == 0, 0, betaincinv(hits, misses + 1, 0.025))
+    return lower, np.where(misses == 0, 1, betaincinv(hits + 1, misses, 0.975))
+
+
 def rate_interval(sums: ClusterSums, event_run: Floats | float) -> tuple[Floats, Floats]:
     """Return the limits of each line's event rate.
 
@@ -68,7 +76,7 @@ def rate_interval(sums: ClusterSums, event_run: Floats | float) -> tuple[Floats,
     counts one more event than was seen, of the `event_run` rows that one labels in the whole split.
     Where that is NaN, an event is taken to label all of a cluster's rows.
     """
-    from scipy.special import betaincinv, stdtrit  # slow to import, and scoring does not need it
+    from scipy.special import stdtrit  # slow to import, and scoring does not need it
 
     rate, largest = share(sums.events, sums.rows), share(sums.rows_squared, sums.rows)
     unseen = np.fmin(largest, event_run)
@@ -76,9 +84,7 @@ def rate_interval(sums: ClusterSums, event_run: Floats | float) -> tuple[Floats,
     effect = (between + unseen**2) / (sums.events * (1 - rate) + unseen)
     few, many = (stdtrit(np.maximum(n - 1, 1), 0.975) for n in (sums.clusters, sums.rows))
     trials = sums.rows / np.clip(effect * (few / many) ** 2, 1, largest)
-    hits, misses = trials * rate, trials * (1 - rate)
-    lower = np.where(rate == 0, 0, betaincinv(hits, misses + 1, 0.025))
-    return lower, np.where(rate == 1, 1, betaincinv(hits + 1, misses, 0.975))
+    return clopper_pearson(trials * rate, trials * (1 - rate))
 
 
 def share_interval(
