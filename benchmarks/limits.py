@@ -73,7 +73,9 @@ def score(what):
 
 
 def query(what):
-    text = measure("-m", "rareselect", "sql", RUN, "--dialect=duckdb", "--table=panel").output
+    """The forced features are the stepwise model's, which the default query leaves out."""
+    flags = "--dialect=duckdb", "--table=panel", "--columns=all"
+    text = measure("-m", "rareselect", "sql", RUN, *flags).output
     database = duckdb.connect()
     database.read_parquet(f"{DATA}/*.parquet").limit(2000).to_table("panel")
     print(f"{what}: {len(text):,} characters of SQL give {database.sql(text).pl().height:,} rows")

@@ -65,7 +65,8 @@ if __name__ == "__main__":
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
         for method in (peer_to_peer, lanes):
-            method(cluster, 1000, 20, folder)  # the imports
+            method(cluster, 1000, 20, folder)  # both then have the imports and our malloc setting
+        for method in (peer_to_peer, lanes):
             for parts in (24, 240):
                 started, cpu = time.perf_counter(), cpu_seconds()
                 assert method(cluster, rows, parts, folder) == rows // parts * parts
