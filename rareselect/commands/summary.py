@@ -38,7 +38,7 @@ def print_summary(run: SavedRun) -> None:
             console.print(Text("The same card as a tree", "bold"), Text(tree), "", sep="\n")
         if solver := run.manifest["solver"]:
             end = f"{solver['status']}, with a gap of {solver['gap']:.1%}; scope: {solver['scope']}"
-            if (guide := run.manifest.get("guide")) and guide["trees"]:
+            if scorecard and scorecard.guided:
                 console.print(
                     Text("Fitted to a boosted guide: no rule passed a significance test.")
                 )

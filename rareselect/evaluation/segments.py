@@ -91,9 +91,8 @@ def _numbers_file(way: Exchange, block: int) -> str:
 def _commonest(way: Exchange, receiver: int) -> pl.DataFrame:
     counts = way.receive(receiver).cast({"rows": pl.Int64})
     leaders = _leading(counts.group_by("value").sum())
-    return pl.DataFrame(
-        leaders.rows(), leaders.schema, orient="row"
-    )  # a slice would keep all texts
+    # A copy, since a slice would keep all the texts in memory.
+    return pl.DataFrame(leaders.rows(), leaders.schema, orient="row")
 
 
 def _leading(counts: pl.DataFrame) -> pl.DataFrame:

@@ -58,7 +58,7 @@ class Glossary:
         if op in ("missing", "present"):
             return f"{self[name]} is {'not ' * (op == 'present')}missing"
         column = self._catalog.columns.get(name)
-        (if_false, if_true) = condition.holds(np.arange(2.0))
+        if_false, if_true = condition.holds(np.arange(2.0))
         if condition.cut is None or (column and column.kind == "boolean" and if_false != if_true):
             test = "true (1)" if if_true else "false (0)"
         else:

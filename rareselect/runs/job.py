@@ -19,7 +19,7 @@ from rareselect.fitting.guide import GUIDE_BYTES_PER_FEATURE, library
 from rareselect.fitting.requests import check_requests
 from rareselect.panel.index import divide
 from rareselect.panel.joins.files import Joined
-from rareselect.panel.joins.tables import JoinedTable, open_joins, require_one_table
+from rareselect.panel.joins.tables import JoinedTable, fingerprints, open_joins, require_one_table
 from rareselect.panel.roles import Roles, assign_roles, evaluation_faults
 from rareselect.panel.rows import Bounds, PanelSpec
 from rareselect.runs.folder import RUN_LAYOUT
@@ -66,9 +66,7 @@ class Job:
 
     @property
     def inputs(self) -> list[dict[str, Any]]:
-        """Return what identifies each file that the job reads: the panel's, then the tables'."""
-        sources = self.source, *(table.source for table in self.tables)
-        return [file for source in sources for file in source.fingerprints]
+        return fingerprints(self.source, self.tables)
 
     @property
     def output(self) -> str:

@@ -19,6 +19,7 @@ from rareselect.panel.joins.files import join_files
 from rareselect.panel.joins.spec import where_to_get
 from rareselect.panel.joins.tables import (
     JoinedTable,
+    fingerprints,
     open_table,
     require_one_table,
     with_columns_of,
@@ -100,9 +101,7 @@ class NewData:
 
     @property
     def inputs(self) -> list[dict[str, Any]]:
-        """Return what identifies each file that is read: the data's, then the tables'."""
-        sources = self.source, *(table.source for table in self.tables)
-        return [file for source in sources for file in source.fingerprints]
+        return fingerprints(self.source, self.tables)
 
     @property
     def unlabelled(self) -> PanelSpec:

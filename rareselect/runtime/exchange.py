@@ -47,11 +47,11 @@ class Exchange:
     def send(self, sender: int, frame: pl.DataFrame, receiver: NDArray[np.integer]) -> None:
         """Write all of a sender's rows, each for its own receiver."""
         if self.is_direct:
-            route(self._sent(sender), frame, receiver, self.receivers)
+            _route(self._sent(sender), frame, receiver, self.receivers)
             return
         address = pl.Series(_ADDRESS, receiver.astype(np.min_scalar_type(self.receivers)))
         lane = receiver.astype(np.int64) * LANES // self.receivers
-        route(self._sent(sender), frame.hstack([address]), lane, LANES)
+        _route(self._sent(sender), frame.hstack([address]), lane, LANES)
 
     def receive(self, receiver: int) -> pl.DataFrame:
         """Return a receiver's rows by sender, and each sender's in the order that it gave them."""
@@ -143,16 +143,6 @@ def positional(columns: Iterable[pl.Series]) -> pl.DataFrame:
     return pl.DataFrame([column.alias(str(k)) for k, column in enumerate(columns)])
 
 
-def route(location: str, frame: pl.DataFrame, receiver: NDArray[np.integer], count: int) -> None:
-    """Write a frame as one file, with a batch for each of `count` receivers."""
-    if (receiver[1:] >= receiver[:-1]).all():
-        ends = np.searchsorted(receiver, np.arange(count + 1))
-        _write(location, frame, np.diff(ends).tolist())
-    else:
-        order, counts = group(receiver, count)
-        _write(location, frame[order], counts)
-
-
 def receive(locations: Iterable[str], receiver: int) -> pl.DataFrame:
     """Read one receiver's batch from each of these files, in their order."""
     return _frame([_batch(location, receiver) for location in locations])
@@ -177,6 +167,16 @@ def load_columns(location: str, names: Collection[str]) -> pl.DataFrame:
 
 def _relay(run_bytes: int, order: tuple[Exchange, int]) -> None:
     order[0].relay(order[1], run_bytes)
+
+
+def _route(location: str, frame: pl.DataFrame, receiver: NDArray[np.integer], count: int) -> None:
+    """Write a frame as one file, with a batch for each of `count` receivers."""
+    if (receiver[1:] >= receiver[:-1]).all():
+        ends = np.searchsorted(receiver, np.arange(count + 1))
+        _write(location, frame, np.diff(ends).tolist())
+    else:
+        order, counts = group(receiver, count)
+        _write(location, frame[order], counts)
 
 
 def _write(location: str, frame: pl.DataFrame, counts: Sequence[int]) -> None:

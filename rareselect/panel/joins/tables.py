@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from itertools import permutations
+from typing import Any
 
 from rareselect.config.sections import DataConfig, JoinConfig
 from rareselect.errors import DataError
@@ -19,6 +20,12 @@ class JoinedTable:
 
     join: Join
     source: Source
+
+
+def fingerprints(panel: Source, tables: Iterable[JoinedTable]) -> list[dict[str, Any]]:
+    """Return what identifies each file that is read: the panel's, then the tables'."""
+    sources = panel, *(table.source for table in tables)
+    return [file for source in sources for file in source.fingerprints]
 
 
 def open_joins(panel: Source, config: DataConfig) -> tuple[Source, tuple[JoinedTable, ...]]:
