@@ -36,14 +36,14 @@ def timed(function, part):
 
 def run_once():
     import rareselect
-    from rareselect.fitting import inputs
     from rareselect.panel import index, nulls
     from rareselect.runs import stages
+    from rareselect.sample import inputs
 
     parts = {
         "account": [(index, "summarise_periods", "merge_periods", "count_block", "with_entities")],
         "nulls": [(nulls.NullCounter, "table"), (stages, "null_findings")],
-        "calendar": [(stages, "check_account", "overlap_findings", "stretch_findings")],
+        "calendar": [(stages, "check_periods", "overlap_findings", "stretch_findings")],
         "values": [
             (index, "miscased_findings"),
             (inputs, "category_findings", "sequence_findings", "request_findings", "count_codes"),

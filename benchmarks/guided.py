@@ -19,7 +19,7 @@ from harness import HERE, WORK, verdict
 from same_sample import Arrays, boosted, report, validation_scores
 
 import rareselect
-from rareselect.fitting import card as fitting
+from rareselect.scorecard import find as fitting
 
 GUIDED = ["selection.model=logistic", "selection.backward=true", "scorecard.guide=boosted"]
 SUMMARIES = [

@@ -8,11 +8,11 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from rareselect.features.compute import Calculator
 from rareselect.model.model import FeatureValues
 from rareselect.panel.blocks import read_blocks
-from rareselect.runs.checkpoints import Checkpoints
 from rareselect.runs.folder import load_model
 from rareselect.runs.job import prepare
 from rareselect.runs.stages import Stages
 from rareselect.runtime import store
+from rareselect.runtime.checkpoints import Checkpoints
 from rareselect.runtime.engine import local_engine
 from rareselect.sample.split import VALIDATION
 

@@ -19,7 +19,6 @@ from rareselect.errors import DataError, Finding, PipelineError
 from rareselect.evaluation.challenge import plan_challenge
 from rareselect.evaluation.evaluate import LabelledData, evaluate_model
 from rareselect.evaluation.tally import require_event_room
-from rareselect.export.query import scoring_query
 from rareselect.model.model import Model
 from rareselect.model.scoring import score_frame
 from rareselect.panel.joins.frames import join_frames, table_frame
@@ -44,6 +43,7 @@ from rareselect.sample.split import Splitter, dropped
 from rareselect.source.dataset import open_source
 from rareselect.source.files import without_credentials
 from rareselect.source.frames import frame_columns
+from rareselect.sql.query import scoring_query
 
 Path = str | os.PathLike[str]
 
@@ -225,17 +225,17 @@ def evaluate_files(
         readable = (name for name in sorted(source.kinds) if source.columns[name].problem is None)
         spec = replace(spec, content=tuple(map(source.column, readable)))
     with data.indexed(spec, output, EVALUATION_LAYOUT, compute) as (engine, folder, index, panel):
-        account = index.account()
-        rows, staged = source.rows - sum(account.excluded.values()), folder.staged
+        summary = index.summary()
+        rows, staged = source.rows - sum(summary.excluded.values()), folder.staged
         if not rows:
             advice = " Include the periods in which the outcomes fall." * bool(
-                account.excluded["censored"]
+                summary.excluded["censored"]
             )
             raise DataError(
-                f"No row of the data has a label ({dropped(account.excluded)}).{advice}"
+                f"No row of the data has a label ({dropped(summary.excluded)}).{advice}"
             )
-        require_event_room(account.counts.events["labelling"], engine.budget)
-        labelled = LabelledData(panel, account, Splitter())
+        require_event_room(summary.counts.events["labelling"], engine.budget)
+        labelled = LabelledData(panel, summary, Splitter())
         if config.columns:
             saved = (
                 *model.outcome.columns,
@@ -255,7 +255,7 @@ def evaluate_files(
         predictions = staged if config.predictions else None
         tables, findings = evaluate_model(engine, data.model, labelled, folder.scratch, predictions)
         data.findings.extend(findings)
-        tables |= {"data_periods": account.table(), "data_nulls": data.check_nulls(index, panel)}
+        tables |= {"data_periods": summary.table(), "data_nulls": data.check_nulls(index, panel)}
         if other:  # what both runs find in the data is said once
             news = [each for each in other.findings if each not in data.findings]
             data.findings.extend(replace(f, message=f"--against: {f.message}") for f in news)
@@ -271,8 +271,8 @@ def evaluate_files(
             against=against and without_credentials(against.location),
             rows={"read": source.rows, "evaluation": rows},
             events={"evaluation": events},
-            excluded=account.excluded,
-            **account.summary(),
+            excluded=summary.excluded,
+            **summary.manifest_entries(),
             warnings=[finding.message for finding in data.findings],
             inputs=data.inputs
             + [f for f in (other.inputs if other else ()) if f not in data.inputs],

@@ -117,8 +117,8 @@ def sql(
 ) -> None:
     """Print one query that gives the raw table its score, probability and reason codes."""
     from rareselect.config.load import absolute, load_joins
-    from rareselect.export.query import scoring_query
     from rareselect.runs.folder import load_model
+    from rareselect.sql.query import scoring_query
 
     places = load_joins(joins)
     if twice := [name for name, tables in places.items() if len(tables) > 1]:

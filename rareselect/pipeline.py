@@ -9,13 +9,13 @@ from typing import Any
 
 from rareselect.api import Run, load
 from rareselect.report.page import render
-from rareselect.runs.checkpoints import Checkpoints
 from rareselect.runs.folder import RUN_LAYOUT
 from rareselect.runs.job import prepare
 from rareselect.runs.output import claim
 from rareselect.runs.results import Results
 from rareselect.runs.stages import Stages
 from rareselect.runtime import store
+from rareselect.runtime.checkpoints import Checkpoints
 from rareselect.runtime.progress import log
 from rareselect.runtime.start import start_engine
 
@@ -42,9 +42,9 @@ def run(
 
         job = stages.join()
         index = stages.label()
-        census = stages.split(index)
+        splits = stages.split(index)
         stages.challenge(index, f"{folder.scratch}/challenge")
-        sample = stages.sample(index, census)
+        sample = stages.sample(index, splits)
         learned = stages.features(sample)
         selection = stages.select(sample, learned)
         card = stages.scorecard(index, sample, learned, selection)
@@ -53,7 +53,7 @@ def run(
         folds = stages.folds(sample, learned, selection, card)
 
         fitted = sample, learned, selection, card, model
-        results = Results(job, index, census, *fitted, evaluation, stages.findings, folds)
+        results = Results(job, index, splits, *fitted, evaluation, stages.findings, folds)
         results.write(folder.staged, stages.checkpoints)
         store.write_bytes(f"{folder.staged}/report.html", render(load(folder.staged)).encode())
         folder.publish()

@@ -12,9 +12,9 @@ from polars.testing import assert_frame_equal
 import rareselect
 from rareselect.commands.monitor import monitor_files
 from rareselect.config.load import load_compute
-from rareselect.export.query import scoring_query
 from rareselect.runs.folder import load_model
 from rareselect.simulation.write import simulate
+from rareselect.sql.query import scoring_query
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

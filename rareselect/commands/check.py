@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 
 from rareselect.config.sections import SampleConfig
 from rareselect.errors import Finding
-from rareselect.fitting.estimate import estimate_size, glimpsed_findings
 from rareselect.panel.index import Index
 from rareselect.panel.labels import EXCLUSIONS
-from rareselect.runs.checkpoints import Checkpoints
 from rareselect.runs.job import Job, prepare
 from rareselect.runs.stages import Stages
 from rareselect.runtime.budget import LIBRARY_BYTES, MEGABYTE
+from rareselect.runtime.checkpoints import Checkpoints
 from rareselect.runtime.engine import local_engine, thread_count
-from rareselect.sample.split import Census
+from rareselect.sample.estimate import estimate_size, previewed_findings
+from rareselect.sample.split import SplitCounts
 from rareselect.selection.gram import count_candidates
 from rareselect.selection.limits import BYTES_PER_CANDIDATE, require_room
 
@@ -48,23 +48,23 @@ def check_pipeline(path: str | os.PathLike[str], overrides: Sequence[str] = ()) 
         stages = Stages(uniform, engine, Checkpoints(folder, fresh=False))
         job = replace(stages.join(), pipeline=job.pipeline)
         index = stages.label()
-        census = stages.split(index)
+        splits = stages.split(index)
         stages.challenge(index, f"{folder}/challenge")
-        size = _measure(job, stages, index, census)
-    warnings = [f"Warning: {warning}" for warning in _warnings(job, stages.findings, census, size)]
-    facts = _counts(job, census) + _work(job, census, size)
+        size = _measure(job, stages, index, splits)
+    warnings = [f"Warning: {warning}" for warning in _warnings(job, stages.findings, splits, size)]
+    facts = _counts(job, splits) + _work(job, splits, size)
     lines = [f"{title:<12}{text}" for title, text in facts]
     return "\n".join([*lines, "", *warnings, "The pipeline is ready to run."])
 
 
-def _measure(job: Job, stages: Stages, index: Index, census: Census) -> _Size:
+def _measure(job: Job, stages: Stages, index: Index, splits: SplitCounts) -> _Size:
     if job.source.rows * len(job.plan.columns) > _MOST_VALUES_SAMPLED:
-        rate = census.rate(job.pipeline.sample.non_event_rate)
+        rate = splits.rate(job.pipeline.sample.non_event_rate)
         features = estimate_size(job.source, job.roles.keys, job.plan).inputs
-        findings = glimpsed_findings(job.source, job.roles.keys, job.plan)
-        size = _Size(census.events[0] + round(rate * census.non_events), features, False, findings)
+        findings = previewed_findings(job.source, job.roles.keys, job.plan)
+        size = _Size(splits.events[0] + round(rate * splits.non_events), features, False, findings)
     else:
-        sample = stages.sample(index, census)
+        sample = stages.sample(index, splits)
         learned = stages.features(sample)
         is_exact = job.pipeline.sample.method == "uniform" or sample.rate == 1
         size = _Size(sample.rows, len(learned.inputs), is_exact, learned.findings)
@@ -72,7 +72,7 @@ def _measure(job: Job, stages: Stages, index: Index, census: Census) -> _Size:
     return size
 
 
-def _counts(job: Job, census: Census) -> list[tuple[str, str]]:
+def _counts(job: Job, splits: SplitCounts) -> list[tuple[str, str]]:
     """Return the waterfall from the rows read to the training rows, with the events left."""
     source, files = job.source, len(job.source.files)
     shape = f"{source.rows:,} rows and {len(source.columns):,} columns"
@@ -82,23 +82,23 @@ def _counts(job: Job, census: Census) -> list[tuple[str, str]]:
         lines.append(
             ("Join", f"{join.name}: {brought}; {join.matched:.1%} of the rows in use match")
         )
-    rows, events = source.rows, sum(census.events) + sum(census.excluded_events.values())
+    rows, events = source.rows, sum(splits.events) + sum(splits.excluded_events.values())
     outcome = job.roles.outcome
     which = "an event" if outcome.recurring or not outcome.horizon else "the entity's first event"
     ahead = " within the horizon" * bool(outcome.horizon)
     lines.append(("Read", f"{rows:,} rows, {events:,} of them with {which}{ahead}"))
-    for rule, count in (entry for entry in census.excluded.items() if entry[1]):
-        rows, events = rows - count, events - census.excluded_events.get(rule, 0)
+    for rule, count in (entry for entry in splits.excluded.items() if entry[1]):
+        rows, events = rows - count, events - splits.excluded_events.get(rule, 0)
         left = f"leaving {rows:,} rows, {events:,} events"
         lines.append(("Dropped", f"{count:,} rows {EXCLUSIONS[rule]} ({rule}), {left}"))
     for title, side in (("Validation", 1), ("Train", 0)):
-        rows, events = census.rows[side], census.events[side]
+        rows, events = splits.rows[side], splits.events[side]
         share = f" ({100 * events / rows:.3g}%)" if rows else ""
         lines.append((title, f"{rows:,} rows, {events:,} events{share}"))
     return lines
 
 
-def _work(job: Job, census: Census, size: _Size) -> list[tuple[str, str]]:
+def _work(job: Job, splits: SplitCounts, size: _Size) -> list[tuple[str, str]]:
     """The memory and the disk follow the shares of the budget, as docs/scale.md gives them."""
     budget, about = job.budget, "" if size.is_exact else "about "
     candidates = count_candidates(size.features, job.interactions)
@@ -108,14 +108,14 @@ def _work(job: Job, census: Census, size: _Size) -> list[tuple[str, str]]:
     memory = LIBRARY_BYTES + tasks + min(design, budget.resident) + candidates * BYTES_PER_CANDIDATE
     disk = job.source.rows * _DISK_BYTES_PER_ROW + max(0, design - budget.resident)
     disk += job.source.rows * _BYTES_PER_RAW_VALUE * sum(len(t.join.columns) for t in job.tables)
-    rate = census.rate(job.pipeline.sample.non_event_rate)
+    rate = splits.rate(job.pipeline.sample.non_event_rate)
     basis = "the run's own count" if size.is_exact else "an estimate from other rows than the run's"
     if job.interactions == 3:
         basis += ", before any triple is grown"
     return [
         (
             "Sample",
-            f"{about}{size.sampled:,} rows: all {census.events[0]:,} events, "
+            f"{about}{size.sampled:,} rows: all {splits.events[0]:,} events, "
             f"and {100 * rate:.3g}% of the rest",
         ),
         ("Features", f"{about}{size.features:,}, from {len(job.plan.columns):,} columns"),
@@ -125,13 +125,15 @@ def _work(job: Job, census: Census, size: _Size) -> list[tuple[str, str]]:
     ]
 
 
-def _warnings(job: Job, found_in_data: list[Finding], census: Census, size: _Size) -> list[str]:
+def _warnings(
+    job: Job, found_in_data: list[Finding], splits: SplitCounts, size: _Size
+) -> list[str]:
     config = job.pipeline
     findings = [*job.roles.findings, *found_in_data]
-    findings += [*size.findings, *census.findings(config.split)]
+    findings += [*size.findings, *splits.findings(config.split)]
     found = [each.message for each in findings]
-    if census.events[0] < _FEW_EVENTS:
-        found.append(f"Training holds only {census.events[0]} events, so expect few terms or none.")
+    if splits.events[0] < _FEW_EVENTS:
+        found.append(f"Training holds only {splits.events[0]} events, so expect few terms or none.")
     if job.budget.limit < _SMALLEST_KEPT_LIMIT:
         found.append(
             f"A compute.memory_limit below {_bytes(_SMALLEST_KEPT_LIMIT)} cannot be kept: the "

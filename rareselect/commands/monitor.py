@@ -7,9 +7,9 @@ import polars as pl
 from rareselect.config.load import absolute
 from rareselect.config.sections import ComputeConfig
 from rareselect.errors import DataError, Finding
-from rareselect.evaluation.drift import measure_drift
 from rareselect.evaluation.tally import require_event_room
 from rareselect.model.scoring import population_findings
+from rareselect.monitoring.drift import measure_drift
 from rareselect.panel.rows import WHOLE, Bounds
 from rareselect.runs.folder import load_model
 from rareselect.runs.new_data import NewData, TablePaths
@@ -36,14 +36,14 @@ def monitor_files(
         spec = data.unlabelled
         data.findings.append(Finding("no_outcome", f"{error} So only drift is measured."))
     with data.indexed(spec, output, _LAYOUT, compute) as (engine, folder, index, panel):
-        account = index.account()
-        if not len(calendar := account.calendar):
+        summary = index.summary()
+        if not len(calendar := summary.calendar):
             raise DataError("No row of the data has both an entity and a time.")
-        require_event_room(account.counts.events["labelling"], engine.budget)
+        require_event_room(summary.counts.events["labelling"], engine.budget)
         made, found = measure_drift(
-            engine, data.model, panel, account, spec.outcome is not None, limit, folder.scratch
+            engine, data.model, panel, summary, spec.outcome is not None, limit, folder.scratch
         )
-        data.findings.extend([*found, *population_findings(data.model, account, spec)])
+        data.findings.extend([*found, *population_findings(data.model, summary, spec)])
         for name, table in made.items():
             store.write_parquet(f"{folder.staged}/{name}.parquet", table)
         # Outcomes that have not matured are usual here.

@@ -46,13 +46,13 @@ def score_files(
         blocks = read_blocks(
             engine, panel, spec.inputs, folder.scratch, mask, model.catalog.history
         )
-        score = partial(score_block, model, index.account().first_period)
+        score = partial(score_block, model, index.summary().first_period)
         prefix = f"{folder.staged}/scores"
         rows, notes = write_rows(engine, panel, blocks, score, keys, prefix)
         if not rows:
             raise DataError("No row of the data is between --start and --end.")
         data.findings.extend(note_findings(model, notes))
-        data.findings.extend(population_findings(model, index.account(), spec))
+        data.findings.extend(population_findings(model, index.summary(), spec))
         data.check_nulls(index, panel)
     return rows
 

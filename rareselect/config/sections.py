@@ -72,6 +72,7 @@ class DataConfig(Section):
     horizon: Annotated[StrictInt, Field(ge=0, le=_MOST_PERIODS)] | None = None
     recurring: StrictBool = False
     population: str | None = None
+    weight: str | None = None
     start: Time | None = None
     end: Time | None = None
     exclude: Names = ()

@@ -28,8 +28,8 @@ from rareselect.features.compute import Calculator
 from rareselect.model.model import Alternatives, FeatureValues, Model
 from rareselect.model.scoring import Note, note_findings, score_block, take_notes
 from rareselect.model.totals import add_counts, count_totals, scorecard_table
-from rareselect.panel.account import Account
 from rareselect.panel.blocks import Panel, PendingBlock, read_blocks, write_rows
+from rareselect.panel.summary import DataSummary
 from rareselect.panel.timeline import Block
 from rareselect.runtime.engine import Engine
 from rareselect.sample.split import SPLITS, Splitter
@@ -42,7 +42,7 @@ class LabelledData:
     """A labelled panel, the account of it, the splits to measure, and any challenge."""
 
     panel: Panel
-    account: Account
+    summary: DataSummary
     splitter: Splitter
     challenge: Challenge = field(default_factory=Challenge)
 
@@ -75,10 +75,10 @@ def evaluate_model(
     )
     files = [block.file for block in scored]
     entities = EntityCounts.total([b.entities for b in scored])
-    tallies = tally(engine, model, files, data.account.calendar)
+    tallies = tally(engine, model, files, data.summary.calendar)
     cuts = top_cuts(engine, tallies, files, tables.TOP_FRACTIONS)
     if predictions is not None:
-        compute = partial(_predict, model, data.account.first_period, data.splitter.names)
+        compute = partial(_predict, model, data.summary.first_period, data.splitter.names)
         keys = model.keys
         keys = keys.among(data.panel.partitions[0].columns)
         panel = replace(data.panel, repeats=())  # a copy of a row is not evaluated again
@@ -178,7 +178,7 @@ def _tables(
                 event_entities=whole.event_entities[k : k + 1],
                 auc_within_periods=within,
             ),
-            "periods": tables.periods(by_period, expected, data.account.calendar),
+            "periods": tables.periods(by_period, expected, data.summary.calendar),
         }
         for name, table in made.items():
             yield name, table.select(pl.lit(split).alias("split"), pl.all())

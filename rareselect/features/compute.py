@@ -15,9 +15,9 @@ from rareselect.expressions.sql.values import Value, as_number
 from rareselect.features.catalog import Catalog
 from rareselect.features.kinds import KINDS, Typed
 from rareselect.panel.keys import Keys
-from rareselect.panel.sql_history import History
 from rareselect.panel.timeline import Block
 from rareselect.source.values import as_text, unnamed
+from rareselect.sql.history import History
 from rareselect.stats.arrays import Floats, Ints
 
 _KEPT = 8  # arrays of each sort

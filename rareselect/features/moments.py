@@ -19,8 +19,8 @@ from sqlglot import exp
 from rareselect.expressions.sql import nodes as n
 from rareselect.expressions.sql.nodes import Node
 from rareselect.expressions.sql.steps import Steps
-from rareselect.panel.sql_history import History
 from rareselect.panel.timeline import sum_windows
+from rareselect.sql.history import History
 from rareselect.stats.arrays import Floats, Ints
 
 _BASE = 1e5

@@ -76,7 +76,7 @@ def _from_format_1(old: Fields) -> Fields:
     taken = {*old["columns"], *(tree["name"] for tree in trees)}
 
     def flatten(tree: Fields) -> str:
-        kind = "sequential_mean" if tree["kind"] == "mean" else tree["kind"]
+        kind = tree["kind"]
         name, sources = tree["name"], tuple(map(flatten, tree["sources"]))
         is_own_name = tree in trees or kind in ("column", "derived")
         while True:  # a source did not get the primes that keep it apart from a column
@@ -95,10 +95,10 @@ def _from_format_1(old: Fields) -> Fields:
     for rule in scorecard["card"]["rules"] if scorecard else ():
         for condition in rule["conditions"]:
             del condition["text"]
-    columns = {name: column | {"verbatim": True} for name, column in old.pop("columns").items()}
+    columns = {name: column for name, column in old.pop("columns").items()}
     outcome = {name: keys.pop(name) for name in ("event", "horizon", "recurring")}
-    outcome["columns"] = [column | {"verbatim": True} for column in keys.pop("event_columns")]
-    keys["columns"] = [column | {"verbatim": True} for column in keys.pop("key_columns")]
+    outcome["columns"] = [column for column in keys.pop("event_columns")]
+    keys["columns"] = [column for column in keys.pop("key_columns")]
     catalog = {"columns": columns, "features": {n: asdict(each) for n, each in features.items()}}
     for name, levels in old["levels"].items():
         old["levels"][name] = digests(pl.Series(levels, dtype=pl.String)).tolist()

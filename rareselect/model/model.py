@@ -241,17 +241,7 @@ class Model(Frozen):
         """Return the model as it reads data in which these columns are float32."""
         columns, findings = dict(self.catalog.columns), []
         for name, column in columns.items():
-            is_narrow = name in float32
-            if not column.verbatim:
-                columns[name] = replace(column, float32=column.float32 or is_narrow)
-            elif column.kind == "number" and column.float32 != is_narrow:
-                now, then = ("is", "was not") if is_narrow else ("is not", "was")
-                message = (
-                    f'Column "{name}" {now} float32, and {then} in training. A model of format 1 '
-                    "reads a float32 0.7 as 0.69999999, so a value on a cut may get other points. "
-                    "Give the column its type in training, or run the pipeline again."
-                )
-                findings.append(Finding("float32", message))
+            columns[name] = replace(column, float32=column.float32 or name in float32)
         changed: dict[str, Any] = {"catalog": replace(self.catalog, columns=columns)}
         for key, part in (("outcome", self.outcome), ("population", self.population)):
             if part:

@@ -7,9 +7,9 @@ import polars as pl
 
 from rareselect.errors import Finding
 from rareselect.model.card import Frozen
-from rareselect.panel.account import Account
-from rareselect.panel.checks import toml_time
 from rareselect.panel.labels import Population
+from rareselect.panel.periods import toml_time
+from rareselect.panel.summary import DataSummary
 from rareselect.stats.arrays import Floats
 from rareselect.stats.stability import homogeneity_p, rate_change, stability_index, usual_range
 
@@ -29,8 +29,8 @@ class PopulationShare(Frozen):
     usual_unlabelled: tuple[float, float]
 
     @classmethod
-    def of(cls, account: Account) -> Self:
-        lines = _lines(account)
+    def of(cls, summary: DataSummary) -> Self:
+        lines = _lines(summary)
         rows, inside = lines["at_risk"].to_numpy(), lines["at_risk_inside"].to_numpy()
         every = lines["entities"].to_numpy()
         usual = usual_range(inside / rows, rows)
@@ -42,9 +42,9 @@ class PopulationShare(Frozen):
             usual_unlabelled=(min(ends), max(ends)),
         )
 
-    def compare(self, account: Account, has_event: bool) -> pl.DataFrame:
+    def compare(self, summary: DataSummary, has_event: bool) -> pl.DataFrame:
         """Return the figures of stability.parquet for each period to use that has a row at risk."""
-        lines = _lines(account)
+        lines = _lines(summary)
         share = (lines["at_risk_inside"] / lines["at_risk"]).to_numpy()
         expected = np.clip(share, *(self.usual if has_event else self.usual_unlabelled))
         now, then, usual = _bins(share), _bins(np.array([self.share])), _bins(expected)
@@ -60,9 +60,11 @@ class PopulationShare(Frozen):
             p_value=homogeneity_p(now * size, usual * self.rows),
         )
 
-    def findings(self, population: Population, account: Account, has_event: bool) -> list[Finding]:
+    def findings(
+        self, population: Population, summary: DataSummary, has_event: bool
+    ) -> list[Finding]:
         """Warn if no row is inside, or else name the period that is furthest from training."""
-        lines = self.compare(account, has_event)
+        lines = self.compare(summary, has_event)
         far = lines.filter(pl.col("change") > _FAR, pl.col("p_value") * pl.len() < _FALSE_ALARMS)
         inside = f"inside the population, {population.condition}"
         if lines.height and not lines["share"].sum():
@@ -85,11 +87,11 @@ def _bins(share: Floats) -> Floats:
     return np.column_stack([1 - share, share])
 
 
-def _lines(account: Account) -> pl.DataFrame:
+def _lines(summary: DataSummary) -> pl.DataFrame:
     """Add up the periods to use that have rows at risk, by the lines of the calendar."""
-    calendar = account.calendar
-    used = account.periods.filter(
-        pl.col("period").is_between(*account.wanted), pl.col("at_risk") > 0
+    calendar = summary.calendar
+    used = summary.periods.filter(
+        pl.col("period").is_between(*summary.wanted), pl.col("at_risk") > 0
     )
     counts = pl.col("entities", "inside", "at_risk", "at_risk_inside").cast(pl.Int64).sum()
     lines = used.group_by(line=pl.Series(calendar.place(used["period"].to_numpy())))

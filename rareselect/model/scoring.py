@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from rareselect.diagnostics.periods import check_periods
 from rareselect.errors import Finding
 from rareselect.features.compute import Calculator
 from rareselect.features.plan import lags_of
@@ -21,10 +22,9 @@ from rareselect.model.reasons import (
     reason_codes,
 )
 from rareselect.model.references import digests
-from rareselect.panel.account import Account
-from rareselect.panel.checks import check_account
 from rareselect.panel.index import index_frame
 from rareselect.panel.rows import PanelSpec
+from rareselect.panel.summary import DataSummary
 from rareselect.panel.timeline import Block
 
 SCORE_COLUMNS: dict[str, pl.DataType] = {
@@ -106,10 +106,10 @@ def score_frame(
     narrow = [name for name, column in raw.items() if column.dtype in (pl.Float16, pl.Float32)]
     model, findings = model.reading(narrow)
     spec = scoring_spec(model, raw)
-    block, places, account, unread = index_frame(raw, rows, spec)
-    doubts = [*unread, *check_account(account, spec, lags_of(model.catalog))]
-    doubts += population_findings(model, account, spec)
-    scores, notes = score_block(model, account.first_period, block)
+    block, places, summary, unread = index_frame(raw, rows, spec)
+    doubts = [*unread, *check_periods(summary, spec, lags_of(model.catalog))]
+    doubts += population_findings(model, summary, spec)
+    scores, notes = score_block(model, summary.first_period, block)
     headings = model.keys.headings(SCORE_COLUMNS)
     own = {shown: raw[name] for name, shown in headings.items() if name in raw}
     scores.columns = model.keys.among(raw).beside(scores.columns)
@@ -117,11 +117,11 @@ def score_frame(
     return table, [*findings, *doubts, *note_findings(model, notes)]
 
 
-def population_findings(model: Model, account: Account, spec: PanelSpec) -> list[Finding]:
+def population_findings(model: Model, summary: DataSummary, spec: PanelSpec) -> list[Finding]:
     """Warn if the share of rows inside the population is nil, or far from training's."""
     if not model.population or not model.population_share:
         return []
-    return model.population_share.findings(model.population, account, spec.outcome is not None)
+    return model.population_share.findings(model.population, summary, spec.outcome is not None)
 
 
 def take_notes(model: Model, calculator: Calculator, values: FeatureValues) -> Counter[Note]:

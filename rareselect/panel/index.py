@@ -13,15 +13,6 @@ import numpy as np
 import polars as pl
 
 from rareselect.errors import DataError, Finding
-from rareselect.panel.account import (
-    Account,
-    Counts,
-    count_block,
-    merge_periods,
-    strays,
-    summarise_periods,
-    with_entities,
-)
 from rareselect.panel.blocks import Panel, PendingBlock, read_blocks
 from rareselect.panel.casing import miscased_findings
 from rareselect.panel.keys import block_of
@@ -35,6 +26,15 @@ from rareselect.panel.rows import (
     require_copies,
     with_groups,
     with_labels,
+)
+from rareselect.panel.summary import (
+    Counts,
+    DataSummary,
+    count_block,
+    merge_periods,
+    strays,
+    summarise_periods,
+    with_entities,
 )
 from rareselect.panel.timeline import Block
 from rareselect.runtime import exchange, store
@@ -64,8 +64,8 @@ class Index:
     wanted: tuple[int, int]  # the first and the last period to use
     findings: tuple[Finding, ...]  # of the values in the key and event columns
 
-    def account(self) -> Account:
-        return Account(exchange.load(f"{self.folder}/account.arrow"), self.counts, self.wanted)
+    def summary(self) -> DataSummary:
+        return DataSummary(exchange.load(f"{self.folder}/summary.arrow"), self.counts, self.wanted)
 
     def over(self, partitions: Sequence[Partition]) -> Panel:
         return Panel(partitions, self.blocks, self.repeats, self.in_place, self.hashed)
@@ -76,12 +76,12 @@ class Index:
         """Return what a `Panel` needs to count the nulls of these columns as they are read."""
         hive = {key for p in partitions for extent in p.extents for key in extent.file.hive_values}
         stored = {name: column for name, column in columns.items() if name not in hive}
-        return NullCounter(stored, self.account().calendar, f"{self.folder}/periods", folder)
+        return NullCounter(stored, self.summary().calendar, f"{self.folder}/periods", folder)
 
     def first_line(self, lags: Sequence[int]) -> int:
         """Return the first line of the calendar that a wanted row, or one of its lags, is in."""
         return int(
-            np.searchsorted(self.account().calendar.starts, self.wanted[0] - max(lags, default=0))
+            np.searchsorted(self.summary().calendar.starts, self.wanted[0] - max(lags, default=0))
         )
 
 
@@ -160,7 +160,7 @@ def build_index(
         engine.map(partial(_gather, plan), numbers, "Gathering")
     files = tuple(map(plan.index, numbers))
     repeats = tuple(map(plan.repeats, range(labelling))) if repeated else ()
-    exchange.save(f"{folder}/account.arrow", with_entities(periods, by_entity))
+    exchange.save(f"{folder}/summary.arrow", with_entities(periods, by_entity))
     if repeated:
         names = [name for name, known in partitions[0].columns.items() if known.problem is None]
         compared = names if spec.outcome and not spec.for_scoring else spec.inputs
@@ -173,7 +173,7 @@ def build_index(
 
 def index_frame(
     raw: Mapping[str, pl.Series], height: int, spec: PanelSpec
-) -> tuple[Block, Ints, Account, tuple[Finding, ...]]:
+) -> tuple[Block, Ints, DataSummary, tuple[Finding, ...]]:
     """Make one block of rows that are in memory, by the same steps as `build_index`.
 
     Also return the position in the block of each of the given rows, their account, and what was
@@ -196,7 +196,7 @@ def index_frame(
     return (
         block,
         places,
-        Account(with_entities(periods, [by_entity]), counts, wanted),
+        DataSummary(with_entities(periods, [by_entity]), counts, wanted),
         _key_findings(notes),
     )
 

@@ -39,11 +39,6 @@ class Keys:
     def is_panel(self) -> bool:
         return len(self.names) == 2
 
-    @property
-    def trims(self) -> bool:
-        """Whether text loses its padding, as it does for every model but one of format 1."""
-        return not any(column.verbatim for column in self.columns)
-
     def among(self, columns: Collection[str]) -> Self:
         """Return the keys without those that the data lacks."""
         entity, time = (name if name in columns else None for name in (self.entity, self.time))
@@ -92,7 +87,7 @@ def hash_contents(columns: Iterable[pl.Series], start: Hashes) -> Hashes:
         if values.dtype.is_numeric() or values.dtype == pl.Boolean:
             bits = (as_number(values).fill_null(np.inf).to_numpy() + 0.0).view(np.uint64)
         else:
-            bits = hash_entities(as_text(values, trim=True))
+            bits = hash_entities(as_text(values))
         start = mix(start ^ bits)
     return start
 

@@ -9,20 +9,13 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rareselect.errors import Finding
-from rareselect.panel.account import Account
 from rareselect.panel.calendar import Calendar
-from rareselect.panel.checks import toml_time
 from rareselect.panel.rows import NO_PERIOD
+from rareselect.panel.summary import DataSummary
 from rareselect.runtime import exchange, store
 from rareselect.source.reader import Observer
 from rareselect.source.values import Column, numeric_codes
 from rareselect.stats.arrays import Flags
-
-_FEWEST_ROWS = 30
-_NEARLY_ALL, _JUMP = 0.95, 0.4
-_MOST_OUTAGES = 2  # a column that is null more often than this follows a schedule
-_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -65,11 +58,11 @@ class NullCounter:
         table = pl.DataFrame({"column": names, "line": line, "values": values})
         exchange.save(f"{self.folder}/{partition}-{batch}.arrow", table.filter(values > 0))
 
-    def table(self, account: Account) -> pl.DataFrame:
+    def table(self, summary: DataSummary) -> pl.DataFrame:
         """Return data_nulls.parquet. A column that a file lacks is null in that file's rows."""
         files = [f"{self.folder}/{name}" for name in store.names(self.folder) if name[0] != "."]
         lines = (
-            account.table().select("period", "rows").with_row_index("line").cast({"line": pl.Int64})
+            summary.table().select("period", "rows").with_row_index("line").cast({"line": pl.Int64})
         )
         table = pl.DataFrame({"column": list(self.columns)}, {"column": pl.String}).join(
             lines, how="cross"
@@ -81,38 +74,6 @@ class NullCounter:
         nulls = pl.col("rows") - pl.col("values").fill_null(0)
         return table.select(
             "period", "column", "rows", nulls=nulls, null_share=nulls / pl.col("rows")
-        )
-
-
-def null_findings(table: pl.DataFrame, time: str | None, since: int = 0) -> Iterator[Finding]:
-    """Name the columns that are empty in some stretch of periods, but not in the others.
-
-    Lines before `since` are no concern. Nor is the first period, in which much is not yet known.
-    """
-    outages: dict[tuple[str, ...], list[str]] = {}
-    for (name,), lines in table.group_by("column", maintain_order=True):
-        lines = lines[max(since, 1) :].filter(pl.col("rows") >= _FEWEST_ROWS)
-        share = lines["null_share"].to_numpy()
-        empty = share >= _NEARLY_ALL
-        if not 0 < empty.sum() < len(share) or np.median(share[~empty]) > _NEARLY_ALL - _JUMP:
-            continue
-        starts = np.count_nonzero(np.diff(empty, prepend=False) & empty)
-        returns = np.count_nonzero(np.diff(~empty, prepend=False) & ~empty)
-        if starts <= _MOST_OUTAGES and (returns < 2 or (~empty).sum() > returns):
-            times = tuple(map(toml_time, lines["period"].filter(empty)))
-            outages.setdefault(times, []).append(f'"{name}"')
-    for times, names in outages.items():
-        more = f" and {len(names) - _SHOWN:,} more" * (len(names) > _SHOWN)
-        when = (
-            ", ".join(times)
-            if len(times) <= _SHOWN
-            else f"{len(times)} of {times[0]} to {times[-1]}"
-        )
-        yield Finding(
-            "null_period",
-            f'Nearly every row whose "{time}" is {when} has a null {", ".join(names[:_SHOWN])}'
-            f"{more}, unlike the rows of other periods. Load what is missing, or use data.start, "
-            "data.end or data.exclude.",
         )
 
 

@@ -5,6 +5,7 @@ Days and hours count from 1970-01-01, and weeks and business days from the Monda
 """
 
 import datetime as dt
+import json
 import re
 from typing import Literal
 
@@ -303,3 +304,10 @@ def instants(series: pl.Series) -> pl.Series:
     texts = [text for text in values.drop_nulls().unique() if text.strip()]
     counts = pl.Series([count(text.strip().upper()) for text in texts], dtype=pl.Int64)
     return counts.gather(values.cast(pl.Enum(texts), strict=False).to_physical())
+
+
+def toml_time(time: object) -> str:
+    """Write a time of the data as the value of a pipeline key."""
+    if isinstance(time, dt.datetime):
+        return time.isoformat() if time.time() != dt.time() else time.date().isoformat()
+    return json.dumps(time.strip()) if isinstance(time, str) else str(time).removesuffix(".0")

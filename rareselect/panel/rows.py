@@ -19,7 +19,7 @@ The functions here take rows that are in memory, and make the rows of the index,
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -160,8 +160,7 @@ def read_keys(
     if spec.content and not keys.is_panel:
         key = hash_contents([rows["event"], rows["period"]], np.zeros(height, np.uint64))
         for start in range(0, len(spec.content), _COLUMNS_AT_ONCE):
-            # Read verbatim, so that a table keeps the split that every release has given it.
-            some = [replace(c, verbatim=True) for c in spec.content[start:][:_COLUMNS_AT_ONCE]]
+            some = spec.content[start:][:_COLUMNS_AT_ONCE]
             key = hash_contents(map(Column.clean, some, read([c.name for c in some])), key)
         rows["content"] = pl.Series(key)
     for column in spec.content if keys.is_panel else ():
@@ -173,7 +172,7 @@ def read_keys(
     if spec.bounds.in_pipeline:
         placed &= period <= spec.bounds.periods(keys)[1]
     if keys.entity is not None:
-        convert = partial(as_entity, raw(keys.entity), keys.entity, trim=keys.trims)
+        convert = partial(as_entity, raw(keys.entity), keys.entity)
         entities = rows["entity"] = optional(convert, pl.Int64, spec.looks_back)
         key, placed = hash_entities(entities), placed & entities.is_not_null().to_numpy()
     if outcome and not spec.for_scoring:
@@ -275,7 +274,7 @@ def require_copies(repeated: pl.DataFrame, raw: Mapping[str, pl.Series], spec: P
     """
     entity, time, period = spec.keys.entity, str(spec.keys.time), spec.keys.period
     for name, column in ({time: repeated["time"]} | dict(raw)).items():
-        values = unnamed(trimmed(column) if spec.keys.trims else column)
+        values = unnamed(trimmed(column))
         values = values.fill_nan(None) if values.dtype.is_float() else values
         differs = repeated["again"] & values.ne_missing(values.shift())
         if not spec.looks_back or name not in (time, *spec.inputs):

@@ -87,7 +87,7 @@ def with_other_scores(
     with blaming_other_run():
         index, own = data.index(engine, spec, scratch)
         blocks = read_blocks(engine, own, spec.inputs, scratch, None, model.catalog.history)
-        score = partial(_scores, model, index.account().first_period)
+        score = partial(_scores, model, index.summary().first_period)
         _, notes = write_rows(engine, own, blocks, score, Keys(), f"{scratch}/scores")
         data.check_nulls(index, own)
     data.findings.extend(note_findings(model, notes))

@@ -11,12 +11,7 @@ from rareselect.config.load import load_draft
 from rareselect.config.sections import Pipeline
 from rareselect.errors import PipelineError, Problems
 from rareselect.features.plan import Plan, count_planned, plan_features
-from rareselect.fitting.card import check_sign
-from rareselect.fitting.estimate import estimate_size
-from rareselect.fitting.explain import scale_problems, wording_problems
-from rareselect.fitting.given_rules import read_rules
-from rareselect.fitting.guide import GUIDE_BYTES_PER_FEATURE, library
-from rareselect.fitting.requests import check_requests
+from rareselect.features.requests import check_requests
 from rareselect.panel.index import divide
 from rareselect.panel.joins.files import Joined
 from rareselect.panel.joins.tables import JoinedTable, fingerprints, open_joins, require_one_table
@@ -25,8 +20,13 @@ from rareselect.panel.rows import Bounds, PanelSpec
 from rareselect.runs.folder import RUN_LAYOUT
 from rareselect.runs.output import require_claimable
 from rareselect.runtime.budget import MemoryBudget
+from rareselect.sample.estimate import estimate_size
 from rareselect.sample.split import Splitter
 from rareselect.sample.stored import require_table_room
+from rareselect.scorecard.explain import scale_problems, wording_problems
+from rareselect.scorecard.find import check_sign
+from rareselect.scorecard.given_rules import read_rules
+from rareselect.scorecard.guide import GUIDE_BYTES_PER_FEATURE, library
 from rareselect.selection.limits import require_room
 from rareselect.source.dataset import Partition, Source, open_source
 

@@ -9,11 +9,12 @@ import polars as pl
 
 from rareselect.config.load import absolute
 from rareselect.config.sections import ComputeConfig
+from rareselect.diagnostics.nulls import null_findings
+from rareselect.diagnostics.periods import check_periods
 from rareselect.errors import DataError, Finding, accepted, suggest
 from rareselect.features.plan import lags_of
 from rareselect.model.model import Model
 from rareselect.panel.blocks import Panel
-from rareselect.panel.checks import check_account
 from rareselect.panel.index import Index, build_index, divide
 from rareselect.panel.joins.files import join_files
 from rareselect.panel.joins.spec import where_to_get
@@ -24,7 +25,6 @@ from rareselect.panel.joins.tables import (
     require_one_table,
     with_columns_of,
 )
-from rareselect.panel.nulls import null_findings
 from rareselect.panel.rows import Bounds, PanelSpec
 from rareselect.runs.output import Layout, Output, claim
 from rareselect.runtime.engine import Engine
@@ -129,7 +129,7 @@ class NewData:
     def check_nulls(self, index: Index, panel: Panel) -> pl.DataFrame:
         """Once the model's columns have been read, warn of their gaps and return their nulls."""
         assert panel.nulls, "the panel comes from `indexed`"
-        catalog, table = self.model.catalog, panel.nulls.table(index.account())
+        catalog, table = self.model.catalog, panel.nulls.table(index.summary())
         # A window of 3 reads 2 earlier periods, and the files before those may be unread.
         since = index.first_line([min(lag, catalog.history) for lag in lags_of(catalog)])
         self.findings.extend(null_findings(table, self.model.keys.time, since))
@@ -144,7 +144,7 @@ class NewData:
         index = build_index(engine, partitions, spec, blocks, f"{scratch}/index")
         self.findings.extend(joined.findings(spec, index.wanted))
         self.shares.update(joined.shares(index.wanted))
-        checked = check_account(index.account(), spec, lags_of(self.model.catalog))
+        checked = check_periods(index.summary(), spec, lags_of(self.model.catalog))
         self.findings.extend(accepted([*index.findings, *checked]))
         nulls = index.null_counter(partitions, self.model.watched_columns, f"{scratch}/nulls")
         return index, replace(index.over(partitions), nulls=nulls)

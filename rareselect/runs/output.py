@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from fsspec.implementations.arrow import ArrowFSWrapper
 
 from rareselect.errors import PipelineError
-from rareselect.runs.checkpoints import discard_unfinished
 from rareselect.runs.lock import LOCK, Check, locked
 from rareselect.runs.publish import STAGED, WORK, publish, recover, visible
 from rareselect.runtime import store
+from rareselect.runtime.checkpoints import discard_unfinished
 from rareselect.runtime.progress import log
 from rareselect.source.files import reaching, without_credentials
 

@@ -9,21 +9,21 @@ import polars as pl
 import pyarrow.parquet as pq
 
 from rareselect.errors import Finding
-from rareselect.fitting.challenger import guide_table
-from rareselect.fitting.inputs import LearnedInputs
-from rareselect.fitting.risk import CalibratedCard
-from rareselect.fitting.tables import frontier_table, steps_table, terms_table
-from rareselect.fitting.terms import selection_summary, separation_findings
+from rareselect.evaluation.challenger import guide_table
 from rareselect.model.model import Model
 from rareselect.panel.index import Index
-from rareselect.runs.checkpoints import Checkpoints
 from rareselect.runs.folder import manifest_of, with_cutoffs
 from rareselect.runs.job import Job
+from rareselect.runs.search_tables import frontier_table, steps_table, terms_table
 from rareselect.runtime import store
-from rareselect.sample.split import Census
+from rareselect.runtime.checkpoints import Checkpoints
+from rareselect.sample.inputs import LearnedInputs
+from rareselect.sample.split import SplitCounts
 from rareselect.sample.stored import Sample
 from rareselect.scorecard.given import widened
 from rareselect.scorecard.result import GuideRecord
+from rareselect.scorecard.risk import CalibratedCard
+from rareselect.selection.findings import selection_summary, separation_findings
 from rareselect.selection.result import Selection
 
 _URL_SECRETS = re.compile(r"(?<=://)[^/]*@|\?[^/]*=.*$")
@@ -33,7 +33,7 @@ _URL_SECRETS = re.compile(r"(?<=://)[^/]*@|\?[^/]*=.*$")
 class Results:
     job: Job
     index: Index
-    census: Census
+    splits: SplitCounts
     sample: Sample
     learned: LearnedInputs
     selection: Selection | None
@@ -52,13 +52,13 @@ class Results:
             *(self.selection.warnings if self.selection else ()),
             *(separation_findings(self.learned, self.selection) if self.selection else ()),
             *(self.card.fit.warnings if self.card else ()),
-            *self.census.findings(self.job.pipeline.split),
+            *self.splits.findings(self.job.pipeline.split),
         ]
 
     def write(self, folder: str, checkpoints: Checkpoints) -> None:
         """Write every file of the run but its report."""
         tables = {
-            "data_periods.parquet": self.index.account().table(),
+            "data_periods.parquet": self.index.summary().table(),
             "data_nulls.parquet": store.read_parquet(self.sample.nulls),
             "terms.parquet": terms_table(self.learned, self.selection),
             "steps.parquet": steps_table(self.learned, self.selection),
@@ -102,7 +102,7 @@ class Results:
 
     def _manifest(self, checkpoints: Checkpoints) -> dict[str, Any]:
         """The pipeline is recorded with its defaults filled in, and without credentials."""
-        census, features, config = self.census, len(self.learned.inputs), self.job.pipeline
+        splits, features, config = self.splits, len(self.learned.inputs), self.job.pipeline
         selection, fit = self.selection, self.card and self.card.fit
         resolved = config.model_dump(mode="json")
         resolved["data"]["horizon"] = config.data.periods_ahead
@@ -114,13 +114,13 @@ class Results:
             model_id=self.model.model_id,
             rows={
                 "read": self.job.source.rows,
-                "train": census.rows[0],
-                "validation": census.rows[1],
+                "train": splits.rows[0],
+                "validation": splits.rows[1],
                 "sample": self.sample.rows,
             },
-            events={"train": census.events[0], "validation": census.events[1]},
-            excluded=census.excluded,
-            **self.index.account().summary(),
+            events={"train": splits.events[0], "validation": splits.events[1]},
+            excluded=splits.excluded,
+            **self.index.summary().manifest_entries(),
             features=features,
             candidates=selection.candidates if selection else features,
             ignored_features=self.learned.ignored,

@@ -10,43 +10,43 @@ from functools import partial
 import polars as pl
 
 from rareselect.config.sections import SelectionConfig
+from rareselect.diagnostics.nulls import null_findings
+from rareselect.diagnostics.periods import check_periods
+from rareselect.diagnostics.stretches import stretch_findings
 from rareselect.errors import DataError, Finding, InputError, accepted
 from rareselect.evaluation.challenge import Challenge, plan_challenge
 from rareselect.evaluation.evaluate import LabelledData, evaluate_model
+from rareselect.evaluation.folds import Choices, fold_findings, folds_table, merged
 from rareselect.evaluation.tally import require_event_room
 from rareselect.features.terms import quoted
-from rareselect.fitting.assemble import assemble_model, stepwise_of
-from rareselect.fitting.card import card_settings, find_card
-from rareselect.fitting.design import build_design
-from rareselect.fitting.explain import with_explanations
-from rareselect.fitting.folds import Choices, fold_findings, folds_table, merged
-from rareselect.fitting.given_rules import GivenCard, with_given_rules
-from rareselect.fitting.inputs import LearnedInputs, learn_inputs
-from rareselect.fitting.pilot import inclusion_probabilities
-from rareselect.fitting.references import with_references
-from rareselect.fitting.risk import CalibratedCard, calibrate_card, temper_stepwise
-from rareselect.fitting.stretches import stretch_findings
-from rareselect.fitting.terms import refuse_collinear
+from rareselect.fit import assemble_model, stepwise_of
 from rareselect.model.model import Model
 from rareselect.model.other_columns import OtherColumns
+from rareselect.monitoring.baseline import with_references
 from rareselect.panel.blocks import Panel
-from rareselect.panel.checks import check_account
 from rareselect.panel.index import Index, build_index
 from rareselect.panel.joins.files import Joined, join_files
 from rareselect.panel.keys import Keys
-from rareselect.panel.nulls import null_findings
 from rareselect.panel.periods import time_format
 from rareselect.panel.roles import declared_columns
-from rareselect.runs.checkpoints import Checkpoints
 from rareselect.runs.job import Job
 from rareselect.runtime import store
+from rareselect.runtime.checkpoints import Checkpoints
 from rareselect.runtime.engine import Engine
 from rareselect.runtime.progress import log
 from rareselect.sample.draw import InclusionProbabilities, SamplingPlan, draw_sample
 from rareselect.sample.folds import Fold
-from rareselect.sample.split import Census, Splitter, overlap_findings, take_census
+from rareselect.sample.inputs import LearnedInputs, learn_inputs
+from rareselect.sample.pilot import inclusion_probabilities
+from rareselect.sample.split import SplitCounts, Splitter, count_splits, overlap_findings
 from rareselect.sample.stored import Sample
+from rareselect.scorecard.explain import with_explanations
+from rareselect.scorecard.find import card_settings, find_card
+from rareselect.scorecard.given_rules import GivenCard, with_given_rules
 from rareselect.scorecard.result import CardFit
+from rareselect.scorecard.risk import CalibratedCard, calibrate_card, temper_stepwise
+from rareselect.selection.chunks import build_design
+from rareselect.selection.findings import refuse_collinear
 from rareselect.selection.gram import Grid
 from rareselect.selection.limits import require_room
 from rareselect.selection.result import Selection
@@ -97,19 +97,19 @@ class Stages:
         settings = files, job.pipeline.data, job.pipeline.split.column, job.spec, sizes
         compute = partial(build_index, self.engine, job.partitions, job.spec, job.blocks)
         index = self.checkpoints.stage("panel", settings, Index, compute)
-        self.findings += [*index.findings, *check_account(index.account(), job.spec, job.plan.lags)]
-        self.findings += overlap_findings(index.account(), job.pipeline)
+        self.findings += [*index.findings, *check_periods(index.summary(), job.spec, job.plan.lags)]
+        self.findings += overlap_findings(index.summary(), job.pipeline)
         accepted(self.findings)
         return index
 
-    def split(self, index: Index) -> Census:
+    def split(self, index: Index) -> SplitCounts:
         """Count the rows and events that train, and those that validate."""
         splitter = self.splitter(index)
-        census = self.checkpoints.stage(
-            "split", splitter, Census, lambda _: take_census(self.engine, index, splitter)
+        splits = self.checkpoints.stage(
+            "split", splitter, SplitCounts, lambda _: count_splits(self.engine, index, splitter)
         )
-        require_event_room(sum(census.events), self.job.budget)
-        return census
+        require_event_room(sum(splits.events), self.job.budget)
+        return splits
 
     def challenge(self, index: Index, scratch: str) -> None:
         """Read the columns of [evaluation] before the long work, outside the checkpoints' chain."""
@@ -128,13 +128,13 @@ class Stages:
             segments=tuple(each for _, each in self._challenge.segments if each.is_pooled),
         )
 
-    def sample(self, index: Index, census: Census) -> Sample:
+    def sample(self, index: Index, splits: SplitCounts) -> Sample:
         """Keep every training event and a share of the non-events, with their history."""
         job, panel = self.job, index.over(self.job.partitions)
         text_bytes = long_text_bytes(job.source, [*job.spec.placing, *job.plan.columns])
         plan = SamplingPlan(
             splitter=self.splitter(index),
-            rate=census.rate(job.pipeline.sample.non_event_rate),
+            rate=splits.rate(job.pipeline.sample.non_event_rate),
             columns=job.plan.columns,
             history=job.plan.history,
             block_rows=job.budget.chunk_rows(job.plan.expected_features) // 4,
@@ -143,13 +143,13 @@ class Stages:
         if job.pipeline.sample.method == "risk" and plan.rate < 1:
             plan = replace(plan, probabilities=self._pilot(panel, plan))
         if job.pipeline.scorecard.is_guided:
-            plan = replace(plan, held_out=census.held_out_shares())
+            plan = replace(plan, held_out=splits.held_out_shares())
 
         def compute(folder: str) -> Sample:
             columns = job.plan.catalog.columns
             counter = index.null_counter(job.partitions, columns, f"{folder}/nulls")
             sample = draw_sample(self.engine, replace(panel, nulls=counter), plan, folder)
-            store.write_parquet(f"{folder}/data_nulls.parquet", counter.table(index.account()))
+            store.write_parquet(f"{folder}/data_nulls.parquet", counter.table(index.summary()))
             return replace(sample, nulls=f"{folder}/data_nulls.parquet")
 
         sample = self.checkpoints.stage("sample", plan, Sample, compute)
@@ -179,7 +179,7 @@ class Stages:
         settings = plan.config.model_dump(exclude={"labels"}), force
         learned = self.checkpoints.stage("features", settings, LearnedInputs, compute)
         self._before_selection = self.checkpoints.branch()
-        learned = learned.answering(self.job.pipeline, plan)
+        learned = learned.warn_of_unused_features(self.job.pipeline, plan)
         self.given, learned = with_given_rules(
             self.engine, self.job.pipeline, plan, self.job.roles, sample, learned
         )
@@ -228,20 +228,20 @@ class Stages:
         keys, outcome = self._keys(index), self.job.roles.outcome
         model = assemble_model(keys, outcome, learned, selection, card)
         counted = {"population": self.job.roles.population, "group": self.job.spec.group}
-        model, account = model.model_copy(update=counted), index.account()
+        model, summary = model.model_copy(update=counted), index.summary()
         model, doubts = with_explanations(model, self.job.pipeline, card)
         self.findings += doubts
-        self.findings += stretch_findings(self.engine, model, sample, account.calendar)
+        self.findings += stretch_findings(self.engine, model, sample, summary.calendar)
         model = model.model_copy(update={"other_columns": self._other_columns()})
         model = temper_stepwise(self.engine, model.with_joins(model.other_columns.joins), sample)
         partitions = self.job.partitions
-        return with_references(self.engine, model, sample, partitions, account)
+        return with_references(self.engine, model, sample, partitions, summary)
 
     def evaluate(self, index: Index, model: Model) -> str:
         """Measure the model on every labelled row. Return the folder of the Parquet tables."""
         config = self.job.pipeline.evaluation
         panel = index.over(self.job.partitions)
-        data = LabelledData(panel, index.account(), self.splitter(index), self._challenge)
+        data = LabelledData(panel, index.summary(), self.splitter(index), self._challenge)
 
         def compute(folder: str) -> tuple[str, list[Finding]]:
             scratch, tables = f"{folder}/scratch", f"{folder}/tables"
@@ -284,7 +284,7 @@ class Stages:
 
     def _keys(self, index: Index) -> Keys:
         """Add the form of the times to the keys. The model's SQL must know it."""
-        keys, times = self.job.roles.keys, index.account().periods["time"]
+        keys, times = self.job.roles.keys, index.summary().periods["time"]
         if keys.time is None or times.is_empty():
             return keys
         return replace(keys, time_format=time_format(times.alias(keys.time), keys.period))

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from rareselect.config.sections import Pipeline, SplitConfig
 from rareselect.errors import DataError, Finding
-from rareselect.panel.account import Account
 from rareselect.panel.index import Index
 from rareselect.panel.periods import TimeFormat, period_of
+from rareselect.panel.summary import DataSummary
 from rareselect.runtime import exchange
 from rareselect.runtime.engine import Engine
 from rareselect.stats.arrays import Ints
@@ -83,7 +83,7 @@ class Splitter:
 
 
 @dataclass(frozen=True)
-class Census:
+class SplitCounts:
     """The rows and events of the two splits, and the rows of neither by their reason."""
 
     rows: tuple[int, int]
@@ -130,36 +130,36 @@ class Census:
             yield Finding("divided_groups", message)
 
 
-def take_census(engine: Engine, index: Index, splitter: Splitter) -> Census:
+def count_splits(engine: Engine, index: Index, splitter: Splitter) -> SplitCounts:
     """Count the rows of each split, and refuse training rows that hold nothing to learn."""
     cells, *clusters = engine.sum(partial(_count, splitter), index.blocks)
     gap, train, validation = cells.tolist()
-    excluded = index.account().excluded | {"straddles_split": sum(gap)}
+    excluded = index.summary().excluded | {"straddles_split": sum(gap)}
     lost = dict(index.counts.excluded_events) | {"straddles_split": gap[1]}
-    census = Census(
+    splits = SplitCounts(
         (sum(train), sum(validation)),
         (train[1], validation[1]),
         excluded,
         lost,
         (clusters[0], clusters[1]),
     )
-    if not census.events[0] or not census.non_events:
+    if not splits.events[0] or not splits.non_events:
         raise DataError(
-            f"The {census.rows[0]:,} training rows hold "
-            f"{'only events' if census.events[0] else 'no events'} (validation has "
-            f"{census.events[1]:,} events in {census.rows[1]:,} rows; {dropped(excluded)}). "
+            f"The {splits.rows[0]:,} training rows hold "
+            f"{'only events' if splits.events[0] else 'no events'} (validation has "
+            f"{splits.events[1]:,} events in {splits.rows[1]:,} rows; {dropped(excluded)}). "
             "Check data.event, data.horizon, data.period, data.population, "
             "data.start, data.end and [split]."
         )
-    return census
+    return splits
 
 
-def overlap_findings(account: Account, pipeline: Pipeline) -> list[Finding]:
+def overlap_findings(summary: DataSummary, pipeline: Pipeline) -> list[Finding]:
     """Warn of a split by time whose ready-made labels look further ahead than it allows for."""
     split, data = pipeline.split, pipeline.data
     if split.by != "time" or data.periods_ahead:
         return []
-    ahead = periods_looked_ahead(account, data.event)
+    ahead = periods_looked_ahead(summary, data.event)
     if (split.gap or 0) >= ahead - 1 and (split.gap is not None or not ahead):
         return []
     message = (
@@ -170,15 +170,15 @@ def overlap_findings(account: Account, pipeline: Pipeline) -> list[Finding]:
     return [Finding("overlapping_labels", message, ("split.gap", str(ahead)))]
 
 
-def periods_looked_ahead(account: Account, event: str) -> int:
+def periods_looked_ahead(summary: DataSummary, event: str) -> int:
     """Guess how far a ready-made label looks ahead, or return 0 if nothing says that it does.
 
     One event marks that many rows running, unless the data or the entity's history cuts them short.
     """
-    runs = account.counts.runs
+    runs = summary.counts.runs
     lengths = np.repeat(list(runs), list(runs.values()))
     if len(lengths) >= _FEWEST_RUNS and np.mean(lengths > 1) > 0.5:
-        return int(np.quantile(lengths, 0.9, method="higher")) * account.spacing
+        return int(np.quantile(lengths, 0.9, method="higher")) * summary.spacing
     named = re.search(r"(?i)(?:(?:next|within)_?(\d+))|(?:_(\d+)_?m(?:o|onths?)?$)", event)
     return int(named[1] or named[2]) if named else 0
 

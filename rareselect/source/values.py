@@ -29,9 +29,7 @@ _VALUE = pl.first()
 class Column:
     """A raw column, and how a model reads it.
 
-    A `verbatim` column is read as a model of format 1 read it, so that such a model keeps its
-    scores: a float32 is widened bit for bit, and text keeps its padding. A `spelt` column holds
-    numbers that may be stored as text.
+    A `spelt` column holds numbers that may be stored as text.
     """
 
     name: str
@@ -39,26 +37,25 @@ class Column:
     missing_codes: tuple[float | str, ...] = ()
     float32: bool = False
     zone: str | None = None  # of a timestamp: a name, or a fixed offset such as +05:30
-    verbatim: bool = False
     spelt: bool = False
 
     def clean(self, values: pl.Series) -> pl.Series:
         """Return numbers as Float64 and text as String, with null for whatever means missing."""
         if self.kind == "text":
-            return as_text(values, self.missing_codes, trim=not self.verbatim)
+            return as_text(values, self.missing_codes)
         if self.kind in ("integer", "number"):
             numbers = as_number(values, self.missing_codes)
-            return _as_printed(numbers) if self.float32 and not self.verbatim else numbers
+            return _as_printed(numbers) if self.float32 else numbers
         if self.kind == "boolean":
             return as_flag(values, self.missing_codes)
         return as_moment(values)
 
     def category(self, values: pl.Series) -> pl.Series:
         """Return the values as the text of levels, with null for whatever means missing."""
-        is_narrow = self.float32 and not self.verbatim and values.dtype.is_float()
+        is_narrow = self.float32 and values.dtype.is_float()
         is_typed = self.kind == "boolean" or is_narrow or self.spelt
         cleaned = self.clean(values) if is_typed else values
-        return as_text(cleaned, self.missing_codes, trim=not self.verbatim)
+        return as_text(cleaned, self.missing_codes)
 
     def key(self, values: pl.Series) -> pl.Series:
         """Return the values as identifiers of a group or a joined row. A missing code is null."""
@@ -148,10 +145,10 @@ def as_number(series: pl.Series, missing_codes: Codes = ()) -> pl.Series:
     return values.alias(series.name)
 
 
-def as_text(series: pl.Series, missing_codes: Codes = (), *, trim: bool = False) -> pl.Series:
+def as_text(series: pl.Series, missing_codes: Codes = ()) -> pl.Series:
     """Return categories as String, with null for NaN, blank text and the missing codes.
 
-    1, 1.0 and "1" all give "1". Text is kept as written, or with `trim` loses its padding.
+    1, 1.0 and "1" all give "1". Text loses its padding.
     """
     values = unnamed(series)
     if values.dtype.is_nested() or values.dtype == pl.Object:
@@ -170,7 +167,7 @@ def as_text(series: pl.Series, missing_codes: Codes = (), *, trim: bool = False)
     missing = stripped.is_in(["", *text_codes])
     if codes := [float(code) for code in missing_codes if not isinstance(code, str)]:
         missing |= stripped.cast(pl.Float64, strict=False).is_in(codes)
-    return _null_where(stripped if trim else values, missing).alias(series.name)
+    return _null_where(stripped, missing).alias(series.name)
 
 
 def as_flag(series: pl.Series, missing_codes: Codes = ()) -> pl.Series:
@@ -226,7 +223,7 @@ def as_validation(series: pl.Series, name: str) -> pl.Series:
     return validation.alias(series.name)
 
 
-def as_entity(series: pl.Series, name: str, *, trim: bool = True) -> pl.Series:
+def as_entity(series: pl.Series, name: str) -> pl.Series:
     """Return identifiers as Int64, or as String if they are text or may not fit in Int64.
 
     The result's type depends only on the type of `series`. NaN and blank text are null.
@@ -248,7 +245,7 @@ def as_entity(series: pl.Series, name: str, *, trim: bool = True) -> pl.Series:
     elif _fits_int64(dtype):
         values = values.cast(pl.Int64)
     else:
-        values = as_text(values.cast(pl.String), trim=trim)
+        values = as_text(values.cast(pl.String))
     return values.alias(series.name)
 
 
@@ -297,7 +294,7 @@ def numeric_codes(codes: Codes, dtype: pl.DataType) -> list[float]:
 
 
 def _parse_numbers(values: pl.Series, codes: Codes, name: str) -> pl.Series:
-    text = as_text(values, codes, trim=True)
+    text = as_text(values, codes)
     numbers = text.cast(pl.Float64, strict=False)
     unparsed = text.filter(numbers.is_null() & text.is_not_null())
     if len(unparsed):

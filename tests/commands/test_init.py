@@ -12,7 +12,7 @@ import rareselect
 from rareselect.commands.check import check_pipeline
 from rareselect.commands.init.starter import starter_pipeline
 from rareselect.errors import PipelineError
-from rareselect.panel import glimpse
+from rareselect.panel import preview as preview
 
 MONTHS = [dt.date(2023 + (8 + k) // 12, (8 + k) % 12 + 1, 28) for k in range(8)]
 
@@ -72,8 +72,8 @@ def test_a_panel_in_hive_folders_by_month_is_found_from_part_of_it(monkeypatch):
     frame = table([100 * day.year + day.month for day in MONTHS])
     for (month,), rows in frame.group_by("b"):
         rows.drop("b").write_parquet(f"data/b={month}/0.parquet", mkdir=True)
-    monkeypatch.setattr(glimpse, "_SHORTEST_PARTITION", 400)
-    monkeypatch.setattr(glimpse, "_DECODED_ROWS", 2000)
+    monkeypatch.setattr(preview, "_SHORTEST_PARTITION", 400)
+    monkeypatch.setattr(preview, "_DECODED_ROWS", 2000)
     text, pipeline = start(path="data")
     assert keys(pipeline) == ["a", "b", "month", "c", 1]
     assert "2,000 of 3,200 rows" in text

@@ -11,8 +11,8 @@ from polars.testing import assert_frame_equal
 import rareselect
 from rareselect.commands.check import check_pipeline
 from rareselect.commands.init.starter import starter_pipeline
+from rareselect.diagnostics.contents import is_sequence
 from rareselect.errors import DataError, PipelineError
-from rareselect.source.contents import is_sequence
 
 BLANKS = ["{}", "{}  ", " {}", "\t{}\u00a0", "{}\u3000\r\n"]
 

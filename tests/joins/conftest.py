@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import pytest
 
 import rareselect
-from tests.export.conftest import database  # noqa: F401
 from tests.joins.book import make_book, prejoined, write_book
+from tests.sql.conftest import database  # noqa: F401
 
 
 @pytest.fixture(scope="session")

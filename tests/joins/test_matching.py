@@ -8,9 +8,9 @@ import sqlglot
 from polars.testing import assert_frame_equal
 
 import rareselect
-from rareselect.runs.checkpoints import Checkpoints
 from rareselect.runs.job import prepare
 from rareselect.runs.stages import Stages
+from rareselect.runtime.checkpoints import Checkpoints
 from rareselect.runtime.engine import local_engine
 from rareselect.source.dataset import plan_partitions
 from rareselect.source.reader import read_partition

@@ -11,11 +11,11 @@ from scipy.special import expit
 
 import rareselect
 from rareselect.config.sections import ScalingConfig
-from rareselect.fitting.risk import TotalCounts
-from rareselect.fitting.scale import fit_log_odds, fit_scaling
 from rareselect.model.card import Card, Condition, Rule
 from rareselect.model.model import RuleCount, Scorecard
 from rareselect.model.scaling import scaled_total
+from rareselect.scorecard.risk import TotalCounts
+from rareselect.scorecard.scaling import fit_log_odds, fit_scaling
 from rareselect.stats.isotonic import StepFunction
 
 

@@ -4,8 +4,8 @@ import polars as pl
 import pytest
 
 from rareselect.errors import PipelineError
-from rareselect.fitting.estimate import estimate_size
 from rareselect.runs.job import prepare
+from rareselect.sample.estimate import estimate_size
 
 FEATURES = {"lags": [1, 2], "ratios": [["x", "y"]], "tails": True}
 

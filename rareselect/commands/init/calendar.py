@@ -6,12 +6,13 @@ from dataclasses import replace
 from rareselect.commands.init.events import EventGuess
 from rareselect.commands.init.keys import PanelGuess
 from rareselect.config.sections import ComputeConfig, DataConfig, SplitConfig
+from rareselect.diagnostics.periods import check_periods
 from rareselect.errors import DataError, Finding, Problems
-from rareselect.panel.account import Account, strays
-from rareselect.panel.checks import check_account, toml_time
 from rareselect.panel.index import build_index, divide
+from rareselect.panel.periods import toml_time
 from rareselect.panel.roles import assign_roles
 from rareselect.panel.rows import PanelSpec
+from rareselect.panel.summary import DataSummary, strays
 from rareselect.runtime.engine import local_engine
 from rareselect.sample.split import periods_looked_ahead
 from rareselect.source.dataset import Source
@@ -32,11 +33,11 @@ def calendar_findings(source: Source, keys: PanelGuess, event: EventGuess | None
     with tempfile.TemporaryDirectory() as folder, local_engine(ComputeConfig()) as engine:
         partitions, blocks = divide(source, engine.budget, spec)
         try:
-            account = build_index(engine, partitions, spec, blocks, folder).account()
+            summary = build_index(engine, partitions, spec, blocks, folder).summary()
         except DataError as error:
             return [Finding("refused", str(error), refuses=True)]
-    findings = [*check_account(account, spec, [keys.step]), *_start(account)]
-    if event and not horizon and (ahead := periods_looked_ahead(account, event.event)):
+    findings = [*check_periods(summary, spec, [keys.step]), *_start(summary)]
+    if event and not horizon and (ahead := periods_looked_ahead(summary, event.event)):
         message = (
             f"The label seems to look about {ahead} periods ahead. In a split by time, leave that "
             "many out before validation, so that no training label depends on it."
@@ -49,9 +50,9 @@ def calendar_findings(source: Source, keys: PanelGuess, event: EventGuess | None
     return [replace(each, fix=None) if each in surplus else each for each in findings]
 
 
-def _start(account: Account) -> list[Finding]:
-    early, late = strays(account.periods)
-    periods = account.periods[early : account.periods.height - late]
+def _start(summary: DataSummary) -> list[Finding]:
+    early, late = strays(summary.periods)
+    periods = summary.periods[early : summary.periods.height - late]
     share = periods["rows"][0] / periods["rows"].sum() if periods.height > 2 else 0
     if share < _SHORT_EXTRACT:
         return []

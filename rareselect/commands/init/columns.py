@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import polars as pl
 
-from rareselect.source.contents import (
+from rareselect.diagnostics.contents import (
     CODE_WORDS,
     ID_WORDS,
     is_identifier,
@@ -46,7 +46,7 @@ def spelt_columns(rows: dict[str, pl.Series]) -> dict[str, list[str]]:
     for name, values in rows.items():
         if values.dtype != pl.String:
             continue
-        distinct = as_text(values, trim=True).drop_nulls().unique()
+        distinct = as_text(values).drop_nulls().unique()
         others = words_among_numbers(name, distinct)
         # Amounts differ in length, and account numbers do not.
         lengths = distinct.str.len_chars().unique().to_list()

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 from sqlglot import exp
 
+from rareselect.diagnostics.contents import words
 from rareselect.errors import DataError
-from rareselect.panel.glimpse import Rows
-from rareselect.source.contents import words
+from rareselect.panel.preview import Rows
 from rareselect.source.values import as_event
 from rareselect.stats.arrays import Flags
 

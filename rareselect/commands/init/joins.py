@@ -12,12 +12,12 @@ from rareselect.commands.init.columns import is_identifying, is_whole
 from rareselect.commands.init.events import EventGuess, guess_events
 from rareselect.commands.init.keys import ENTITY_WORDS, TIME_WORDS, PanelGuess, guess_keys
 from rareselect.config.load import absolute
+from rareselect.diagnostics.contents import ID_WORDS, words
 from rareselect.errors import DataError
-from rareselect.panel.glimpse import Glimpse, Rows
 from rareselect.panel.joins.spec import key_type
 from rareselect.panel.periods import period_index, time_format
+from rareselect.panel.preview import Preview, Rows
 from rareselect.runtime.exchange import positional
-from rareselect.source.contents import ID_WORDS, words
 from rareselect.source.dataset import Source, open_source
 from rareselect.source.files import find_files
 
@@ -41,7 +41,7 @@ class FoundTable:
         return [name for name, column in self.source.columns.items() if column.dtype is not None]
 
     def scattered(self) -> Rows:
-        return Glimpse.of(self.source).scattered(self.readable, _ROWS)
+        return Preview.of(self.source).scattered(self.readable, _ROWS)
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def guess_joins(
     own_keys = [name for name in (entity, keys and keys.time) if name]
     form = None
     if keys:
-        times = Glimpse.of(panel).scattered([keys.time], _ROWS)[keys.time]
+        times = Preview.of(panel).scattered([keys.time], _ROWS)[keys.time]
         form = time_format(times, keys.period)
     waiting = [(table, table.scattered()) for table in tables]
     guesses: list[JoinGuess] = []
@@ -161,7 +161,7 @@ def _panel_merit(table: FoundTable) -> tuple[bool, float, int]:
         return False, 0, 0
     rows = table.scattered()
     merit = max((guess.merit for guess in guess_events(rows, None)), default=0)
-    has_histories = bool(guess_keys(Glimpse.of(table.source), rows))
+    has_histories = bool(guess_keys(Preview.of(table.source), rows))
     return has_histories, min(merit, _NAMED_EVENT), table.source.rows
 
 
@@ -185,11 +185,11 @@ def _keys(
     shared.sort(key=lambda n: (n not in own_keys, not words(n) & _KEY_WORDS, -rows[n].n_unique()))
     times = [name for name in rows if keys and _is_time(name, rows[name], keys, is_counted)]
     times.sort(key=lambda name: (name not in own_keys, not words(name) & TIME_WORDS))
-    glimpse, trials = Glimpse.of(table.source), dict[str, Rows]()
+    preview, trials = Preview.of(table.source), dict[str, Rows]()
     for size in (1, 2):
         for on in combinations(shared[:_MOST_KEYS], size):
             if on[0] not in trials:
-                trials[on[0]] = _without_copies(glimpse.entities(on[0], list(rows), _ROWS))
+                trials[on[0]] = _without_copies(preview.entities(on[0], list(rows), _ROWS))
             for time in (None, *(time for time in times if time not in on)):
                 names = (*on, *filter(None, [time]))
                 frame = positional(trials[on[0]][name] for name in names).drop_nulls()

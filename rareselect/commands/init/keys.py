@@ -8,10 +8,10 @@ import polars as pl
 
 from rareselect.commands.init.columns import is_whole
 from rareselect.config.sections import Period
+from rareselect.diagnostics.contents import ID_WORDS, words
 from rareselect.errors import DataError
-from rareselect.panel.glimpse import Glimpse, Rows
 from rareselect.panel.periods import period_index, time_format
-from rareselect.source.contents import ID_WORDS, words
+from rareselect.panel.preview import Preview, Rows
 from rareselect.source.values import as_entity
 
 ENTITY_WORDS = ID_WORDS | {"account", "customer", "client", "user", "patient", "company", "firm"}
@@ -45,7 +45,7 @@ class PanelGuess:
         return round(fit, 1) + 0.15 * named, fit
 
 
-def guess_keys(glimpse: Glimpse, rows: Rows) -> list[PanelGuess]:
+def guess_keys(preview: Preview, rows: Rows) -> list[PanelGuess]:
     """Return every pair of columns under which the rows form histories, the likeliest first."""
     clocks = {name: read for name, values in rows.items() if (read := _periods(values))}
     times = sorted(clocks, key=lambda name: (clocks[name] == [None], not words(name) & TIME_WORDS))[
@@ -54,7 +54,7 @@ def guess_keys(glimpse: Glimpse, rows: Rows) -> list[PanelGuess]:
     found = []
     for entity in _entity_columns(rows):
         try:
-            trial = glimpse.entities(entity, [entity, *times], _TRIAL_ROWS)
+            trial = preview.entities(entity, [entity, *times], _TRIAL_ROWS)
         except DataError:  # further rows hold values that identify nothing, such as fractions
             continue
         for time in times:

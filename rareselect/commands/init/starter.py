@@ -23,9 +23,9 @@ from rareselect.commands.init.joins import JoinGuess, find_tables, guess_joins, 
 from rareselect.commands.init.keys import PanelGuess, guess_flat_entity, guess_keys
 from rareselect.config.load import absolute
 from rareselect.errors import DataError, Finding
-from rareselect.panel.glimpse import Glimpse, Rows
 from rareselect.panel.keys import hash_entities
 from rareselect.panel.periods import period_index
+from rareselect.panel.preview import Preview, Rows
 from rareselect.panel.timeline import changes
 from rareselect.source.values import as_entity, as_number, as_validation
 from rareselect.stats.arrays import Flags
@@ -60,21 +60,21 @@ def starter_pipeline(paths: Sequence[str]) -> str:
     panel, *tables = find_tables(paths)
     source = panel.source
     mixed = [name for name, column in source.columns.items() if column.partly_text]
-    looked = Glimpse.of(source.spelling(mixed)).scattered(mixed, _MOST_ROWS) if mixed else {}
+    looked = Preview.of(source.spelling(mixed)).scattered(mixed, _MOST_ROWS) if mixed else {}
     spelt = spelt_columns(looked)
     source = source.spelling(spelt)
-    glimpse = Glimpse.of(source)
+    preview = Preview.of(source)
     unreadable = [name for name, column in source.columns.items() if column.dtype is None]
     names = [name for name in source.columns if name not in unreadable]
     if not names:
         raise DataError("The data has no column of numbers, text or dates. Flatten it first.")
     size = min(_MOST_ROWS, max(_FEWEST_ROWS, _MOST_VALUES // len(names)))
-    rows, first = glimpse.scattered(names, size), None
-    panels = guess_keys(glimpse, rows)
+    rows, first = preview.scattered(names, size), None
+    panels = guess_keys(preview, rows)
     keys = panels[0] if panels else None
     entity = keys.entity if keys else guess_flat_entity(rows)
     if keys:
-        rows, first = _in_order(glimpse.entities(keys.entity, names, size), keys)
+        rows, first = _in_order(preview.entities(keys.entity, names, size), keys)
     split = next((name for name in names if _is_split(rows[name])), None)
     taken = {entity, split, keys.time if keys else None}
     others = {name: rows[name] for name in names if name in source.kinds and name not in taken}

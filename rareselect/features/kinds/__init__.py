@@ -26,7 +26,6 @@ KINDS: dict[str, FeatureKind] = {
     "min": windows.Min(),
     "sd": windows.StandardDeviation(),
     "count": windows.TimesPositive(),
-    "sequential_mean": windows.SequentialMean(),
     "max_ever": lifetime.MaxEver(),
     "min_ever": lifetime.MinEver(),
     "less_own_mean": lifetime.LessOwnMean(),

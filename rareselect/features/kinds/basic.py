@@ -17,9 +17,9 @@ from rareselect.expressions.sql.nodes import Node
 from rareselect.expressions.sql.values import Value, moment
 from rareselect.expressions.to_polars import evaluate
 from rareselect.expressions.to_sql import translate
-from rareselect.panel.sql_columns import clean, has_code, stored
 from rareselect.panel.timeline import WHOLE_HISTORY
 from rareselect.source.values import code_number
+from rareselect.sql.raw_columns import clean, has_code, stored
 from rareselect.stats.arrays import Floats
 
 if TYPE_CHECKING:

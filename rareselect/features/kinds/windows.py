@@ -161,33 +161,3 @@ class Mean(Window):
         rest = total(n.subtract(value, target.divide(units, per_unit)), "rest")
         whole = target.divide(total(units, "millionths"), n.multiply(count, per_unit))
         return n.add(whole, target.ratio(rest, count))
-
-
-class SequentialMean(Window):
-    """The mean as a model of format 1 takes it: added newest first, one period at a time.
-
-    It is never offered. It keeps such a model's scores to the last digit.
-    """
-
-    phrase = Mean.phrase
-
-    def name(self, feature: Feature) -> str:
-        return f"mean({feature.source}, {feature.periods})"
-
-    def offered(self, config: FeaturesConfig) -> Iterable[int]:
-        return ()
-
-    def value(self, feature: Feature, rows: "Calculator") -> Floats:
-        total, count = np.zeros((2, len(rows.positions)))
-        for periods in range(feature.periods):
-            values = rows.lag(feature.source, periods)
-            total += np.nan_to_num(values)
-            count += ~np.isnan(values)
-        return finite(total / count)
-
-    def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
-        value, zero, named = query.number(feature.source), n.whole(0), query.steps.named
-        values = [query.history.lag(value, k, feature.source) for k in range(feature.periods)]
-        total = n.add(*(n.coalesce(each, zero) for each in values))
-        count = n.add(*(n.case((n.is_null(each), zero), default=n.whole(1)) for each in values))
-        return query.target.ratio(named(total, "total"), named(count, "count"))

@@ -1,0 +1,46 @@
+"""Find the columns that are empty in some periods and filled in the others."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from rareselect.errors import Finding
+from rareselect.panel.periods import toml_time
+
+_FEWEST_ROWS = 30
+_NEARLY_ALL, _JUMP = 0.95, 0.4
+_MOST_OUTAGES = 2  # a column that is null more often than this follows a schedule
+_SHOWN = 5
+
+
+def null_findings(table: pl.DataFrame, time: str | None, since: int = 0) -> Iterator[Finding]:
+    """Name the columns that are empty in some stretch of periods, but not in the others.
+
+    Lines before `since` are no concern. Nor is the first period, in which much is not yet known.
+    """
+    outages: dict[tuple[str, ...], list[str]] = {}
+    for (name,), lines in table.group_by("column", maintain_order=True):
+        lines = lines[max(since, 1) :].filter(pl.col("rows") >= _FEWEST_ROWS)
+        share = lines["null_share"].to_numpy()
+        empty = share >= _NEARLY_ALL
+        if not 0 < empty.sum() < len(share) or np.median(share[~empty]) > _NEARLY_ALL - _JUMP:
+            continue
+        starts = np.count_nonzero(np.diff(empty, prepend=False) & empty)
+        returns = np.count_nonzero(np.diff(~empty, prepend=False) & ~empty)
+        if starts <= _MOST_OUTAGES and (returns < 2 or (~empty).sum() > returns):
+            times = tuple(map(toml_time, lines["period"].filter(empty)))
+            outages.setdefault(times, []).append(f'"{name}"')
+    for times, names in outages.items():
+        more = f" and {len(names) - _SHOWN:,} more" * (len(names) > _SHOWN)
+        when = (
+            ", ".join(times)
+            if len(times) <= _SHOWN
+            else f"{len(times)} of {times[0]} to {times[-1]}"
+        )
+        yield Finding(
+            "null_period",
+            f'Nearly every row whose "{time}" is {when} has a null {", ".join(names[:_SHOWN])}'
+            f"{more}, unlike the rows of other periods. Load what is missing, or use data.start, "
+            "data.end or data.exclude.",
+        )

@@ -1,0 +1,82 @@
+"""What the sampled training rows show to be wrong with a column, or with a feature asked for."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+
+import polars as pl
+
+from rareselect.diagnostics.contents import is_identifier, is_sequence, words_among_numbers
+from rareselect.errors import Finding
+from rareselect.features.plan import Plan
+from rareselect.source.values import examples
+from rareselect.stats.arrays import Floats, Ints
+
+MOST_LEVELS = 50  # of a category, that get an indicator
+_SHOWN = 3
+
+
+def category_findings(plan: Plan, name: str, values: Counter[str]) -> Iterator[Finding]:
+    """Warn of a category that spells numbers, has too many levels, or has some split by case."""
+    is_left_out = is_identifier(len(values), values.total())
+    is_column = name in plan.catalog.columns
+    distinct = pl.Series(list(values), dtype=pl.String)
+    others = words_among_numbers(name, distinct) if is_column and name not in plan.coded else None
+    if others is not None:
+        fate = "left out as an identifier" if is_left_out else "read as a category, with no order"
+        codes = f", with {examples(pl.Series(others))} in data.missing_codes" if others else ""
+        common = next(value for value, _ in values.most_common() if value not in others)
+        yield Finding(
+            "numbers_as_text",
+            f'Column "{name}" is text that spells numbers, such as "{common}", and is {fate}. List '
+            f"it in data.numeric{codes}. If its values are codes, list it in "
+            f"data.{'exclude' if is_left_out else 'categorical'}.",
+            ("data.numeric", json.dumps([name])),
+        )
+    elif is_left_out:
+        yield Finding(
+            "identifier",
+            f'Column "{name}" has a different value in almost every row, so it is left out as '
+            "an identifier. List it in data.exclude.",
+        )
+    elif len(values) > MOST_LEVELS:
+        yield Finding(
+            "many_levels",
+            f'Column "{name}" has {len(values):,} values; only the {MOST_LEVELS} most common get '
+            "an indicator.",
+        )
+    if not is_left_out and not _is_folded(plan, name):
+        yield from _split_by_case(name, values)
+
+
+def sequence_findings(
+    plan: Plan, numbers: Iterable[tuple[str, Floats]], entity: Ints, period: Ints
+) -> Iterator[Finding]:
+    """Warn of each numeric column that numbers the entities or the rows."""
+    for name, values in numbers:
+        if name in plan.catalog.columns and is_sequence(name, values, entity, period):
+            yield Finding(
+                "sequence",
+                f'Column "{name}" gives each entity or row a number of its own, as an identifier '
+                "or a sequence does. It can predict by an accident of the order in which the "
+                "numbers were given, which new rows will not repeat. Add it to data.exclude.",
+                ("data.exclude", json.dumps([name])),
+            )
+
+
+def _is_folded(plan: Plan, name: str) -> bool:
+    """Say whether a derived value already reads the column in one case."""
+    readers = (f.text.lower() for f in plan.catalog.features.values() if name in f.sources)
+    return any("upper" in text or "lower" in text for text in readers)
+
+
+def _split_by_case(name: str, values: Counter[str]) -> Iterator[Finding]:
+    spellings = defaultdict(list)
+    for value in sorted(values, key=lambda value: (-values[value], value)):
+        spellings[value.casefold()].append(f'"{value}"')
+    if split := [" and ".join(each) for each in spellings.values() if len(each) > 1]:
+        yield Finding(
+            "mixed_case",
+            f'Column "{name}" has levels that differ only by case: {"; ".join(split[:_SHOWN])}. '
+            f'If they mean the same, correct them, or add upper("{name}") to features.derived.',
+        )

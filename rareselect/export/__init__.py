@@ -1,1 +1,0 @@
-"""SQL from a saved model."""

@@ -1,1 +1,0 @@
-"""The steps that lead from a sample to a `Model`."""

@@ -1,0 +1,354 @@
+"""Describe the training rows for `monitor`, and for the warnings of `score`.
+
+docs/monitoring.md says what each line is for. No value of a category is kept, only digests.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from math import lcm
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from rareselect.features.catalog import Catalog
+from rareselect.features.compute import Calculator
+from rareselect.model.card import Rule, number_text
+from rareselect.model.model import FeatureValues, Model, TrainingPast
+from rareselect.model.population import PopulationShare
+from rareselect.model.references import (
+    LineKind,
+    Reads,
+    Reference,
+    Strata,
+    Stratum,
+    Variable,
+    categories,
+    digests,
+    is_value,
+    read_variable,
+)
+from rareselect.model.scoring import MODEL_COLUMNS
+from rareselect.panel.summary import DataSummary
+from rareselect.panel.timeline import WHOLE_HISTORY, Block
+from rareselect.runtime import exchange
+from rareselect.runtime.engine import Engine
+from rareselect.sample.stored import Sample, SampleChunk, Thinning
+from rareselect.source.dataset import Partition
+from rareselect.source.reader import read_partition
+from rareselect.stats.arrays import Flags, Floats, Ints
+from rareselect.stats.stability import effective_rows, find_cycle, mass_edges, usual_range
+
+_MOST_ROWS = 100_000
+_MOST_VALUES = 16_000_000
+_MOST_LEVELS = 1_000  # of a category whose new values get a warning
+_MOST_NAMED = 20  # values of a category that get a bin
+_FEWEST_ENTITIES = 10  # that share such a value
+_DOMINANT = 0.25  # the share from which one value hides the others
+_MOST_DOMINANT = 3
+_FEWEST_IN_PERIOD = 20
+_EARLY_LAGS = (1, 2, 3, 4, 6, 12)  # over which a feature of an entity's whole past settles
+
+
+def with_references(
+    engine: Engine,
+    model: Model,
+    sample: Sample,
+    partitions: Sequence[Partition],
+    summary: DataSummary,
+) -> Model:
+    """Add the distributions on the sample that drift is measured from, and each category's digests.
+
+    In the data's first periods every lag is null. Those rows are left out if there are others,
+    since no later period will look like them.
+    """
+    first_period = summary.first_period
+    past = _past(engine, model, sample, first_period)
+    share = PopulationShare.of(summary) if model.population else None
+    model = model.model_copy(
+        update={"past": past, "event_lapses": summary.event_lapses, "population_share": share}
+    )
+    variables = _variables(model)
+    thinning = sample.thinning(min(_MOST_ROWS, _MOST_VALUES // len(variables)))
+    chunks = sample.chunks(engine.budget.chunk_rows(len(variables)))
+    tables = engine.map(partial(_tabulate, model, variables, thinning), chunks)
+    values, has_lag, weight, period, key = (
+        np.concatenate(each, axis=-1) for each in zip(*tables, strict=True)
+    )
+    settled = period >= first_period + model.periods_needed
+    rows = _TrainingRows(
+        model,
+        dict(zip(variables, values, strict=True)),
+        dict(zip(_lags(model.catalog), has_lag, strict=True)),
+        weight,
+        period,
+        np.cumsum(np.append(True, key[1:] != key[:-1])),
+        settled if settled.any() else ~settled,
+    )
+    levels = _levels(engine, model.catalog, partitions)
+    return model.model_copy(update={"references": tuple(rows.references()), "levels": levels})
+
+
+def _past(engine: Engine, model: Model, sample: Sample, first_period: int) -> TrainingPast | None:
+    """Say how much history the training rows had, if a feature summarises all of it."""
+    if not model.catalog.lifetime:
+        return None
+    catalog = Catalog()
+    table = sample.tabulate(engine, catalog, [catalog.add("entity_age")], _MOST_ROWS)
+    ages = np.quantile(table.values[0], [0.5, 0.95], weights=table.weight, method="inverted_cdf")
+    return TrainingPast(first_period=first_period, usual=int(ages[0]), longest=int(ages[1]))
+
+
+def _variables(model: Model) -> list[Variable | Rule]:
+    """List the scores, features, raw columns and rules, and the step of each number."""
+    named: dict[str, Reads] = dict.fromkeys(model.features, "number")
+    coded = categories(model.catalog)
+    for name, column in model.catalog.columns.items():
+        if column.kind in ("date", "timestamp"):  # later rows have later dates
+            named[name] = "nulls"
+        elif name != model.keys.time:
+            named.setdefault(
+                name, "category" if column.kind == "text" or name in coded else "number"
+            )
+    rules = model.scorecard.card.rules if model.scorecard else ()
+    numbers = [n for n in named if named[n] == "number" and not model.catalog.kind(n).is_flag]
+    return [
+        *(Variable(reads="score", name=kind) for kind in model.probabilities),
+        *(Variable(reads=reads, name=name) for name, reads in named.items()),
+        *(Variable(reads="step", name=name) for name in numbers if model.keys.is_panel),
+        *dict.fromkeys(rule for rule in rules if rule.conditions),
+    ]
+
+
+def _lags(catalog: Catalog) -> tuple[int, ...]:
+    """Return how far back the features look, since a row without that history differs."""
+    histories = catalog.histories().values()
+    early = _EARLY_LAGS if catalog.history >= WHOLE_HISTORY else ()
+    return tuple(sorted({*early, *(back % WHOLE_HISTORY for back in histories)} - {0}))
+
+
+def _tabulate(
+    model: Model, variables: Sequence[Variable | Rule], thinning: Thinning, chunk: SampleChunk
+) -> tuple[Any, ...]:
+    block = chunk.load()
+    weight = thinning.weights(block.index)
+    rows, lags = np.flatnonzero(weight), _lags(model.catalog)
+    calculator = Calculator(block, model.catalog, rows)
+    values = FeatureValues(calculator.by_name(model.features), len(rows))
+    scores = model.scores(values)
+    table = np.array([read_variable(each, calculator, values, scores) for each in variables])
+    has_lag = np.array([calculator.timeline.back(rows, lag) >= 0 for lag in lags], bool)
+    period, key = (block.index[name].to_numpy()[rows] for name in ("period", "key"))
+    return table, has_lag.reshape(len(lags), len(rows)), weight[rows], period, key
+
+
+@dataclass
+class _TrainingRows:
+    """The sampled rows, with an entity's together. Only the `settled` ones give shares."""
+
+    model: Model
+    values: dict[Variable | Rule, Floats]
+    has_lag: dict[int, Flags]
+    weight: Floats
+    period: Ints
+    entity: Ints
+    settled: Flags
+    cycles: dict[str, int] = field(default_factory=dict)  # of each column's nulls; 1 for none
+    irregular: set[str] = field(default_factory=set)  # columns that come and go with no cycle
+    growing: set[str] = field(default_factory=set)
+
+    def references(self) -> Iterator[Reference]:
+        catalog, inputs = self.model.catalog, self.model.features
+        variables = [each for each in self.values if isinstance(each, Variable)]
+        steps = [each for each in variables if each.reads == "step" and self._grows(each)]
+        self.growing |= {each.name for each in steps}
+        read = [each for each in variables if each.reads not in ("score", "step")]
+        columns = [each for each in read if each.name in catalog.columns]
+        for each in columns:
+            self._find_schedule(each)
+        for each in variables:
+            if each.reads == "score":
+                yield self._spread(each.name, MODEL_COLUMNS[each.name][0], each)
+        for each in read:
+            if each.reads != "nulls":
+                yield self._spread("input" if each.name in inputs else "column", each.name, each)
+        for each in read:
+            if each in columns:
+                yield self._measured("nulls", f"{each.name} is missing", each)
+            if each.reads != "nulls" and catalog.features[each.name].kind in ("column", "derived"):
+                yield from self._histograms_without_modes(each)
+            elif catalog.features[each.name].kind == "level":
+                yield self._measured("share", f"share of {each.name}", each, counted=1.0)
+        for each in steps:
+            yield self._spread("step", f"step of {each.name}", each, (None,))
+        yield from (self._measured("rule", r.text, r) for r in self.values if isinstance(r, Rule))
+
+    def _histograms_without_modes(self, variable: Variable) -> Iterator[Reference]:
+        """Set each dominant value aside in turn. Yield its share, and the spread of the rest."""
+        left, without = self.settled.copy(), tuple[float | None, ...]()
+        values, words = self.values[variable], list[str]()
+        while len(without) < _MOST_DOMINANT:
+            distinct, place = np.unique(values[left], return_inverse=True)
+            mass = np.bincount(place, self.weight[left])
+            top = float(distinct[mass.argmax()])
+            value = None if np.isnan(top) else top
+            if len(mass) < 2 or mass.max() < _DOMINANT * mass.sum():
+                return
+            if value is not None and not self._are_shared([value], values, left)[0]:
+                return
+            if value is None:
+                word = "null"
+            elif variable.reads == "category":
+                rank = sum(each is not None for each in without) + 1
+                word = self._named_levels(variable.name).get(value, f"common value {rank}")
+            else:
+                word = number_text(value)
+            if value is not None:
+                among = f", without {', '.join(words)}" if words else ""
+                name = f"share of {variable.name} at {word}{among}"
+                yield self._measured("share", name, variable, counted=value, without=without)
+            without, words = (*without, value), [*words, word]
+            left &= ~is_value(values, value)
+            name = f"{variable.name} without {', '.join(words)}"
+            yield self._spread("values", name, variable, without)
+
+    def _named_levels(self, source: str) -> dict[float, str]:
+        """Return the levels that the model names, in quotes, by their digests."""
+        features = self.model.catalog.features.values()
+        texts = [each.text for each in features if each.kind == "level" and each.source == source]
+        found = digests(pl.Series(texts, dtype=pl.String))
+        return {digest: f"'{text}'" for digest, text in zip(found, texts, strict=True)}
+
+    def _spread(
+        self, kind: Any, name: str, variable: Variable, without: tuple[float | None, ...] = ()
+    ) -> Reference:
+        values = self.values[variable]
+        rows = self.settled & ~np.isnan(values)
+        for value in without:
+            rows &= ~is_value(values, value)
+        distinct, place = np.unique(values[rows], return_inverse=True)
+        mass = np.bincount(place, self.weight[rows]).astype(float)
+        if variable.reads == "category":
+            common = distinct[np.argsort(-mass, kind="stable")[:_MOST_NAMED]].tolist()
+            edges = np.sort(np.compress(self._are_shared(common, values, rows), common))
+        else:
+            edges = mass_edges(distinct, mass, np.bincount(place))
+        return self._measured(kind, name, variable, edges=tuple(edges.tolist()), without=without)
+
+    def _are_shared(self, some: list[float], values: Floats, rows: Flags) -> list[bool]:
+        """Say which values belong to enough entities to be no one's own."""
+        owners = (self.entity[rows & (values == value)] for value in some)
+        return [
+            int(np.count_nonzero(np.diff(each, prepend=0))) >= _FEWEST_ENTITIES for each in owners
+        ]
+
+    def _measured(
+        self, kind: LineKind, name: str, variable: Variable | Rule, **bins: Any
+    ) -> Reference:
+        """Return the line with these bins, and with its shares overall and in each stratum."""
+        line = Reference(kind=kind, name=name, variable=variable, **bins)
+        catalog = self.model.catalog.only(line.features or self.model.features)
+        strata = self._strata(catalog)
+        place = line.bin_of(self.values[variable])
+        rows, stratum = self.settled & (place >= 0), strata.of(self.period, self.has_lag)
+        found = [self._stratum(line, place, rows & (stratum == k)) for k in range(strata.count)]
+        pooled = np.bincount(place[rows], self.weight[rows], line.bins)
+        # A column's nulls never grow, and its schedule says nothing of the values that it has.
+        timed = self.growing | (set() if None in line.without else self.irregular)
+        is_exempt = not line.features or kind in ("step", "nulls")
+        return line.model_copy(
+            update={
+                "shares": tuple((pooled / (pooled.sum() or 1)).tolist()),
+                "strata": strata,
+                "by_stratum": tuple(found),
+                "usual": self._usual(place, rows) if line.is_rate and strata.count == 1 else None,
+                "follows_time": not (is_exempt or timed.isdisjoint(catalog.features)),
+            }
+        )
+
+    def _stratum(self, line: Reference, place: Ints, rows: Flags) -> Stratum:
+        place, weight = place[rows], self.weight[rows]
+        mass = np.bincount(place, weight, line.bins)
+        # A few rows may all be events, whose small weights hide how thinly the others were drawn.
+        size = min(effective_rows(place, weight, self.entity[rows]), mass.sum() / self._row_weight)
+        return Stratum(shares=tuple((mass / (mass.sum() or 1)).tolist()), rows=size)
+
+    @cached_property
+    def _row_weight(self) -> float:
+        return float(self.weight @ self.weight / self.weight.sum())
+
+    @cached_property
+    def _line(self) -> Ints:
+        """The place of each row's period among the sample's periods."""
+        return np.unique(self.period, return_inverse=True)[1]
+
+    def _by_period(self, holds: Flags, rows: Flags) -> tuple[Floats, Floats]:
+        """Return each period's share of `rows` that hold, and the rows that it is worth."""
+        mass = np.bincount(self._line, self.weight * rows)
+        held = np.bincount(self._line, self.weight * (rows & holds))
+        return held / np.where(mass > 0, mass, 1), mass / self._row_weight
+
+    def _usual(self, place: Ints, rows: Flags) -> tuple[float, float]:
+        return usual_range(*self._by_period(place == 1, rows))
+
+    def _strata(self, catalog: Catalog) -> Strata:
+        cycle = lcm(*(self.cycles.get(name, 1) for name in catalog.columns))
+        lags = _lags(catalog)
+        return Strata(cycle=cycle, lags=lags if self._uneven_lags.intersection(lags) else ())
+
+    @cached_property
+    def _uneven_lags(self) -> set[int]:
+        """The lags that many more rows lack in some periods than in others, as in a new book."""
+        ranges = {k: self._usual(has * 1, self.settled) for k, has in self.has_lag.items()}
+        return {lag for lag, (low, high) in ranges.items() if high - low > 0.05}
+
+    def _find_schedule(self, column: Variable) -> None:
+        """Note a column that is null in some periods and comes back, and find its cycle."""
+        filled, size = self._by_period(~np.isnan(self.values[column]), self.weight > 0)
+        cycle = find_cycle(np.unique(self.period), filled, size)
+        if cycle is None:
+            self.irregular.add(column.name)
+        else:
+            self.cycles[column.name] = cycle
+
+    def _grows(self, step: Variable) -> bool:
+        """Say whether a number rises within entities, and so rose in the whole population."""
+        moves = self.values[step][~np.isnan(self.values[step])]
+        if len(moves) < _FEWEST_IN_PERIOD or (moves < 0).mean() > 0.01 or (moves > 0).mean() < 0.05:
+            return False
+        values = self.values[Variable(reads="number", name=step.name)]
+        known = ~np.isnan(values)
+        covariance = np.cov(self.period[known], values[known], aweights=self.weight[known])
+        noise = np.sqrt(covariance[0, 0] * covariance[1, 1] * self._row_weight / self.weight.sum())
+        return bool(covariance[0, 1] > max(0.1 * moves.mean() * covariance[0, 0], 2 * noise))
+
+
+def _levels(
+    engine: Engine, catalog: Catalog, partitions: Sequence[Partition]
+) -> dict[str, tuple[int, ...] | None]:
+    """Return the digests of each category's values, or None if it has too many.
+
+    They come from every row of the data, since the sample may lack a rare value.
+    """
+    names = categories(catalog)
+    work = partial(_distinct_digests, catalog.only(names), names)
+    found = zip(*engine.map(work, partitions if names else []), strict=True)
+    known = (np.unique(np.concatenate(each)).astype(int).tolist() for each in found)
+    return {
+        name: tuple(each) if len(each) <= _MOST_LEVELS else None
+        for name, each in zip(names, known, strict=True)
+    }
+
+
+def _distinct_digests(catalog: Catalog, names: list[str], partition: Partition) -> list[Floats]:
+    found = []
+    for name in names:
+        columns = list(catalog.only([name]).columns)
+        distinct = exchange.positional(read_partition(partition, columns)).unique()
+        raw = dict(zip(columns, distinct, strict=True))
+        rows = np.ones(len(raw[columns[0]]), bool)
+        index = pl.DataFrame({"first": rows, "chosen": rows, "period": rows * 0})
+        texts = Calculator(Block(index, raw), catalog).category(name).drop_nulls().unique()
+        found.append(digests(texts.head(2 * _MOST_LEVELS)))
+    return found

@@ -1,0 +1,195 @@
+"""A saved model on new data, by period: the stability of its inputs, and its performance."""
+
+from collections import Counter
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from rareselect.errors import Finding
+from rareselect.evaluation import tables
+from rareselect.evaluation.tally import ScoreFile, save_scores, tally
+from rareselect.features.compute import Calculator
+from rareselect.model.model import FeatureValues, Model
+from rareselect.model.references import Reference, Stratum, read_variable
+from rareselect.model.scoring import Note, note_findings, take_notes
+from rareselect.panel.blocks import Panel, PendingBlock, read_blocks
+from rareselect.panel.calendar import Calendar
+from rareselect.panel.summary import DataSummary
+from rareselect.runtime.engine import Engine
+from rareselect.stats.arrays import Floats, Ints
+from rareselect.stats.stability import homogeneity_p, rate_change, stability_index
+
+_FALSE_ALARMS = 0.01  # the chance that noise alone marks any line of the table
+_FEWEST_ROWS = 100
+_ASSUMED_ROWS = 1_000  # of a model of format 1, which does not say how many it had
+_WHOLE_MODEL = ("stepwise", "scorecard", "input")  # the kinds that wait for the model's warm-up
+
+
+def measure_drift(
+    engine: Engine,
+    model: Model,
+    panel: Panel,
+    summary: DataSummary,
+    has_event: bool,
+    limit: float,
+    scratch: str,
+) -> tuple[dict[str, pl.DataFrame], list[Finding]]:
+    """Compare each period's rows at risk with training.
+
+    Return the two tables of `monitor`, and what `score` would say of those rows.
+    """
+    catalog, lines, calendar = model.catalog, model.references, summary.calendar
+    history = max(catalog.history, int(any(line.kind == "step" for line in lines)))
+    blocks = read_blocks(engine, panel, list(catalog.columns), scratch, _at_risk, history)
+    work = partial(_count, model, calendar, engine.budget.chunk_rows(len(catalog.features)))
+    counts, visits, notes, files = engine.sum(work, blocks, "Scoring every row")
+    repeats = np.maximum(visits[0], 1) / np.maximum(visits[1], 1)
+    stability = pl.concat(
+        _stability(model, line, count, calendar, repeats)
+        for line, count in zip(lines, counts, strict=True)
+    )
+    if model.population and model.population_share:
+        inside = model.population_share.compare(summary, has_event).with_columns(
+            kind=pl.lit("population"),
+            variable=pl.lit(model.population.condition),
+            warm_up=False,
+            follows_time=False,
+        )
+        stability = pl.concat([stability, inside.select(stability.columns)])
+    performance = [
+        tables.periods(counted.by_period[0], counted.expected[0], calendar).select(
+            pl.lit(name).alias("model"), pl.all()
+        )
+        for name, (_, counted) in tally(engine, model, files, calendar).items()
+    ]
+    made = {
+        "stability": _with_verdicts(stability, limit),
+        "performance": pl.concat(performance).fill_nan(None),
+    }
+    return made, [*note_findings(model, notes), *_blind_spots(model)]
+
+
+def _at_risk(_: int, index: pl.DataFrame) -> pl.DataFrame:
+    return index.with_columns(
+        chosen=pl.col("placed") & pl.col("wanted") & pl.col("inside") & ~pl.col("ended")
+    )
+
+
+def _count(
+    model: Model, calendar: Calendar, slice_rows: int, pending: PendingBlock
+) -> tuple[tuple[Ints, ...], Ints, Counter[Note], list[ScoreFile]]:
+    """Count a block's rows by period, stratum and bin, and save the scores of the labelled ones.
+
+    Also count each period's rows and entities, which differ where a line covers several periods.
+    """
+    block, frames, notes, lines = pending.load(), [], Counter[Note](), model.references
+    counts = [np.zeros((len(calendar), line.strata.count, line.bins), np.int64) for line in lines]
+    visits = np.zeros((2, len(calendar)), np.int64)
+    for some in block.slices(slice_rows):
+        calculator, period = Calculator(some, model.catalog), some.chosen("period")
+        values = FeatureValues(calculator.by_name(model.features), len(period))
+        scores, place = model.scores(values), calendar.place(period)
+        lags = {lag for line in lines for lag in line.strata.lags}
+        has_lag = {lag: calculator.timeline.back(some.rows, lag) >= 0 for lag in lags}
+        strata = {each: each.of(period, has_lag) for each in {line.strata for line in lines}}
+        for variable in {line.variable for line in lines}:
+            column = read_variable(variable, calculator, values, scores)
+            for line, count in zip(lines, counts, strict=True):
+                if line.variable == variable:
+                    bins = line.bin_of(column)
+                    cell = (place * line.strata.count + strata[line.strata]) * line.bins + bins
+                    count += np.bincount(cell[bins >= 0], minlength=count.size).reshape(count.shape)
+        entity = np.cumsum(some.index["first"].to_numpy())[some.rows]
+        arrivals = np.diff(entity * len(calendar) + place, prepend=-1) != 0
+        visits += [np.bincount(each, minlength=len(calendar)) for each in (place, place[arrivals])]
+        notes += take_notes(model, calculator, values)
+        frames.append(pl.DataFrame(scores))
+    file = save_scores(pending, block, block.chosen("label"), pl.concat(frames))
+    return tuple(counts), visits, notes, [file]
+
+
+def _stability(
+    model: Model, line: Reference, counts: Ints, calendar: Calendar, repeats: Floats
+) -> pl.DataFrame:
+    """Return a line's figures for each period. `counts` is by period, stratum and bin."""
+    if line.strata.cycle > 1 and calendar.times.has_nulls():  # without times, no row has a phase
+        pooled = Stratum(shares=line.shares, rows=max(each.rows for each in line.by_stratum))
+        line = line.model_copy(update={"by_stratum": (pooled,), "follows_time": True})
+        counts = counts.sum(axis=1, keepdims=True)
+    rows = counts.sum(axis=(1, 2))
+    now, then = counts.sum(axis=1) / np.maximum(rows, 1)[:, None], np.array(line.shares)
+    change, p_value, expected = _like_for_like(line, counts, repeats)
+    catalog = model.catalog.only(line.features)
+    warm_up = model.periods_needed if line.kind in _WHOLE_MODEL else catalog.warm_up
+    table = pl.DataFrame(
+        {
+            "period": calendar.times,
+            "kind": line.kind,
+            "variable": line.name,
+            "rows": rows,
+            "psi": stability_index(now, then),
+            "empty_bin": ((now == 0) != (then == 0)).any(axis=1),
+            "warm_up": calendar.starts < calendar.starts[0] + warm_up,
+            "share": now[:, 1] if line.is_rate else np.nan,
+            "expected_share": expected[:, 1] if line.is_rate else np.nan,
+            "change": change,
+            "p_value": p_value,
+            # A summary of the whole past moves as the data grows longer, though nothing changed.
+            "follows_time": line.follows_time or bool(catalog.lifetime),
+        }
+    ).filter(rows > 0)
+    if line.kind == "input" and line.name in model.catalog.columns:
+        # A raw column needs no history, so it can be judged while the model's lags cannot.
+        early = table.filter("warm_up").with_columns(kind=pl.lit("column"), warm_up=False)
+        table = pl.concat([table, early])
+    return table.fill_nan(None)
+
+
+def _like_for_like(line: Reference, counts: Ints, repeats: Floats) -> tuple[Floats, Floats, Floats]:
+    """Compare each period with training's strata, mixed as the period mixes them.
+
+    Return the size of the change, its p-value, and the shares that were expected. The rows of a
+    stratum that training lacked are left out.
+    """
+    strata = line.by_stratum or (Stratum(shares=line.shares, rows=_ASSUMED_ROWS),)
+    sizes = np.array([each.rows for each in strata])
+    counts = counts * (sizes > 0)[:, None]
+    rows = np.maximum(counts.sum(axis=(1, 2)), 1)[:, None]
+    mix, now = counts.sum(axis=2) / rows, counts.sum(axis=1) / rows
+    expected = mix @ np.array([each.shares for each in strata])
+    if line.usual:
+        rate = np.clip(now[:, 1], *line.usual)
+        expected = np.column_stack([1 - rate, rate]) * mix
+    # The strata share entities, so their standard errors are added, not their variances.
+    error = mix @ np.where(sizes > 0, sizes, 1) ** -0.5
+    size = np.where(error > 0, error, np.inf)[:, None] ** -2
+    change = (rate_change if line.is_rate else stability_index)(now, expected)
+    return change, homogeneity_p(now * rows / repeats[:, None], expected * size), expected
+
+
+def _with_verdicts(stability: pl.DataFrame, limit: float) -> pl.DataFrame:
+    """Mark the changes that are both large and beyond chance, after Bonferroni's correction."""
+    is_large = (pl.col("psi") > limit) & (pl.col("rows") >= _FEWEST_ROWS)
+    judged = ~pl.col("warm_up") & ~pl.col("follows_time")
+    drifted = (
+        judged
+        & (pl.col("change") > limit)
+        & (is_large | ~pl.col("kind").is_in(_WHOLE_MODEL))
+        & (pl.col("p_value") * judged.sum() < _FALSE_ALARMS)
+    )
+    return stability.insert_column(stability.columns.index("warm_up") + 1, drifted.alias("drifted"))
+
+
+def _blind_spots(model: Model) -> list[Finding]:
+    if any(line.by_stratum for line in model.references):
+        return []
+    unseen = ", ".join(f'"{name}"' for name in model.catalog.columns if name not in model.features)
+    message = (
+        "This model is of format 1, which kept only the deciles of its scores and features. So "
+        "monitor cannot see how often a rule holds, or a change among the rarer values of a column "
+        "that is mostly one value or null"
+        + (f", and it sees {unseen} only through features" if unseen else "")
+        + ". Run the pipeline again to monitor those."
+    )
+    return [Finding("format_1_references", message)]

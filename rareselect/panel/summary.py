@@ -1,0 +1,217 @@
+"""A summary of the data: what it holds in each period, and what becomes of its rows and events.
+
+It is made in the passes that read the rows anyway. Every command has it, and so
+diagnostics/periods.py gives all commands the same findings.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from rareselect.panel.calendar import Calendar, midnights
+from rareselect.panel.keys import Keys
+from rareselect.panel.labels import EVENT_FATES, EXCLUSIONS, Outcome
+from rareselect.stats.arrays import Flags, Ints
+
+_LEAD = 3  # periods before the start whose steps count, so that one gap is not taken for the rule
+_MOST_STEPS = 100  # distinct ones, of a block
+_FEWEST_ROWS = 20  # of a period, for a few rows after it to be strays
+_STRAY_SHARE = 0.02
+_FAR = 12  # periods
+
+
+@dataclass(frozen=True)
+class Counts:
+    """The counts that add up over blocks."""
+
+    excluded: Counter[str] = field(default_factory=Counter)  # rows, by EXCLUSIONS
+    excluded_events: Counter[str] = field(default_factory=Counter)  # of those, the would-be 1s
+    events: Counter[str] = field(default_factory=Counter)  # by EVENT_FATES
+    steps: Counter[int] = field(default_factory=Counter)  # to an entity's next row, in the bounds
+    runs: Counter[int] = field(default_factory=Counter)  # of events in consecutive rows, by length
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
+
+
+@dataclass(frozen=True)
+class DataSummary:
+    """`periods` has a line for each period that has a row, in order, with these columns:
+
+    period, time     its number, and its earliest time; null without a time column
+    rows, events     the rows read, and those in which the event happens
+    known            whether any row's event is known
+    entities         the rows without their copies
+    continuing       of those, the ones whose entity has an earlier row
+    first_events     the events that do not repeat an earlier one
+    reaching_events  of those, the ones whose horizon goes back to a period that is labelled
+    entering_events  of those, the ones in an entity's first row
+    lapsed           the rows after an entity's first event in which the event is not true
+    inside           the rows, without their copies, that are in the population
+    at_risk          those before their entity's first event; `at_risk_inside` is both
+    midnights        how many times may be local midnights; `midnight` is the earliest
+    """
+
+    periods: pl.DataFrame
+    counts: Counts
+    wanted: tuple[int, int]  # the first and the last period to use
+
+    @property
+    def excluded(self) -> dict[str, int]:
+        return {reason: self.counts.excluded[reason] for reason in EXCLUSIONS}
+
+    @property
+    def event_lapses(self) -> bool:
+        """Whether some entity goes on after its first event, in rows that do not show it."""
+        return bool(self.periods["lapsed"].sum())
+
+    @property
+    def first_period(self) -> int:
+        """The first period that is no stray."""
+        return self.periods["period"][strays(self.periods)[0]] if self.periods.height else 0
+
+    @property
+    def calendar(self) -> Calendar:
+        return Calendar.of(self.periods)
+
+    @property
+    def spacing(self) -> int:
+        """The median step between an entity's rows, or else between the data's periods."""
+        steps = self.counts.steps or Counter(np.diff(self.periods["period"].to_numpy()).tolist())
+        sizes = sorted(steps)
+        passed = np.cumsum([steps[size] for size in sizes])
+        return sizes[int(np.searchsorted(passed, passed[-1] / 2))] if sizes else 1
+
+    def manifest_entries(self) -> dict[str, Any]:
+        """Return the manifest's entries on the events and on the spacing of the times."""
+        fates = {fate: self.counts.events[fate] for fate in EVENT_FATES}
+        return {"event_rows": fates, "spacing": self.spacing}
+
+    def table(self) -> pl.DataFrame:
+        """Return data_periods.parquet. Where a line covers several periods, it has their sums."""
+        calendar = self.calendar
+        lines = self.periods.group_by(
+            line=pl.Series(calendar.place(self.periods["period"].to_numpy()))
+        )
+        sums = lines.agg(pl.col("rows", "events", "first_events").sum(), pl.col("entities").max())
+        columns = sums.sort("line").select("rows", "entities", "events", "first_events")
+        return calendar.times.to_frame().hstack(columns.cast(pl.Int64))
+
+
+def summarise_periods(rows: pl.DataFrame, keys: Keys) -> pl.DataFrame:
+    """Summarise some placed rows by period, in the columns that do not need them sorted."""
+    if keys.time is None:
+        rows = rows.with_columns(time=pl.lit(None, pl.Int64))
+    doubtful = pl.Series(midnights(rows["time"], keys.period, keys.time or ""))
+    lines = rows.select(
+        "period",
+        "time",
+        rows=pl.Series(np.ones(rows.height, np.int64)),
+        events=pl.col("event").cast(pl.Int64),
+        known=pl.col("event").is_not_null(),
+        midnights=doubtful.cast(pl.Int64),
+        midnight=pl.when(doubtful).then("time"),
+    )
+    return merge_periods([lines])
+
+
+def merge_periods(summaries: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    sums, earliest = pl.col("rows", "events", "midnights").sum(), pl.col("time", "midnight").min()
+    merged = pl.concat(summaries).group_by("period").agg(sums, earliest, pl.col("known").any())
+    return merged.sort("period")
+
+
+def with_entities(periods: pl.DataFrame, by_entity: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """Add the columns that `count_block` gives for each block."""
+    totals = pl.concat(by_entity).group_by("period").sum()
+    return periods.join(totals, "period", how="left", maintain_order="left")
+
+
+def strays(periods: pl.DataFrame) -> tuple[int, int]:
+    """Return how many of the first periods, and of the last, lie apart from the data's calendar.
+
+    Such a period follows a gap, and either holds very few rows or is very far away.
+    """
+    number, rows = periods["period"].to_numpy(), periods["rows"].to_numpy()
+    return _last_strays(-number[::-1], rows[::-1]), _last_strays(number, rows)
+
+
+def _last_strays(number: Ints, rows: Ints) -> int:
+    if len(number) < 3:
+        return 0
+    gaps, before = np.diff(number), np.cumsum(rows)[:-1]
+    beyond, usual = rows.sum() - before, np.quantile(gaps, 0.5, method="lower")
+    few = (gaps > usual) & (beyond <= _STRAY_SHARE * rows[:-1]) & (rows[:-1] >= _FEWEST_ROWS)
+    middle = number[np.searchsorted(before, rows.sum() / 2)]
+    span = 2 * (number[:-1] - middle)
+    is_small = (beyond <= _STRAY_SHARE * before) | (np.arange(len(gaps)) == len(gaps) - 1)
+    far = (gaps > np.maximum(span, _FAR * usual)) & is_small
+    found = np.flatnonzero((few | far) & (beyond < before))
+    return len(gaps) - int(found[0]) if len(found) else 0
+
+
+def count_block(
+    arranged: pl.DataFrame,
+    copies: pl.Series,
+    outcome: Outcome | None,
+    labels: tuple[NDArray[np.int8], Flags],
+    wanted: tuple[int, int],
+    last_known: int,
+) -> tuple[pl.DataFrame, Counts]:
+    """Count a block's index with its events, and the events of the `copies` that were left out.
+
+    `labels` has each row's reason for having no label, and whether an event is within its horizon.
+    """
+    reason, ahead = labels
+    label, inside, ended = (arranged[name].to_numpy() for name in ("label", "inside", "ended"))
+    first, period, placed = (arranged[name].to_numpy() for name in ("first", "period", "placed"))
+    raw = arranged["event"].fill_null(False).to_numpy()
+    event = raw & placed
+    horizon = outcome.horizon if outcome else 0
+    # Whether the horizon before the row has a period whose rows are labelled.
+    reaches = np.maximum(period - horizon, wanted[0]) <= np.minimum(
+        period - 1, min(wanted[1], last_known - horizon)
+    )
+    is_missed = reaches & np.roll(inside, 1)
+    fates = np.array(outcome.fates(first, period, event, label, is_missed) if outcome else [], str)
+    events = Counter(fates.tolist()) + Counter(
+        unplaced=int((raw & ~placed).sum()), duplicate=int(copies.sum())
+    )
+    excluded, lost = (
+        Counter(
+            dict(
+                zip(EXCLUSIONS, np.bincount(codes, minlength=len(EXCLUSIONS)).tolist(), strict=True)
+            )
+        )
+        for codes in (reason[reason >= 0], reason[(reason >= 0) & ahead & ~ended])
+    )
+    unknown = copies.null_count() if outcome else 0
+    excluded += Counter(duplicate=len(copies) - unknown, null_event=unknown)
+    lost["duplicate"] += events["duplicate"] if outcome and not outcome.horizon else 0
+
+    rows = np.flatnonzero(event)
+    is_new = first[rows] | ~event[rows - 1]
+    runs = np.diff(np.append(np.flatnonzero(is_new), len(rows)))
+    is_step = ~first[1:] & (period[1:] >= wanted[0] - _LEAD) & (period[:-1] <= wanted[1])
+    steps = pl.Series("step", np.diff(period)[is_step]).value_counts(sort=True).head(_MOST_STEPS)
+    steps_seen = Counter({size: count for size, count in steps.iter_rows() if size > 0})
+    onset = np.zeros(len(event), bool)
+    onset[rows] = fates != "repeat"
+    flags = {
+        "entities": placed,
+        "continuing": ~first,
+        "first_events": onset,
+        "reaching_events": onset & reaches,
+        "entering_events": onset & reaches & first,
+        "lapsed": ended & ~event,
+        "inside": placed & inside,
+        "at_risk": placed & ~ended,
+        "at_risk_inside": placed & ~ended & inside,
+    }
+    by_period = pl.DataFrame({"period": period} | flags).group_by("period").sum()
+    return by_period, Counts(excluded, lost, events, steps_seen, Counter(runs.tolist()))

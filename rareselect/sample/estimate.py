@@ -1,0 +1,119 @@
+"""Estimate a plan's inputs, and find its faults, from a bounded look at the data."""
+
+from collections import Counter
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from rareselect.diagnostics.contents import is_identifier
+from rareselect.diagnostics.values import MOST_LEVELS, category_findings, sequence_findings
+from rareselect.errors import Finding
+from rareselect.features.compute import Calculator
+from rareselect.features.kinds import Traits
+from rareselect.features.names import InputNames
+from rareselect.features.plan import Plan
+from rareselect.features.scales import FEWEST_KNOTS_FOR_TAILS, rank_input
+from rareselect.panel.keys import Keys
+from rareselect.panel.preview import Preview
+from rareselect.sample.inputs import count_codes, distinct_codes
+from rareselect.source.dataset import Source
+from rareselect.stats.arrays import Floats
+
+_ROWS = 10_000
+_MOST_ROWS, _MOST_VALUES = 50_000, 5_000_000  # to find faults in
+_MOST_NUMBERS = 300  # of more, this many stand for the rest
+
+
+class PlanSize(NamedTuple):
+    """The numeric features that a plan builds, and the inputs that all its features give."""
+
+    numbers: int
+    inputs: int
+
+
+def estimate_size(source: Source, keys: Keys, plan: Plan) -> PlanSize:
+    """Count as learning does: no constants or copies, and histories and tails where they exist.
+
+    The rows are not the run's sample, so a very rare flag may be missed.
+    """
+    order = np.random.default_rng(0).permutation(len(plan.numbers))[:_MOST_NUMBERS]
+    numbers = [plan.numbers[position] for position in order]
+    catalog, keys = plan.catalog.only([*numbers, *plan.categories]), keys.among(source.columns)
+    keys = keys if plan.history and keys.is_panel else Keys()
+    block = Preview.of(source).block(keys, sorted(catalog.columns), _ROWS)
+    calculator, continues = Calculator(block, catalog), ~block.index["first"].to_numpy()[1:]
+    seen: set[int] = set()
+    count, inputs_of = 0, partial(_count_inputs, plan, calculator, _excluded(plan), seen)
+    built = 0
+    for number in numbers:
+        values, names = calculator.values(number), [number]
+        absent = np.isnan(values)
+        if (continues & (values[1:] != values[:-1]) & ~(absent[1:] & absent[:-1])).any():
+            traits = Traits.of(Traits.count(values))
+            names += catalog.add_histories(
+                number, plan.config, has_nulls=traits.has_nulls, traits=traits
+            )
+        built, count = built + len(names), count + sum(map(inputs_of, names))
+    built, count = (each * len(plan.numbers) // max(len(numbers), 1) for each in (built, count))
+    count += sum(map(inputs_of, catalog.add_sourceless(plan.config)))
+    flags = []
+    for category in plan.categories:
+        text = calculator.category(category)
+        levels = text.drop_nulls().n_unique()
+        if levels + text.has_nulls() > 1 and not is_identifier(levels, text.count()):
+            common = Counter(text.drop_nulls().to_list()).most_common(MOST_LEVELS)
+            flags += [catalog.add("level", category, text=level) for level, _ in common]
+            flags += [catalog.add("missing", category)] * text.has_nulls()
+    codes = count_codes(calculator)
+    for name, column in catalog.columns.items():
+        flags += [catalog.add("code", name, text=code) for code in distinct_codes(column, codes)]
+    excluded = InputNames.of(plan, catalog, [*numbers, *flags]).excluded(plan.config.exclude)
+    return PlanSize(built, count + sum(flag not in excluded for flag in flags))
+
+
+def previewed_findings(source: Source, keys: Keys, plan: Plan) -> tuple[Finding, ...]:
+    """Return the warnings about columns that a run would give, without drawing its sample."""
+    rows = min(_MOST_ROWS, _MOST_VALUES // len(plan.columns))
+    block = Preview.of(source).block(keys if keys.is_panel else Keys(), plan.columns, rows)
+    calculator, findings = Calculator(block, plan.catalog), list(plan.findings)
+    excluded = _excluded(plan)
+    for name in (name for name in plan.categories if name not in excluded):
+        values = Counter(calculator.category(name).drop_nulls().to_list())
+        findings += category_findings(plan, name, values)
+    read = (name for name in plan.numbers if name in block.raw and name not in excluded)
+    numbers = ((name, calculator.values(name)) for name in read)
+    entity, period = np.cumsum(block.index["first"].to_numpy()), block.index["period"].to_numpy()
+    return (*findings, *sequence_findings(plan, numbers, entity, period))
+
+
+def _excluded(plan: Plan) -> dict[str, str]:
+    return InputNames.possible(plan).excluded(plan.config.exclude) if plan.config.exclude else {}
+
+
+def _count_inputs(
+    plan: Plan, calculator: Calculator, excluded: dict[str, str], seen: set[int], name: str
+) -> int:
+    """Count the inputs that a feature adds to those `seen`: itself, its tails and its indicator."""
+    if name in excluded:
+        return 0
+    values = calculator.values(name)
+    absent = np.isnan(values)
+    if absent.all():
+        return 0
+    count = int(
+        absent.any() and f"{name} is missing" not in excluded and _is_new(absent * 1.0, seen)
+    )
+    if np.nanmin(values) < np.nanmax(values) and _is_new(values, seen):
+        count += 1
+        if plan.config.tails:
+            knots = rank_input("", values, np.ones(len(values))).knots
+            tails = sum(f"{end}({name})" not in excluded for end in ("low", "high"))
+            count += tails * (len(knots) >= FEWEST_KNOTS_FOR_TAILS)
+    return count
+
+
+def _is_new(values: Floats, seen: set[int]) -> bool:
+    before = len(seen)
+    seen.add(hash(values.tobytes()))
+    return len(seen) > before

@@ -1,0 +1,280 @@
+"""Learn the regression's inputs from the sample: which features exist, their scales and fills."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from rareselect.config.sections import Pipeline
+from rareselect.diagnostics.contents import is_identifier
+from rareselect.diagnostics.values import MOST_LEVELS, category_findings, sequence_findings
+from rareselect.errors import DataError, Finding
+from rareselect.features.catalog import Catalog
+from rareselect.features.compute import Calculator
+from rareselect.features.inputs import InputSummary, leakage_findings, summarise_inputs
+from rareselect.features.kinds import Feature, Traits
+from rareselect.features.names import InputNames
+from rareselect.features.plan import Plan
+from rareselect.features.requests import idle_patterns, read_forced, request_findings
+from rareselect.features.scales import Input
+from rareselect.features.terms import TermNotation
+from rareselect.runtime.engine import Engine
+from rareselect.sample.stored import Sample, SampleChunk, Thinning, require_table_room
+from rareselect.source.values import Column
+from rareselect.stats.arrays import Ints
+
+_MOST_ROWS = 50_000  # to learn from
+_FEATURES_A_TASK = 64
+_FEWEST_CODED = 10  # rows with a missing code, and rows missing otherwise, for it to get a flag
+
+
+@dataclass(frozen=True)
+class LearnedInputs:
+    """The inputs, with the mean and standard deviation of each on its scale."""
+
+    catalog: Catalog
+    inputs: tuple[Input, ...]
+    means: tuple[float, ...]
+    deviations: tuple[float, ...]
+    with_nulls: tuple[str, ...]
+    ignored: dict[str, str]  # features that can say nothing new, with the reason
+    findings: tuple[Finding, ...]
+    empty: dict[str, str]  # the features and categories that are "constant" or "all null"
+    lengths: tuple[Feature, ...]  # of each kind and length, a feature that is not empty if any is
+    copies: tuple[str, ...] = ()  # inputs that equal another, and are used only if they are forced
+    excluded: tuple[str, ...] = ()  # the features and inputs that the pipeline rules out
+    forced: tuple[tuple[int, ...], ...] = ()  # terms, by their inputs' positions
+    refusals: tuple[str, ...] = ()  # of the forced terms that these rows cannot give
+    private: tuple[str, ...] = ()  # levels that may be someone's own value
+
+    def warn_of_unused_features(self, pipeline: Pipeline, plan: Plan) -> "LearnedInputs":
+        """Add a warning for each feature that the pipeline names, and that can have no effect."""
+        unmet = request_findings(pipeline, plan, self.catalog, self.empty, self.lengths)
+        return replace(self, findings=(*plan.findings, *self.findings, *unmet))
+
+    def factors(self, term: Sequence[int]) -> list[Input]:
+        """Return the inputs that a term multiplies. It names them by position: 1 is the first."""
+        return [self.inputs[position - 1] for position in term]
+
+    def text(self, term: Sequence[int]) -> str:
+        """Print a term as `selection.force` reads it. In a product, an operator gets brackets."""
+        factors, kind = self.factors(term), self.catalog.kind
+        bracketed = [f.name for f in factors if kind(f.feature).has_operator and not f.is_tail]
+        return self._notation.text([each.name for each in factors], bracketed)
+
+    def discreet_text(self, term: Sequence[int]) -> str:
+        """Print a term that is not in the model, without any value that may be someone's own."""
+        factors, features = self.factors(term), self.catalog.features
+        if not any(each.feature in self.private for each in factors):
+            return self.text(term)
+        return " * ".join(
+            f"(a level of {features[f.feature].source})" if f.feature in self.private else f.name
+            for f in factors
+        )
+
+    def only_forced(self) -> "LearnedInputs":
+        """Return the inputs of the forced terms alone, with those terms renumbered."""
+        used = sorted({position - 1 for term in self.forced for position in term})
+        return replace(
+            self,
+            inputs=tuple(self.inputs[at] for at in used),
+            means=tuple(self.means[at] for at in used),
+            deviations=tuple(self.deviations[at] for at in used),
+            forced=tuple(tuple(used.index(at - 1) + 1 for at in term) for term in self.forced),
+        )
+
+    @cached_property
+    def _notation(self) -> TermNotation:
+        return TermNotation([*(each.name for each in self.inputs), *self.copies])
+
+
+@dataclass
+class _Survey:
+    """What a first look at the sampled rows settles."""
+
+    catalog: Catalog
+    features: list[str] = field(default_factory=list)
+    private: set[str] = field(default_factory=set)  # levels that may be someone's own value
+    with_nulls: list[str] = field(default_factory=list)
+    ignored: dict[str, str] = field(default_factory=dict)
+    empty: dict[str, str] = field(default_factory=dict)
+    findings: dict[str, list[Finding]] = field(default_factory=dict)  # by category
+
+    def add_category(self, name: str, values: Counter[str]) -> None:
+        if len(values) == 1:
+            self.empty[name] = "all null" if "" in values else "constant"
+        nulls = values.pop("", 0)
+        if not values:
+            self.ignored[name] = "all null"
+        elif is_identifier(len(values), values.total()):
+            self.ignored[name] = "an identifier"
+        else:
+            common = sorted(values, key=lambda value: (-values[value], value))[:MOST_LEVELS]
+            self.features += [self.catalog.add("level", name, text=v) for v in sorted(common)]
+            self.private.update(self.features[-len(common) :] if len(values) > MOST_LEVELS else ())
+            if nulls:
+                self.features.append(self.catalog.add("missing", name))
+                self.with_nulls.append(name)
+
+
+def learn_inputs(
+    engine: Engine, plan: Plan, sample: Sample, force: Sequence[str] = ()
+) -> LearnedInputs:
+    """Turn the planned features into the columns that the search may choose from.
+
+    A number that varies within an entity gets its lags and windows, a category gets its levels,
+    and each gets a scale and an indicator of its nulls. Constants, copies and what the
+    pipeline excludes are left out. Of equal inputs, one that a term of `force` names is kept.
+    """
+    found = _survey(engine, plan, sample)
+    catalog, patterns = found.catalog, plan.config.exclude
+    offered = InputNames.of(plan, catalog, found.features) if patterns else InputNames({})
+    excluded = offered.excluded(patterns)
+    names = [name for name in found.features if name not in excluded]
+    require_table_room(len(names), sample.rows, engine.budget)
+    table = sample.tabulate(engine, catalog, names, _MOST_ROWS)
+    nullable = [n for n, values in zip(names, table.values, strict=True) if np.isnan(values).any()]
+    indicators = {name: catalog.add("missing", name) for name in nullable}
+    work = partial(summarise_inputs, plan.config, catalog, indicators, table.label, table.weight)
+    batches = [
+        (names[start:][:_FEATURES_A_TASK], table.values[start:][:_FEATURES_A_TASK])
+        for start in range(0, len(names), _FEATURES_A_TASK)
+    ]
+    summaries = [each for some in engine.map(work, batches, "Learning scales") for each in some]
+    allowed = [each for each in summaries if each.input.name not in excluded]
+    usable = [each.input.name for each in allowed if each.deviation]
+    if not usable:
+        which = "Every feature" + " that features.exclude leaves" * bool(excluded)
+        raise DataError(f"{which} is constant, null or an identifier in the training rows.")
+    forced, refusals = read_forced(force, plan, usable, found.private)
+    wanted = {name for term in forced for name in term}
+    kept, redundant = _distinct(catalog, allowed, found.private, wanted)
+    place = {each.input.name: position for position, each in enumerate(kept, 1)}
+    rows = len(table.label)
+    examined = f", in the {rows:,} rows examined" if rows < sample.rows else ""
+    # A value that is the same wherever it is present still says whether it is.
+    varying = {each.input.feature for each in summaries if each.deviation}
+    empty = found.empty | {
+        name: redundant[name]
+        for name in names
+        if name in redundant and varying.isdisjoint((name, indicators.get(name)))
+    }
+    by_emptiness = sorted(found.features, key=lambda name: name not in empty)
+    emptiest_first = (catalog.features[name] for name in by_emptiness)
+    lengths = {(each.kind, each.periods): each for each in emptiest_first if each.periods}
+    numbers = zip(names, table.values, strict=True)
+    findings = [f for name, some in found.findings.items() if name not in excluded for f in some]
+    findings += sequence_findings(plan, numbers, table.entity, table.period)
+    real = {*found.features, *plan.categories, *(each.input.name for each in summaries)}
+    unseen = {name for name, owner in offered.owners.items() if owner in excluded}
+    findings += idle_patterns(plan, offered, real | unseen, found.private)
+    ignored = {name: why + examined for name, why in (found.ignored | redundant).items()}
+    for name, owner in offered.owners.items():
+        if name in excluded and name in real and name not in found.private:
+            ignored |= {owner if owner in excluded else name: "in features.exclude"}
+    return LearnedInputs(
+        catalog=catalog.only(each.input.feature for each in kept),
+        inputs=tuple(each.input for each in kept),
+        means=tuple(each.mean for each in kept),
+        deviations=tuple(each.deviation for each in kept),
+        with_nulls=(*nullable, *found.with_nulls),
+        ignored=ignored,
+        findings=(*findings, *leakage_findings(catalog, kept)),
+        empty=empty,
+        lengths=tuple(lengths.values()),
+        copies=tuple(name for name in usable if name not in place),
+        forced=tuple(tuple(sorted(place[name] for name in term)) for term in forced),
+        refusals=tuple(refusals),
+        private=tuple(sorted(found.private)),
+        excluded=tuple(name for name in excluded if name in real),
+    )
+
+
+def count_codes(calculator: Calculator) -> Counter[tuple[str, str]]:
+    """Count the rows that hold each missing code of each column. "" stands for all its nulls."""
+    counts = Counter[tuple[str, str]]()
+    for name, column in calculator.catalog.columns.items():
+        if codes := column.codes:
+            raw = calculator.block.raw[name].gather(calculator.positions).alias(name)
+            counts[name, ""] = column.clean(raw).null_count()
+            counts.update({(name, code): int(column.has_code(raw, code).sum()) for code in codes})
+    return counts
+
+
+def distinct_codes(column: Column, counts: Counter[tuple[str, str]]) -> list[str]:
+    """Return the codes that are common, and that say more than that the column is missing."""
+    most = counts[column.name, ""] - _FEWEST_CODED
+    return [code for code in column.codes if _FEWEST_CODED <= counts[column.name, code] <= most]
+
+
+def _survey(engine: Engine, plan: Plan, sample: Sample) -> _Survey:
+    chunks = sample.chunks(engine.budget.chunk_rows(plan.expected_features))
+    work = partial(_count_values, plan, sample.thinning(_MOST_ROWS))
+    counts, codes, *seen = engine.sum(work, chunks)
+    found = _Survey(plan.growing())
+    for name, (moves, *sorts) in zip(plan.numbers, counts, strict=True):
+        found.features.append(name)
+        if moves:
+            traits = Traits.of(sorts)
+            found.features += found.catalog.add_histories(
+                name, plan.config, has_nulls=traits.has_nulls, traits=traits
+            )
+    found.features += found.catalog.add_sourceless(plan.config)
+    for name, values in zip(plan.categories, seen, strict=True):
+        found.add_category(name, values)
+        found.findings[name] = list(category_findings(plan, name, values))
+    for name, column in plan.catalog.columns.items():
+        for code in distinct_codes(column, codes):
+            found.features.append(found.catalog.add("code", name, text=code))
+    return found
+
+
+def _count_values(
+    plan: Plan, thinning: Thinning, chunk: SampleChunk
+) -> tuple[Ints, Counter[tuple[str, str]], *tuple[Counter[str], ...]]:
+    """Count each number's moves within an entity and its traits, each code, and each level.
+
+    A category is never blank, so "" stands for its nulls.
+    """
+    block = chunk.load()
+    calculator = Calculator(block, plan.catalog, np.flatnonzero(thinning.weights(block.index)))
+    entity = np.cumsum(block.index["first"].to_numpy())
+    counts = np.zeros((len(plan.numbers), 1 + len(fields(Traits))), np.int64)
+    for position, name in enumerate(plan.numbers if plan.history else ()):
+        values = calculator.everywhere(name)
+        present = ~np.isnan(values)
+        moves = (np.diff(values[present]) != 0) & (np.diff(entity[present]) == 0)
+        # A value that comes and goes varies too, even if it is the same whenever it is there.
+        gaps = (present[1:] != present[:-1]) & (entity[1:] == entity[:-1])
+        counts[position] = moves.sum() + gaps.sum(), *Traits.count(values)
+    seen = (calculator.category(name).fill_null("").value_counts() for name in plan.categories)
+    return counts, count_codes(calculator), *(Counter(dict(values.iter_rows())) for values in seen)
+
+
+def _distinct(
+    catalog: Catalog, summaries: Sequence[InputSummary], private: set[str], wanted: Collection[str]
+) -> tuple[list[InputSummary], dict[str, str]]:
+    """Keep the inputs that vary, and the plainest of equal ones. Say why each other one goes.
+
+    Those that are `wanted` are all kept, in place of their equals.
+    """
+    favoured = [each for each in summaries if each.input.name in wanted]
+    favourite = {each.digest: each for each in reversed(favoured)}
+    kept: dict[bytes, InputSummary] = {}
+    redundant, sizes = {}, catalog.sizes()
+    for each in sorted(summaries, key=lambda each: sizes[each.input.feature]):
+        name = each.input.feature
+        first = favourite.get(each.digest, each)
+        twin = kept.setdefault(each.digest, first) if each.deviation else None
+        if each.input.is_tail or name in private or name in wanted:  # these need no mention
+            continue
+        if twin is None:
+            redundant[name] = "all null" if np.isnan(each.input.fill) else "constant"
+        elif twin is not each and catalog.features[name].kind != "missing":
+            source = catalog.features[twin.input.feature].sources
+            other = f"a level of {source[0]}" if twin.input.name in private else twin.input.name
+            redundant[name] = f"the same as {other}"
+    others = [each for each in favoured if favourite[each.digest] is not each]
+    return [*kept.values(), *others], redundant

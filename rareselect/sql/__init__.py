@@ -1,0 +1,1 @@
+"""Write a saved model as one SQL query over the raw tables."""

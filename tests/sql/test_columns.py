@@ -1,0 +1,182 @@
+"""The query equals `score` on every score column, and `--columns` chooses among them."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+import sqlglot
+from sqlglot import exp
+from typer.testing import CliRunner
+
+from rareselect.cli import app
+from rareselect.errors import PipelineError
+from rareselect.model.card import Card, Condition, Rule
+from rareselect.model.model import RuleCount, Scorecard, TrainingPast
+from rareselect.model.scaling import Scaling
+from rareselect.model.scoring import SCORE_COLUMNS, score_frame
+from rareselect.panel.labels import Outcome, Population
+from rareselect.runs.folder import model_of as saved_model
+from rareselect.source.values import Column
+from rareselect.sql.query import scoring_query
+from rareselect.stats.isotonic import StepFunction
+from tests.sql.features import over_time
+
+WORDS = ["it's", 'say "hi"', "back\\slash\\", "50% %s", "é\n日本", "'); --", "\\n\t{x}"]
+RISK = StepFunction(tuple(np.nextafter([-3.0, 0.0, 4.0], np.inf).tolist()), (0.01, 0.1, 0.3, 0.7))
+
+
+def agrees(database, model, frame):
+    """Compare every column exactly, and return the scores."""
+    database.load(database.connection, frame, "accounts")
+    scores, _ = score_frame(model, frame.to_dict(), frame.height)
+    scores = scores.select(column for column in scores if column.null_count() < len(column))
+    query = scoring_query(model, database.dialect, "accounts", columns="all")
+    found = pl.DataFrame(database.connection.execute(query).fetchall(), scores.schema, orient="row")
+    assert sorted(found.rows(), key=repr) == sorted(scores.rows(), key=repr)
+    return scores
+
+
+@pytest.fixture(scope="module")
+def wide(model_of):
+    rng = np.random.default_rng(0)
+    frame = pl.DataFrame({f"c{k}": rng.integers(0, 4, 150) * 0.5 for k in range(40)})
+    frame = frame.with_columns(
+        id=pl.int_range(150), t=pl.lit(1, pl.Int64), event=pl.lit(0, pl.Int64)
+    )
+
+    def build(rules, intercept=-2, counted=True):
+        rules = tuple(rules)
+        # Thirds, so that reasons which tie on paper would not in floating point.
+        counts = [RuleCount(rows=k % 2 + 1, events=0, mean=0.7) for k in range(len(rules))]
+        scaled = (*(-7 * rule.points + k % 2 for k, rule in enumerate(rules)), 600)
+        is_whole = all(rule.value_of is None for rule in rules)
+        scorecard = Scorecard(
+            card=Card(intercept=intercept, rules=rules),
+            risk=RISK,
+            counts=(*counts, RuleCount(rows=3, events=1, mean=1)) if counted else (),
+            scaling=Scaling(score=600, odds=50, pdo=20, points=scaled) if is_whole else None,
+            reasons={f"c{k}": WORDS[k % 7] for k in range(10)},
+        )
+        model = model_of(frame, *frame.columns[: max(len(rules), 1)])
+        return model.model_copy(update={"scorecard": scorecard, "stepwise": None})
+
+    return frame, build
+
+
+def cuts(count):
+    tests = (Condition(feature=f"c{k}", op=">=", cut=1.0) for k in range(count))
+    return [Rule(conditions=(c,), points=(1, 2, -1, 3, -2)[k % 5]) for k, c in enumerate(tests)]
+
+
+def values(count):
+    return [Rule(value_of=f"c{k}", fill=0.5, points=(3, -1)[k % 2]) for k in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("rules", "intercept", "counted"),
+    [
+        (cuts(12), -2, True),
+        (cuts(3), 4, True),
+        (cuts(5), 0, False),
+        (values(3), 2, True),
+        ([], 1, True),
+    ],
+)
+def test_cards_of_every_kind(database, wide, rules, intercept, counted):
+    frame, build = wide
+    scores = agrees(database, build(rules, intercept, counted), frame)
+    assert scores.filter(pl.col("points") > 0)["reason_codes"].list.len().min() > 0
+
+
+@pytest.mark.parametrize("dialect", ["spark", "bigquery", "snowflake"])
+def test_wording_stays_text(wide, dialect):
+    (tree,) = sqlglot.parse(scoring_query(wide[1](cuts(7)), dialect, "accounts"), dialect)
+    assert set(WORDS) <= {each.name for each in tree.find_all(exp.Literal) if each.is_string}
+
+
+def test_the_query_grows_in_step_with_the_card(wide):
+    short, long = (len(scoring_query(wide[1](cuts(k)), "duckdb", "accounts")) for k in (20, 40))
+    assert long < 2.3 * short
+
+
+@pytest.fixture(scope="module")
+def rows(ragged):
+    """With null keys, null events, gaps and copies."""
+    frame, row = ragged(1, entities=60), pl.int_range(pl.len())
+    for name, every in (("id", 23), ("t", 29), ("event", 7)):
+        frame = frame.with_columns(pl.when(row % every != 1).then(name).alias(name))
+    return pl.concat([frame, frame.head(20)])
+
+
+@pytest.mark.parametrize("event", ["event", "word", "x > 1 AND y < 7"])
+def test_every_status(database, model_of, rows, event):
+    frame = rows.with_columns(word=pl.col("event").replace_strict({0: "no", 1: " Yes"}))
+    x, y = Column("x", "number"), Column("y", "number")
+    read = {"event": (Column("event", "integer"),), "word": (Column("word", "text"),)}
+    model = model_of(frame, over_time("lag", "x", 1)).model_copy(
+        update={
+            "outcome": Outcome(event, read.get(event, (x, y)), 1, False),
+            "population": Population("y > 0", (y,)),
+            "past": TrainingPast(first_period=int(event == "word"), usual=3, longest=3),
+        }
+    )
+    assert agrees(database, model, frame)["status"].n_unique() == 4
+
+
+@pytest.fixture(scope="module")
+def fitted(fit, panel):
+    card = {"enabled": True, "max_terms": 3, "time_limit": 1, "scaling": {"pdo": 40}}
+    return fit(panel, features={"lags": [1]}, selection={"model": "logistic"}, scorecard=card)
+
+
+def test_a_fitted_run_on_its_own_rows(database, fitted, panel):
+    """The calibration's cuts are the scores of these very rows."""
+    assert agrees(database, saved_model(fitted), panel).columns[2:] == list(SCORE_COLUMNS)
+
+
+def returned(query):
+    return sqlglot.parse_one(query, "duckdb").named_selects
+
+
+def test_the_default_keeps_the_released_columns_first_and_reads_no_event(fitted):
+    card = ["points", "points_probability", "reasons", "scaled_score", "reason_codes"]
+    assert returned(query := fitted.sql("duckdb", "t")) == ["id", "t", *card, "model_id"]
+    assert '"event"' not in query
+    stepwise = returned(fitted.sql("duckdb", "t", "stepwise"))
+    assert stepwise == ["id", "t", "score"]
+    model = saved_model(fitted)
+    plain = model.model_copy(
+        update={"scorecard": model.scorecard.model_copy(update={"scaling": None})}
+    )
+    assert returned(scoring_query(plain, "duckdb", "t")) == ["id", "t", "points"]
+    arguments = ["sql", fitted.path, "--dialect=duckdb", "--table=t", "--columns=status, points"]
+    assert returned(CliRunner().invoke(app, arguments).stdout) == ["id", "t", "status", "points"]
+
+
+@pytest.mark.parametrize(
+    ("which", "columns", "message"),
+    [
+        (None, ["reason_code"], 'Did you mean "reason_codes"'),
+        ("scorecard", "probability", "which --model leaves out"),
+        (None, [], "is not a score column"),
+    ],
+)
+def test_a_wrong_column_is_refused(fitted, which, columns, message):
+    with pytest.raises(PipelineError, match=message):
+        fitted.sql("duckdb", "t", which, columns=columns)
+
+
+def test_a_card_with_no_scale_has_no_scaled_score(wide):
+    with pytest.raises(PipelineError, match=r"needs scorecard\.scaling"):
+        scoring_query(wide[1](values(2)), "duckdb", "t", columns="scaled_score")
+
+
+def test_a_key_with_the_name_of_a_score_column_stays_apart(fitted, panel):
+    model, names = saved_model(fitted), {"id": "model_id", "t": "reason_codes"}
+    columns = tuple(replace(column, name=names[column.name]) for column in model.keys.columns)
+    keys = replace(model.keys, entity="model_id", time="reason_codes", columns=columns)
+    model = model.model_copy(update={"keys": keys})
+    scores, _ = score_frame(model, panel.rename(names).to_dict(), panel.height)
+    assert scores["model_id"].equals(panel["id"]) and scores["model_id_"][0] == model.model_id
+    assert returned(scoring_query(model, "duckdb", "t", columns="all")) == scores.columns

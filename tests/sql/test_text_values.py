@@ -1,0 +1,46 @@
+"""The query reads padding, numbers as text and missing codes as scoring does."""
+
+from dataclasses import replace
+
+import polars as pl
+import pytest
+
+from rareselect.model.scoring import score_frame
+from tests.sql.features import level, missing, over_time
+
+SPELT = ["1", " 2.5\u00a0", "+3", ".5", "5.", "-1e2", "N/A ", "-1", "-1.0", "-2", "", None, "NaN"]
+
+
+def code(source, text):
+    return "code", source, {"text": text}
+
+
+def reading(model, **changes):
+    columns = {name: replace(c, **changes) for name, c in model.catalog.columns.items()}
+    return model.model_copy(update={"catalog": replace(model.catalog, columns=columns)})
+
+
+@pytest.mark.parametrize("changes", [{}, {"kind": "number", "spelt": True}])
+def test_text_with_codes(database, parses, model_of, changes):
+    frame = pl.DataFrame({"id": range(len(SPELT)), "t": [1] * len(SPELT), "x": SPELT})
+    features = (
+        code("x", "N/A"),
+        code("x", "-1"),
+        missing("x"),
+        "x" if changes else level("x", "2.5"),
+    )
+    model = reading(model_of(frame, *features, codes={"x": ("N/A", -1.0, -2.0)}), **changes)
+    scores, _ = score_frame(model, frame.to_dict(), frame.height)
+    assert (scores["score"][6:10] - scores["score"][11]).to_list() == [1, 2, 2, 0]
+    database.check(model, frame)
+    parses(model)
+
+
+@pytest.mark.parametrize(("verbatim", "expected"), [(False, 5 + 2), (True, -12345.5)])
+def test_only_a_model_of_format_1_keeps_padding(database, model_of, verbatim, expected):
+    frame = pl.DataFrame({"id": ["a", "a\t"], "t": [1, 2], "x": [5, 6], "k": ["b", " b "]})
+    model = reading(model_of(frame, over_time("lag", "x", 1), level("k", "b")), verbatim=verbatim)
+    columns = tuple(replace(column, verbatim=verbatim) for column in model.keys.columns)
+    model = model.model_copy(update={"keys": replace(model.keys, columns=columns)})
+    assert score_frame(model, frame.to_dict(), 2)[0]["score"][1] == expected
+    database.check(model, frame)
