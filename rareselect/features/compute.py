@@ -50,7 +50,7 @@ class Calculator:
     def category(self, name: str) -> pl.Series:
         """Return a column or a derived value as the text of levels."""
         if name not in self.catalog.columns:
-            return as_text(self.series(name).gather(self.positions))
+            return as_text(self.series(name).gather(self.positions), trim=False)
         raw = unnamed(self.block.raw[name]).gather(self.positions).alias(name)
         return unnamed(self.catalog.columns[name].category(raw))
 

@@ -95,10 +95,10 @@ def _from_format_1(old: Fields) -> Fields:
     for rule in scorecard["card"]["rules"] if scorecard else ():
         for condition in rule["conditions"]:
             del condition["text"]
-    columns = {name: column for name, column in old.pop("columns").items()}
+    columns = dict(old.pop("columns").items())
     outcome = {name: keys.pop(name) for name in ("event", "horizon", "recurring")}
-    outcome["columns"] = [column for column in keys.pop("event_columns")]
-    keys["columns"] = [column for column in keys.pop("key_columns")]
+    outcome["columns"] = list(keys.pop("event_columns"))
+    keys["columns"] = list(keys.pop("key_columns"))
     catalog = {"columns": columns, "features": {n: asdict(each) for n, each in features.items()}}
     for name, levels in old["levels"].items():
         old["levels"][name] = digests(pl.Series(levels, dtype=pl.String)).tolist()

@@ -145,10 +145,10 @@ def as_number(series: pl.Series, missing_codes: Codes = ()) -> pl.Series:
     return values.alias(series.name)
 
 
-def as_text(series: pl.Series, missing_codes: Codes = ()) -> pl.Series:
+def as_text(series: pl.Series, missing_codes: Codes = (), *, trim: bool = True) -> pl.Series:
     """Return categories as String, with null for NaN, blank text and the missing codes.
 
-    1, 1.0 and "1" all give "1". Text loses its padding.
+    1, 1.0 and "1" all give "1". Text loses its padding, unless `trim` is false.
     """
     values = unnamed(series)
     if values.dtype.is_nested() or values.dtype == pl.Object:
@@ -167,7 +167,7 @@ def as_text(series: pl.Series, missing_codes: Codes = ()) -> pl.Series:
     missing = stripped.is_in(["", *text_codes])
     if codes := [float(code) for code in missing_codes if not isinstance(code, str)]:
         missing |= stripped.cast(pl.Float64, strict=False).is_in(codes)
-    return _null_where(stripped, missing).alias(series.name)
+    return _null_where(stripped if trim else values, missing).alias(series.name)
 
 
 def as_flag(series: pl.Series, missing_codes: Codes = ()) -> pl.Series:
