@@ -10,6 +10,7 @@ from rareselect.config.draft import Draft
 from rareselect.config.load import load_draft
 from rareselect.config.sections import Pipeline
 from rareselect.errors import PipelineError, Problems
+from rareselect.features.keys import check_sign, wording_problems
 from rareselect.features.plan import Plan, count_planned, plan_features
 from rareselect.features.requests import check_requests
 from rareselect.panel.index import divide
@@ -23,8 +24,7 @@ from rareselect.runtime.budget import MemoryBudget
 from rareselect.sample.estimate import estimate_size
 from rareselect.sample.split import Splitter
 from rareselect.sample.stored import require_table_room
-from rareselect.scorecard.explain import scale_problems, wording_problems
-from rareselect.scorecard.find import check_sign
+from rareselect.scorecard.explain import scale_problems
 from rareselect.scorecard.given_rules import read_rules
 from rareselect.scorecard.guide import GUIDE_BYTES_PER_FEATURE, library
 from rareselect.selection.limits import require_room

@@ -1,11 +1,9 @@
 """Give a model the user's scale and wording, neither of which changes any fit."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 from rareselect.config.sections import Pipeline
-from rareselect.errors import Finding, suggest
-from rareselect.features.patterns import matches
-from rareselect.features.plan import Plan
+from rareselect.errors import Finding
 from rareselect.model.identity import seal
 from rareselect.model.model import Model
 from rareselect.model.totals import INTERCEPT
@@ -62,43 +60,3 @@ def scale_problems(pipeline: Pipeline) -> Iterator[str]:
     for key in ("score", "pdo") if config.scaling else ():
         if not abs(value := getattr(config.scaling, key)) <= _LARGEST:
             yield f"scorecard.scaling.{key} cannot take {value:g}: the most is {_LARGEST:,}."
-
-
-def wording_problems(pipeline: Pipeline, plan: Plan, columns: Collection[str]) -> Iterator[str]:
-    """Yield a refusal for each key of the wording that fits no column, and no possible feature."""
-    reasons, labels = pipeline.scorecard.reasons, pipeline.features.labels
-    known = [*columns, *plan.config.derived, *_possible(plan)] if reasons or labels else []
-    exact, levels = set(known), tuple(f"{name} = '" for name in plan.categories)
-
-    def fits(key: str) -> bool:
-        if key in exact or (key.startswith(levels) and key.endswith(("'", "*"))):
-            return True
-        return any(matches(key, name) for name in [*known, *(f"{each}*'" for each in levels)])
-
-    def fits_parts(key: str) -> bool:
-        words = key.split(" and ")
-        halves = ((" and ".join(words[:k]), " and ".join(words[k:])) for k in range(1, len(words)))
-        return fits(key) or any(fits(first) and fits_parts(rest) for first, rest in halves)
-
-    for title, given in (("scorecard.reasons", reasons), ("features.labels", labels)):
-        for key, text in given.items():
-            if not (fits_parts(key) if given is reasons else fits(key)):
-                wrong = next((part for part in key.split(" and ") if not fits(part)), key)
-                yield f'{title}: "{key}" matches no column or feature.{suggest(wrong, known)}'
-            if "\0" in text:
-                yield f'{title}: the wording of "{key}" holds a NUL, which SQL cannot. Remove it.'
-
-
-def _possible(plan: Plan) -> list[str]:
-    """Name every feature that some data could give the plan, but for the levels of categories."""
-    catalog = plan.growing()
-    catalog.add_sourceless(plan.config)
-    for number in plan.numbers:
-        for has_nulls in (False, True):
-            catalog.add_histories(number, plan.config, has_nulls=has_nulls)
-    for name in list(catalog.features):
-        catalog.add("missing", name)
-    for column in plan.catalog.columns.values():
-        for code in column.codes:
-            catalog.add("code", column.name, text=code)
-    return list(catalog.features)

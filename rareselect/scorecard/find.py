@@ -3,9 +3,8 @@
 from typing import Any
 
 from rareselect.config.sections import Pipeline, ScorecardConfig
-from rareselect.errors import Finding, PipelineError, suggest
+from rareselect.errors import Finding
 from rareselect.evaluation.challenger import challenge_models
-from rareselect.features.plan import Plan
 from rareselect.fit import stepwise_of
 from rareselect.runtime import progress
 from rareselect.runtime.engine import Engine, thread_count
@@ -135,19 +134,3 @@ def card_data(
         intercept=given.intercept,
         clusters=table.entity,
     )
-
-
-def check_sign(name: str, plan: Plan) -> None:
-    """Refuse a sign for something that can never be on the card."""
-    catalog, known = plan.growing(), list(plan.numbers)
-    known += catalog.add_sourceless(plan.config)
-    for number in plan.numbers if name not in known else ():
-        for has_nulls in (False, True):
-            known += catalog.add_histories(number, plan.config, has_nulls=has_nulls)
-    for column in plan.catalog.columns.values():
-        known += [catalog.add("code", column.name, text=code) for code in column.codes]
-    if name not in known and not name.startswith(tuple(f"{c} = '" for c in plan.categories)):
-        hint = suggest(name, known)
-        if name in plan.categories:
-            hint = f" A category has no order; name a level, as in \"{name} = 'x'\"."
-        raise PipelineError(f'scorecard.signs: there is no numeric feature "{name}".{hint}')
