@@ -14,7 +14,7 @@ from harness import HERE, WORK
 from threadpoolctl import threadpool_limits
 
 import rareselect
-from rareselect.config.sections import ScorecardConfig
+from rareselect.config.scorecard import ScorecardConfig
 from rareselect.scorecard import fit
 from rareselect.scorecard.data import CardData, CardInput
 

@@ -27,7 +27,8 @@ def sample():
 def stepwise():
     import scipy.optimize  # noqa: F401
 
-    from rareselect.config.sections import ComputeConfig, SelectionConfig
+    from rareselect.config.compute import ComputeConfig
+    from rareselect.config.selection import SelectionConfig
     from rareselect.runtime.engine import local_engine
     from rareselect.selection.design import Chunk, ChunkRows, Design, Standardizer
     from rareselect.selection.gram import Grid

@@ -10,7 +10,7 @@ import numpy as np
 from harness import verdict
 from scipy.linalg.blas import ssyrk
 
-from rareselect.config.sections import ComputeConfig
+from rareselect.config.compute import ComputeConfig
 from rareselect.runtime.engine import local_engine
 from rareselect.selection.design import Chunk, ChunkRows, Design, Standardizer, as_batch
 from rareselect.selection.gram import Grid, RowVector

@@ -16,7 +16,7 @@ import polars as pl
 
 import rareselect
 from rareselect.commands.monitor import monitor_files
-from rareselect.config.sections import ComputeConfig
+from rareselect.config.compute import ComputeConfig
 
 PERIODS = 12
 SIZES = [(300, 4000), (4000, 150), (4000, 4000)]  # accounts in training, and in monitoring

@@ -14,7 +14,7 @@ from card_sets import REAL, TABLE_1, real_run, slim_config, slim_set, timed_fit
 from harness import verdict
 from pyscipopt import Model, quicksum
 
-from rareselect.config.sections import ScorecardConfig
+from rareselect.config.scorecard import ScorecardConfig
 from rareselect.scorecard.candidates import value_sets
 from rareselect.scorecard.loss import mistake_costs
 

@@ -13,8 +13,9 @@ from typing import Any
 
 import polars as pl
 
+from rareselect.config.base import Time
+from rareselect.config.evaluation import EvaluationConfig
 from rareselect.config.load import absolute, load_settings
-from rareselect.config.sections import EvaluationConfig, Time
 from rareselect.errors import DataError, Finding, PipelineError
 from rareselect.evaluation.challenge import plan_challenge
 from rareselect.evaluation.evaluate import LabelledData, evaluate_model

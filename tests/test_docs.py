@@ -4,6 +4,7 @@ import inspect
 import json
 import os
 import re
+import runpy
 import subprocess
 import sys
 import tomllib
@@ -16,7 +17,8 @@ import typer
 
 import rareselect
 from rareselect.cli import app
-from rareselect.config.sections import Pipeline, Section
+from rareselect.config.base import Section
+from rareselect.config.sections import Pipeline
 
 ROOT = Path(__file__).parents[1]
 
@@ -122,23 +124,20 @@ def test_every_output_file_and_column_is_in_the_reference(tutorial, committee):
     assert listed == written
 
 
-def test_every_key_and_default_is_in_the_reference():
-    fields = {}
+def test_the_tables_of_keys_are_up_to_date_and_complete():
+    text, generate = page("pipeline"), runpy.run_path(str(ROOT / "docs" / "generate.py"))
+    assert generate["refreshed"](text) == text, "Run python docs/generate.py."
+    listed = dict(re.findall(r"^\| `(.+?)` \| (.+?) \|", text.split("<!-- keys: -->")[1], re.M))
     for name, field in Pipeline.model_fields.items():
-        if issubclass(field.annotation, Section):
-            fields |= {f"{name}.{key}": f for key, f in field.annotation.model_fields.items()}
-        else:
-            fields[name] = field
-    listed = dict(
-        re.findall(r"^\| `(.+?)` \| (.+?) \|", page("pipeline").split("## Keys")[1], re.M)
-    )
-    assert listed.keys() == fields.keys()
-    for key, default in listed.items():
-        if default.startswith("`"):
-            value = tomllib.loads(f"value = {default.strip('`')}")["value"]
-            assert json.loads(json.dumps(fields[key].default)) == value, key
-        else:
-            assert (default == "required") == fields[key].is_required(), key
+        if not issubclass(field.annotation, Section):
+            assert name in listed
+            continue
+        for key, inner in field.annotation.model_fields.items():
+            shown = listed[f"{name}.{key}"]
+            assert (shown == "required") == inner.is_required(), key
+            if shown.startswith("`") and key != "memory_limit":
+                value = tomllib.loads(f"value = {shown.strip('`')}")["value"]
+                assert json.loads(json.dumps(inner.default)) == value, key
 
 
 def test_every_command_flag_and_python_name_is_in_the_reference():

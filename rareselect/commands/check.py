@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from rareselect.config.sections import SampleConfig
+from rareselect.config.sample import SampleConfig
 from rareselect.errors import Finding
 from rareselect.panel.index import Index
 from rareselect.panel.labels import EXCLUSIONS

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from rareselect.config.compute import ComputeConfig
 from rareselect.config.load import absolute
-from rareselect.config.sections import ComputeConfig
 from rareselect.errors import DataError, Finding
 from rareselect.evaluation.tally import require_event_room
 from rareselect.model.scoring import population_findings

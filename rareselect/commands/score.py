@@ -6,8 +6,8 @@ from functools import partial
 
 import polars as pl
 
+from rareselect.config.compute import ComputeConfig
 from rareselect.config.load import absolute
-from rareselect.config.sections import ComputeConfig
 from rareselect.errors import DataError
 from rareselect.model.scoring import note_findings, population_findings, score_block, scoring_spec
 from rareselect.panel.blocks import read_blocks, write_rows

@@ -10,19 +10,15 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from rareselect.config.sections import (
-    GivenRule,
-    JoinConfig,
-    KeyRuleError,
-    Pipeline,
-    ScalingConfig,
-    Section,
-)
+from rareselect.config.base import KeyRuleError, Section
+from rareselect.config.data import JoinConfig
+from rareselect.config.scorecard import GivenRule, ScalingConfig
+from rareselect.config.sections import Pipeline
 from rareselect.errors import PipelineError, suggest
 
 KeyPath = tuple[Any, ...]
 
-STAND_INS = {"path": ".", "event": ""}  # for the [data] keys that have no default
+STAND_INS = {"path": ".", "event": ""}  # replace faulty keys, so that checking can go on
 _JOINS = ("data", "joins")
 _INLINE: dict[KeyPath, type[Section]] = {
     ("scorecard", "rules"): GivenRule,

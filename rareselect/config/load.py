@@ -1,16 +1,21 @@
-"""Read a pipeline file, apply `--set` values, and resolve its paths."""
+"""Read a pipeline file, apply overrides to it, and resolve its paths."""
 
 import os
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from rareselect.config.compute import ComputeConfig
 from rareselect.config.draft import STAND_INS, Draft, draft_pipeline
-from rareselect.config.sections import ComputeConfig, EvaluationConfig, Pipeline
+from rareselect.config.evaluation import EvaluationConfig
+from rareselect.config.sections import Pipeline
 from rareselect.errors import PipelineError
+
+Overrides = str | Sequence[str] | Mapping[str, Any]
+"""Keys that replace a pipeline's own: `section.key=VALUE` texts, or a mapping to Python values."""
 
 _PATH_KEYS = (("data", "path"), ("output", "path"), ("compute", "scheduler_file"))
 
@@ -29,7 +34,7 @@ _ADVICE = {
 
 def load_pipeline(
     source: str | os.PathLike[str] | Mapping[str, Any],
-    overrides: Sequence[str] = (),
+    overrides: Overrides = (),
     output: str | os.PathLike[str] | None = None,
 ) -> Pipeline:
     """Return the checked pipeline, or refuse it with every key that is at fault."""
@@ -41,7 +46,7 @@ def load_pipeline(
 
 def load_draft(
     source: str | os.PathLike[str] | Mapping[str, Any],
-    overrides: Sequence[str] = (),
+    overrides: Overrides = (),
     output: str | os.PathLike[str] | None = None,
 ) -> Draft:
     """Return the pipeline's sound keys, with absolute paths, and the faults of the others.
@@ -50,24 +55,30 @@ def load_draft(
     are relative to the working directory.
     """
     if isinstance(source, Mapping):
-        base, table = Path.cwd(), dict(source)
-    else:
+        base, table = Path.cwd(), _plain(source)
+    elif isinstance(source, str | os.PathLike):
         base = Path(source).parent
         table = _anchored(_read(Path(source)), base)
-    for override in overrides:
-        table = _assigned(table, *_parse_override(override))
+    else:
+        raise PipelineError(
+            "The pipeline must be the path of a TOML file or a mapping of its keys, not "
+            f"{type(source).__name__}. Pass a frame as data=, as in "
+            'run({"data": {"event": "default"}}, data=frame).'
+        )
+    for keys, value in _assignments(overrides):
+        table = _assigned(table, keys, value)
     if output is not None:
         table = _assigned(table, ["output", "path"], os.fspath(output))
     return draft_pipeline(_anchored(table, Path.cwd()), partial(_anchored, base=base))
 
 
-def load_compute(overrides: Sequence[str]) -> ComputeConfig:
-    """Return the [compute] section that `--set` values give a command without a pipeline file."""
+def load_compute(overrides: Overrides) -> ComputeConfig:
+    """Return the [compute] section that overrides give a command without a pipeline file."""
     return _from_overrides(overrides, "compute.").compute
 
 
-def load_settings(overrides: Sequence[str]) -> tuple[EvaluationConfig, ComputeConfig]:
-    """Return the [evaluation] and [compute] sections that `--set` values give."""
+def load_settings(overrides: Overrides) -> tuple[EvaluationConfig, ComputeConfig]:
+    """Return the [evaluation] and [compute] sections that overrides give."""
     pipeline = _from_overrides(overrides, "evaluation.", "compute.")
     return pipeline.evaluation, pipeline.compute
 
@@ -93,11 +104,11 @@ def absolute(location: str | os.PathLike[str], base: Path | None = None) -> str:
     return os.path.abspath(os.path.join(base or "", os.path.expanduser(text)))
 
 
-def _from_overrides(overrides: Sequence[str], *prefixes: str) -> Pipeline:
-    for override in overrides:
-        if not override.strip().startswith(prefixes):
+def _from_overrides(overrides: Overrides, *prefixes: str) -> Pipeline:
+    for keys, _ in _assignments(overrides):
+        if not (key := ".".join(keys)).startswith(prefixes):
             allowed = " and ".join(f"{prefix}*" for prefix in prefixes)
-            raise PipelineError(f'--set takes only {allowed} keys here, and got "{override}".')
+            raise PipelineError(f'--set takes only {allowed} keys here, and got "{key}".')
     return load_pipeline({"data": STAND_INS}, overrides)
 
 
@@ -124,6 +135,45 @@ def _syntax_message(path: Path, text: str, problem: str) -> str:
     return f"{message}\n  {line.strip()}\n{advice}"
 
 
+def _assignments(overrides: Overrides) -> list[tuple[list[str], Any]]:
+    """Return the path of each key that the overrides set, and its value."""
+    if isinstance(overrides, str):
+        return [_parse_override(overrides)]
+    entries = overrides if isinstance(overrides, Mapping | Sequence) else [overrides]
+    if wrong := [type(entry).__name__ for entry in entries if not isinstance(entry, str)]:
+        raise PipelineError(
+            'overrides takes a mapping, such as {"scorecard.max_terms": 5}, or texts, such as '
+            f'["scorecard.max_terms=5"], and got {wrong[0]}.'
+        )
+    if not isinstance(overrides, Mapping):
+        return [_parse_override(override) for override in overrides]
+    assignments = []
+    for key, value in _plain(overrides).items():
+        if "." not in key and isinstance(value, dict):
+            assignments += _leaves([key], value)
+        else:
+            assignments.append((_key_path(key), value))
+    return assignments
+
+
+def _leaves(keys: list[str], table: dict[str, Any]) -> Iterator[tuple[list[str], Any]]:
+    """Yield each value of nested tables with its path, so that the keys beside it are kept."""
+    for name, value in table.items():
+        if isinstance(value, dict) and value:
+            yield from _leaves([*keys, name], value)
+        else:
+            yield [*keys, name], value
+
+
+def _plain(value: Any) -> Any:
+    """Replace NumPy's numbers and arrays, as a parameter search gives them, by Python's own."""
+    if isinstance(value, Mapping):
+        return {str(key): _plain(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(entry) for entry in value]
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 def _parse_override(override: str) -> tuple[list[str], Any]:
     key, equals, text = override.partition("=")
     if not equals or not key.strip():
@@ -132,10 +182,15 @@ def _parse_override(override: str) -> tuple[list[str], Any]:
         value = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         value = text
+    return _key_path(key), value
+
+
+def _key_path(key: str) -> list[str]:
+    """Split a dotted key. The name of a column or a join may hold dots of its own."""
     names = key.split(".", 2)
     if [name.strip() for name in names[:2]] == ["data", "joins"] and names[2:]:
         names[2:] = re.split(r'\.(?=[^."]*$)', names[2])  # a join's name, and then one of its keys
-    return [name.strip().strip('"') for name in names], value
+    return [name.strip().strip('"') for name in names]
 
 
 def _assigned(table: Any, keys: Sequence[str], value: Any) -> dict[str, Any]:

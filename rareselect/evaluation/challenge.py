@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from rareselect.config.sections import EvaluationConfig
+from rareselect.config.evaluation import EvaluationConfig
 from rareselect.errors import DataError
 from rareselect.evaluation.segments import ordered_segments, save_values, text_segments
 from rareselect.model.other_columns import OtherColumns, Segmentation, ordered_values

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from math import inf
 from typing import Literal
 
-from rareselect.config.sections import FeaturesConfig
+from rareselect.config.features import FeaturesConfig
 from rareselect.features.kinds import KINDS, Feature, FeatureKind, Lifetime, Traits, Window
 from rareselect.panel.timeline import WHOLE_HISTORY
 from rareselect.source.values import Column

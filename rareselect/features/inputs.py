@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rareselect.config.sections import FeaturesConfig
+from rareselect.config.features import FeaturesConfig
 from rareselect.errors import Finding
 from rareselect.features.catalog import Catalog
 from rareselect.features.names import unused_name

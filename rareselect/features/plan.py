@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from itertools import combinations
 from math import comb
 
-from rareselect.config.sections import FeaturesConfig
+from rareselect.config.features import FeaturesConfig
 from rareselect.errors import Finding, PipelineError, Problems, suggest
 from rareselect.expressions.literals import gives_whole_values, padding_findings, without_padding
 from rareselect.expressions.parse import Expression, parse_expression

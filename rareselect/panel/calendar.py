@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from rareselect.config.sections import Period
+from rareselect.config.data import Period
 from rareselect.panel.periods import period_index
 from rareselect.source.values import unnamed
 from rareselect.stats.arrays import Flags, Ints

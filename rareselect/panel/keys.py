@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from rareselect.config.sections import Period
+from rareselect.config.data import Period
 from rareselect.panel.periods import TimeFormat
 from rareselect.source.values import Column, as_number, as_text, unnamed
 from rareselect.stats.arrays import Ints

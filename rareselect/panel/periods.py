@@ -11,7 +11,7 @@ from typing import Literal
 
 import polars as pl
 
-from rareselect.config.sections import Period
+from rareselect.config.data import Period
 from rareselect.errors import DataError, PipelineError
 from rareselect.source.values import exact_below, examples, unnamed
 

@@ -7,7 +7,9 @@ from fnmatch import fnmatchcase
 import polars as pl
 from sqlglot import exp
 
-from rareselect.config.sections import DataConfig, EvaluationConfig, SplitConfig
+from rareselect.config.data import DataConfig
+from rareselect.config.evaluation import EvaluationConfig
+from rareselect.config.sample import SplitConfig
 from rareselect.errors import Finding, PipelineError, Problems, suggest
 from rareselect.expressions.literals import padding_findings, without_padding
 from rareselect.expressions.parse import Expression, parse_expression

@@ -27,7 +27,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rareselect.config.sections import Time
+from rareselect.config.base import Time
 from rareselect.errors import DataError, Finding, PipelineError
 from rareselect.panel.calendar import midnight_doubt
 from rareselect.panel.casing import count_miscased

@@ -7,8 +7,8 @@ from typing import Any
 
 import polars as pl
 
+from rareselect.config.compute import ComputeConfig
 from rareselect.config.load import absolute
-from rareselect.config.sections import ComputeConfig
 from rareselect.diagnostics.nulls import null_findings
 from rareselect.diagnostics.periods import check_periods
 from rareselect.errors import DataError, Finding, accepted, suggest

@@ -9,7 +9,7 @@ from functools import partial
 
 import polars as pl
 
-from rareselect.config.sections import SelectionConfig
+from rareselect.config.selection import SelectionConfig
 from rareselect.diagnostics.nulls import null_findings
 from rareselect.diagnostics.periods import check_periods
 from rareselect.diagnostics.stretches import stretch_findings

@@ -25,7 +25,7 @@ from distributed.client import FutureCancelledError, FuturesCancelledError
 from distributed.comm.core import CommClosedError
 from threadpoolctl import threadpool_limits
 
-from rareselect.config.sections import ComputeConfig
+from rareselect.config.compute import ComputeConfig
 from rareselect.errors import ClusterError
 from rareselect.runtime import progress, store
 from rareselect.runtime.budget import MEGABYTE, MemoryBudget

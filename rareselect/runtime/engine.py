@@ -14,7 +14,7 @@ import dask.threaded
 from dask.task_spec import DataNode, Task, TaskRef
 from threadpoolctl import threadpool_limits
 
-from rareselect.config.sections import ComputeConfig
+from rareselect.config.compute import ComputeConfig
 from rareselect.runtime import progress
 from rareselect.runtime.budget import MemoryBudget
 

@@ -2,7 +2,7 @@
 
 from contextlib import AbstractContextManager
 
-from rareselect.config.sections import ComputeConfig
+from rareselect.config.compute import ComputeConfig
 from rareselect.runtime.engine import Engine, local_engine
 
 

@@ -10,7 +10,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rareselect.config.sections import Pipeline, SplitConfig
+from rareselect.config.sample import SplitConfig
+from rareselect.config.sections import Pipeline
 from rareselect.errors import DataError, Finding
 from rareselect.panel.index import Index
 from rareselect.panel.periods import TimeFormat, period_of

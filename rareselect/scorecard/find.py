@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from rareselect.config.sections import Pipeline, ScorecardConfig
+from rareselect.config.scorecard import ScorecardConfig
+from rareselect.config.sections import Pipeline
 from rareselect.errors import Finding
 from rareselect.evaluation.challenger import challenge_models
 from rareselect.fit import stepwise_of

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rareselect.config.sections import ScorecardConfig
+from rareselect.config.scorecard import ScorecardConfig
 from rareselect.errors import DataError, PipelineError
 from rareselect.model.card import Card, Rule
 from rareselect.scorecard.beam import beam_search

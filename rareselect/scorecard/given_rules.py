@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rareselect.config.sections import GivenRule, Pipeline, ScorecardConfig
+from rareselect.config.scorecard import GivenRule, ScorecardConfig
+from rareselect.config.sections import Pipeline
 from rareselect.errors import Finding, PipelineError, Problems, accepted, suggest
 from rareselect.features.catalog import Catalog
 from rareselect.features.compute import Calculator

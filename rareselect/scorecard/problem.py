@@ -9,7 +9,7 @@ from typing import Any, Generic, Literal, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from rareselect.config.sections import ScorecardConfig
+from rareselect.config.scorecard import ScorecardConfig
 from rareselect.scorecard.loss import TIE, Loss, ZeroOneLoss
 from rareselect.stats.arrays import Flags, Floats, Ints
 

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from rareselect.config.sections import ScalingConfig
+from rareselect.config.scorecard import ScalingConfig
 from rareselect.errors import Finding
 from rareselect.model.model import Scorecard
 from rareselect.model.scaling import Scaling

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from rareselect.config.sections import SelectionConfig
+from rareselect.config.selection import SelectionConfig
 from rareselect.selection.design import Factors, as_term
 from rareselect.selection.entry import EntryTest, Projection
 from rareselect.selection.result import LeftOut

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rareselect.config.sections import SelectionConfig
+from rareselect.config.selection import SelectionConfig
 from rareselect.errors import Finding
 from rareselect.runtime import progress
 from rareselect.runtime.engine import Engine

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from rareselect.config.sections import Period
+from rareselect.config.data import Period
 from rareselect.expressions.sql import nodes as n
 from rareselect.expressions.sql import values
 from rareselect.expressions.sql.dialects import Target

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from rareselect.commands.monitor import monitor_files
-from rareselect.config.sections import ComputeConfig
+from rareselect.config.compute import ComputeConfig
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
 BROKEN = pl.col("t") == 11

@@ -11,7 +11,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from rareselect.commands.monitor import monitor_files
-from rareselect.config.sections import ComputeConfig
+from rareselect.config.compute import ComputeConfig
 
 
 @pytest.fixture(scope="module")

@@ -2,6 +2,8 @@
 
 import re
 
+import numpy as np
+import polars as pl
 import pytest
 
 from rareselect import InputError
@@ -128,3 +130,32 @@ def test_commands_without_a_file_take_only_their_own_sections():
         load_settings(["seed=1"])
     with pytest.raises(InputError, match=r"only compute\.\* keys"):
         load_compute(["evaluation.predictions=true"])
+
+
+def test_overrides_may_be_dotted_keys_nested_tables_or_one_text(file):
+    file.write_text(f'{TEXT}[features]\nderived = {{ y = "x" }}\n')
+    expected = load_pipeline(file, ["seed=3", "data.exclude=['a']", "features.derived.z.1=x + 1"])
+    assert expected.features.derived == {"y": "x", "z.1": "x + 1"}
+    dotted = {"seed": np.int64(3), "data.exclude": np.array(["a"]), "features.derived.z.1": "x + 1"}
+    nested = {"seed": 3, "data": {"exclude": ["a"]}, "features": {"derived": {"z.1": "x + 1"}}}
+    assert load_pipeline(file, dotted) == load_pipeline(file, nested) == expected
+    assert load_pipeline(file, "seed=3").seed == 3
+    assert load_compute({"compute": {"workers": 3}}).workers == 3
+    with pytest.raises(InputError, match=r"only compute\.\* keys"):
+        load_compute({"seed": 1})
+
+
+@pytest.mark.parametrize("overrides", [3, [("seed", 3)], {1: 2}, b"seed=3"])
+def test_overrides_of_another_type_are_refused(file, overrides):
+    with pytest.raises(InputError, match="overrides takes a mapping"):
+        load_pipeline(file, overrides)
+
+
+def test_a_frame_in_place_of_the_pipeline_is_sent_to_data():
+    with pytest.raises(InputError, match=r"not DataFrame\. Pass a frame as data="):
+        load_pipeline(pl.DataFrame({"event": [0, 1]}))
+
+
+def test_paths_may_be_left_out_for_frames():
+    data = load_pipeline({"data": {"event": "e", "joins": {"bureau": {"on": "id"}}}}).data
+    assert data.path == data.joins["bureau"].path == ()

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rareselect.config.sections import ComputeConfig
+from rareselect.config.compute import ComputeConfig
 from rareselect.evaluation.order import RankSearch, order_statistics
 from rareselect.runtime.engine import local_engine
 

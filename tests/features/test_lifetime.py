@@ -8,7 +8,8 @@ import pytest
 from rareselect import InputError
 from rareselect.commands.monitor import monitor_files
 from rareselect.commands.score import score_files
-from rareselect.config.sections import ComputeConfig, FeaturesConfig
+from rareselect.config.compute import ComputeConfig
+from rareselect.config.features import FeaturesConfig
 from rareselect.features.catalog import Catalog
 from rareselect.runs.folder import model_of
 from rareselect.source.values import Column

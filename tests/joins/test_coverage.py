@@ -8,7 +8,7 @@ from polars.testing import assert_frame_equal
 
 from rareselect import InputError
 from rareselect.commands.score import score_files
-from rareselect.config.sections import ComputeConfig
+from rareselect.config.compute import ComputeConfig
 from rareselect.panel.rows import Bounds
 
 IDS, PERIODS = 200, 10

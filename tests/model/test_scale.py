@@ -10,7 +10,7 @@ import statsmodels.api as sm
 from scipy.special import expit
 
 import rareselect
-from rareselect.config.sections import ScalingConfig
+from rareselect.config.scorecard import ScalingConfig
 from rareselect.model.card import Card, Condition, Rule
 from rareselect.model.model import RuleCount, Scorecard
 from rareselect.model.scaling import scaled_total

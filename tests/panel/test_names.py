@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 from rareselect.commands.monitor import monitor_files
 from rareselect.commands.score import score_files
-from rareselect.config.sections import ComputeConfig
+from rareselect.config.compute import ComputeConfig
 from rareselect.runs.folder import load_model
 from rareselect.sql.query import scoring_query
 

@@ -12,7 +12,7 @@ from polars.testing import assert_frame_equal
 import rareselect
 from rareselect import InputError
 from rareselect.commands.score import score_files
-from rareselect.config.sections import ComputeConfig
+from rareselect.config.compute import ComputeConfig
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ from rareselect import InputError
 from rareselect.commands.check import check_pipeline
 from rareselect.commands.monitor import monitor_files
 from rareselect.commands.score import score_files
-from rareselect.config.sections import ComputeConfig
+from rareselect.config.compute import ComputeConfig
 from rareselect.panel.rows import Bounds
 
 T = pl.col("t")

@@ -10,7 +10,7 @@ import rareselect
 from rareselect import InputError
 from rareselect.commands.monitor import monitor_files
 from rareselect.commands.score import score_files
-from rareselect.config.sections import ComputeConfig
+from rareselect.config.compute import ComputeConfig
 
 
 def by_polars(frame, folder):

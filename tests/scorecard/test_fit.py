@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from rareselect.config.sections import ScorecardConfig
+from rareselect.config.scorecard import ScorecardConfig
 from rareselect.errors import DataError, PipelineError
 from rareselect.scorecard import fit, mip, scip
 from rareselect.scorecard.data import CardData, CardInput

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 
-from rareselect.config.sections import ScorecardConfig
+from rareselect.config.scorecard import ScorecardConfig
 from rareselect.errors import PipelineError
 from rareselect.scorecard import fit
 from rareselect.scorecard.data import CardData, CardInput

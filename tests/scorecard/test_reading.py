@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from rareselect.config.sections import ScorecardConfig
+from rareselect.config.scorecard import ScorecardConfig
 from rareselect.model.card import Card, Condition, Rule
 from rareselect.model.tree import decision_tree
 from rareselect.scorecard.data import CardData, CardInput

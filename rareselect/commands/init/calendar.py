@@ -5,7 +5,9 @@ from dataclasses import replace
 
 from rareselect.commands.init.events import EventGuess
 from rareselect.commands.init.keys import PanelGuess
-from rareselect.config.sections import ComputeConfig, DataConfig, SplitConfig
+from rareselect.config.compute import ComputeConfig
+from rareselect.config.data import DataConfig
+from rareselect.config.sample import SplitConfig
 from rareselect.diagnostics.periods import check_periods
 from rareselect.errors import DataError, Finding, Problems
 from rareselect.panel.index import build_index, divide

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from rareselect.commands.init.columns import is_whole
-from rareselect.config.sections import Period
+from rareselect.config.data import Period
 from rareselect.diagnostics.contents import ID_WORDS, words
 from rareselect.errors import DataError
 from rareselect.panel.periods import period_index, time_format

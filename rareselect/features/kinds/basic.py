@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from sqlglot import exp
 
-from rareselect.config.sections import FeaturesConfig
+from rareselect.config.features import FeaturesConfig
 from rareselect.expressions.parse import Expression, parse_expression
 from rareselect.expressions.sql import nodes as n
 from rareselect.expressions.sql.nodes import Node

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from sqlglot import exp
 
-from rareselect.config.sections import FeaturesConfig
+from rareselect.config.features import FeaturesConfig
 from rareselect.expressions.sql import nodes as n
 from rareselect.expressions.sql.nodes import Node
 from rareselect.features.kinds.basic import Feature, FeatureKind, Last, Traits

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from rareselect.config.sections import Period
+from rareselect.config.data import Period
 from rareselect.errors import Finding
 from rareselect.panel.joins.spec import Join, quoted
 from rareselect.panel.labels import Outcome

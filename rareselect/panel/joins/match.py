@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from rareselect.config.sections import Period
+from rareselect.config.data import Period
 from rareselect.errors import DataError, Finding
 from rareselect.panel.calendar import midnight_doubt
 from rareselect.panel.joins.spec import Join

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from itertools import permutations
 from typing import Any
 
-from rareselect.config.sections import DataConfig, JoinConfig
+from rareselect.config.data import DataConfig, JoinConfig
 from rareselect.errors import DataError
 from rareselect.panel.joins.spec import Join, quoted, require_joinable
 from rareselect.panel.roles import configured

@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from rareselect.config.sections import ScorecardConfig
+from rareselect.config.scorecard import ScorecardConfig
 from rareselect.errors import Finding
 from rareselect.model.card import Card, Rule
 from rareselect.scorecard.candidates import CandidateRule

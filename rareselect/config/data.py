@@ -1,0 +1,117 @@
+"""Define the [data] section, and the tables that it joins."""
+
+from itertools import combinations
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, StrictBool, StrictFloat, StrictInt, model_validator
+
+from rareselect.config.base import MOST_PERIODS, KeyRuleError, Names, Section, Time, listed
+
+Period = Literal["hour", "day", "business_day", "week", "month", "quarter", "year"]
+MissingCodes = Annotated[tuple[StrictFloat | str, ...], BeforeValidator(listed)]
+
+
+class JoinConfig(Section):
+    """Another table whose columns are added to the panel's rows."""
+
+    path: Names = ()
+    """The table's Parquet files, in any form that `data.path` takes. It is needed unless the table
+    is passed in `joins=`."""
+    on: Annotated[Names, Field(min_length=1)]
+    """The key column, or a list of them. Both tables must have them under the same names."""
+    time: str | None = None
+    """The table's time column. With it, each row of the panel gets its key's latest row up to its
+    own period. Without it, the table has one row for each key."""
+    delay: Annotated[StrictInt, Field(ge=0, le=MOST_PERIODS)] = 0
+    """How many periods pass before a row of the table is known. It needs `time`."""
+
+
+class DataConfig(Section):
+    """Where the data is, and what its rows and columns mean."""
+
+    path: Names = ()
+    """A Parquet file, folder, glob or URL, or a list of them. It is needed unless a frame is passed
+    as `data=`."""
+    entity: str | None = None
+    """The column that names an account, firm or patient. Without it, each row is its own entity."""
+    time: str | None = None
+    """The time column. A table with both an entity and a time is a panel. Any other table is
+    flat."""
+    period: Period | None = None
+    """The length of a period: `hour`, `day`, `business_day`, `week`, `month`, `quarter` or `year`.
+    Dates need it. Integer times step by 1, except that 202412 is read as a month if the period is
+    `month`."""
+    event: str
+    """A 0/1, true/false or yes/no column, or a SQL condition such as `"days_late >= 90"`. The
+    columns that a condition reads are still features, except at horizon 0."""
+    horizon: Annotated[StrictInt, Field(ge=0, le=MOST_PERIODS)] | None = None
+    """How many periods ahead to predict. 0 means that `event` is already the label. The default is
+    1 on a panel and 0 on a flat table."""
+    recurring: StrictBool = False
+    """Keep an entity at risk after its event, so that it can have another."""
+    population: str | None = None
+    """A SQL condition, such as `"days_late < 30"`. Only the rows that meet it are fitted and
+    evaluated. It may read excluded columns, and it is saved with the model."""
+    weight: str | None = None
+    """A column of sampling weights, for data that was already sampled. The fit and every rate, lift
+    and interval use them. The column is not a feature."""
+    start: Time | None = None
+    """The first period to fit and evaluate. Earlier rows only give history."""
+    end: Time | None = None
+    """The last complete period. Later rows are ignored. The saved model can still score any
+    period."""
+    exclude: Names = ()
+    """Names or globs of columns from which no feature is built, not even a derived one."""
+    categorical: Names = ()
+    """Numeric columns that hold codes. Text and boolean columns are categorical already, but
+    listing one stops the warning that it spells numbers."""
+    numeric: Names = ()
+    """Text columns that spell numbers, and should be read as numbers."""
+    missing_codes: dict[str, MissingCodes] = {}
+    """Values that mean null, by column, such as `{ bureau_score = [-999, "N/A"] }`. If a column is
+    missing in several ways, each common code also becomes a feature."""
+    joins: dict[str, JoinConfig] = {}
+    """Other tables, each written as `[data.joins.NAME]`."""
+
+    @property
+    def is_panel(self) -> bool:
+        """Rows have a history only if both the entity and the time are named."""
+        return self.entity is not None and self.time is not None
+
+    @property
+    def periods_ahead(self) -> int:
+        """Return the horizon, which by default is 1 on a panel and 0 on a flat table."""
+        return int(self.is_panel) if self.horizon is None else self.horizon
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.periods_ahead and not self.is_panel:
+            message = (
+                f"data.horizon = {self.horizon} needs data.entity and data.time. "
+                "Name both, or use horizon = 0 if the event column is already the label."
+            )
+            raise KeyRuleError(message, "data.horizon", "data.entity", "data.time")
+        for key in ("period", "start", "end"):
+            if getattr(self, key) is not None and self.time is None:
+                message = f"data.{key} needs data.time. Name the time column, or remove it."
+                raise KeyRuleError(message, f"data.{key}", "data.time")
+        for first, second in combinations(("entity", "time", "event"), 2):
+            if (name := getattr(self, first)) and name == getattr(self, second):
+                keys = f"data.{first}", f"data.{second}"
+                raise KeyRuleError(f'{" and ".join(keys)} both name "{name}".', *keys)
+        return self
+
+    @model_validator(mode="after")
+    def _check_joins(self) -> Self:
+        for name, join in self.joins.items():
+            key = f"data.joins.{name}"
+            if join.delay and join.time is None:
+                message = f"{key}.delay needs {key}.time. Name the table's time column."
+                raise KeyRuleError(message, "data.joins")
+            if join.time is not None and self.time is None:
+                message = f"{key}.time needs data.time. Name the panel's time column."
+                raise KeyRuleError(message, "data.joins", "data.time")
+            if join.time in join.on:
+                message = f'{key}.time and {key}.on both name "{join.time}". Remove it from one.'
+                raise KeyRuleError(message, "data.joins")
+        return self
