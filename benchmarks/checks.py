@@ -46,7 +46,8 @@ def run_once():
         "calendar": [(stages, "check_periods", "overlap_findings", "stretch_findings")],
         "values": [
             (index, "miscased_findings"),
-            (inputs, "category_findings", "sequence_findings", "request_findings", "count_codes"),
+            (inputs.Plan, "check_category"),
+            (inputs, "sequence_findings", "request_findings", "count_codes"),
         ],
         "references": [(stages, "with_references")],
     }

@@ -1,4 +1,4 @@
-"""What the sampled training rows show to be wrong with a column, or with a feature asked for."""
+"""Warn of columns whose values suggest that they are misread, or are not measurements."""
 
 import json
 from collections import Counter, defaultdict
@@ -8,20 +8,24 @@ import polars as pl
 
 from rareselect.diagnostics.contents import is_identifier, is_sequence, words_among_numbers
 from rareselect.errors import Finding
-from rareselect.features.plan import Plan
 from rareselect.source.values import examples
 from rareselect.stats.arrays import Floats, Ints
 
-MOST_LEVELS = 50  # of a category, that get an indicator
+MOST_LEVELS = 50  # how many of a category's levels get an indicator
 _SHOWN = 3
 
 
-def category_findings(plan: Plan, name: str, values: Counter[str]) -> Iterator[Finding]:
-    """Warn of a category that spells numbers, has too many levels, or has some split by case."""
+def category_findings(
+    name: str, values: Counter[str], *, is_declared: bool, is_case_folded: bool
+) -> Iterator[Finding]:
+    """Warn of a category that holds numbers, has too many levels, or has levels in mixed case.
+
+    `values` counts the rows of each level. `is_declared` says that the user made it a category on
+    purpose, and `is_case_folded` that the pipeline already reads it in a single case.
+    """
     is_left_out = is_identifier(len(values), values.total())
-    is_column = name in plan.catalog.columns
     distinct = pl.Series(list(values), dtype=pl.String)
-    others = words_among_numbers(name, distinct) if is_column and name not in plan.coded else None
+    others = None if is_declared else words_among_numbers(name, distinct)
     if others is not None:
         fate = "left out as an identifier" if is_left_out else "read as a category, with no order"
         codes = f", with {examples(pl.Series(others))} in data.missing_codes" if others else ""
@@ -45,16 +49,16 @@ def category_findings(plan: Plan, name: str, values: Counter[str]) -> Iterator[F
             f'Column "{name}" has {len(values):,} values; only the {MOST_LEVELS} most common get '
             "an indicator.",
         )
-    if not is_left_out and not _is_folded(plan, name):
+    if not is_left_out and not is_case_folded:
         yield from _split_by_case(name, values)
 
 
 def sequence_findings(
-    plan: Plan, numbers: Iterable[tuple[str, Floats]], entity: Ints, period: Ints
+    columns: Iterable[tuple[str, Floats]], entity: Ints, period: Ints
 ) -> Iterator[Finding]:
-    """Warn of each numeric column that numbers the entities or the rows."""
-    for name, values in numbers:
-        if name in plan.catalog.columns and is_sequence(name, values, entity, period):
+    """Warn of each numeric column that is a serial number of the entities or of the rows."""
+    for name, values in columns:
+        if is_sequence(name, values, entity, period):
             yield Finding(
                 "sequence",
                 f'Column "{name}" gives each entity or row a number of its own, as an identifier '
@@ -62,12 +66,6 @@ def sequence_findings(
                 "numbers were given, which new rows will not repeat. Add it to data.exclude.",
                 ("data.exclude", json.dumps([name])),
             )
-
-
-def _is_folded(plan: Plan, name: str) -> bool:
-    """Say whether a derived value already reads the column in one case."""
-    readers = (f.text.lower() for f in plan.catalog.features.values() if name in f.sources)
-    return any("upper" in text or "lower" in text for text in readers)
 
 
 def _split_by_case(name: str, values: Counter[str]) -> Iterator[Finding]:

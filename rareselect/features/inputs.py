@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rareselect.config.features import FeaturesConfig
-from rareselect.errors import Finding
+from rareselect.diagnostics.leaks import leaked_share
 from rareselect.features.catalog import Catalog
 from rareselect.features.names import unused_name
 from rareselect.features.scales import (
@@ -19,11 +19,6 @@ from rareselect.features.scales import (
     tail_inputs,
 )
 from rareselect.stats.arrays import Flags, Floats
-
-_FEWEST_EVENTS = 10
-_FEWEST_NON_EVENTS = 100
-# A cut suggests leakage if it has this share of the events and at most that share of the others.
-_LEAKY_CUTS = ((0.5, 0.001), (0.95, 0.01))
 
 
 @dataclass(frozen=True)
@@ -64,24 +59,6 @@ def summarise_inputs(
     return summaries
 
 
-def leakage_findings(catalog: Catalog, summaries: Sequence[InputSummary]) -> Iterator[Finding]:
-    """Name each column that predicts too well once, by its first feature in `summaries`."""
-    named: set[str] = set()
-    for summary in (each for each in summaries if each.leaked):
-        columns = catalog.only([summary.input.feature]).columns
-        if named.isdisjoint(columns):
-            named.update(columns)
-            listed = " or ".join(f'"{name}"' for name in columns)
-            cure = f"add {listed} to data.exclude" if columns else ""
-            cure = cure or f'add "{summary.input.feature}" to features.exclude'
-            yield Finding(
-                "leakage",
-                f'Likely leakage: "{summary.input.feature}" alone picks out at least '
-                f"{summary.leaked:.0%} of the events with almost no false alarm. If it is not "
-                f"known before the event, {cure}.",
-            )
-
-
 def _inputs(
     config: FeaturesConfig, name: str, values: Floats, weight: Floats, balanced: Floats
 ) -> Iterator[Input]:
@@ -104,18 +81,6 @@ def _apart(scaled: Input, taken: Collection[str]) -> Input:
 def _summarise(scaled: Input, values: Floats, label: Flags, weight: Floats) -> InputSummary:
     column = scaled.scale(values) + 0.0  # so that -0.0 has the digest of 0.0
     varies = np.nanmin(values) < np.nanmax(values)
-    leaked = 0.0 if scaled.is_tail else _leaked(column, label, weight)
+    leaked = 0.0 if scaled.is_tail else leaked_share(column, label, weight)
     digest = hashlib.sha256(column.data).digest()
     return InputSummary(scaled, column.mean(), column.std() * varies, digest, leaked)
-
-
-def _leaked(values: Floats, label: Flags, weight: Floats) -> float:
-    events, others, share = np.sort(values[label]), values[~label], weight[~label]
-    if len(events) < _FEWEST_EVENTS or len(others) < _FEWEST_NON_EVENTS:
-        return 0.0
-    for caught, false_alarms in reversed(_LEAKY_CUTS):
-        spared = int((1 - caught) * len(events))
-        for flagged in (others >= events[spared], others <= events[-1 - spared]):
-            if share @ flagged <= false_alarms * share.sum():
-                return caught
-    return 0.0

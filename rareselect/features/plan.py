@@ -1,10 +1,12 @@
 """The features that the pipeline asks for, checked against the columns before any row is read."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from itertools import combinations
 from math import comb
 
 from rareselect.config.features import FeaturesConfig
+from rareselect.diagnostics.values import category_findings
 from rareselect.errors import Finding, PipelineError, Problems, suggest
 from rareselect.expressions.literals import gives_whole_values, padding_findings, without_padding
 from rareselect.expressions.parse import Expression, parse_expression
@@ -51,6 +53,13 @@ class Plan:
     def expected_features(self) -> int:
         """A generous count to size chunks by, as if every number varied and had tails."""
         return self.most_numbers * (3 if self.config.tails else 1) + 4 * len(self.categories)
+
+    def check_category(self, name: str, values: Counter[str]) -> list[Finding]:
+        """Return the warnings about one of the categories, given the rows of each level."""
+        readers = [f.text.lower() for f in self.catalog.features.values() if name in f.sources]
+        folded = any("upper" in text or "lower" in text for text in readers)
+        declared = name in self.coded or name not in self.catalog.columns
+        return list(category_findings(name, values, is_declared=declared, is_case_folded=folded))
 
     def growing(self) -> Catalog:
         """Return a copy of the catalog, to which more features may be added."""

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from rareselect.config.sections import Pipeline
 from rareselect.errors import Finding, Problems, suggest
 from rareselect.features.catalog import Catalog
-from rareselect.features.kinds.__init__ import KINDS
-from rareselect.features.kinds.basic import Change, Feature, FeatureKind, Lag
+from rareselect.features.kinds import KINDS, Feature, FeatureKind
+from rareselect.features.kinds.lags import Change, Lag
 from rareselect.features.kinds.windows import Window
 from rareselect.features.names import InputNames, may_match_level, squeezed
 from rareselect.features.plan import Plan

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rareselect.diagnostics.contents import is_identifier
-from rareselect.diagnostics.values import MOST_LEVELS, category_findings, sequence_findings
+from rareselect.diagnostics.values import MOST_LEVELS, sequence_findings
 from rareselect.errors import Finding
 from rareselect.features.compute import Calculator
 from rareselect.features.kinds import Traits
@@ -80,11 +80,11 @@ def previewed_findings(source: Source, keys: Keys, plan: Plan) -> tuple[Finding,
     excluded = _excluded(plan)
     for name in (name for name in plan.categories if name not in excluded):
         values = Counter(calculator.category(name).drop_nulls().to_list())
-        findings += category_findings(plan, name, values)
-    read = (name for name in plan.numbers if name in block.raw and name not in excluded)
+        findings += plan.check_category(name, values)
+    read = (name for name in plan.numbers if name in plan.catalog.columns and name not in excluded)
     numbers = ((name, calculator.values(name)) for name in read)
     entity, period = np.cumsum(block.index["first"].to_numpy()), block.index["period"].to_numpy()
-    return (*findings, *sequence_findings(plan, numbers, entity, period))
+    return (*findings, *sequence_findings(numbers, entity, period))
 
 
 def _excluded(plan: Plan) -> dict[str, str]:

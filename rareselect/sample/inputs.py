@@ -9,11 +9,12 @@ import numpy as np
 
 from rareselect.config.sections import Pipeline
 from rareselect.diagnostics.contents import is_identifier
-from rareselect.diagnostics.values import MOST_LEVELS, category_findings, sequence_findings
+from rareselect.diagnostics.leaks import leakage_findings
+from rareselect.diagnostics.values import MOST_LEVELS, sequence_findings
 from rareselect.errors import DataError, Finding
 from rareselect.features.catalog import Catalog
 from rareselect.features.compute import Calculator
-from rareselect.features.inputs import InputSummary, leakage_findings, summarise_inputs
+from rareselect.features.inputs import InputSummary, summarise_inputs
 from rareselect.features.kinds import Feature, Traits
 from rareselect.features.names import InputNames
 from rareselect.features.plan import Plan
@@ -164,9 +165,9 @@ def learn_inputs(
     by_emptiness = sorted(found.features, key=lambda name: name not in empty)
     emptiest_first = (catalog.features[name] for name in by_emptiness)
     lengths = {(each.kind, each.periods): each for each in emptiest_first if each.periods}
-    numbers = zip(names, table.values, strict=True)
+    columns = (each for each in zip(names, table.values, strict=True) if each[0] in catalog.columns)
     findings = [f for name, some in found.findings.items() if name not in excluded for f in some]
-    findings += sequence_findings(plan, numbers, table.entity, table.period)
+    findings += sequence_findings(columns, table.entity, table.period)
     real = {*found.features, *plan.categories, *(each.input.name for each in summaries)}
     unseen = {name for name, owner in offered.owners.items() if owner in excluded}
     findings += idle_patterns(plan, offered, real | unseen, found.private)
@@ -174,6 +175,8 @@ def learn_inputs(
     for name, owner in offered.owners.items():
         if name in excluded and name in real and name not in found.private:
             ignored |= {owner if owner in excluded else name: "in features.exclude"}
+    leaking = ((each.input.feature, each.leaked) for each in kept if each.leaked)
+    leaks = [(name, catalog.only([name]).columns, share) for name, share in leaking]
     return LearnedInputs(
         catalog=catalog.only(each.input.feature for each in kept),
         inputs=tuple(each.input for each in kept),
@@ -181,7 +184,7 @@ def learn_inputs(
         deviations=tuple(each.deviation for each in kept),
         with_nulls=(*nullable, *found.with_nulls),
         ignored=ignored,
-        findings=(*findings, *leakage_findings(catalog, kept)),
+        findings=(*findings, *leakage_findings(leaks)),
         empty=empty,
         lengths=tuple(lengths.values()),
         copies=tuple(name for name in usable if name not in place),
@@ -224,7 +227,7 @@ def _survey(engine: Engine, plan: Plan, sample: Sample) -> _Survey:
     found.features += found.catalog.add_sourceless(plan.config)
     for name, values in zip(plan.categories, seen, strict=True):
         found.add_category(name, values)
-        found.findings[name] = list(category_findings(plan, name, values))
+        found.findings[name] = plan.check_category(name, values)
     for name, column in plan.catalog.columns.items():
         for code in distinct_codes(column, codes):
             found.features.append(found.catalog.add("code", name, text=code))

@@ -7,10 +7,10 @@ from sqlglot import exp
 from rareselect.expressions.sql import nodes as n
 from rareselect.expressions.sql.nodes import Node
 from rareselect.expressions.sql.steps import Steps
-from rareselect.features.compute import SqlCalculator
 from rareselect.model.card import Condition, Rule
 from rareselect.model.model import Scorecard
 from rareselect.model.reasons import BASE_REASON, MOST_REASONS, RESOLUTION, reason_codes
+from rareselect.sql.calculator import SqlCalculator
 
 _COMPARISONS: dict[str, type[exp.Binary]] = {">=": exp.GTE, "<": exp.LT, ">": exp.GT, "<=": exp.LTE}
 _ZERO = n.whole(0)

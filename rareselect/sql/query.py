@@ -11,11 +11,11 @@ from rareselect.expressions.sql import nodes as n
 from rareselect.expressions.sql.dialects import Target
 from rareselect.expressions.sql.nodes import Node
 from rareselect.expressions.sql.steps import Steps
-from rareselect.features.compute import SqlCalculator
 from rareselect.features.scales import Input
 from rareselect.model.model import Model, Stepwise
 from rareselect.model.scoring import SCORE_COLUMNS
 from rareselect.runtime.progress import log
+from rareselect.sql.calculator import SqlCalculator
 from rareselect.sql.card import SqlCard
 from rareselect.sql.columns import chosen_columns
 from rareselect.sql.joins import with_joins

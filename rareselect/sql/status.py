@@ -8,10 +8,10 @@ from rareselect.expressions.sql.nodes import Node
 from rareselect.expressions.sql.steps import Steps
 from rareselect.expressions.sql.values import Value, as_number, stripped
 from rareselect.expressions.to_sql import translate
-from rareselect.features.compute import SqlCalculator
 from rareselect.model.model import Model
 from rareselect.model.scoring import STATUSES
 from rareselect.source.values import Column
+from rareselect.sql.calculator import SqlCalculator
 from rareselect.sql.raw_columns import clean
 
 _YES = ("1", "1.0", "true", "t", "yes", "y")

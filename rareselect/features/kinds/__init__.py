@@ -4,23 +4,24 @@ To add a kind, write a subclass in this package and list it in `KINDS`. Fitting,
 monitoring, the report and the exported SQL then all have it.
 """
 
-from rareselect.features.kinds import basic, lifetime, windows
-from rareselect.features.kinds.basic import Derived, Feature, FeatureKind, Traits, Typed
+from rareselect.features.kinds import flags, lags, lifetime, rowwise, windows
+from rareselect.features.kinds.base import Feature, FeatureKind, Traits, Typed
 from rareselect.features.kinds.lifetime import Lifetime
+from rareselect.features.kinds.rowwise import Derived
 from rareselect.features.kinds.windows import Window
 
 __all__ = ["KINDS", "Derived", "Feature", "FeatureKind", "Lifetime", "Traits", "Typed", "Window"]
 
 KINDS: dict[str, FeatureKind] = {
-    "column": basic.Raw(),
-    "derived": basic.Derived(),
-    "ratio": basic.Ratio(),
-    "level": basic.Level(),
-    "missing": basic.Missing(),
-    "code": basic.Code(),
-    "last": basic.Last(),
-    "lag": basic.Lag(),
-    "change": basic.Change(),
+    "column": rowwise.Raw(),
+    "derived": rowwise.Derived(),
+    "ratio": rowwise.Ratio(),
+    "level": flags.Level(),
+    "missing": flags.Missing(),
+    "code": flags.Code(),
+    "last": lags.Last(),
+    "lag": lags.Lag(),
+    "change": lags.Change(),
     "mean": windows.Mean(),
     "max": windows.Max(),
     "min": windows.Min(),

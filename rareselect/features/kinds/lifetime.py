@@ -1,7 +1,6 @@
 """The kinds that summarise an entity's whole past, up to and including the row's own period."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 import numpy as np
 from sqlglot import exp
@@ -9,13 +8,12 @@ from sqlglot import exp
 from rareselect.config.features import FeaturesConfig
 from rareselect.expressions.sql import nodes as n
 from rareselect.expressions.sql.nodes import Node
-from rareselect.features.kinds.basic import Feature, FeatureKind, Last, Traits
-from rareselect.features.moments import ArraySums, SqlSums, less_mean
+from rareselect.features.kinds.base import Feature, FeatureKind, Traits
+from rareselect.features.kinds.lags import Last
+from rareselect.features.kinds.moments import ArraySums, less_mean
+from rareselect.features.kinds.protocols import Query, Rows
 from rareselect.panel.timeline import WHOLE_HISTORY, reduce_windows, sum_windows
 from rareselect.stats.arrays import Floats
-
-if TYPE_CHECKING:
-    from rareselect.features.compute import Calculator, SqlCalculator
 
 
 class Lifetime(FeatureKind):
@@ -42,10 +40,10 @@ class MaxEver(Lifetime):
     keeps_sign = True
     phrase = "the highest {noun} so far"
 
-    def value(self, feature: Feature, rows: "Calculator") -> Floats:
+    def value(self, feature: Feature, rows: Rows) -> Floats:
         return reduce_windows(np.fmax, rows.everywhere(feature.source), *rows.lifetime())
 
-    def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
+    def sql(self, feature: Feature, query: Query) -> Node:
         value = query.number(feature.source)
         return query.history.window(exp.Max, value, None, value)
 
@@ -56,27 +54,27 @@ class MinEver(Lifetime):
     keeps_sign = True
     phrase = "the lowest {noun} so far"
 
-    def value(self, feature: Feature, rows: "Calculator") -> Floats:
+    def value(self, feature: Feature, rows: Rows) -> Floats:
         return reduce_windows(np.fmin, rows.everywhere(feature.source), *rows.lifetime())
 
-    def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
+    def sql(self, feature: Feature, query: Query) -> Node:
         value = query.number(feature.source)
         return query.history.window(exp.Min, value, None, value)
 
 
 class LessOwnMean(Lifetime):
-    """The latest value seen, less the mean of all the values so far."""
+    """The latest known value, minus the mean of all the values so far."""
 
     keeps_sign = True
     phrase = "the latest known {noun} minus its own average so far"
 
-    def value(self, feature: Feature, rows: "Calculator") -> Floats:
+    def value(self, feature: Feature, rows: Rows) -> Floats:
         values, latest = rows.everywhere(feature.source), Last().value(feature, rows)
         return less_mean(ArraySums(*rows.lifetime()), values, latest)
 
-    def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
+    def sql(self, feature: Feature, query: Query) -> Node:
         latest = query.steps.named(Last().sql(feature, query), "latest")
-        sums = SqlSums(query.steps, query.history, None)
+        sums = query.sums(None)
         return less_mean(sums, query.number(feature.source), latest)
 
 
@@ -93,10 +91,10 @@ class PeriodsSincePositive(Lifetime):
     def informs(self, source: Traits) -> bool:
         return source.has_positives and (source.has_others or source.has_nulls)
 
-    def value(self, feature: Feature, rows: "Calculator") -> Floats:
+    def value(self, feature: Feature, rows: Rows) -> Floats:
         return rows.timeline.since(rows.everywhere(feature.source) > 0, rows.positions)
 
-    def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
+    def sql(self, feature: Feature, query: Query) -> Node:
         return query.history.since(n.below(query.target.number(0), query.number(feature.source)))
 
 
@@ -112,10 +110,10 @@ class PeriodsSinceSeen(Lifetime):
     def informs(self, source: Traits) -> bool:
         return source.has_nulls
 
-    def value(self, feature: Feature, rows: "Calculator") -> Floats:
+    def value(self, feature: Feature, rows: Rows) -> Floats:
         return rows.timeline.since(~np.isnan(rows.everywhere(feature.source)), rows.positions)
 
-    def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
+    def sql(self, feature: Feature, query: Query) -> Node:
         return query.history.since(n.negated(n.is_null(query.number(feature.source))))
 
 
@@ -128,12 +126,12 @@ class ShareSeen(Lifetime):
     def informs(self, source: Traits) -> bool:
         return source.has_nulls
 
-    def value(self, feature: Feature, rows: "Calculator") -> Floats:
+    def value(self, feature: Feature, rows: Rows) -> Floats:
         oldest, newest = rows.lifetime()
         seen = sum_windows(~np.isnan(rows.everywhere(feature.source)), oldest, newest)
         return seen / (newest - oldest + 1)
 
-    def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
+    def sql(self, feature: Feature, query: Query) -> Node:
         is_seen = query.flag(n.negated(n.is_null(query.number(feature.source))))
         seen, rows = (query.history.total(each, None) for each in (is_seen, query.target.number(1)))
         return query.target.ratio(seen, rows)
@@ -146,8 +144,8 @@ class EntityAge(Lifetime):
     phrase = "the number of {period}s since the entity's first row in the data"
     note = "The {period}s since an entity's first row are 0 in that row."
 
-    def value(self, feature: Feature, rows: "Calculator") -> Floats:
+    def value(self, feature: Feature, rows: Rows) -> Floats:
         return rows.timeline.since(rows.timeline.first, rows.positions)
 
-    def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
+    def sql(self, feature: Feature, query: Query) -> Node:
         return query.history.age()

@@ -1,7 +1,7 @@
 """The kinds that summarise a fixed number of periods."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from sqlglot import exp
@@ -9,13 +9,11 @@ from sqlglot import exp
 from rareselect.config.features import FeaturesConfig, Summary
 from rareselect.expressions.sql import nodes as n
 from rareselect.expressions.sql.nodes import Node
-from rareselect.features.kinds.basic import Feature, FeatureKind, Traits, finite
-from rareselect.features.moments import ArraySums, SqlSums, standard_deviation
+from rareselect.features.kinds.base import Feature, FeatureKind, Traits, finite
+from rareselect.features.kinds.moments import ArraySums, standard_deviation
+from rareselect.features.kinds.protocols import Query, Rows
 from rareselect.panel.timeline import reduce_windows, sum_windows
 from rareselect.stats.arrays import Floats
-
-if TYPE_CHECKING:
-    from rareselect.features.compute import Calculator, SqlCalculator
 
 
 class Window(FeatureKind):
@@ -44,12 +42,12 @@ class Max(Window):
     summary = "max"
     phrase = "the highest {noun} in the last {span} (this one included)"
 
-    def value(self, feature: Feature, rows: "Calculator") -> Floats:
+    def value(self, feature: Feature, rows: Rows) -> Floats:
         return reduce_windows(
             np.fmax, rows.everywhere(feature.source), *rows.window(feature.periods)
         )
 
-    def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
+    def sql(self, feature: Feature, query: Query) -> Node:
         value = query.number(feature.source)
         return query.history.window(exp.Max, value, feature.periods, value)
 
@@ -60,12 +58,12 @@ class Min(Window):
     summary = "min"
     phrase = "the lowest {noun} in the last {span} (this one included)"
 
-    def value(self, feature: Feature, rows: "Calculator") -> Floats:
+    def value(self, feature: Feature, rows: Rows) -> Floats:
         return reduce_windows(
             np.fmin, rows.everywhere(feature.source), *rows.window(feature.periods)
         )
 
-    def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
+    def sql(self, feature: Feature, query: Query) -> Node:
         value = query.number(feature.source)
         return query.history.window(exp.Min, value, feature.periods, value)
 
@@ -80,10 +78,10 @@ class TimesPositive(Window):
     def informs(self, source: Traits) -> bool:
         return source.has_positives and (source.has_others or source.has_nulls)
 
-    def value(self, feature: Feature, rows: "Calculator") -> Floats:
+    def value(self, feature: Feature, rows: Rows) -> Floats:
         return sum_windows(rows.everywhere(feature.source) > 0, *rows.window(feature.periods))
 
-    def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
+    def sql(self, feature: Feature, query: Query) -> Node:
         is_positive = n.below(query.target.number(0), query.number(feature.source))
         return query.history.total(query.flag(is_positive), feature.periods)
 
@@ -99,16 +97,16 @@ class StandardDeviation(Window):
     )
 
     def informs(self, source: Traits) -> bool:
-        return not source.is_flag  # whose mean settles it
+        return not source.is_flag  # the mean of a flag already determines its deviation
 
-    def value(self, feature: Feature, rows: "Calculator") -> Floats:
+    def value(self, feature: Feature, rows: Rows) -> Floats:
         values, sums = rows.everywhere(feature.source), ArraySums(*rows.window(feature.periods))
         lowest, highest = Min().value(feature, rows), Max().value(feature, rows)
         return standard_deviation(sums, values, lowest, highest)
 
-    def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
+    def sql(self, feature: Feature, query: Query) -> Node:
         value = query.number(feature.source)
-        sums = SqlSums(query.steps, query.history, feature.periods)
+        sums = query.sums(feature.periods)
         lowest, highest = (
             query.steps.named(k.sql(feature, query), "bound") for k in (Min(), Max())
         )
@@ -131,7 +129,7 @@ class Mean(Window):
         """Return the size from which a window's millionths might not add up exactly."""
         return 2.0**52 / self._UNITS / feature.periods
 
-    def value(self, feature: Feature, rows: "Calculator") -> Floats:
+    def value(self, feature: Feature, rows: Rows) -> Floats:
         values, (oldest, newest) = rows.everywhere(feature.source), rows.window(feature.periods)
 
         def total(whole: np.ndarray) -> Floats:  # exact even if the running sum wraps around
@@ -146,7 +144,7 @@ class Mean(Window):
             mean += reduce_windows(np.add, rest, oldest, newest) / count
         return finite(mean)
 
-    def sql(self, feature: Feature, query: "SqlCalculator") -> Node:
+    def sql(self, feature: Feature, query: Query) -> Node:
         target, named, value = query.target, query.steps.named, query.number(feature.source)
         per_unit = target.number(self._UNITS)
 

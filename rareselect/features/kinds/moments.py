@@ -14,13 +14,8 @@ from functools import reduce
 from typing import Protocol, TypeVar
 
 import numpy as np
-from sqlglot import exp
 
-from rareselect.expressions.sql import nodes as n
-from rareselect.expressions.sql.nodes import Node
-from rareselect.expressions.sql.steps import Steps
 from rareselect.panel.timeline import sum_windows
-from rareselect.sql.history import History
 from rareselect.stats.arrays import Floats, Ints
 
 _BASE = 1e5
@@ -196,51 +191,3 @@ class ArraySums:
 
     def total(self, whole: Floats) -> Floats:
         return sum_windows(np.where(np.isnan(whole), 0, whole), self.oldest, self.newest)
-
-
-@dataclass(frozen=True)
-class SqlSums:
-    """The `Sums` of a query, over the last so many periods, or with None the whole past."""
-
-    steps: Steps
-    history: History
-    periods: int | None
-
-    def number(self, value: float) -> Node:
-        return self.steps.target.number(value)
-
-    def add(self, left: Node, right: Node) -> Node:
-        return n.add(left, right)
-
-    def subtract(self, left: Node, right: Node) -> Node:
-        return n.subtract(left, right)
-
-    def multiply(self, left: Node, right: Node) -> Node:
-        return n.multiply(left, right)
-
-    def divide(self, top: Node, bottom: Node) -> Node:
-        target = self.steps.target
-        if bottom.find(exp.Column):
-            return target.unbounded(exp.Div, top, bottom)
-        return target.divide(top, bottom)
-
-    def floor(self, value: Node) -> Node:
-        return self.steps.target.floor(value)
-
-    def root(self, value: Node) -> Node:
-        return n.call("SQRT", value)
-
-    def if_below(self, left: Node, right: Node, then: Node, otherwise: Node) -> Node:
-        return n.case((n.below(left, right), then), default=otherwise)
-
-    def kept(self, value: Node, hint: str) -> Node:
-        return self.steps.named(value, hint)
-
-    def is_zero(self, value: Node) -> bool:
-        return False
-
-    def count(self, value: Node) -> Node:
-        return self.total(n.case((n.is_null(value), self.number(0)), default=self.number(1)))
-
-    def total(self, whole: Node) -> Node:
-        return self.history.total(whole, self.periods)
