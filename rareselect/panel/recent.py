@@ -10,6 +10,7 @@ from rareselect.panel.keys import Keys
 from rareselect.panel.periods import period_index
 from rareselect.panel.rows import NO_PERIOD, Bounds
 from rareselect.source.dataset import Source, plan_partitions
+from rareselect.source.files import DataFile
 from rareselect.source.reader import read_partition
 from rareselect.source.schema import read_footer
 
@@ -21,15 +22,18 @@ def files_needed(
 ) -> Source:
     """Return the source with only the files in `bounds` or in the `history` periods before them.
 
-    If some columns are `always` needed, the earlier files stay, and give those columns alone.
+    If some columns are `always` needed, the earlier files stay, but only those columns are read
+    from them. A frame is already in memory, and is kept whole.
     """
-    if keys.time is None:
+    stored = [file for file in source.files if isinstance(file, DataFile)]
+    if keys.time is None or not stored:
         return source
-    ranges = np.array([_periods(source, number, keys) for number in range(len(source.files))])
+    ranges = np.array([_periods(source, number, file, keys) for number, file in enumerate(stored)])
     known = np.unique(ranges[ranges > NO_PERIOD])
     if not len(known):
         return source
-    # The last period could be a stray, which only the rows can show. So go back past any gap.
+    # The very last period may be a stray value, which only reading the rows would show. So take as
+    # the latest period the last one that follows its predecessor by the usual step.
     gaps = np.diff(known)
     latest = known[1 + np.flatnonzero(gaps == gaps.min())[-1]] if len(gaps) else known[0]
     first, _ = replace(bounds, end=None).periods(keys, int(latest))
@@ -41,7 +45,7 @@ def files_needed(
         return _only(source, np.flatnonzero(is_begun & ~is_old).tolist())
     files = tuple(
         replace(file, only=frozenset(always)) if old else file
-        for file, old in zip(source.files, is_old, strict=True)
+        for file, old in zip(stored, is_old, strict=True)
     )
     is_dated = ranges[:, 1] > NO_PERIOD
     return _only(replace(source, files=files), np.flatnonzero(is_begun & is_dated).tolist())
@@ -52,9 +56,9 @@ def _only(source: Source, numbers: list[int]) -> Source:
     return replace(source, files=files, group_rows=tuple(source.group_rows[k] for k in numbers))
 
 
-def _periods(source: Source, number: int, keys: Keys) -> tuple[int, int]:
+def _periods(source: Source, number: int, file: DataFile, keys: Keys) -> tuple[int, int]:
     """Return a file's first and last period: from its footer if that can say, or else its rows."""
-    name, file = str(keys.time), source.files[number]
+    name = str(keys.time)
     footer, column = read_footer(file), source.columns[name]
     statistics = [found for _, found in footer.statistics(name)]
     is_ordered = column.kind in ("integer", "date", "timestamp") and not column.offset

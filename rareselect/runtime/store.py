@@ -1,8 +1,10 @@
-"""Read and write files on a local disk, a shared file system or an fsspec URL.
+"""Read and write files on a local disk, at an fsspec URL, or in this process's memory.
 
 A location is a plain string, so it travels to workers without credentials: each process finds
-its own in its environment. A location is never a pattern, so nothing here may call fsspec's `rm`,
-`cat` or `copy`, which expand `*`, `?` and `[]`.
+its own in its environment. The string alone decides which of the three stores holds the file.
+
+A location is never a pattern, so nothing here may call fsspec's `rm`, `cat` or `copy`, which
+expand `*`, `?` and `[]`.
 """
 
 import os
@@ -10,23 +12,33 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from typing import Any
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any, Protocol
 
 import fsspec
 import polars as pl
 import pyarrow as pa
 
+from rareselect.runtime import memory
+from rareselect.runtime.memory import MemoryFolder as MemoryFolder
+
 WIDE_INTEGER = pl.Decimal(38, 0)  # how Arrow and Parquet, which lack the type, hold an Int128
 _REQUESTS_AT_ONCE = 16
+_COPIED_AT_ONCE = 2**23  # bytes
 
 
 def is_local(location: str) -> bool:
+    """Say whether a location is a path that the operating system can open."""
     return "://" not in location
 
 
+def is_in_memory(location: str) -> bool:
+    """Say whether a location is in a `MemoryFolder`, which other processes cannot reach."""
+    return location.startswith(memory.SCHEME)
+
+
 def locate(location: str) -> tuple[Any, str]:
-    """Return the file system of a location, and the path on it."""
+    """Return the fsspec file system of a path or a URL, and the path on it."""
     if is_local(location):
         return fsspec.filesystem("file"), location
     # Other processes write beside us, so a cached listing would be stale.
@@ -34,94 +46,39 @@ def locate(location: str) -> tuple[Any, str]:
 
 
 def exists(location: str) -> bool:
-    system, path = locate(location)
-    return bool(system.exists(path))
+    """Say whether there is a file or a folder at a location."""
+    return _store(location).exists(location)
 
 
 def names(folder: str) -> list[str]:
     """Return the sorted names in a folder, or none if it does not exist."""
-    system, path = locate(folder)
-    if not system.isdir(path):
-        return []
-    entries = (entry.rstrip("/") for entry in system.ls(path, detail=False))
-    return sorted(entry.rsplit("/", 1)[-1] for entry in entries if entry != path.rstrip("/"))
+    return _store(folder).names(folder)
 
 
 def stamps(folder: str) -> dict[str, str]:
-    """Return the size and the ETag or time of each file below a folder, by its path from there."""
-    system, path = locate(folder)
-    return {
-        name[len(path) + 1 :]: f"{info['size']} {info.get('ETag') or info.get('mtime')}"
-        for name, info in system.find(path, detail=True).items()
-    }
+    """Map the relative path of each file below a folder to text that changes with the file."""
+    return _store(folder).stamps(folder)
 
 
 def remove(location: str) -> None:
     """Remove a file, or a folder with all that it holds, if it exists. Raise if any file stays."""
-    system, path = locate(location)
-    if not is_local(location):
-        _remove_objects(system, path)
-        return
-    with suppress(FileNotFoundError):
-        if os.path.islink(path) or not os.path.isdir(path):
-            os.unlink(path)
-        else:
-            shutil.rmtree(path)
+    _store(location).remove(location)
 
 
-def _remove_objects(system: Any, path: str) -> None:
-    """Delete each file by name, and list them again: a store may deny a delete in silence."""
-
-    def delete(name: str) -> str:
-        try:
-            system.rm_file(name)
-        except OSError as error:
-            return f" ({error})"
-        return ""
-
-    if not (files := system.find(path)):
-        return
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-        reasons = dict(zip(files, pool.map(delete, files), strict=True))
-    if left := sorted(reasons.keys() & set(system.find(path))):
-        raise OSError(
-            f'The store did not delete "{left[0]}"{reasons[left[0]]}. The job must be allowed to '
-            "delete everything under its output folder."
-        )
-
-
-@contextmanager
-def reading(location: str) -> Iterator[Any]:
+def reading(location: str) -> AbstractContextManager[Any]:
     """Open a file for random access."""
-    system, path = locate(location)
-    # Arrow's own files read without the interpreter lock.
-    with pa.OSFile(path) if is_local(location) else system.open(path, cache_type="none") as file:
-        yield file
+    return _store(location).reading(location)
 
 
-@contextmanager
-def writing(location: str) -> Iterator[Any]:
+def writing(location: str) -> AbstractContextManager[Any]:
     """Open a file that appears whole or not at all, so that a retried task does no harm."""
-    system, path = locate(location)
-    if not is_local(location):
-        file = system.open(path, "wb", autocommit=False)
-        try:
-            with file:
-                yield file
-        except BaseException:
-            file.discard()  # or the store keeps the unfinished upload
-            raise
-        file.commit()
-        return
-    folder, name = os.path.split(path)
-    os.makedirs(folder, exist_ok=True)
-    draft = os.path.join(folder, f".{name}.{uuid.uuid4().hex}")
-    try:
-        with pa.OSFile(draft, "wb") as file:
-            yield file
-        os.replace(draft, path)
-    finally:
-        remove(draft)
+    return _store(location).writing(location)
+
+
+def copy(source: str, target: str) -> None:
+    """Copy one file, within a store or between two, without holding all of it in memory."""
+    with reading(source) as original, writing(target) as file:
+        shutil.copyfileobj(original, file, _COPIED_AT_ONCE)
 
 
 def read_bytes(location: str) -> bytes:
@@ -146,3 +103,109 @@ def portable(frame: pl.DataFrame) -> pl.DataFrame:
 def write_parquet(location: str, frame: pl.DataFrame) -> None:
     with writing(location) as file:
         portable(frame).write_parquet(file)
+
+
+class _Store(Protocol):
+    """What each kind of store provides. The functions above say what each method must do."""
+
+    def exists(self, location: str) -> bool: ...
+    def names(self, folder: str) -> list[str]: ...
+    def stamps(self, folder: str) -> dict[str, str]: ...
+    def remove(self, location: str) -> None: ...
+    def reading(self, location: str) -> AbstractContextManager[Any]: ...
+    def writing(self, location: str) -> AbstractContextManager[Any]: ...
+
+
+def _store(location: str) -> _Store:
+    if is_in_memory(location):
+        return memory.files_at(location)
+    return _Disk() if is_local(location) else _Remote()
+
+
+class _Listed:
+    """A store whose files fsspec can list."""
+
+    def exists(self, location: str) -> bool:
+        system, path = locate(location)
+        return bool(system.exists(path))
+
+    def names(self, folder: str) -> list[str]:
+        system, path = locate(folder)
+        if not system.isdir(path):
+            return []
+        entries = (entry.rstrip("/") for entry in system.ls(path, detail=False))
+        return sorted(entry.rsplit("/", 1)[-1] for entry in entries if entry != path.rstrip("/"))
+
+    def stamps(self, folder: str) -> dict[str, str]:
+        system, path = locate(folder)
+        return {
+            name[len(path) + 1 :]: f"{info['size']} {info.get('ETag') or info.get('mtime')}"
+            for name, info in system.find(path, detail=True).items()
+        }
+
+
+class _Disk(_Listed):
+    """A local or shared file system. Arrow opens its files, and reads them without the GIL."""
+
+    def remove(self, location: str) -> None:
+        with suppress(FileNotFoundError):
+            if os.path.islink(location) or not os.path.isdir(location):
+                os.unlink(location)
+            else:
+                shutil.rmtree(location)
+
+    def reading(self, location: str) -> AbstractContextManager[Any]:
+        return pa.OSFile(location)
+
+    @contextmanager
+    def writing(self, location: str) -> Iterator[Any]:
+        folder, name = os.path.split(location)
+        os.makedirs(folder, exist_ok=True)
+        draft = os.path.join(folder, f".{name}.{uuid.uuid4().hex}")
+        try:
+            with pa.OSFile(draft, "wb") as file:
+                yield file
+            os.replace(draft, location)
+        finally:
+            self.remove(draft)
+
+
+class _Remote(_Listed):
+    """An object store, or anything else that fsspec reaches by a URL."""
+
+    def remove(self, location: str) -> None:
+        """Delete each file by name, and list them again: a store may deny a delete in silence."""
+        system, path = locate(location)
+
+        def delete(name: str) -> str:
+            try:
+                system.rm_file(name)
+            except OSError as error:
+                return f" ({error})"
+            return ""
+
+        if not (files := system.find(path)):
+            return
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            reasons = dict(zip(files, pool.map(delete, files), strict=True))
+        if left := sorted(reasons.keys() & set(system.find(path))):
+            raise OSError(
+                f'The store did not delete "{left[0]}"{reasons[left[0]]}. The job must be allowed '
+                "to delete everything under its output folder."
+            )
+
+    def reading(self, location: str) -> AbstractContextManager[Any]:
+        system, path = locate(location)
+        return system.open(path, cache_type="none")
+
+    @contextmanager
+    def writing(self, location: str) -> Iterator[Any]:
+        system, path = locate(location)
+        file = system.open(path, "wb", autocommit=False)
+        try:
+            with file:
+                yield file
+        except BaseException:
+            file.discard()  # or the store keeps the unfinished upload
+            raise
+        file.commit()

@@ -1,1 +1,1 @@
-"""Parquet files, their schemas, and what their raw values mean."""
+"""Parquet files and frames, their schemas, and what their raw values mean."""

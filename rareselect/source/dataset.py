@@ -1,5 +1,6 @@
-"""A table spread over Parquet files, and its division into partitions that tasks can read."""
+"""A table in Parquet files or in a frame, and its division into partitions that tasks read."""
 
+import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,9 +11,11 @@ from typing import Any
 
 import polars as pl
 
+from rareselect.config.load import absolute
 from rareselect.errors import DataError, suggest
 from rareselect.source.files import DataFile, find_files
-from rareselect.source.schema import ColumnType, Footer, Kind, read_footer, unify
+from rareselect.source.frames import Frame, as_frame
+from rareselect.source.schema import ColumnType, Footer, Kind, frame_footer, read_footer, unify
 from rareselect.source.sides import Side, sides_within
 from rareselect.source.values import Column
 
@@ -21,20 +24,26 @@ _FOOTER_THREADS = 8
 
 @dataclass(frozen=True)
 class Source:
-    """The files of a table and its columns. `group_rows` has each file's rows per row group.
+    """Where a table's rows are, and what its columns hold. A frame counts as one file.
 
-    `hive` names the columns that only folders give. `skipped` names the files that were seen
-    beside the data but are not Parquet. `layouts` names the columns of each file that has rows,
-    and `sides` hold the columns that were joined from other tables.
+    `group_rows` has, for each file, the number of rows in each of its row groups. `hive` names the
+    columns that come only from `key=value` folders. `skipped` names the files that lie beside the
+    data but are not Parquet. `layouts` has each file's column names, or none if it has no rows.
+    `sides` hold the columns that were joined from other tables.
     """
 
-    files: tuple[DataFile, ...]
+    files: tuple[DataFile | Frame, ...]
     group_rows: tuple[tuple[int, ...], ...]
     columns: Mapping[str, ColumnType]
     hive: frozenset[str]
     skipped: tuple[str, ...]
     layouts: tuple[frozenset[str], ...]
     sides: tuple[Side, ...] = ()
+
+    @property
+    def is_frame(self) -> bool:
+        """Say whether the rows are in memory, and not in files."""
+        return any(isinstance(file, Frame) for file in self.files)
 
     @property
     def kinds(self) -> dict[str, Kind]:
@@ -63,8 +72,7 @@ class Source:
     def fingerprints(self) -> list[dict[str, Any]]:
         """Return what identifies each file's contents, as JSON and without credentials."""
         return [
-            {"path": file.name, "size": file.size, "modified": file.modified, "rows": sum(groups)}
-            | ({"table": file.table.name, "version": file.table.number} if file.table else {})
+            file.identity | {"rows": sum(groups)}
             for file, groups in zip(self.files, self.group_rows, strict=True)
         ]
 
@@ -75,7 +83,7 @@ class Source:
         return Column(name, stored.kind or "text", missing_codes, stored.float32, zone)
 
     def spelling(self, names: Iterable[str]) -> "Source":
-        """Return the table with these columns as text, where only some files hold them as text."""
+        """Return the table with those of these columns that mix numbers and text read as text."""
         mixed = [name for name in names if name in self.columns and self.columns[name].partly_text]
         as_text = dict.fromkeys(mixed, ColumnType("text", pl.String()))
         return replace(self, columns={**self.columns, **as_text})
@@ -96,11 +104,18 @@ class Extent:
     `is_cut` marks a part of a row group that is too long for one partition.
     """
 
-    file: DataFile
+    file: DataFile | Frame
     groups: range
     start: int
     rows: int
     is_cut: bool
+
+    def detached(self) -> "Extent":
+        """Return the same rows without the rest of their frame, which a worker need not be sent."""
+        if not isinstance(self.file, Frame):
+            return self
+        piece = self.file.piece(self.groups.start, self.start, self.rows)
+        return replace(self, file=piece, groups=range(len(piece.group_rows)), start=0)
 
 
 @dataclass(frozen=True)
@@ -128,11 +143,31 @@ def column_dtype(columns: Mapping[str, ColumnType], name: str) -> pl.DataType:
     raise DataError(column.problem)
 
 
+def paths_in(data: Any) -> list[str] | None:
+    """Return `data` as a list of paths if it is a path or a list of them, and otherwise None."""
+    items = data if isinstance(data, list | tuple) else [data]
+    is_paths = all(isinstance(item, str | os.PathLike) for item in items)
+    return [os.fspath(item) for item in items] if is_paths else None
+
+
+def open_data(data: Any, name: str = "the frame") -> Source:
+    """Open a path, a list of paths or a frame. `name` is what messages call a frame."""
+    if (paths := paths_in(data)) is None:
+        return _described([frame_footer(as_frame(data, name))], [])
+    if not paths:
+        raise DataError("The data is an empty list. Pass a frame, or the path of Parquet files.")
+    return open_source([absolute(path) for path in paths])
+
+
 def open_source(paths: Sequence[str]) -> Source:
     """Find the files at `paths` and settle their columns, reading only footers."""
     files, skipped = find_files(paths)
     with ThreadPoolExecutor(_FOOTER_THREADS if any(f.filesystem for f in files) else 1) as pool:
-        footers = list(pool.map(partial(_brief_footer, {}), files))
+        return _described(list(pool.map(partial(_brief_footer, {}), files)), skipped)
+
+
+def _described(footers: Sequence[Footer], skipped: Sequence[str]) -> Source:
+    files = [footer.file for footer in footers]
     columns = unify([footer for footer in footers if sum(footer.group_rows)] or footers)
     hive = dict.fromkeys(key for file in files for key in file.hive_values if key not in columns)
     known: dict[frozenset[str], frozenset[str]] = {}
@@ -185,7 +220,11 @@ def plan_partitions(source: Source, max_rows: int) -> list[Partition]:
             run.append(extent)
     starts = accumulate((sum(extent.rows for extent in run) for run in runs), initial=0)
     return [
-        Partition(tuple(run), source.columns, sides_within(source.sides, start, stop - start))
+        Partition(
+            tuple(map(Extent.detached, run)),
+            source.columns,
+            sides_within(source.sides, start, stop - start),
+        )
         for run, (start, stop) in zip(runs, pairwise(starts), strict=True)
     ]
 

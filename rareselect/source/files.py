@@ -61,6 +61,12 @@ class DataFile:
         return f"{self.stamp} {self.table.number}" if self.table else self.stamp
 
     @property
+    def identity(self) -> dict[str, Any]:
+        """Return what identifies the file's contents, as JSON and without credentials."""
+        table = {"table": self.table.name, "version": self.table.number} if self.table else {}
+        return {"path": self.name, "size": self.size, "modified": self.modified} | table
+
+    @property
     def hive_values(self) -> dict[str, str | None]:
         """Return the `key=value` folders above the file, as text.
 

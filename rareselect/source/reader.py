@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from rareselect.errors import DataError
 from rareselect.source.dataset import Extent, Partition, Source, column_dtype
+from rareselect.source.files import DataFile
+from rareselect.source.frames import Frame, without_views
 from rareselect.source.schema import is_binary, leaves_of, open_parquet
 from rareselect.source.sides import read_side_columns
 
@@ -19,7 +21,6 @@ _BATCH_ROWS = 2**16
 _GLANCE_ROWS, _GLANCE_FILES = 256, 3
 _SHORT_TEXT = 64  # bytes
 _EXACT_DIGITS = 15
-_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 _UTF8 = (
     r"^(?:[\x00-\x7f]|[\xc2-\xdf][\x80-\xbf]"
     r"|(?:\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef][\x80-\xbf]|\xed[\x80-\x9f])[\x80-\xbf]"
@@ -88,7 +89,7 @@ def long_text_bytes(source: Source, columns: Iterable[str]) -> int:
         extent = Extent(source.files[k], range(group, group + 1), 0, min(rows, _GLANCE_ROWS), True)
         read = _read_extent(extent, sorted(texts), None, 0, None).values()
         plain = (c.cast(c.type.value_type) if pa.types.is_dictionary(c.type) else c for c in read)
-        widths = (column.nbytes // extent.rows for column in plain)
+        widths = (without_views(column).nbytes // extent.rows for column in plain)
         longest = max(longest, sum(width for width in widths if width > _SHORT_TEXT))
     return longest
 
@@ -152,12 +153,47 @@ def _read_extent(
     start: int,
     observe: Observer | None,
 ) -> dict[str, pa.ChunkedArray]:
-    """Decode those of `columns` that the file has."""
-    if extent.file.only is not None:
-        columns = [name for name in columns if name in extent.file.only]
+    """Return those of `columns` that the extent has, at `positions` or else in every row.
+
+    `start` is the position of the extent's first row in its partition, which `observe` is told.
+    """
+    if isinstance(extent.file, Frame):
+        piece = extent.file.piece(extent.groups.start, extent.start, extent.rows)
+        return _read_frame(piece, columns, positions, start, observe)
+    return _read_file(extent.file, extent, columns, positions, start, observe)
+
+
+def _read_frame(
+    frame: Frame,
+    columns: list[str],
+    positions: Positions | None,
+    start: int,
+    observe: Observer | None,
+) -> dict[str, pa.ChunkedArray]:
+    found = {name: frame.columns[name] for name in columns if name in frame.columns}
+    if found and (observe or positions is not None):
+        table = _without_views(pa.table(found))
+        if observe:
+            observe(start, table)
+        taken = table if positions is None else table.take(positions)
+        return dict(zip(found, taken.columns, strict=True))
+    # Polars holds text as views too, so it can share a whole column of them.
+    return {n: c if c.type == pa.string_view() else without_views(c) for n, c in found.items()}
+
+
+def _read_file(
+    file: DataFile,
+    extent: Extent,
+    columns: list[str],
+    positions: Positions | None,
+    start: int,
+    observe: Observer | None,
+) -> dict[str, pa.ChunkedArray]:
+    if file.only is not None:
+        columns = [name for name in columns if name in file.only]
         if not columns:
             return {}
-    with extent.file.open() as handle:
+    with file.open() as handle:
         parquet = open_parquet(handle, streamed=extent.is_cut)
         names = set(parquet.schema_arrow.names)
         present = [name for name in columns if name in names]
@@ -182,7 +218,10 @@ def _read_extent(
 
 
 def _few_texts(metadata: pq.FileMetaData, extent: Extent, columns: list[str]) -> list[str]:
-    """Name the text columns with few values. As codes, only the wanted rows are spelt out."""
+    """Name the text columns that have few distinct values.
+
+    These are read as dictionary codes, so that only the wanted rows are turned into text.
+    """
     group, wanted = metadata.row_group(extent.groups.start), set(columns)
     chunks = (group.column(k) for k, leaf in enumerate(leaves_of(metadata)) if leaf.path in wanted)
     return [
@@ -229,13 +268,7 @@ def _decode(
 
 
 def _without_views(table: pa.Table) -> pa.Table:
-    """Give text and bytes their plain types. Arrow cannot take rows from its view types."""
-    for position, field in enumerate(table.schema):
-        if plain := _VIEWS.get(getattr(field.type, "storage_type", field.type)):
-            chunks = [getattr(chunk, "storage", chunk) for chunk in table.column(position).chunks]
-            column = pa.chunked_array([chunk.cast(plain) for chunk in chunks], plain)
-            table = table.set_column(position, field.name, column)
-    return table
+    return pa.table([without_views(column) for column in table.columns], table.column_names)
 
 
 def _constant(text: str | None, dtype: pl.DataType, height: int) -> pl.Series:

@@ -1,7 +1,8 @@
-"""One type for each column, settled from the footers of files that may disagree."""
+"""Settle one type for each column, from a frame or from the footers of files that may disagree."""
 
 import json
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,9 +11,11 @@ from typing import Any, Literal
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from rareselect.source.files import DataFile, not_parquet
+from rareselect.source.frames import Frame
 
 Kind = Literal["integer", "number", "boolean", "text", "date", "timestamp"]
 
@@ -39,16 +42,52 @@ class ColumnType:
 
 
 @dataclass(frozen=True)
-class Footer:
-    """What one file declares. `repeated` holds names that more than one of its columns have, and
-    `unusable` says why others cannot be read. Without its `metadata`, which is large, the file is
-    opened again if its statistics are needed."""
+class Footer(ABC):
+    """What one file or frame says about its columns and its row groups.
 
-    file: DataFile
+    `repeated` holds the names that more than one of its columns have. `unreadable` has the
+    columns that cannot be read as their stored type suggests, each with the reason.
+    """
+
+    file: DataFile | Frame
     types: dict[str, pa.DataType]
     repeated: frozenset[str]
-    unusable: dict[str, str]
+    unreadable: dict[str, ColumnType]
     group_rows: tuple[int, ...]
+
+    @abstractmethod
+    def has_values(self, name: str) -> bool:
+        """Return False when the column is known to be null throughout."""
+
+    @abstractmethod
+    def fits_int64(self, name: str) -> bool:
+        """Say whether every value of an integer column is known to fit in Int64."""
+
+
+@dataclass(frozen=True)
+class FrameFooter(Footer):
+    """A frame has no statistics, so its values are examined instead."""
+
+    file: Frame
+
+    def has_values(self, name: str) -> bool:
+        return name in self.file.columns and self.file.columns[name].null_count < self.file.rows
+
+    def fits_int64(self, name: str) -> bool:
+        if not _is_wide(self.types[name]) or not self.has_values(name):
+            return True
+        ends = pc.min_max(self.file.columns[name].cast(self.types[name])).as_py()
+        return bool(-(2**63) <= ends["min"] <= ends["max"] < 2**63)
+
+
+@dataclass(frozen=True)
+class ParquetFooter(Footer):
+    """A Parquet file's footer, whose statistics answer questions without reading any rows.
+
+    `metadata` is large, and may be dropped. The file is then opened again if they are needed.
+    """
+
+    file: DataFile
     metadata: pq.FileMetaData | None
 
     def statistics(self, name: str) -> list[tuple[int, Any]]:
@@ -56,11 +95,9 @@ class Footer:
         return list(next(self._statistics([name])))
 
     def has_values(self, name: str) -> bool:
-        """Return False when the footer proves that the column is null throughout."""
         return not pa.types.is_null(self.types[name]) and name not in self._proofs[0]
 
     def fits_int64(self, name: str) -> bool:
-        """Say whether the type or the statistics prove that an integer column fits in Int64."""
         return not _is_wide(self.types[name]) or name in self._proofs[1]
 
     @cached_property
@@ -118,7 +155,29 @@ def leaves_of(metadata: pq.FileMetaData) -> pq.ParquetSchema:
     return pq.ParquetSchema(metadata)
 
 
-def read_footer(file: DataFile) -> Footer:
+def frame_footer(frame: Frame) -> FrameFooter:
+    """Describe a frame as a file's footer would.
+
+    A column of mixed values is like one that files disagree on: it is refused only when read.
+    """
+    types = {n: _plain(t) for n, t in frame.types.items() if not _PANDAS_INDEX.fullmatch(n)}
+    unreadable = {}
+    for name, found in frame.unconverted.items():
+        partly_text = name in frame.columns
+        keys = "data.numeric or data.exclude" if partly_text else "data.exclude"
+        conflict = (
+            f'Column "{name}" must hold values of one type, but in {frame.name} it holds '
+            f"{found.holds}. Convert it, or list it in {keys}."
+        )
+        unreadable[name] = (
+            ColumnType("text", None, conflict, partly_text=partly_text)
+            if found.is_mixed and name not in frame.repeated
+            else ColumnType(None, None, f"of type {found.holds}; export it as numbers or text")
+        )
+    return FrameFooter(frame, types, frame.repeated, unreadable, frame.group_rows)
+
+
+def read_footer(file: DataFile) -> ParquetFooter:
     """Read a file's schema and row counts, or refuse it."""
     with file.open() as handle:
         handle.seek(max(file.size - 4, 0))
@@ -138,7 +197,8 @@ def read_footer(file: DataFile) -> Footer:
     unusable |= {field.name: _PANDAS_PERIOD for field in schema if _is_pandas_period(field)}
     # Some writers leave the file's own total of rows at 0, so it is never used.
     group_rows = tuple(metadata.row_group(i).num_rows for i in range(metadata.num_row_groups))
-    return Footer(file, types, repeated, unusable, group_rows, metadata)
+    unreadable = {name: ColumnType(None, None, reason) for name, reason in unusable.items()}
+    return ParquetFooter(file, types, repeated, unreadable, group_rows, metadata)
 
 
 def unify(footers: Sequence[Footer]) -> dict[str, ColumnType]:
@@ -149,8 +209,7 @@ def unify(footers: Sequence[Footer]) -> dict[str, ColumnType]:
             holders.setdefault(name, []).append(footer)
     columns = {name: _unify_column(name, found) for name, found in holders.items()}
     for footer in footers:
-        for name, reason in footer.unusable.items():
-            columns[name] = ColumnType(None, None, reason)
+        columns |= footer.unreadable
     return columns | _respelt(holders, columns)
 
 
