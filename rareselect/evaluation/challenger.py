@@ -15,8 +15,8 @@ from rareselect.model.model import FeatureValues, Stepwise
 from rareselect.runtime.engine import Engine
 from rareselect.sample.split import SPLITS, VALIDATION
 from rareselect.sample.stored import Sample, SampleChunk
+from rareselect.scorecard.bins import Bins, Cuts, bins_of
 from rareselect.scorecard.guide import Guide
-from rareselect.scorecard.guided.bins import Bins, Cuts, bins_of
 from rareselect.scorecard.result import GuideRecord
 from rareselect.stats.placements import compare_scores
 

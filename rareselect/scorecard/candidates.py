@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from rareselect.errors import PipelineError
 from rareselect.model.card import Condition, Rule
-from rareselect.scorecard.conditions import Binned, Claims, bin_input, compatible, required_sign
+from rareselect.scorecard.bins import COARSE, BinnedRows
+from rareselect.scorecard.conditions import Claims, FeatureConditions, compatible
 from rareselect.scorecard.data import CardData, CardInput
 from rareselect.scorecard.logistic import RIDGE, spread
 from rareselect.scorecard.loss import ZeroOneLoss
@@ -50,25 +51,25 @@ class ConjunctionSet:
     Only if `stepped` may a feature have several one-condition rules on a card.
     """
 
-    def __init__(self, inputs: Sequence[Binned], stepped: bool) -> None:
+    def __init__(
+        self, inputs: Sequence[FeatureConditions], min_support: int, stepped: bool
+    ) -> None:
         self._stepped = stepped
         self._inputs = inputs
-        self._shape = tuple(binned.masks.shape[1] for binned in inputs)
+        self._shape = tuple(feature.masks.shape[1] for feature in inputs)
         self._cells = (
-            np.ravel_multi_index([binned.bins for binned in inputs], self._shape)
+            np.ravel_multi_index([feature.bins for feature in inputs], self._shape)
             if len(inputs) > 1
             else inputs[0].bins
         )
         counts = self._histogram(None)
-        # The rows, whatever their weight, that a rule must hold on and must fail on.
-        least = max(2, min(10, len(self._cells) // 50))
-        masks = [binned.masks for binned in inputs]
+        masks = [feature.masks for feature in inputs]
         support = _sum_under(masks, counts)
-        valid = support >= least
+        valid = support >= min_support
         for axis, mask in enumerate(masks):
             without = [*masks[:axis], np.ones((1, mask.shape[1])), *masks[axis + 1 :]]
-            valid &= _sum_under(without, counts) - support >= least
-        signs = np.ix_(*(binned.sign * binned.directions for binned in inputs))
+            valid &= _sum_under(without, counts) - support >= min_support
+        signs = np.ix_(*(feature.sign * feature.directions for feature in inputs))
         up = reduce(np.logical_or, (sign > 0 for sign in signs))
         down = reduce(np.logical_or, (sign < 0 for sign in signs))
         valid &= ~(up & down)
@@ -84,24 +85,28 @@ class ConjunctionSet:
         return np.bincount(self._cells, weights, int(np.prod(self._shape))).reshape(self._shape)
 
     def _by_rule(self, histogram: NDArray[Any]) -> Floats:
-        return _sum_under([binned.masks for binned in self._inputs], histogram).ravel()[self._rules]
+        return _sum_under([feature.masks for feature in self._inputs], histogram).ravel()[
+            self._rules
+        ]
 
     def build(self, index: int) -> CandidateRule:
         picks = np.unravel_index(self._rules[index], [len(p.conditions) for p in self._inputs])
         chosen = list(zip(self._inputs, map(int, picks), strict=True))
-        rule = Rule(conditions=tuple(binned.conditions[pick] for binned, pick in chosen), points=0)
+        rule = Rule(
+            conditions=tuple(feature.conditions[pick] for feature, pick in chosen), points=0
+        )
         values = reduce(np.logical_and, ((p.masks[pick] > 0).take(p.bins) for p, pick in chosen))
         negation = None
         if len(chosen) == 1:
-            binned, pick = chosen[0]
-            negation = Rule(conditions=(binned.conditions[pick ^ 1],), points=0)
+            feature, pick = chosen[0]
+            negation = Rule(conditions=(feature.conditions[pick ^ 1],), points=0)
         return CandidateRule(rule, values, int(self._signs[index]), negation)
 
     def gains(self, residual: Floats, curvature: Floats, claims: Claims) -> Floats:
         by_cell = self._histogram(curvature)
         slope, inside = self._by_rule(self._histogram(residual)), self._by_rule(by_cell)
         gain = slope**2 / (inside * (1 - inside / by_cell.sum()) + RIDGE)
-        if any(binned.conditions[0].feature in claims for binned in self._inputs):
+        if any(feature.conditions[0].feature in claims for feature in self._inputs):
             gain *= np.where(slope > 0, self._compatible(1, claims), self._compatible(-1, claims))
         return np.where(slope * self._signs < 0, 0.0, gain)
 
@@ -148,7 +153,7 @@ class ValueSet:
 
     def build(self, index: int) -> CandidateRule:
         values = self._rule.values({self._feature.name: self._feature.values})
-        return CandidateRule(self._rule, values, required_sign(self._feature))
+        return CandidateRule(self._rule, values, self._feature.required_sign)
 
     def gains(self, residual: Floats, curvature: Floats, claims: Claims) -> Floats:
         term = self.build(0)
@@ -166,35 +171,33 @@ def conjunction_sets(
     Cuts lie at quantiles that weigh events and non-events equally. A square gives intervals.
     A `cap` on the false-positive rate adds cuts in the tails that it leaves room for.
     """
-    class_weight = np.bincount(data.label, data.weight)
-    mass = data.weight / class_weight[data.label.astype(np.intp)]
-    alarms = mass * ~data.label / max(cap, 1e-9) if cap is not None else None
-    binned = [bin_input(feature, mass, alarms) for feature in data.inputs]
+    rows = BinnedRows.of(data, COARSE, cap)
+    features = [FeatureConditions.of(rows, place) for place in range(len(data.inputs))]
     products = dict.fromkeys(tuple(sorted(product)) for product in data.products)
-    choices = [[each] for each in binned] + [
-        [_thinned(binned[i], product.count(i) > 1, len(product) > 2) for i in product]
+    choices = [[each] for each in features] + [
+        [_thinned(features[i], product.count(i) > 1, len(product) > 2) for i in product]
         for product in products
         if len(product) > 1
     ]
     rule_sets = (
-        ConjunctionSet(inputs, stepped)
+        ConjunctionSet(inputs, rows.min_support, stepped)
         for inputs in choices
         if all(each.conditions for each in inputs)
     )
     return [rule_set for rule_set in rule_sets if len(rule_set)]
 
 
-def _thinned(binned: Binned, repeated: bool, coarse: bool) -> Binned:
+def _thinned(feature: FeatureConditions, repeated: bool, coarse: bool) -> FeatureConditions:
     """Keep the conditions that suit a product: no nulls in a square, fewer cuts in a triple."""
-    cuts = sorted({c.cut for c in binned.conditions if c.cut is not None})
+    cuts = sorted({c.cut for c in feature.conditions if c.cut is not None})
     skipped = set(cuts[::2]) if coarse and len(cuts) > 8 else set()
     keep = [
         index
-        for index, condition in enumerate(binned.conditions)
+        for index, condition in enumerate(feature.conditions)
         if condition.cut not in skipped and not (repeated and condition.or_missing)
     ]
-    conditions = tuple(binned.conditions[index] for index in keep)
-    return Binned(binned.bins, conditions, binned.masks[keep], binned.sign)
+    conditions = tuple(feature.conditions[index] for index in keep)
+    return FeatureConditions(feature.bins, conditions, feature.masks[keep], feature.sign)
 
 
 def value_sets(data: CardData, largest_points: int) -> list[RuleSet]:

@@ -1,14 +1,17 @@
 """The training rows that a scorecard is fitted to."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
+from rareselect.errors import DataError
 from rareselect.model.card import Rule
 from rareselect.stats.arrays import Flags, Floats, Ints
 
 MOST_CARD_ROWS = 100_000
+_WEIGHT_BITS = 36
 
 
 @dataclass(frozen=True)
@@ -22,21 +25,48 @@ class CardInput:
     size: int = 1  # how many features it takes to spell it out
     asks_missing: bool = True  # whether "is missing" may be a condition of its own
 
+    @property
+    def required_sign(self) -> int:
+        """1 or -1 if the points for high values must have that sign, and 0 if either will do."""
+        return {"+": 1, "-": -1, None: 0}[self.sign]
+
 
 @dataclass(frozen=True)
 class CardData:
-    """The sampled rows, and the features that rules may be cut from."""
+    """The sampled rows, and the features that rules may be cut from.
+
+    The weights may be any non-negative numbers, and only their ratios matter. Rows that weigh
+    nothing are dropped, so that they count as support for no rule. Raises `DataError` unless both
+    events and non-events remain.
+    """
 
     inputs: tuple[CardInput, ...]  # with distinct names
     products: tuple[tuple[int, ...], ...]  # positions in `inputs`; each product gives "and" rules
     label: Flags  # (rows,), true for an event
-    weight: Floats  # (rows,), the sampling weights
+    weight: (
+        Floats  # (rows,), the sampling weights; they are rescaled so that the heaviest event has 1
+    )
     repeated_entities: bool = False  # whether one entity can give several rows
     preselected: bool = False  # whether the inputs were chosen by their fit to these rows
     given: tuple[Rule, ...] = ()  # the rules that must be on the card; 0 points are to be fitted
     given_inputs: tuple[CardInput, ...] = ()  # the features that only those rules may read
     intercept: int | None = None  # if it is given
     clusters: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # (rows,), for a guide
+
+    def __post_init__(self) -> None:
+        kept = self.weight > 0
+        if self.label[kept].all() or not self.label[kept].any():
+            raise DataError("A scorecard needs both events and non-events among the training rows.")
+        put = partial(object.__setattr__, self)
+        if not kept.all():
+            for name in ("inputs", "given_inputs"):
+                put(name, tuple(replace(x, values=x.values[kept]) for x in getattr(self, name)))
+            put("label", self.label[kept])
+            put("clusters", self.clusters[kept] if len(self.clusters) else self.clusters)
+        # Rounding removes the last bits, which depend on the weights' scale and could break ties.
+        weight = self.weight[kept]
+        fraction, exponent = np.frexp(weight / weight[self.label].max())
+        put("weight", np.ldexp(np.rint(fraction * 2.0**_WEIGHT_BITS), exponent - _WEIGHT_BITS))
 
     @property
     def columns(self) -> dict[str, Floats]:

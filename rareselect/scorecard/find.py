@@ -11,11 +11,12 @@ from rareselect.runtime import progress
 from rareselect.runtime.engine import Engine, thread_count
 from rareselect.sample.inputs import LearnedInputs
 from rareselect.sample.stored import Sample
+from rareselect.scorecard.assembly import measure_whole
+from rareselect.scorecard.bins import BinnedRows
 from rareselect.scorecard.data import MOST_CARD_ROWS, CardData, CardInput
-from rareselect.scorecard.given import is_whole, measure_whole
+from rareselect.scorecard.given import is_whole
 from rareselect.scorecard.given_rules import GivenCard
 from rareselect.scorecard.guide import Guide, fit_guide, library
-from rareselect.scorecard.guided.bins import BinnedRows
 from rareselect.scorecard.result import CardFit
 from rareselect.selection.result import Selection
 

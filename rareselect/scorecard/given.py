@@ -1,4 +1,4 @@
-"""The rules that a pipeline gives: as terms of a card, and as a whole card that needs no solver."""
+"""The rules that a pipeline gives: as terms of a card, and the checks of their fitted points."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -11,20 +11,15 @@ from rareselect.errors import Finding, PipelineError
 from rareselect.model.card import Card, Rule
 from rareselect.model.totals import INTERCEPT
 from rareselect.scorecard.candidates import CandidateRule, median_fill, require_small
-from rareselect.scorecard.conditions import direction, required_sign
+from rareselect.scorecard.conditions import direction
 from rareselect.scorecard.data import CardData
-from rareselect.scorecard.diagnostics import card_warnings
 from rareselect.scorecard.logistic import LogisticFit, standardised
 from rareselect.scorecard.loss import (
     TIE,
-    LogisticLoss,
     Loss,
-    ZeroOneLoss,
     likelihood_weights,
-    mistake_costs,
 )
-from rareselect.scorecard.problem import PointSet, price_of_point
-from rareselect.scorecard.result import CardFit, FrontierCard
+from rareselect.scorecard.problem import PointSet
 from rareselect.stats.arrays import Ints
 
 # A coefficient within this many standard errors of 0 has no clear sign.
@@ -58,7 +53,7 @@ def signs_asked(rule: Rule, signs: Mapping[str, int]) -> set[int]:
 
 def given_terms(config: ScorecardConfig, data: CardData) -> list[CandidateRule]:
     """Return the given rules as terms. They have no negation, so a card prints them as they are."""
-    signs = {each.name: required_sign(each) for each in (*data.inputs, *data.given_inputs)}
+    signs = {each.name: each.required_sign for each in (*data.inputs, *data.given_inputs)}
     terms, columns = [], data.columns
     for rule in data.given:
         filled = rule
@@ -68,49 +63,6 @@ def given_terms(config: ScorecardConfig, data: CardData) -> list[CandidateRule]:
                 filled = rule.model_copy(update={"fill": median_fill(columns[name], data.weight)})
         terms.append(CandidateRule(filled, filled.values(columns), sum(signs_asked(rule, signs))))
     return terms
-
-
-def with_best_intercept(rules: tuple[Rule, ...], data: CardData, costs: ZeroOneLoss) -> Card:
-    """Return the card of these rules whose cut-off is cheapest, within the cap."""
-    columns, rows = data.columns, len(data.label)
-    score = Card(intercept=0, rules=rules).total(columns, rows).astype(np.float64)
-    card = Card(intercept=costs.best_intercept(score), rules=rules)
-    if np.isinf(costs.value(card.total(columns, rows))):
-        # Adding the intercept first rounded a fractional total of 0 upwards.
-        card = Card(intercept=card.intercept - 1, rules=rules)
-    return card
-
-
-def measure_whole(config: ScorecardConfig, data: CardData) -> CardFit:
-    """Return the record of a card that was given whole. Only its intercept may be chosen here."""
-    config = widened(config)
-    costs = mistake_costs(config, data)
-    rules = tuple(term.rule for term in given_terms(config, data))
-    if data.intercept is None:
-        card = with_best_intercept(rules, data, costs)
-    else:
-        card = Card(intercept=data.intercept, rules=rules)
-    total = card.total(data.columns, len(data.label)).astype(np.float64)
-    if np.isinf(costs.value(total)):
-        rate = np.average(total[~data.label] > 0, weights=data.weight[~data.label])
-        raise unmet_cap(config, data, f"the given card flags {100 * rate:.4g}% of the non-events")
-    measure: Loss = LogisticLoss(*likelihood_weights(data)) if config.loss == "logistic" else costs
-    loss, c1 = measure.value(total), price_of_point(config, costs)
-    objective = loss + config.c0 * len(rules) + c1 * sum(abs(rule.points) for rule in rules)
-    frontier = (FrontierCard(card=card, loss=loss, objective=objective),) if rules else ()
-    return CardFit(
-        card=card,
-        objective=objective,
-        loss=loss,
-        c0=config.c0,
-        c1=c1,
-        solver=None,
-        frontier=frontier,
-        stopped="given",
-        bound=None,
-        forced=tuple(rule.text for rule in rules),
-        warnings=card_warnings(config, data, card, frontier, None),
-    )
 
 
 def unmet_cap(config: ScorecardConfig, data: CardData, why: str) -> PipelineError:
@@ -124,7 +76,7 @@ def unmet_cap(config: ScorecardConfig, data: CardData, why: str) -> PipelineErro
 
 def clear_signs(data: CardData, values: Sequence[NDArray[Any]]) -> Ints:
     """Return the sign of each rule in a logistic fit of them all, or 0 where it is not clear."""
-    fit = LogisticFit.intercept_only(*likelihood_weights(data))
+    fit = LogisticFit.intercept_only(likelihood_weights(data))
     fit = fit.plus(np.array([standardised(each) for each in values]))
     z = (fit.coefficients / np.sqrt(np.diag(fit.covariance)))[1:]
     return np.where(np.abs(z) >= _CLEAR, np.sign(z), 0).astype(np.int64)

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from rareselect.errors import PipelineError
-from rareselect.scorecard.guided.bins import BINS, NULL_BIN, BinnedRows, Bins, Cuts
+from rareselect.scorecard.bins import BINS, NULL_BIN, BinnedRows, Bins, Cuts
+from rareselect.scorecard.conditions import usable_conditions
 from rareselect.scorecard.guided.target import Guidance
 from rareselect.scorecard.loss import likelihood_weights
 from rareselect.scorecard.result import GuideRecord
@@ -87,7 +88,7 @@ def fit_guide(binned: BinnedRows, seed: int, threads: int) -> Guide:
     folds, models, rounds = int(fold.max()) + 1, list[Any](), 0
     log_odds, importance = np.zeros(len(fold)), np.zeros(features)
     gain, design_effect, skill = 0.0, 1.0, 0.0
-    if folds > 1 and binned.usable.any():
+    if folds > 1 and usable_conditions(binned).any():
         matrix = _matrix(binned.bins)
         with _pool(threads) as pool:
             models, rounds = _boost(pool, binned, matrix, weight, fold, seed)
@@ -163,7 +164,7 @@ def _boost(
     lightgbm, features = load_library(), matrix.shape[1]
     settings = _SETTINGS | {
         "feature_fraction": min(1.0, max(_FEATURES_A_TREE, _FEWEST_FEATURES / features)),
-        "min_data_in_leaf": binned.least,
+        "min_data_in_leaf": binned.min_support,
     }
     if binned.signs.any():
         settings["monotone_constraints"] = binned.signs.tolist()

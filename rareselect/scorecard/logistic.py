@@ -1,99 +1,86 @@
-"""Ridge logistic regression, which ranks rules for the pool and starts the integer searches."""
+"""Penalised logistic regression, which every search for a card uses to fit real coefficients.
 
-from collections.abc import Iterator
+The loss is a `Likelihood`, of real labels or of a guide's risks. The penalty is a `Ridge`. The
+solver, `newton`, asks each of them only for its value and its derivatives.
+"""
+
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rareselect.scorecard.loss import Loss
-from rareselect.scorecard.problem import Problem
+from rareselect.scorecard.loss import Likelihood
 from rareselect.stats.arrays import Floats, Ints
 
-# The penalty on a squared coefficient, where a row of the rarer class weighs 1.
+# The usual strength of the ridge, on the scale where a row of the rarer class weighs 1.
 RIDGE = 0.5
 _NEWTON_STEPS = 25
 _TOLERANCE = 0.02
 
 
-def spread(values: NDArray[Any]) -> float:
-    """Return a column's natural unit: 1 for a flag, else two standard deviations."""
-    if values.dtype == np.bool_ or ((values == 0) | (values == 1)).all():
-        return 1.0
-    return 2 * float(values.std()) or 1.0
+@dataclass(frozen=True)
+class Ridge:
+    """A penalty of `strength / 2` times the square of each coefficient except the intercept."""
 
+    strength: float
 
-def standardised(values: NDArray[Any]) -> Floats:
-    """Return a column centred, and in its natural unit."""
-    return (values - values.mean()) / spread(values)
+    def curvature(self, coefficients: Floats) -> Floats:
+        """Return the Hessian's diagonal. The intercept's tiny entry keeps a fit invertible."""
+        return np.r_[1e-9, np.full(len(coefficients) - 1, self.strength)]
+
+    def slope(self, coefficients: Floats) -> Floats:
+        """Return the gradient of the penalty."""
+        return self.curvature(coefficients) * coefficients
+
+    def value(self, coefficients: Floats) -> float:
+        """Return the penalty."""
+        return float(self.curvature(coefficients) @ coefficients**2 / 2)
 
 
 @dataclass(frozen=True)
 class LogisticFit:
-    """A fit to rows that each hold some weight of events and some of non-events."""
+    """The coefficients that minimise a loss plus a penalty, and the derivatives at that point."""
 
-    design: Floats  # (1 + terms, rows): ones, then the standardised columns
-    event: Floats  # (rows,)
-    non_event: Floats  # (rows,)
-    coefficients: Floats  # (1 + terms,)
-    loss: float  # the penalised negative log-likelihood
-    residual: Floats  # (rows,), minus its first derivative in a row's score
-    curvature: Floats  # (rows,), its second derivative
-    covariance: Floats  # (1 + terms, 1 + terms), the inverse of its Hessian
+    loss: Likelihood
+    penalty: Ridge
+    design: Floats  # (1 + terms, rows): a row of ones, then one row for each term
+    coefficients: Floats  # (1 + terms,), with the intercept first
+    objective: float  # the loss plus the penalty
+    risk: Floats  # (rows,), the fitted probability of the event
+    residual: Floats  # (rows,), minus the loss's first derivative in each row's log-odds
+    curvature: Floats  # (rows,), the loss's second derivative in each row's log-odds
+    hessian: Floats  # (1 + terms, 1 + terms), of the objective
+    covariance: Floats  # the inverse of `hessian`
 
-    @classmethod
-    def intercept_only(cls, event: Floats, non_event: Floats) -> Self:
-        """Fit the model with no terms."""
-        start = np.log([event.sum() / non_event.sum()])
-        return cls.solve(np.ones((1, len(event))), event, non_event, start)
+    @staticmethod
+    def intercept_only(loss: Likelihood) -> "LogisticFit":
+        """Fit the model with no terms. Fits that grow from it have the usual ridge."""
+        return newton(loss, Ridge(RIDGE), np.ones((1, len(loss.event))), np.r_[loss.log_odds])
 
-    @classmethod
-    def solve(cls, design: Floats, event: Floats, non_event: Floats, start: Floats) -> Self:
-        """Minimise the loss by Newton's method with step halving."""
-        weight = event + non_event
-        ridge = np.r_[1e-9, np.full(len(design) - 1, RIDGE)]
-
-        def measure(coefficients: Floats) -> tuple[float, Floats]:
-            score = coefficients @ design
-            small = np.exp(-np.minimum(np.abs(score), 30))
-            loss = weight @ (np.maximum(score, 0) + np.log1p(small)) - event @ score
-            prob = np.where(score > 0, 1, small) / (1 + small)
-            return float(loss + ridge @ coefficients**2 / 2), prob
-
-        coefficients = start
-        loss, prob = measure(coefficients)
-        for remaining in reversed(range(_NEWTON_STEPS)):
-            residual, curvature = event - weight * prob, weight * prob * (1 - prob)
-            scaled = design * np.sqrt(curvature)
-            covariance = np.linalg.inv(scaled @ scaled.T + np.diag(ridge))
-            slope = design @ residual - ridge * coefficients
-            step = covariance @ slope
-            if slope @ step < _TOLERANCE or not remaining:
-                break
-            while (trial := measure(coefficients + step))[0] > loss:
-                step /= 2
-            coefficients, (loss, prob) = coefficients + step, trial
-        return cls(design, event, non_event, coefficients, loss, residual, curvature, covariance)
-
-    def plus(self, columns: Floats) -> Self:
-        """Refit with more standardised columns, of shape (columns, rows), at the end."""
+    def plus(self, columns: Floats) -> "LogisticFit":
+        """Refit with more terms at the end. `columns` has shape (terms, rows)."""
         start = np.r_[self.coefficients, np.zeros(len(columns))]
-        return self.solve(np.vstack([self.design, columns]), self.event, self.non_event, start)
+        return newton(self.loss, self.penalty, np.vstack([self.design, columns]), start)
 
-    def minus(self, terms: int | NDArray[np.intp]) -> Self:
-        """Refit without some terms."""
+    def minus(self, terms: int | NDArray[np.intp]) -> "LogisticFit":
+        """Refit without the terms at these positions."""
         keep = np.delete(np.arange(len(self.design)), terms + 1)
-        return self.solve(self.design[keep], self.event, self.non_event, self.coefficients[keep])
+        return newton(self.loss, self.penalty, self.design[keep], self.coefficients[keep])
+
+    def profile_hessian(self) -> Floats:
+        """Return the Hessian in the terms' coefficients, when the intercept is refitted to them."""
+        cross = self.hessian[0, 1:]
+        return np.asarray(self.hessian[1:, 1:] - np.outer(cross, cross) / self.hessian[0, 0])
 
     def entry_gains(self, columns: Floats, signs: Ints) -> Floats:
-        """Return each column's score statistic given the terms, or 0 if its sign is wrong."""
+        """Return the score statistic for adding each column, or 0 if its sign would be wrong."""
         weighted = columns * self.curvature
         cross = weighted @ self.design.T
         variance = np.einsum("ij,ij->i", weighted, columns)
         variance -= np.einsum("ij,ij->i", cross @ self.covariance, cross)
         slope = columns @ self.residual
-        return np.where(slope * signs < 0, 0.0, slope**2 / (variance + RIDGE))
+        return np.where(slope * signs < 0, 0.0, slope**2 / (variance + self.penalty.strength))
 
     def exit_costs(self, signs: Ints) -> Floats:
         """Return each term's Wald statistic, negated if its coefficient has a forbidden sign."""
@@ -101,41 +88,44 @@ class LogisticFit:
         return np.where(self.coefficients[1:] * signs < 0, -wald, wald)
 
 
-def logistic_paths(problem: Problem[Loss]) -> Iterator[Floats]:
-    """Yield logistic coefficients of each size, by forward selection and backward elimination.
+def newton(
+    loss: Likelihood, penalty: Ridge, design: Floats, start: Floats, tolerance: float = _TOLERANCE
+) -> LogisticFit:
+    """Minimise `loss(b @ design) + penalty(b)` over b by Newton's method, beginning at `start`.
 
-    The given terms are in every fit.
+    A step is halved until it does not raise the objective. The method stops when the squared Newton
+    decrement, which is about twice the gain that is left, falls below `tolerance`.
     """
-    columns = np.array([standardised(column) for column in problem.columns])
-    units = np.array([spread(column) for column in problem.columns])
-    empty = LogisticFit.intercept_only(problem.event, problem.non_event)
-    seen: set[frozenset[int]] = set()
 
-    def unseen(fit: LogisticFit, terms: list[int]) -> Iterator[Floats]:
-        if len(terms) <= problem.max_terms and frozenset(terms) not in seen:
-            seen.add(frozenset(terms))
-            direction = np.zeros(len(columns))
-            direction[terms] = fit.coefficients[1:] / units[terms]
-            yield direction
+    def evaluate(coefficients: Floats) -> tuple[float, Floats]:
+        value, risk = loss.evaluate(coefficients @ design)
+        return value + penalty.value(coefficients), risk
 
-    given = len(problem.given)
-    terms, fit = list(range(given)), empty
-    if given:
-        fit = empty.plus(columns[:given])
-        yield from unseen(fit, terms)
-    for _ in range(min(len(columns), problem.max_terms) - given):
-        gains = fit.entry_gains(columns, problem.signs)
-        gains[terms] = -1
-        terms.append(int(gains.argmax()))
-        fit = fit.plus(columns[terms[-1:]])
-        yield from unseen(fit, terms)
+    coefficients = start
+    objective, risk = evaluate(coefficients)
+    for remaining in reversed(range(_NEWTON_STEPS)):
+        residual, curvature = loss.derivatives(risk)
+        scaled = design * np.sqrt(curvature)
+        hessian = scaled @ scaled.T + np.diag(penalty.curvature(coefficients))
+        covariance = np.linalg.inv(hessian)
+        descent = design @ residual - penalty.slope(coefficients)
+        step = covariance @ descent
+        if descent @ step < tolerance or not remaining:
+            break
+        while (trial := evaluate(coefficients + step))[0] > objective:
+            step /= 2
+        coefficients, (objective, risk) = coefficients + step, trial
+    derivatives = residual, curvature, hessian, covariance
+    return LogisticFit(loss, penalty, design, coefficients, objective, risk, *derivatives)
 
-    terms, fit = list(range(len(columns))), empty.plus(columns)
-    while len(terms) > given:
-        yield from unseen(fit, terms)
-        # Far above any allowed size, terms leave several at a time.
-        leaving = max(1, (len(terms) - problem.max_terms) // 4)
-        costs = fit.exit_costs(problem.signs[terms])[given:]
-        weakest = given + np.argsort(costs, kind="stable")[:leaving]
-        terms = np.delete(terms, weakest).tolist()
-        fit = fit.minus(weakest)
+
+def spread(values: NDArray[Any]) -> float:
+    """Return a column's natural unit: 1 for a flag, and two standard deviations for a number."""
+    if values.dtype == np.bool_ or ((values == 0) | (values == 1)).all():
+        return 1.0
+    return 2 * float(values.std()) or 1.0
+
+
+def standardised(values: NDArray[Any]) -> Floats:
+    """Centre a column and divide it by its natural unit, so that one ridge suits every column."""
+    return (values - values.mean()) / spread(values)

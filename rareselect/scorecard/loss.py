@@ -265,11 +265,32 @@ class LogisticLoss:
         return Quadratic(scale, slope / self.null, hessian / self.null, centres, centre_odds)
 
 
-class ClassWeights(NamedTuple):
-    """Each row's weight of events and of non-events, both with shape (rows,)."""
+class Likelihood(NamedTuple):
+    """The negative log-likelihood of rows that each hold some weight of events and of non-events.
 
-    event: Floats
-    non_event: Floats
+    A real label puts all of a row's weight in one class. A soft label, such as a guide's risk,
+    shares the weight between the two, and so does a row that stands for several merged rows.
+    """
+
+    event: Floats  # (rows,)
+    non_event: Floats  # (rows,)
+
+    @property
+    def log_odds(self) -> float:
+        """The log-odds of the event over all the rows."""
+        return float(np.log(self.event.sum() / self.non_event.sum()))
+
+    def evaluate(self, log_odds: Floats) -> tuple[float, Floats]:
+        """Return the loss at these log-odds, and the risk that they give each row."""
+        small = np.exp(-np.minimum(np.abs(log_odds), 30))
+        softplus = np.maximum(log_odds, 0) + np.log1p(small)
+        loss = (self.event + self.non_event) @ softplus - self.event @ log_odds
+        return float(loss), np.where(log_odds > 0, 1, small) / (1 + small)
+
+    def derivatives(self, risk: Floats) -> tuple[Floats, Floats]:
+        """Return minus the first derivative, and the second derivative, in each row's log-odds."""
+        expected = (self.event + self.non_event) * risk
+        return self.event - expected, expected * (1 - risk)
 
 
 def mistake_costs(config: ScorecardConfig, data: CardData) -> ZeroOneLoss:
@@ -282,18 +303,30 @@ def mistake_costs(config: ScorecardConfig, data: CardData) -> ZeroOneLoss:
     return ZeroOneLoss(ratio * events / whole, others / whole, cap)
 
 
-def likelihood_weights(data: CardData) -> ClassWeights:
-    """Scale the sampling weights to a mean of 1 within each class.
+def likelihood_weights(data: CardData) -> Likelihood:
+    """Return the likelihood of the real labels, scaled to the evidence that the rows hold.
 
-    A factor common to a class only shifts the log-odds, which the fitted offset absorbs. Unequal
-    weights within a class, as from risk sampling, would bias the points if they were dropped.
+    Each class is first scaled to a mean weight of 1. That only shifts the log-odds, which the
+    fitted intercept absorbs. Unequal weights within a class are kept, because dropping them would
+    bias the points. They carry less evidence than equal ones, so both classes are then scaled down
+    until the smaller class weighs as much as the smaller of the two effective counts.
     """
-    classes = data.label, ~data.label
-    return ClassWeights(*(data.weight * rows / data.weight[rows].mean() for rows in classes))
+    weights = [data.weight * rows / data.weight[rows].mean() for rows in (data.label, ~data.label)]
+    efficiency = min(map(effective_count, weights)) / min(map(np.count_nonzero, weights))
+    return Likelihood(efficiency * weights[0], efficiency * weights[1])
 
 
-def cost_weights(costs: ZeroOneLoss) -> ClassWeights:
-    """Scale the costs so that the class with fewer rows has a mean weight of 1."""
-    rarer = min(costs.miss, costs.alarm, key=np.count_nonzero)
-    scale = np.count_nonzero(rarer) / rarer.sum()
-    return ClassWeights(scale * costs.miss, scale * costs.alarm)
+def cost_weights(costs: ZeroOneLoss) -> Likelihood:
+    """Return the likelihood that weighs each row by the cost of its mistake.
+
+    It is scaled so that the class with the smaller effective count weighs exactly that count.
+    """
+    rarer = min(costs.miss, costs.alarm, key=effective_count)
+    scale = effective_count(rarer) / rarer.sum()
+    return Likelihood(scale * costs.miss, scale * costs.alarm)
+
+
+def effective_count(weight: Floats) -> float:
+    """Return Kish's effective sample size: how many equally weighted rows would be as precise."""
+    relative = weight / weight.max()
+    return float(relative.sum() ** 2 / (relative @ relative))

@@ -11,7 +11,7 @@ from cvxpy.reductions.solvers.conic_solvers.scip_conif import SCIP
 from pyscipopt import SCIP_PARAMSETTING
 
 from rareselect.scorecard.problem import Deadline, Solution
-from rareselect.scorecard.result import Status
+from rareselect.scorecard.result import Scope, SolverReport, Status
 
 _POLL_SECONDS = 0.05
 _STATUS: dict[str, Status] = {
@@ -29,6 +29,16 @@ class MipResult:
     status: Status
     bound: float  # no card in the box has a lower objective
     exact: bool  # false if a margin or SCIP's tolerances make `status` and `bound` approximate
+
+    def report(self, objective: float, deadline: Deadline, *, whole: bool = False) -> SolverReport:
+        """Say how the MIP ended. `whole` is whether its box held every candidate card."""
+        scope: Scope = "global" if whole else "restricted"
+        shortfall = objective - self.bound
+        return SolverReport(
+            status="time_limit" if deadline.exceeded else self.status,
+            gap=shortfall / objective if shortfall > 1e-9 else 0.0,
+            scope=scope if self.exact else "approximate",
+        )
 
 
 @dataclass

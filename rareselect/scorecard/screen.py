@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from rareselect.scorecard.candidates import CandidateRule, ConjunctionSet, RuleSet
 from rareselect.scorecard.conditions import claims_of, redundant
 from rareselect.scorecard.logistic import LogisticFit, standardised
-from rareselect.scorecard.loss import ClassWeights, ZeroOneLoss, cost_weights
+from rareselect.scorecard.loss import Likelihood, ZeroOneLoss, cost_weights
 from rareselect.scorecard.problem import Deadline, Solution
 
 # Up to this many candidates all go into the pool, unless two share a feature and could clash.
@@ -38,7 +38,7 @@ _SEARCH_CHARGE = 1.0
 
 def choose_pool(
     rule_sets: Sequence[RuleSet],
-    weights: ClassWeights,
+    weights: Likelihood,
     max_terms: int,
     deadline: Deadline,
     first: CandidateRule | None = None,
@@ -61,7 +61,7 @@ def choose_pool(
     kept = list(signed)
     if first and taken.isdisjoint(first.rule.features) and not _repeats(first, given):
         kept.append(first)
-    screen = _Screen(rule_sets, LogisticFit.intercept_only(*weights), kept)
+    screen = _Screen(rule_sets, LogisticFit.intercept_only(weights), kept)
     while len(screen.terms) < max_terms and not deadline.out_of_time() and screen.add():
         pass
     for _ in range(len(screen.terms)):
@@ -80,7 +80,7 @@ def choose_pool(
     return [*given, *_distinct(found)], False
 
 
-def _with_sign(term: CandidateRule, weights: ClassWeights) -> CandidateRule:
+def _with_sign(term: CandidateRule, weights: Likelihood) -> CandidateRule:
     """Give a given term its likely sign, so that the screen adds no rule that contradicts it."""
     event, non_event = (term.values @ each / each.sum() for each in weights)
     return replace(term, sign=int(np.sign(term.rule.points or term.sign or event - non_event)))
@@ -96,7 +96,7 @@ def _repeats(term: CandidateRule, given: Sequence[CandidateRule]) -> bool:
     )
 
 
-def capped_weights(costs: ZeroOneLoss, columns: Sequence[NDArray[Any]]) -> ClassWeights | None:
+def capped_weights(costs: ZeroOneLoss, columns: Sequence[NDArray[Any]]) -> Likelihood | None:
     """Return weights that put a logistic fit's even odds at the cap, or None if it is slack.
 
     A binding cap acts as a dearer false alarm. Its price is the fitted odds of the last
@@ -105,7 +105,7 @@ def capped_weights(costs: ZeroOneLoss, columns: Sequence[NDArray[Any]]) -> Class
     if costs.alarm_cap is None or not columns:
         return None
     weights = cost_weights(costs)
-    fit = LogisticFit.intercept_only(*weights).plus(np.array([standardised(c) for c in columns]))
+    fit = LogisticFit.intercept_only(weights).plus(np.array([standardised(c) for c in columns]))
     log_odds = fit.coefficients @ fit.design
     order = np.argsort(-log_odds, kind="stable")
     last = np.searchsorted(costs.alarm[order].cumsum(), costs.alarm_cap, side="right")
@@ -114,7 +114,7 @@ def capped_weights(costs: ZeroOneLoss, columns: Sequence[NDArray[Any]]) -> Class
     price = np.exp(log_odds[order[last]])
     # Past the rows' own proportions, dearer non-events would only make the fit overconfident.
     price = min(price, max(1.0, np.count_nonzero(costs.alarm) / weights.non_event.sum()))
-    return ClassWeights(weights.event, price * weights.non_event)
+    return Likelihood(weights.event, price * weights.non_event)
 
 
 def rule_within_cap(rule_sets: Sequence[RuleSet], costs: ZeroOneLoss) -> CandidateRule | None:
@@ -191,7 +191,7 @@ class _Screen:
         self._fit = fit.plus(np.array([standardised(t.values) for t in kept])) if kept else fit
         self._steps = 0
         self.are_rules = any(isinstance(rule_set, ConjunctionSet) for rule_set in rule_sets)
-        self._weight = fit.event / fit.event.sum() + fit.non_event / fit.non_event.sum()
+        self._weight = np.add(*(each / each.sum() for each in fit.loss))
         self._charges: dict[CandidateRule, float] = dict.fromkeys(self.terms, 0.0)
 
     def add(self) -> bool:
@@ -214,7 +214,7 @@ class _Screen:
         rival = None if oldest in self._kept else self._best(without, others, scan_all)
         options = [oldest] if rival is None or rival.rule == oldest.rule else [oldest, rival]
         fits = [without.plus(standardised(term.values)[None]) for term in options]
-        charged = [2 * f.loss + self._charges[t] for f, t in zip(fits, options, strict=True)]
+        charged = [2 * f.objective + self._charges[t] for f, t in zip(fits, options, strict=True)]
         best = int(np.argmin(charged))
         self._fit, self.terms = fits[best], [*others, options[best]]
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from rareselect.scorecard.logistic import logistic_paths
 from rareselect.scorecard.loss import TIE, ZeroOneLoss
 from rareselect.scorecard.problem import Deadline, Problem, Solution, best_of
+from rareselect.scorecard.starts import logistic_paths
 from rareselect.stats.arrays import Floats, Ints
 
 _SCALES = 12

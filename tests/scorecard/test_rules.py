@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from rareselect.scorecard.bins import COARSE, BinnedRows, roundest
 from rareselect.scorecard.candidates import conjunction_sets
-from rareselect.scorecard.conditions import bin_input, roundest
+from rareselect.scorecard.conditions import FeatureConditions
 from rareselect.scorecard.data import CardData, CardInput
 
 
@@ -26,9 +27,16 @@ def test_cuts_are_round(low, high, expected):
     assert roundest(low, high) == expected
 
 
+def conditions_of(values):
+    data = CardData(
+        (CardInput("x", values),), (), np.arange(len(values)) % 2 == 0, np.ones(len(values))
+    )
+    return FeatureConditions.of(BinnedRows.of(data, COARSE), 0).conditions
+
+
 def test_close_cuts_print_distinctly():
     values = np.repeat([0.01, 0.01009, 0.0129, 0.01292], 5)
-    conditions = bin_input(CardInput("x", values), np.ones(20)).conditions
+    conditions = conditions_of(values)
     assert len({condition.text for condition in conditions}) == 6
     assert sorted(int(c.holds(values).sum()) for c in conditions) == [5, 5, 10, 10, 15, 15]
     assert all(float(c.text.split()[-1]) == c.cut for c in conditions)
@@ -36,7 +44,7 @@ def test_close_cuts_print_distinctly():
 
 def test_a_mass_at_zero_is_cut_at_zero():
     values = np.r_[np.zeros(500), np.random.default_rng(0).exponential(size=500)]
-    assert bin_input(CardInput("x", values), np.ones(1000)).conditions[0].text == "x > 0"
+    assert conditions_of(values)[0].text == "x > 0"
 
 
 def test_support_is_counted_in_rows():

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rareselect.scorecard.bins import BinnedRows
 from rareselect.scorecard.candidates import CandidateRule
-from rareselect.scorecard.guided.bins import BinnedRows
 from rareselect.scorecard.guided.pool import PoolBuilder
 from rareselect.scorecard.guided.proposals import Codes, Proposer
 from rareselect.scorecard.guided.swaps import SwapSearch
-from rareselect.scorecard.guided.target import SoftFit, SoftLabels
+from rareselect.scorecard.guided.target import SoftLabels
+from rareselect.scorecard.logistic import LogisticFit
 from rareselect.scorecard.problem import Deadline
 from rareselect.stats.arrays import Floats, Ints
 
@@ -26,7 +27,7 @@ class DraftCard:
 
     rules: tuple[Codes, ...]
     signs: Ints  # that the points of those rules must have, for the card to read well
-    fit: SoftFit
+    fit: LogisticFit
 
 
 def grow(
@@ -45,8 +46,8 @@ def grow(
     """
     fixed = np.array([term.values[target.rows] for term in given], np.bool_)
     fixed = fixed.reshape(len(given), len(target.rows))
-    start = np.r_[np.log(target.event.sum() / target.non_event.sum()), np.zeros(len(given))]
-    draft = DraftCard((), np.zeros(0, np.int64), SoftFit.solve(target, fixed, start))
+    start = np.r_[target.loss.log_odds, np.zeros(len(given))]
+    draft = DraftCard((), np.zeros(0, np.int64), target.fit(fixed, start))
     yield draft
     if max_terms == len(given):
         return
@@ -66,5 +67,5 @@ def grow(
         if set(found) == set(draft.rules):
             return
         kept = [pool.rules[rule] for rule in search.runners_up(_KEPT)]
-        fit = SoftFit.solve(target, columns[search.card], search.start())
+        fit = target.fit(columns[search.card], search.start())
         yield (draft := DraftCard(found, search.signs()[len(given) :], fit))

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from rareselect.scorecard.guided.target import SoftFit
 from rareselect.scorecard.loss import LogisticLoss
 from rareselect.scorecard.problem import Problem, Solution
 from rareselect.stats.arrays import Floats, Ints
@@ -13,19 +12,19 @@ _JUDGED = 3  # of the roundings, by the exact loss
 _WAYS = np.array([1, -1])[:, None, None]
 
 
-def whole_points(problem: Problem[LogisticLoss], fit: SoftFit) -> Solution | None:
-    """Return the best card near `fit`, or None if every one that was tried breaks the cap.
+def whole_points(problem: Problem[LogisticLoss], real: Floats, hessian: Floats) -> Solution | None:
+    """Return the best card near the `real` coefficients, or None if none meets the cap.
 
-    The coefficients are rounded at many scales. From each start, single steps then descend the
-    loss's quadratic model, and the exact loss judges the leaders.
+    The coefficients are rounded at many scales. From each rounding, single steps descend the loss's
+    quadratic model, whose Hessian is `hessian`. The exact loss then chooses among the best few.
     """
-    real, options = fit.coefficients[1:], problem.first_cards()
+    options = problem.first_cards()
     if len(real):
         scales = _STRETCHES * problem.allowed.largest / (np.abs(real).max() or 1.0)
         if suited := problem.given_scale(real):
             scales = np.r_[scales, suited * _STRETCHES]
         starts = _rounded(problem, scales[:, None] * real)
-        options = [*_descend(problem, fit, starts), *options]
+        options = [*_descend(problem, real, hessian / problem.loss.null, starts), *options]
         if problem.cap is not None:  # only fewer points can meet it under a given intercept
             shrunk = np.geomspace(scales[0], scales[0] / problem.allowed.largest / 2, 16)
             options += [*_rounded(problem, shrunk[:, None] * real)]
@@ -38,13 +37,12 @@ def _rounded(problem: Problem[LogisticLoss], real: Floats) -> Ints:
     return problem.with_given(problem.allowed.nearest(real).clip(*problem.limits))
 
 
-def _descend(problem: Problem[LogisticLoss], fit: SoftFit, cards: Ints) -> Ints:
+def _descend(problem: Problem[LogisticLoss], real: Floats, hessian: Floats, cards: Ints) -> Ints:
     """Improve cards of shape (cards, terms) step by step, and return them with the best first.
 
     At their best scale, points q lower the model by (q @ gradient)^2 / (2 * q @ hessian @ q).
     """
-    hessian = fit.hessian / problem.loss.null
-    gradient, (lowest, highest) = hessian @ fit.coefficients[1:], problem.limits
+    gradient, (lowest, highest) = hessian @ real, problem.limits
     each = np.arange(len(cards))
 
     def saving(agreement: Floats, variance: Floats) -> Floats:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rareselect.scorecard.bins import BinnedRows
 from rareselect.scorecard.candidates import CandidateRule
-from rareselect.scorecard.conditions import SAME, direction
-from rareselect.scorecard.guided.bins import CONDITIONS, BinnedRows, holds
+from rareselect.scorecard.conditions import CONDITIONS, MAX_CORRELATION, direction, holds
 from rareselect.scorecard.guided.proposals import Codes
 from rareselect.stats.arrays import Flags, Floats, Ints
 
@@ -77,7 +77,7 @@ class RulePool:
         shared = self.features[:, :, None] == self.features[rule]
         trends = shared * self.directions[:, :, None] * self.directions[rule]
         return Relations(
-            near=(covariance**2 > SAME**2 * spread * spread[rule]).any(axis=1),
+            near=(covariance**2 > MAX_CORRELATION**2 * spread * spread[rule]).any(axis=1),
             agrees=(trends > 0).any(axis=(1, 2)),
             opposes=(trends < 0).any(axis=(1, 2)),
         )
@@ -111,9 +111,9 @@ class PoolBuilder:
         first, last = (np.array([self._bits(each[end]) for each in rules]) for end in (0, -1))
         support, *alone = (np.bitwise_count(b).sum(axis=1) for b in (first & last, first, last))
         is_pair, narrower = codes[:, 0] != codes[:, 1], np.minimum(*alone).astype(np.float64)
-        excludes = narrower - support >= np.maximum(binned.least, _EXCLUDES * narrower)
+        excludes = narrower - support >= np.maximum(binned.min_support, _EXCLUDES * narrower)
         asked = binned.signs[features] * directions
-        sound = (support >= binned.least) & (~is_pair | excludes)
+        sound = (support >= binned.min_support) & (~is_pair | excludes)
         sound &= asked.max(axis=1) * asked.min(axis=1) >= 0
         steps = self._steps[features].max(axis=1).clip(max=4)
         claims = np.array([_padded(each, self._width) for each in self._claims], np.int64)

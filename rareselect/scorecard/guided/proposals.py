@@ -6,8 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from rareselect.scorecard.guided.bins import BINS, CONDITIONS, IS_LOW, MASKS, BinnedRows, holds
-from rareselect.scorecard.guided.target import RIDGE, SoftFit, SoftLabels
+from rareselect.scorecard.bins import BINS, BinnedRows, histograms
+from rareselect.scorecard.conditions import CONDITIONS, IS_LOW, MASKS, holds, usable_conditions
+from rareselect.scorecard.guided.target import RIDGE, SoftLabels
+from rareselect.scorecard.logistic import LogisticFit
 from rareselect.stats.arrays import Flags, Floats
 
 # A rule is the codes of its one or two conditions, in ascending order.
@@ -23,7 +25,7 @@ class Proposer:
     """Scores every one-condition rule, and the "and" rules that extend the card's conditions."""
 
     def __init__(self, binned: BinnedRows, target: SoftLabels, importance: Floats) -> None:
-        self._binned = binned
+        self._binned, self._usable = binned, usable_conditions(binned)
         self._bins = np.ascontiguousarray(binned.bins[:, target.rows])
         self._partners = np.sort(np.argsort(-importance, kind="stable")[:_PARTNERS])
         count, rows = len(self._partners), len(target.rows)
@@ -41,7 +43,7 @@ class Proposer:
             np.logical_and(self._holds(codes[0]), self._holds(codes[-1]), out=column)
         return columns
 
-    def propose(self, card: Sequence[Codes], fit: SoftFit) -> list[Codes]:
+    def propose(self, card: Sequence[Codes], fit: LogisticFit) -> list[Codes]:
         """Return the most promising new rules, and the small changes to the card's own."""
         singles = self._singles(fit)
         parents = [code for codes in card for code in codes]
@@ -57,24 +59,21 @@ class Proposer:
             self._known[code] = holds(self._bins, code)
         return self._known[code]
 
-    def _singles(self, fit: SoftFit) -> list[int]:
+    def _singles(self, fit: LogisticFit) -> list[int]:
         """Return the best condition of each of the best features, by its score statistic."""
-        sums = np.empty((2, len(self._bins), BINS))
-        for place, narrow in enumerate(self._bins):
-            bins = narrow.astype(np.intp)
-            sums[:, place] = [np.bincount(bins, w, BINS) for w in (fit.residual, fit.curvature)]
-        gains = self._gains(sums, self._binned.usable & (IS_LOW == 0), self._binned.signs)
+        sums = histograms(self._bins, fit.residual, fit.curvature)
+        gains = self._gains(sums, self._usable & (IS_LOW == 0), self._binned.signs)
         best, features = gains.argmax(axis=1), _leaders(gains.max(axis=1), _SINGLES)
         return [feature * CONDITIONS + int(best[feature]) for feature in features]
 
-    def _pairs(self, parents: list[int], fit: SoftFit) -> Iterator[Codes]:
+    def _pairs(self, parents: list[int], fit: LogisticFit) -> Iterator[Codes]:
         """Split the rows of each parent as a tree would, and yield both halves of the best."""
         inside = np.array([self._holds(code) for code in parents]).T
         weights = np.array([fit.residual, fit.curvature], np.float32).T
         weighted = (weights[:, :, None] * inside[:, None]).reshape(len(inside), -1)
         sums = (self._one_hot @ weighted).T.reshape(2, len(parents), -1, BINS)
         partners = self._partners
-        usable = self._binned.usable[partners] & (IS_LOW == 0)
+        usable = self._usable[partners] & (IS_LOW == 0)
         gains = self._gains(sums, usable, self._binned.signs[partners])
         gains[partners == np.array(parents)[:, None] // CONDITIONS] = 0
         best = gains.argmax(axis=2)
@@ -99,7 +98,7 @@ class Proposer:
                 yield (code & ~1,)
                 for other in (code - 8, code - 4, code + 4, code + 8, code ^ 2):
                     same_feature = other // CONDITIONS == code // CONDITIONS
-                    if same_feature and self._binned.usable.flat[other]:
+                    if same_feature and self._usable.flat[other]:
                         yield (*codes[:place], other, *codes[place + 1 :])
 
 

@@ -10,7 +10,8 @@ from functools import cache
 import numpy as np
 
 from rareselect.scorecard.guided.pool import RulePool
-from rareselect.scorecard.guided.target import RIDGE, SoftFit, SoftLabels
+from rareselect.scorecard.guided.target import RIDGE, SoftLabels
+from rareselect.scorecard.logistic import LogisticFit
 from rareselect.stats.arrays import Flags, Floats, Ints
 
 # A rule may turn a feature's trend if the real labels support it by so many standard errors, and
@@ -28,7 +29,7 @@ class SwapSearch:
     """The card, as positions in the pool, while it is improved. The given rules stay first."""
 
     def __init__(
-        self, pool: RulePool, columns: Flags, target: SoftLabels, fit: SoftFit, price: float
+        self, pool: RulePool, columns: Flags, target: SoftLabels, fit: LogisticFit, price: float
     ) -> None:
         """Start from the pool's first rules, which `fit` has. A rule must gain `price`."""
         self._pool, self._target, self._fit, self._price = pool, target, fit, price
