@@ -8,11 +8,12 @@ import hashlib
 import numbers
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -51,6 +52,21 @@ class Frame:
     columns: Mapping[str, pa.ChunkedArray] = field(repr=False)
     repeated: frozenset[str] = frozenset()
     unconverted: Mapping[str, Unconverted] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def of(cls, name: str, rows: int, found: Sequence[tuple[str, Any]]) -> Self:
+        """Build a frame from named columns, each an Arrow array or `Unconverted`."""
+        types, columns, unconverted = {}, {}, {}
+        for column, values in found:
+            if isinstance(values, Unconverted):
+                unconverted[column], values = replace(values, text=None), values.text
+            types[column] = pa.null() if values is None else values.type
+            if values is not None and not pa.types.is_nested(values.type):
+                is_chunked = isinstance(values, pa.ChunkedArray)
+                columns[column] = values if is_chunked else pa.chunked_array([values])
+        counts = Counter(column for column, _ in found)
+        repeated = frozenset(column for column in counts if counts[column] > 1)
+        return cls(name, rows, types, columns, repeated, unconverted)
 
     @property
     def group_rows(self) -> tuple[int, ...]:
@@ -116,31 +132,39 @@ def _packed(column: pa.ChunkedArray) -> pa.Buffer:
 
 def as_frame(data: Any, name: str) -> Frame:
     """Take a Polars, pandas or Arrow table, or anything that `polars.DataFrame` takes."""
-    pandas = sys.modules.get("pandas")  # only a caller that has imported it can pass its frames
-    if pandas and isinstance(data, pandas.DataFrame):
-        return _assembled(name, len(data), _pandas_columns(data))
-    if isinstance(data, pa.RecordBatch):
-        data = pa.Table.from_batches([data])
-    if isinstance(data, pa.Table):
+    return data if isinstance(data, Frame) else Frame.of(name, *columns_of(data, name))
+
+
+def is_table(data: Any) -> bool:
+    """Say whether `data` is a Polars, pandas or Arrow table that holds its rows."""
+    return _is_pandas(data) or isinstance(data, pl.DataFrame | pa.Table | pa.RecordBatch)
+
+
+def columns_of(data: Any, name: str) -> tuple[int, list[tuple[str, Any]]]:
+    """Return a table's number of rows, and its named columns as `Frame.of` takes them."""
+    if _is_pandas(data):
+        return len(data), list(_pandas_columns(data))
+    if isinstance(data, pa.Table | pa.RecordBatch):
         columns = zip(data.column_names, map(_from_arrow, data.columns), strict=True)
-        return _assembled(name, data.num_rows, columns)
+        return data.num_rows, list(columns)
     frame = _as_polars(data, name)
-    return _assembled(name, frame.height, ((s.name, _from_polars(s)) for s in frame.get_columns()))
+    return frame.height, [(series.name, _from_polars(series)) for series in frame.get_columns()]
 
 
-def _assembled(name: str, rows: int, found: Iterable[tuple[str, Any]]) -> Frame:
-    """Build a frame from named columns, each an Arrow array or `Unconverted`."""
-    pairs = list(found)
-    counts = Counter(column for column, _ in pairs)
-    types, columns, unconverted = {}, {}, {}
-    for column, values in pairs:
-        if isinstance(values, Unconverted):
-            unconverted[column], values = replace(values, text=None), values.text
-        types[column] = pa.null() if values is None else values.type
-        if values is not None and not pa.types.is_nested(values.type):
-            columns[column] = pa.chunked_array([values]) if isinstance(values, pa.Array) else values
-    repeated = frozenset(column for column in counts if counts[column] > 1)
-    return Frame(name, rows, types, columns, repeated, unconverted)
+def from_numpy(values: np.ndarray) -> Any:
+    """Convert a one-dimensional array to a column as `Frame.of` takes it. NaN becomes null."""
+    if values.dtype == object:
+        return _from_objects(values)
+    try:
+        native = values.astype(values.dtype.newbyteorder("="), copy=False)
+        return pa.array(native, from_pandas=True)
+    except pa.ArrowException:
+        return Unconverted(str(values.dtype))
+
+
+def _is_pandas(data: Any) -> bool:
+    pandas = sys.modules.get("pandas")  # only a caller that has imported it can pass its frames
+    return pandas is not None and isinstance(data, pandas.DataFrame)
 
 
 def _as_polars(data: Any, name: str) -> pl.DataFrame:
