@@ -17,7 +17,7 @@ from rareselect.stats.arrays import Flags, Floats, Ints, Singles
 Factors = tuple[int, ...]  # the columns that a term multiplies; () is the intercept
 
 BYTES_PER_VALUE = 12  # once in float64 and once in float32
-_ROW_FIELDS = 6
+_ROW_FIELDS = 8
 _MOST_RARITY = 64
 
 
@@ -45,13 +45,24 @@ class Standardizer:
 
 @dataclass(frozen=True)
 class ChunkRows:
-    """The labels and weights of a chunk's rows. Each array has shape (rows,)."""
+    """The labels and weights of a chunk's rows. Each array has shape (rows,).
+
+    Weights are scaled so that a typical event weighs 1. An event's `weight` is its `relative`
+    weight, and a non-event's is that times `non_event_weight`. The last two fields differ from 1
+    only where the data's own weights vary among the rows of one label.
+    """
 
     label: Floats
     weight: Floats
-    non_event_weight: Floats  # the weight that the row would have, were it no event
+    non_event_weight: Floats  # of a typical non-event that had this row's chance of being drawn
     first: Flags  # whether the row is its entity's first
     draw: Floats  # uniform on [0, 1), by the row's key, for the screen's subsamples
+    relative: Floats | float = 1.0  # the data's own weight, over the typical one of its label
+    counterfactual: Floats | float = 1.0  # the relative weight that the other label would give it
+
+    def relative_as(self, label: int) -> Floats:
+        """Return the relative weight that each row would have, if it had this label."""
+        return np.where(self.label == label, self.relative, self.counterfactual)
 
     def by_entity(self, values: Floats) -> Floats:
         """Sum the last axis, which runs over the rows, within each entity."""
@@ -83,8 +94,9 @@ class Chunk:
 
     def save(self, location: str) -> "StoredChunk":
         rows = self.rows
+        each_row = rows.label, rows.weight, rows.non_event_weight, rows.first, rows.draw
         header = np.array(
-            [rows.label, rows.weight, rows.non_event_weight, rows.first, rows.draw, self.rarity]
+            np.broadcast_arrays(*each_row, rows.relative, rows.counterfactual, self.rarity)
         )
         with store.writing(location) as file:
             for array in (header, self.values, self.screen):
@@ -116,8 +128,8 @@ class StoredChunk:
                 self._read(file, _ROW_FIELDS + run[0], values[run[0] : run[-1] + 1])
             if screen:
                 self._read(file, _ROW_FIELDS + self.columns, scaled)
-        label, weight, non_event_weight, first, draw, rarity = header
-        rows = ChunkRows(label, weight, non_event_weight, first > 0, draw)
+        label, weight, non_event_weight, first, draw, relative, counterfactual, rarity = header
+        rows = ChunkRows(label, weight, non_event_weight, first > 0, draw, relative, counterfactual)
         return Chunk(rows, values, scaled, rarity)
 
     def _read(self, file: Any, line: int, target: Floats | Singles) -> None:
@@ -137,11 +149,15 @@ class Design:
     standard: Standardizer
     rows: int
     event_run: float  # how many event rows an event row's entity has, on average
+    # Whether the data's own weights vary, and some entity has several rows. Whole entities may
+    # then have been sampled, which ties their rows together even if no event repeats.
+    sampled_entities: bool = False
+    lightest: float = 1.0  # no row's relative weight is less, with either label
 
     @property
     def clustered(self) -> bool:
-        """Whether some entity gives several event rows."""
-        return self.event_run > 1
+        """Whether variances must be clustered by entity."""
+        return self.event_run > 1 or self.sampled_entities
 
     @property
     def features(self) -> int:

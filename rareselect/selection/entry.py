@@ -3,7 +3,8 @@
 With z a candidate less its projection on the model, and s each row's score before the step, t = z's
 / sqrt(V). Rows with no events have tiny residuals, so the sandwich sum(s² z²) alone would call a
 flag on them hugely significant. The guard is the binomial form, which asks what the residuals could
-have been. V is the largest of these two and, where events repeat, the sandwich clustered by entity.
+have been. V is the largest of these two and, where an entity's rows are not independent, the
+sandwich clustered by entity.
 """
 
 from collections.abc import Iterator
@@ -45,7 +46,9 @@ def calibrate(
 def _events(fit: Fit, source: AnyChunk) -> Floats:
     """Return each event's predictor, and the weight that it would have as a non-event."""
     fitted = fit.on(source.load(fit.batch))
-    return np.array([fitted.predictor, fitted.rows.non_event_weight])[:, fitted.rows.label > 0]
+    rows = fitted.rows
+    as_non_event = rows.non_event_weight * rows.counterfactual
+    return np.array([fitted.predictor, as_non_event])[:, rows.label > 0]
 
 
 def _weights_by_cell(fit: Fit, edges: Floats, source: AnyChunk) -> tuple[Floats, Floats]:
@@ -59,18 +62,23 @@ def _weights_by_cell(fit: Fit, edges: Floats, source: AnyChunk) -> tuple[Floats,
 class Guard:
     """Gives each row's u, such that the score of a column z has variance sum(u z²).
 
-    `least` is the smallest ratio of u to the row's curvature, so t² <= drop / least. The
-    logistic fit is itself a probability, so it needs no `rate`, and its u is the curvature.
+    u is the expected square of the row's score: it averages over the two labels that the row could
+    have had, each with the weight that the row would then have. `least` is the smallest ratio of u
+    to the row's curvature, so t² <= drop / least. The logistic fit is itself a probability, so it
+    needs no `rate`. Its u is the curvature, unless weights vary among the rows of one label.
     """
 
     rate: StepFunction | None
     least: float
 
     def variance(self, fitted: ChunkFit) -> Floats:
+        rows, fit = fitted.rows, fitted.predictor
         if self.rate is None:
-            return fitted.curvature
-        rows, fit, rate = fitted.rows, fitted.predictor, self.rate(fitted.predictor)
-        return rows.weight * (rate * (1 - fit) ** 2 + (1 - rate) * fit**2 * rows.non_event_weight)
+            gap = 1 - rows.counterfactual / rows.relative
+            return fitted.curvature * (rows.counterfactual + gap * np.abs(fitted.score))
+        rate = self.rate(fit)
+        as_event, as_non_event = rows.relative_as(1), rows.relative_as(0) * rows.non_event_weight
+        return rows.weight * (rate * (1 - fit) ** 2 * as_event + (1 - rate) * fit**2 * as_non_event)
 
 
 def guarded_variance(variances: Floats, event_run: float) -> Floats:
@@ -90,7 +98,7 @@ def guarded_variance(variances: Floats, event_run: float) -> Floats:
 def guard_of(engine: Engine, design: Design, fit: Fit) -> Guard:
     """Return the guard for `fit`. A linear fit is no probability, so it is calibrated first."""
     if fit.kind == "logistic":
-        return Guard(None, 1.0)
+        return Guard(None, design.lightest)
     rate, base_rate = calibrate(engine, design, fit, certain=True)
     floored = tuple(np.maximum(rate.values, _FLOOR * base_rate).tolist())
     guard = Guard(replace(rate, values=floored), 0.0)

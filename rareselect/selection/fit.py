@@ -37,6 +37,10 @@ def _row_derivatives(
     Least squares takes the sampling weights, as in Stine and Foster. The logistic predictor is the
     population's log-odds. Keeping one in w of the non-events multiplies the sample's odds by w, so
     ln w is an exact offset and every row counts once.
+
+    Of the data's own weights, the ratio between the two labels' typical weights joins that offset,
+    and only what varies within a label weighs the likelihood. A case-control extract is therefore
+    fitted by maximum likelihood, which is far more precise than weighing its few non-events up.
     """
     if kind == "linear":
         residual = rows.label - predictor
@@ -46,8 +50,8 @@ def _row_derivatives(
     margin = sign * (predictor + np.log(rows.non_event_weight))
     small = np.exp(-np.minimum(np.abs(margin), 300))
     wrong = np.where(margin > 0, small, 1.0) / (1 + small)
-    deviance = 2 * (np.log1p(small).sum() - np.minimum(margin, 0).sum())
-    return float(deviance), sign * wrong, small / (1 + small) ** 2
+    deviance = 2 * (rows.relative * (np.log1p(small) - np.minimum(margin, 0))).sum()
+    return float(deviance), rows.relative * sign * wrong, rows.relative * small / (1 + small) ** 2
 
 
 @dataclass(frozen=True)
@@ -143,7 +147,7 @@ class ChunkFit:
 def intercept_only(engine: Engine, design: Design, kind: ModelKind) -> Fit:
     start = np.zeros(1)
     if kind == "logistic":
-        events, non_events = engine.sum(_population, design.chunks)
+        events, non_events = engine.sum(_class_weights, design.chunks)
         start += np.log(events / non_events)
     return refit(engine, design, Fit(kind, ((),), np.zeros(1), start, np.ones((1, 1))))
 
@@ -235,9 +239,10 @@ def _derivatives(fit: Fit, source: AnyChunk) -> tuple[float, Floats, Floats]:
 def _firth_slope(fit: Fit, source: AnyChunk) -> Floats:
     fitted = fit.on(source.load(fit.batch))
     leverage = fitted.curvature * np.square(fitted.directions).sum(axis=0)
-    return fitted.directions @ (leverage * (0.5 - fitted.rows.label + fitted.score))
+    risk = fitted.rows.label - fitted.score / fitted.rows.relative
+    return fitted.directions @ (leverage * (0.5 - risk))
 
 
-def _population(source: AnyChunk) -> tuple[float, float]:
+def _class_weights(source: AnyChunk) -> tuple[float, float]:
     rows = source.load().rows
-    return float(rows.label.sum()), float(rows.weight @ (1 - rows.label))
+    return float(rows.weight @ rows.label), float(rows.weight @ (1 - rows.label))

@@ -15,9 +15,10 @@ from rareselect.stats.arrays import Floats
 def coefficient_errors(test: EntryTest) -> tuple[Floats, Floats]:
     """Return the sandwich and the homoscedastic standard errors of the plain coefficients.
 
-    The sandwich is HC0, or clustered by entity where events repeat, with no small-sample factor.
+    The sandwich is HC0, or clustered by entity if the design is, with no small-sample factor.
     The homoscedastic variance is the paper's s² (X'WX)⁻¹ X'W²X (X'WX)⁻¹ for least squares, and
-    the inverse information for the logistic model.
+    the model's own variance for the logistic model. That is the inverse information, unless weights
+    vary among the rows of one label.
     """
     fit, design = test.fit, test.design
     (by_row, by_entity, guarded, constant), weight = _errors(test)

@@ -6,58 +6,81 @@ import numpy as np
 
 from rareselect.stats.arrays import Floats, Ints
 from rareselect.stats.ranking import share
+from rareselect.stats.weights import UNWEIGHTED, TypicalWeights, population_rate
 
 
 class ClusterSums(NamedTuple):
     """Sums for each line of a table. They add up over blocks that hold whole clusters.
 
-    The last three are sums over the clusters, of products of their rows and events in the line.
+    Where the rows have sampling weights, the fields are floats, and only those that are marked as
+    counts ignore the weights.
     """
 
-    rows: Ints
-    events: Ints
-    entities: Ints
-    event_entities: Ints
-    clusters: Ints
-    rows_squared: Ints
-    rows_by_events: Ints
-    events_squared: Ints
+    rows: Floats
+    events: Floats
+    entities: Floats  # a count
+    event_entities: Floats  # a count
+    clusters: Floats  # a count
+    # The sums over the clusters of the products of their rows and events in the line.
+    rows_squared: Floats
+    rows_by_events: Floats
+    events_squared: Floats
+    rows_seen: Floats  # a count
+    # The sums over the rows of each label of their squared weights.
+    non_event_squares: Floats
+    event_squares: Floats
 
     @property
     def event_run(self) -> Floats:
         """How many event rows an event row's cluster has in the line, on average."""
-        return share(self.events_squared, self.events)
+        return share(self.events_squared, self.event_squares)
+
+    def typical_weights(self, line: int) -> TypicalWeights:
+        totals = self.rows - self.events, self.events
+        sums = np.array([totals, (self.non_event_squares, self.event_squares)], float)
+        return TypicalWeights.of(sums[..., line])
 
 
-def cluster_sums(line: Ints, lines: int, label: Ints, entity: Ints, cluster: Ints) -> Ints:
+def cluster_sums(
+    line: Ints, lines: int, label: Ints, entity: Ints, cluster: Ints, weight: Floats | None = None
+) -> Floats:
     """Return the fields of `ClusterSums` as an array of shape (fields, lines).
 
-    Entities and clusters are numbered from 0 upwards, in the order of the rows.
+    Entities and clusters are numbered from 0 upwards, in the order of the rows. Without weights,
+    the array holds integers.
     """
 
-    def by_line(owner: Ints) -> Ints:
+    def by_line(owner: Ints) -> Floats:
         """Return each line's three sums over all its owners, and four over those with events."""
         codes = (owner * lines + line) * 2 + label
-        codes = np.sort(codes.astype(np.int32) if codes.max(initial=0) < 2**31 else codes)
+        codes = codes.astype(np.int32) if codes.max(initial=0) < 2**31 else codes
+        mass = None if weight is None else weight[np.argsort(codes, kind="stable")]
+        codes = np.sort(codes)
         pairs, is_first = codes >> 1, np.ones(len(codes) + 1, bool)
         np.not_equal(pairs[1:], pairs[:-1], out=is_first[1:-1])
-        bounds = np.flatnonzero(is_first)
-        place, rows = (pairs[bounds[:-1]] % lines).astype(np.intp), np.diff(bounds)
-        hit, events = np.unique(
-            np.searchsorted(bounds, np.flatnonzero(codes & 1 == 1), "right") - 1, return_counts=True
+        bounds, event_rows = np.flatnonzero(is_first), np.flatnonzero(codes & 1 == 1)
+        place = (pairs[bounds[:-1]] % lines).astype(np.intp)
+        hit, which = np.unique(
+            np.searchsorted(bounds, event_rows, "right") - 1, return_inverse=True
         )
+        rows = np.diff(bounds) if mass is None else np.add.reduceat(mass, bounds[:-1])
+        events = np.bincount(which, None if mass is None else mass[event_rows])
         every = (np.bincount(place, each, lines) for each in (rows, None, rows**2))
         some = (
             np.bincount(place[hit], n, lines) for n in (events, None, rows[hit] * events, events**2)
         )
-        return np.array([*every, *some]).astype(np.int64)
+        return np.array([*every, *some], float)
 
     own = by_line(entity)
     rows, entities, _, events, event_entities, _, _ = own
     _, clusters, squared, _, _, *products = (
         own if np.array_equal(entity, cluster) else by_line(cluster)
     )
-    return np.array([rows, events, entities, event_entities, clusters, squared, *products])
+    sums = [rows, events, entities, event_entities, clusters, squared, *products]
+    if weight is None:
+        return np.array([*sums, rows, rows - events, events]).astype(np.int64)
+    squares = np.bincount(label * lines + line, weight**2, 2 * lines).reshape(2, lines)
+    return np.array([*sums, np.bincount(line, minlength=lines), *squares])
 
 
 def clopper_pearson(hits: Floats | float, misses: Floats | float) -> tuple[Floats, Floats]:
@@ -68,23 +91,47 @@ def clopper_pearson(hits: Floats | float, misses: Floats | float) -> tuple[Float
     return lower, np.where(misses == 0, 1, betaincinv(hits + 1, misses, 0.975))
 
 
-def rate_interval(sums: ClusterSums, event_run: Floats | float) -> tuple[Floats, Floats]:
+def rate_interval(
+    sums: ClusterSums, event_run: Floats | float, typical: TypicalWeights | Floats = UNWEIGHTED
+) -> tuple[Floats, Floats]:
     """Return the limits of each line's event rate.
 
     They are Clopper and Pearson's, for the number of independent rows that would have the variance
     between clusters. A line with few events cannot show how its events cluster, so that variance
     counts one more event than was seen, of the `event_run` rows that one labels in the whole split.
     Where that is NaN, an event is taken to label all of a cluster's rows.
+
+    With sampling weights, the limits are found for the effective numbers of events and non-events,
+    and their odds are then multiplied back to the population's. For a case-control sample of
+    independent rows, that is the exact interval. `typical` has the typical weights of the whole
+    split, or those of each line's split with shape (2, lines).
     """
     from scipy.special import stdtrit  # slow to import, and scoring does not need it
 
-    rate, largest = share(sums.events, sums.rows), share(sums.rows_squared, sums.rows)
+    # A line's own typical weights count one more row of each label, of the split's typical weight.
+    non_events, (usual_non_event, usual_event) = np.maximum(sums.rows - sums.events, 0), typical
+    non_event_weight = (sums.non_event_squares + usual_non_event**2) / (
+        non_events + usual_non_event
+    )
+    event_weight = (sums.event_squares + usual_event**2) / (sums.events + usual_event)
+    events = sums.events / event_weight
+    rows = events + non_events / non_event_weight
+    cross = sums.rows_by_events - sums.events_squared  # of a cluster's events and non-events
+    events_squared = sums.events_squared / event_weight**2
+    non_events_squared = (sums.rows_squared - sums.rows_by_events - cross) / non_event_weight**2
+    cross = cross / (event_weight * non_event_weight)
+
+    rate = share(events, rows)
+    largest = np.maximum(share(events_squared + 2 * cross + non_events_squared, rows), 1)
     unseen = np.fmin(largest, event_run)
-    between = sums.events_squared - 2 * rate * sums.rows_by_events + rate**2 * sums.rows_squared
-    effect = (between + unseen**2) / (sums.events * (1 - rate) + unseen)
-    few, many = (stdtrit(np.maximum(n - 1, 1), 0.975) for n in (sums.clusters, sums.rows))
-    trials = sums.rows / np.clip(effect * (few / many) ** 2, 1, largest)
-    return clopper_pearson(trials * rate, trials * (1 - rate))
+    between = (1 - rate) * ((1 - rate) * events_squared - 2 * rate * cross)
+    between += rate**2 * non_events_squared
+    effect = (between + unseen**2) / (events * (1 - rate) + unseen)
+    few, many = (stdtrit(np.maximum(n - 1, 1), 0.975) for n in (sums.clusters, sums.rows_seen))
+    trials = rows / np.clip(effect * (few / many) ** 2, 1, largest)
+    lower, upper = clopper_pearson(trials * rate, trials * (1 - rate))
+    ratio = non_event_weight / event_weight
+    return population_rate(lower, ratio), population_rate(upper, ratio)
 
 
 def share_interval(

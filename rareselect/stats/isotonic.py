@@ -27,7 +27,8 @@ def isotonic(
     """Fit the non-decreasing rate nearest to `events / rows` of the cells between `edges`.
 
     Unless `certain`, a first step with no event gets half of one, and a last step with no
-    non-event half of one that weighs `top_weight`, so that no row is called impossible or sure.
+    non-event gets half of a non-event, so that no row is called impossible or sure. For that, the
+    sums must be scaled so that a typical event weighs 1. A non-event then weighs `top_weight`.
     """
     from scipy.optimize import isotonic_regression  # slow to import, and scoring does not need it
 
@@ -47,7 +48,9 @@ def isotonic(
     return StepFunction(tuple(edges[filled[starts[1:]] - 1].tolist()), tuple(values.tolist()))
 
 
-def tempered(rate: StepFunction, scores: Floats, entity: Ints) -> StepFunction:
+def tempered(
+    rate: StepFunction, scores: Floats, entity: Ints, weight: Floats | None = None
+) -> StepFunction:
     """Draw each step of an event rate towards the one below, as far as its events repeat.
 
     `scores` and `entity` are those of the event rows that `rate` was fitted to. Where an entity has
@@ -55,15 +58,20 @@ def tempered(rate: StepFunction, scores: Floats, entity: Ints) -> StepFunction:
     So three entities' thirty rows count much as three rows would under Laplace's rule, while many
     entities are barely moved, and rows that are each an entity's only event are not moved at all.
     A first step with no event gets half an entity's event rows, in place of half a row.
+
+    With sampling weights, a step's events count as Kish's effective number of rows.
     """
     values, steps = np.array(rate.values), len(rate.values)
     step = np.searchsorted(rate.cuts, scores, side="right")
-    pairs, runs = np.unique(entity * steps + step, return_counts=True)
-    events, squares = (np.bincount(pairs % steps, each, steps) for each in (runs, runs**2))
-    if steps > 1 and not events[0] and len(runs):
-        values[0] = max(values[0], min(values[0] * squares.sum() / events.sum(), values[1] / 2))
-    for k in np.flatnonzero(squares > events):
+    weight = np.ones(len(step)) if weight is None else weight
+    pairs, pair = np.unique(entity * steps + step, return_inverse=True)
+    events, by_row = (np.bincount(step, each, steps) for each in (weight, weight**2))
+    by_entity = np.bincount(pairs % steps, np.bincount(pair, weight) ** 2, steps)
+    if steps > 1 and not events[0] and len(pairs):
+        values[0] = max(values[0], min(values[0] * by_entity.sum() / by_row.sum(), values[1] / 2))
+    for k in np.flatnonzero(by_entity > by_row * (1 + 1e-12)):
         if k:
-            added, rows = _PRIOR_ENTITIES * (squares[k] / events[k] - 1), events[k] / values[k]
+            added = _PRIOR_ENTITIES * (by_entity[k] / by_row[k] - 1)
+            rows = events[k] ** 2 / by_row[k] / values[k]
             values[k] -= (values[k] - values[k - 1]) * added / (rows + added)
     return StepFunction(rate.cuts, tuple(values.tolist()))

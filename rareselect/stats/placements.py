@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from rareselect.stats.arrays import Flags, Floats, Ints
 from rareselect.stats.intervals import share_interval, t_quantile
 from rareselect.stats.ranking import MOST_SCORES, cell_edges, cell_of, representatives, share
+from rareselect.stats.weights import weighted_counts
 
 TOP = 0.05  # the share of a line's rows that is reviewed
 GROUPS = 256  # that the clusters are dealt into
@@ -64,10 +65,12 @@ class LineCells:
         counts = np.bincount(_cells_in_order(keys, bounds), events.weight, len(bounds) + 1)
         return cls(edges, bounds, cell_of(firsts, bounds), counts.astype(np.float64))
 
-    def histogram(self, line: Ints, cell: Ints) -> Ints:
+    def histogram(self, line: Ints, cell: Ints, weight: Floats | None = None) -> Floats:
         """Count rows by cell, given their lines and their cells between `edges`."""
-        keys = np.sort(line * (len(self.edges) + 1.0) + cell)  # a search in order is much faster
-        return np.bincount(cell_of(keys, self.bounds), minlength=len(self.events))
+        keys = line * (len(self.edges) + 1.0) + cell
+        weight = None if weight is None else weight[np.argsort(keys)]
+        cells = cell_of(np.sort(keys), self.bounds)  # a search in order is much faster
+        return weighted_counts(cells, weight, len(self.events))
 
     def find(self, rows: RankedRows) -> Ints:
         """Return each row's cell."""

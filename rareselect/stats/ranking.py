@@ -3,7 +3,8 @@
 Events are few, so their scores can be gathered in one place. They cut the score axis into cells:
 one at each event score and one between neighbours. Counts of rows by cell add up over partitions,
 and determine the isotonic fit, AUC, average precision and lift exactly, since the rows in one cell
-are tied, or else all non-events. In `others` and `events`, the cells ascend along the last axis.
+are tied, or else all non-events. `others` and `events` hold the counts, or the sums of weights, of
+the non-events and the events. Their cells ascend along the last axis.
 """
 
 import numpy as np
@@ -72,19 +73,21 @@ def auc(others: Ints | Floats, events: Ints | Floats) -> Floats:
     return share((events * beaten).sum(axis=-1), events.sum(axis=-1) * 1.0 * others.sum(axis=-1))
 
 
-def kolmogorov_smirnov(others: Ints, events: Ints) -> Floats:
+def kolmogorov_smirnov(others: Floats, events: Floats) -> Floats:
     """Return the largest gap between the two labels' cumulative shares."""
     shares = [share(np.cumsum(each), each.sum()) for each in (others, events)]
     return np.asarray(np.abs(shares[0] - shares[1]).max())
 
 
-def average_precision(others: Ints, events: Ints) -> Floats:
+def average_precision(others: Floats, events: Floats) -> Floats:
     """Return the mean over events of the precision among the rows that score at least as high."""
     caught, flagged = from_top(events), from_top(events + others)
-    return share((events * caught / np.maximum(flagged, 1)).sum(axis=-1), events.sum(axis=-1))
+    return share(
+        (events * caught / np.where(flagged > 0, flagged, 1)).sum(axis=-1), events.sum(axis=-1)
+    )
 
 
-def events_in_top(others: Ints, events: Ints, fractions: Floats) -> Floats:
+def events_in_top(others: Floats, events: Floats, fractions: Floats) -> Floats:
     """Return the events in each top fraction of one set of rows. Tied rows count pro rata."""
     filled = (others + events) > 0
     flagged = np.append(0, from_top(events + others)[filled][::-1])
@@ -92,19 +95,21 @@ def events_in_top(others: Ints, events: Ints, fractions: Floats) -> Floats:
     return np.interp(fractions * flagged[-1], flagged, caught)
 
 
-def lottery(others: Ints, events: Ints, fraction: float) -> tuple[float, float, float]:
+def lottery(others: Floats, events: Floats, fraction: float) -> tuple[float, float, float]:
     """Return the variance and the 95% range of the events in a top fraction, as ties fall.
 
     The rows that a review takes from the cell at the cut are a draw without replacement, so their
-    events are hypergeometric.
+    events are hypergeometric. Weighted sums must be scaled so that a typical event counts as 1,
+    and are rounded to whole rows.
     """
     from scipy.special import gammaln  # slow to import, and scoring does not need it
 
     rows = (others + events)[::-1]
     reached, wanted = np.cumsum(rows), fraction * rows.sum()
     cell = np.searchsorted(reached, wanted)
-    tied, held, above = rows[cell], events[::-1][cell], events[::-1][:cell].sum()
-    taken = round(wanted - reached[cell] + tied)
+    above, inside = events[::-1][:cell].sum(), wanted - reached[cell] + rows[cell]
+    # Rounding twice keeps the last bits of a weighted sum from deciding a half.
+    tied, held, taken = (round(round(n, 6)) for n in (rows[cell], events[::-1][cell], inside))
     hits = np.arange(max(0, taken - (tied - held)), min(taken, held) + 1)
     parts = hits, held - hits, taken - hits, tied - held - taken + hits
     logs = -gammaln(np.array(parts) + 1).sum(axis=0)
@@ -114,7 +119,7 @@ def lottery(others: Ints, events: Ints, fraction: float) -> tuple[float, float, 
     return float(chance @ (hits - chance @ hits) ** 2), float(fewest), float(most)
 
 
-def from_top(counts: Ints) -> Ints:
+def from_top(counts: Floats) -> Floats:
     """Return the count in each cell and all higher ones."""
     return np.cumsum(counts[..., ::-1], axis=-1)[..., ::-1]
 
