@@ -30,37 +30,34 @@ class Catalog:
         return cls(known, {name: Feature("column", name) for name in known})
 
     def add(self, kind: str, *sources: str, periods: int = 0, text: str = "") -> str:
-        """Add a feature and return its name, which gets primes if another feature has it."""
+        """Find or add the feature of this kind and these sources, and return its name.
+
+        If a different feature has that name already, primes are appended until it is free.
+        """
         feature = Feature(kind, "", sources, periods, text)
         feature = replace(feature, name=KINDS[kind].name(feature))
         while self.features.setdefault(feature.name, feature) != feature:
             feature = replace(feature, name=feature.name + "'")
         return feature.name
 
-    def add_histories(
-        self, source: str, config: FeaturesConfig, *, has_nulls: bool, traits: Traits | None = None
-    ) -> list[str]:
-        """Add the features over time that the pipeline asks for, of a number that varies.
+    def add_histories(self, source: str, config: FeaturesConfig, traits: Traits) -> list[str]:
+        """Add the lags, windows and lifetime summaries of a number that the pipeline asks for.
 
-        With the `traits` of its values, those that could say nothing of it are left out.
+        Kinds that say nothing of a number with these `traits` are left out. The names are returned
+        with lags and changes first, and then by how many periods each one summarises.
         """
-        traits = traits or Traits(has_nulls)
-        carried = [self.add("last", source)] if config.carry_forward and has_nulls else []
-        # The lag of a quarterly value is nearly always null; that of its last value is not.
-        steady = carried[0] if carried else source
-        offers = [  # each with the number of periods that it summarises
-            (
-                inf if isinstance(kind, Lifetime) else periods * isinstance(kind, Window),
-                key,
-                periods,
-            )
+        carried = [self.add("last", source)] if config.carry_forward and traits.has_nulls else []
+        # The lag of a quarterly value is nearly always null, so lags read the carried value.
+        lagged = carried[0] if carried else source
+        offers = [
+            (inf if isinstance(kind, Lifetime) else count * isinstance(kind, Window), key, count)
             for key, kind in KINDS.items()
             if kind.sources and kind.informs(traits)
-            for periods in sorted(set(kind.offered(config)))
+            for count in sorted(set(kind.offered(config)))
         ]
         return carried + [
-            self.add(key, source if span else steady, periods=periods)
-            for span, key, periods in sorted(offers, key=lambda offer: offer[0])
+            self.add(key, source if summarised else lagged, periods=periods)
+            for summarised, key, periods in sorted(offers, key=lambda offer: offer[0])
         ]
 
     def add_sourceless(self, config: FeaturesConfig) -> list[str]:
@@ -75,10 +72,18 @@ class Catalog:
     def kind(self, name: str) -> FeatureKind:
         return KINDS[self.features[name].kind]
 
+    def built_from(self, source: str, *kinds: str) -> list[str]:
+        """Return the features of these kinds whose only source is `source`."""
+        return [n for n, f in self.features.items() if f.kind in kinds and f.sources == (source,)]
+
+    def subject(self, name: str) -> str:
+        """Return the feature that a flag tests, as `home` for `home = 'rent'`, or else `name`."""
+        return self.features[name].source if self.kind(name).tests_source else name
+
     def lineage(self, names: Iterable[str], known: Container[str] = ()) -> list[Feature]:
         """Return the features and all that they are built from, each once and sources first.
 
-        The features in `known` are left out, and so is what only they need.
+        The features in `known` are left out, and their sources are not visited.
         """
         found: dict[str, Feature] = {}
         waiting = [(name, False) for name in reversed(list(names))]
@@ -104,14 +109,14 @@ class Catalog:
         return sorted(names, key=root.__getitem__)
 
     def sizes(self) -> dict[str, int]:
-        """Return how many features it takes to spell out each one. The plainest has the fewest."""
+        """Return each feature's complexity: 1 for a column, 2 for its lag, 3 for a ratio."""
         size: dict[str, int] = {}
         for name, feature in self.features.items():
             size[name] = 1 + sum(size[source] for source in feature.sources)
         return size
 
     def histories(self) -> dict[str, int]:
-        """Return how many periods before a row each feature looks."""
+        """Return how many periods each feature looks back from its row."""
         back: dict[str, int] = {}
         for name, feature in self.features.items():
             inherited = max((back[source] for source in feature.sources), default=0)

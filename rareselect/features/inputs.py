@@ -1,15 +1,14 @@
-"""The inputs that each feature offers the regression, and what the training rows show of them."""
+"""Turn each feature into inputs of the regression, and summarise them on the training rows."""
 
 import hashlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from rareselect.config.features import FeaturesConfig
 from rareselect.diagnostics.leaks import leaked_share
 from rareselect.features.catalog import Catalog
-from rareselect.features.names import unused_name
 from rareselect.features.scales import (
     FEWEST_KNOTS_FOR_TAILS,
     Input,
@@ -51,16 +50,21 @@ def summarise_inputs(
         if absent.all():
             summaries.append(InputSummary(Input(name, name, np.nan), 0, 0, b""))
             continue
-        inputs = _inputs(config, name, values, weight, balanced)
+        inputs = _inputs(config, catalog, name, values, weight, balanced)
         for scaled in [Input(name, name, 0.0)] if catalog.kind(name).is_flag else inputs:
-            summaries.append(_summarise(_apart(scaled, catalog.features), values, label, weight))
+            summaries.append(_summarise(scaled, values, label, weight))
         if flag := indicators.get(name):
             summaries.append(_summarise(Input(flag, flag, 0.0), absent * 1.0, label, weight))
     return summaries
 
 
 def _inputs(
-    config: FeaturesConfig, name: str, values: Floats, weight: Floats, balanced: Floats
+    config: FeaturesConfig,
+    catalog: Catalog,
+    name: str,
+    values: Floats,
+    weight: Floats,
+    balanced: Floats,
 ) -> Iterator[Input]:
     """Yield the feature on the pipeline's scale, and then its tails, which always follow ranks."""
     if config.scale == "raw":
@@ -71,11 +75,7 @@ def _inputs(
     if config.scale == "rank":
         yield ranked
     if config.tails and len(ranked.knots) >= FEWEST_KNOTS_FOR_TAILS:
-        yield from tail_inputs(ranked)
-
-
-def _apart(scaled: Input, taken: Collection[str]) -> Input:
-    return replace(scaled, name=unused_name(scaled.name, taken)) if scaled.is_tail else scaled
+        yield from tail_inputs(ranked, catalog.features)
 
 
 def _summarise(scaled: Input, values: Floats, label: Flags, weight: Floats) -> InputSummary:

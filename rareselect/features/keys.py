@@ -1,39 +1,39 @@
-"""Check the keys of a pipeline that name features."""
+"""Check the keys of `scorecard.signs`, `scorecard.reasons` and `features.labels`."""
 
 from collections.abc import Collection, Iterator
 
 from rareselect.config.sections import Pipeline
 from rareselect.errors import PipelineError, suggest
-from rareselect.features.patterns import matches
+from rareselect.features.names import InputNames
 from rareselect.features.plan import Plan
+from rareselect.features.spelling import level_prefix, level_test, matches
 
 
 def check_sign(name: str, plan: Plan) -> None:
     """Refuse a sign for something that can never be on the card."""
-    catalog, known = plan.growing(), list(plan.numbers)
-    known += catalog.add_sourceless(plan.config)
-    for number in plan.numbers if name not in known else ():
-        for has_nulls in (False, True):
-            known += catalog.add_histories(number, plan.config, has_nulls=has_nulls)
-    for column in plan.catalog.columns.values():
-        known += [catalog.add("code", column.name, text=code) for code in column.codes]
-    if name not in known and not name.startswith(tuple(f"{c} = '" for c in plan.categories)):
+    known = InputNames.possible(plan).with_role("number", "code")
+    if name not in known and not _begins_level(name, plan):
         hint = suggest(name, known)
         if name in plan.categories:
-            hint = f" A category has no order; name a level, as in \"{name} = 'x'\"."
+            hint = f' A category has no order; name a level, as in "{level_test(name, "x")}".'
         raise PipelineError(f'scorecard.signs: there is no numeric feature "{name}".{hint}')
 
 
 def wording_problems(pipeline: Pipeline, plan: Plan, columns: Collection[str]) -> Iterator[str]:
-    """Yield a refusal for each key of the wording that fits no column, and no possible feature."""
+    """Yield a refusal for each key of a wording that fits no column and no possible feature."""
     reasons, labels = pipeline.scorecard.reasons, pipeline.features.labels
-    known = [*columns, *plan.config.derived, *_possible(plan)] if reasons or labels else []
-    exact, levels = set(known), tuple(f"{name} = '" for name in plan.categories)
+    if not reasons and not labels:
+        return
+    catalog = InputNames.possible(plan).catalog
+    for name in plan.columns:  # which include the dates that only derived values read
+        catalog.add("missing", name)
+    known = dict.fromkeys([*columns, *plan.config.derived, *catalog.features])
+    any_level = [level_test(category, "*") for category in plan.categories]
 
     def fits(key: str) -> bool:
-        if key in exact or (key.startswith(levels) and key.endswith(("'", "*"))):
+        if key in known or (_begins_level(key, plan) and key.endswith(("'", "*"))):
             return True
-        return any(matches(key, name) for name in [*known, *(f"{each}*'" for each in levels)])
+        return any(matches(key, name) for name in [*known, *any_level])
 
     def fits_parts(key: str) -> bool:
         words = key.split(" and ")
@@ -49,16 +49,5 @@ def wording_problems(pipeline: Pipeline, plan: Plan, columns: Collection[str]) -
                 yield f'{title}: the wording of "{key}" holds a NUL, which SQL cannot. Remove it.'
 
 
-def _possible(plan: Plan) -> list[str]:
-    """Name every feature that some data could give the plan, but for the levels of categories."""
-    catalog = plan.growing()
-    catalog.add_sourceless(plan.config)
-    for number in plan.numbers:
-        for has_nulls in (False, True):
-            catalog.add_histories(number, plan.config, has_nulls=has_nulls)
-    for name in list(catalog.features):
-        catalog.add("missing", name)
-    for column in plan.catalog.columns.values():
-        for code in column.codes:
-            catalog.add("code", column.name, text=code)
-    return list(catalog.features)
+def _begins_level(text: str, plan: Plan) -> bool:
+    return text.startswith(tuple(map(level_prefix, plan.categories)))

@@ -12,7 +12,7 @@ from rareselect.expressions.literals import gives_whole_values, padding_findings
 from rareselect.expressions.parse import Expression, parse_expression
 from rareselect.expressions.typing import kind_of
 from rareselect.features.catalog import Catalog
-from rareselect.features.kinds import Feature
+from rareselect.features.kinds import Feature, Traits
 from rareselect.panel.roles import Roles
 from rareselect.source.schema import Kind
 from rareselect.source.values import Column
@@ -20,13 +20,16 @@ from rareselect.source.values import Column
 
 @dataclass(frozen=True)
 class Plan:
-    """The row-wise features. The data will decide their levels, indicators and histories."""
+    """The features that read only their own row: columns, derived values and ratios.
+
+    The sample decides later which levels, missing flags and histories each of them gets.
+    """
 
     config: FeaturesConfig
     catalog: Catalog
     numbers: tuple[str, ...]
     categories: tuple[str, ...]
-    coded: tuple[str, ...] = ()  # the categories that the pipeline lists as such
+    coded: tuple[str, ...] = ()  # the columns in data.categorical
     findings: tuple[Finding, ...] = ()
     barred: dict[str, str] = field(default_factory=dict)  # columns that give no feature, and why
 
@@ -36,22 +39,22 @@ class Plan:
 
     @property
     def history(self) -> int:
-        """How many periods before a row its features may look."""
-        return self._of_one_number().history
+        """How many periods the features may look back from a row."""
+        return self._histories_of_one_number().history
 
     @property
     def lags(self) -> list[int]:
-        return lags_of(self._of_one_number())
+        return lags_of(self._histories_of_one_number())
 
     @property
     def most_numbers(self) -> int:
-        """The count of numeric features, if every number varied."""
-        numbers = len(self._of_one_number().features) * len(self.numbers)
+        """How many numeric features there would be if every number varied over time."""
+        numbers = len(self._histories_of_one_number().features) * len(self.numbers)
         return numbers + len(Catalog().add_sourceless(self.config))
 
     @property
     def expected_features(self) -> int:
-        """A generous count to size chunks by, as if every number varied and had tails."""
+        """A high estimate of the number of inputs, which is used to size chunks of rows."""
         return self.most_numbers * (3 if self.config.tails else 1) + 4 * len(self.categories)
 
     def check_category(self, name: str, values: Counter[str]) -> list[Finding]:
@@ -65,9 +68,9 @@ class Plan:
         """Return a copy of the catalog, to which more features may be added."""
         return self.catalog.only(self.catalog.features)
 
-    def _of_one_number(self) -> Catalog:
+    def _histories_of_one_number(self) -> Catalog:
         catalog = Catalog.of([Column("x", "number")])
-        catalog.add_histories("x", self.config, has_nulls=True)
+        catalog.add_histories("x", self.config, Traits())
         return catalog
 
 
@@ -83,7 +86,7 @@ def count_planned(config: FeaturesConfig, roles: Roles) -> int:
 
 
 def plan_features(config: FeaturesConfig, roles: Roles, problems: Problems) -> Plan:
-    """Note every wrong name or expression, and plan the features that do not depend on one."""
+    """Plan the features. A wrong name or expression is noted in `problems`, and left out."""
     catalog = Catalog.of(roles.columns.values())
     known, kinds = catalog.features, {name: column.kind for name, column in roles.columns.items()}
     numbers, categories = dict.fromkeys(roles.numbers), list(roles.categories)

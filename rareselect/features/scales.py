@@ -1,14 +1,17 @@
 """The learned scales that turn a feature in its own units into a column of the regression."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 import numpy as np
 
+from rareselect.features.spelling import tail_name
 from rareselect.stats.arrays import Flags, Floats
 
 # Sixteenths, and one more knot near each end, so that an outlier does not flatten the tail.
 _QUANTILES = np.array([0, 1 / 64, *np.arange(1, 16) / 16, 63 / 64, 1])
-_TAIL = 0.35  # of the rank scale
+_TAIL = 0.35  # the share of the rank scale that a tail covers
+TAILS = {"low": (_TAIL, 0.0), "high": (1 - _TAIL, 1.0)}  # the ranks where each starts and ends
 FEWEST_KNOTS_FOR_TAILS = 5
 
 
@@ -37,7 +40,7 @@ class Input:
 
 
 def _interpolate(values: Floats, knots: tuple[float, ...], levels: tuple[float, ...]) -> Floats:
-    """Do as np.interp does, but faster with few knots: counting those passed needs no branch."""
+    """Interpolate as np.interp does. With few knots, counting them is faster than searching."""
     result = np.clip(values, knots[0], knots[-1])
     passed = (result >= np.array(knots[1:])[:, None]).view(np.uint8)
     segment = passed.sum(axis=0, dtype=np.uint8).astype(np.intp)
@@ -77,17 +80,22 @@ def rank_input(feature: str, values: Floats, balanced: Floats) -> Input:
     return Input(feature, feature, median, tuple(knots.tolist()), tuple(levels.tolist()))
 
 
-def tail_inputs(ranked: Input) -> list[Input]:
-    """Return ramps over the lowest and the highest ranks, each 0 elsewhere and 1 at its end."""
+def tail_inputs(ranked: Input, taken: Container[str]) -> list[Input]:
+    """Return a ramp over the lowest ranks and one over the highest, named apart from `taken`.
+
+    Each is 0 over the other ranks, and rises to 1 at the most extreme value.
+    """
     knots, levels = np.array(ranked.knots), np.array(ranked.levels)
     tails = []
-    for name, start, end in (("low", _TAIL, 0.0), ("high", 1 - _TAIL, 1.0)):
+    for side, (start, end) in TAILS.items():
         hinge = np.interp(start, levels, knots)
         points = np.union1d(hinge, knots[(levels - start) / (end - start) > 0])
         ramp = np.maximum((np.interp(points, knots, levels) - start) / (end - start), 0)
         ramp[points == hinge] = 0
         shape = {"knots": tuple(points.tolist()), "levels": tuple(ramp.tolist())}
-        tails.append(Input(f"{name}({ranked.name})", ranked.feature, ranked.fill, **shape))
+        tails.append(
+            Input(tail_name(side, ranked.name, taken), ranked.feature, ranked.fill, **shape)
+        )
     return tails
 
 

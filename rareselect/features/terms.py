@@ -5,18 +5,15 @@ every possible way, and the pieces are looked up among the names of the inputs.
 """
 
 import re
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import cached_property
 from itertools import combinations, pairwise, product
 
-from rareselect.features.names import squeezed
+from rareselect.features.spelling import QUOTED_NAME, NameIndex
 
 FactorNames = tuple[str, ...]  # in alphabetical order; () is the intercept
 
 MOST_FACTORS = 3
 _INTERCEPT = "(intercept)"
-_QUOTED = r'"((?:[^"]|"")*)"'
 
 
 def quoted(factors: Iterable[str]) -> str:
@@ -24,11 +21,8 @@ def quoted(factors: Iterable[str]) -> str:
     return " * ".join('"{}"'.format(name.replace('"', '""')) for name in factors)
 
 
-class TermNotation:
-    """The texts of the terms that can be made from inputs with these names."""
-
-    def __init__(self, names: Iterable[str]) -> None:
-        self.names = dict.fromkeys(names)
+class TermNotation(NameIndex):
+    """Prints and reads the terms that can be made from inputs with these names."""
 
     def text(self, factors: Sequence[str], bracketed: Collection[str] = ()) -> str:
         """Print a term. Its names are quoted only if it would otherwise read as another term."""
@@ -39,42 +33,15 @@ class TermNotation:
     def readings(self, text: str) -> list[FactorNames]:
         """Return the terms that a text may mean: one, unless it is mistyped or ambiguous.
 
-        The exact spelling comes before one with other spaces, and fewer factors before more.
+        An exact spelling wins over one with other spacing, and fewer factors win over more.
         """
         if text == _INTERCEPT:
             return [()]
-        if re.fullmatch(rf"{_QUOTED}( \* {_QUOTED}){{,{MOST_FACTORS - 1}}}", text):
-            names = [name.replace('""', '"') for name in re.findall(_QUOTED, text)]
+        if re.fullmatch(rf"{QUOTED_NAME}( \* {QUOTED_NAME}){{,{MOST_FACTORS - 1}}}", text):
+            names = [name.replace('""', '"') for name in re.findall(QUOTED_NAME, text)]
             if all(name in self.names for name in names):
                 return [tuple(sorted(names))]
-        return _cut(text, " * ", self._exactly) or _cut(text, "*", self.factor)
-
-    def factor(self, piece: str) -> list[str]:
-        """Return the inputs that a piece of text may name, whatever its spaces and brackets."""
-        piece = piece.strip()
-        if piece in self.names:
-            return [piece]
-        if found := self._by_squeezed.get(squeezed(piece)):
-            return found
-        if inside := re.fullmatch(_QUOTED, piece):
-            return self._exactly(inside[1].replace('""', '"'))
-        return self.factor(piece[1:-1]) if _is_bracketed(piece) else []
-
-    def _exactly(self, piece: str) -> list[str]:
-        if piece in self.names:
-            return [piece]
-        return [piece[1:-1]] if _is_bracketed(piece) and piece[1:-1] in self.names else []
-
-    @cached_property
-    def _by_squeezed(self) -> dict[str, list[str]]:
-        found = defaultdict(list)
-        for name in self.names:
-            found[squeezed(name)].append(name)
-        return found
-
-
-def _is_bracketed(piece: str) -> bool:
-    return piece.startswith("(") and piece.endswith(")")
+        return _cut(text, " * ", self.exactly) or _cut(text, "*", self.in_term)
 
 
 def _cut(text: str, sign: str, look_up: Callable[[str], list[str]]) -> list[FactorNames]:

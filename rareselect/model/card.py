@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, model_validator
 
+from rareselect.features.spelling import negated, null_test
 from rareselect.stats.arrays import Flags
 
 Operator = Literal[">=", "<", ">", "<=", "missing", "present", "yes", "no"]
@@ -44,20 +45,19 @@ class Condition(Frozen):
         return self
 
     @property
+    def tests_null(self) -> bool:
+        """Whether the condition asks only if its feature is null."""
+        return self.op in ("missing", "present")
+
+    @property
     def text(self) -> str:
         """The condition as a card prints it."""
         name = self.feature
         if self.cut is not None:
             text = f"{name} {self.op} {number_text(self.cut)}"
-            return f"({text} or {name} is missing)" if self.or_missing else text
-        if self.op == "missing":
-            return f"{name} is missing"
-        if self.op == "present":
-            return f"{name} is not missing"
-        if self.op == "yes":
-            return name
-        source = name.removesuffix(" is missing")
-        return f"not ({name})" if source == name else f"{source} is not missing"
+            return f"({text} or {null_test(name)})" if self.or_missing else text
+        test = null_test(name) if self.tests_null else name
+        return test if self.op in ("yes", "missing") else negated(test)
 
     def holds(self, values: NDArray[Any]) -> Flags:
         """Return whether each of the feature's values passes the test."""

@@ -9,13 +9,9 @@ def subjects(rule: Rule, catalog: Catalog) -> tuple[str, ...]:
 
     A test for a level, a missing code or a missing value asks about the feature that it tests.
     """
-    asked = (
-        catalog.features[name].source if catalog.kind(name).tests_source else name
-        for name in rule.features
-    )
-    return tuple(sorted(set(asked)))
+    return tuple(sorted({catalog.subject(name) for name in rule.features}))
 
 
 def characteristic(rule: Rule, catalog: Catalog) -> str:
-    """Return the name of a rule's characteristic. A rule on two features makes one of its own."""
+    """Return the name of a rule's characteristic. Two features make one, as in "age and pay"."""
     return " and ".join(subjects(rule, catalog))

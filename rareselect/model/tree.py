@@ -38,7 +38,10 @@ def _grow(rules: Sequence[Rule], total: int, answers: Answers) -> Tree:
 
 
 def _possible(answers: Answers) -> bool:
-    """Return whether some row could give these answers: some condition of each "no" must fail."""
+    """Return whether any row could give these answers.
+
+    All the conditions of a rule answered "yes" must hold, and one of each other rule must fail.
+    """
     held = [(c, True) for rule, answer in answers if answer for c in rule.conditions]
     return _can_fail([rule for rule, answer in answers if not answer], held)
 

@@ -1,27 +1,31 @@
-"""Find the user's wording for a feature or a rule, among keys that may be patterns."""
+"""Find the user's wording for a feature or a rule.
+
+A key is a name or a pattern. It may fit a feature, anything that the feature is built from, or a
+test as the card prints it, such as "income is missing". The most specific key wins.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import permutations
 
 from rareselect.features.catalog import Catalog
-from rareselect.features.patterns import matches
+from rareselect.features.spelling import matches, null_test
 from rareselect.model.card import Card, Rule
 from rareselect.model.characteristics import characteristic, subjects
 
-_MOST_PARTS = 4  # of a characteristic whose name may be given in any order
+_MOST_PARTS = 4  # a key may list up to this many features in any order
 
 
 def labels_of(names: Iterable[str], catalog: Catalog, given: Mapping[str, str]) -> dict[str, str]:
     """Return the label of each name that has one of its own.
 
-    A pattern that fits a column does not also label what is built from it, which would then lose
-    the words that say how it was built.
+    A pattern that fits the column `pay` does not also label `lag(pay, 1)`, because the report would
+    then no longer say that it is a lag.
     """
     labels = {}
     for name in names:
         depths = _depths(name, catalog)
-        key = name if name in given else _closest(depths, given)
-        if key is not None and (key == name or _reach(key, depths)[0] == 0):
+        key = name if name in given else _best_key(depths, given)
+        if key is not None and (key == name or _generality(key, depths)[0] == 0):
             labels[name] = given[key]
     return labels
 
@@ -54,15 +58,16 @@ def unworded(card: Card, catalog: Catalog, given: Mapping[str, str]) -> list[str
 
 
 def miscalled_nulls(card: Card, catalog: Catalog, given: Mapping[str, str]) -> Iterator[str]:
-    """Yield each rule that counts against a null, but not in the words that were given for one.
+    """Yield a warning for each rule that penalises a null without using the wording for nulls.
 
-    A rule has one wording, so a cut that takes the nulls along gives them the cut's.
+    A rule has only one wording. So "(score < 600 or score is missing)" tells someone with no score
+    that their score is low, even if "score is missing" has a wording of its own.
     """
     for rule, text in zip(card.rules, rule_wording(card, catalog, given), strict=True):
         for each in rule.conditions:
-            null = f"{each.feature} is missing"
+            null = null_test(each.feature)
             keys = [key for key in given if not matches(key, each.feature)]
-            key = _closest({null: 0}, keys)
+            key = _best_key({null: 0}, keys)
             is_against = each.cut is not None and each.or_missing == (rule.points > 0)
             if is_against and key is not None and given[key] not in text:
                 yield (
@@ -73,27 +78,27 @@ def miscalled_nulls(card: Card, catalog: Catalog, given: Mapping[str, str]) -> I
 
 
 def _whole_key(rule: Rule, catalog: Catalog, given: Mapping[str, str]) -> str | None:
-    """Return the key that names every feature of a rule on several."""
+    """Return the key, such as "age and pay", that names all the features of a rule on several."""
     asked = subjects(rule, catalog)
     if len(asked) == 1:
         return None
     orders = permutations(asked) if len(asked) <= _MOST_PARTS else [asked]
     names = dict.fromkeys(map(" and ".join, orders), 0)
-    return _closest(names, [key for key in given if key.count(" and ") >= len(asked) - 1])
+    return _best_key(names, [key for key in given if key.count(" and ") >= len(asked) - 1])
 
 
 def _parts(rule: Rule, catalog: Catalog, given: Mapping[str, str]) -> dict[str, str | None]:
     """Return the wording of each feature that a rule asks about, or None where it has none."""
-    tests_null = {each.feature for each in rule.conditions if each.op in ("missing", "present")}
+    tests_null = {each.feature for each in rule.conditions if each.tests_null}
     parts: dict[str, str | None] = {}
     for name in rule.features:
         depths = _depths(name, catalog)
         if name in tests_null:
-            depths = {f"{name} is missing": -1} | depths
-        elif (feature := catalog.features[name]).kind == "code":  # one way of being missing
-            depths = {name: 0, f"{feature.source} is missing": 0} | depths
-        key = _closest(depths, given)
-        subject = catalog.features[name].source if catalog.kind(name).tests_source else name
+            depths = {null_test(name): -1} | depths
+        elif (feature := catalog.features[name]).kind == "code":  # a code counts as missing
+            depths = {name: 0, null_test(feature.source): 0} | depths
+        key = _best_key(depths, given)
+        subject = catalog.subject(name)
         parts[subject] = parts.get(subject) or (None if key is None else given[key])
     return parts
 
@@ -109,14 +114,18 @@ def _depths(name: str, catalog: Catalog) -> dict[str, int]:
     return depths
 
 
-def _closest(depths: Mapping[str, int], keys: Iterable[str]) -> str | None:
-    """Return the most specific key that fits any of the names, and of equals the first."""
+def _best_key(depths: Mapping[str, int], keys: Iterable[str]) -> str | None:
+    """Return the most specific key that fits any of the names. The first one wins a tie."""
     fitting = (key for key in keys if any(matches(key, name) for name in depths))
-    return min(fitting, key=lambda key: _reach(key, depths), default=None)
+    return min(fitting, key=lambda key: _generality(key, depths), default=None)
 
 
-def _reach(key: str, depths: Mapping[str, int]) -> tuple[int, int, int]:
-    """Order keys from the most specific. A pattern is as general as the furthest name it fits."""
+def _generality(key: str, depths: Mapping[str, int]) -> tuple[int, int, int]:
+    """Return a sort key that puts the most specific wording key first.
+
+    Keys are compared by the distance of the furthest name that they fit. Then a name beats a
+    pattern, a longer pattern beats a shorter, and a ratio's numerator beats its denominator.
+    """
     names = list(depths)
     if key in depths:
         return depths[key], -(2**31), names.index(key)

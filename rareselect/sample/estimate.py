@@ -11,18 +11,18 @@ from rareselect.diagnostics.values import MOST_LEVELS, sequence_findings
 from rareselect.errors import Finding
 from rareselect.features.compute import Calculator
 from rareselect.features.kinds import Traits
-from rareselect.features.names import InputNames
+from rareselect.features.names import InputNames, Reference
 from rareselect.features.plan import Plan
-from rareselect.features.scales import FEWEST_KNOTS_FOR_TAILS, rank_input
+from rareselect.features.scales import FEWEST_KNOTS_FOR_TAILS, TAILS, rank_input
 from rareselect.panel.keys import Keys
 from rareselect.panel.preview import Preview
 from rareselect.sample.inputs import count_codes, distinct_codes
 from rareselect.source.dataset import Source
 from rareselect.stats.arrays import Floats
 
-_ROWS = 10_000
-_MOST_ROWS, _MOST_VALUES = 50_000, 5_000_000  # to find faults in
-_MOST_NUMBERS = 300  # of more, this many stand for the rest
+_ROWS = 10_000  # rows read to count the inputs
+_MOST_ROWS, _MOST_VALUES = 50_000, 5_000_000  # limits on what is read to find faults
+_MOST_NUMBERS = 300  # with more numbers, a random few are counted and the result is scaled up
 
 
 class PlanSize(NamedTuple):
@@ -33,9 +33,10 @@ class PlanSize(NamedTuple):
 
 
 def estimate_size(source: Source, keys: Keys, plan: Plan) -> PlanSize:
-    """Count as learning does: no constants or copies, and histories and tails where they exist.
+    """Estimate how many features and inputs `learn_inputs` would give, from a preview of the rows.
 
-    The rows are not the run's sample, so a very rare flag may be missed.
+    Constants and copies are left out, as they are there. The preview is not the run's sample, so a
+    very rare flag may be missed.
     """
     order = np.random.default_rng(0).permutation(len(plan.numbers))[:_MOST_NUMBERS]
     numbers = [plan.numbers[position] for position in order]
@@ -50,10 +51,7 @@ def estimate_size(source: Source, keys: Keys, plan: Plan) -> PlanSize:
         values, names = calculator.values(number), [number]
         absent = np.isnan(values)
         if (continues & (values[1:] != values[:-1]) & ~(absent[1:] & absent[:-1])).any():
-            traits = Traits.of(Traits.count(values))
-            names += catalog.add_histories(
-                number, plan.config, has_nulls=traits.has_nulls, traits=traits
-            )
+            names += catalog.add_histories(number, plan.config, Traits.of(Traits.count(values)))
         built, count = built + len(names), count + sum(map(inputs_of, names))
     built, count = (each * len(plan.numbers) // max(len(numbers), 1) for each in (built, count))
     count += sum(map(inputs_of, catalog.add_sourceless(plan.config)))
@@ -78,37 +76,39 @@ def previewed_findings(source: Source, keys: Keys, plan: Plan) -> tuple[Finding,
     block = Preview.of(source).block(keys if keys.is_panel else Keys(), plan.columns, rows)
     calculator, findings = Calculator(block, plan.catalog), list(plan.findings)
     excluded = _excluded(plan)
-    for name in (name for name in plan.categories if name not in excluded):
+    for name in (name for name in plan.categories if ("category", name) not in excluded):
         values = Counter(calculator.category(name).drop_nulls().to_list())
         findings += plan.check_category(name, values)
-    read = (name for name in plan.numbers if name in plan.catalog.columns and name not in excluded)
-    numbers = ((name, calculator.values(name)) for name in read)
+    read = (name for name in plan.numbers if name in plan.catalog.columns)
+    numbers = ((n, calculator.values(n)) for n in read if ("number", n) not in excluded)
     entity, period = np.cumsum(block.index["first"].to_numpy()), block.index["period"].to_numpy()
     return (*findings, *sequence_findings(numbers, entity, period))
 
 
-def _excluded(plan: Plan) -> dict[str, str]:
-    return InputNames.possible(plan).excluded(plan.config.exclude) if plan.config.exclude else {}
+def _excluded(plan: Plan) -> set[Reference]:
+    """Return all that `features.exclude` rules out among the possible inputs."""
+    if not plan.config.exclude:
+        return set()
+    names = InputNames.possible(plan)
+    return {names.references[name] for name in names.excluded(plan.config.exclude)}
 
 
 def _count_inputs(
-    plan: Plan, calculator: Calculator, excluded: dict[str, str], seen: set[int], name: str
+    plan: Plan, calculator: Calculator, excluded: set[Reference], seen: set[int], name: str
 ) -> int:
     """Count the inputs that a feature adds to those `seen`: itself, its tails and its indicator."""
-    if name in excluded:
+    if ("number", name) in excluded:
         return 0
     values = calculator.values(name)
     absent = np.isnan(values)
     if absent.all():
         return 0
-    count = int(
-        absent.any() and f"{name} is missing" not in excluded and _is_new(absent * 1.0, seen)
-    )
+    count = int(absent.any() and ("missing", name) not in excluded and _is_new(absent * 1.0, seen))
     if np.nanmin(values) < np.nanmax(values) and _is_new(values, seen):
         count += 1
         if plan.config.tails:
             knots = rank_input("", values, np.ones(len(values))).knots
-            tails = sum(f"{end}({name})" not in excluded for end in ("low", "high"))
+            tails = sum((end, name) not in excluded for end in TAILS)
             count += tails * (len(knots) >= FEWEST_KNOTS_FOR_TAILS)
     return count
 

@@ -131,7 +131,7 @@ def learn_inputs(
     """
     found = _survey(engine, plan, sample)
     catalog, patterns = found.catalog, plan.config.exclude
-    offered = InputNames.of(plan, catalog, found.features) if patterns else InputNames({})
+    offered = InputNames.of(plan, catalog, found.features if patterns else ())
     excluded = offered.excluded(patterns)
     names = [name for name in found.features if name not in excluded]
     require_table_room(len(names), sample.rows, engine.budget)
@@ -149,7 +149,7 @@ def learn_inputs(
     if not usable:
         which = "Every feature" + " that features.exclude leaves" * bool(excluded)
         raise DataError(f"{which} is constant, null or an identifier in the training rows.")
-    forced, refusals = read_forced(force, plan, usable, found.private)
+    forced, refusals = read_forced(force, plan, catalog, usable, found.private)
     wanted = {name for term in forced for name in term}
     kept, redundant = _distinct(catalog, allowed, found.private, wanted)
     place = {each.input.name: position for position, each in enumerate(kept, 1)}
@@ -169,10 +169,10 @@ def learn_inputs(
     findings = [f for name, some in found.findings.items() if name not in excluded for f in some]
     findings += sequence_findings(columns, table.entity, table.period)
     real = {*found.features, *plan.categories, *(each.input.name for each in summaries)}
-    unseen = {name for name, owner in offered.owners.items() if owner in excluded}
+    unseen = {name for name, (_, owner) in offered.references.items() if owner in excluded}
     findings += idle_patterns(plan, offered, real | unseen, found.private)
     ignored = {name: why + examined for name, why in (found.ignored | redundant).items()}
-    for name, owner in offered.owners.items():
+    for name, (_, owner) in offered.references.items():
         if name in excluded and name in real and name not in found.private:
             ignored |= {owner if owner in excluded else name: "in features.exclude"}
     leaking = ((each.input.feature, each.leaked) for each in kept if each.leaked)
@@ -220,10 +220,7 @@ def _survey(engine: Engine, plan: Plan, sample: Sample) -> _Survey:
     for name, (moves, *sorts) in zip(plan.numbers, counts, strict=True):
         found.features.append(name)
         if moves:
-            traits = Traits.of(sorts)
-            found.features += found.catalog.add_histories(
-                name, plan.config, has_nulls=traits.has_nulls, traits=traits
-            )
+            found.features += found.catalog.add_histories(name, plan.config, Traits.of(sorts))
     found.features += found.catalog.add_sourceless(plan.config)
     for name, values in zip(plan.categories, seen, strict=True):
         found.add_category(name, values)

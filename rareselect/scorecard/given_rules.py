@@ -15,7 +15,7 @@ from rareselect.config.sections import Pipeline
 from rareselect.errors import Finding, PipelineError, Problems, accepted, suggest
 from rareselect.features.catalog import Catalog
 from rareselect.features.compute import Calculator
-from rareselect.features.names import InputNames
+from rareselect.features.names import InputNames, possible_features
 from rareselect.features.plan import Plan
 from rareselect.model.card import Rule
 from rareselect.model.totals import INTERCEPT
@@ -60,7 +60,7 @@ def read_rules(
         raise PipelineError(
             "scorecard.search = false leaves a card with no rules. List some in scorecard.rules."
         )
-    parser, rules = _parser(plan, learned), list[Rule]()
+    parser, rules = RuleParser(*possible_features(plan, learned), plan.categories), list[Rule]()
     dates = roles.columns.keys() - {*roles.numbers, *roles.categories}
     barred = dict.fromkeys(dates, "a time, which only features.derived can read") | roles.barred
     intercepts = [each.points for each in config.rules if is_intercept(each.rule)]
@@ -92,19 +92,6 @@ def read_rules(
     return GivenCard(tuple(rules), intercepts[0] if intercepts else None), parser.catalog
 
 
-def _parser(plan: Plan, learned: Catalog | None) -> RuleParser:
-    """Return a parser that knows every feature that the pipeline could build, on any data."""
-    catalog, numbers = plan.growing(), list(plan.numbers)
-    catalog.features.update(learned.features if learned else {})
-    for number in plan.numbers:
-        for has_nulls in (False, True):
-            numbers += catalog.add_histories(number, plan.config, has_nulls=has_nulls)
-    numbers += catalog.add_sourceless(plan.config)
-    columns = (catalog.columns[name] for name in plan.numbers if name in catalog.columns)
-    booleans = [column.name for column in columns if column.kind == "boolean"]
-    return RuleParser(catalog, numbers, plan.categories, booleans)
-
-
 def _asks(rule: Rule) -> object:
     return rule.value_of, frozenset(rule.conditions)
 
@@ -114,7 +101,7 @@ def _barred(pipeline: Pipeline, plan: Plan, rule: Rule, catalog: Catalog) -> Ite
     if rule.value_of is not None and pipeline.scorecard.inputs != "values":
         yield 'gives points per unit, which needs scorecard.inputs = "values".'
     names = list(rule.features)
-    names += [f"{c.feature} is missing" for c in rule.conditions if c.op in ("missing", "present")]
+    names += [catalog.add("missing", each.feature) for each in rule.conditions if each.tests_null]
     patterns = pipeline.features.exclude
     excluded = InputNames.of(plan, catalog, catalog.features).excluded(patterns) if patterns else {}
     for name in names:

@@ -7,8 +7,9 @@ from difflib import get_close_matches
 
 from rareselect.errors import PipelineError
 from rareselect.features.kinds import KINDS, Lifetime, Window
+from rareselect.features.spelling import fully_squeezed
 from rareselect.model.totals import INTERCEPT
-from rareselect.scorecard.parse import AND, NUMBER, RuleParser, match, squeezed
+from rareselect.scorecard.parse import AND, NUMBER, RuleParser, match
 
 _FORMS = (
     'Write "x >= 30", "(x < 1 or x is missing)", "x is not missing", "c = \'a\'" or '
@@ -35,7 +36,7 @@ _TEST = r"\s*(?:[<>=!]|\bis\b|\bin\b|\bbetween\b)"
 def why_unread(text: str, parser: RuleParser, barred: Mapping[str, str]) -> str:
     """Return a sentence or two on a text that `parser` cannot read.
 
-    `barred` has the columns that no feature may read, each with a phrase that follows "it is".
+    `barred` maps each column that no feature may read to the reason, such as "in data.exclude".
     """
     if get_close_matches(text.lower(), [INTERCEPT], cutoff=0.8):
         return f'Did you mean "{INTERCEPT}"?'
@@ -84,8 +85,8 @@ def _subject(part: str, parser: RuleParser) -> str:
 
 
 def _nearest(name: str, parser: RuleParser) -> str | None:
-    folded = {squeezed(each).casefold(): each for each in parser.numbers | parser.categories}
-    nearest = get_close_matches(squeezed(name).casefold(), folded, n=1, cutoff=0.6)
+    folded = {fully_squeezed(each).casefold(): each for each in parser.numbers | parser.categories}
+    nearest = get_close_matches(fully_squeezed(name).casefold(), folded, n=1, cutoff=0.6)
     return folded[nearest[0]] if nearest else None
 
 
@@ -100,7 +101,7 @@ def _misused(name: str, part: str, parser: RuleParser) -> list[str]:
 
 
 def _unbuilt(name: str, parser: RuleParser, barred: Mapping[str, str]) -> str | None:
-    """Name the key that keeps a feature from being built, if the name is a feature's at all."""
+    """If the name looks like a feature, say which pipeline key would build it or bars it."""
     if name in barred:
         return f'No rule may read "{name}": it is {barred[name]}.'
     key, sources = None, list[str]()

@@ -6,12 +6,12 @@ into tokens: every way to read it with the known names is found, and only one ma
 
 import math
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import cast
 
 from rareselect.errors import PipelineError
 from rareselect.features.catalog import Catalog
+from rareselect.features.spelling import NameIndex
 from rareselect.model.card import Condition, Operator, Rule, number_text
 
 NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
@@ -31,34 +31,20 @@ _NEGATED: dict[str, Operator] = {
 Conjunction = tuple[Condition, ...]
 
 
-def squeezed(name: str) -> str:
-    """Return a name without the spacing that people vary."""
-    return re.sub(r" ?([^\w ]) ?", r"\1", " ".join(name.split()))
-
-
 def match(pattern: str, text: str) -> re.Match[str] | None:
     """Match the whole text, in any case and across lines."""
     return re.fullmatch(pattern, text, re.IGNORECASE | re.DOTALL)
 
 
 class RuleParser:
-    """Reads rules on some numbers and categories, and adds the flags that they test to `catalog`.
+    """Reads rules on some numbers and categories, and adds the flags they test to `catalog`."""
 
-    `booleans` are the numbers that can only be 0 or 1.
-    """
-
-    def __init__(
-        self,
-        catalog: Catalog,
-        numbers: Iterable[str],
-        categories: Iterable[str],
-        booleans: Iterable[str] = (),
-    ) -> None:
-        self.catalog, self.booleans = catalog, set(booleans)
+    def __init__(self, catalog: Catalog, numbers: Iterable[str], categories: Iterable[str]) -> None:
+        self.catalog = catalog
         self.numbers, self.categories = dict.fromkeys(numbers), dict.fromkeys(categories)
-        self._names = defaultdict[str, list[str]](list)
-        for name in self.numbers | self.categories:
-            self._names[squeezed(name)].append(name)
+        flags = {name for name, column in catalog.columns.items() if column.kind == "boolean"}
+        self.booleans = flags & self.numbers.keys()
+        self._index = NameIndex(self.numbers | self.categories)
         self._known: dict[str, list[Conjunction]] = {}
 
     def parse(self, text: str, *, values: bool = False) -> Rule | None:
@@ -84,10 +70,7 @@ class RuleParser:
 
     def names(self, text: str) -> list[str]:
         """Return the numbers and categories that the text may name, with or without quotes."""
-        key = squeezed(text)
-        quoted = match(r'"(.*)"|`(.*)`', key)
-        unquoted = self._names.get(quoted[1] or quoted[2] or "", []) if quoted else []
-        return self._names.get(key, unquoted)
+        return self._index.in_rule(text)
 
     def _numbers(self, text: str) -> list[str]:
         return [name for name in self.names(text) if name in self.numbers]
@@ -102,7 +85,7 @@ class RuleParser:
         return list(dict.fromkeys(rules))
 
     def _whole(self, text: str) -> list[Conjunction]:
-        """Read a text that stands alone or in brackets, where an "or" needs none of its own."""
+        """Read a whole rule, or all that is inside brackets. Only there may an "or" appear."""
         return [*self._conjunctions(text), *self._or_missing(text)]
 
     def _conjunctions(self, text: str) -> list[Conjunction]:
@@ -178,7 +161,10 @@ class RuleParser:
     def _flag(
         self, kind: str, source: str, text: str, primes: str = "", *, holds: bool = True
     ) -> Iterator[Conjunction]:
-        """Yield the test of a flag, unless it is written with primes that its name lacks."""
+        """Yield the test of a flag. If the text ends in primes, the flag's name must have them.
+
+        A flag's name has primes where a column already had that name.
+        """
         name = self.catalog.add(kind, source, text=text)
         if not primes or name == self.catalog.kind(name).name(self.catalog.features[name]) + primes:
             yield (Condition(feature=name, op="yes" if holds else "no"),)

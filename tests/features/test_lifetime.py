@@ -11,6 +11,7 @@ from rareselect.commands.score import score_files
 from rareselect.config.compute import ComputeConfig
 from rareselect.config.features import FeaturesConfig
 from rareselect.features.catalog import Catalog
+from rareselect.features.kinds import Traits
 from rareselect.runs.folder import model_of
 from rareselect.source.values import Column
 
@@ -49,7 +50,7 @@ def test_a_kind_is_offered_only_where_it_can_say_something(fit_all, panel):
 
 def test_the_default_summaries_keep_their_order():
     config = FeaturesConfig(lags=(2,), changes=(1,), windows=(6, 3), carry_forward=True)
-    names = Catalog.of([Column("x", "number")]).add_histories("x", config, has_nulls=True)
+    names = Catalog.of([Column("x", "number")]).add_histories("x", config, Traits())
     windows = ["mean(x, 3)", "max(x, 3)", "mean(x, 6)", "max(x, 6)"]
     assert names == ["last(x)", "lag(last(x), 2)", "change(last(x), 1)", *windows]
 
@@ -57,7 +58,7 @@ def test_the_default_summaries_keep_their_order():
 @pytest.mark.parametrize(("given", "opposite"), ["+-", "-+"])
 def test_a_sign_is_kept_reversed_or_dropped(given, opposite):
     catalog = Catalog.of([Column("x", "number")])
-    names = catalog.add_histories("x", FeaturesConfig(**EVERY), has_nulls=True)
+    names = catalog.add_histories("x", FeaturesConfig(**EVERY), Traits())
     expected = dict.fromkeys(names, given) | {"periods_since_positive(x)": opposite}
     expected |= dict.fromkeys(["sd(x, 3)", "periods_since_seen(x)", "share_seen(x)"])
     assert {name: catalog.sign(name, {"x": given}) for name in names} == expected

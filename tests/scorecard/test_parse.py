@@ -47,7 +47,7 @@ def plain():
     others = [Column("home", "text"), Column("grade", "integer"), Column("flag", "boolean")]
     catalog = Catalog.of([*numbers, *others])
     names = [*(column.name for column in numbers), "flag", catalog.add("lag", "score", periods=1)]
-    return RuleParser(catalog, names, ["home", "grade"], ["flag"])
+    return RuleParser(catalog, names, ["home", "grade"])
 
 
 @settings(max_examples=150, deadline=None, derandomize=True, database=None)

@@ -9,6 +9,7 @@ from rareselect.expressions.sql.nodes import Node
 from rareselect.expressions.sql.values import moment
 from rareselect.features.kinds.base import Feature, FeatureKind
 from rareselect.features.kinds.protocols import Query, Rows
+from rareselect.features.spelling import level_test, null_test
 from rareselect.source.values import code_number
 from rareselect.stats.arrays import Floats
 
@@ -20,7 +21,7 @@ class Level(FeatureKind):
     phrase, denial = '{0} is "{text}"', '{0} is missing or anything but "{text}"'
 
     def name(self, feature: Feature) -> str:
-        return "{} = '{}'".format(feature.source, feature.text.replace("'", "''"))
+        return level_test(feature.source, feature.text)
 
     def value(self, feature: Feature, rows: Rows) -> Floats:
         return (rows.category(feature.source) == feature.text).fill_null(False).to_numpy() * 1.0
@@ -52,7 +53,7 @@ class Missing(FeatureKind):
     phrase, denial = "{0} is missing", "{0} is not missing"
 
     def name(self, feature: Feature) -> str:
-        return f"{feature.source} is missing"
+        return null_test(feature.source)
 
     def value(self, feature: Feature, rows: Rows) -> Floats:
         return rows.is_null(feature.source) * 1.0
