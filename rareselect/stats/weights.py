@@ -1,0 +1,52 @@
+"""Turn sums of sampling weights into the numbers of rows that they are worth as evidence.
+
+Sampling weights may be at any scale, so a weighted sum says nothing of how much was seen. Dividing
+it by the typical weight, sum(w²) / sum(w), gives Kish's effective number of rows. Events and
+non-events each have their own typical weight, since they are usually sampled at different rates.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from rareselect.stats.arrays import Flags, Floats, Ints
+
+
+class TypicalWeights(NamedTuple):
+    """The typical weight of a non-event and of an event. Without weights, both are 1."""
+
+    non_event: float = 1.0
+    event: float = 1.0
+
+    @classmethod
+    def of(cls, sums: Floats) -> Self:
+        """Return those of the rows with these `class_sums`. An empty class takes the other's."""
+        totals, squares = sums
+        overall = squares.sum() / totals.sum() if totals.any() else 1.0
+        return cls(*(float(s / t if t else overall) for t, s in zip(totals, squares, strict=True)))
+
+    @property
+    def ratio(self) -> float:
+        """How many times as heavy a non-event is as an event."""
+        return self.non_event / self.event
+
+
+UNWEIGHTED = TypicalWeights()
+
+
+def class_sums(label: Flags | Ints, weight: Floats | None) -> Floats:
+    """Return the sums of the weights and of their squares, with shape (2 powers, 2 labels)."""
+    if weight is None:
+        return np.array([np.bincount(label, minlength=2)] * 2, float)
+    return np.array([np.bincount(label, each, 2) for each in (weight, weight**2)], float)
+
+
+def weighted_counts(place: Ints, weight: Floats | None, places: int = 0) -> Floats:
+    """Return the total weight at each place. Without weights, these are counts of type int64."""
+    counts = np.bincount(place, weight, places)
+    return counts.astype(np.int64 if weight is None else np.float64, copy=False)  # even if empty
+
+
+def population_rate(sample_rate: Floats, ratio: Floats | float) -> Floats:
+    """Undo a sampling after which a non-event weighs `ratio` times as much as an event."""
+    return sample_rate / (sample_rate + (1 - sample_rate) * ratio)
