@@ -25,7 +25,10 @@ _FAN_IN = 4
 
 
 class Engine(ABC):
-    """An engine runs one function over many items, which may be handles from `keep`."""
+    """An engine runs one function over many items, on this machine or on a cluster.
+
+    An item may be a handle from `keep`. The function then gets the result that it stands for.
+    """
 
     budget: MemoryBudget
     resident_bytes: int  # how much `keep` may hold
@@ -40,7 +43,7 @@ class Engine(ABC):
     def sum(
         self, function: Callable[[Any], Result], items: Sequence[Any], label: str | None = None
     ) -> Result:
-        """Add the results up where they are made, in an order that depends on the items alone.
+        """Return the sum of the function's results, added in an order that only the items decide.
 
         A result is anything with `+`, or a tuple of such things, which is added field by field.
         """
@@ -67,9 +70,10 @@ class Engine(ABC):
         size: int,
         label: str,
     ) -> Result:
-        """Return `work(engine, handles)`, which makes many passes over `size` bytes from `keep`.
+        """Return `work(engine, handles)`, where `work` makes many passes over kept results.
 
-        If they are few, a cluster does all of it as one task, with an engine of that worker's own.
+        `size` is their size in bytes. If it is small, a cluster runs all of `work` as one task on
+        one worker, which saves a round trip to the scheduler for each pass.
         """
         return work(self, list(handles))
 
@@ -90,6 +94,8 @@ class _Threads(Engine):
 
     def _compute(self, graph: Graph, keys: list[str], label: str | None) -> list[Any]:
         with progress.task(label, len(graph)) as advance:
+            if len(graph) == 1:  # scheduling a small table's only task can take longer than it does
+                return [task() for task in graph.values()]
             done = count(1)
             after_task = (None, None, None, lambda *_: advance(next(done)), None)
             return list(dask.threaded.get(graph, keys, pool=self._pool, callbacks=[after_task]))
@@ -105,6 +111,7 @@ def thread_count(config: ComputeConfig) -> int:
 
 @contextmanager
 def local_engine(config: ComputeConfig) -> Iterator[Engine]:
+    """Yield an engine on this machine's threads, each of which gets one thread of BLAS."""
     budget = MemoryBudget(config.memory_limit)
     # glibc keeps freed memory up to twice the largest allocation it has freed. Freeing one now
     # lets each task reuse the pages of the last, which halves a run's page faults.

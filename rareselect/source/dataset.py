@@ -154,13 +154,13 @@ def open_data(data: Any, name: str = "the frame") -> Source:
     """Open a path, a list of paths or a frame. `name` is what messages call a frame."""
     if (paths := paths_in(data)) is None:
         return _described([frame_footer(as_frame(data, name))], [])
-    if not paths:
-        raise DataError("The data is an empty list. Pass a frame, or the path of Parquet files.")
     return open_source([absolute(path) for path in paths])
 
 
 def open_source(paths: Sequence[str]) -> Source:
     """Find the files at `paths` and settle their columns, reading only footers."""
+    if not paths:
+        raise DataError("No data was given. Set data.path to Parquet files, or pass a frame.")
     files, skipped = find_files(paths)
     with ThreadPoolExecutor(_FOOTER_THREADS if any(f.filesystem for f in files) else 1) as pool:
         return _described(list(pool.map(partial(_brief_footer, {}), files)), skipped)
