@@ -27,7 +27,7 @@ class Ridge:
 
     def curvature(self, coefficients: Floats) -> Floats:
         """Return the Hessian's diagonal. The intercept's tiny entry keeps a fit invertible."""
-        return np.r_[1e-9, np.full(len(coefficients) - 1, self.strength)]
+        return np.where(np.arange(len(coefficients)), self.strength, 1e-9)
 
     def slope(self, coefficients: Floats) -> Floats:
         """Return the gradient of the penalty."""

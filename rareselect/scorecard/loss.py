@@ -66,8 +66,8 @@ class ZeroOneLoss:
 
     def best_intercept(self, score: Floats) -> int:
         levels, level_of = _levels(score)
-        net, alarms = (np.r_[0, np.bincount(level_of, c).cumsum()] for c in (self._net, self.alarm))
-        loss = self._capped(net, alarms)
+        alarms = None if self.alarm_cap is None else _sums_below(level_of, self.alarm)
+        loss = self._capped(_sums_below(level_of, self._net), alarms)
         cleared = int(np.flatnonzero(loss <= loss.min() + TIE)[-1])
         if cleared == 0:
             return 1 - int(levels[0])
@@ -81,8 +81,9 @@ class ZeroOneLoss:
         `flags` has shape (rows, terms) and holds 0 or 1. The result has shape (points, terms).
         """
         levels, level_of = _levels(score)
-        cuts = np.hstack([np.tile(levels, (len(points), 1)), levels + points[:, None]])
-        cuts = np.c_[np.full(len(points), -np.inf), cuts]
+        # A cut-off clears no row, or the rows up to some level with or without the points.
+        cuts = np.full((len(points), 1 + 2 * len(levels)), -np.inf)
+        cuts[:, 1::2], cuts[:, 2::2] = levels, levels + points[:, None]
         off = np.searchsorted(levels, cuts, side="right")
         on = np.searchsorted(levels, cuts - points[:, None], side="right")
         starts = np.arange(len(score) + 1)
@@ -90,11 +91,11 @@ class ZeroOneLoss:
         def cleared(cost: Floats) -> Floats:
             shape = (len(levels) + 1, len(score))
             inside = (sparse.csc_array((cost, level_of + 1, starts), shape) @ flags).cumsum(axis=0)
-            outside = np.r_[0, np.bincount(level_of, cost).cumsum()][:, None] - inside
-            return inside[on] + outside[off]
+            outside = _sums_below(level_of, cost)[:, None] - inside
+            return inside.take(on.T, axis=0) + outside.take(off.T, axis=0)
 
         net, alarm = self._costs()
-        return self._capped(cleared(net), None if alarm is None else cleared(alarm)).min(axis=1)
+        return self._capped(cleared(net), None if alarm is None else cleared(alarm)).min(axis=0)
 
     def scan_at(self, total: Floats, columns: Floats, points: Ints) -> Floats:
         """Return the loss of `total + p * column` as it stands, with shape (points, terms)."""
@@ -122,6 +123,11 @@ class ZeroOneLoss:
 
         net, alarm = self._costs()
         return self._capped(cleared(net), None if alarm is None else cleared(alarm)).min(axis=1)
+
+
+def _sums_below(level_of: Ints, cost: Floats) -> Floats:
+    """Return the total cost of the rows in the lowest k levels, for each k from 0."""
+    return np.bincount(level_of + 1, cost).cumsum()
 
 
 def _levels(score: Floats) -> tuple[Floats, Ints]:

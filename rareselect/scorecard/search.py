@@ -1,9 +1,11 @@
 """Integer local search for a card under the 0-1 loss."""
 
+from functools import cache, partial
+
 import numpy as np
 
 from rareselect.scorecard.loss import TIE, ZeroOneLoss
-from rareselect.scorecard.problem import Deadline, Problem, Solution, best_of
+from rareselect.scorecard.problem import Deadline, PointSet, Problem, Solution, best_of
 from rareselect.scorecard.starts import logistic_paths
 from rareselect.stats.arrays import Floats, Ints
 
@@ -40,6 +42,12 @@ def _allowance(problem: Problem[ZeroOneLoss]) -> float:
     return min(_MOST_WORK, max(_LEAST_WORK, 10 * cells * size**2))
 
 
+def _trial_points(allowed: PointSet, held: int) -> Ints:
+    """Return the points to try for a term: some across the allowed set, and those near `held`."""
+    nearby = allowed.step(np.full(5, held), np.arange(-2, 3))
+    return np.setdiff1d(np.r_[allowed.trial_values(), nearby], [0])
+
+
 def _objective(solution: Solution) -> float:
     return solution.objective
 
@@ -56,7 +64,8 @@ class _LocalSearch:
         self._work = _allowance(problem)
         self._terms, self._rows = problem.columns.shape
         self._flags = np.ascontiguousarray(problem.columns[problem.is_flag].T)
-        self._trial_values = problem.allowed.trial_values()
+        self._trial_points = cache(partial(_trial_points, problem.allowed))
+        self._evaluated: dict[bytes, Solution] = {}
         self._descended: set[bytes] = set()
         self._smallest = min(map(problem.complete, problem.first_cards()), key=_objective)
         self.frontier: dict[int, Solution] = {}
@@ -112,7 +121,9 @@ class _LocalSearch:
     def _try(self, points: Ints) -> Solution:
         """Evaluate points exactly, and keep them if they are the best of their size."""
         self._work -= 2 * _CALL + self._rows * (20 + self._terms)
-        solution = self._problem.complete(self._problem.with_given(points))
+        if (key := points.tobytes()) not in self._evaluated:
+            self._evaluated[key] = self._problem.complete(self._problem.with_given(points))
+        solution = self._evaluated[key]
         holder = self.frontier.get(solution.size)
         if np.isfinite(solution.objective) and (holder is None or solution.beats(holder)):
             self.frontier[solution.size] = solution
@@ -159,8 +170,7 @@ class _LocalSearch:
                 best = dropped
         if np.count_nonzero(rest) >= problem.max_terms:
             return best
-        nearby = problem.allowed.step(np.full(5, held), np.arange(-2, 3))
-        points = np.setdiff1d(np.r_[self._trial_values, nearby], [0])
+        points = self._trial_points(held)
         objective = self._scan(solution, term, problem.total(rest), points)
         objective += problem.c1 * np.abs(points)[:, None] + problem.c0 + problem.penalty(rest)
         objective[(points[:, None] * problem.signs < 0) | (rest != 0)] = np.inf
