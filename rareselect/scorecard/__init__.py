@@ -1,1 +1,1 @@
-"""Rules, the local search and the MIP."""
+"""Fit a scorecard: cut features into rules, choose among them, and give them whole points."""

@@ -59,7 +59,7 @@ class _Beam:
             self.offer(points)
 
     def offer(self, points: Ints) -> None:
-        """Evaluate points exactly, in their lowest terms if those are allowed."""
+        """Evaluate points exactly, after dividing out a common factor where that is allowed."""
         points = self._problem.with_given(points)
         if points.any() and not self._problem.fixed.any() and self._problem.cap is None:
             lowest = points // np.gcd.reduce(points)
@@ -78,7 +78,9 @@ class _Beam:
         problem, neighbours = self._problem, _Neighbours(self._problem, card.points)
         for points in neighbours.promising():
             if points.tobytes() not in self._seen:
-                hope = problem.loss.optimistic(neighbours.odds(points)) + problem.penalty(points)
+                hope = problem.loss.optimistic_loss(neighbours.odds(points)) + problem.penalty(
+                    points
+                )
                 if hope < self.to_beat(int(np.count_nonzero(points))):
                     self.offer(points)
                 self._seen.add(points.tobytes())
@@ -146,7 +148,7 @@ class _Neighbours:
         return np.asarray(effects @ self._problem.columns[used] + offset)
 
     def promising(self) -> Iterator[Ints]:
-        """Yield the leaders among the smaller, the equally large and the larger cards."""
+        """Yield the most promising cards with one term fewer, as many terms, and one term more."""
         used = np.flatnonzero(self._points)
         optional = used[~self._problem.required[used]].tolist()
         others = [used[used != term] for term in optional]
@@ -163,7 +165,7 @@ class _Neighbours:
             yield from self._best(self._exchanged(self._points, None), _LEADERS)
 
     def stepped(self) -> Iterator[Ints]:
-        """Yield the cards that move one term's free points a step, past 0 if it must."""
+        """Yield the cards that move one term's fitted points by one step, skipping over 0."""
         problem, points = self._problem, self._points
         for term in np.flatnonzero((points != 0) & (problem.fixed == 0)):
             for way in (-1, 1):

@@ -1,4 +1,4 @@
-"""The rules that a card could hold, in sets that can be scored without building their rules."""
+"""The rules that a card could hold, in sets that are each scored from one histogram."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -40,7 +40,7 @@ class RuleSet(Protocol):
         """Build one of the rules, with its values on the rows."""
 
     def gains(self, residual: Floats, curvature: Floats, claims: Claims) -> Floats:
-        """Return each term's score statistic, or 0 if signs or claims forbid what would help."""
+        """Return each rule's score statistic, or 0 if the sign that would help is not allowed."""
 
 
 class ConjunctionSet:
@@ -64,17 +64,17 @@ class ConjunctionSet:
         )
         counts = self._histogram(None)
         masks = [feature.masks for feature in inputs]
-        support = _sum_under(masks, counts)
+        support = _masked_sums(masks, counts)
         valid = support >= min_support
         for axis, mask in enumerate(masks):
             without = [*masks[:axis], np.ones((1, mask.shape[1])), *masks[axis + 1 :]]
-            valid &= _sum_under(without, counts) - support >= min_support
+            valid &= _masked_sums(without, counts) - support >= min_support
         signs = np.ix_(*(feature.sign * feature.directions for feature in inputs))
         up = reduce(np.logical_or, (sign > 0 for sign in signs))
         down = reduce(np.logical_or, (sign < 0 for sign in signs))
         valid &= ~(up & down)
         if len(inputs) == 1:
-            valid[1::2] = False  # a negation says the same with the points' sign turned
+            valid[1::2] = False  # a negated rule only repeats the rule with opposite points
         self._rules = np.flatnonzero(valid)
         self._signs = (up.astype(np.int8) - down).ravel()[self._rules]
 
@@ -85,7 +85,7 @@ class ConjunctionSet:
         return np.bincount(self._cells, weights, int(np.prod(self._shape))).reshape(self._shape)
 
     def _by_rule(self, histogram: NDArray[Any]) -> Floats:
-        return _sum_under([feature.masks for feature in self._inputs], histogram).ravel()[
+        return _masked_sums([feature.masks for feature in self._inputs], histogram).ravel()[
             self._rules
         ]
 
@@ -111,7 +111,7 @@ class ConjunctionSet:
         return np.where(slope * self._signs < 0, 0.0, gain)
 
     def best_alone(self, costs: ZeroOneLoss) -> tuple[float, CandidateRule]:
-        """Return the rule that saves most as a card's only one, within the cap, and its saving."""
+        """Return the cost saved by the best one-rule card that meets the cap, and that rule."""
         caught, alarms = (self._by_rule(self._histogram(c)) for c in (costs.miss, costs.alarm))
         # With positive points a rule flags its own rows; with negative points, the others.
         caught = np.array([caught, costs.miss.sum() - caught])
@@ -128,7 +128,7 @@ class ConjunctionSet:
         return reduce(np.logical_and.outer, allowed).ravel()[self._rules]
 
 
-def _sum_under(masks: Sequence[Floats], histogram: NDArray[Any]) -> Floats:
+def _masked_sums(masks: Sequence[Floats], histogram: NDArray[Any]) -> Floats:
     """Sum a joint histogram under every combination of one mask per axis."""
     for mask in masks:
         rest = histogram.shape[1:]
@@ -168,8 +168,8 @@ def conjunction_sets(
 ) -> list[RuleSet]:
     """Return the yes/no rules of each input and each product.
 
-    Cuts lie at quantiles that weigh events and non-events equally. A square gives intervals.
-    A `cap` on the false-positive rate adds cuts in the tails that it leaves room for.
+    Cuts lie at quantiles that weigh events and non-events equally. A feature's product with
+    itself gives intervals. A `cap` on the false-positive rate adds cuts in the tails.
     """
     rows = BinnedRows.of(data, COARSE, cap)
     features = [FeatureConditions.of(rows, place) for place in range(len(data.inputs))]
@@ -188,7 +188,7 @@ def conjunction_sets(
 
 
 def _thinned(feature: FeatureConditions, repeated: bool, coarse: bool) -> FeatureConditions:
-    """Keep the conditions that suit a product: no nulls in a square, fewer cuts in a triple."""
+    """Drop the nulls of a feature that a product repeats, and half the cuts if it is coarse."""
     cuts = sorted({c.cut for c in feature.conditions if c.cut is not None})
     skipped = set(cuts[::2]) if coarse and len(cuts) > 8 else set()
     keep = [

@@ -104,14 +104,14 @@ class Claim(NamedTuple):
     trend: int  # 1 for up, -1 for down
     cut: float
     alone: bool  # whether the rule says nothing else
-    adds: bool  # whether it adds points on the risky side, as an "and" rule that subtracts does not
+    adds: bool  # false for an "and" rule that subtracts points, which marks no side as risky
 
 
 Claims = dict[str, list[Claim]]
 
 
 def claims_of(rules: Sequence[tuple[Rule, int]]) -> Claims:
-    """Gather by feature the claims of rules, given the signs of their points."""
+    """Return what the rules claim about each feature. Each comes with the sign of its points."""
     claims: Claims = {}
     for rule, sign in rules:
         for condition in rule.conditions:
@@ -141,7 +141,7 @@ def compatible(
 
 
 def redundant(rule: NDArray[Any], others: Sequence[NDArray[Any]], weight: Floats) -> bool:
-    """Return whether a rule holds on nearly the same rows as another, or on nearly the rest."""
+    """Return whether a rule is highly correlated, in either direction, with one of the others."""
     share = weight / weight.sum()
     inside = share * rule
     p = inside.sum()

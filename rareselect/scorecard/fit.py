@@ -45,7 +45,7 @@ _REFILLS = 4
 
 @dataclass(frozen=True)
 class _Solved:
-    """The best points at each size, and whether SCIP's region held every candidate card."""
+    """The best points at each size. `whole` is whether SCIP searched every possible card."""
 
     terms: Sequence[CandidateRule]
     frontier: dict[int, Solution]
@@ -72,7 +72,7 @@ def fit_card(config: ScorecardConfig, data: CardData, seed: int) -> CardFit:
     if config.loss == "logistic":
         solved = _solve_logistic(task, rule_sets)
     else:
-        solved = _with_true_signs(task, partial(_solve_zero_one, task, rule_sets, seed))
+        solved = _solve_with_supported_signs(task, partial(_solve_zero_one, task, rule_sets, seed))
     chosen = solved.result.solution
     solutions = {**solved.frontier, chosen.size: chosen}
     cards = {size: _checked(task, solved.terms, each) for size, each in solutions.items()}
@@ -94,10 +94,13 @@ def _rule_sets(config: ScorecardConfig, data: CardData) -> list[RuleSet]:
     return conjunction_sets(data, cap, stepped=config.loss == "logistic" or cap is not None)
 
 
-def _with_true_signs(task: CardTask, solve: Callable[[list[CandidateRule]], _Solved]) -> _Solved:
-    """Solve, and break a tie between the signs of a given rule by the direction of its risk.
+def _solve_with_supported_signs(
+    task: CardTask, solve: Callable[[list[CandidateRule]], _Solved]
+) -> _Solved:
+    """Solve, and solve again if a given rule got a sign that a logistic fit contradicts.
 
-    The 0-1 loss cannot see the points of a rule that changes no decision, but a ranking can.
+    The 0-1 loss cannot see the points of a rule that changes no decision, although they change how
+    rows are ranked. The second card is kept if its loss is no higher.
     """
     data, given = task.data, task.given
     first = solve(given)
@@ -190,8 +193,8 @@ def _checked(task: CardTask, terms: Sequence[CandidateRule], solution: Solution)
             intercept, rule, points = intercept + points, term.negation, -points
         rules.append(rule.model_copy(update={"points": points}))
     # The logistic loss is the same at every intercept, so its search has not chosen one.
-    is_open = is_free and task.config.loss == "logistic"
-    found = task.measure(task.card(rules, None if is_open else intercept))
+    needs_cut_off = is_free and task.config.loss == "logistic"
+    found = task.measure(task.card(rules, None if needs_cut_off else intercept))
     if not abs(found.objective - solution.objective) < 1e-8:
         raise RuntimeError(
             f"The card's objective is {found.objective}, but the search had {solution.objective}."

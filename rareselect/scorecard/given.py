@@ -40,7 +40,7 @@ def widened(config: ScorecardConfig) -> ScorecardConfig:
 
 
 def is_whole(config: ScorecardConfig, data: CardData) -> bool:
-    """Return whether the pipeline leaves no rule and no rule's points to be fitted."""
+    """Return whether the pipeline gives every rule and its points, so that no search is needed."""
     return not config.search and all(rule.points for rule in data.given)
 
 

@@ -28,7 +28,7 @@ _FEATURES_A_TREE = 0.3
 _FEWEST_FEATURES = 8
 # The log-likelihood that a guide must gain out of fold, counted as if rows were independent.
 _LEAST_SKILL = 2.0
-# A rule must gain the first of these, and the second over the guide's skill.
+# A rule must gain at least _LEAST_GAIN, and at least _DOUBT divided by the guide's evidence.
 _LEAST_GAIN, _DOUBT = 0.1, 6.0
 _VALUES_AT_ONCE = 2**20
 _SETTINGS = {
@@ -73,24 +73,24 @@ class Guide:
             return np.asarray(np.mean([*map(predict, self.models)], axis=0))
 
         step = max(1, _VALUES_AT_ONCE // len(used))
-        with _pool(self.threads) as pool:
+        with _quiet_threads(self.threads) as pool:
             return np.concatenate([*pool.map(score, range(0, bins.shape[1], step))])
 
 
 def fit_guide(binned: BinnedRows, seed: int, threads: int) -> Guide:
-    """Boost one model without each fold of the clusters, until their held-out loss stops falling.
+    """Hold out each fold in turn, and boost models until their held-out loss stops falling.
 
     The guide is their mean. It is dropped if it does not clearly beat a constant out of fold.
     """
     data, features = binned.data, len(binned.cuts)
     weight = np.add(*likelihood_weights(data))
-    fold = _deal(data.clusters, data.label, seed)
+    fold = _assign_folds(data.clusters, data.label, seed)
     folds, models, rounds = int(fold.max()) + 1, list[Any](), 0
     log_odds, importance = np.zeros(len(fold)), np.zeros(features)
     gain, design_effect, skill = 0.0, 1.0, 0.0
     if folds > 1 and usable_conditions(binned).any():
         matrix = _matrix(binned.bins)
-        with _pool(threads) as pool:
+        with _quiet_threads(threads) as pool:
             models, rounds = _boost(pool, binned, matrix, weight, fold, seed)
             scores = np.array([*pool.map(partial(_predict, matrix, rounds), models)])
         events, rows = (np.bincount(fold, w) for w in (weight * data.label, weight))
@@ -135,19 +135,19 @@ def load_library() -> ModuleType:
     return lightgbm
 
 
-def _pool(threads: int) -> ThreadPoolExecutor:
-    """Return threads in which LightGBM is silent. Each has its own level, which a data set sets."""
+def _quiet_threads(threads: int) -> ThreadPoolExecutor:
+    """Return a pool of threads. Each builds a tiny data set, which silences LightGBM in it."""
     data_set = partial(load_library().Dataset, np.eye(2), params={"verbose": -1, "num_threads": 1})
     return ThreadPoolExecutor(min(threads, _FOLDS), "guide", lambda: data_set().construct())
 
 
-def _deal(clusters: Ints, label: Flags, seed: int) -> Ints:
+def _assign_folds(clusters: Ints, label: Flags, seed: int) -> Ints:
     """Deal the clusters into folds, so that every fold has events and non-events to learn from."""
     keys, cluster = np.unique(clusters, return_inverse=True)
     has_event, has_other = (np.bincount(cluster, rows) > 0 for rows in (label, ~label))
     count = int(min(_FOLDS, has_event.sum(), has_other.sum()))
     chance = uniform(keys.view(np.uint64), seed, Draw.GUIDE_FOLDS)
-    # The clusters with both come between the others, so each kind is dealt in one run.
+    # Clusters with both classes sort between the others, so each class is spread evenly.
     order = np.lexsort((chance, has_other.astype(np.int8) - has_event))
     return np.asarray((np.argsort(order) % count)[cluster], np.int64)
 
@@ -177,13 +177,13 @@ def _boost(
         models[-1].add_valid(whole.subset(held_out.tolist()), "held_out")
     shares, losses = np.bincount(fold, weight), list[float]()
     for look in range(_MOST_ROUNDS // _BATCH):
-        losses.append(float(shares @ [*pool.map(_advance, models)]))
+        losses.append(float(shares @ [*pool.map(_boost_one_batch, models)]))
         if look - np.argmin(losses) >= _PATIENCE:
             break
     return [model.free_dataset() for model in models], _BATCH * (int(np.argmin(losses)) + 1)
 
 
-def _advance(model: Any) -> float:
+def _boost_one_batch(model: Any) -> float:
     for _ in range(_BATCH):
         model.update()
     return float(model.eval_valid()[0][2])

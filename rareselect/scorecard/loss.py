@@ -48,7 +48,7 @@ class ZeroOneLoss:
         return float(self.alarm.sum())
 
     def _capped(self, net_cleared: Floats, alarms_cleared: Floats | None) -> Floats:
-        """Return losses, given the sums of the costs of the rows that are not flagged."""
+        """Return each cut-off's loss from the costs that it leaves unflagged, or inf if capped."""
         loss = self._all_alarms + net_cleared
         if alarms_cleared is not None and self.alarm_cap is not None:
             loss[self._all_alarms - alarms_cleared > self.alarm_cap + TIE] = np.inf
@@ -131,7 +131,7 @@ def _sums_below(level_of: Ints, cost: Floats) -> Floats:
 
 
 def _levels(score: Floats) -> tuple[Floats, Ints]:
-    """Return the distinct scores rounded up, and each row's. No intercept tells more apart."""
+    """Return the distinct scores, rounded up to whole numbers, and each row's place among them."""
     ceiling = np.ceil(score)
     lowest = ceiling.min()
     if ceiling.max() - lowest > 4 * len(score):
@@ -192,7 +192,10 @@ class LogisticLoss:
         return 0
 
     def calibrate(self, total: Floats) -> PlattFit:
-        """Fit the scale and the offset by Newton's method with step halving."""
+        """Fit the scale and the offset by Newton's method, written out for two unknowns.
+
+        A search calls this for every card that it tries, and it must stay exact without a ridge.
+        """
         event, weight, lowest = self.event, self._weight, total.min()
         if total.max() - lowest < len(total) and (total == np.rint(total)).all():
             level = (total - lowest).astype(np.intp)
@@ -226,22 +229,23 @@ class LogisticLoss:
             prob = np.exp(np.maximum(odds - softplus, -40))
         return PlattFit(loss / self.null, float(scale), float(offset - scale * centre))
 
-    def optimistic(self, odds: Floats) -> float:
-        """Return the loss of log-odds, less twice what a Newton step on scale and offset saves."""
-        small = np.exp(-np.minimum(np.abs(odds), 40))
-        loss = self._weight @ (np.maximum(odds, 0) + np.log1p(small)) - self.event @ odds
-        large = 1 / (1 + small)
-        curvature = self._weight * small * large * large
-        residual = self.event - self._weight * np.where(odds > 0, large, 1 - large)
+    def optimistic_loss(self, odds: Floats) -> float:
+        """Return a cheap, low estimate of the loss of log-odds once they are calibrated.
+
+        It is their loss as they stand, less twice what a Newton step on scale and offset saves.
+        """
+        likelihood = Likelihood(self.event, self.non_event)
+        loss, risk = likelihood.evaluate(odds)
+        residual, curvature = likelihood.derivatives(risk)
         x = odds - curvature @ odds / curvature.sum()
         saved = residual.sum() ** 2 / curvature.sum()
         saved += (residual @ x) ** 2 / (curvature @ (x * x) + 1e-12)
         return float(loss - saved) / self.null
 
     def long_steps(self, columns: Floats, odds: Floats) -> tuple[Floats, Floats]:
-        """Return for each column the best of some multiples of its Newton step, and that loss.
+        """Try some multiples of each column's Newton step. Return the best step and its loss.
 
-        A few huge values on rows that the step would settle make Newton's own step far too short.
+        A few huge values in a column inflate its curvature, and make the plain step far too short.
         """
         prob = 1 / (1 + np.exp(-odds.clip(-30, 30)))
         newton = columns @ (self.event - self._weight * prob)

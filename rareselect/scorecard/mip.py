@@ -16,7 +16,7 @@ from rareselect.stats.arrays import Floats, Ints
 _WHOLE_ROWS = 300
 _NEIGHBOURHOOD_ROWS = 120
 _FREE_TERMS = 8
-# The node limit is one of these over the number of open rows.
+# The node limit is one of these divided by the number of open rows.
 _WHOLE_WORK = 200_000
 _NEIGHBOURHOOD_WORK = 15_000
 # With fractional totals, the MIP reads "above 0" as "at least this".
@@ -27,13 +27,13 @@ _SCALE = 1e6
 _TOUCH = np.array([0.4, 0.8, 1.3, 2, 3, 5, 8, 14])
 _NEWCOMERS = 4
 _TRUST_STEPS = 2
-# The node limit is this over the number of free terms.
+# The node limit is this divided by the number of free terms.
 _TANGENT_WORK = 4_000
 
 
 @dataclass(frozen=True)
 class Box:
-    """Bounds on each term's points and on the intercept. `whole` if they cut off no best card."""
+    """Bounds on the points and the intercept. They are `whole` if they exclude no best card."""
 
     low: Ints
     high: Ints
@@ -205,7 +205,8 @@ def _add_mistakes(
 ) -> Any:
     """Add whether each row is flagged. Return the loss, less that of flagging no open row.
 
-    A row needs only the side of its if-then that the objective or the cap would cheat on.
+    A row's indicator is tied to its total only in the direction in which the solver could gain by
+    setting it wrongly.
     """
     at_start = start.points @ rows.columns + rows.offset + start.intercept
     above = at_start > 1e-9

@@ -120,20 +120,20 @@ class Problem(Generic[LossT]):
         return np.where(self.signs != 0, self.signs, np.where(self.columns @ contrast < 0, -1, 1))
 
     @cached_property
-    def least(self) -> Ints:
+    def smallest_card(self) -> Ints:
         """The points of the smallest card: the given rules alone, as given or at one step."""
         step = self.allowed.step(np.zeros_like(self.fixed), self.trends * self.required)
         return np.where(self.fixed != 0, self.fixed, step)
 
     def with_given(self, points: Ints) -> Ints:
-        """Return cards of shape (..., terms) with the given points, and no given rule at 0."""
+        """Restore the given points in cards of shape (..., terms), and keep given rules off 0."""
         if not self.given:
             return points
-        return np.where((self.fixed != 0) | (points == 0), self.least, points)
+        return np.where((self.fixed != 0) | (points == 0), self.smallest_card, points)
 
     def first_cards(self) -> list[Ints]:
-        """Return the smallest card, and those on its way to meeting `cap`."""
-        return self.toward_cap(self.least)
+        """Return the smallest card, and then the cards that `toward_cap` makes from it."""
+        return self.toward_cap(self.smallest_card)
 
     def toward_cap(self, start: Ints) -> list[Ints]:
         """Return `start`, then cards with ever fewer false alarms until one meets `cap`.
@@ -158,7 +158,7 @@ class Problem(Generic[LossT]):
         return cards
 
     def given_scale(self, direction: Floats) -> float | None:
-        """Return the multiple of real coefficients that suits the given points, if one does."""
+        """Return the factor that brings real coefficients nearest to the given points, or None."""
         agreement = float(self.fixed @ direction)
         return float(self.fixed @ self.fixed) / agreement if agreement > 1e-12 else None
 
@@ -200,14 +200,18 @@ class Problem(Generic[LossT]):
         return Solution(points, intercept, loss + self.penalty(points))
 
     def complete(self, points: Ints) -> Solution:
-        """Give points the intercept that was given, or else their best."""
+        """Evaluate points with the given intercept, or with their best one if none was given."""
         if self.intercept is not None:
             return self.evaluate(points, self.intercept)
         return self.evaluate(points, self.loss.best_intercept(self.total(points)))
 
 
 def price_of_point(config: ScorecardConfig, costs: ZeroOneLoss) -> float:
-    """Return c1. By default the largest card pays a hundredth of a rule or of any mistake."""
+    """Return c1, the price of one point.
+
+    The default only breaks ties: all the points of the largest card cost a hundredth as much as
+    one rule or the cheapest mistake.
+    """
     if config.c1 is not None:
         return config.c1
     prices = np.r_[costs.miss, costs.alarm, config.c0]
@@ -216,7 +220,7 @@ def price_of_point(config: ScorecardConfig, costs: ZeroOneLoss) -> float:
 
 
 def best_of(frontier: dict[int, Solution]) -> Solution:
-    """Return the card with the least objective, and of equals the smallest."""
+    """Return the card with the least objective. Among equals, return the smallest."""
     best = frontier[min(frontier)]
     for solution in frontier.values():
         if solution.beats(best):
@@ -242,7 +246,7 @@ def merge_rows(columns: Sequence[NDArray[Any]], rows: int) -> tuple[Ints, Ints]:
 
 
 class Deadline:
-    """A time limit that backs up the limits on work, and remembers if it cut any work short."""
+    """A time limit, in case the fixed amounts of work take too long. It records being reached."""
 
     def __init__(self, seconds: float) -> None:
         self._end = time.monotonic() + seconds

@@ -2,8 +2,8 @@
 
 The 0-1 loss, given thousands of cuts and a few hundred events, picks the cuts that happen to
 catch two more events. The logistic loss uses every row, so its choices carry over to new data.
-A rule joins with the sign of its points fixed, and only if it clashes with no other, so any card
-made from the pool reads well.
+A rule joins with the sign of its points fixed, and only if it neither repeats nor contradicts
+another, so any card made from the pool reads well.
 """
 
 import math
@@ -72,7 +72,7 @@ def choose_pool(
     size = max_terms + max(2, int(spare * max_terms))
     while len(screen.terms) < size and not deadline.out_of_time() and screen.add():
         pass
-    # A pool that ran dry takes a weak term too, so that the frontier shows what one more buys.
+    # If no strong term is left, a weak one joins, so that the frontier shows what it would add.
     if len(screen.terms) < max_terms and not deadline.out_of_time():
         screen.entry = 0.0
         screen.add()
@@ -97,7 +97,7 @@ def _repeats(term: CandidateRule, given: Sequence[CandidateRule]) -> bool:
 
 
 def capped_weights(costs: ZeroOneLoss, columns: Sequence[NDArray[Any]]) -> Likelihood | None:
-    """Return weights that put a logistic fit's even odds at the cap, or None if it is slack.
+    """Return weights that put a logistic fit's cut-off at the cap, or None if it does not bind.
 
     A binding cap acts as a dearer false alarm. Its price is the fitted odds of the last
     non-event that the cap lets through.
@@ -134,7 +134,7 @@ def refilled_pool(
     size: int,
     given: Sequence[CandidateRule] = (),
 ) -> list[CandidateRule]:
-    """Return a card's values, and the `size` 0/1 values that could mend most of its mistakes.
+    """Return a card's own terms, and the `size` flags that could correct most of its mistakes.
 
     A rare flag that is nearly always right saves more 0-1 loss than logistic loss.
     """
@@ -159,7 +159,7 @@ def refilled_pool(
 
 
 def _distinct(terms: Sequence[CandidateRule]) -> list[CandidateRule]:
-    """Keep the first of the terms that say the same about the training rows."""
+    """Drop each term that equals or negates an earlier one on the training rows."""
     kept: dict[tuple[bytes, int], CandidateRule] = {}
     for term in terms:
         negate = term.values.dtype == np.bool_ and bool(term.values[0])
@@ -178,7 +178,7 @@ class _Leader(NamedTuple):
 
 
 class _Screen:
-    """A logistic model that grows one term at a time, from some that it keeps."""
+    """A logistic model that grows one term at a time. The `kept` terms can never leave it."""
 
     def __init__(
         self, rule_sets: Sequence[RuleSet], fit: LogisticFit, kept: Sequence[CandidateRule]
@@ -221,7 +221,7 @@ class _Screen:
     def _best(
         self, fit: LogisticFit, taken: Sequence[CandidateRule], scan_all: bool
     ) -> CandidateRule | None:
-        """Score each set's rules alone, then the leaders given the model's terms."""
+        """Find each set's best rule alone, and then the best of those beside the fit's terms."""
         rule_sets = self._rule_sets if scan_all else self._shortlist
         claims = claims_of([(term.rule, term.sign) for term in taken])
         leaders = []

@@ -35,7 +35,7 @@ def search(problem: Problem[ZeroOneLoss], seed: int, deadline: Deadline) -> dict
 
 
 def _allowance(problem: Problem[ZeroOneLoss]) -> float:
-    """Return the work to spend. Real-valued terms are dearer to scan, so they get more."""
+    """Return how much work the search may do. Real-valued terms cost more, so they get more."""
     terms, rows = problem.columns.shape
     size = min(terms, problem.max_terms)
     cells = (rows + 1000) * (terms + 40 * int((~problem.is_flag).sum()))
@@ -100,7 +100,7 @@ class _LocalSearch:
         self._fill_sizes()
 
     def _fill_sizes(self) -> None:
-        """Offer each size its larger neighbour less a term, and its smaller one plus a term."""
+        """Try to improve each size by dropping a larger card's term or adding to a smaller card."""
         sizes = range(1, min(self._terms, self._problem.max_terms) + 1)
         for size in reversed(sizes[1:]):
             if size in self.frontier and not self._deadline.out_of_time():

@@ -1,1 +1,1 @@
-"""Fit a long card to a guide's risks in place of the labels. docs/guide.md has the method."""
+"""Fit a long card to a boosted model's risks, which are less noisy than the labels."""

@@ -1,4 +1,4 @@
-"""A pool of rules, with the tests of which of them read well on one card."""
+"""The rules among which one round chooses, and the tests of which may share a card."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,8 +16,9 @@ from rareselect.stats.arrays import Flags, Floats, Ints
 
 Words = NDArray[np.uint64]
 
-# A rule's gain counts at this share if it has two conditions, for each step that its features are
-# from plain columns, and if it brings a feature that the card does not yet read.
+# Simpler rules are preferred. A rule's gain is multiplied by _AND if it has two conditions, by
+# _STEP for each step that derives its feature from a column, and by _NEW_FEATURE if the card does
+# not yet read one of its features.
 _AND, _STEP, _NEW_FEATURE = 0.8, 0.97, 0.9
 # Each condition of an "and" rule must exclude this share of the rows that the other lets through.
 _EXCLUDES = 0.1
@@ -32,7 +33,7 @@ class Relations(NamedTuple):
 
 
 class _Weighting:
-    """Packs rows into bits, and weighs them in two ways: by class equally, and as the population.
+    """Packs rows into bits, and weighs them twice: with equal classes, and at the true rate.
 
     Two rules can differ on the events and still be alike on nearly every row, or the reverse.
     """
@@ -68,8 +69,8 @@ class RulePool:
     weighting: _Weighting
     shares: Floats  # (rules, weightings), of the rows on which it holds
     signs: Ints  # the sign that scorecard.signs asks of its points, or 0
-    sound: Flags  # whether it may enter the card
-    plainness: Floats  # the share of its gain that counts
+    eligible: Flags  # whether it may enter the card
+    simplicity: Floats  # the share of its gain that counts
 
     def relations(self, rule: int) -> Relations:
         both = self.weighting.shares(self.bits & self.bits[rule])
@@ -85,11 +86,11 @@ class RulePool:
     def preference(self, card: Sequence[int]) -> Floats:
         """Return the share of each rule's gain that counts beside the rules of `card`."""
         known = np.isin(self.features, self.features[card]).all(axis=1)
-        return np.asarray(self.plainness * np.where(known, 1, _NEW_FEATURE))
+        return np.asarray(self.simplicity * np.where(known, 1, _NEW_FEATURE))
 
 
 class PoolBuilder:
-    """Describes rules by their codes, and remembers the rows of the conditions that it has seen."""
+    """Builds each round's pool, and caches the rows on which each condition holds."""
 
     def __init__(self, binned: BinnedRows, given: Sequence[CandidateRule]) -> None:
         self._binned, self._given = binned, given
@@ -113,8 +114,8 @@ class PoolBuilder:
         is_pair, narrower = codes[:, 0] != codes[:, 1], np.minimum(*alone).astype(np.float64)
         excludes = narrower - support >= np.maximum(binned.min_support, _EXCLUDES * narrower)
         asked = binned.signs[features] * directions
-        sound = (support >= binned.min_support) & (~is_pair | excludes)
-        sound &= asked.max(axis=1) * asked.min(axis=1) >= 0
+        eligible = (support >= binned.min_support) & (~is_pair | excludes)
+        eligible &= asked.max(axis=1) * asked.min(axis=1) >= 0
         steps = self._steps[features].max(axis=1).clip(max=4)
         claims = np.array([_padded(each, self._width) for each in self._claims], np.int64)
         claims = claims.reshape(given, self._width, 2)
@@ -127,8 +128,8 @@ class PoolBuilder:
             weighting=weighting,
             shares=weighting.shares(bits),
             signs=np.r_[[term.sign for term in self._given], np.sign(asked.sum(axis=1))],
-            sound=np.r_[np.zeros(given, np.bool_), sound],
-            plainness=np.r_[np.ones(given), np.where(is_pair, _AND, 1) * _STEP**steps],
+            eligible=np.r_[np.zeros(given, np.bool_), eligible],
+            simplicity=np.r_[np.ones(given), np.where(is_pair, _AND, 1) * _STEP**steps],
         )
 
 

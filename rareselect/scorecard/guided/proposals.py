@@ -1,4 +1,4 @@
-"""Find, from histograms of the bins, the rules that might best mend a card's residuals."""
+"""Find, from histograms of the bins, the rules that would explain most of a card's residuals."""
 
 from collections.abc import Iterator, Sequence
 
@@ -67,7 +67,7 @@ class Proposer:
         return [feature * CONDITIONS + int(best[feature]) for feature in features]
 
     def _pairs(self, parents: list[int], fit: LogisticFit) -> Iterator[Codes]:
-        """Split the rows of each parent as a tree would, and yield both halves of the best."""
+        """Split each parent's rows as a tree would. Yield both sides of the best splits."""
         inside = np.array([self._holds(code) for code in parents]).T
         weights = np.array([fit.residual, fit.curvature], np.float32).T
         weighted = (weights[:, :, None] * inside[:, None]).reshape(len(inside), -1)

@@ -14,8 +14,8 @@ from rareselect.scorecard.guided.target import RIDGE, SoftLabels
 from rareselect.scorecard.logistic import LogisticFit
 from rareselect.stats.arrays import Flags, Floats, Ints
 
-# A rule may turn a feature's trend if the real labels support it by so many standard errors, and
-# both trends stay while each has the second number.
+# A rule may reverse a feature's trend if the real labels support it by _CLEAR standard errors. Both
+# directions then stay on the card as long as each has _STILL_CLEAR.
 _CLEAR, _STILL_CLEAR = 3.5, 3.0
 _BETTER = 1.03  # a swap must gain this multiple of what it gives up
 _MOVES_A_RULE = 4
@@ -47,7 +47,7 @@ class SwapSearch:
         self._signs = np.zeros(len(columns))
         self._signs[self.card] = np.sign(fit.coefficients[1:])
         self._signs = np.where(pool.signs != 0, pool.signs, self._signs)
-        self._open = pool.sound.copy()
+        self._open = pool.eligible.copy()
         self._unproven = np.zeros(len(columns), np.bool_)
         self._refit()
 
@@ -89,7 +89,7 @@ class SwapSearch:
         relations = np.array([self._relations(rule) for rule in card], np.bool_)
         self._near, agrees, opposes = relations.reshape(len(card), 3, len(variance)).swapaxes(0, 1)
         adds = self._signs[card, None] > 0
-        # Whether a rule of the pool would turn a trend of a rule of the card, by the pool's sign.
+        # Whether each pool rule would reverse a card rule's trend, if it added or took off points.
         self._turns_up = np.where(adds, opposes, agrees)
         self._turns_down = np.where(adds, agrees, opposes)
 
@@ -124,7 +124,7 @@ class SwapSearch:
         near, up, down = (_by_others(r) for r in (self._near, self._turns_up, self._turns_down))
         allowed = self._allowed(slope) & ~near & ~np.where(slope > 0, up, down)
         merit = slope**2 / variance / 2 * self._preference * allowed
-        merit -= _BETTER * (self._worth * self._pool.plainness[self.card])[:, None]
+        merit -= _BETTER * (self._worth * self._pool.simplicity[self.card])[:, None]
         merit[: self._given] = 0
         while merit.flat[leader := int(merit.argmax())] > 0:
             place, best = divmod(leader, merit.shape[1])
@@ -144,7 +144,7 @@ class SwapSearch:
         return bool(explained > (1 - _TOLERANCE) * plain[-1, -1])
 
     def _drop(self) -> bool:
-        """Drop a rule that has changed sign, is not worth its price or turns a trend unproven."""
+        """Drop one rule that changed sign, gains too little, or reverses a trend on weak proof."""
         worth = self._worth * np.sign(self._beta) * self._signs[self.card]
         worth[: self._given] = np.inf
         places = [int(worth.argmin())] if (worth < self._price).any() else self._unclear()
@@ -155,7 +155,7 @@ class SwapSearch:
         return True
 
     def _unclear(self) -> list[int]:
-        """Return the places of found rules on the weaker side of a turn that is no longer clear."""
+        """Return the rules on the weaker side of a reversed trend that has lost its support."""
         card = np.array(self.card, np.intp)
         features = self._pool.features[card]
         trends = self._pool.directions[card] * self._signs[card, None]
@@ -173,7 +173,7 @@ class SwapSearch:
     def _evidence(self, rules: Sequence[int], points: Floats) -> float:
         """Return the real labels' score statistic for these rules, beside the card's others.
 
-        Its variance comes from sums by cluster.
+        Its variance is cluster-robust, because one entity can give several rows.
         """
         others, fit, target = [r for r in self.card if r not in rules], self._fit, self._target
         cross = self._gram[np.ix_(others, rules)] @ points

@@ -12,7 +12,7 @@ from rareselect.stats.arrays import Flags, Floats, Ints
 
 # The penalty on a squared coefficient.
 RIDGE = 0.7
-# Events weigh this power of the non-events per event: 0 is the likelihood, and 1 suits the AUC.
+# Events are weighted up by (non-events / events) ** _TILT. 0 is the likelihood; 1 suits the AUC.
 _TILT = 0.8
 _MOST_ROWS = 6_000
 _TOLERANCE = 0.05
@@ -33,16 +33,16 @@ class SoftLabels:
 
     rows: Ints  # their positions among the training rows
     loss: Likelihood  # with the guide's risks as the labels
-    observed: Floats  # the same weight of events, by the real label
+    observed: Floats  # each row's weight of events by its real label, for tests of evidence
     observed_weight: Floats
     cluster: Ints  # numbered from 0
 
     @classmethod
     def of(cls, data: CardData, log_odds: Floats, *, thin: bool = True) -> Self:
-        """Weigh the rows by the guide's risks, and thin those that it finds safe.
+        """Label the rows with the guide's risks, and keep only a sample of the safe ones.
 
-        Most rows of a rare event say little, and the same thing. A systematic sample keeps each
-        with a chance in proportion to the root of its risk.
+        When the event is rare, most rows have a low risk and add little. A systematic sample keeps
+        each row with a chance in proportion to the square root of its risk, and reweights it.
         """
         events, non_events = likelihood_weights(data)
         weight, risk = events + non_events, 1 / (1 + np.exp(-log_odds.clip(-25, 25)))
