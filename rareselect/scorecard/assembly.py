@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rareselect.config.sections import ScorecardConfig
+from rareselect.config.scorecard import ScorecardConfig
 from rareselect.errors import Finding, PipelineError
 from rareselect.model.card import Card, Rule
+from rareselect.model.totals import INTERCEPT
 from rareselect.scorecard.candidates import CandidateRule
 from rareselect.scorecard.data import CardData
 from rareselect.scorecard.diagnostics import card_warnings
-from rareselect.scorecard.given import given_terms, unmet_cap, unsupported_points, widened
+from rareselect.scorecard.given import given_terms, unsupported_points, widened
 from rareselect.scorecard.loss import (
     Likelihood,
     LogisticLoss,
@@ -68,8 +69,7 @@ class CardTask:
         return Problem(
             columns=columns.reshape(len(terms), len(rows)),
             signs=np.array([term.sign for term in terms], dtype=np.int64),
-            event=weights.event,
-            non_event=weights.non_event,
+            weights=weights,
             loss=LogisticLoss(*weights) if self.config.loss == "logistic" else costs,
             allowed=PointSet.parse(self.config.points),
             max_terms=self.config.max_terms,
@@ -146,10 +146,15 @@ class CardTask:
             ),
         )
 
-    def no_card_meets_cap(self) -> PipelineError:
-        """Return the error for a search whose every card breaks the false-positive cap."""
-        why = "every card that was found flags too many non-events"
-        return unmet_cap(self.config, self.data, why)
+    def unmet_cap(
+        self, why: str = "every card that was found flags too many non-events"
+    ) -> PipelineError:
+        """Return the error for a cap that cannot be met. A free intercept could always meet it."""
+        return PipelineError(
+            f"scorecard.max_false_positive_rate = {self.config.max_false_positive_rate:g} is not "
+            f"met: with {INTERCEPT} at {self.data.intercept} points, {why} in training. Raise the "
+            f"cap, or remove {INTERCEPT} from scorecard.rules so that it is fitted."
+        )
 
     def _why_stopped(self, largest: int, capped: bool) -> Stopped:
         """Say why the frontier ends at a card of `largest` rules."""
@@ -178,7 +183,7 @@ def measure_whole(config: ScorecardConfig, data: CardData) -> CardFit:
     total = task.total(card)
     if np.isinf(task.costs.value(total)):
         rate = np.average(total[~data.label] > 0, weights=data.weight[~data.label])
-        raise unmet_cap(config, data, f"the given card flags {100 * rate:.4g}% of the non-events")
+        raise task.unmet_cap(f"the given card flags {100 * rate:.4g}% of the non-events")
     return task.assemble({len(card.rules): task.measure(card)}, len(card.rules), solver=None)
 
 

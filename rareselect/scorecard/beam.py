@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from rareselect.scorecard.loss import LogisticLoss
-from rareselect.scorecard.problem import Deadline, Problem, Solution
-from rareselect.scorecard.starts import logistic_paths
+from rareselect.scorecard.problem import Deadline, Problem, Solution, logistic_paths
 from rareselect.stats.arrays import Floats, Ints
 
 _WIDTH = 2

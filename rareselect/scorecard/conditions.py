@@ -43,7 +43,7 @@ def holds(bins: Bins, code: int) -> Flags:
     return MASKS[code % CONDITIONS].take(bins[code // CONDITIONS])
 
 
-def _exists(binned: BinnedRows, place: int) -> Flags:
+def _existing(binned: BinnedRows, place: int) -> Flags:
     """Return which codes a feature has. Without nulls, it needs no codes that move them."""
     has_nulls = binned.counts[place, NULL_BIN] > 0
     return np.asarray((len(binned.cuts[place]) > _CUT) & (has_nulls | (_NULLS_ABOVE == 0)))
@@ -54,7 +54,7 @@ def usable_conditions(binned: BinnedRows) -> Flags:
     support = binned.counts @ MASKS.T
     usable: Flags = np.minimum(support, len(binned.data.label) - support) >= binned.min_support
     for place, codes in enumerate(usable):
-        codes &= _exists(binned, place)
+        codes &= _existing(binned, place)
     return usable
 
 
@@ -71,7 +71,7 @@ class FeatureConditions:
     def of(cls, binned: BinnedRows, place: int) -> Self:
         """List the tests of whether the input at `place` is missing, and then those of its cuts."""
         feature, last = binned.data.inputs[place], len(binned.cuts[place]) + 1
-        kinds = np.flatnonzero(_exists(binned, place))
+        kinds = np.flatnonzero(_existing(binned, place))
         conditions = [condition_of(binned, place * CONDITIONS + kind) for kind in kinds.tolist()]
         masks = MASKS[kinds][:, [*range(last), NULL_BIN]]
         if binned.counts[place, NULL_BIN] and feature.asks_missing:

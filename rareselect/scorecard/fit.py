@@ -14,10 +14,7 @@ from rareselect.scorecard.beam import beam_search
 from rareselect.scorecard.candidates import CandidateRule, RuleSet, conjunction_sets, value_sets
 from rareselect.scorecard.data import CardData
 from rareselect.scorecard.diagnostics import generalisation_bound
-from rareselect.scorecard.given import (
-    clear_signs,
-    is_whole,
-)
+from rareselect.scorecard.given import clear_signs, is_whole
 from rareselect.scorecard.loss import (
     TIE,
     Likelihood,
@@ -27,13 +24,7 @@ from rareselect.scorecard.loss import (
     likelihood_weights,
 )
 from rareselect.scorecard.mip import choose_box, solve_mip, solve_tangents
-from rareselect.scorecard.problem import (
-    PointSet,
-    Problem,
-    Solution,
-    best_of,
-    merge_rows,
-)
+from rareselect.scorecard.problem import PointSet, Problem, Solution, best_of, merge_rows
 from rareselect.scorecard.result import CardFit, FrontierCard
 from rareselect.scorecard.scip import MipResult
 from rareselect.scorecard.screen import capped_weights, choose_pool, refilled_pool, rule_within_cap
@@ -137,7 +128,7 @@ def _solve_zero_one(
         )
     problem: Problem[ZeroOneLoss] = _merged_problem(task, terms, weights)
     if not (frontier := search(problem, seed, deadline)):
-        raise task.no_card_meets_cap()
+        raise task.unmet_cap()
     for _ in range(_REFILLS if config.inputs == "values" and not unscreened else 0):
         best = best_of(frontier)
         pool = refilled_pool(rule_sets, terms, best, costs, config.max_terms, given)
@@ -160,7 +151,7 @@ def _solve_logistic(task: CardTask, rule_sets: Sequence[RuleSet]) -> _Solved:
     terms, _ = choose_pool(rule_sets, weights, task.config.max_terms, deadline, given=task.given)
     problem: Problem[LogisticLoss] = _merged_problem(task, terms, weights)
     if not (frontier := beam_search(problem, deadline)):
-        raise task.no_card_meets_cap()
+        raise task.unmet_cap()
     result = solve_tangents(problem, frontier, deadline)
     return _Solved(terms, frontier, result, whole=False)
 

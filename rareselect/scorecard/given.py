@@ -7,18 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rareselect.config.scorecard import ScorecardConfig
-from rareselect.errors import Finding, PipelineError
+from rareselect.errors import Finding
 from rareselect.model.card import Card, Rule
 from rareselect.model.totals import INTERCEPT
 from rareselect.scorecard.candidates import CandidateRule, median_fill, require_small
 from rareselect.scorecard.conditions import direction
 from rareselect.scorecard.data import CardData
 from rareselect.scorecard.logistic import LogisticFit, standardised
-from rareselect.scorecard.loss import (
-    TIE,
-    Loss,
-    likelihood_weights,
-)
+from rareselect.scorecard.loss import TIE, Loss, likelihood_weights
 from rareselect.scorecard.problem import PointSet
 from rareselect.stats.arrays import Ints
 
@@ -63,15 +59,6 @@ def given_terms(config: ScorecardConfig, data: CardData) -> list[CandidateRule]:
                 filled = rule.model_copy(update={"fill": median_fill(columns[name], data.weight)})
         terms.append(CandidateRule(filled, filled.values(columns), sum(signs_asked(rule, signs))))
     return terms
-
-
-def unmet_cap(config: ScorecardConfig, data: CardData, why: str) -> PipelineError:
-    """Return the refusal of a cap that cannot be met. A free intercept could always meet it."""
-    return PipelineError(
-        f"scorecard.max_false_positive_rate = {config.max_false_positive_rate:g} is not met: with "
-        f"{INTERCEPT} at {data.intercept} points, {why} in training. Raise the cap, or remove "
-        f"{INTERCEPT} from scorecard.rules so that it is fitted."
-    )
 
 
 def clear_signs(data: CardData, values: Sequence[NDArray[Any]]) -> Ints:

@@ -107,7 +107,7 @@ def newton(
         residual, curvature = loss.derivatives(risk)
         scaled = design * np.sqrt(curvature)
         hessian = scaled @ scaled.T + np.diag(penalty.curvature(coefficients))
-        covariance = np.linalg.inv(hessian)
+        covariance = np.asarray(np.linalg.inv(hessian), np.float64)
         descent = design @ residual - penalty.slope(coefficients)
         step = covariance @ descent
         if descent @ step < tolerance or not remaining:

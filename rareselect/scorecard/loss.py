@@ -1,8 +1,9 @@
 """The 0-1 and logistic losses of a card's totals, and the weights that they give to rows."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -47,15 +48,15 @@ class ZeroOneLoss:
     def _all_alarms(self) -> float:
         return float(self.alarm.sum())
 
-    def _capped(self, net_cleared: Floats, alarms_cleared: Floats | None) -> Floats:
-        """Return each cut-off's loss from the costs that it leaves unflagged, or inf if capped."""
-        loss = self._all_alarms + net_cleared
-        if alarms_cleared is not None and self.alarm_cap is not None:
-            loss[self._all_alarms - alarms_cleared > self.alarm_cap + TIE] = np.inf
-        return loss
+    def _losses(self, cleared: Callable[[Floats], Floats]) -> Floats:
+        """Return the loss of each of several cards, or infinity where one breaks the cap.
 
-    def _costs(self) -> tuple[Floats, Floats | None]:
-        return self._net, None if self.alarm_cap is None else self.alarm
+        `cleared` must sum a cost over the rows that each card does not flag.
+        """
+        loss = self._all_alarms + cleared(self._net)
+        if self.alarm_cap is not None:
+            loss[self._all_alarms - cleared(self.alarm) > self.alarm_cap + TIE] = np.inf
+        return loss
 
     def value(self, total: Floats) -> float:
         flagged = total > 0
@@ -66,8 +67,7 @@ class ZeroOneLoss:
 
     def best_intercept(self, score: Floats) -> int:
         levels, level_of = _levels(score)
-        alarms = None if self.alarm_cap is None else _sums_below(level_of, self.alarm)
-        loss = self._capped(_sums_below(level_of, self._net), alarms)
+        loss = self._losses(partial(_sums_below, level_of))
         cleared = int(np.flatnonzero(loss <= loss.min() + TIE)[-1])
         if cleared == 0:
             return 1 - int(levels[0])
@@ -94,16 +94,12 @@ class ZeroOneLoss:
             outside = _sums_below(level_of, cost)[:, None] - inside
             return inside.take(on.T, axis=0) + outside.take(off.T, axis=0)
 
-        net, alarm = self._costs()
-        return self._capped(cleared(net), None if alarm is None else cleared(alarm)).min(axis=0)
+        return self._losses(cleared).min(axis=0)
 
     def scan_at(self, total: Floats, columns: Floats, points: Ints) -> Floats:
         """Return the loss of `total + p * column` as it stands, with shape (points, terms)."""
-        net, alarm = self._costs()
         cleared = (total + p * columns <= 0 for p in points.tolist())
-        return np.array(
-            [self._capped(c @ net, None if alarm is None else c @ alarm) for c in cleared]
-        )
+        return np.array([self._losses(partial(np.matmul, rows)) for rows in cleared])
 
     def scan_values(self, total: Floats, values: Floats, points: Ints) -> Floats:
         """Return, for each p, about the least loss of `total + p * values` over intercepts."""
@@ -121,8 +117,7 @@ class ZeroOneLoss:
         def cleared(cost: Floats) -> Floats:
             return np.array([np.bincount(row, cost, _WINDOW + 1) for row in bins]).cumsum(axis=1)
 
-        net, alarm = self._costs()
-        return self._capped(cleared(net), None if alarm is None else cleared(alarm)).min(axis=1)
+        return self._losses(cleared).min(axis=1)
 
 
 def _sums_below(level_of: Ints, cost: Floats) -> Floats:

@@ -1,7 +1,7 @@
-"""The problem that the searches and programs solve: its terms, allowed points and deadline."""
+"""The choice of whole points for a pool of terms, and the real-valued fits that start it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, Literal, Self, TypeVar
@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rareselect.config.scorecard import ScorecardConfig
-from rareselect.scorecard.loss import TIE, Loss, ZeroOneLoss
+from rareselect.scorecard.logistic import LogisticFit, spread, standardised
+from rareselect.scorecard.loss import TIE, Likelihood, Loss, ZeroOneLoss
 from rareselect.stats.arrays import Flags, Floats, Ints
 
 _ONE_DIGIT = (*range(1, 10), *range(10, 101, 10))
@@ -84,8 +85,7 @@ class Problem(Generic[LossT]):
 
     columns: Floats  # (terms, rows), what each term's points multiply
     signs: Ints  # (terms,), the sign that the points must have, or 0 for either
-    event: Floats  # (rows,), the weights for the logistic fits that start a search
-    non_event: Floats
+    weights: Likelihood  # for the logistic fits that start a search
     loss: LossT
     allowed: PointSet
     max_terms: int
@@ -116,7 +116,7 @@ class Problem(Generic[LossT]):
     @cached_property
     def trends(self) -> Ints:
         """Shape (terms,), the sign that a term must have, or else the one that it has alone."""
-        contrast = self.event / self.event.sum() - self.non_event / self.non_event.sum()
+        contrast = np.subtract(*(each / each.sum() for each in self.weights))
         return np.where(self.signs != 0, self.signs, np.where(self.columns @ contrast < 0, -1, 1))
 
     @cached_property
@@ -260,3 +260,43 @@ class Deadline:
         """Return whether the caller must stop now."""
         self.exceeded = self.exceeded or not self.seconds_left()
         return self.exceeded
+
+
+def logistic_paths(problem: Problem[Loss]) -> Iterator[Floats]:
+    """Yield logistic coefficients of each size, by forward selection and backward elimination.
+
+    The given terms are in every fit.
+    """
+    columns = np.array([standardised(column) for column in problem.columns])
+    units = np.array([spread(column) for column in problem.columns])
+    empty = LogisticFit.intercept_only(problem.weights)
+    seen: set[frozenset[int]] = set()
+
+    def unseen(fit: LogisticFit, terms: list[int]) -> Iterator[Floats]:
+        if len(terms) <= problem.max_terms and frozenset(terms) not in seen:
+            seen.add(frozenset(terms))
+            direction = np.zeros(len(columns))
+            direction[terms] = fit.coefficients[1:] / units[terms]
+            yield direction
+
+    given = len(problem.given)
+    terms, fit = list(range(given)), empty
+    if given:
+        fit = empty.plus(columns[:given])
+        yield from unseen(fit, terms)
+    for _ in range(min(len(columns), problem.max_terms) - given):
+        gains = fit.entry_gains(columns, problem.signs)
+        gains[terms] = -1
+        terms.append(int(gains.argmax()))
+        fit = fit.plus(columns[terms[-1:]])
+        yield from unseen(fit, terms)
+
+    terms, fit = list(range(len(columns))), empty.plus(columns)
+    while len(terms) > given:
+        yield from unseen(fit, terms)
+        # Far above any allowed size, terms leave several at a time.
+        leaving = max(1, (len(terms) - problem.max_terms) // 4)
+        costs = fit.exit_costs(problem.signs[terms])[given:]
+        weakest = given + np.argsort(costs, kind="stable")[:leaving]
+        terms = np.delete(terms, weakest).tolist()
+        fit = fit.minus(weakest)

@@ -5,8 +5,14 @@ from functools import cache, partial
 import numpy as np
 
 from rareselect.scorecard.loss import TIE, ZeroOneLoss
-from rareselect.scorecard.problem import Deadline, PointSet, Problem, Solution, best_of
-from rareselect.scorecard.starts import logistic_paths
+from rareselect.scorecard.problem import (
+    Deadline,
+    PointSet,
+    Problem,
+    Solution,
+    best_of,
+    logistic_paths,
+)
 from rareselect.stats.arrays import Floats, Ints
 
 _SCALES = 12
@@ -222,10 +228,7 @@ class _LocalSearch:
             direction[moved] = problem.trends[moved] * typical * rng.uniform(0.1, 2)
         room = min(2, problem.max_terms - int(np.count_nonzero(direction)))
         for term in rng.permutation(np.flatnonzero(solution.points == 0))[: rng.integers(room + 1)]:
-            trend = problem.columns[term] @ (
-                problem.event / problem.event.sum() - problem.non_event / problem.non_event.sum()
-            )
-            direction[term] = (problem.signs[term] or np.sign(trend)) * typical / 2
+            direction[term] = problem.trends[term] * typical / 2
         if (suited := problem.given_scale(direction)) is not None:
             direction *= suited * rng.lognormal(0, 0.4)
         elif direction.any():

@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from rareselect.config.sections import ScorecardConfig
+from rareselect.config.scorecard import ScorecardConfig
 from rareselect.model.card import Rule
 from rareselect.scorecard.assembly import CardTask, reads_better_negated
 from rareselect.scorecard.bins import BinnedRows
@@ -48,7 +48,7 @@ def fit_guided_card(config: ScorecardConfig, binned: BinnedRows, guidance: Guida
             if found is min(solutions.values(), key=lambda each: (each.objective, each.size)):
                 start, best_problem = found, problem
     if not solutions:
-        raise task.no_card_meets_cap()
+        raise task.unmet_cap()
     result = solve_tangents(best_problem, {start.size: start}, deadline)
     size = result.solution.size
     rules[size], solutions[size] = rules[start.size], result.solution
