@@ -13,8 +13,10 @@ _SEQUENCE_WORDS = ID_WORDS | {"seq", "seqno", "sequence", "serial", "rowid", "ro
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _IDENTIFIER_SHARE = 0.8
 _FEWEST_IDENTIFIERS = 20
-_FEWEST_NEIGHBOURS = 40  # amounts with so many would have 20 ties, and none once in 10^8
-_MOST_TIES = 0.02  # for each pair of neighbours, where amounts have 0.5
+# Neighbours are two values that differ by 1. Measured amounts with 40 pairs of neighbours have
+# about 20 ties, and the chance that they have none is below 1 in 10^8.
+_FEWEST_NEIGHBOURS = 40
+_MOST_TIES = 0.02  # ties per pair of neighbours in a sequence; measured amounts have about 0.5
 _MOST_WORDS = 5
 _FEWEST_NUMBERS = 3
 
@@ -35,9 +37,10 @@ def is_identifier(distinct: int, rows: int) -> bool:
 
 
 def words_among_numbers(name: str, distinct: pl.Series) -> list[str] | None:
-    """If trimmed text spells numbers, return its few other values, such as "N/A". Else None.
+    """If a text column mostly holds numbers, return its few other values, such as "N/A".
 
-    Codes are not numbers: text with a value such as 007, or with a name such as zip_code.
+    Return None for any other column, and for one that looks like codes because it has a value such
+    as 007 or a name such as zip_code. `distinct` holds its distinct values, trimmed.
     """
     is_word = distinct.cast(pl.Float64, strict=False).is_null()
     others, numbers = distinct.filter(is_word), distinct.filter(~is_word)
@@ -49,12 +52,15 @@ def words_among_numbers(name: str, distinct: pl.Series) -> list[str] | None:
 
 
 def is_sequence(name: str, values: Floats, entity: Ints, period: Ints) -> bool:
-    """Say whether whole numbers were handed out, one to each entity or row, and not measured.
+    """Return whether a column holds serial numbers, one for each entity or row.
 
-    Amounts may all differ too, but only where they lie far apart: two amounts are equal half as
-    often as they are one step apart. So many neighbours with no ties mark a sequence, in any random
-    share of its rows. It may start again in each period. Numbers that lie far apart are judged by
-    their name. The rows of an entity must follow one another.
+    Being all different is not enough, because measured amounts that lie far apart are too. But
+    amounts are equal about half as often as they are one step apart, and serial numbers never are.
+    So a column is a sequence if it has many neighbouring values and almost no ties. The test also
+    works on a random sample of the rows, and on a sequence that starts again in each period.
+
+    Serial numbers that lie far apart are recognised only by a name such as loan_id. The rows of
+    each entity must be next to one another.
     """
     present = ~np.isnan(values)
     values = values[present]
@@ -77,9 +83,9 @@ def is_sequence(name: str, values: Floats, entity: Ints, period: Ints) -> bool:
 
 
 def _has_no_ties(values: Ints, entity: Ints) -> bool:
-    """Say whether many entities are neighbours, and almost none shares a value.
+    """Return whether many entities have values that differ by 1, and almost none have equal ones.
 
-    A value that many share, such as 0 for unknown, is one tie.
+    A value that many entities share, such as 0 for unknown, counts as a single tie.
     """
     gaps = np.diff(np.sort(values))
     ties = np.count_nonzero(np.diff(gaps == 0, prepend=False) & (gaps == 0))

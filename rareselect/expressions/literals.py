@@ -1,4 +1,4 @@
-"""The text literals of an expression, where padding or case keeps them from matching the data."""
+"""Handle text literals that would miss the data because of their padding or their case."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -9,26 +9,27 @@ from sqlglot import exp
 from rareselect.errors import Finding
 from rareselect.expressions.parse import Expression, parse_expression, syntax_tree
 
-# These pass whole values on, so they give no padding where they were given none.
-_PASSING = (exp.Paren, exp.Lower, exp.Upper, exp.Trim, exp.Cast, exp.Coalesce)
+# These functions return unpadded text if their arguments are unpadded.
+_ADD_NO_PADDING = (exp.Paren, exp.Lower, exp.Upper, exp.Trim, exp.Cast, exp.Coalesce)
 
 
 def without_padding(expression: Expression, columns: Collection[str]) -> Expression:
-    """Trim the literals that are compared with whole values of `columns`, which have no padding.
+    """Trim each literal that is compared with one of `columns`, whose values are read trimmed.
 
-    So `status = 'CO '`, written for a CHAR(3) column, holds for the rows that it was meant for.
+    Otherwise `status = 'CO '`, written for a CHAR(3) column, would match no row. A literal that is
+    compared with a part of a value, as in `left(code, 2) = 'A '`, stays as it is.
     """
     text = expression.text
-    padded = [each for each, other in _padded(expression) if _is_whole(other, columns)]
+    padded = [each for each, other in _padded(expression) if _is_unpadded(other, columns)]
     for literal in sorted(padded, key=lambda each: -each.meta["start"]):
         trimmed = exp.Literal.string(literal.name.strip()).sql("duckdb")
         text = text[: literal.meta["start"]] + trimmed + text[literal.meta["end"] + 1 :]
     return parse_expression(text, expression.key)
 
 
-def gives_whole_values(expression: Expression, columns: Collection[str]) -> bool:
-    """Say whether the result is a whole value of one of `columns`, or some unpadded text."""
-    return _is_whole(syntax_tree(expression.text, expression.key), columns)
+def gives_unpadded_text(expression: Expression, columns: Collection[str]) -> bool:
+    """Return whether the result never has blanks at its ends, given that `columns` have none."""
+    return _is_unpadded(syntax_tree(expression.text, expression.key), columns)
 
 
 def padding_findings(expression: Expression) -> Iterator[Finding]:
@@ -42,7 +43,10 @@ def padding_findings(expression: Expression) -> Iterator[Finding]:
 
 
 def respelt(expression: Expression, values: pl.Series) -> pl.Series:
-    """Return the text in the case that the expression's literals give it, where they give one."""
+    """Change the case of each value to that of the literal that it matches but for case.
+
+    With the expression `status = 'Default'`, the value "DEFAULT" becomes "Default".
+    """
     spellings: dict[str, str] = {}
     literals = _texts(syntax_tree(expression.text, expression.key))
     result = values
@@ -65,7 +69,7 @@ def _padded(
 ) -> Iterator[tuple[exp.Literal, exp.Expr]]:
     """Yield each padded literal of a comparison, with what it is compared with.
 
-    The blank of a pattern such as '% ' is no padding, and is yielded only with `patterns`.
+    A LIKE pattern such as '% ' may need its blank, so it is yielded only if `patterns` is true.
     """
     for literal in _texts(syntax_tree(expression.text, expression.key)):
         text, side = literal.name.strip(), _outermost(literal)
@@ -88,7 +92,7 @@ def _outermost(value: exp.Expr) -> exp.Expr:
     return value
 
 
-def _is_whole(value: exp.Expr | None, columns: Collection[str]) -> bool:
+def _is_unpadded(value: exp.Expr | None, columns: Collection[str]) -> bool:
     if isinstance(value, exp.Column):
         return value.name in columns
     if isinstance(value, exp.Literal):
@@ -97,9 +101,9 @@ def _is_whole(value: exp.Expr | None, columns: Collection[str]) -> bool:
         return True
     if isinstance(value, exp.Case | exp.If):
         results = (value.args.get(key) for key in ("true", "false", "default"))
-        return all(_is_whole(each, columns) for each in (*results, *value.args.get("ifs", ())))
+        return all(_is_unpadded(each, columns) for each in (*results, *value.args.get("ifs", ())))
     if isinstance(value, exp.Nullif):
-        return _is_whole(value.this, columns)
-    return isinstance(value, _PASSING) and all(
-        _is_whole(each, columns) for each in (value.this, *value.expressions)
+        return _is_unpadded(value.this, columns)
+    return isinstance(value, _ADD_NO_PADDING) and all(
+        _is_unpadded(each, columns) for each in (value.this, *value.expressions)
     )

@@ -1,4 +1,4 @@
-"""The typed form of an expression, which both emitters read, and its implicit conversions."""
+"""The typed operations that to_polars.py and to_sql.py both read, and implicit conversions."""
 
 import datetime as dt
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -20,8 +20,9 @@ class RefusedError(Exception):
 class Operation:
     """One computation, whose operands already have the kinds that it needs.
 
-    `name` is the key of its function in each emitter. `detail` holds what the text fixes, such as
-    a constant's value or a pattern. `kind` is None only for a NULL that nothing has converted yet.
+    `name` is a key of `FUNCTIONS` in to_polars.py and in to_sql.py. `detail` holds any part that is
+    the same for all rows, such as a constant's value or a pattern. `kind` is None only for a NULL
+    that nothing has converted yet.
     """
 
     name: str
@@ -64,7 +65,7 @@ def convert(value: Operation, kind: Kind) -> Operation:
     raise RefusedError(f"needs a {kind} value where it has a {value.kind} value. {fix}")
 
 
-def alike(values: Sequence[Operation]) -> tuple[Operation, ...]:
+def to_common_kind(values: Sequence[Operation]) -> tuple[Operation, ...]:
     """Convert values that are compared or chosen among to the widest of their kinds."""
     kinds = {value.kind for value in values}
     if "date" in kinds and any(v.kind == "text" and ":" in (v.literal or "") for v in values):

@@ -94,7 +94,7 @@ def _read(text: str, key: str) -> exp.Expr:
 
 @contextmanager
 def _deep_stack() -> Iterator[None]:
-    """Make room for sqlglot, which would fill Python's stack with 40 nested functions."""
+    """Raise the recursion limit, which sqlglot would reach on about 40 nested function calls."""
     with _STACK_LOCK:
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(limit + _FRAMES)

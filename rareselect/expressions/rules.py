@@ -12,7 +12,13 @@ from typing import Any
 
 from sqlglot import exp
 
-from rareselect.expressions.operations import Operation, RefusedError, alike, constant, convert
+from rareselect.expressions.operations import (
+    Operation,
+    RefusedError,
+    constant,
+    convert,
+    to_common_kind,
+)
 from rareselect.source.schema import Kind
 
 Typed = Callable[[exp.Expr], Operation]
@@ -39,7 +45,7 @@ def _logic(name: str, *values: Operation) -> Operation:
 
 
 def _compare(name: str, *values: Operation) -> Operation:
-    return Operation(name, "boolean", alike(values))
+    return Operation(name, "boolean", to_common_kind(values))
 
 
 def _negatable(node: exp.Expr, result: Operation) -> Operation:
@@ -47,7 +53,7 @@ def _negatable(node: exp.Expr, result: Operation) -> Operation:
 
 
 def _plain(build: Callable[..., Operation], node: exp.Expr, typed: Typed) -> Operation:
-    """Type a node of one or two operands as the operation that has the node's own name."""
+    """Build the operation that is named after the node, from the node's one or two operands."""
     return build(node.key, *(typed(side) for side in (node.this, node.expression) if side))
 
 
@@ -93,7 +99,7 @@ def _is(node: exp.Is, typed: Typed) -> Operation:
 def _in(node: exp.In, typed: Typed) -> Operation:
     if not node.expressions:
         raise RefusedError(_UNSUPPORTED)
-    value, *options = alike([typed(part) for part in (node.this, *node.expressions)])
+    value, *options = to_common_kind([typed(part) for part in (node.this, *node.expressions)])
     literals = tuple(option.literal for option in options if option.literal is not None)
     tests = [Operation("in", "boolean", (value,), literals)] if literals else []
     tests += [_compare("eq", value, option) for option in options if option.literal is None]
@@ -103,13 +109,13 @@ def _in(node: exp.In, typed: Typed) -> Operation:
 def _between(node: exp.Between, typed: Typed) -> Operation:
     if node.args.get("symmetric"):
         raise RefusedError(_UNSUPPORTED)
-    value, low, high = alike([typed(node.args[slot]) for slot in ("this", "low", "high")])
+    value, low, high = to_common_kind([typed(node.args[slot]) for slot in ("this", "low", "high")])
     inside = _logic("and", _compare("gte", value, low), _compare("lte", value, high))
     return _negatable(node, inside)
 
 
 def _like(node: exp.Expr, typed: Typed, escape: str = "") -> Operation:
-    """Split the pattern into parts: "%", "_", or text whose last character stands for itself."""
+    """Type a LIKE. Each part of its pattern is "%", "_", or one character, perhaps escaped."""
     if not isinstance(node, exp.Like | exp.ILike) or not node.expression.is_string:
         raise RefusedError("needs a pattern in 'single quotes'.")
     parts = re.findall(f"{re.escape(escape)}.|." if escape else ".", node.expression.name, re.S)
@@ -117,7 +123,7 @@ def _like(node: exp.Expr, typed: Typed, escape: str = "") -> Operation:
 
 
 def _case(node: exp.Case | exp.If, typed: Typed) -> Operation:
-    """Give a case the operands: its default, and then a test and a value for each branch."""
+    """Type a CASE. Its operands are the default, and then a test and a value for each branch."""
     branches = node.args.get("ifs") or [node]
     tests = [typed(branch.this) for branch in branches]
     if isinstance(node, exp.Case) and node.this:
@@ -127,7 +133,7 @@ def _case(node: exp.Case | exp.If, typed: Typed) -> Operation:
     choices = [typed(default) if default else _NULL, *(typed(b.args["true"]) for b in branches)]
     if not any(choice.kind for choice in choices):
         return _NULL
-    result, *values = alike(choices)
+    result, *values = to_common_kind(choices)
     pairs = [each for pair in zip(tests, values, strict=True) for each in pair]
     for start in reversed(range(0, len(pairs), 2 * _GROUP)):
         result = Operation("case", result.kind, (result, *pairs[start : start + 2 * _GROUP]))
@@ -139,7 +145,7 @@ def _choose(node: exp.Expr, typed: Typed) -> Operation:
     choices = [typed(part) for part in (node.this, *others)]
     if not any(choice.kind for choice in choices):
         return _NULL
-    result, *values = alike(choices)
+    result, *values = to_common_kind(choices)
     for start in range(0, len(values) or 1, _GROUP):
         result = Operation(node.key, result.kind, (result, *values[start : start + _GROUP]))
     return result

@@ -13,7 +13,7 @@ from rareselect.source.schema import Kind
 
 
 def kind_of(expression: Expression, kinds: Mapping[str, Kind]) -> Kind:
-    """Check the expression against the columns' kinds, and return its own, never "integer"."""
+    """Check the expression's types, and return its result's kind. Integers count as numbers."""
     kind = operations_of(expression, kinds)[-1].kind
     assert kind is not None
     return kind

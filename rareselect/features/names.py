@@ -24,7 +24,7 @@ def possible_features(plan: Plan, learned: Catalog | None = None) -> tuple[Catal
     It has a flag for each missing code, but no levels, which only the data can give. Features keep
     the names that they have in `learned`.
     """
-    catalog, numbers = plan.growing(), list(plan.numbers)
+    catalog, numbers = plan.copy_catalog(), list(plan.numbers)
     catalog.features.update(learned.features if learned else {})
     for number in plan.numbers:
         for has_nulls in (False, True):

@@ -8,7 +8,7 @@ from math import comb
 from rareselect.config.features import FeaturesConfig
 from rareselect.diagnostics.values import category_findings
 from rareselect.errors import Finding, PipelineError, Problems, suggest
-from rareselect.expressions.literals import gives_whole_values, padding_findings, without_padding
+from rareselect.expressions.literals import gives_unpadded_text, padding_findings, without_padding
 from rareselect.expressions.parse import Expression, parse_expression
 from rareselect.expressions.typing import kind_of
 from rareselect.features.catalog import Catalog
@@ -64,7 +64,7 @@ class Plan:
         declared = name in self.coded or name not in self.catalog.columns
         return list(category_findings(name, values, is_declared=declared, is_case_folded=folded))
 
-    def growing(self) -> Catalog:
+    def copy_catalog(self) -> Catalog:
         """Return a copy of the catalog, to which more features may be added."""
         return self.catalog.only(self.catalog.features)
 
@@ -98,7 +98,7 @@ def plan_features(config: FeaturesConfig, roles: Roles, problems: Problems) -> P
             if failed.isdisjoint(sql.columns):
                 known[name], kinds[name] = _derived(name, sql, kinds, roles)
                 findings += padding_findings(sql)
-                if gives_whole_values(sql, unpadded):
+                if gives_unpadded_text(sql, unpadded):
                     unpadded.add(name)
                 if kinds[name] == "text":
                     categories.append(name)

@@ -26,29 +26,50 @@ from rareselect.sample.stored import Sample, SampleChunk, Thinning, require_tabl
 from rareselect.source.values import Column
 from rareselect.stats.arrays import Ints
 
-_MOST_ROWS = 50_000  # to learn from
-_FEATURES_A_TASK = 64
-_FEWEST_CODED = 10  # rows with a missing code, and rows missing otherwise, for it to get a flag
+_MOST_ROWS = 50_000  # a larger sample is thinned to this many rows to learn the scales
+_FEATURES_PER_TASK = 64
+# A missing code gets a flag if this many rows have it, and this many are missing in another way.
+_FEWEST_CODED = 10
 
 
 @dataclass(frozen=True)
 class LearnedInputs:
-    """The inputs, with the mean and standard deviation of each on its scale."""
+    """The columns that the regression may use, and a record of the features that were left out.
+
+    A term is a tuple of positions in `inputs`, counted from 1.
+
+    Attributes:
+        catalog: The features that the inputs read.
+        inputs: Each feature on its learned scale, and its tails and missing flag.
+        means: The mean of each input on its scale.
+        deviations: The standard deviation of each input on its scale.
+        with_nulls: The features and categories that have nulls in the sample.
+        ignored: The reason why each feature that was left out adds nothing.
+        findings: Warnings about the features.
+        empty: Whether each feature or category with no information is "constant" or "all null".
+        lengths: One feature for each kind and number of periods, preferring one that is not empty.
+        copies: Inputs that equal another one. They are used only if they are forced.
+        excluded: The features and inputs that `features.exclude` rules out.
+        forced: The terms of `selection.force`.
+        refusals: Why each forced term that the sample cannot give is refused.
+        private: Levels of categories with very many levels. These may be personal data, such as a
+            surname, so messages do not print them.
+    """
 
     catalog: Catalog
     inputs: tuple[Input, ...]
     means: tuple[float, ...]
     deviations: tuple[float, ...]
     with_nulls: tuple[str, ...]
-    ignored: dict[str, str]  # features that can say nothing new, with the reason
+    ignored: dict[str, str]
     findings: tuple[Finding, ...]
-    empty: dict[str, str]  # the features and categories that are "constant" or "all null"
-    lengths: tuple[Feature, ...]  # of each kind and length, a feature that is not empty if any is
-    copies: tuple[str, ...] = ()  # inputs that equal another, and are used only if they are forced
-    excluded: tuple[str, ...] = ()  # the features and inputs that the pipeline rules out
-    forced: tuple[tuple[int, ...], ...] = ()  # terms, by their inputs' positions
-    refusals: tuple[str, ...] = ()  # of the forced terms that these rows cannot give
-    private: tuple[str, ...] = ()  # levels that may be someone's own value
+    empty: dict[str, str]
+    lengths: tuple[Feature, ...]
+    copies: tuple[str, ...] = ()
+    excluded: tuple[str, ...] = ()
+    forced: tuple[tuple[int, ...], ...] = ()
+    refusals: tuple[str, ...] = ()
+    private: tuple[str, ...] = ()
 
     def warn_of_unused_features(self, pipeline: Pipeline, plan: Plan) -> "LearnedInputs":
         """Add a warning for each feature that the pipeline names, and that can have no effect."""
@@ -56,17 +77,17 @@ class LearnedInputs:
         return replace(self, findings=(*plan.findings, *self.findings, *unmet))
 
     def factors(self, term: Sequence[int]) -> list[Input]:
-        """Return the inputs that a term multiplies. It names them by position: 1 is the first."""
+        """Return the inputs that a term multiplies."""
         return [self.inputs[position - 1] for position in term]
 
     def text(self, term: Sequence[int]) -> str:
-        """Print a term as `selection.force` reads it. In a product, an operator gets brackets."""
+        """Print a term in the form that `selection.force` reads, such as `(a / b) * c`."""
         factors, kind = self.factors(term), self.catalog.kind
         bracketed = [f.name for f in factors if kind(f.feature).has_operator and not f.is_tail]
         return self._notation.text([each.name for each in factors], bracketed)
 
     def discreet_text(self, term: Sequence[int]) -> str:
-        """Print a term that is not in the model, without any value that may be someone's own."""
+        """Print a term that is not in the model, and hide any level that is `private`."""
         factors, features = self.factors(term), self.catalog.features
         if not any(each.feature in self.private for each in factors):
             return self.text(term)
@@ -93,17 +114,18 @@ class LearnedInputs:
 
 @dataclass
 class _Survey:
-    """What a first look at the sampled rows settles."""
+    """The features that the first pass over the sample finds worth computing."""
 
     catalog: Catalog
     features: list[str] = field(default_factory=list)
-    private: set[str] = field(default_factory=set)  # levels that may be someone's own value
+    private: set[str] = field(default_factory=set)
     with_nulls: list[str] = field(default_factory=list)
     ignored: dict[str, str] = field(default_factory=dict)
     empty: dict[str, str] = field(default_factory=dict)
     findings: dict[str, list[Finding]] = field(default_factory=dict)  # by category
 
     def add_category(self, name: str, values: Counter[str]) -> None:
+        """Add a flag for each common level, and one for nulls, which `values` counts as blank."""
         if len(values) == 1:
             self.empty[name] = "all null" if "" in values else "constant"
         nulls = values.pop("", 0)
@@ -140,8 +162,8 @@ def learn_inputs(
     indicators = {name: catalog.add("missing", name) for name in nullable}
     work = partial(summarise_inputs, plan.config, catalog, indicators, table.label, table.weight)
     batches = [
-        (names[start:][:_FEATURES_A_TASK], table.values[start:][:_FEATURES_A_TASK])
-        for start in range(0, len(names), _FEATURES_A_TASK)
+        (names[start:][:_FEATURES_PER_TASK], table.values[start:][:_FEATURES_PER_TASK])
+        for start in range(0, len(names), _FEATURES_PER_TASK)
     ]
     summaries = [each for some in engine.map(work, batches, "Learning scales") for each in some]
     allowed = [each for each in summaries if each.input.name not in excluded]
@@ -151,23 +173,21 @@ def learn_inputs(
         raise DataError(f"{which} is constant, null or an identifier in the training rows.")
     forced, refusals = read_forced(force, plan, catalog, usable, found.private)
     wanted = {name for term in forced for name in term}
-    kept, redundant = _distinct(catalog, allowed, found.private, wanted)
+    kept, redundant = _without_duplicates(catalog, allowed, found.private, wanted)
     place = {each.input.name: position for position, each in enumerate(kept, 1)}
     rows = len(table.label)
     examined = f", in the {rows:,} rows examined" if rows < sample.rows else ""
-    # A value that is the same wherever it is present still says whether it is.
+    # A constant with nulls is not empty, because its missing flag varies.
     varying = {each.input.feature for each in summaries if each.deviation}
     empty = found.empty | {
         name: redundant[name]
         for name in names
         if name in redundant and varying.isdisjoint((name, indicators.get(name)))
     }
-    by_emptiness = sorted(found.features, key=lambda name: name not in empty)
-    emptiest_first = (catalog.features[name] for name in by_emptiness)
-    lengths = {(each.kind, each.periods): each for each in emptiest_first if each.periods}
     columns = (each for each in zip(names, table.values, strict=True) if each[0] in catalog.columns)
     findings = [f for name, some in found.findings.items() if name not in excluded for f in some]
     findings += sequence_findings(columns, table.entity, table.period)
+    # The sample gives the `real` names. It was not asked about the inputs of an excluded feature.
     real = {*found.features, *plan.categories, *(each.input.name for each in summaries)}
     unseen = {name for name, (_, owner) in offered.references.items() if owner in excluded}
     findings += idle_patterns(plan, offered, real | unseen, found.private)
@@ -186,7 +206,7 @@ def learn_inputs(
         ignored=ignored,
         findings=(*findings, *leakage_findings(leaks)),
         empty=empty,
-        lengths=tuple(lengths.values()),
+        lengths=_one_of_each_length([catalog.features[name] for name in found.features], empty),
         copies=tuple(name for name in usable if name not in place),
         forced=tuple(tuple(sorted(place[name] for name in term)) for term in forced),
         refusals=tuple(refusals),
@@ -195,8 +215,14 @@ def learn_inputs(
     )
 
 
+def _one_of_each_length(features: Sequence[Feature], empty: Collection[str]) -> tuple[Feature, ...]:
+    """Return one feature for each kind and number of periods, preferring one that has values."""
+    empty_first = sorted(features, key=lambda each: each.name not in empty)
+    return tuple({(each.kind, each.periods): each for each in empty_first if each.periods}.values())
+
+
 def count_codes(calculator: Calculator) -> Counter[tuple[str, str]]:
-    """Count the rows that hold each missing code of each column. "" stands for all its nulls."""
+    """Count the rows with each missing code of each column. A blank code counts all its nulls."""
     counts = Counter[tuple[str, str]]()
     for name, column in calculator.catalog.columns.items():
         if codes := column.codes:
@@ -207,20 +233,21 @@ def count_codes(calculator: Calculator) -> Counter[tuple[str, str]]:
 
 
 def distinct_codes(column: Column, counts: Counter[tuple[str, str]]) -> list[str]:
-    """Return the codes that are common, and that say more than that the column is missing."""
+    """Return the codes that deserve a flag: those that are common, but are not all the nulls."""
     most = counts[column.name, ""] - _FEWEST_CODED
     return [code for code in column.codes if _FEWEST_CODED <= counts[column.name, code] <= most]
 
 
 def _survey(engine: Engine, plan: Plan, sample: Sample) -> _Survey:
+    """Read the sample once, to decide which histories, levels and codes become features."""
     chunks = sample.chunks(engine.budget.chunk_rows(plan.expected_features))
     work = partial(_count_values, plan, sample.thinning(_MOST_ROWS))
     counts, codes, *seen = engine.sum(work, chunks)
-    found = _Survey(plan.growing())
-    for name, (moves, *sorts) in zip(plan.numbers, counts, strict=True):
+    found = _Survey(plan.copy_catalog())
+    for name, (changes, *traits) in zip(plan.numbers, counts, strict=True):
         found.features.append(name)
-        if moves:
-            found.features += found.catalog.add_histories(name, plan.config, Traits.of(sorts))
+        if changes:
+            found.features += found.catalog.add_histories(name, plan.config, Traits.of(traits))
     found.features += found.catalog.add_sourceless(plan.config)
     for name, values in zip(plan.categories, seen, strict=True):
         found.add_category(name, values)
@@ -234,9 +261,11 @@ def _survey(engine: Engine, plan: Plan, sample: Sample) -> _Survey:
 def _count_values(
     plan: Plan, thinning: Thinning, chunk: SampleChunk
 ) -> tuple[Ints, Counter[tuple[str, str]], *tuple[Counter[str], ...]]:
-    """Count each number's moves within an entity and its traits, each code, and each level.
+    """Return the counts that `_survey` needs from one chunk of the sample.
 
-    A category is never blank, so "" stands for its nulls.
+    The first result has a row for each number: how often it changes within an entity, and then the
+    counts of its `Traits`. The second counts the missing codes. Each later one counts the levels of
+    a category, with its nulls under "", which is never a level.
     """
     block = chunk.load()
     calculator = Calculator(block, plan.catalog, np.flatnonzero(thinning.weights(block.index)))
@@ -253,12 +282,12 @@ def _count_values(
     return counts, count_codes(calculator), *(Counter(dict(values.iter_rows())) for values in seen)
 
 
-def _distinct(
+def _without_duplicates(
     catalog: Catalog, summaries: Sequence[InputSummary], private: set[str], wanted: Collection[str]
 ) -> tuple[list[InputSummary], dict[str, str]]:
-    """Keep the inputs that vary, and the plainest of equal ones. Say why each other one goes.
+    """Drop constant and duplicate inputs. Return the rest, and the reason for each dropped one.
 
-    Those that are `wanted` are all kept, in place of their equals.
+    Among equal inputs the simplest is kept, unless some are `wanted`: then all of those are kept.
     """
     favoured = [each for each in summaries if each.input.name in wanted]
     favourite = {each.digest: each for each in reversed(favoured)}
@@ -268,7 +297,7 @@ def _distinct(
         name = each.input.feature
         first = favourite.get(each.digest, each)
         twin = kept.setdefault(each.digest, first) if each.deviation else None
-        if each.input.is_tail or name in private or name in wanted:  # these need no mention
+        if each.input.is_tail or name in private or name in wanted:  # never reported as dropped
             continue
         if twin is None:
             redundant[name] = "all null" if np.isnan(each.input.fill) else "constant"

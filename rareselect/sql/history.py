@@ -1,7 +1,7 @@
-"""An entity's earlier values in SQL, by period numbers as panel/periods.py counts them.
+"""An entity's earlier values in SQL. Periods are numbered as in panel/periods.py.
 
-Frames are ranges of period numbers, not counts of rows. So a gap gives null, and exact copies of
-a row change nothing.
+Window frames are ranges of period numbers, not counts of rows. So a gap gives null, and exact
+copies of a row change nothing.
 """
 
 from dataclasses import replace
@@ -34,7 +34,9 @@ class History:
         self._steps = steps
         entity = _entity(steps, keys.columns[0])
         period = period_number(steps, keys.columns[1], keys.time_format, keys.period)
-        self.own_period = period = steps.named(period, "period")  # even of a row with no entity
+        self.own_period = period = steps.named(
+            period, "period"
+        )  # set even for a row with no entity
         self._entity = steps.named(n.null_where(n.is_null(period), entity), "entity")
         self._period = steps.named(n.null_where(n.is_null(entity), period), "period")
 
@@ -42,18 +44,18 @@ class History:
         if periods == 0:
             return value
         earlier = self._over(exp.Max(this=value), periods, periods)
-        return self._steps.named(self._placed(earlier, exp.Null()), f"lag{periods} {hint}")
+        return self._steps.named(self._if_keyed(earlier, exp.Null()), f"lag{periods} {hint}")
 
     def window(
         self, function: type[exp.AggFunc], value: Node, periods: int | None, alone: Node
     ) -> Node:
         """Aggregate the last so many periods, or all. A row that lacks a key gets `alone`."""
         oldest = None if periods is None else periods - 1
-        return self._placed(self._over(function(this=value), oldest, 0), alone)
+        return self._if_keyed(self._over(function(this=value), oldest, 0), alone)
 
     def total(self, value: Node, periods: int | None) -> Node:
         """Add up the last so many periods, or all. Exact copies of a row count once."""
-        once = n.case((self._is_first_copy(), value))  # unnamed, as PostgreSQL has few columns
+        once = n.case((self._is_first_copy(), value))  # inline, to spare PostgreSQL a column
         return self._steps.named(self.window(exp.Sum, once, periods, value), "sum")
 
     def since(self, condition: Node) -> Node:
@@ -80,15 +82,20 @@ class History:
         return n.equal(self._steps.named(copy, "copy"), n.whole(1))
 
     def last(self, value: Node) -> Node:
-        """Carry values forward. The count of values so far is constant from one to the next."""
+        """Carry the latest known value forward.
+
+        The running count of known values is constant from one known value until the next. So it
+        puts each value in a group with the null rows that follow it.
+        """
         seen = self._steps.named(self._over(exp.Count(this=value), None, 0), "values seen")
         carried = exp.Window(this=exp.Max(this=value), partition_by=[self._entity, seen])
-        return self._placed(carried, value)
+        return self._if_keyed(carried, value)
 
     def _periods_from(self, earlier: Node, alone: Node) -> Node:
-        return n.cast(self._placed(n.subtract(self._period, earlier), alone), "double")
+        return n.cast(self._if_keyed(n.subtract(self._period, earlier), alone), "double")
 
-    def _placed(self, with_history: Node, without: Node) -> Node:
+    def _if_keyed(self, with_history: Node, without: Node) -> Node:
+        """Return `with_history` for a row that has an entity and a time, and else `without`."""
         return n.case((n.is_null(self._period), without), default=with_history)
 
     def _over(self, function: Node, oldest: int | None, newest: int) -> Node:

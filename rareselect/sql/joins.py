@@ -1,7 +1,7 @@
 """Joins in SQL, with the meaning that match.py gives them, in a form that every dialect has.
 
 A table is first cut to one row for each key, or for each key and period, so that no join can add a
-row. An as-of row then holds from its period until the key's next one.
+row. A row of an as-of table then applies from its own period until that of the key's next row.
 """
 
 from collections.abc import Mapping, Sequence
@@ -78,7 +78,7 @@ class _Chain:
         return self.add(self.flattened(query))
 
     def flattened(self, query: exp.Select) -> exp.Select:
-        """Take over the steps of a query, each of which reads the one before. Return the rest."""
+        """Move a query's common table expressions into this list, and return its final SELECT."""
         selects = [*(step.this for step in query.ctes), query]
         for step, reader in zip(query.ctes, selects[1:], strict=True):
             reader.set("from_", exp.From(this=self.add(step.this, step.args.get("materialized"))))

@@ -101,7 +101,7 @@ class Target:
         return self.arithmetic(exp.Div, top, bottom)
 
     def divide(self, top: Node, bottom: Node) -> Node:
-        """Return the bare operator, for a float64 over something that is not 0."""
+        """Divide with no guard. `top` must be a float64, and `bottom` must never be 0."""
         dialect = Dialect.get_or_raise(self.name)
         sides = {"this": n.grouped(top), "expression": n.grouped(bottom)}
         return exp.Div(**sides, typed=dialect.TYPED_DIVISION, safe=dialect.SAFE_DIVISION)

@@ -13,7 +13,7 @@ from rareselect.expressions.sql.nodes import Node
 _SMALL = 16  # nodes in an expression that may be written twice
 _HINT_LENGTH = 30
 _INLINED = 32  # steps that PostgreSQL may plan as one
-_SPENT = 32  # columns that nothing reads any more, and that a step may still carry
+_SPENT = 32  # how many columns a step may carry along although no later step reads them
 
 
 class Steps:
@@ -86,8 +86,9 @@ class Steps:
     def _selections(self, outputs: Iterable[Node]) -> Iterator[list[Node]]:
         """Yield the columns of each step: those that it carries on, and then those that it adds.
 
-        A step writes `*` until most of the columns are spent, and then lists the rest. Always
-        listing would make the text quadratic, and never listing would make the planning so.
+        A step selects `*` until most of its columns are no longer read, and then lists the others.
+        Listing them in every step would make the query's length quadratic in the number of steps.
+        Never listing them would make the database's planning time quadratic.
         """
         final = {alias: self.depth + 1 for value in outputs for alias in _aliases_in(value)}
         last_read = self._last_read | final

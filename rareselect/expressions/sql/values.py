@@ -27,10 +27,10 @@ _NUMBER = "[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][+-]?[0-2]?[0-9]{1,2})?"
 
 @dataclass(frozen=True)
 class Value:
-    """`kind` is None for NULL, and never "integer".
+    """A SQL expression with its kind, which is None for NULL. Integers count as numbers.
 
-    Dates and timestamps are float64 microseconds since 1970 on the local clock, so that one
-    arithmetic serves every database.
+    Dates and timestamps are float64 microseconds since 1970 on the local clock, so that the same
+    arithmetic works in every database.
     """
 
     node: Node

@@ -73,8 +73,9 @@ class FeatureKind(ABC):
     is_flag: ClassVar[bool] = False  # whether it is always 0 or 1
     tests_source: ClassVar[bool] = False  # whether it only says which value the source has
     has_operator: ClassVar[bool] = False  # whether its name needs brackets in a product
-    # What a reader is told. In `phrase`, {0} and {1} are the sources in words, {noun} is the first
-    # without its article, and {span} is the number of periods. `note` completes the definition.
+    # The report's words. In `phrase`, {0} and {1} are the sources in words, {noun} is the first
+    # source without "the", and {span} is a length such as "3 months". `note` is the glossary's
+    # definition of the kind, which says when its value is missing.
     phrase: ClassVar[str] = "{name}"
     denial: ClassVar[str] = ""  # the opposite of `phrase`, for a kind that tests its source
     note: ClassVar[str] = ""

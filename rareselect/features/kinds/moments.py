@@ -1,9 +1,10 @@
 """Moments of an entity's values that come out the same, to the last bit, in NumPy and in SQL.
 
-A database adds a window in an order of its own, and a last digit decides a rule such as
-`sd >= 0.1`. So each value is written as six digits in base 100,000, from 1e-15 up to 1e15. Sums of
-digits and of their products are whole numbers below 2^53, which are exact in any order. What is
-done with the sums is written once, over `Sums`, so both sides take the same steps.
+A database may add a window's values in any order, and the rounding of the last bit can decide a
+rule such as `sd >= 0.1`. So each value is written as six digits in base 100,000, from 1e-15 up to
+1e15. Sums of digits and of their products are whole numbers below 2^53, which are exact in any
+order. The formulas are written once against the `Sums` protocol, so NumPy and SQL take the same
+steps.
 
 A value beyond 1e15 has a larger top digit. Its sums are then rounded like any float's.
 """
@@ -20,14 +21,17 @@ from rareselect.stats.arrays import Floats, Ints
 
 _BASE = 1e5
 _PLACES = range(-2, 4)  # the digit at place k counts units of BASE ** (k - 1)
-_COARSE = 1e10  # a float of this size has nothing to say below place 0
+_COARSE = 1e10  # a float of this size has no significant digits below place 0
 _LARGEST = 1e100  # larger values count as this, so that their squares are finite
 
 _T = TypeVar("_T")
 
 
 class Sums(Protocol[_T]):
-    """Arithmetic on columns of float64, and their sums over each row's window. Nulls spread."""
+    """Arithmetic on columns of float64, and their sums over each row's window.
+
+    Arithmetic with a null gives null.
+    """
 
     def number(self, value: float) -> _T: ...
     def add(self, left: _T, right: _T) -> _T: ...
@@ -38,7 +42,7 @@ class Sums(Protocol[_T]):
     def root(self, value: _T) -> _T: ...
 
     def if_below(self, left: _T, right: _T, then: _T, otherwise: _T) -> _T:
-        """Return `then` where `left` is below `right`. A null is below nothing."""
+        """Return `then` where `left` is below `right`. A comparison with null is false."""
 
     def kept(self, value: _T, hint: str) -> _T:
         """Return the value in a form that costs nothing to use again."""
@@ -129,7 +133,7 @@ def _moved(
 
 
 def _product(sums: Sums[_T], left: dict[int, _T], right: dict[int, _T]) -> dict[int, _T]:
-    """Multiply two numbers digit by digit, and carry nothing."""
+    """Multiply two numbers digit by digit, without carrying between places."""
     return {
         place: reduce(
             sums.add, (sums.multiply(left[k], right[place - k]) for k in left if place - k in right)

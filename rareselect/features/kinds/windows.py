@@ -116,9 +116,9 @@ class StandardDeviation(Window):
 class Mean(Window):
     """The mean of the values that the window has.
 
-    A database adds in an order of its own, and a last digit decides a rule such as `mean >= 0.3`.
-    So each value is split into whole millionths and a small rest, whose sums are exact in any
-    order. The mean of 0.1, 0.2 and 0.6 is then 0.3, as it is by hand, and that of zeros is 0.
+    A database may add the values in any order, and the rounding of the last bit can decide a rule
+    such as `mean >= 0.3`. So each value is split into whole millionths, whose sum is exact in any
+    order, and a small remainder. The mean of 0.1, 0.2 and 0.6 is then exactly 0.3.
     """
 
     summary = "mean"
