@@ -4,13 +4,17 @@ Columns share memory with the caller's frame wherever Arrow's layout allows. Fro
 is treated as one file: the same code settles its types, divides it and converts its values.
 """
 
+import datetime as dt
 import hashlib
 import numbers
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from functools import cached_property
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -20,6 +24,8 @@ import pyarrow.compute as pc
 
 from rareselect.errors import DataError
 from rareselect.runtime.store import WIDE_INTEGER
+
+_Number = numbers.Real | Decimal | np.bool_
 
 _GROUP_ROWS = 2**16
 _VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
@@ -257,13 +263,18 @@ def _from_pandas_column(column: Any) -> Any:
 
 def _from_objects(values: Any) -> Any:
     """Convert a sequence of Python objects, or say what it holds if they share no Arrow type."""
-    try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError, ValueError):
-        present = [None if _is_missing(value) else value for value in values]
+    with suppress(pa.ArrowException, OverflowError, TypeError, ValueError):
+        array = pa.array(values, from_pandas=True)
+        if not pa.types.is_temporal(array.type):
+            return array
+        # Among dates Arrow would drop a time of day, and take a number as a count from 1970.
+        kinds = set(map(type, compress(values, array.is_valid().to_pylist())))
+        if len(kinds) == 1 or all(issubclass(kind, dt.datetime) for kind in kinds):
+            return array
+    present = [None if _is_missing(value) else value for value in values]
     kinds = {type(value) for value in present if value is not None}
     holds = " and ".join(sorted(kind.__name__ for kind in kinds))
-    if not all(issubclass(kind, str | numbers.Real) for kind in kinds):
+    if not all(issubclass(kind, str | _Number) for kind in kinds):
         return Unconverted(holds, is_mixed=len(kinds) > 1)
     if not any(issubclass(kind, str) for kind in kinds):
         return _from_numbers(present, all(issubclass(kind, numbers.Integral) for kind in kinds))

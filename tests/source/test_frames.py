@@ -155,9 +155,10 @@ def test_what_only_pandas_has():
 
 
 def test_a_mixed_column_is_refused_only_when_it_is_read():
-    source = open_data(pd.DataFrame({"x": [1, 2, 3], "mixed": [1, "?", None], "odd": [1, {}, 2]}))
+    columns = {"mixed": [1, "?", None], "odd": [1, {}, 2], "dates": [MOMENTS[0], 20200131, None]}
+    source = open_data(pd.DataFrame(columns | {"x": [1, 2, 3]}))
     assert read(source, "x").to_list() == [1, 2, 3]
-    for name in ("mixed", "odd"):
+    for name in columns:
         with pytest.raises(DataError, match=f'"{name}" must hold values of one type'):
             read(source, name)
     assert read(source.spelling(["mixed"]), "mixed").to_list() == ["1", "?", None]
