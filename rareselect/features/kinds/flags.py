@@ -56,7 +56,7 @@ class Missing(FeatureKind):
         return null_test(feature.source)
 
     def value(self, feature: Feature, rows: Rows) -> Floats:
-        return rows.is_null(feature.source) * 1.0
+        return rows.is_null(feature.source).astype(np.float64)
 
     def sql(self, feature: Feature, query: Query) -> Node:
         return query.flag(n.is_null(query.typed(feature.source).node))
