@@ -6,7 +6,7 @@ import polars as pl
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from rareselect.features.compute import Calculator
-from rareselect.model.model import FeatureValues
+from rareselect.model.predictors import FeatureValues
 from rareselect.panel.blocks import read_blocks
 from rareselect.runs.folder import load_model
 from rareselect.runs.job import prepare

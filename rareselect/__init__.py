@@ -1,6 +1,6 @@
 """Find what predicts a rare event in a huge panel, and turn it into a scorecard.
 
-The names in `__all__` are the whole public surface. Every submodule is private.
+The public surface is the names in `__all__`, and `rareselect.estimators`. All else is private.
 """
 
 from importlib import import_module
@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 from rareselect.errors import InputError
 
 if TYPE_CHECKING:
-    from rareselect.api import Evaluation, Run, load
-    from rareselect.pipeline import run
+    from rareselect.api import Evaluation, Run, check, load, run
+    from rareselect.runs.check import Check
+    from rareselect.runs.monitor import Monitoring
 
-__all__ = ["Evaluation", "InputError", "Run", "load", "run"]
+__all__ = ["Check", "Evaluation", "InputError", "Monitoring", "Run", "check", "load", "run"]
 
 # Imported on first use, so that `rareselect --help` is quick and scoring loads no solver.
-_HOMES = {"run": "pipeline", "load": "api", "Run": "api", "Evaluation": "api"}
+_HOMES = dict.fromkeys(__all__, "api") | {"Check": "runs.check", "Monitoring": "runs.monitor"}
 
 
 def __getattr__(name: str) -> Any:

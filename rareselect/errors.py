@@ -40,6 +40,10 @@ class ClusterError(Exception):
     """The Dask cluster cannot do the work. The command exits with status 1."""
 
 
+class Alarm(Exception):
+    """Monitoring found what it was asked to watch for. The command exits with status 3."""
+
+
 class Problems:
     """Gathers the refusals of several checks, so that one error can list them all.
 

@@ -1,61 +1,174 @@
-"""Put the results of fitting together as a `Model`. This is where fitting ends."""
+"""Fit a model to a sample. Runs, folds, estimators and risk sampling's pilot all do this."""
 
-from rareselect.model.model import (
-    Alternatives,
-    Model,
-    Stepwise,
-    Term,
-)
-from rareselect.model.references import categories
-from rareselect.panel.keys import Keys
-from rareselect.panel.labels import Outcome
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rareselect.config.sections import Pipeline
+from rareselect.errors import Finding
+from rareselect.features.catalog import Catalog, merged
+from rareselect.features.plan import Plan
+from rareselect.features.terms import quoted
+from rareselect.model.model import Model, TrainingPast, features_of
+from rareselect.model.predictors import Alternatives, Predictor
+from rareselect.model.schema import DataSchema
+from rareselect.model.wording import labels_of
+from rareselect.panel.roles import Roles
+from rareselect.runtime.checkpoints import Stages
+from rareselect.runtime.engine import Engine
+from rareselect.runtime.progress import log
 from rareselect.sample.inputs import LearnedInputs
+from rareselect.sample.split import TrainingPanel
+from rareselect.sample.stored import Sample
+from rareselect.scorecard.explain import explained_card
+from rareselect.scorecard.find import CardSpec, find_card
+from rareselect.scorecard.given_rules import GivenCard, with_given_rules
 from rareselect.scorecard.risk import CalibratedCard
-from rareselect.selection.result import Selection, Step
+from rareselect.selection.findings import refuse_collinear, separation_findings
+from rareselect.selection.result import Selection
+from rareselect.selection.stages import (
+    calibrated_stepwise,
+    learn_features,
+    select_terms,
+    stepwise_of,
+)
+
+_ROWS_FOR_AGES = 100_000
 
 
-def assemble_model(
-    keys: Keys,
-    outcome: Outcome,
-    learned: LearnedInputs,
-    selection: Selection | None,
-    card: CalibratedCard | None,
+@dataclass(frozen=True)
+class Requests:
+    """The inputs that a sample offers, and the pipeline's rules as read against it."""
+
+    learned: LearnedInputs
+    given: GivenCard
+    for_card: LearnedInputs  # the same, with the given rules' features in the catalog
+
+
+@dataclass(frozen=True)
+class FitSpec:
+    """What to fit: a pipeline, as it was checked against the data's columns."""
+
+    pipeline: Pipeline
+    roles: Roles
+    plan: Plan
+    schema: DataSchema
+    first_period: int  # of the data
+    # In a repeat on part of the sample: the requests as the whole sample settled them. The part
+    # need not support them all.
+    settled: Requests | None = None
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A model, with the record of how it was found."""
+
+    model: Model
+    requests: Requests
+    selection: Selection | None
+    card: CalibratedCard | None
+    alternatives: Alternatives
+    findings: tuple[Finding, ...]
+
+    @property
+    def learned(self) -> LearnedInputs:
+        return self.requests.for_card
+
+
+def fit(
+    sample: Sample, spec: FitSpec, stages: Stages, training: TrainingPanel | None = None
+) -> Fitted:
+    """Learn the inputs, select terms among them, and compress the survivors into a card.
+
+    The card's risks are those of all the `training` rows if they are given, and else the sample's.
+    """
+    pipeline, requests = spec.pipeline, read_requests(sample, spec, stages)
+    learned, predictors = requests.for_card, list[Predictor]()
+    findings, selection, card = list(learned.findings), None, None
+    if pipeline.selection.model != "none":
+        selection = _select(sample, spec, stages, requests.learned)
+        predictors.append(calibrated_stepwise(stages.engine, sample, learned, selection))
+        findings += [*selection.warnings, *separation_findings(learned, selection)]
+    if pipeline.scorecard.enabled:
+        survivors = _survivors(learned, selection)
+        wanted = CardSpec.of(pipeline.scorecard, requests.given, survivors, pipeline.seed)
+        card = stages.run("scorecard", find_card, sample, learned, wanted, training)
+        horizon = spec.schema.outcome.horizon
+        scorecard, doubts = explained_card(card, pipeline.scorecard, learned.catalog, horizon)
+        predictors.append(scorecard)
+        findings += [*card.fit.warnings, *doubts]
+    model = _model(stages.engine, sample, spec, learned.catalog, predictors)
+    alternatives = _alternatives(model, learned, selection, card)
+    return Fitted(model, requests, selection, card, alternatives, tuple(findings))
+
+
+def read_requests(sample: Sample, spec: FitSpec, stages: Stages) -> Requests:
+    """Learn the inputs, and check the pipeline's forced terms and given rules against them."""
+    pipeline, plan, whole = spec.pipeline, spec.plan, spec.settled
+    force = _forced_texts(whole.learned) if whole else pipeline.selection.force
+    learned = stages.run("features", learn_features, sample, plan, force, strict=not whole)
+    if whole:  # a given rule may read a feature that these rows alone would not offer
+        catalog = merged([whole.for_card.catalog, learned.catalog])
+        return Requests(learned, whole.given, replace(learned, catalog=catalog))
+    warned = learned.warn_of_unused_features(pipeline, plan)
+    return Requests(
+        learned, *with_given_rules(stages.engine, pipeline, plan, spec.roles, sample, warned)
+    )
+
+
+def _forced_texts(learned: LearnedInputs) -> tuple[str, ...]:
+    return tuple(quoted(each.name for each in learned.factors(term)) for term in learned.forced)
+
+
+def _select(sample: Sample, spec: FitSpec, stages: Stages, learned: LearnedInputs) -> Selection:
+    config = spec.pipeline.selection.model_copy(update={"folds": None})  # which change no term
+    degree = spec.pipeline.features.interactions
+    selection = stages.run("selection", select_terms, sample, learned, config, degree)
+    if not spec.settled:
+        refuse_collinear(learned, selection.collinear)
+    if selection.stopped == "max_terms":
+        log.info("selection: stopped at selection.max_terms = %s", config.max_terms)
+    return selection
+
+
+def _survivors(
+    learned: LearnedInputs, selection: Selection | None
+) -> tuple[tuple[str, ...], ...] | None:
+    """Return the features of each selected term."""
+    if selection is None:
+        return None
+    return tuple(tuple(each.feature for each in learned.factors(t)) for t in selection.terms)
+
+
+def _model(
+    engine: Engine, sample: Sample, spec: FitSpec, known: Catalog, predictors: Sequence[Predictor]
 ) -> Model:
-    """Return the model, with only the features that it reads."""
-    stepwise = stepwise_of(learned, selection) if selection else None
-    scorecard = card.scorecard if card else None
+    """Build the model, with only the features that its predictors read."""
+    catalog, schema, pipeline = known.only(features_of(predictors)), spec.schema, spec.pipeline
+    named = [*catalog.features, *(schema.population.names if schema.population else ())]
+    named += [*schema.optional_columns, *pipeline.evaluation.columns]
+    return Model(
+        data=schema,
+        catalog=catalog,
+        predictors={each.name: each for each in predictors},
+        past=_past(engine, sample, spec.first_period) if catalog.lifetime else None,
+        labels=labels_of(named, catalog, pipeline.features.labels),
+    )
+
+
+def _past(engine: Engine, sample: Sample, first_period: int) -> TrainingPast:
+    """Measure how much history the training rows had."""
+    catalog = Catalog()
+    table = sample.tabulate(engine, catalog, [catalog.add("entity_age")], _ROWS_FOR_AGES)
+    ages = np.quantile(table.values[0], [0.5, 0.95], weights=table.weight, method="inverted_cdf")
+    return TrainingPast(first_period=first_period, usual=int(ages[0]), longest=int(ages[1]))
+
+
+def _alternatives(
+    model: Model, learned: LearnedInputs, selection: Selection | None, card: CalibratedCard | None
+) -> Alternatives:
     steps = [stepwise_of(learned, selection, step) for step in selection.steps] if selection else []
     cards = [entry.card for entry in card.fit.frontier] if card else []
-    read = [name for each in (stepwise, card and card.fit.card) if each for name in each.features]
-    tried = [*read, *(name for each in steps for name in each.features)]
-    tried += [name for each in cards for name in each.features]
-    catalog = learned.catalog.only(read)
-    nullable = dict.fromkeys(read + categories(catalog))
-    return Model(
-        keys=keys,
-        outcome=outcome,
-        catalog=catalog,
-        complete=tuple(n for n in nullable if n not in learned.with_nulls),
-        stepwise=stepwise,
-        scorecard=scorecard,
-        alternatives=Alternatives(
-            catalog=learned.catalog.only(tried), steps=tuple(steps), cards=tuple(cards)
-        ),
-    )
-
-
-def stepwise_of(
-    learned: LearnedInputs, selection: Selection, after: Step | None = None
-) -> Stepwise:
-    """Return the selected model, or the one after a step on the way to it."""
-    fit = after or selection
-    terms = [learned.factors(term) for term in fit.terms]
-    return Stepwise(
-        kind=selection.kind,
-        inputs=tuple(dict.fromkeys(each for factors in terms for each in factors)),
-        terms=tuple(
-            Term(factors=tuple(each.name for each in factors), estimate=estimate)
-            for factors, estimate in zip(terms, fit.estimates, strict=True)
-        ),
-        calibration=selection.calibration,
-    )
+    read = [*model.features, *features_of(steps), *(n for each in cards for n in each.features)]
+    return Alternatives(learned.catalog.only(read), tuple(steps), tuple(cards))

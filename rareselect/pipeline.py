@@ -3,60 +3,56 @@
 docs/architecture.md follows one column through them, from its file to a card's points.
 """
 
-import os
-from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TypeVar
 
-from rareselect.api import Run, load
-from rareselect.report.page import render
-from rareselect.runs.folder import RUN_LAYOUT
-from rareselect.runs.job import prepare
-from rareselect.runs.output import claim
-from rareselect.runs.results import Results
-from rareselect.runs.stages import Stages
-from rareselect.runtime import store
-from rareselect.runtime.checkpoints import Checkpoints
+from rareselect.evaluation.calendar_terms import calendar_term_findings
+from rareselect.evaluation.folds import fit_folds, folds_table
+from rareselect.evaluation.results import RunResults
+from rareselect.fit import fit
+from rareselect.monitoring.baseline import measure_baseline
+from rareselect.runs.folder import RUN_LAYOUT, finish
+from rareselect.runs.job import Job
+from rareselect.runs.output import start_job
+from rareselect.runs.results import run_manifest, run_tables
+from rareselect.runs.stages import label_rows, measure, sample_rows
+from rareselect.runtime.checkpoints import Stages, Workspace, discard_all
+from rareselect.runtime.engine import thread_count
 from rareselect.runtime.progress import log
-from rareselect.runtime.start import start_engine
+
+AnyRun = TypeVar("AnyRun", bound=RunResults)
 
 
-def run(
-    pipeline: str | os.PathLike[str] | Mapping[str, Any],
-    *,
-    output: str | os.PathLike[str] | None = None,
-    overrides: Sequence[str] = (),
-    fresh: bool = False,
-) -> Run:
-    """Run a pipeline file, or a mapping with the same keys, and return the finished run.
+def run_job(job: Job, kind: type[AnyRun], *, fresh: bool = False) -> AnyRun:
+    """Fit and measure a model, and publish the results if the job has an output folder.
 
-    `output` replaces output.path, and each of `overrides` is a `section.key=VALUE`. Stages whose
-    inputs and settings have not changed are resumed, unless `fresh`.
+    Stages whose arguments have not changed are resumed from that folder, unless `fresh`.
     """
-    job = prepare(pipeline, overrides, output)
+    pipeline = job.pipeline
+    with start_job(pipeline.output.path, RUN_LAYOUT, pipeline.compute) as (engine, output):
+        if fresh:
+            discard_all(output.work)
+        workspace = Workspace(engine, output.work, thread_count(pipeline.compute))
+        stages = Stages(workspace, checkpoints=output.is_kept)
 
-    with (
-        claim(job.output, RUN_LAYOUT) as folder,
-        start_engine(job.pipeline.compute, folder.lock) as engine,
-    ):
-        stages = Stages(job, engine, Checkpoints(folder.work, fresh=fresh))
+        rows = label_rows(job, stages, f"{output.scratch}/challenge")
+        drawn = sample_rows(rows, stages, by_risk=pipeline.sample.method == "risk")
+        sample, summary = drawn.sample, rows.data.summary
+        fitted = fit(sample, rows.spec, stages, rows.training)
+        model, findings = fitted.model, [*rows.findings, *drawn.findings, *fitted.findings]
+        findings += calendar_term_findings(engine, model, sample, summary.calendar)
 
-        job = stages.join()
-        index = stages.label()
-        splits = stages.split(index)
-        stages.challenge(index, f"{folder.scratch}/challenge")
-        sample = stages.sample(index, splits)
-        learned = stages.features(sample)
-        selection = stages.select(sample, learned)
-        card = stages.scorecard(index, sample, learned, selection)
-        model = stages.model(index, sample, learned, selection, card)
-        evaluation = stages.evaluate(index, model)
-        folds = stages.folds(sample, learned, selection, card)
+        wanted = model, fitted.alternatives, rows.data, pipeline.evaluation.predictions
+        measured, doubts = stages.run("evaluation", measure, *wanted)
+        tables = run_tables(engine, rows, sample, fitted, measured, output.staged)
+        folds, failures = fit_folds(drawn.rests, rows.spec, fitted, stages)
+        if drawn.rests:
+            tables["folds"] = folds_table(engine, sample, fitted, folds)
+        findings += [*doubts, *failures]
 
-        fitted = sample, learned, selection, card, model
-        results = Results(job, index, splits, *fitted, evaluation, stages.findings, folds)
-        results.write(folder.staged, stages.checkpoints)
-        store.write_bytes(f"{folder.staged}/report.html", render(load(folder.staged)).encode())
-        folder.publish()
-        for finding in results.findings:
-            log.warning(finding.message)
-        return load(folder.folder)
+        partitions = rows.job.partitions
+        baseline = measure_baseline(engine, fitted, sample, partitions, summary, tables["costs"])
+        manifest = run_manifest(rows, sample, fitted, findings, stages)
+        results = finish(kind, output, model.with_baseline(baseline), manifest, tables)
+    for finding in findings:
+        log.warning(finding.message)
+    return results

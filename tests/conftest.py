@@ -109,9 +109,11 @@ def feature_values(tmp_path_factory):
         """Score with a copy of the run whose only term is one of its inputs, unscaled."""
         folder, null = shutil.copytree(run.path, tmp_path_factory.mktemp("one") / "run"), -12345.5
         model = json.loads((folder / "model.json").read_bytes())
-        (chosen,) = (each for each in model["stepwise"]["inputs"] if each["name"] == name)
+        (chosen,) = (
+            each for each in model["predictors"]["stepwise"]["inputs"] if each["name"] == name
+        )
         chosen |= {"fill": null, "knots": [], "levels": []}
-        model["stepwise"]["terms"] = [{"factors": [name], "estimate": 1.0}]
+        model["predictors"]["stepwise"]["terms"] = [{"factors": [name], "estimate": 1.0}]
         (folder / "model.json").write_text(json.dumps(model))
         return rareselect.load(folder).score(frame)["score"].replace(null, None).to_list()
 

@@ -11,10 +11,10 @@ import pytest
 from polars.testing import assert_frame_equal
 from sklearn import metrics
 
-from rareselect.commands.score import score_files
 from rareselect.config.load import load_compute
+from rareselect.evaluation.results import model_of
 from rareselect.features.kinds import KINDS, Lifetime
-from rareselect.runs.folder import model_of
+from tests.commands.calls import score_files
 
 MODELS = {"stepwise": ("score", "probability"), "scorecard": ("points", "points_probability")}
 SPLITS = [

@@ -10,11 +10,11 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import rareselect
-from rareselect.commands.monitor import monitor_files
 from rareselect.config.load import load_compute
 from rareselect.runs.folder import load_model
 from rareselect.simulation.write import simulate
 from rareselect.sql.query import scoring_query
+from tests.commands.calls import monitor_files
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -37,7 +37,9 @@ def test_every_table_opens_with_every_column(saved):
 def test_scores_are_the_same(saved):
     expected = pl.read_parquet(saved / "scores.parquet")
     scores = rareselect.load(saved / "run").score(pl.read_parquet(saved / "rows.parquet"))
-    assert_frame_equal(scores.select(expected.columns), expected, check_exact=True)
+    # Format 1 added a window's values one at a time, which rounds differently from an exact sum.
+    rounding = 1e-12 if saved.name == "format-1" else 0
+    assert_frame_equal(scores.select(expected.columns), expected, rel_tol=0, abs_tol=rounding)
 
 
 def test_sql_and_monitor_still_take_the_model(saved, tmp_path):

@@ -1,61 +1,34 @@
-"""`rareselect score` puts every row of new files through a saved model."""
+"""`rareselect score`: write the scores of new data."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
-
-import polars as pl
-
-from rareselect.config.compute import ComputeConfig
-from rareselect.config.load import absolute
-from rareselect.errors import DataError
-from rareselect.model.scoring import note_findings, population_findings, score_block, scoring_spec
-from rareselect.panel.blocks import read_blocks, write_rows
-from rareselect.panel.recent import files_needed
-from rareselect.panel.rows import WHOLE, Bounds
-from rareselect.runs.folder import load_model
-from rareselect.runs.new_data import NewData, TablePaths
-from rareselect.runs.output import Layout
-
-_LAYOUT = Layout(r"scores-\d+\.parquet", "_SUCCESS")
+from rareselect.commands.options import (
+    Data,
+    End,
+    Joins,
+    OutputFolder,
+    RunFolder,
+    Settings,
+    Start,
+)
+from rareselect.runtime import progress
 
 
-def score_files(
-    run: str,
-    paths: Sequence[str],
-    output: str,
-    compute: ComputeConfig,
-    bounds: Bounds = WHOLE,
-    joins: TablePaths | None = None,
-) -> int:
-    """Write a score for each row, in the order of the data, and return their number."""
-    data = NewData.open(load_model(absolute(run)), paths, bounds, joins)
-    model, keys = data.model, data.unlabelled.keys
-    readable = [name for name, column in data.source.columns.items() if column.dtype is not None]
-    spec = scoring_spec(model, readable)
-    if bounds != WHOLE:
-        spec = replace(spec, keys=replace(spec.keys, time=keys.time), bounds=bounds)
-        always = []
-        if spec.outcome and model.event_lapses:  # only the old files say who has had the event
-            always = [*keys.names, *spec.outcome.names]
-            always += [name for table in data.tables for name in table.join.panel_keys(keys.time)]
-        source = files_needed(data.source, keys, bounds, model.catalog.history, always)
-        data = replace(data, source=source)
-    with data.indexed(spec, output, _LAYOUT, compute) as (engine, folder, index, panel):
-        mask = None if bounds == WHOLE else _wanted
-        blocks = read_blocks(
-            engine, panel, spec.inputs, folder.scratch, mask, model.catalog.history
-        )
-        score = partial(score_block, model, index.summary().first_period)
-        prefix = f"{folder.staged}/scores"
-        rows, notes = write_rows(engine, panel, blocks, score, keys, prefix)
-        if not rows:
-            raise DataError("No row of the data is between --start and --end.")
-        data.findings.extend(note_findings(model, notes))
-        data.findings.extend(population_findings(model, index.summary(), spec))
-        data.check_nulls(index, panel)
-    return rows
+def score(
+    run: RunFolder,
+    data: Data,
+    output: OutputFolder,
+    overrides: Settings = None,
+    start: Start = None,
+    end: End = None,
+    joins: Joins = None,
+) -> None:
+    """Score every row of new data into Parquet. --set takes the keys of [compute]."""
+    from rareselect.config.load import absolute, load_compute, load_joins
+    from rareselect.panel.rows import Bounds
+    from rareselect.runs.folder import load_model
+    from rareselect.runs.score import score_to_folder
 
-
-def _wanted(_: int, index: pl.DataFrame) -> pl.DataFrame:
-    return index.with_columns(chosen="wanted")
+    with progress.shown():
+        compute, tables = load_compute(overrides or ()), load_joins(joins)
+        model = load_model(absolute(run))
+        rows = score_to_folder(model, data, output, compute, Bounds(start, end), tables)
+    print(f"Scored {rows:,} rows into {output}")

@@ -9,9 +9,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from rareselect.evaluation.results import EvaluationResults, RunResults, model_of
 from rareselect.model.tree import decision_tree
 from rareselect.report.view import View
-from rareselect.runs.folder import SavedEvaluation, SavedRun, model_of
 
 _LOG_WIDTH = 200
 _SCOPES = {
@@ -21,7 +21,7 @@ _SCOPES = {
 }
 
 
-def print_summary(run: SavedRun) -> None:
+def print_summary(run: RunResults) -> None:
     """Print the terms, the card and the top of the lift table."""
     console = _console()
     if not run.terms.is_empty():
@@ -48,7 +48,7 @@ def print_summary(run: SavedRun) -> None:
     print_performance(run, "Run folder")
 
 
-def print_performance(run: SavedEvaluation, folder: str) -> None:
+def print_performance(run: EvaluationResults, folder: str) -> None:
     console, split = _console(), View.of(run).split
     rows, events = run.manifest["rows"], run.manifest["events"]
     top = run.lift.filter(pl.col("top_fraction").is_in([0.001, 0.01, 0.05, 0.1]), split=split)
@@ -65,11 +65,11 @@ def print_performance(run: SavedEvaluation, folder: str) -> None:
         formats |= dict.fromkeys(("difference", "difference_lower", "difference_upper"), "+.3f")
         _print(console, "Against other scores", run.comparisons.filter(split=split), formats)
     console.print(Text(f"Model: {run.manifest['model_id']}"))
-    console.print(Text(f"{folder}: {run.path}"), soft_wrap=True)
+    console.print(Text(f"{folder}: {run._location}"), soft_wrap=True)
 
 
-def print_monitoring(tables: Mapping[str, pl.DataFrame], limit: float) -> None:
-    console, stability = _console(), tables["stability"]
+def print_monitoring(stability: pl.DataFrame, performance: pl.DataFrame, limit: float) -> None:
+    console = _console()
     judged = stability.filter(~pl.col("warm_up") & ~pl.col("follows_time"))
     worst = judged.sort("drifted", "change", descending=True, maintain_order=True)
     worst = worst.unique(["kind", "variable"], keep="first", maintain_order=True).head(10)
@@ -80,8 +80,8 @@ def print_monitoring(tables: Mapping[str, pl.DataFrame], limit: float) -> None:
     formats = {"period": "", "kind": "", "variable": "", "rows": ",", "psi": ".3f", "share": ".2%"}
     formats |= {"expected_share": ".2%", "change": ".3f", "p_value": ".1g", "drifted": ""}
     _print(console, title, worst, formats)
-    if not tables["performance"].is_empty():
-        latest = tables["performance"].group_by("model", maintain_order=True).tail(6)
+    if not performance.is_empty():
+        latest = performance.group_by("model", maintain_order=True).tail(6)
         formats = {"model": "", "period": "", "rows": ",", "events": ",", "predicted": ".2%"}
         formats |= {"observed": ".2%", "auc": ".3f", "lift_top_5": ".1f"}
         _print(console, "The latest periods whose outcomes have matured", latest, formats)

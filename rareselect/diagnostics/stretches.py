@@ -1,19 +1,15 @@
 """Find the terms and rules that mark a stretch of the calendar, and not a risk."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
 from rareselect.errors import Finding
-from rareselect.features.catalog import Catalog
-from rareselect.model.model import Model
 from rareselect.panel.calendar import Calendar
 from rareselect.panel.periods import toml_time
-from rareselect.runtime.engine import Engine
-from rareselect.sample.stored import Sample
 from rareselect.stats.arrays import Flags, Floats, Ints
 
-_MOST_ROWS = 20_000
 _FEWEST_ROWS = 30
 _INSIDE_RATE = 0.8
 # The share of its rows that a test has inside the stretch: one for nulls, and any other.
@@ -21,38 +17,54 @@ _NULLS_INSIDE, _OTHERS_INSIDE = 0.6, 0.9
 _EXPLAINED = 0.95  # of a number's variance, by the period alone
 
 
+@dataclass(frozen=True)
+class TermReading:
+    """How a term or a rule reads one of its features, on the sampled rows."""
+
+    what: str  # names the term or the rule, to begin a sentence
+    feature: str
+    values: Floats
+    holds: Flags | None  # where its test of the feature holds, if it is a test
+    tests_null: bool
+    columns: tuple[str, ...]  # that the feature is built from
+    warm_up: int  # the periods of history that the feature needs
+
+    @property
+    def exclusion(self) -> str:
+        """Say how to leave the feature out. An entity's age, for one, reads no column."""
+        if not self.columns:
+            return f'add "{self.feature}" to features.exclude'
+        columns = " or ".join(f'"{column}"' for column in self.columns)
+        return f"add {columns} to data.exclude"
+
+
 def stretch_findings(
-    engine: Engine, model: Model, sample: Sample, calendar: Calendar
+    readings: Iterable[TermReading], time: str, calendar: Calendar, period: Ints, weight: Floats
 ) -> list[Finding]:
     """Warn of each term and rule whose value mostly says which period a row is from.
 
-    Such a one cannot work on later periods. What is built from the time column is left alone,
+    Such a one cannot work on later periods. What is built from the `time` column is left alone,
     since the user has asked for it.
     """
-    catalog, time = model.catalog, model.keys.time
-    if time is None or len(calendar) < 3:
-        return []
-    table = sample.tabulate(engine, catalog, model.features, _MOST_ROWS)
-    values = dict(zip(model.features, table.values, strict=True))
-    periods = _Periods(calendar.place(table.period), table.weight)
-    findings = {}
-    for what, name, test, least in _tests(model, values):
-        read = catalog.only([name])
-        if time in read.columns or what in findings:
+    periods, findings = _Periods(calendar.place(period), weight), dict[str, Finding]()
+    for each in readings:
+        what, name, test = each.what, each.feature, each.holds
+        least = _NULLS_INSIDE if each.tests_null else _OTHERS_INSIDE
+        if time in each.columns or what in findings:
             continue
-        exclusion = _exclusion(read, name)
         if test is None:
-            if periods.explains(values[name]):
+            if periods.explains(each.values):
                 message = (
                     f'{what} reads "{name}", which is the same for nearly every row of a period, '
-                    f"so it marks the calendar. If it is a batch number or the like, {exclusion}."
+                    "so it marks the calendar. If it is a batch number or the like, "
+                    f"{each.exclusion}."
                 )
                 findings[what] = Finding("calendar_term", message)
         elif stretch := periods.stretch(test, least) or periods.stretch(~test, least):
-            start, stop = periods.as_opening(stretch, read.warm_up)
+            start, stop = periods.as_opening(stretch, each.warm_up)
             first, last = (toml_time(calendar.times[line]) for line in (start, stop))
             when = first if first == last else f"{first} to {last}"
-            fix, advice = None, f"Use data.start or data.end, or {exclusion}."
+            fix, advice = None, f"Use data.start or data.end, or {each.exclusion}."
             if start == periods.line.min():
                 fix = "data.start", toml_time(calendar.times[stop + 1])
                 advice = f"Set data.start = {fix[1]}, so that the earlier rows give only history."
@@ -62,46 +74,6 @@ def stretch_findings(
             )
             findings[what] = Finding("calendar_term", message, fix)
     return list(findings.values())
-
-
-def _exclusion(read: Catalog, name: str) -> str:
-    """Say how to leave a feature out. An entity's age, for one, reads no column."""
-    if not read.columns:
-        return f'add "{name}" to features.exclude'
-    columns = " or ".join(f'"{column}"' for column in read.columns)
-    return f"add {columns} to data.exclude"
-
-
-def _tests(
-    model: Model, values: dict[str, Floats]
-) -> Iterator[tuple[str, str, Flags | None, float]]:
-    """Yield each term's or rule's name, a feature of it, and where its test of that one holds."""
-    catalog = model.catalog
-
-    def least(name: str, is_null_test: bool = False) -> float:
-        return (
-            _NULLS_INSIDE
-            if is_null_test or catalog.features[name].kind == "missing"
-            else _OTHERS_INSIDE
-        )
-
-    if model.stepwise:
-        features = {each.name: each.feature for each in model.stepwise.inputs}
-        for term in model.stepwise.terms:
-            for name in map(features.__getitem__, term.factors):
-                test = values[name] == 1 if catalog.kind(name).is_flag else None
-                yield f'The term "{" * ".join(term.factors)}"', name, test, least(name)
-    for rule in model.scorecard.card.rules if model.scorecard else ():
-        what = f'The rule "{rule.text}"'
-        for condition in rule.conditions:
-            name = condition.feature
-            yield (
-                what,
-                name,
-                condition.holds(values[name]),
-                least(name, condition.op in ("missing", "present")),
-            )
-        yield from ((what, name, None, 0) for name in rule.features)
 
 
 class _Periods:

@@ -62,7 +62,7 @@ def count_entities(
 ) -> EntityCounts:
     """Count one block's rows. `cell` is 2 * split + label."""
     split, label, by_band = (cell // 2).astype(np.int64), (cell % 2).astype(np.int64), {}
-    for name, probability in model.probabilities.items():
+    for name, probability in model.calibrations.items():
         step = cell_of(scores[name].to_numpy(), np.array(probability.cuts))
         line = split * BANDS + band_of(np.array(probability.values))[step]
         by_band[name] = cluster_sums(line, 2 * BANDS, label, *owners).reshape(-1, 2, BANDS)

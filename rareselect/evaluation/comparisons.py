@@ -104,7 +104,7 @@ def challenge_tables(
     rank = partial(_rank, engine, shares, pl.concat(file.events for file in files))
     divisions = [_Lines(splits, f"segment{k}", s) for k, (_, s) in enumerate(challenge.segments)]
     frames, findings, present = dict[str, list[pl.DataFrame]](), list[Finding](), {}
-    for (name, probability), lines in product(model.probabilities.items(), divisions):
+    for (name, probability), lines in product(model.calibrations.items(), divisions):
         work = partial(_segment_sums, name, probability, flagging[name], lines)
         sums, expected, flagged = engine.sum(work, [file.location for file in files])
         (ranked,), _ = rank([name], lines)
@@ -115,7 +115,7 @@ def challenge_tables(
         frames.setdefault("segments", []).append(table)
     overall = _Lines(splits)
     present[overall] = whole.rows[: len(splits)] > 0
-    pairs = product(model.probabilities, enumerate(challenge.comparators), [overall, *divisions])
+    pairs = product(model.predictors, enumerate(challenge.comparators), [overall, *divisions])
     for name, (k, other), lines in pairs:
         (ours, theirs), events = rank([name, f"against{k}"], lines)
         table = lines.table({"model": name, "against": other.name}, paired(ours, theirs, events))

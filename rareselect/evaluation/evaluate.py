@@ -25,7 +25,8 @@ from rareselect.evaluation.tally import (
     top_rows,
 )
 from rareselect.features.compute import Calculator
-from rareselect.model.model import Alternatives, FeatureValues, Model
+from rareselect.model.model import Model
+from rareselect.model.predictors import Alternatives, FeatureValues, Predictor
 from rareselect.model.scoring import Note, note_findings, score_block, take_notes
 from rareselect.model.totals import add_counts, count_totals, scorecard_table
 from rareselect.panel.blocks import Panel, PendingBlock, read_blocks, write_rows
@@ -58,15 +59,21 @@ class _BlockScores:
 
 
 def evaluate_model(
-    engine: Engine, model: Model, data: LabelledData, scratch: str, predictions: str | None = None
+    engine: Engine,
+    model: Model,
+    data: LabelledData,
+    scratch: str,
+    predictions: str | None = None,
+    alternatives: Alternatives | None = None,
 ) -> tuple[dict[str, pl.DataFrame], list[Finding]]:
     """Measure a model on every row of each split. Return the tables by name, and any findings.
 
     The first pass scores the rows, and the second counts them between the events' scores, which
     gives exact ranks with no sort. A run's evaluation stage and `evaluate` are both this function.
-    With `predictions`, each row's scores are also written to that folder.
+    With `predictions`, each row's scores are also written to that folder. `alternatives` are
+    measured beside a model that has just been fitted.
     """
-    tried = model.alternatives or Alternatives(catalog=model.catalog, steps=(), cards=())
+    tried = alternatives or Alternatives(model.catalog)
     columns, history = [*tried.catalog.columns, *data.challenge.columns], tried.catalog.history
     blocks = read_blocks(engine, data.panel, columns, scratch, data.splitter.labelled, history)
     slice_rows = engine.budget.chunk_rows(len(tried.catalog.features))
@@ -79,7 +86,7 @@ def evaluate_model(
     cuts = top_cuts(engine, tallies, files, tables.TOP_FRACTIONS)
     if predictions is not None:
         compute = partial(_predict, model, data.summary.first_period, data.splitter.names)
-        keys = model.keys
+        keys = model.data.keys
         keys = keys.among(data.panel.partitions[0].columns)
         panel = replace(data.panel, repeats=())  # a copy of a row is not evaluated again
         write_rows(engine, panel, blocks, compute, keys, f"{predictions}/predictions")
@@ -92,16 +99,20 @@ def evaluate_model(
     totals = [add_counts(each) for each in zip(*(block.totals for block in scored), strict=True)]
     made["scorecard"] = scorecard_table(model)
     points, by_total = entities.totals()
-    risk = model.scorecard.risk(points.to_numpy()) if model.scorecard else np.zeros(0)
+    risk = model.scorecard.calibration(points.to_numpy()) if model.scorecard else np.zeros(0)
     made["risk"] = tables.risk(points, risk, by_total, entities.splits.event_run[0])
-    if model.alternatives:
+    if alternatives:
         rows = next(iter(tallies.values()))[1].by_cell.sum(axis=(1, 2))
         made["steps"] = step_figures(np.sum([block.losses for block in scored], axis=0), rows)
         made["frontier"] = card_figures(totals)
-    findings = note_findings(model, sum((block.notes for block in scored), Counter()))
+    # Skip warnings about unseen values on training data.
+    notes = sum((block.notes for block in scored), Counter[Note]())
+    findings = [] if alternatives else note_findings(model, notes)
     if saved := [block.challenged for block in scored if block.challenged]:
         whole = entities.splits
-        flagging = {kind: _flagging(kind, cuts, whole.rows) for kind in tallies}
+        flagging = {
+            kind: _flagging(each, cuts, whole.rows) for kind, each in model.predictors.items()
+        }
         more, doubts = challenge_tables(
             engine, model, data.challenge, saved, data.splitter.names, flagging, whole
         )
@@ -122,11 +133,10 @@ def _score(
         cards = {str(k): card.total(values, values.rows) for k, card in enumerate(tried.cards)}
         frames.append(pl.DataFrame(cards | model.scores(values)))
         losses.add(values, some.chosen("split"), some.chosen("label") * 1.0)
-        if not model.alternatives:  # the rows that it was just fitted to hold no news
-            notes += take_notes(model, calculator, values)
+        notes += take_notes(model, calculator, values)
     scores, cell = pl.concat(frames), 2 * block.chosen("split") + block.chosen("label")
     totals = [count_totals(each.to_numpy(), cell) for each in scores if each.name.isdigit()]
-    own, challenged = scores.select(*model.probabilities), None
+    own, challenged = scores.select(*model.predictors), None
     file = save_scores(pending, block, cell, own)
     if challenge:
         location = f"{pending.scratch}/challenged-{pending.number}.arrow"
@@ -155,7 +165,10 @@ def _tables(
     if data.splitter.names == SPLITS:
         cutoffs, held_out = tables.cheapest_cutoffs(counted.by_cell[0], axis.edges), 1
     else:
-        cutoffs, held_out = tables.saved_cutoffs(c for c in model.cutoffs if c.model == kind), 0
+        cutoffs, held_out = (
+            tables.saved_cutoffs(c for c in model.baseline.cutoffs if c.model == kind),
+            0,
+        )
     yield "costs", tables.costs(cutoffs, counted.by_cell[held_out], axis.edges)
     probability = np.array(axis.probability.values)
     for k, split in enumerate(data.splitter.names):
@@ -163,7 +176,7 @@ def _tables(
         if not by_cell.any():
             continue
         whole, run = entities.splits, float(entities.splits.event_run[k])
-        within = axis.auc_within_periods(counted, k) if model.keys.time else np.nan
+        within = axis.auc_within_periods(counted, k) if model.data.keys.time else np.nan
         made = {
             "lift": tables.lift(by_cell, by_group, run).with_columns(
                 tied_rows=_tied_rows(cuts[kind, k], int(by_cell.sum()))
@@ -185,12 +198,12 @@ def _tables(
 
 
 def _flagging(
-    kind: str, cuts: Mapping[tuple[str, int], list[OrderStatistic]], rows: Ints
+    predictor: Predictor, cuts: Mapping[tuple[str, int], list[OrderStatistic]], rows: Ints
 ) -> list[Flagging]:
-    """Say which rows of each split are flagged: a card's above 0, or else those of the top 5%."""
-    flagging = [Flagging()] * len(rows)
-    for split in np.flatnonzero(rows).tolist() if kind == "stepwise" else ():
-        cut, below, tied = cuts[kind, split][tables.TOP_FRACTIONS.tolist().index(TOP)]
+    """Say which rows of each split are flagged: those above the threshold, or else the top 5%."""
+    flagging = [Flagging(predictor.threshold or 0.0)] * len(rows)
+    for split in np.flatnonzero(rows).tolist() if predictor.threshold is None else ():
+        cut, below, tied = cuts[predictor.name, split][tables.TOP_FRACTIONS.tolist().index(TOP)]
         flagging[split] = Flagging(cut, (TOP * rows[split] - (rows[split] - below - tied)) / tied)
     return flagging
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
@@ -10,16 +10,15 @@ import numpy as np
 import polars as pl
 
 from rareselect.config.sections import Pipeline
-from rareselect.errors import Finding
-from rareselect.features.catalog import Catalog
+from rareselect.errors import Finding, InputError
+from rareselect.features.catalog import Catalog, merged
 from rareselect.features.scales import balance
+from rareselect.fit import FitSpec, Fitted, fit
 from rareselect.model.card import Rule
 from rareselect.model.characteristics import subjects
+from rareselect.runtime.checkpoints import Stages
 from rareselect.runtime.engine import Engine
-from rareselect.sample.inputs import LearnedInputs
 from rareselect.sample.stored import Sample
-from rareselect.scorecard.result import CardFit
-from rareselect.selection.result import Selection
 from rareselect.stats.arrays import Floats
 
 _SAME_RULE = 0.8  # the least correlation between two rules that count as one
@@ -33,15 +32,6 @@ _SCHEMA = {
     "same_sign": pl.Int64,
     "forced": pl.Boolean,
 }
-
-
-@dataclass(frozen=True)
-class Choices:
-    """What was chosen from one set of rows: all the training rows, or all but a fold."""
-
-    learned: LearnedInputs
-    selection: Selection | None
-    card: CardFit | None = None
 
 
 class _Line(NamedTuple):
@@ -77,8 +67,35 @@ def fold_findings(pipeline: Pipeline, sample: Sample, rests: Sequence[Sample]) -
         )
 
 
+def fit_folds(
+    rests: Sequence[Sample], spec: FitSpec, final: Fitted, stages: Stages
+) -> tuple[list[Fitted], list[Finding]]:
+    """Repeat the fit on the sample without each fold, and return the fits that succeed.
+
+    Fewer rows may not support what the pipeline asks for. That is only a warning, since the model
+    itself is sound.
+    """
+    spec, fits, findings = replace(spec, settled=final.requests), [], []
+    no_card = spec.pipeline.scorecard.model_copy(update={"enabled": False})
+    terms_alone = replace(spec, pipeline=spec.pipeline.model_copy(update={"scorecard": no_card}))
+    for number, rest in enumerate(rests, 1):
+        own = stages.prefixed(f"fold_{number}_")
+        try:
+            fits.append(fit(rest, spec, own))
+        except InputError as error:
+            has_terms = f"{own.prefix}selection" in own.seconds
+            fits += [fit(rest, terms_alone, own)] if has_terms else []
+            lost = "no card could be fitted" if has_terms else "nothing could be fitted"
+            message = (
+                f"selection.folds: without fold {number}, {lost}, so folds.parquet counts one "
+                f"fold fewer{' for the rules' * has_terms}. {error}"
+            )
+            findings.append(Finding("failed_fold", message))
+    return fits, findings
+
+
 def folds_table(
-    engine: Engine, sample: Sample, final: Choices, folds: Sequence[Choices]
+    engine: Engine, sample: Sample, final: Fitted, folds: Sequence[Fitted]
 ) -> pl.DataFrame:
     """Return folds.parquet. Of each kind, the model's own come first, and then the commonest."""
     kinds = (
@@ -103,22 +120,22 @@ class _Chosen(NamedTuple):
 _ByFactors = dict[tuple[str, ...], _Chosen]
 
 
-def _terms(choices: Choices) -> _ByFactors:
+def _terms(fitted: Fitted) -> _ByFactors:
     """Key the terms by their factors' names, since each fold learns and orders its own inputs."""
-    learned, selection = choices.learned, choices.selection
-    fitted = zip(selection.terms, selection.estimates, strict=True) if selection else ()
+    learned, selection = fitted.learned, fitted.selection
+    terms = zip(selection.terms, selection.estimates, strict=True) if selection else ()
     return {
         tuple(sorted(each.name for each in learned.factors(term))): _Chosen(
             learned.text(term), int(np.sign(estimate)), term in learned.forced
         )
-        for term, estimate in fitted
+        for term, estimate in terms
         if term
     }
 
 
-def _features(choices: Choices) -> _ByFactors:
+def _features(fitted: Fitted) -> _ByFactors:
     """A feature's sign is that of the score's change from its low end to its high end."""
-    learned, selection = choices.learned, choices.selection
+    learned, selection = fitted.learned, fitted.selection
     if selection is None:
         return {}
 
@@ -131,8 +148,8 @@ def _features(choices: Choices) -> _ByFactors:
         return (each.levels or (mean - spread, mean + spread))[end]
 
     def score(feature: str, end: int) -> float:
-        fitted = zip(selection.terms, selection.estimates, strict=True)
-        return sum(b * prod(value(at, feature, end) for at in term) for term, b in fitted)
+        terms = zip(selection.terms, selection.estimates, strict=True)
+        return sum(b * prod(value(at, feature, end) for at in term) for term, b in terms)
 
     forced = {each.feature for term in learned.forced for each in learned.factors(term)}
     read = {each.feature for term in selection.terms for each in learned.factors(term)}
@@ -155,13 +172,13 @@ def _line(kind: str, chosen: _Chosen, in_model: bool, signs: list[int]) -> _Line
 
 
 def _rules(
-    engine: Engine, sample: Sample, final: Choices, folds: Sequence[Choices]
+    engine: Engine, sample: Sample, final: Fitted, folds: Sequence[Fitted]
 ) -> Iterator[_Line]:
     """Match the folds' rules to the card's, and then the rest to the most typical among them."""
     if final.card is None:
         return
-    own = final.card.card.rules
-    waiting = [(k, rule) for k, f in enumerate(folds) if f.card for rule in f.card.card.rules]
+    own = final.card.fit.card.rules
+    waiting = [(k, rule) for k, f in enumerate(folds) if f.card for rule in f.card.fit.card.rules]
     if not own and not waiting:
         return
     catalog = merged([final.learned.catalog, *(fold.learned.catalog for fold in folds)])
@@ -194,7 +211,7 @@ def _rules(
     def support(rule: Rule) -> float:
         return sum(abs(correlation) for _, correlation in pairs([rule]).values())
 
-    yield from take(own, final.card.forced)
+    yield from take(own, final.card.fit.forced)
     for k, rule in sorted(waiting, key=lambda each: (-round(support(each[1]), 9), each[1].text)):
         if (k, rule) in waiting:
             yield from take([rule], None)
@@ -227,11 +244,3 @@ def _correlations(
         for text, row in zip(group, (vectors @ vectors.T).round(9).tolist(), strict=True):
             found[text] = dict(zip(group, row, strict=True)) | {text: 1.0}
     return found
-
-
-def merged(catalogs: Sequence[Catalog]) -> Catalog:
-    """Return a catalog with the features of all of these."""
-    return Catalog(
-        {name: column for each in catalogs for name, column in each.columns.items()},
-        {name: feature for each in catalogs for name, feature in each.features.items()},
-    )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import polars as pl
 
-from rareselect.model.model import Cutoff
+from rareselect.model.baseline import Cutoff
 from rareselect.panel.calendar import Calendar
 from rareselect.stats import ranking
 from rareselect.stats.arrays import Floats, Ints

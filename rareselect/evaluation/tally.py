@@ -141,8 +141,10 @@ def top_rows(fractions: Floats, rows: int) -> Floats:
 def _axes(model: Model, events: pl.DataFrame) -> dict[str, ScoreAxis]:
     periods = np.unique(_split_periods(events))
     axes, line = {}, np.searchsorted(periods, _split_periods(events))
-    for name, probability in model.probabilities.items():
-        cutoffs = [c.cutoff for c in model.cutoffs if c.model == name and c.cutoff is not None]
+    for name, probability in model.calibrations.items():
+        cutoffs = [
+            c.cutoff for c in model.baseline.cutoffs if c.model == name and c.cutoff is not None
+        ]
         scores = events[name].cast(pl.Float64).to_numpy()
         edges = cell_edges(np.concatenate([cutoffs, representatives(scores, MOST_SCORES)]))
         within = LineCells.of(RankedRows(scores, line, line), len(periods) + 1, edges)

@@ -1,6 +1,6 @@
 """Features by name, with the raw columns that they come from."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import inf
 from typing import Literal
@@ -148,3 +148,11 @@ class Catalog:
             return signs.get(name)
         inherited = self.sign(self.features[name].source, signs)
         return _OPPOSITE.get(inherited) if kind.reverses_sign else inherited
+
+
+def merged(catalogs: Sequence[Catalog]) -> Catalog:
+    """Return a catalog with the features of all of these."""
+    return Catalog(
+        {name: column for each in catalogs for name, column in each.columns.items()},
+        {name: feature for each in catalogs for name, feature in each.features.items()},
+    )

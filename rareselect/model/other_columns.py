@@ -4,7 +4,6 @@ import numpy as np
 import polars as pl
 
 from rareselect.model.card import Frozen
-from rareselect.panel.joins.spec import Join
 from rareselect.source.values import Column, unnamed
 from rareselect.stats.arrays import Floats, Ints
 
@@ -43,14 +42,13 @@ class Segmentation(Frozen):
 
 
 class OtherColumns(Frozen):
-    """The pipeline's missing codes, types and joins, and the segments that its run made.
+    """The pipeline's missing codes and types, and the segments that its run made.
 
     None of it changes a score.
     """
 
     columns: tuple[Column, ...] = ()
     categorical: tuple[str, ...] = ()
-    joins: tuple[Join, ...] = ()
     segments: tuple[Segmentation, ...] = ()
 
 

@@ -5,11 +5,11 @@ that is nowhere above the average is measured from the best attainable points in
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -21,9 +21,6 @@ from rareselect.model.card import Card, Columns, Rule
 from rareselect.model.characteristics import characteristic, subjects
 from rareselect.model.wording import rule_wording
 from rareselect.stats.arrays import Floats, Ints
-
-if TYPE_CHECKING:
-    from rareselect.model.model import Model, Scorecard
 
 MOST_REASONS = 4
 BASE_REASON = "(intercept)"  # of a row that is flagged even with the best points on every line
@@ -44,35 +41,61 @@ class ReasonCode:
 
     text: str
     rules: tuple[int, ...]
-    average: float  # or `best`, if the card has no counts
+    average: float
     best: float
     is_unbounded: bool
 
 
-def wording(model: "Model") -> dict[str, str]:
+def wording(card: Card, catalog: Catalog, given: Mapping[str, str]) -> dict[str, str]:
     """Return the reason code of each characteristic. Where its levels have several, list them."""
     texts: dict[str, dict[str, None]] = defaultdict(dict)
-    if scorecard := model.scorecard:
-        worded = rule_wording(scorecard.card, model.catalog, scorecard.reasons)
-        for rule, text in zip(scorecard.card.rules, worded, strict=True):
-            texts[characteristic(rule, model.catalog)][text] = None
+    for rule, text in zip(card.rules, rule_wording(card, catalog, given), strict=True):
+        texts[characteristic(rule, catalog)][text] = None
     return {name: "; ".join(each) for name, each in texts.items()}
 
 
-def reason_codes(scorecard: "Scorecard", catalog: Catalog) -> list[ReasonCode]:
-    """Return a card's reason codes in the order of their first rules, which settles ties."""
-    rules, groups, codes = scorecard.card.rules, defaultdict(list), []
-    for position, text in enumerate(rule_wording(scorecard.card, catalog, scorecard.reasons)):
-        groups[text].append(position)
-    for text, positions in groups.items():
-        own = [rules[position] for position in positions]
-        average = best = _best_points(own, catalog)
-        if scorecard.counts:
-            exact = sum(_mean(scorecard, k) * rules[k].points for k in positions)
-            average = round(exact / Fraction(RESOLUTION)) * RESOLUTION
-        is_unbounded = any(_is_unbounded(rule, catalog) for rule in own)
-        codes.append(ReasonCode(text, tuple(positions), average, best, is_unbounded))
+def reason_codes(
+    card: Card, means: Sequence[float], catalog: Catalog, given: Mapping[str, str]
+) -> list[ReasonCode]:
+    """Return a card's reason codes in the order of their first rules, which settles ties.
+
+    `means` has each rule's mean value in training, and `given` has the user's wording.
+    """
+    rules, best, codes = card.rules, best_values(card, catalog, given), []
+    for text, positions in _by_wording(card, catalog, given).items():
+        exact = sum(Fraction(means[k]) * rules[k].points for k in positions)
+        average = round(exact / Fraction(RESOLUTION)) * RESOLUTION
+        fewest = sum(best[k] * rules[k].points for k in positions)
+        is_unbounded = any(_is_unbounded(rules[k], catalog) for k in positions)
+        codes.append(ReasonCode(text, tuple(positions), average, fewest, is_unbounded))
     return codes
+
+
+def best_values(card: Card, catalog: Catalog, given: Mapping[str, str]) -> list[float]:
+    """Return each rule's value in a row that has the fewest points on the rule's reason code."""
+    best = [rule.fill or 0.0 for rule in card.rules]
+    groups = defaultdict(list)
+    for text, positions in _by_wording(card, catalog, given).items():
+        for k in (k for k in positions if not _is_unbounded(card.rules[k], catalog)):
+            groups[text, subjects(card.rules[k], catalog)].append(k)
+    for (_, asked), positions in groups.items():
+        own = [card.rules[k] for k in positions]
+        answers = product(*(_answers(subject, own, catalog) for subject in asked))
+        rows = [
+            {name: value for part in parts for name, value in part.items()} for parts in answers
+        ]
+        columns = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+        lowest = Card(intercept=0, rules=tuple(own)).total(columns, len(rows)).argmin()
+        for k, rule in zip(positions, own, strict=True):
+            best[k] = float(rule.values(columns)[lowest])
+    return best
+
+
+def _by_wording(card: Card, catalog: Catalog, given: Mapping[str, str]) -> dict[str, list[int]]:
+    groups = defaultdict(list)
+    for position, text in enumerate(rule_wording(card, catalog, given)):
+        groups[text].append(position)
+    return groups
 
 
 def points_added(card: Card, values: Columns, rows: int) -> Floats:
@@ -136,33 +159,8 @@ def _leading(amounts: Floats, texts: Sequence[str]) -> pl.Series:
     return pl.Series(pa.LargeListArray.from_arrays(offsets, chosen))
 
 
-def _mean(scorecard: "Scorecard", position: int) -> Fraction:
-    count = scorecard.counts[position]
-    if scorecard.card.rules[position].value_of is None:
-        return Fraction(count.rows, scorecard.counts[-1].rows)
-    return Fraction(count.mean)
-
-
 def _is_unbounded(rule: Rule, catalog: Catalog) -> bool:
     return rule.value_of is not None and not catalog.kind(rule.value_of).is_flag
-
-
-def _best_points(rules: Sequence[Rule], catalog: Catalog) -> float:
-    """Add up the fewest points that each characteristic's rules can give together."""
-    best, groups = 0.0, defaultdict(list)
-    for rule in rules:
-        if _is_unbounded(rule, catalog):
-            best += rule.points * (rule.fill or 0.0)
-        else:
-            groups[subjects(rule, catalog)].append(rule)
-    for asked, own in groups.items():
-        answers = product(*(_answers(subject, own, catalog) for subject in asked))
-        rows = [
-            {name: value for part in parts for name, value in part.items()} for parts in answers
-        ]
-        columns = {name: np.array([row[name] for row in rows]) for name in rows[0]}
-        best += float(Card(intercept=0, rules=tuple(own)).total(columns, len(rows)).min())
-    return best
 
 
 def _answers(subject: str, rules: Sequence[Rule], catalog: Catalog) -> Iterator[dict[str, float]]:

@@ -13,9 +13,6 @@ from rareselect.features.compute import Calculator
 from rareselect.model.card import Frozen, Rule
 from rareselect.stats.arrays import Floats, Ints
 
-LineKind = Literal[
-    "stepwise", "scorecard", "input", "column", "values", "step", "share", "nulls", "rule"
-]
 Reads = Literal["score", "number", "category", "nulls", "step"]
 
 _DIGESTS = 2**20
@@ -70,7 +67,8 @@ class Reference(Frozen):
     Rows whose value is in `without` are left out. None stands for null.
     """
 
-    kind: LineKind
+    # A predictor's name, or else input, column, values, step, share, nulls or rule.
+    kind: str
     name: str
     variable: Variable | Rule
     edges: tuple[float, ...] = ()
@@ -78,7 +76,7 @@ class Reference(Frozen):
     without: tuple[float | None, ...] = ()
     shares: tuple[float, ...] = ()
     strata: Strata = Strata()
-    by_stratum: tuple[Stratum, ...] = ()  # a model of format 1 has none
+    by_stratum: tuple[Stratum, ...] = ()
     usual: tuple[float, float] | None = None  # the range of a rate over training's periods
     follows_time: bool = False  # whether it grows, or comes and goes, with the calendar
 

@@ -1,15 +1,12 @@
 """A card's points on a bank's scale, where higher is safer."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rareselect.model.card import Frozen
+from rareselect.model.card import Card, Frozen
 from rareselect.stats.arrays import Ints
-
-if TYPE_CHECKING:
-    from rareselect.model.model import Scorecard
 
 
 class Scaling(Frozen):
@@ -29,15 +26,15 @@ class Scaling(Frozen):
         return total
 
 
-def scaled_total(scorecard: "Scorecard", totals: ArrayLike) -> Ints | None:
+def scaled_total(card: Card, scaling: Scaling | None, totals: ArrayLike) -> Ints | None:
     """Return the scaled score at each total of points.
 
     It is None without a scale, and where the rules were rounded one by one, since two rows with
     the same total can then differ in their scaled score.
     """
-    if scorecard.scaling is None:
+    if scaling is None:
         return None
-    card, (*scaled, start) = scorecard.card, scorecard.scaling.points
+    *scaled, start = scaling.points
     pairs = [(rule.points, each) for rule, each in zip(card.rules, scaled, strict=True)]
     unit, step = next((pair for pair in pairs if pair[0]), (1, 0))
     if any(points * step != each * unit for points, each in pairs):

@@ -1,46 +1,26 @@
 """Score blocks of raw rows with a model, and say what was unusual in them."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from rareselect.diagnostics.periods import check_periods
 from rareselect.errors import Finding
 from rareselect.features.compute import Calculator
-from rareselect.features.plan import lags_of
-from rareselect.model.model import FeatureValues, Model
-from rareselect.model.reasons import (
-    ReasonCode,
-    distinct_patterns,
-    leading_codes,
-    leading_rules,
-    points_added,
-    reason_codes,
-)
+from rareselect.model.model import Model
+from rareselect.model.predictors import PREDICTORS, FeatureValues
 from rareselect.model.references import digests
-from rareselect.panel.index import index_frame
 from rareselect.panel.rows import PanelSpec
 from rareselect.panel.summary import DataSummary
 from rareselect.panel.timeline import Block
 
 SCORE_COLUMNS: dict[str, pl.DataType] = {
-    "score": pl.Float64(),
-    "probability": pl.Float64(),
-    "points": pl.Int64(),
-    "points_probability": pl.Float64(),
-    "reasons": pl.List(pl.String),
-    "scaled_score": pl.Int64(),
-    "reason_codes": pl.List(pl.String),
+    **{name: dtype for kind in PREDICTORS.values() for name, dtype in kind.columns.items()},
     "status": pl.String(),
     "model_id": pl.String(),
-}
-MODEL_COLUMNS = {
-    "stepwise": ("score", "probability"),
-    "scorecard": ("points", "points_probability"),
 }
 STATUSES = ("outside_population", "after_event", "short_history", "scored")
 _SLICE_VALUES = 2**21
@@ -65,19 +45,21 @@ def scoring_spec(model: Model, available: Collection[str]) -> PanelSpec:
 
     Entities are brought together only for a model that looks back, or to see who has had the event.
     """
-    keys = model.keys.among(available)
+    keys = model.data.keys.among(available)
     looks_back = bool(model.catalog.history)
-    outcome = model.outcome
-    can_end = model.can_end and keys.is_panel and all(name in available for name in outcome.names)
+    outcome = model.data.outcome
+    can_end = (
+        model.data.can_end and keys.is_panel and all(name in available for name in outcome.names)
+    )
     if not looks_back and not can_end:
-        keys = replace(keys, entity=None, time=keys.time if model.keys.is_panel else None)
+        keys = replace(keys, entity=None, time=keys.time if model.data.keys.is_panel else None)
     return PanelSpec(
         keys,
         tuple(model.catalog.columns),
         outcome if can_end else None,
         looks_back=looks_back,
         for_scoring=True,
-        population=model.population,
+        population=model.data.population,
     )
 
 
@@ -89,50 +71,33 @@ def score_block(
     `first_period` is the first that the data has.
     """
     frames, notes = [], Counter[Note]()
-    codes = reason_codes(model.scorecard, model.catalog) if model.scorecard else []
     for some in block.slices(_SLICE_VALUES // (len(model.features) + 8)):
         calculator = Calculator(some, model.catalog)
         values = FeatureValues(calculator.by_name(model.features), len(calculator.positions))
         notes += take_notes(model, calculator, values)
-        frames.append(_score_columns(model, codes, values))
+        frames.append(_score_columns(model, values))
     status, model_id = _status(model, first_period, block), pl.lit(model.model_id)
     return pl.concat(frames).with_columns(status=status, model_id=model_id), notes
 
 
-def score_frame(
-    model: Model, raw: Mapping[str, pl.Series], rows: int
-) -> tuple[pl.DataFrame, list[Finding]]:
-    """Score rows that are in memory, and return their keys and scores in the order given."""
-    narrow = [name for name, column in raw.items() if column.dtype in (pl.Float16, pl.Float32)]
-    model, findings = model.reading(narrow)
-    spec = scoring_spec(model, raw)
-    block, places, summary, unread = index_frame(raw, rows, spec)
-    doubts = [*unread, *check_periods(summary, spec, lags_of(model.catalog))]
-    doubts += population_findings(model, summary, spec)
-    scores, notes = score_block(model, summary.first_period, block)
-    headings = model.keys.headings(SCORE_COLUMNS)
-    own = {shown: raw[name] for name, shown in headings.items() if name in raw}
-    scores.columns = model.keys.among(raw).beside(scores.columns)
-    table = pl.DataFrame(own | scores[places].to_dict())
-    return table, [*findings, *doubts, *note_findings(model, notes)]
-
-
 def population_findings(model: Model, summary: DataSummary, spec: PanelSpec) -> list[Finding]:
     """Warn if the share of rows inside the population is nil, or far from training's."""
-    if not model.population or not model.population_share:
+    if not model.data.population or not model.baseline.population_share:
         return []
-    return model.population_share.findings(model.population, summary, spec.outcome is not None)
+    return model.baseline.population_share.findings(
+        model.data.population, summary, spec.outcome is not None
+    )
 
 
 def take_notes(model: Model, calculator: Calculator, values: FeatureValues) -> Counter[Note]:
     """Count the rows that hold something unknown to training, and the entities that are young."""
     index = calculator.block.index
     notes = Counter[Note]()
-    for name in values.keys() & model.complete:
+    for name in values.keys() & model.baseline.complete:
         notes[Note("null_number", name)] = int(np.isnan(values[name]).sum())
-    for name, levels in model.levels.items():
+    for name, levels in model.baseline.levels.items():
         texts = calculator.category(name)
-        notes[Note("null_category", name)] = texts.null_count() * (name in model.complete)
+        notes[Note("null_category", name)] = texts.null_count() * (name in model.baseline.complete)
         if levels is not None:
             notes[Note("new_level", name)] = int(
                 (~np.isin(digests(texts.drop_nulls()), levels)).sum()
@@ -181,23 +146,16 @@ def note_findings(model: Model, notes: Counter[Note]) -> list[Finding]:
     return findings
 
 
-def _score_columns(model: Model, codes: list[ReasonCode], values: FeatureValues) -> pl.DataFrame:
+def _score_columns(model: Model, values: FeatureValues) -> pl.DataFrame:
+    """Return every score column. Those of a predictor that the model lacks are null."""
     columns = {
         n: pl.repeat(None, values.rows, dtype=t, eager=True) for n, t in SCORE_COLUMNS.items()
     }
-    scores = model.scores(values)
-    for kind, score in scores.items():
-        name, probability = MODEL_COLUMNS[kind]
-        columns[name] = pl.Series(score)
-        columns[probability] = pl.Series(model.probabilities[kind](score))
-    if scorecard := model.scorecard:
-        added = points_added(scorecard.card, values, values.rows)
-        some, place = distinct_patterns(scorecard.card, added)
-        distinct, totals = added[:, some], scores["scorecard"][some]
-        columns["reasons"] = leading_rules(scorecard.card, distinct).gather(place)
-        columns["reason_codes"] = leading_codes(codes, distinct, totals).gather(place)
-        if scorecard.scaling:
-            columns["scaled_score"] = pl.Series(scorecard.scaling.total(added))
+    for name, score in model.scores(values).items():
+        predictor = model.predictors[name]
+        columns[predictor.score_column] = pl.Series(score)
+        columns[predictor.probability_column] = pl.Series(predictor.calibration(score))
+        columns |= predictor.explain(values, score, model.catalog)
     return pl.DataFrame(columns)
 
 

@@ -14,11 +14,13 @@ import polars as pl
 
 from rareselect.features.catalog import Catalog
 from rareselect.features.compute import Calculator
+from rareselect.fit import Fitted
+from rareselect.model.baseline import Baseline, cutoffs_of
 from rareselect.model.card import Rule, number_text
-from rareselect.model.model import FeatureValues, Model, TrainingPast
+from rareselect.model.model import Model
 from rareselect.model.population import PopulationShare
+from rareselect.model.predictors import FeatureValues
 from rareselect.model.references import (
-    LineKind,
     Reads,
     Reference,
     Strata,
@@ -29,7 +31,6 @@ from rareselect.model.references import (
     is_value,
     read_variable,
 )
-from rareselect.model.scoring import MODEL_COLUMNS
 from rareselect.panel.summary import DataSummary
 from rareselect.panel.timeline import WHOLE_HISTORY, Block
 from rareselect.runtime import exchange
@@ -51,24 +52,20 @@ _FEWEST_IN_PERIOD = 20
 _EARLY_LAGS = (1, 2, 3, 4, 6, 12)  # over which a feature of an entity's whole past settles
 
 
-def with_references(
+def measure_baseline(
     engine: Engine,
-    model: Model,
+    fitted: Fitted,
     sample: Sample,
     partitions: Sequence[Partition],
     summary: DataSummary,
-) -> Model:
-    """Add the distributions on the sample that drift is measured from, and each category's digests.
+    costs: pl.DataFrame,
+) -> Baseline:
+    """Measure the distributions on the sample that drift is judged against.
 
     In the data's first periods every lag is null. Those rows are left out if there are others,
-    since no later period will look like them.
+    since no later period will look like them. `costs` has the cut-offs that training chose.
     """
-    first_period = summary.first_period
-    past = _past(engine, model, sample, first_period)
-    share = PopulationShare.of(summary) if model.population else None
-    model = model.model_copy(
-        update={"past": past, "event_lapses": summary.event_lapses, "population_share": share}
-    )
+    model = fitted.model
     variables = _variables(model)
     thinning = sample.thinning(min(_MOST_ROWS, _MOST_VALUES // len(variables)))
     chunks = sample.chunks(engine.budget.chunk_rows(len(variables)))
@@ -76,7 +73,7 @@ def with_references(
     values, has_lag, weight, period, key = (
         np.concatenate(each, axis=-1) for each in zip(*tables, strict=True)
     )
-    settled = period >= first_period + model.periods_needed
+    settled = period >= summary.first_period + model.periods_needed
     rows = _TrainingRows(
         model,
         dict(zip(variables, values, strict=True)),
@@ -86,18 +83,14 @@ def with_references(
         np.cumsum(np.append(True, key[1:] != key[:-1])),
         settled if settled.any() else ~settled,
     )
-    levels = _levels(engine, model.catalog, partitions)
-    return model.model_copy(update={"references": tuple(rows.references()), "levels": levels})
-
-
-def _past(engine: Engine, model: Model, sample: Sample, first_period: int) -> TrainingPast | None:
-    """Say how much history the training rows had, if a feature summarises all of it."""
-    if not model.catalog.lifetime:
-        return None
-    catalog = Catalog()
-    table = sample.tabulate(engine, catalog, [catalog.add("entity_age")], _MOST_ROWS)
-    ages = np.quantile(table.values[0], [0.5, 0.95], weights=table.weight, method="inverted_cdf")
-    return TrainingPast(first_period=first_period, usual=int(ages[0]), longest=int(ages[1]))
+    read = dict.fromkeys(model.features + categories(model.catalog))
+    return Baseline(
+        references=tuple(rows.references()),
+        levels=_levels(engine, model.catalog, partitions),
+        complete=tuple(name for name in read if name not in fitted.learned.with_nulls),
+        population_share=PopulationShare.of(summary) if model.data.population else None,
+        cutoffs=cutoffs_of(costs),
+    )
 
 
 def _variables(model: Model) -> list[Variable | Rule]:
@@ -107,16 +100,16 @@ def _variables(model: Model) -> list[Variable | Rule]:
     for name, column in model.catalog.columns.items():
         if column.kind in ("date", "timestamp"):  # later rows have later dates
             named[name] = "nulls"
-        elif name != model.keys.time:
+        elif name != model.data.keys.time:
             named.setdefault(
                 name, "category" if column.kind == "text" or name in coded else "number"
             )
     rules = model.scorecard.card.rules if model.scorecard else ()
     numbers = [n for n in named if named[n] == "number" and not model.catalog.kind(n).is_flag]
     return [
-        *(Variable(reads="score", name=kind) for kind in model.probabilities),
+        *(Variable(reads="score", name=kind) for kind in model.predictors),
         *(Variable(reads=reads, name=name) for name, reads in named.items()),
-        *(Variable(reads="step", name=name) for name in numbers if model.keys.is_panel),
+        *(Variable(reads="step", name=name) for name in numbers if model.data.keys.is_panel),
         *dict.fromkeys(rule for rule in rules if rule.conditions),
     ]
 
@@ -169,7 +162,7 @@ class _TrainingRows:
             self._find_schedule(each)
         for each in variables:
             if each.reads == "score":
-                yield self._spread(each.name, MODEL_COLUMNS[each.name][0], each)
+                yield self._spread(each.name, self.model.predictors[each.name].score_column, each)
         for each in read:
             if each.reads != "nulls":
                 yield self._spread("input" if each.name in inputs else "column", each.name, each)
@@ -221,7 +214,7 @@ class _TrainingRows:
         return {digest: f"'{text}'" for digest, text in zip(found, texts, strict=True)}
 
     def _spread(
-        self, kind: Any, name: str, variable: Variable, without: tuple[float | None, ...] = ()
+        self, kind: str, name: str, variable: Variable, without: tuple[float | None, ...] = ()
     ) -> Reference:
         values = self.values[variable]
         rows = self.settled & ~np.isnan(values)
@@ -243,9 +236,7 @@ class _TrainingRows:
             int(np.count_nonzero(np.diff(each, prepend=0))) >= _FEWEST_ENTITIES for each in owners
         ]
 
-    def _measured(
-        self, kind: LineKind, name: str, variable: Variable | Rule, **bins: Any
-    ) -> Reference:
+    def _measured(self, kind: str, name: str, variable: Variable | Rule, **bins: Any) -> Reference:
         """Return the line with these bins, and with its shares overall and in each stratum."""
         line = Reference(kind=kind, name=name, variable=variable, **bins)
         catalog = self.model.catalog.only(line.features or self.model.features)

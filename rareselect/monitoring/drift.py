@@ -10,7 +10,8 @@ from rareselect.errors import Finding
 from rareselect.evaluation import tables
 from rareselect.evaluation.tally import ScoreFile, save_scores, tally
 from rareselect.features.compute import Calculator
-from rareselect.model.model import FeatureValues, Model
+from rareselect.model.model import Model
+from rareselect.model.predictors import PREDICTORS, FeatureValues
 from rareselect.model.references import Reference, Stratum, read_variable
 from rareselect.model.scoring import Note, note_findings, take_notes
 from rareselect.panel.blocks import Panel, PendingBlock, read_blocks
@@ -22,8 +23,7 @@ from rareselect.stats.stability import homogeneity_p, rate_change, stability_ind
 
 _FALSE_ALARMS = 0.01  # the chance that noise alone marks any line of the table
 _FEWEST_ROWS = 100
-_ASSUMED_ROWS = 1_000  # of a model of format 1, which does not say how many it had
-_WHOLE_MODEL = ("stepwise", "scorecard", "input")  # the kinds that wait for the model's warm-up
+_WHOLE_MODEL = (*PREDICTORS, "input")  # the kinds that wait for the model's warm-up
 
 
 def measure_drift(
@@ -39,7 +39,7 @@ def measure_drift(
 
     Return the two tables of `monitor`, and what `score` would say of those rows.
     """
-    catalog, lines, calendar = model.catalog, model.references, summary.calendar
+    catalog, lines, calendar = model.catalog, model.baseline.references, summary.calendar
     history = max(catalog.history, int(any(line.kind == "step" for line in lines)))
     blocks = read_blocks(engine, panel, list(catalog.columns), scratch, _at_risk, history)
     work = partial(_count, model, calendar, engine.budget.chunk_rows(len(catalog.features)))
@@ -49,10 +49,10 @@ def measure_drift(
         _stability(model, line, count, calendar, repeats)
         for line, count in zip(lines, counts, strict=True)
     )
-    if model.population and model.population_share:
-        inside = model.population_share.compare(summary, has_event).with_columns(
+    if model.data.population and model.baseline.population_share:
+        inside = model.baseline.population_share.compare(summary, has_event).with_columns(
             kind=pl.lit("population"),
-            variable=pl.lit(model.population.condition),
+            variable=pl.lit(model.data.population.condition),
             warm_up=False,
             follows_time=False,
         )
@@ -67,7 +67,7 @@ def measure_drift(
         "stability": _with_verdicts(stability, limit),
         "performance": pl.concat(performance).fill_nan(None),
     }
-    return made, [*note_findings(model, notes), *_blind_spots(model)]
+    return made, note_findings(model, notes)
 
 
 def _at_risk(_: int, index: pl.DataFrame) -> pl.DataFrame:
@@ -83,7 +83,7 @@ def _count(
 
     Also count each period's rows and entities, which differ where a line covers several periods.
     """
-    block, frames, notes, lines = pending.load(), [], Counter[Note](), model.references
+    block, frames, notes, lines = pending.load(), [], Counter[Note](), model.baseline.references
     counts = [np.zeros((len(calendar), line.strata.count, line.bins), np.int64) for line in lines]
     visits = np.zeros((2, len(calendar)), np.int64)
     for some in block.slices(slice_rows):
@@ -152,7 +152,7 @@ def _like_for_like(line: Reference, counts: Ints, repeats: Floats) -> tuple[Floa
     Return the size of the change, its p-value, and the shares that were expected. The rows of a
     stratum that training lacked are left out.
     """
-    strata = line.by_stratum or (Stratum(shares=line.shares, rows=_ASSUMED_ROWS),)
+    strata = line.by_stratum
     sizes = np.array([each.rows for each in strata])
     counts = counts * (sizes > 0)[:, None]
     rows = np.maximum(counts.sum(axis=(1, 2)), 1)[:, None]
@@ -179,17 +179,3 @@ def _with_verdicts(stability: pl.DataFrame, limit: float) -> pl.DataFrame:
         & (pl.col("p_value") * judged.sum() < _FALSE_ALARMS)
     )
     return stability.insert_column(stability.columns.index("warm_up") + 1, drifted.alias("drifted"))
-
-
-def _blind_spots(model: Model) -> list[Finding]:
-    if any(line.by_stratum for line in model.references):
-        return []
-    unseen = ", ".join(f'"{name}"' for name in model.catalog.columns if name not in model.features)
-    message = (
-        "This model is of format 1, which kept only the deciles of its scores and features. So "
-        "monitor cannot see how often a rule holds, or a change among the rarer values of a column "
-        "that is mostly one value or null"
-        + (f", and it sees {unseen} only through features" if unseen else "")
-        + ". Run the pipeline again to monitor those."
-    )
-    return [Finding("format_1_references", message)]

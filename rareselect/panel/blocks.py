@@ -17,6 +17,7 @@ import numpy as np
 import polars as pl
 
 from rareselect.panel.keys import Keys
+from rareselect.panel.labels import LabelRule
 from rareselect.panel.nulls import NullCounter
 from rareselect.panel.timeline import WHOLE_HISTORY, Block
 from rareselect.runtime import exchange, store
@@ -49,6 +50,7 @@ class Panel:
     repeats: Sequence[str] = ()
     in_place: bool = False
     hashed: int = 1
+    labels: LabelRule | None = None
     nulls: NullCounter | None = None
 
 
@@ -63,6 +65,7 @@ class PendingBlock:
     scratch: str
     source: Partition | Exchange  # its own partition, or the way that it asked them all
     nulls: NullCounter | None
+    labels: LabelRule | None
 
     def load(self) -> Block:
         index, raw = self._index(), dict[str, pl.Series]()
@@ -80,7 +83,7 @@ class PendingBlock:
     def _index(self) -> pl.DataFrame:
         """Return the index of the rows that are chosen, or are the history of one that is."""
         if not self.is_masked:
-            return exchange.load(self.index).with_columns(chosen=True)
+            return _labelled(exchange.load(self.index), self.labels).with_columns(chosen=True)
         marks = exchange.load(_marks(self.scratch, self.number))
         needed = marks.drop_in_place("needed").to_numpy()
         unchanged = [column.name for column in marks if column.dtype == pl.Null]
@@ -109,7 +112,7 @@ def read_blocks(
     asked = Exchange(f"{scratch}/asked", len(panel.indexes), len(partitions))
     moves = bool(batches) and not panel.in_place
     if mask or moves:
-        work = partial(_request, mask, history, asked if moves else None, scratch)
+        work = partial(_request, panel.labels, mask, history, asked if moves else None, scratch)
         engine.map(work, list(enumerate(panel.indexes)))
     if moves:
         exchange.deliver(engine, asked)
@@ -125,7 +128,7 @@ def read_blocks(
         [*partitions] if panel.in_place else [asked] * len(panel.indexes)
     )
     return [
-        PendingBlock(number, index, bool(mask), batches, scratch, source, panel.nulls)
+        PendingBlock(number, index, bool(mask), batches, scratch, source, panel.nulls, panel.labels)
         for number, (index, source) in enumerate(zip(panel.indexes, sources, strict=True))
     ]
 
@@ -161,6 +164,10 @@ def with_history(index: pl.DataFrame, history: int) -> tuple[pl.DataFrame, Flags
     return _only(index, needed), needed
 
 
+def _labelled(index: pl.DataFrame, labels: LabelRule | None) -> pl.DataFrame:
+    return labels.labelled(index) if labels else index
+
+
 def _needed(index: pl.DataFrame, history: int) -> Flags:
     chosen = index["chosen"].to_numpy()
     return Block(index, {}).timeline.leading_to(chosen, history) if history else chosen
@@ -182,7 +189,12 @@ def _marks(scratch: str, block: int) -> str:
 
 
 def _request(
-    mask: Mask | None, history: int, asked: Exchange | None, scratch: str, block: tuple[int, str]
+    labels: LabelRule | None,
+    mask: Mask | None,
+    history: int,
+    asked: Exchange | None,
+    scratch: str,
+    block: tuple[int, str],
 ) -> None:
     """Save the mask's version of a block's index, and ask the partitions for the rows it needs.
 
@@ -192,7 +204,7 @@ def _request(
     index = exchange.load(location)
     places = index.select("partition", "row")
     if mask:
-        marks = mask(number, index)
+        marks = mask(number, _labelled(index, labels))
         needed = _needed(marks, history)
         same = {c.name: None for c in marks if c.name in index and c.equals(index[c.name])}
         exchange.save(_marks(scratch, number), marks.with_columns(**same, needed=needed))

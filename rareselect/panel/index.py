@@ -16,6 +16,7 @@ from rareselect.errors import DataError, Finding
 from rareselect.panel.blocks import Panel, PendingBlock, read_blocks
 from rareselect.panel.casing import miscased_findings
 from rareselect.panel.keys import block_of
+from rareselect.panel.labels import LabelRule
 from rareselect.panel.nulls import NullCounter
 from rareselect.panel.periods import time_format
 from rareselect.panel.rows import (
@@ -36,15 +37,13 @@ from rareselect.panel.summary import (
     summarise_periods,
     with_entities,
 )
-from rareselect.panel.timeline import Block
 from rareselect.runtime import exchange, store
 from rareselect.runtime.budget import MemoryBudget
 from rareselect.runtime.engine import Engine
 from rareselect.runtime.exchange import Exchange
 from rareselect.source.dataset import Partition, Source, plan_partitions
 from rareselect.source.reader import long_text_bytes, read_partition
-from rareselect.source.values import Column, unnamed
-from rareselect.stats.arrays import Ints
+from rareselect.source.values import Column
 from rareselect.stats.hashing import Hashes
 
 _SKETCH = 64  # the lowest hashes of each partition, which show at once that entities are spread
@@ -62,13 +61,14 @@ class Index:
     hashed: int  # the number of blocks, if they are not in place
     counts: Counts
     wanted: tuple[int, int]  # the first and the last period to use
+    labels: LabelRule
     findings: tuple[Finding, ...]  # of the values in the key and event columns
 
     def summary(self) -> DataSummary:
         return DataSummary(exchange.load(f"{self.folder}/summary.arrow"), self.counts, self.wanted)
 
     def over(self, partitions: Sequence[Partition]) -> Panel:
-        return Panel(partitions, self.blocks, self.repeats, self.in_place, self.hashed)
+        return Panel(partitions, self.blocks, self.repeats, self.in_place, self.hashed, self.labels)
 
     def null_counter(
         self, partitions: Sequence[Partition], columns: Mapping[str, Column], folder: str
@@ -168,37 +168,8 @@ def build_index(
         engine.map(partial(_compare, spec), pending)
     store.remove(scratch)
     findings = _key_findings(sum(notes, Counter()))
-    return Index(folder, files, repeats, in_place, blocks, counts, wanted, findings)
-
-
-def index_frame(
-    raw: Mapping[str, pl.Series], height: int, spec: PanelSpec
-) -> tuple[Block, Ints, DataSummary, tuple[Finding, ...]]:
-    """Make one block of rows that are in memory, by the same steps as `build_index`.
-
-    Also return the position in the block of each of the given rows, their account, and what was
-    found in their keys.
-    """
-    keyed, notes = read_keys(spec, lambda names: pl.DataFrame({n: raw[n] for n in names}), height)
-    periods = summarise_periods(keyed.filter("placed"), spec.keys)
-    wanted, last_known = _limits(periods, spec)
-    index, repeated, by_entity, counts = _label(keyed, spec, wanted, last_known)
-
-    def columns(rows: pl.DataFrame) -> dict[str, pl.Series]:
-        return {name: unnamed(raw[name]).gather(rows["row"]) for name in spec.inputs}
-
-    if repeated.height:
-        require_copies(repeated, columns(repeated), spec)
-    places = np.empty(height, np.int64)
-    places[index["row"].to_numpy()] = np.arange(index.height)
-    places[repeated["row"].to_numpy()] = repeated["kept"].to_numpy()
-    block = Block(index.with_columns(chosen=True), columns(index))
-    return (
-        block,
-        places,
-        DataSummary(with_entities(periods, [by_entity]), counts, wanted),
-        _key_findings(notes),
-    )
+    labels = LabelRule(spec.outcome.horizon if spec.outcome else 0, last_known)
+    return Index(folder, files, repeats, in_place, blocks, counts, wanted, labels, findings)
 
 
 def _key_findings(notes: Counter[Any]) -> tuple[Finding, ...]:
@@ -270,7 +241,7 @@ def _label(
     index, reason, ahead = with_labels(rows, spec.outcome, wanted, last_known)
     copies, events = repeated.filter("again")["event"], index.with_columns(rows["event"])
     counted = count_block(events, copies, spec.outcome, (reason, ahead), wanted, last_known)
-    return index, repeated, *counted
+    return index.drop("label"), repeated, *counted
 
 
 def _label_block(plan: _Labelling, number: int) -> tuple[list[pl.DataFrame], Counts, int]:

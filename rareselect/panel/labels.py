@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import IntEnum
 
 import numpy as np
 import polars as pl
@@ -37,6 +38,37 @@ EVENT_FATES = {
     "unplaced": "lack an entity or a time, or are after the last period to use",
     "duplicate": "are in an exact copy of another row",
 }
+
+
+class Ending(IntEnum):
+    """What next happens to the entity of a row, as the index's `outcome` column has it."""
+
+    EXCLUDED = -1  # the row is neither fitted nor evaluated, at any horizon
+    CENSORED = 0  # the data ends first
+    EVENT = 1
+    EXIT = 2  # the entity's rows end before the data does, without an event
+
+
+@dataclass(frozen=True)
+class LabelRule:
+    """Reads a label from a row's outcome and the periods to it.
+
+    A row whose horizon passes `last_known`, the last period with known events, has no label even
+    if an event is in sight. To keep only such rows would inflate the rate.
+    """
+
+    horizon: int
+    last_known: int
+
+    def is_censored(self, index: pl.DataFrame) -> Flags:
+        return index["period"].to_numpy() > self.last_known - self.horizon
+
+    def labelled(self, index: pl.DataFrame) -> pl.DataFrame:
+        """Return the index with a `label` column, of 1, 0 or NO_LABEL."""
+        outcome, periods = (index[name].to_numpy() for name in ("outcome", "periods_to_outcome"))
+        label = ((outcome == Ending.EVENT) & (periods <= self.horizon)).astype(np.int8)
+        label[(outcome == Ending.EXCLUDED) | self.is_censored(index)] = NO_LABEL
+        return index.with_columns(label=label)
 
 
 @dataclass(frozen=True)
@@ -80,21 +112,28 @@ class Outcome:
         cleaned = {column.name: column.clean(raw(column.name)) for column in self.columns}
         return as_event(evaluate(parse_expression(self.event, "data.event"), cleaned), self.event)
 
-    def look_ahead(self, first: Flags, period: Ints, event: Flags) -> tuple[Flags, Flags]:
-        """Look at rows that are sorted by entity and period, with `first` marking each entity's.
+    def look_ahead(
+        self, first: Flags, period: Ints, event: Flags, last_known: int
+    ) -> tuple[NDArray[np.int8], Ints, Flags]:
+        """Follow rows that are sorted by entity and period, with `first` marking each entity's.
 
-        Return whether an event falls in (t, t + horizon] for each row at t, and whether the row
-        is at or after an event that ends the entity's risk.
+        Return each row's next `Ending`, the periods until it, and whether the row is at or after
+        an event that ends the entity's risk. `last_known` is the last period with known events.
         """
         ended = np.zeros(len(event), bool)
         if not self.horizon or not len(event):
-            return event, ended
+            ending = np.where(event, Ending.EVENT, Ending.CENSORED).astype(np.int8)
+            return ending, np.zeros(len(event), np.int64), ended
         entity, events, seen = np.cumsum(first), np.flatnonzero(event), np.cumsum(event)
         upcoming = np.append(events, len(event) - 1)[seen]  # the next event row
         in_sight = (seen < len(events)) & (entity[upcoming] == entity)
         if not self.recurring:
             ended = seen > (seen - event)[first][entity - 1]
-        return in_sight & (period[upcoming] - period <= self.horizon), ended
+        gone = period[np.roll(first, -1)][entity - 1] + 1  # the first period without the entity
+        ending = np.where(gone <= last_known, np.int8(Ending.EXIT), np.int8(Ending.CENSORED))
+        ending[in_sight] = Ending.EVENT
+        when = np.where(in_sight, period[upcoming], np.minimum(gone, last_known))
+        return ending, when - period, ended
 
     def fates(
         self, first: Flags, period: Ints, event: Flags, label: NDArray[np.int8], is_missed: Flags

@@ -38,6 +38,7 @@ class Roles:
     outcome: Outcome
     population: Population | None
     group: Column | None
+    weight: Column | None
     findings: tuple[Finding, ...]
 
 
@@ -85,13 +86,16 @@ def assign_roles(
         (split.group, "the group"),
         (config.entity, "the entity"),
         (split_column, "the split"),
+        (config.weight, "the weight"),
     ):
         if name is not None:
             barred[name] = role
     unusable = {name: why for name, why in source.unusable.items() if name not in barred}
     # Sorted, so that the order of the columns in the files cannot change the model.
     columns = {name: column(name) for name in sorted(source.kinds) if name not in barred}
-    for name in present(*columns, *read_by_event, config.entity, split_column, split.group):
+    for name in present(
+        *columns, *read_by_event, config.entity, split_column, split.group, config.weight
+    ):
         with problems.noted():
             source.require([name])
 
@@ -123,6 +127,7 @@ def assign_roles(
         outcome=Outcome(event, events, config.periods_ahead, config.recurring),
         population=population,
         group=next(map(column, present(split.group)), None),
+        weight=next(map(column, present(config.weight)), None),
         findings=(
             *(Finding("unused_column", message) for message in left_out),
             *_unmatched(source, config, columns.values()),
@@ -181,6 +186,7 @@ def _unknown_names(source: Source, config: DataConfig, split: SplitConfig) -> It
     named: dict[str, Iterable[str | None]] = {
         "data.entity": [config.entity],
         "data.time": [config.time],
+        "data.weight": [config.weight],
         "split.column": [split.column],
         "split.group": [split.group],
         "data.exclude": [name for name in config.exclude if not set(name) & set("*?[")],

@@ -8,13 +8,17 @@ The functions here take rows that are in memory, and make the rows of the index,
     key, row_key    the hashes of the cluster (the group, or else the entity) and of the row
     placed          whether the row can be history. One that lacks a key stands alone.
     first           whether the row is its entity's first
-    label           1, 0 or NO_LABEL
+    outcome         what next happens to the entity: an `Ending`
+    periods_to_outcome  how many periods later that happens
+    data_weight     the row's `data.weight`, if the pipeline names one
     wanted          whether the row is in the periods to use
     inside          whether the row is in the population
     age             the periods since the entity's first row
     ended           whether the row is at or after an event that ends the entity's risk
     validation      the split column's value, if there is one
     order           the hash that would have chosen the row's block, where a flat table stays put
+
+A label is not stored. `LabelRule` reads it from the outcome whenever the index is loaded.
 """
 
 from collections import Counter
@@ -32,10 +36,10 @@ from rareselect.errors import DataError, Finding, PipelineError
 from rareselect.panel.calendar import midnight_doubt
 from rareselect.panel.casing import count_miscased
 from rareselect.panel.keys import Keys, hash_contents, hash_entities, with_number
-from rareselect.panel.labels import EXCLUSIONS, NO_LABEL, Outcome, Population
+from rareselect.panel.labels import EXCLUSIONS, Ending, LabelRule, Outcome, Population
 from rareselect.panel.periods import period_index, period_of
 from rareselect.panel.timeline import WHOLE_HISTORY, changes
-from rareselect.source.values import Column, as_entity, as_validation, trimmed, unnamed
+from rareselect.source.values import Column, as_entity, as_validation, examples, trimmed, unnamed
 from rareselect.stats.arrays import Flags
 from rareselect.stats.hashing import mix
 
@@ -94,13 +98,15 @@ class PanelSpec:
     for_scoring: bool = False  # then only what a score depends on is ever refused
     population: Population | None = None
     group: Column | None = None
+    weight: Column | None = None
 
     @property
     def placing(self) -> list[str]:
         """The columns that place and label a row."""
         parts = self.keys, self.outcome, self.population
         names = [name for part in parts if part for name in part.names]
-        names += filter(None, [self.split_column, self.group.name if self.group else None])
+        names += filter(None, [self.split_column])
+        names += [column.name for column in (self.group, self.weight) if column]
         return list(dict.fromkeys(names))
 
     @property
@@ -154,6 +160,8 @@ def read_keys(
     )
     if spec.group is not None:
         rows["group"] = spec.group.key(raw(spec.group.name))
+    if spec.weight is not None:
+        rows["data_weight"] = _weights(spec.weight, raw(spec.weight.name))
     if spec.split_column is not None:
         rows["validation"] = as_validation(raw(spec.split_column), spec.split_column)
     key = alone = with_number(np.full(height, partition << 32, np.uint64), position.astype(int))
@@ -178,6 +186,16 @@ def read_keys(
     if outcome and not spec.for_scoring:
         notes += count_miscased(outcome, raw)
     return pl.DataFrame(rows | {"key": np.where(placed, key, alone), "placed": placed}), notes
+
+
+def _weights(column: Column, raw: pl.Series) -> pl.Series:
+    weights = unnamed(column.clean(raw)).cast(pl.Float64)
+    if len(wrong := unnamed(raw).filter((weights < 0).fill_null(True))):
+        raise DataError(
+            f'data.weight: column "{column.name}" must hold a finite number of 0 or more in every '
+            f"row, but it holds {examples(wrong)}. Correct or remove those rows."
+        )
+    return weights
 
 
 def arrange(rows: pl.DataFrame, spec: PanelSpec) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -213,15 +231,18 @@ def arrange(rows: pl.DataFrame, spec: PanelSpec) -> tuple[pl.DataFrame, pl.DataF
 def with_labels(
     rows: pl.DataFrame, outcome: Outcome | None, wanted: tuple[int, int], last_known: int
 ) -> tuple[pl.DataFrame, NDArray[np.int8], Flags]:
-    """Label arranged rows, of which none is dropped.
+    """Give each arranged row its outcome and its label. No row is dropped.
 
-    A row has no label if one of EXCLUSIONS applies. Among those is a horizon that passes the last
-    period with a known event, even with an event in sight: keeping only such rows would inflate
-    the rate. Also return each row's position in EXCLUSIONS or -1, and the label that it would have.
+    A row has no label if one of EXCLUSIONS applies. Also return each row's position in EXCLUSIONS
+    or -1, and the label that it would have without them.
     """
     first, period, placed = (rows[name].to_numpy() for name in ("first", "period", "placed"))
     event, nothing = rows["event"].fill_null(False).to_numpy(), np.zeros(rows.height, bool)
-    ahead, ended = outcome.look_ahead(first, period, event) if outcome else (nothing, nothing)
+    rule = LabelRule(outcome.horizon if outcome else 0, last_known)
+    ending, periods, ended = np.full(rows.height, Ending.EXCLUDED, np.int8), 0 * period, nothing
+    if outcome:
+        ending, periods, ended = outcome.look_ahead(first, period, event, last_known)
+    ahead = (ending == Ending.EVENT) & (periods <= rule.horizon)
     tests = {
         "null_entity": rows["entity"].is_null().to_numpy() if "entity" in rows else nothing,
         "null_time": period == NO_PERIOD,
@@ -230,20 +251,24 @@ def with_labels(
         "outside_population": ~rows["inside"].to_numpy(),
         "null_event": rows["event"].is_null().to_numpy() if outcome else nothing,
         "after_event": ended,
-        "censored": period > last_known - outcome.horizon if outcome else ~nothing,
+        "censored": rule.is_censored(rows) if outcome else ~nothing,
     }
     reason = np.full(rows.height, -1, np.int8)
     for position, name in reversed(list(enumerate(EXCLUSIONS))):
         reason[tests.get(name, nothing)] = position
-    label = np.where(reason < 0, ahead, NO_LABEL).astype(np.int8)
+    ending[(reason >= 0) & (reason != list(EXCLUSIONS).index("censored"))] = Ending.EXCLUDED
     is_wanted = ~tests["after_end"] & ~tests["before_start"]
     if wanted != (NO_PERIOD, -NO_PERIOD):
         is_wanted &= ~tests["null_time"]
     age = np.minimum(period - period[first][np.cumsum(first) - 1], WHOLE_HISTORY).astype(np.int32)
     index = rows.drop("event").with_columns(
-        label=label, wanted=is_wanted, ended=ended & placed, age=age
+        outcome=ending,
+        periods_to_outcome=np.clip(periods, 0, WHOLE_HISTORY).astype(np.int32),
+        wanted=is_wanted,
+        ended=ended & placed,
+        age=age,
     )
-    return index, reason, ahead
+    return rule.labelled(index), reason, ahead
 
 
 def with_groups(index: pl.DataFrame, spec: PanelSpec) -> pl.DataFrame:

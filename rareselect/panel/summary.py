@@ -66,8 +66,8 @@ class DataSummary:
         return {reason: self.counts.excluded[reason] for reason in EXCLUSIONS}
 
     @property
-    def event_lapses(self) -> bool:
-        """Whether some entity goes on after its first event, in rows that do not show it."""
+    def event_flag_resets(self) -> bool:
+        """Whether the event flag returns to false in some entity's rows after its first event."""
         return bool(self.periods["lapsed"].sum())
 
     @property

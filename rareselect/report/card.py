@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from rareselect.model.model import Scorecard
+from rareselect.model.predictors import Scorecard
 from rareselect.model.reasons import wording
 from rareselect.model.scaling import scaled_total
 from rareselect.model.totals import INTERCEPT
@@ -46,7 +46,11 @@ class PrintedCard:
             [*(rule.points for rule in card.rules), card.intercept],
             scorecard.scaling.points if scorecard.scaling else (),
             [_evidence(view, scorecard, place) for place in range(len(card.rules) + 1)],
-            {name: text for name, text in wording(model).items() if text != name},
+            {
+                name: text
+                for name, text in wording(card, model.catalog, scorecard.reasons).items()
+                if text != name
+            },
             words.definitions(card.features),
             words.notes(card.features),
         )
@@ -68,8 +72,8 @@ def _evidence(view: View, scorecard: Scorecard, place: int) -> str:
     """Say on how many training rows a rule holds, whether it was forced, and how stable it is."""
     rule = scorecard.card.rules[place] if place < len(scorecard.card.rules) else None
     text, said = rule.text if rule else INTERCEPT, []
-    if scorecard.counts:
-        count = scorecard.counts[place]
+    count = scorecard.counts[place]
+    if count.rows is not None and count.events is not None:
         lead = "All " if not rule else "Not zero in " if rule.value_of else "Holds in "
         share = (
             f" ({rate(count.events / count.rows, min(count.events, 100))})" if count.events else ""
@@ -87,7 +91,7 @@ def _evidence(view: View, scorecard: Scorecard, place: int) -> str:
 
 def risk(view: View, scorecard: Scorecard) -> HtmlTable:
     """Give each step of the model's risk one line, so that every possible total has its own."""
-    totals, steps = view.run.risk, scorecard.risk
+    totals, steps = view.run.risk, scorecard.calibration
     split = view.counts["train" if view.is_fitted else view.split]
     step = np.searchsorted(steps.cuts, totals["points"].to_numpy(), side="right")
     is_whole = all(rule.value_of is None for rule in scorecard.card.rules)
@@ -111,7 +115,11 @@ def risk(view: View, scorecard: Scorecard) -> HtmlTable:
     def scaled(row: Row) -> str:
         """Higher is safer, so a line's top total has its lowest scaled score."""
         ends = row["top"], None if row["floor"] is None else row["floor"] + 1
-        scores = scaled_total(scorecard, [end or 0 for end in ends]) if is_whole else None
+        scores = (
+            scaled_total(scorecard.card, scorecard.scaling, [end or 0 for end in ends])
+            if is_whole
+            else None
+        )
         if scores is None:
             return ""
         return _whole_range(*(None if e is None else s for e, s in zip(ends, scores, strict=True)))

@@ -12,7 +12,7 @@ from rareselect.report.wording import MODELS, SPLITS, percent
 
 _BLUE, _ORANGE, _GREY, _BLACK = "#1f5fa8", "#c8601a", "#7a838c", "#1c2329"
 # Markers differ as well as colours, for a page printed in grey.
-_LOOKS = {
+_LOOKS: dict[str, tuple[str, str]] = dict.fromkeys(MODELS, (_GREY, "^-")) | {
     "scorecard": (_BLUE, "o-"),
     "stepwise": (_ORANGE, "s-"),
     "train": (_GREY, "o--"),

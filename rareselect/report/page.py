@@ -5,24 +5,24 @@ from functools import cache
 import jinja2
 from markupsafe import Markup
 
+from rareselect.evaluation.results import EvaluationResults
 from rareselect.report import card, challenge, charts, fit, performance, record, svg, wording
 from rareselect.report.concerns import concerns
 from rareselect.report.periods import pooled_results
 from rareselect.report.view import View
-from rareselect.runs.folder import SavedEvaluation
 
 
-def render(saved: SavedEvaluation) -> str:
+def render(saved: EvaluationResults) -> str:
     """Return a run or an evaluation as one HTML page that refers to nothing outside itself."""
     return _fill("page.html", saved)
 
 
-def render_summary(saved: SavedEvaluation) -> str:
+def render_summary(saved: EvaluationResults) -> str:
     """Return the report's first screen and the card, as a fragment of HTML."""
     return _fill("notebook.html", saved)
 
 
-def _fill(template: str, saved: SavedEvaluation) -> str:
+def _fill(template: str, saved: EvaluationResults) -> str:
     view = View.of(saved)
     page = _environment().get_template(template)
     return page.render(

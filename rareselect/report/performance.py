@@ -23,7 +23,7 @@ def ranking(view: View) -> HtmlTable:
         "Gini": cell("gini", ".3f"),
         "KS": cell("ks", ".3f"),
     }
-    if view.model.keys.time:
+    if view.model.data.keys.time:
         columns["AUC within periods"] = cell("auc_within_periods", ".3f")
     return _by_model(view, columns)
 

@@ -18,7 +18,7 @@ Lines = list[list[str | IntervalBar]]
 def row_counts(view: View) -> HtmlTable:
     manifest = view.run.manifest
     rows, events = manifest["rows"], manifest["events"]
-    entities = ("entities", "event_entities") if view.model.keys.entity else ()
+    entities = ("entities", "event_entities") if view.model.data.keys.entity else ()
     blank = [""] * (1 + len(entities))
     lines: Lines = [["Read", show(rows["read"], ","), *blank]]
     for reason, count in (entry for entry in manifest["excluded"].items() if entry[1]):

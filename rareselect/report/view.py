@@ -1,29 +1,19 @@
 """Which rows of a run's tables the report features, and what it calls their periods."""
 
 import datetime as dt
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
 import polars as pl
 
+from rareselect.evaluation.results import EvaluationResults, RunResults, model_of
 from rareselect.model.model import Model
 from rareselect.report.wording import MODELS, SPLITS, show
-from rareselect.runs.folder import SavedEvaluation, SavedRun, model_of
 
 Row = dict[str, Any]
 HEADLINE_TOP = 0.05
 
-_ENTITIES, _OBSERVED = ("entities", "event_entities"), ("observed_lower", "observed_upper")
-# A folder of format 1 lacks these columns. They read as null, and the page then says less.
-_LATER_COLUMNS = {
-    "metrics": ("gini", "ks", "auc_within_periods", *_ENTITIES),
-    "lift": ("tied_rows", "events_lower", "events_upper"),
-    "calibration": ("event_entities", *_OBSERVED),
-    "risk": (*_ENTITIES, *_OBSERVED),
-    "scorecard": ("scaled_points",),
-    "terms": ("forced",),
-}
 _PERIOD_LAYOUTS = {"day": "%Y-%m-%d", "business_day": "%Y-%m-%d", "month": "%Y-%m", "year": "%Y"}
 
 
@@ -31,18 +21,14 @@ _PERIOD_LAYOUTS = {"day": "%Y-%m-%d", "business_day": "%Y-%m-%d", "month": "%Y-%
 class View:
     """A run, and the split that it is judged on."""
 
-    run: Any  # a SavedEvaluation, which is a SavedRun if `is_fitted`
+    run: Any  # a EvaluationResults, which is a RunResults if `is_fitted`
     split: str
 
     @classmethod
-    def of(cls, run: SavedEvaluation) -> Self:
-        events, completed = run.manifest["events"], dict[str, Any]()
-        for name, columns in _LATER_COLUMNS.items():
-            table = getattr(run, name, None)
-            if table is not None and (absent := [c for c in columns if c not in table.columns]):
-                completed[name] = table.with_columns(**dict.fromkeys(absent))
+    def of(cls, run: EvaluationResults) -> Self:
+        events = run.manifest["events"]
         split = "validation" if events.get("validation") else next(iter(events))
-        return cls(replace(run, **completed), split)
+        return cls(run, split)
 
     @property
     def model(self) -> Model:
@@ -51,7 +37,7 @@ class View:
     @property
     def is_fitted(self) -> bool:
         """Say whether these tables come from the run that fitted the model."""
-        return isinstance(self.run, SavedRun)
+        return isinstance(self.run, RunResults)
 
     @property
     def has_card(self) -> bool:
@@ -68,8 +54,8 @@ class View:
     @property
     def models(self) -> tuple[str, ...]:
         """The models that can tell one row from another, with the card first."""
-        useful = {"scorecard": self.has_card, "stepwise": self.has_terms}
-        return tuple(model for model in MODELS if useful[model])
+        held = self.model.predictors
+        return tuple(name for name in MODELS if name in held and not held[name].is_constant)
 
     @property
     def split_name(self) -> str:
@@ -130,11 +116,11 @@ class View:
     @property
     def unit(self) -> str:
         """The name of one step of the calendar."""
-        return (self.model.keys.period or "period").replace("_", " ")
+        return (self.model.data.keys.period or "period").replace("_", " ")
 
     def time(self, value: Any) -> str:
         """Write a period, without the day or the hour if its length makes them idle."""
-        layout = _PERIOD_LAYOUTS.get(self.model.keys.period or "")
+        layout = _PERIOD_LAYOUTS.get(self.model.data.keys.period or "")
         is_plain = isinstance(value, dt.date) and not getattr(value, "hour", 0)
         return show(value) if not (layout and is_plain) else str(value.strftime(layout))
 

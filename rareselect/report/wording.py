@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from rareselect.model.predictors import PREDICTORS
+
 MISSING = "\N{EN DASH}"
-MODELS = {"scorecard": "Scorecard", "stepwise": "Stepwise model"}
+MODELS = {name: kind.title for name, kind in reversed(PREDICTORS.items())}
 SPLITS = {"train": "training", "validation": "validation", "evaluation": "evaluation"}
 _LONGEST_NUMBER = 16
 

@@ -6,11 +6,12 @@ beside the data's rows, as a joined table's columns do.
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -19,12 +20,13 @@ from rareselect.errors import Finding, InputError
 from rareselect.evaluation.challenge import Comparator
 from rareselect.evaluation.evaluate import LabelledData
 from rareselect.model.model import Model
-from rareselect.model.scoring import MODEL_COLUMNS, Note, note_findings, score_block, scoring_spec
+from rareselect.model.scoring import Note, note_findings, score_block, scoring_spec
 from rareselect.panel.blocks import read_blocks, write_rows
 from rareselect.panel.keys import Keys
 from rareselect.panel.rows import WHOLE, Bounds
 from rareselect.panel.timeline import Block
-from rareselect.runs.new_data import NewData, TablePaths
+from rareselect.runs.folder import load_model
+from rareselect.runs.new_data import NewData
 from rareselect.runtime import exchange, store
 from rareselect.runtime.engine import Engine
 from rareselect.source.dataset import Source
@@ -50,12 +52,19 @@ class OtherRun:
     model: Model
     location: str
 
-    def open(self, ours: Model, source: Source, bounds: Bounds, joins: TablePaths) -> NewData:
+    @classmethod
+    def load(cls, location: str) -> Self:
+        with blaming_other_run():
+            return cls(load_model(location), location)
+
+    def open(
+        self, ours: Model, source: Source, bounds: Bounds, joins: Mapping[str, Any]
+    ) -> NewData:
         """Return the data as this model reads it, or refuse data that it cannot score."""
-        keys = self.model.keys
+        keys = self.model.data.keys
         is_shared = keys.time in source.columns and (keys.time, keys.period) == (
-            ours.keys.time,
-            ours.keys.period,
+            ours.data.keys.time,
+            ours.data.keys.period,
         )
         start, end = (None if each == "latest" else each for each in (bounds.start, bounds.end))
         with blaming_other_run():
@@ -83,7 +92,7 @@ def with_other_scores(
     model, panel, challenge = data.model, labelled.panel, labelled.challenge
     spec = scoring_spec(model, [n for n, c in data.source.columns.items() if c.dtype is not None])
     if data.bounds != WHOLE:
-        spec = replace(spec, keys=replace(spec.keys, time=model.keys.time), bounds=data.bounds)
+        spec = replace(spec, keys=replace(spec.keys, time=model.data.keys.time), bounds=data.bounds)
     with blaming_other_run():
         index, own = data.index(engine, spec, scratch)
         blocks = read_blocks(engine, own, spec.inputs, scratch, None, model.catalog.history)
@@ -92,7 +101,7 @@ def with_other_scores(
         data.check_nulls(index, own)
     data.findings.extend(note_findings(model, notes))
 
-    names = [f"{kind} of {name}" for kind in model.probabilities]
+    names = [f"{kind} of {name}" for kind in model.predictors]
     while not panel.partitions[0].columns.keys().isdisjoint(names):
         names = [f"{each} (run)" for each in names]
     starts = accumulate((each.rows for each in own.partitions[:-1]), initial=0)
@@ -114,7 +123,7 @@ def with_other_scores(
 
 def _scores(model: Model, first_period: int, block: Block) -> tuple[pl.DataFrame, Counter[Note]]:
     scores, notes = score_block(model, first_period, block)
-    columns = pl.col(*(MODEL_COLUMNS[kind][0] for kind in model.probabilities)).cast(pl.Float64)
+    columns = pl.col(*(each.score_column for each in model.predictors.values())).cast(pl.Float64)
     return scores.select(pl.when(pl.col("status") != "outside_population").then(columns)), notes
 
 
@@ -129,7 +138,7 @@ def _side(names: tuple[str, ...], scratch: str, order: tuple[int, int]) -> Side:
 
 def _differences(ours: Model, theirs: Model) -> Iterator[Finding]:
     def settings(model: Model) -> dict[str, object]:
-        keys, outcome = model.keys, model.outcome
+        keys, outcome = model.data.keys, model.data.outcome
         placed = {"entity": keys.entity, "time": keys.time, "period": keys.period}
         return placed | {name: getattr(outcome, name) for name in ("event", "horizon", "recurring")}
 

@@ -1,126 +1,116 @@
-"""The files of a run folder and of an evaluation, and how to open them."""
+"""The files of a run folder and of an evaluation, and how to write and open them."""
 
 import datetime as dt
 import json
 import platform
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import cache, partial
 from importlib.metadata import version
-from typing import Any
+from itertools import chain
+from typing import Any, TypeVar
 
 import polars as pl
 
 from rareselect.errors import DataError
+from rareselect.evaluation.results import EvaluationResults, RunResults, model_of, table_names
 from rareselect.model.formats import parse_model, require_known_format
-from rareselect.model.model import Cutoff, Model
+from rareselect.model.model import Model
 from rareselect.model.totals import card_table
-from rareselect.runs.output import Layout
+from rareselect.report.page import render
+from rareselect.runs.migrations import migrated_model, migrated_tables
+from rareselect.runs.output import Layout, Output, claim
 from rareselect.runs.publish import EARLIER
 from rareselect.runtime import store
 from rareselect.runtime.progress import log
 from rareselect.source.files import reaching
 
-FOLDER_FORMAT = 2
-EVALUATION_TABLES = ("lift", "calibration", "metrics", "costs", "periods", "scorecard", "risk")
-RUN_TABLES = (*EVALUATION_TABLES, "terms", "steps", "frontier", "sample")
-# A folder may lack these, as one of format 1 does.
-_OPTIONAL_TABLES = (
-    "data_periods",
-    "data_nulls",
-    "segments",
-    "comparisons",
-    "segment_comparisons",
-    "folds",
-)
+FOLDER_FORMAT = 3
+Results = TypeVar("Results", bound=EvaluationResults)
 _PREDICTIONS = r"predictions-\d+\.parquet"
-_REPORTED = rf"({'|'.join(_OPTIONAL_TABLES)})\.parquet|{_PREDICTIONS}|report\.html"
-RUN_LAYOUT = Layout(
-    rf"({'|'.join(RUN_TABLES)})\.parquet|model\.json|{_REPORTED}",
-    "manifest.json",
-    (b'"rareselect"', b'"pipeline"'),
-)
-EVALUATION_LAYOUT = Layout(
-    rf"({'|'.join(EVALUATION_TABLES)})\.parquet|{_REPORTED}", "manifest.json", (b'"rareselect"',)
-)
+_SAMPLE, _MODEL, _MANIFEST = "sample.parquet", "model.json", "manifest.json"
+
+
+def _layout(kind: type[EvaluationResults], others: str, *signature: bytes) -> Layout:
+    tables = rf"({'|'.join(table_names(kind))})\.parquet"
+    names = rf"{tables}|{_PREDICTIONS}|report\.html{others}"
+    return Layout(names, _MANIFEST, (b'"rareselect"', *signature), keeps_work=kind is RunResults)
+
+
+RUN_LAYOUT = _layout(RunResults, r"|sample\.parquet|model\.json", b'"pipeline"')
+EVALUATION_LAYOUT = _layout(EvaluationResults, "")
 _LIBRARIES = ("rareselect", "polars", "pyarrow", "dask", "numpy", "scipy", "cvxpy", "pyscipopt")
+_release = cache(version)
 _RESTORE = "Restore it, or run the pipeline again."
 
 
-@dataclass(frozen=True)
-class SavedEvaluation:
-    """The tables that measure a model, as Polars frames, with their manifest."""
+def finish(
+    kind: type[Results],
+    output: Output,
+    model: Model,
+    manifest: Mapping[str, Any],
+    tables: Mapping[str, pl.DataFrame],
+) -> Results:
+    """Add these to the files that a job has staged, and return the results.
 
-    path: str
-    manifest: dict[str, Any] = field(repr=False)
-    lift: pl.DataFrame = field(repr=False)
-    calibration: pl.DataFrame = field(repr=False)
-    metrics: pl.DataFrame = field(repr=False)
-    costs: pl.DataFrame = field(repr=False)
-    periods: pl.DataFrame = field(repr=False)
-    scorecard: pl.DataFrame = field(repr=False)
-    risk: pl.DataFrame = field(repr=False)
-    data_periods: pl.DataFrame | None = field(repr=False)
-    data_nulls: pl.DataFrame | None = field(repr=False)
-    segments: pl.DataFrame | None = field(repr=False)
-    comparisons: pl.DataFrame | None = field(repr=False)
-    segment_comparisons: pl.DataFrame | None = field(repr=False)
-    folds: pl.DataFrame | None = field(repr=False)
-    _model: Model = field(repr=False)
-
-    @property
-    def predictions(self) -> pl.DataFrame | None:
-        """Every labelled row's scores, or None if they were not asked for.
-
-        They can be large, so they are not kept: each use reads them from the folder.
-        """
-        folder = _complete(self.path)
-        names = [name for name in store.names(folder) if re.fullmatch(_PREDICTIONS, name)]
-        frames = [store.read_parquet(f"{folder}/{name}") for name in names]
-        if json.loads(_read(f"{folder}/manifest.json"))["finished"] != self.manifest["finished"]:
-            raise DataError(f"A later job has replaced the files in {self.path}. Load it again.")
-        return pl.concat(frames) if frames else None
+    An output that is kept gets a report, and is then published.
+    """
+    staged = output.staged
+    for name, table in tables.items():
+        store.write_parquet(f"{staged}/{name}.parquet", table)
+    if issubclass(kind, RunResults):
+        store.write_bytes(f"{staged}/{_MODEL}", model.model_dump_json(indent=1).encode())
+    store.write_bytes(f"{staged}/{_MANIFEST}", json.dumps(manifest, indent=1).encode())
+    results = read_folder(kind, staged, model)
+    if not output.is_kept:
+        predictions = {n: store.read_bytes(f"{staged}/{n}") for n in _prediction_names(staged)}
+        return replace(results, _location=None, _files=results._files | predictions)
+    store.write_bytes(f"{staged}/report.html", render(results).encode())
+    output.publish()
+    return replace(results, _location=output.folder)
 
 
-@dataclass(frozen=True)
-class SavedRun(SavedEvaluation):
-    """An evaluation, and the tables that describe how its model was fitted."""
-
-    terms: pl.DataFrame = field(repr=False)
-    steps: pl.DataFrame = field(repr=False)
-    frontier: pl.DataFrame = field(repr=False)
-    _sample: bytes = field(repr=False)
-
-    @property
-    def sample(self) -> pl.DataFrame:
-        return pl.read_parquet(self._sample)
+def save(results: Results, folder: str) -> Results:
+    """Publish results in a folder, with their report, and return them as they are there."""
+    kind, is_run = type(results), isinstance(results, RunResults)
+    tables = {n: table for n in table_names(kind) if (table := getattr(results, n)) is not None}
+    manifest = results.manifest | {"format_version": FOLDER_FORMAT}
+    with claim(folder, RUN_LAYOUT if is_run else EVALUATION_LAYOUT) as output:
+        for name, content in chain(results._files.items(), _saved_predictions(results)):
+            store.write_bytes(f"{output.staged}/{name}", content)
+        return finish(kind, output, model_of(results), manifest, tables)
 
 
-def model_of(saved: SavedEvaluation) -> Model:
-    """Return the model, which is no attribute because all of those are public."""
-    return saved._model
-
-
-def read_folder(
-    location: str, tables: Sequence[str] = RUN_TABLES, model: Model | None = None
-) -> dict[str, Any]:
-    """Return the fields of a `SavedRun`, or with `model` those of an evaluation of that model."""
-    folder = _complete(location)
+def read_folder(kind: type[Results], location: str, model: Model | None = None) -> Results:
+    """Open the results in a folder of any released format. An evaluation needs its `model`."""
+    folder, names = _complete(location), table_names(kind)
     while True:
-        sealed = store.read_bytes(f"{folder}/manifest.json")
-        manifest = _decoded(json.loads, sealed, f"{folder}/manifest.json")
-        require_known_format(manifest.get("format_version", 1), FOLDER_FORMAT, folder)
-        fields = {"path": location, "manifest": manifest, "_model": model or load_model(folder)}
-        present = (name for name in _OPTIONAL_TABLES if store.exists(f"{folder}/{name}.parquet"))
-        files = {name: _read(f"{folder}/{name}.parquet") for name in (*tables, *present)}
-        if store.read_bytes(f"{folder}/manifest.json") == sealed:  # else a run published meanwhile
+        sealed = store.read_bytes(f"{folder}/{_MANIFEST}")
+        manifest = _manifest(sealed, folder)
+        own = model or load_model(folder)
+        present = (n for n in names if names[n] or store.exists(f"{folder}/{n}.parquet"))
+        contents = {name: _read(f"{folder}/{name}.parquet") for name in present}
+        files = {_SAMPLE: _read(f"{folder}/{_SAMPLE}")} if issubclass(kind, RunResults) else {}
+        if store.read_bytes(f"{folder}/{_MANIFEST}") == sealed:  # else a run published meanwhile
             break
-    fields |= dict.fromkeys(_OPTIONAL_TABLES)
-    fields |= {"_sample": files.pop("sample")} if "sample" in files else {}
-    return fields | {
+    tables = {
         name: _decoded(pl.read_parquet, content, f"{folder}/{name}.parquet")
-        for name, content in files.items()
+        for name, content in contents.items()
     }
+    fields: dict[str, Any] = dict.fromkeys(names) | migrated_tables(_version(manifest), tables)
+    return kind(manifest=manifest, _model=own, _location=location, _files=files, **fields)
+
+
+def read_sample(results: RunResults) -> pl.DataFrame:
+    return pl.read_parquet(results._files[_SAMPLE])
+
+
+def read_predictions(results: EvaluationResults) -> pl.DataFrame | None:
+    """Return every labelled row's scores, or None if they were not asked for."""
+    held = (each for each in results._files.items() if re.fullmatch(_PREDICTIONS, each[0]))
+    frames = [pl.read_parquet(content) for _, content in chain(held, _saved_predictions(results))]
+    return pl.concat(frames) if frames else None
 
 
 def load_model(location: str) -> Model:
@@ -128,7 +118,7 @@ def load_model(location: str) -> Model:
     if location.endswith(".json"):
         return parse_model(_read(location), location)
     folder = _complete(location)
-    model = load_model(f"{folder}/model.json")
+    model = load_model(f"{folder}/{_MODEL}")
     card, costs = (f"{folder}/{name}.parquet" for name in ("scorecard", "costs"))
     if (
         model.scorecard
@@ -139,15 +129,8 @@ def load_model(location: str) -> Model:
             f"The card in {folder}/model.json was edited after the run. Scores follow the edit, "
             "but the run's tables and the card's probabilities do not."
         )
-    if not model.cutoffs and store.exists(costs):  # format 1 kept them only in that table
-        return with_cutoffs(model, _table(costs))
-    return model
-
-
-def with_cutoffs(model: Model, costs: pl.DataFrame) -> Model:
-    """Record the cut-offs that the training rows chose, so that later data can price them."""
-    lines = costs.select(*Cutoff.model_fields).iter_rows(named=True)
-    return model.model_copy(update={"cutoffs": tuple(Cutoff(**line) for line in lines)})
+    manifest = _manifest(_read(f"{folder}/{_MANIFEST}"), folder)
+    return migrated_model(_version(manifest), model, partial(_table, costs))
 
 
 def manifest_of(**entries: Any) -> dict[str, Any]:
@@ -158,8 +141,35 @@ def manifest_of(**entries: Any) -> dict[str, Any]:
         "format_version": FOLDER_FORMAT,
         "finished": dt.datetime.now(dt.UTC).isoformat(timespec="milliseconds"),
         **entries,
-        "versions": {"python": platform.python_version()} | {n: version(n) for n in libraries},
+        "versions": {"python": platform.python_version()} | {n: _release(n) for n in libraries},
     }
+
+
+def _manifest(content: bytes, folder: str) -> dict[str, Any]:
+    manifest = _decoded(json.loads, content, f"{folder}/{_MANIFEST}")
+    require_known_format(_version(manifest), FOLDER_FORMAT, folder)
+    return dict(manifest)
+
+
+def _version(manifest: Mapping[str, Any]) -> int:
+    return int(manifest.get("format_version", 1))
+
+
+def _prediction_names(folder: str) -> list[str]:
+    return [name for name in store.names(folder) if re.fullmatch(_PREDICTIONS, name)]
+
+
+def _saved_predictions(results: EvaluationResults) -> Iterator[tuple[str, bytes]]:
+    """Yield the files of predictions in the results' folder. They are too large to be held."""
+    if results._location is None:
+        return
+    folder = _complete(results._location)
+    for name in _prediction_names(folder):
+        yield name, store.read_bytes(f"{folder}/{name}")
+    if json.loads(_read(f"{folder}/{_MANIFEST}"))["finished"] != results.manifest["finished"]:
+        raise DataError(
+            f"A later job has replaced the files in {results._location}. Load it again."
+        )
 
 
 def _complete(folder: str) -> str:

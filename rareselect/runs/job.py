@@ -2,20 +2,27 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from rareselect.config.data import DataConfig
 from rareselect.config.draft import Draft
-from rareselect.config.load import load_draft
+from rareselect.config.load import Overrides, load_draft
 from rareselect.config.sections import Pipeline
-from rareselect.errors import PipelineError, Problems
+from rareselect.errors import PipelineError, Problems, suggest
 from rareselect.features.keys import check_sign, wording_problems
 from rareselect.features.plan import Plan, count_planned, plan_features
 from rareselect.features.requests import check_requests
 from rareselect.panel.index import divide
 from rareselect.panel.joins.files import Joined
-from rareselect.panel.joins.tables import JoinedTable, fingerprints, open_joins, require_one_table
+from rareselect.panel.joins.tables import (
+    JoinedTable,
+    fingerprints,
+    given_tables,
+    open_joins,
+    require_one_table,
+)
 from rareselect.panel.roles import Roles, assign_roles, evaluation_faults
 from rareselect.panel.rows import Bounds, PanelSpec
 from rareselect.runs.folder import RUN_LAYOUT
@@ -28,7 +35,7 @@ from rareselect.scorecard.explain import scale_problems
 from rareselect.scorecard.given_rules import read_rules
 from rareselect.scorecard.guide import GUIDE_BYTES_PER_FEATURE, library
 from rareselect.selection.limits import require_room
-from rareselect.source.dataset import Partition, Source, open_source
+from rareselect.source.dataset import Partition, Source, open_data
 
 NO_OUTPUT = "The pipeline needs output.path. Add it, or pass --output."
 # With its default in place of one of these, a job that fits could seem too large.
@@ -69,33 +76,33 @@ class Job:
         return fingerprints(self.source, self.tables)
 
     @property
-    def output(self) -> str:
-        if self.pipeline.output.path is None:
-            raise PipelineError(NO_OUTPUT)
-        return self.pipeline.output.path
-
-    @property
     def interactions(self) -> int:
         return 1 if self.pipeline.selection.model == "none" else self.pipeline.features.interactions
 
 
 def prepare(
     pipeline: str | os.PathLike[str] | Mapping[str, Any],
-    overrides: Sequence[str] = (),
+    overrides: Overrides = (),
     output: str | os.PathLike[str] | None = None,
+    data: Any = None,
+    joins: Mapping[str, Any] | None = None,
     *,
-    needs_output: bool = True,
+    needs_output: bool = False,
 ) -> Job:
     """Refuse, in one list, whatever is wrong with the keys, the columns, the size or the output.
 
-    Only the files' footers are read, unless the job may be too large: then some rows are too.
+    `data` and `joins` are frames or paths, which replace the pipeline's own. Only the files'
+    footers are read, unless the job may be too large: then some rows are too.
     """
     draft, job = load_draft(pipeline, overrides, output), None
     config, problems = draft.pipeline, Problems(draft.problems, draft.unsettled)
     problems.add(*scale_problems(config))
     if draft.unsettled.isdisjoint({"data.path", "data.joins"}):
         with problems.noted():
-            job = _plan(draft, open_source(config.data.path), problems)
+            tables = given_tables(joins)
+            _require_places(config.data, data, tables)
+            source = open_data(config.data.path if data is None else data)
+            job = _plan(draft, source, tables, problems)
     with problems.noted("split.validation_from"):
         if "data.period" not in draft.unsettled:
             Splitter.of(config, None)
@@ -112,11 +119,27 @@ def prepare(
     return job
 
 
-def _plan(draft: Draft, source: Source, problems: Problems) -> Job:
+def _require_places(config: DataConfig, data: Any, tables: Mapping[str, Any]) -> None:
+    """Refuse a table that has neither a path nor a frame, and a frame for an unknown join."""
+    faults = [
+        f'joins: the pipeline has no [data.joins.{name}], which must say what it is joined "on".'
+        f"{suggest(str(name), config.joins)}"
+        for name in tables
+        if name not in config.joins
+    ]
+    keys = ["data.path"] if data is None and not config.path else []
+    keys += [
+        f"data.joins.{n}.path" for n, j in config.joins.items() if not j.path and n not in tables
+    ]
+    if faults := faults + [f"The pipeline needs {key}. Add it." for key in keys]:
+        raise PipelineError("\n".join(faults))
+
+
+def _plan(draft: Draft, source: Source, given: Mapping[str, Any], problems: Problems) -> Job:
     config = draft.pipeline
     keys = [name for name in (config.data.entity, config.data.time) if name is not None]
     require_one_table(source, keys, [config.data.event, *re.findall(r"\w+", config.data.event)])
-    source, tables = open_joins(source.spelling(config.data.numeric), config.data)
+    source, tables = open_joins(source.spelling(config.data.numeric), config.data, given)
     joins = [table.join for table in tables]
     times = [join.time.name for join in joins if join.time and join.time.name in join.columns]
     roles = assign_roles(source, config.data, config.split, problems, times)
@@ -124,7 +147,8 @@ def _plan(draft: Draft, source: Source, problems: Problems) -> Job:
     budget = MemoryBudget(config.compute.memory_limit)
     if is_sized := draft.unsettled.isdisjoint(_LIMITING_KEYS):
         _require_table_room(config, count_planned(config.features, roles), source)
-    plan = plan_features(config.resolved_features, roles, problems)
+    unlabelled = config.resolved_features.model_copy(update={"labels": {}})  # they change no fit
+    plan = plan_features(unlabelled, roles, problems)
     content = tuple(roles.columns[name] for name in (*roles.numbers, *roles.categories))
     split_column = config.split.column if config.split.by == "column" else None
     bounds = Bounds(config.data.start, config.data.end, in_pipeline=True)
@@ -141,6 +165,7 @@ def _plan(draft: Draft, source: Source, problems: Problems) -> Job:
         bounds,
         population=roles.population,
         group=roles.group,
+        weight=roles.weight,
     )
     partitions, blocks = divide(source, budget, spec, config.evaluation.columns)
     job = Job(config, source, roles, plan, spec, budget, partitions, blocks, tables)

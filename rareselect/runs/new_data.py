@@ -1,4 +1,4 @@
-"""Apply a saved model to new files. `score`, `monitor` and `evaluate` all start here."""
+"""Apply a saved model to new data. `score`, `monitor` and `evaluate` all start here."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -26,25 +26,15 @@ from rareselect.panel.joins.tables import (
     with_columns_of,
 )
 from rareselect.panel.rows import Bounds, PanelSpec
-from rareselect.runs.output import Layout, Output, claim
+from rareselect.runs.output import Layout, Output, start_job
 from rareselect.runtime.engine import Engine
 from rareselect.runtime.progress import log
-from rareselect.runtime.start import start_engine
-from rareselect.source.dataset import Source, open_source
-
-TablePaths = Mapping[str, Sequence[str]]  # where each joined table is now, by its name
-
-
-def with_joins_for(model: Model, also: Sequence[str]) -> Model:
-    """Return the model with those joins of its pipeline too that bring the columns in `also`."""
-    if also and model.other_columns.joins:
-        return model.with_joins(model.other_columns.joins, also)
-    return model
+from rareselect.source.dataset import Source
 
 
 @dataclass(frozen=True)
 class NewData:
-    """Files that have the columns which a model reads, and the model as it reads them."""
+    """Data that has the columns which a model reads, and the model as it reads them."""
 
     model: Model
     source: Source
@@ -55,49 +45,41 @@ class NewData:
     shares: dict[str, Any] = field(default_factory=dict)  # that matched, once the rows are indexed
 
     @classmethod
-    def open(
-        cls,
-        model: Model,
-        paths: Sequence[str],
-        bounds: Bounds,
-        joins: TablePaths | None = None,
-    ) -> "NewData":
-        """Open the data, and the tables that give the model's columns."""
-        return cls.of(model, open_source([absolute(path) for path in paths]), bounds, joins or {})
-
-    @classmethod
     def of(
         cls,
         model: Model,
         source: Source,
         bounds: Bounds,
-        places: TablePaths,
+        places: Mapping[str, Any],
         also: Sequence[str] = (),
     ) -> "NewData":
-        """Open the tables that give the model's columns, or those in `also`, to open files."""
-        require_one_table(source, model.keys.names, model.outcome.names)
-        read = [*model.catalog.columns.values(), *model.outcome.columns]
-        read += model.population.columns if model.population else ()
+        """Open the joined tables that give the model's columns, or those in `also`.
+
+        `places` has a frame or paths for each table, by its name.
+        """
+        require_one_table(source, model.data.keys.names, model.data.outcome.names)
+        read = [*model.catalog.columns.values(), *model.data.outcome.columns]
+        read += model.data.population.columns if model.data.population else ()
         read += [
             key
-            for key in (model.group, *(c for j in model.joins for c in j.on))
+            for key in (
+                model.data.group,
+                model.data.weight,
+                *(c for j in model.joins() for c in j.on),
+            )
             if key and key.spelt
         ]
-        read += [c for c in model.other_columns.columns if c.name in also] if also else []
+        read += [c for c in model.data.other_columns.columns if c.name in also] if also else []
         numbers = [c.name for c in read if c.kind in ("integer", "number")]
         source = source.spelling(numbers)
-        chosen, doubts = with_joins_for(model, also).joins_for(source.columns, places, also)
+        chosen, doubts = model.joins_for(source.columns, places, also)
         tables = tuple(
-            JoinedTable(
-                join, open_table(join.name, list(map(absolute, places[join.name])), numbers)
-            )
-            for join in chosen
+            JoinedTable(join, open_table(join.name, places[join.name], numbers)) for join in chosen
         )
         for table in tables:
-            source = with_columns_of(source, table, model.keys.time)
+            source = with_columns_of(source, table, model.data.keys.time)
         source.require(model.needed_columns(source.columns))
-        model, findings = model.reading(source.float32)
-        return cls(model, source, [*doubts, *findings], bounds, tables, also)
+        return cls(model.reading(source.float32), source, doubts, bounds, tables, also)
 
     @property
     def inputs(self) -> list[dict[str, Any]]:
@@ -106,20 +88,20 @@ class NewData:
     @property
     def unlabelled(self) -> PanelSpec:
         """Places the rows by whichever of the model's keys the data has."""
-        keys = self.model.keys.among(self.source.columns)
+        keys = self.model.data.keys.among(self.source.columns)
         return PanelSpec(
             keys,
             tuple(self.model.catalog.columns),
             bounds=self.bounds,
-            population=self.model.population,
+            population=self.model.data.population,
         )
 
     def labelled(self) -> PanelSpec:
         """Label the rows as the model's own were, or refuse data that lacks a column for it."""
-        keys, outcome, known = self.model.keys, self.model.outcome, self.source.columns
+        keys, outcome, known = self.model.data.keys, self.model.data.outcome, self.source.columns
         for name in [*outcome.names, *(keys.names if outcome.horizon else ())]:
             if name not in known:
-                advice = [f" {where_to_get(j)}" for j in self.model.joins if name in j.columns]
+                advice = [f" {where_to_get(j)}" for j in self.model.joins() if name in j.columns]
                 raise DataError(
                     f'The data cannot give the event "{outcome.event}": it has no column '
                     f'"{name}".{"".join(advice) or suggest(name, known)}'
@@ -132,12 +114,12 @@ class NewData:
         catalog, table = self.model.catalog, panel.nulls.table(index.summary())
         # A window of 3 reads 2 earlier periods, and the files before those may be unread.
         since = index.first_line([min(lag, catalog.history) for lag in lags_of(catalog)])
-        self.findings.extend(null_findings(table, self.model.keys.time, since))
+        self.findings.extend(null_findings(table, self.model.data.keys.time, since))
         return table
 
     def index(self, engine: Engine, spec: PanelSpec, scratch: str) -> tuple[Index, Panel]:
         """Join the tables, and index and check the rows."""
-        keyed = replace(spec, keys=self.model.keys.among(self.source.columns))
+        keyed = replace(spec, keys=self.model.data.keys.among(self.source.columns))
         joined = join_files(engine, self.source, self.tables, keyed, f"{scratch}/joins")
         source = replace(self.source, sides=joined.sides)
         partitions, blocks = divide(source, engine.budget, spec, [*keyed.keys.names, *self.also])
@@ -151,16 +133,12 @@ class NewData:
 
     @contextmanager
     def indexed(
-        self, spec: PanelSpec, output: str, layout: Layout, compute: ComputeConfig
+        self, spec: PanelSpec, output: str | None, layout: Layout, compute: ComputeConfig
     ) -> Iterator[tuple[Engine, Output, Index, Panel]]:
-        """Claim the output, and index and check the rows. Afterwards, publish and warn."""
+        """Claim the output, and index and check the rows. Afterwards, log the warnings."""
         if not self.source.rows:
             raise DataError("The data has no rows.")
-        with (
-            claim(absolute(output), layout) as folder,
-            start_engine(compute, folder.lock) as engine,
-        ):
+        with start_job(output and absolute(output), layout, compute) as (engine, folder):
             yield engine, folder, *self.index(engine, spec, folder.scratch)
-            folder.publish_alone()
         for finding in self.findings:
             log.warning(finding.message)

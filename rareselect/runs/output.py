@@ -7,12 +7,16 @@ from dataclasses import dataclass
 
 from fsspec.implementations.arrow import ArrowFSWrapper
 
+from rareselect.config.compute import ComputeConfig
 from rareselect.errors import PipelineError
 from rareselect.runs.lock import LOCK, Check, locked
 from rareselect.runs.publish import STAGED, WORK, publish, recover, visible
 from rareselect.runtime import store
+from rareselect.runtime.budget import MemoryBudget
 from rareselect.runtime.checkpoints import discard_unfinished
+from rareselect.runtime.engine import Engine
 from rareselect.runtime.progress import log
+from rareselect.runtime.start import start_engine
 from rareselect.source.files import reaching, without_credentials
 
 
@@ -23,6 +27,7 @@ class Layout:
     names: str  # a regular expression
     seal: str
     signature: tuple[bytes, ...] = ()  # what a seal of ours contains
+    keeps_work: bool = False  # whether the work folder stays, with its checkpoints
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,7 @@ class Output:
     folder: str
     layout: Layout
     require_lock: Check
+    is_kept: bool = True  # if not, the folder is in memory and goes when the job ends
 
     @property
     def work(self) -> str:
@@ -51,16 +57,14 @@ class Output:
         return f"{self.folder}/{LOCK}"
 
     def publish(self) -> None:
-        self.require_lock()
-        publish(self.folder, self._present(), self.layout.seal)
-
-    def publish_alone(self) -> None:
-        """Seal and publish, and leave no work folder: readers take this folder as one table."""
+        """Seal the staged files, and replace the earlier results with them."""
         if not store.exists(seal := f"{self.staged}/{self.layout.seal}"):
             store.write_bytes(seal, b"")
         store.remove(self.scratch)
-        self.publish()
-        store.remove(self.work)
+        self.require_lock()
+        publish(self.folder, self._present(), self.layout.seal)
+        if not self.layout.keeps_work:  # readers may take the whole folder as one table
+            store.remove(self.work)
 
     def clean(self) -> None:
         """Remove what an unfinished job wrote, except for the checkpoints that it completed."""
@@ -132,3 +136,22 @@ def claim(folder: str, layout: Layout) -> Iterator[Output]:
             except (OSError, PipelineError) as error:  # the first error is the one to report
                 log.warning("Could not clean up %s: %s", output.work, error)
             raise
+
+
+@contextmanager
+def start_job(
+    folder: str | None, layout: Layout, compute: ComputeConfig
+) -> Iterator[tuple[Engine, Output]]:
+    """Claim the output folder and start the engine. Without a folder, the job works in memory."""
+    if folder is not None:
+        with claim(folder, layout) as output, start_engine(compute, output.lock) as engine:
+            yield engine, output
+        return
+    if compute.scheduler or compute.scheduler_file:
+        raise PipelineError(
+            "A cluster needs an output folder that every worker can reach. Give output.path, or "
+            "remove compute.scheduler and compute.scheduler_file to work on this machine."
+        )
+    room = MemoryBudget(compute.memory_limit).resident // 2
+    with store.MemoryFolder(room) as memory, start_engine(compute) as engine:
+        yield engine, Output(memory.location, layout, lambda: None, is_kept=False)

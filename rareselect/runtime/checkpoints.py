@@ -1,75 +1,122 @@
-"""Save each stage's result under a key of its inputs and settings, so that a rerun resumes."""
+"""Run a job's stages, and save each result so that a rerun resumes from it.
 
-import copy
-import hashlib
+A stage is a function of frozen values: settings, and the results of earlier stages. The key of its
+checkpoint is a digest of those arguments, so no setting can be forgotten. After a damaged stage has
+run again, a later one is resumed only if its own arguments are still the same.
+"""
+
 import json
 import re
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Concatenate, ParamSpec, TypeVar, get_type_hints
 
 import pyarrow as pa
 from pydantic import TypeAdapter
-from pydantic_core import to_json
 
 from rareselect.runtime import store
-from rareselect.runtime.fingerprint import code_digest
+from rareselect.runtime.engine import Engine
+from rareselect.runtime.fingerprint import code_digest, digest_of
 from rareselect.runtime.progress import log
 
 Saved = TypeVar("Saved")
+Arguments = ParamSpec("Arguments")
 
 
-class Checkpoints:
-    """Stages run in a chain: each one's key covers its own settings and all earlier stages'.
+@dataclass(frozen=True)
+class Workspace:
+    """Where a stage runs and keeps its files. Nothing here may change the stage's result."""
 
-    It covers their results too. So after a damaged stage has run again, later ones are resumed
-    only if it gave the same result.
+    engine: Engine
+    folder: str
+    threads: int = 1  # for work that this process does itself
+
+    @property
+    def scratch(self) -> str:
+        """A folder for files that later stages do not read. It is removed when the stage ends."""
+        return f"{self.folder}/scratch"
+
+
+@dataclass(frozen=True)
+class Stages:
+    """Runs stages, each in a folder of its own below the workspace's.
+
+    Without `checkpoints`, no result is saved. `seconds` and `resumed` record what was done.
     """
 
-    def __init__(self, work: str, *, fresh: bool) -> None:
-        self._folder = f"{work}/stages"
-        self._key = _digest(work, code_digest())
-        self.seconds: dict[str, float] = {}
-        self.resumed: list[str] = []
-        if fresh:
-            for name in store.names(self._folder):
-                self._discard(f"{self._folder}/{name}")
+    workspace: Workspace
+    checkpoints: bool = False
+    prefix: str = ""  # of the stages' names
+    seconds: dict[str, float] = field(default_factory=dict)
+    resumed: list[str] = field(default_factory=list)
 
-    def stage(
-        self, name: str, settings: Any, kind: type[Saved], compute: Callable[[str], Saved]
+    @property
+    def engine(self) -> Engine:
+        return self.workspace.engine
+
+    def prefixed(self, prefix: str) -> "Stages":
+        """Return a runner for a repeat of some stages, which records them here by other names."""
+        return replace(self, prefix=self.prefix + prefix)
+
+    def run(
+        self,
+        name: str,
+        stage: Callable[Concatenate[Workspace, Arguments], Saved],
+        *arguments: Arguments.args,
+        **named: Arguments.kwargs,
     ) -> Saved:
-        """Return the saved result, or call `compute` with a folder for the files it keeps."""
-        started = time.perf_counter()
-        self._key = _digest(self._key, name, settings)
-        # The key is in the path, so a straggling task of an earlier run cannot spoil this one.
-        folder = f"{self._folder}/{name}/{self._key}"
-        adapter = TypeAdapter(kind)
-        text = _saved_result(name, folder)
-        if resumed := text is not None:
-            result = adapter.validate_python(json.loads(text))
-            self.resumed.append(name)
-        else:
-            self._discard(f"{self._folder}/{name}")
-            result = compute(folder)
+        """Return `stage(workspace, *arguments)`, from its checkpoint if it has one."""
+        assert not getattr(stage, "__closure__", None), "a stage reads only its arguments"
+        name, started = self.prefix + name, time.perf_counter()
+        home = f"{self.workspace.folder}/stages/{name}"
+
+        def compute(folder: str) -> Saved:
+            _discard(home)
+            workspace = replace(self.workspace, folder=folder)
+            result = stage(workspace, *arguments, **named)
+            store.remove(workspace.scratch)
             pa.default_memory_pool().release_unused()  # the next stage may need other allocators
-            text = json.dumps(adapter.dump_python(result))
-            saved = {"result": text, "digest": _digest(text), "files": _kept_files(folder)}
-            store.write_bytes(f"{folder}/result.json", json.dumps(saved).encode())
-        self._key = _digest(self._key, text)
+            return result
+
+        if self.checkpoints:
+            # The sizes of chunks, and so the order of sums, follow from a task's budget.
+            code = code_digest(), stage.__qualname__, self.engine.budget.task
+            # The key is in the path, so a straggling task of an earlier run cannot spoil this one.
+            folder = f"{home}/{digest_of((home, code, arguments, named))}"
+            result = self._resume(name, folder, get_type_hints(stage)["return"], compute)
+        else:
+            result = compute(home)
         self.seconds[name] = round(time.perf_counter() - started, 3)
-        log.info("%s: %s", name, "resumed" if resumed else f"done in {self.seconds[name]:.1f} s")
+        done = "resumed" if name in self.resumed else f"done in {self.seconds[name]:.1f} s"
+        log.info("%s: %s", name, done)
         return result
 
-    def branch(self) -> "Checkpoints":
-        """Return a chain that continues from here, and whose stages change no key of this one."""
-        return copy.copy(self)
+    def _resume(
+        self, name: str, folder: str, kind: type[Saved], compute: Callable[[str], Saved]
+    ) -> Saved:
+        """A new result is read back as a saved one is, so that both give later stages one key."""
+        adapter = TypeAdapter(kind)
+        if (text := _saved_result(name, folder)) is not None:
+            self.resumed.append(name)
+        else:
+            text = json.dumps(adapter.dump_python(compute(folder)))
+            saved = {"result": text, "digest": digest_of(text), "files": _kept_files(folder)}
+            store.write_bytes(f"{folder}/result.json", json.dumps(saved).encode())
+        return adapter.validate_python(json.loads(text))
 
-    @staticmethod
-    def _discard(stage: str) -> None:
-        """Remove the results first, so that a half-removed checkpoint never looks whole."""
-        for key in store.names(stage):
-            store.remove(f"{stage}/{key}/result.json")
-        store.remove(stage)
+
+def discard_all(work: str) -> None:
+    """Remove every checkpoint, so that the next job starts afresh."""
+    for name in store.names(f"{work}/stages"):
+        _discard(f"{work}/stages/{name}")
+
+
+def _discard(stage: str) -> None:
+    """Remove the results first, so that a half-removed checkpoint never looks whole."""
+    for key in store.names(stage):
+        store.remove(f"{stage}/{key}/result.json")
+    store.remove(stage)
 
 
 def discard_unfinished(work: str) -> None:
@@ -88,7 +135,7 @@ def _saved_result(stage: str, folder: str) -> str | None:
     try:
         saved = json.loads(store.read_bytes(location))
         text, files = saved["result"], dict(saved["files"])
-        is_whole = saved["digest"] == _digest(text)
+        is_whole = saved["digest"] == digest_of(text)
     except (KeyError, TypeError, ValueError):
         is_whole = False
     if not is_whole:
@@ -108,7 +155,3 @@ def _kept_files(folder: str) -> dict[str, str]:
         for name, stamp in store.stamps(folder).items()
         if name != "result.json" and not re.search(r"(^|/)(\.|scratch/)", name)
     }
-
-
-def _digest(*values: Any) -> str:
-    return hashlib.sha256(to_json(values)).hexdigest()[:20]

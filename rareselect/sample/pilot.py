@@ -1,5 +1,6 @@
 """Risk sampling, in which a non-event's chance of being kept follows its risk in a pilot model."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -7,7 +8,6 @@ import polars as pl
 
 from rareselect.features.catalog import Catalog
 from rareselect.features.compute import Calculator
-from rareselect.model.model import FeatureValues, Stepwise
 from rareselect.panel.blocks import Panel, PendingBlock, read_blocks
 from rareselect.runtime import exchange, store
 from rareselect.runtime.engine import Engine
@@ -20,13 +20,15 @@ _FLOOR = 0.25  # of the uniform rate: no weight is more than four times the unif
 _GRID = np.linspace(-30, 2, 257)
 
 
+LogOdds = Callable[[Calculator], Floats]
+
+
 def inclusion_probabilities(
-    engine: Engine, panel: Panel, plan: SamplingPlan, pilot: Stepwise, catalog: Catalog, folder: str
+    engine: Engine, panel: Panel, plan: SamplingPlan, pilot: LogOdds, catalog: Catalog, folder: str
 ) -> InclusionProbabilities:
     """Make the chances proportional to the pilot's odds, for a sample of the uniform one's size."""
     from scipy.optimize import brentq  # slow to import
 
-    catalog = catalog.only(pilot.features)
     blocks = read_blocks(engine, panel, list(catalog.columns), f"{folder}/scratch")
     files = tuple(grades_file(folder, block.number) for block in blocks)
     work = partial(_grade, plan, pilot, catalog)
@@ -42,15 +44,14 @@ def inclusion_probabilities(
 
 
 def _grade(
-    plan: SamplingPlan, pilot: Stepwise, catalog: Catalog, order: tuple[PendingBlock, str]
+    plan: SamplingPlan, pilot: LogOdds, catalog: Catalog, order: tuple[PendingBlock, str]
 ) -> Ints:
     """Save each training row's place on the grid, and count the non-events at each place."""
     pending, location = order
     block = pending.load()
     rows = np.flatnonzero(plan.splitter.assign(block.index) == TRAIN)
-    values = FeatureValues(Calculator(block, catalog, rows).by_name(pilot.features), len(rows))
     grade = np.zeros(block.index.height, np.uint16)
-    grade[rows] = np.searchsorted(_GRID[:-1], pilot.score(values))
+    grade[rows] = np.searchsorted(_GRID[:-1], pilot(Calculator(block, catalog, rows)))
     exchange.save(location, pl.DataFrame({"grade": grade}))
     non_events = rows[block.index["label"].to_numpy()[rows] == 0]
     return np.bincount(grade[non_events], minlength=len(_GRID))

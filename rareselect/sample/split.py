@@ -13,7 +13,10 @@ from numpy.typing import NDArray
 from rareselect.config.sample import SplitConfig
 from rareselect.config.sections import Pipeline
 from rareselect.errors import DataError, Finding
+from rareselect.features.catalog import Catalog
+from rareselect.panel.blocks import Panel, PendingBlock, read_blocks
 from rareselect.panel.index import Index
+from rareselect.panel.labels import LabelRule
 from rareselect.panel.periods import TimeFormat, period_of
 from rareselect.panel.summary import DataSummary
 from rareselect.runtime import exchange
@@ -24,7 +27,7 @@ from rareselect.stats.hashing import Draw, uniform
 SPLITS = ("train", "validation")
 TRAIN, VALIDATION, NEITHER = 0, 1, -1
 # Of the index, these columns are all that a pass over every row needs to carry.
-_KEPT = ("partition", "row", "first", "period", "placed", "label", "key")
+_KEPT = ("partition", "row", "first", "period", "placed", "label", "key", "data_weight")
 
 # Beyond about 30 non-events an event, more of them barely narrow a standard error.
 _NON_EVENTS_PER_EVENT = 30
@@ -76,11 +79,30 @@ class Splitter:
     def labelled(self, _: int, index: pl.DataFrame) -> pl.DataFrame:
         """Choose the rows of every split. This is a mask for `read_blocks`."""
         split = self.assign(index)
-        return index.select(*_KEPT, "age", "inside", "ended", split=split, chosen=split != NEITHER)
+        return index.select(
+            *_kept(index), "age", "inside", "ended", split=split, chosen=split != NEITHER
+        )
 
     def training(self, _: int, index: pl.DataFrame) -> pl.DataFrame:
         """Choose the training rows. This is a mask for `read_blocks`."""
-        return index.select(*_KEPT, chosen=self.assign(index) == TRAIN)
+        return index.select(*_kept(index), chosen=self.assign(index) == TRAIN)
+
+
+def _kept(index: pl.DataFrame) -> list[str]:
+    return [name for name in _KEPT if name in index]
+
+
+@dataclass(frozen=True)
+class TrainingPanel:
+    """All the training rows, from which a sample was drawn."""
+
+    panel: Panel
+    splitter: Splitter
+
+    def blocks(self, engine: Engine, catalog: Catalog, scratch: str) -> list[PendingBlock]:
+        """Bring these rows the columns and the history that the catalog's features need."""
+        columns, mask = list(catalog.columns), self.splitter.training
+        return read_blocks(engine, self.panel, columns, scratch, mask, catalog.history)
 
 
 @dataclass(frozen=True)
@@ -133,7 +155,7 @@ class SplitCounts:
 
 def count_splits(engine: Engine, index: Index, splitter: Splitter) -> SplitCounts:
     """Count the rows of each split, and refuse training rows that hold nothing to learn."""
-    cells, *clusters = engine.sum(partial(_count, splitter), index.blocks)
+    cells, *clusters = engine.sum(partial(_count, splitter, index.labels), index.blocks)
     gap, train, validation = cells.tolist()
     excluded = index.summary().excluded | {"straddles_split": sum(gap)}
     lost = dict(index.counts.excluded_events) | {"straddles_split": gap[1]}
@@ -190,8 +212,8 @@ def dropped(excluded: Mapping[str, int]) -> str:
     return f"dropped rows: {counts or 'none'}"
 
 
-def _count(splitter: Splitter, block: str) -> tuple[Ints, int, int]:
-    index = exchange.load(block)
+def _count(splitter: Splitter, labels: LabelRule, block: str) -> tuple[Ints, int, int]:
+    index = labels.labelled(exchange.load(block))
     label = index["label"].to_numpy()
     split = splitter.assign(index)
     cells = np.bincount((2 * (split - NEITHER) + label)[label >= 0], minlength=6).reshape(3, 2)

@@ -122,10 +122,16 @@ class Sample:
     def events(self) -> int:
         return sum(block.events for block in self.blocks)
 
+    def validation(self) -> "Sample":
+        """Return the validation rows that were sampled to measure a guide."""
+        return replace(self, blocks=self.held_out, held_out=())
+
     def without(self, engine: Engine, fold: Fold) -> "Sample":
         """Return the sample less a fold of its clusters. It reads the same files."""
         blocks = engine.map(partial(_count_without, fold), self.blocks)
-        return replace(self, blocks=tuple(block for block in blocks if block.rows), left_out=fold)
+        return replace(
+            self, blocks=tuple(block for block in blocks if block.rows), held_out=(), left_out=fold
+        )
 
     def chunks(self, most_rows: int) -> list[SampleChunk]:
         """Join the blocks into chunks of even size, each of about `most_rows` rows or fewer."""

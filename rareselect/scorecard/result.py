@@ -65,7 +65,6 @@ class GuideRecord(Frozen):
         rows: The training rows that it saw.
         features: The features that it was offered.
         skill: The share of the log loss that it saves on the folds that it did not see.
-        comparisons: Its lines of comparisons.parquet, from `compared_rows` validation rows.
     """
 
     trees: int
@@ -73,8 +72,6 @@ class GuideRecord(Frozen):
     rows: int
     features: int
     skill: float
-    compared_rows: int = 0
-    comparisons: tuple[dict[str, str | float | None], ...] = ()
 
 
 class CardFit(Frozen):

@@ -10,7 +10,7 @@ import numpy as np
 
 from rareselect.config.scorecard import ScalingConfig
 from rareselect.errors import Finding
-from rareselect.model.model import Scorecard
+from rareselect.model.predictors import Scorecard
 from rareselect.model.scaling import Scaling
 from rareselect.scorecard.risk import TotalCounts
 from rareselect.stats.arrays import Floats

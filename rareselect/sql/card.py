@@ -8,8 +8,8 @@ from rareselect.expressions.sql import nodes as n
 from rareselect.expressions.sql.nodes import Node
 from rareselect.expressions.sql.steps import Steps
 from rareselect.model.card import Condition, Rule
-from rareselect.model.model import Scorecard
-from rareselect.model.reasons import BASE_REASON, MOST_REASONS, RESOLUTION, reason_codes
+from rareselect.model.predictors import Scorecard
+from rareselect.model.reasons import BASE_REASON, MOST_REASONS, RESOLUTION
 from rareselect.sql.calculator import SqlCalculator
 
 _COMPARISONS: dict[str, type[exp.Binary]] = {">=": exp.GTE, "<": exp.LT, ">": exp.GT, "<=": exp.LTE}
@@ -46,7 +46,7 @@ class SqlCard:
     def reason_codes(self) -> Node:
         """List the reason codes, as `leading_codes` does."""
         steps, number = self._steps, self._steps.target.number
-        codes = reason_codes(self._scorecard, self._features.catalog)
+        codes = self._scorecard.reason_codes(self._features.catalog)
         sums = [steps.named(n.add(*(self._added[k] for k in code.rules)), "sum") for code in codes]
         above = [n.subtract(own, number(c.average)) for own, c in zip(sums, codes, strict=True)]
         is_flagged = n.below(_ZERO, self.total)

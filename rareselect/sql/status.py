@@ -20,20 +20,20 @@ _ZERO, _ONE = n.whole(0), n.whole(1)
 
 def status_columns(model: Model) -> list[str]:
     """Name the columns whose values the status depends on."""
-    population = model.population.names if model.population else []
-    keys = model.keys.names if model.can_end or model.periods_needed else []
-    return [*keys, *population, *(model.outcome.names if model.can_end else ())]
+    population = model.data.population.names if model.data.population else []
+    keys = model.data.keys.names if model.data.can_end or model.periods_needed else []
+    return [*keys, *population, *(model.data.outcome.names if model.data.can_end else ())]
 
 
 def status(features: SqlCalculator, model: Model) -> Node:
     """Return the first status that applies to each row."""
     steps, (outside, ended, short, scored) = features.steps, map(n.text, STATUSES)
     branches = []
-    if population := model.population:
+    if population := model.data.population:
         inside = _value(steps, population.condition, population.columns, "data.population")
         branches.append((n.equal(_flag(steps, inside, "inside"), _ZERO), outside))
-    if model.can_end:
-        outcome = model.outcome
+    if model.data.can_end:
+        outcome = model.data.outcome
         if outcome.names == [outcome.event]:
             event = clean(steps, outcome.columns[0])
         else:

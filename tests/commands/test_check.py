@@ -9,9 +9,9 @@ import pytest
 
 import rareselect
 from rareselect.commands import check
-from rareselect.commands.check import check_pipeline
 from rareselect.errors import InputError, PipelineError
 from rareselect.runs.job import prepare
+from tests.commands.calls import check_pipeline
 
 SOUND = """
 [data]

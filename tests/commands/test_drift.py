@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from rareselect.commands.monitor import monitor_files
 from rareselect.config.compute import ComputeConfig
+from tests.commands.calls import monitor_files
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
 BROKEN = pl.col("t") == 11

@@ -10,8 +10,8 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from rareselect.commands.monitor import monitor_files
 from rareselect.config.compute import ComputeConfig
+from tests.commands.calls import monitor_files
 
 
 @pytest.fixture(scope="module")

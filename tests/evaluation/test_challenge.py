@@ -14,8 +14,8 @@ from typer.testing import CliRunner
 
 import rareselect
 from rareselect.cli import app
-from rareselect.commands.check import check_pipeline
 from rareselect.errors import InputError
+from tests.commands.calls import check_pipeline
 
 SCORES = {"stepwise": "score", "scorecard": "points"}
 PROBABILITIES = {"stepwise": "probability", "scorecard": "points_probability"}

@@ -6,14 +6,13 @@ import polars as pl
 import pytest
 
 from rareselect import InputError
-from rareselect.commands.monitor import monitor_files
-from rareselect.commands.score import score_files
 from rareselect.config.compute import ComputeConfig
 from rareselect.config.features import FeaturesConfig
+from rareselect.evaluation.results import model_of
 from rareselect.features.catalog import Catalog
 from rareselect.features.kinds import Traits
-from rareselect.runs.folder import model_of
 from rareselect.source.values import Column
+from tests.commands.calls import monitor_files, score_files
 
 EVERY = {"windows": [3], "summaries": ["count", "sd", "min", "max", "mean"], "lifetime": True}
 MONTHS = 20

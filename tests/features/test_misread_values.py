@@ -9,10 +9,10 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import rareselect
-from rareselect.commands.check import check_pipeline
 from rareselect.commands.init.starter import starter_pipeline
 from rareselect.diagnostics.contents import is_sequence
 from rareselect.errors import DataError, PipelineError
+from tests.commands.calls import check_pipeline
 
 BLANKS = ["{}", "{}  ", " {}", "\t{}\u00a0", "{}\u3000\r\n"]
 

@@ -7,9 +7,9 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from rareselect import InputError
-from rareselect.commands.score import score_files
 from rareselect.config.compute import ComputeConfig
 from rareselect.panel.rows import Bounds
+from tests.commands.calls import score_files
 
 IDS, PERIODS = 200, 10
 

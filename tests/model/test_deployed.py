@@ -13,9 +13,9 @@ from polars.testing import assert_frame_equal
 from sklearn.metrics import roc_auc_score
 
 import rareselect
-from rareselect.commands.score import score_files
 from rareselect.config.load import load_compute
 from rareselect.runs import stages
+from tests.commands.calls import score_files
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
 ONE_RULE = {"enabled": True, "max_terms": 1}

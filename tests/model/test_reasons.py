@@ -10,18 +10,20 @@ import polars as pl
 import pytest
 
 import rareselect
-from rareselect.commands.check import check_pipeline
+from rareselect.evaluation.results import model_of
 from rareselect.features.catalog import Catalog
 from rareselect.model.card import Card, Condition, Rule
-from rareselect.model.model import Model, RuleCount, Scorecard
+from rareselect.model.model import Model
+from rareselect.model.predictors import RuleCount, Scorecard
 from rareselect.model.reasons import wording
 from rareselect.model.scoring import score_frame
 from rareselect.model.wording import labels_of, rule_wording
 from rareselect.panel.keys import Keys
 from rareselect.panel.labels import Outcome
-from rareselect.runs.folder import load_model, model_of
+from rareselect.runs.folder import load_model
 from rareselect.source.values import Column
 from rareselect.stats.isotonic import StepFunction
+from tests.commands.calls import check_pipeline
 
 
 def rule(points, *tests):

@@ -12,7 +12,7 @@ from scipy.special import expit
 import rareselect
 from rareselect.config.scorecard import ScalingConfig
 from rareselect.model.card import Card, Condition, Rule
-from rareselect.model.model import RuleCount, Scorecard
+from rareselect.model.predictors import RuleCount, Scorecard
 from rareselect.model.scaling import scaled_total
 from rareselect.scorecard.risk import TotalCounts
 from rareselect.scorecard.scaling import fit_log_odds, fit_scaling

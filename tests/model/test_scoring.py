@@ -12,11 +12,11 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import rareselect
-from rareselect.commands.score import score_files
 from rareselect.config.load import load_compute
 from rareselect.model.scoring import score_frame
 from rareselect.runs.folder import load_model
 from rareselect.runs.stages import Stages
+from tests.commands.calls import score_files
 
 NUMBERS = ["score", "probability", "points", "points_probability"]
 

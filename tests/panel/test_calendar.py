@@ -11,12 +11,10 @@ from polars.testing import assert_frame_equal
 
 import rareselect
 from rareselect import InputError
-from rareselect.commands.check import check_pipeline
 from rareselect.commands.init.starter import starter_pipeline
-from rareselect.commands.monitor import monitor_files
-from rareselect.commands.score import score_files
 from rareselect.config.compute import ComputeConfig
 from rareselect.panel.rows import Bounds
+from tests.commands.calls import check_pipeline, monitor_files, score_files
 
 MONTHLY, T = {"period": "month"}, pl.col("t")
 BOTH = {"threshold": 0.0, "max_terms": 2}

@@ -10,11 +10,10 @@ import pytest
 from polars.testing import assert_frame_equal
 from sklearn.metrics import roc_auc_score
 
-from rareselect.commands.monitor import monitor_files
-from rareselect.commands.score import score_files
 from rareselect.config.compute import ComputeConfig
 from rareselect.runs.folder import load_model
 from rareselect.sql.query import scoring_query
+from tests.commands.calls import monitor_files, score_files
 
 
 def through_every_command(run, frame, folder):

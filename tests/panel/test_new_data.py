@@ -11,8 +11,8 @@ from polars.testing import assert_frame_equal
 
 import rareselect
 from rareselect import InputError
-from rareselect.commands.score import score_files
 from rareselect.config.compute import ComputeConfig
+from tests.commands.calls import score_files
 
 
 @pytest.fixture(scope="module")

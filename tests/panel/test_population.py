@@ -11,11 +11,9 @@ from polars.testing import assert_frame_equal
 from sklearn.metrics import roc_auc_score
 
 from rareselect import InputError
-from rareselect.commands.check import check_pipeline
-from rareselect.commands.monitor import monitor_files
-from rareselect.commands.score import score_files
 from rareselect.config.compute import ComputeConfig
 from rareselect.panel.rows import Bounds
+from tests.commands.calls import check_pipeline, monitor_files, score_files
 
 T = pl.col("t")
 WHO = {"population": "y < 6 AND kind <> 'c'", "exclude": ["kind"]}

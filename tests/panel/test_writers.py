@@ -8,9 +8,8 @@ from polars.testing import assert_frame_equal
 
 import rareselect
 from rareselect import InputError
-from rareselect.commands.monitor import monitor_files
-from rareselect.commands.score import score_files
 from rareselect.config.compute import ComputeConfig
+from tests.commands.calls import monitor_files, score_files
 
 
 def by_polars(frame, folder):

@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 import pytest
 
+from rareselect.evaluation.results import model_of
 from rareselect.features.kinds import KINDS, Feature
 from rareselect.model.card import Card, Condition, Rule
-from rareselect.runs.folder import model_of
 from tests.report.reading import in_range, number, score_by_hand, section, tables, text
 
 RULES = {

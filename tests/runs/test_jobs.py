@@ -7,10 +7,10 @@ import polars as pl
 import pytest
 
 import rareselect
-from rareselect.commands.score import score_files
 from rareselect.config.load import load_compute
 from rareselect.errors import PipelineError
 from rareselect.selection.design import Chunk
+from tests.commands.calls import score_files
 from tests.runs.harness import (
     SMALL_MEMORY,
     assert_same_run,

@@ -11,12 +11,12 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import rareselect
-from rareselect.commands.score import score_files
 from rareselect.config.load import load_compute
 from rareselect.runtime import engine as engine_module
 from rareselect.runtime import exchange, store
 from rareselect.runtime.exchange import Exchange
 from rareselect.runtime.start import start_engine
+from tests.commands.calls import score_files
 from tests.runs.harness import SMALL_MEMORY, assert_same_run, write_parts
 
 TINY_MEMORY = "compute.memory_limit=1MB"  # blocks and partitions of 1,024 rows

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from rareselect.config.sections import ComputeConfig
+from rareselect.config.compute import ComputeConfig
 from rareselect.runtime import exchange, store
 from rareselect.runtime.engine import local_engine
 from rareselect.source.sides import Side, read_side_columns, write_side_values

@@ -10,13 +10,13 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import rareselect
-from rareselect.commands.score import score_files
 from rareselect.config.load import load_compute
 from rareselect.errors import InputError, PipelineError
 from rareselect.runs.lock import LOCK
 from rareselect.runs.output import claim
 from rareselect.runtime import store
 from rareselect.selection.design import Chunk, ChunkRows, Standardizer, as_batch
+from tests.commands.calls import score_files
 from tests.runs.harness import assert_same_run, contents, paused_in_selection, write_parts
 from tests.runs.kill_publication import LAYOUT, NEW, OLD, stage
 

@@ -13,7 +13,6 @@ from deltalake import DeltaTable, write_deltalake
 from fsspec.implementations.arrow import ArrowFSWrapper
 from fsspec.implementations.memory import MemoryFileSystem
 
-from rareselect.commands.score import score_files
 from rareselect.config.load import load_compute
 from rareselect.errors import DataError, PipelineError
 from rareselect.runs.lock import LOCK
@@ -21,6 +20,7 @@ from rareselect.runs.output import claim
 from rareselect.runtime import store
 from rareselect.source.dataset import open_source, plan_partitions
 from rareselect.source.reader import read_partition
+from tests.commands.calls import score_files
 from tests.runs.harness import contents
 from tests.runs.kill_publication import LAYOUT, NEW, OLD, stage
 from tests.source.test_source import read

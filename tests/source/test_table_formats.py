@@ -13,11 +13,10 @@ from deltalake import DeltaTable, Field, write_deltalake
 from polars.testing import assert_frame_equal
 
 import rareselect
-from rareselect.commands.check import check_pipeline
 from rareselect.commands.init.starter import starter_pipeline
-from rareselect.commands.score import score_files
 from rareselect.config.load import load_compute
 from rareselect.errors import DataError
+from tests.commands.calls import check_pipeline, score_files
 from tests.source.test_source import read, write
 
 

@@ -9,9 +9,8 @@ from polars.testing import assert_frame_equal
 
 import rareselect
 from rareselect.commands.init.starter import starter_pipeline
-from rareselect.commands.monitor import monitor_files
-from rareselect.commands.score import score_files
 from rareselect.config.load import load_compute
+from tests.commands.calls import monitor_files, score_files
 
 SMALL = ["compute.memory_limit=1MB"]
 WIDE = pa.decimal128(38, 0)

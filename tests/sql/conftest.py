@@ -13,7 +13,8 @@ from rareselect.expressions.parse import parse_expression
 from rareselect.features.catalog import Catalog
 from rareselect.features.kinds import Feature
 from rareselect.features.scales import Input
-from rareselect.model.model import Model, Stepwise, Term
+from rareselect.model.model import Model
+from rareselect.model.predictors import Stepwise, Term
 from rareselect.model.scoring import score_frame
 from rareselect.panel.keys import Keys
 from rareselect.panel.labels import Outcome

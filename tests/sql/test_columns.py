@@ -11,12 +11,13 @@ from typer.testing import CliRunner
 
 from rareselect.cli import app
 from rareselect.errors import PipelineError
+from rareselect.evaluation.results import model_of as saved_model
 from rareselect.model.card import Card, Condition, Rule
-from rareselect.model.model import RuleCount, Scorecard, TrainingPast
+from rareselect.model.model import TrainingPast
+from rareselect.model.predictors import RuleCount, Scorecard
 from rareselect.model.scaling import Scaling
 from rareselect.model.scoring import SCORE_COLUMNS, score_frame
 from rareselect.panel.labels import Outcome, Population
-from rareselect.runs.folder import model_of as saved_model
 from rareselect.source.values import Column
 from rareselect.sql.query import scoring_query
 from rareselect.stats.isotonic import StepFunction
@@ -174,8 +175,8 @@ def test_a_card_with_no_scale_has_no_scaled_score(wide):
 
 def test_a_key_with_the_name_of_a_score_column_stays_apart(fitted, panel):
     model, names = saved_model(fitted), {"id": "model_id", "t": "reason_codes"}
-    columns = tuple(replace(column, name=names[column.name]) for column in model.keys.columns)
-    keys = replace(model.keys, entity="model_id", time="reason_codes", columns=columns)
+    columns = tuple(replace(column, name=names[column.name]) for column in model.data.keys.columns)
+    keys = replace(model.data.keys, entity="model_id", time="reason_codes", columns=columns)
     model = model.model_copy(update={"keys": keys})
     scores, _ = score_frame(model, panel.rename(names).to_dict(), panel.height)
     assert scores["model_id"].equals(panel["id"]) and scores["model_id_"][0] == model.model_id

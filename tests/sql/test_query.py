@@ -12,7 +12,7 @@ from sqlglot import exp
 from rareselect.errors import PipelineError
 from rareselect.model.card import Card, Condition, Rule
 from rareselect.model.formats import parse_model
-from rareselect.model.model import Scorecard, Term
+from rareselect.model.predictors import Scorecard, Term
 from rareselect.sql.query import scoring_query
 from tests.sql.features import level, missing, over_time
 
@@ -60,7 +60,7 @@ def fitted(fit, panel):
 def test_a_fitted_run(database, fitted, awkward, parses):
     model, month = fitted
     assert model.catalog.columns["x"].float32
-    assert model.keys.columns[1].zone == "Asia/Tokyo"
+    assert model.data.keys.columns[1].zone == "Asia/Tokyo"
     assert model.scorecard.card.rules
     frame = awkward.with_columns(pl.col("x").cast(pl.Float32), t=month)
     for which in ("scorecard", "stepwise"):
@@ -108,7 +108,7 @@ def test_every_kind_of_rule(database, model_of, awkward):
 def test_intercept_only(database, model_of, awkward, keys):
     model = with_card(model_of(awkward))
     stepwise = model.stepwise.model_copy(update={"terms": (Term(factors=(), estimate=-0.1),)})
-    changes = {"stepwise": stepwise, "keys": replace(model.keys, **keys)}
+    changes = {"stepwise": stepwise, "keys": replace(model.data.keys, **keys)}
     for which in ("scorecard", "stepwise"):
         database.check(model.model_copy(update=changes), awkward, which)
 

@@ -7,10 +7,10 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import rareselect
-from rareselect.commands.score import score_files
 from rareselect.config.load import load_compute
 from rareselect.source.dataset import open_source, plan_partitions
 from rareselect.source.reader import read_partition
+from tests.commands.calls import score_files
 from tests.sql.spark import SparkConnection
 
 _WAREHOUSE_TYPES = """

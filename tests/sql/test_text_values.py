@@ -40,7 +40,7 @@ def test_text_with_codes(database, parses, model_of, changes):
 def test_only_a_model_of_format_1_keeps_padding(database, model_of, verbatim, expected):
     frame = pl.DataFrame({"id": ["a", "a\t"], "t": [1, 2], "x": [5, 6], "k": ["b", " b "]})
     model = reading(model_of(frame, over_time("lag", "x", 1), level("k", "b")), verbatim=verbatim)
-    columns = tuple(replace(column, verbatim=verbatim) for column in model.keys.columns)
-    model = model.model_copy(update={"keys": replace(model.keys, columns=columns)})
+    columns = tuple(replace(column, verbatim=verbatim) for column in model.data.keys.columns)
+    model = model.model_copy(update={"keys": replace(model.data.keys, columns=columns)})
     assert score_frame(model, frame.to_dict(), 2)[0]["score"][1] == expected
     database.check(model, frame)

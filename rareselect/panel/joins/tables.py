@@ -1,16 +1,16 @@
 """Open the files of joined tables, and add their columns to the panel's. Only footers are read."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from itertools import permutations
 from typing import Any
 
 from rareselect.config.data import DataConfig, JoinConfig
-from rareselect.errors import DataError
+from rareselect.errors import DataError, PipelineError
 from rareselect.panel.joins.spec import Join, quoted, require_joinable
 from rareselect.panel.roles import configured
-from rareselect.source.dataset import Source, open_source
+from rareselect.source.dataset import Source, open_data
 from rareselect.source.values import Column
 
 
@@ -28,27 +28,30 @@ def fingerprints(panel: Source, tables: Iterable[JoinedTable]) -> list[dict[str,
     return [file for source in sources for file in source.fingerprints]
 
 
-def open_joins(panel: Source, config: DataConfig) -> tuple[Source, tuple[JoinedTable, ...]]:
+def open_joins(
+    panel: Source, config: DataConfig, given: Mapping[str, Any]
+) -> tuple[Source, tuple[JoinedTable, ...]]:
     """Return the panel with the columns of a pipeline's joins, and the tables that have them.
 
-    The new columns have their types, but no values until `join_files` has run.
+    A table that is `given`, as a frame or as paths, takes the place of its join's own path. The
+    new columns have their types, but no values until `join_files` has run.
     """
     tables = []
     for name, keys in config.joins.items():
-        source = open_table(name, keys.path, config.numeric)
+        source = open_table(name, given.get(name, keys.path), config.numeric)
         table = JoinedTable(_described(name, keys, panel, source, config), source)
         panel = with_columns_of(panel, table, config.time)
         tables.append(table)
     return panel, tuple(tables)
 
 
-def open_table(name: str, paths: Sequence[str], numbers: Iterable[str]) -> Source:
-    """Open a joined table's files, some of which may hold the columns `numbers` as text.
+def open_table(name: str, data: Any, numbers: Iterable[str]) -> Source:
+    """Open a joined table, whose files may hold the columns `numbers` as text.
 
     A refusal names the join, and not the panel's own path.
     """
     try:
-        return open_source(paths).spelling(numbers)
+        return open_data(data, f'the frame "{name}"').spelling(numbers)
     except DataError as error:
         message = str(error).replace("data.path", f"data.joins.{name}.path, or --join {name},")
         raise DataError(f'The table "{name}": {message}') from error
@@ -122,3 +125,13 @@ def _described(
         time=None if keys.time is None else column(table, keys.time),
         delay=keys.delay,
     )
+
+
+def given_tables(joins: Any) -> Mapping[str, Any]:
+    """Return a caller's `joins` argument, which gives a frame or paths for each table by name."""
+    if joins is not None and not isinstance(joins, Mapping):
+        raise PipelineError(
+            'joins takes the tables by name, as in {"bureau": frame}, and got '
+            f"{type(joins).__name__}."
+        )
+    return joins or {}

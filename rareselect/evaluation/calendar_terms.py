@@ -1,0 +1,47 @@
+"""Put a model's terms and rules to the test of whether they only mark the calendar."""
+
+from collections.abc import Iterator
+
+from rareselect.diagnostics.stretches import TermReading, stretch_findings
+from rareselect.errors import Finding
+from rareselect.model.model import Model
+from rareselect.panel.calendar import Calendar
+from rareselect.runtime.engine import Engine
+from rareselect.sample.stored import Sample
+from rareselect.stats.arrays import Flags, Floats
+
+_MOST_ROWS = 20_000
+
+
+def calendar_term_findings(
+    engine: Engine, model: Model, sample: Sample, calendar: Calendar
+) -> list[Finding]:
+    """Warn of each term and rule whose value, on the sample, mostly says which period it is."""
+    if (time := model.data.keys.time) is None or len(calendar) < 3:
+        return []
+    table = sample.tabulate(engine, model.catalog, model.features, _MOST_ROWS)
+    values = dict(zip(model.features, table.values, strict=True))
+    return stretch_findings(_readings(model, values), time, calendar, table.period, table.weight)
+
+
+def _readings(model: Model, values: dict[str, Floats]) -> Iterator[TermReading]:
+    catalog = model.catalog
+
+    def reading(what: str, name: str, holds: Flags | None, tests_null: bool = False) -> TermReading:
+        read = catalog.only([name])
+        tests_null = tests_null or catalog.features[name].kind == "missing"
+        columns = tuple(read.columns)
+        return TermReading(what, name, values[name], holds, tests_null, columns, read.warm_up)
+
+    if model.stepwise:
+        features = {each.name: each.feature for each in model.stepwise.inputs}
+        for term in model.stepwise.terms:
+            for name in map(features.__getitem__, term.factors):
+                holds = values[name] == 1 if catalog.kind(name).is_flag else None
+                yield reading(f'The term "{" * ".join(term.factors)}"', name, holds)
+    for rule in model.scorecard.card.rules if model.scorecard else ():
+        what = f'The rule "{rule.text}"'
+        for test in rule.conditions:
+            holds = test.holds(values[test.feature])
+            yield reading(what, test.feature, holds, test.op in ("missing", "present"))
+        yield from (reading(what, name, None) for name in rule.features)

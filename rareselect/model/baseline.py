@@ -1,0 +1,34 @@
+"""What a model remembers of its training rows, so that new data can be compared with them."""
+
+import polars as pl
+from pydantic import Field
+
+from rareselect.model.card import Frozen
+from rareselect.model.population import PopulationShare
+from rareselect.model.references import Reference
+
+
+class Cutoff(Frozen):
+    """The cut-off on a score that cost least on the training rows. None flags no row."""
+
+    model: str
+    miss_cost: float
+    cutoff: float | None
+    train_cost: float
+
+
+class Baseline(Frozen):
+    """Measurements of a finished model on its training rows. None of them changes a score."""
+
+    references: tuple[Reference, ...] = ()
+    # The digests of each category's values, or None if it had very many.
+    levels: dict[str, tuple[int, ...] | None] = Field(default_factory=dict)
+    complete: tuple[str, ...] = ()  # the features and categories that had no null
+    population_share: PopulationShare | None = None
+    cutoffs: tuple[Cutoff, ...] = ()
+
+
+def cutoffs_of(costs: pl.DataFrame) -> tuple[Cutoff, ...]:
+    """Return the cut-offs that costs.parquet lists."""
+    lines = costs.select(*Cutoff.model_fields).iter_rows(named=True)
+    return tuple(Cutoff(**line) for line in lines)

@@ -1,0 +1,154 @@
+"""Check a pipeline against its data and size its job, without fitting anything."""
+
+from dataclasses import dataclass
+
+from rareselect.errors import Finding
+from rareselect.fit import read_requests
+from rareselect.panel.labels import EXCLUSIONS
+from rareselect.runs.folder import RUN_LAYOUT
+from rareselect.runs.job import Job
+from rareselect.runs.output import start_job
+from rareselect.runs.stages import Labelled, label_rows, sample_rows
+from rareselect.runtime.budget import LIBRARY_BYTES, MEGABYTE
+from rareselect.runtime.checkpoints import Stages, Workspace
+from rareselect.runtime.engine import thread_count
+from rareselect.sample.estimate import estimate_size, previewed_findings
+from rareselect.sample.split import SplitCounts
+from rareselect.selection.gram import count_candidates
+from rareselect.selection.limits import BYTES_PER_CANDIDATE, require_room
+
+_MOST_VALUES_SAMPLED = 250_000_000  # of a larger table, only the keys are read in full
+_BYTES_PER_SAMPLED_VALUE = 12
+_BYTES_PER_RAW_VALUE = 16
+_DISK_BYTES_PER_ROW = 200
+_SMALLEST_KEPT_LIMIT = 800 * MEGABYTE
+_FEW_EVENTS = 50
+
+
+@dataclass(frozen=True)
+class _Size:
+    sampled: int
+    features: int
+    is_exact: bool  # the run's own sample and features
+    findings: tuple[Finding, ...] = ()
+
+
+@dataclass(frozen=True)
+class Check:
+    """What a check found in a pipeline that is ready to run. It prints as the command does."""
+
+    facts: list[tuple[str, str]]  # each a title and a text
+    warnings: list[str]
+
+    def __repr__(self) -> str:
+        lines = [f"{title:<12}{text}" for title, text in self.facts]
+        warnings = [f"Warning: {warning}" for warning in self.warnings]
+        return "\n".join([*lines, "", *warnings, "The pipeline is ready to run."])
+
+
+def check_job(job: Job, *, needs_output: bool = False) -> Check:
+    """Return the job's size and warnings, or refuse it with every problem found.
+
+    The work is done on this machine, whether or not the pipeline names a cluster.
+    """
+    pipeline = job.pipeline
+    here = pipeline.compute.model_copy(update={"scheduler": None, "scheduler_file": None})
+    with start_job(None, RUN_LAYOUT, here) as (engine, output):
+        stages = Stages(Workspace(engine, output.work))
+        rows = label_rows(job, stages, output.scratch)
+        size = _measure(rows, stages)
+    warnings = _warnings(job, rows.splits, [*rows.findings, *size.findings])
+    if needs_output and pipeline.output.path is None:
+        warnings.append("The pipeline has no output.path, so run needs --output.")
+    return Check(_counts(rows.job, rows.splits) + _work(rows.job, rows.splits, size), warnings)
+
+
+def _measure(rows: Labelled, stages: Stages) -> _Size:
+    job, splits = rows.job, rows.splits
+    if job.source.rows * len(job.plan.columns) > _MOST_VALUES_SAMPLED:
+        rate = splits.rate(job.pipeline.sample.non_event_rate)
+        features = estimate_size(job.source, job.roles.keys, job.plan).inputs
+        findings = previewed_findings(job.source, job.roles.keys, job.plan)
+        size = _Size(splits.events[0] + round(rate * splits.non_events), features, False, findings)
+    else:
+        # Sampling by risk fits a pilot model, so a uniform sample stands in for it.
+        drawn = sample_rows(rows, stages, by_risk=False)
+        learned = read_requests(drawn.sample, rows.spec, stages).for_card
+        is_exact = job.pipeline.sample.method == "uniform" or drawn.sample.rate == 1
+        findings = (*drawn.findings, *learned.findings)
+        size = _Size(drawn.sample.rows, len(learned.inputs), is_exact, findings)
+    require_room(size.features, job.interactions, job.budget)
+    return size
+
+
+def _counts(job: Job, splits: SplitCounts) -> list[tuple[str, str]]:
+    """Return the waterfall from the rows read to the training rows, with the events left."""
+    source, files = job.source, len(job.source.files)
+    shape = f"{source.rows:,} rows and {len(source.columns):,} columns"
+    lines = [("Data", f"{shape} in {files:,} file{'s' * (files > 1)}")]
+    for table, join in zip(job.tables, job.joined.joins(job.wanted), strict=True):
+        brought = f"{len(join.columns):,} columns from {table.source.rows:,} rows"
+        lines.append(
+            ("Join", f"{join.name}: {brought}; {join.matched:.1%} of the rows in use match")
+        )
+    rows, events = source.rows, sum(splits.events) + sum(splits.excluded_events.values())
+    outcome = job.roles.outcome
+    which = "an event" if outcome.recurring or not outcome.horizon else "the entity's first event"
+    ahead = " within the horizon" * bool(outcome.horizon)
+    lines.append(("Read", f"{rows:,} rows, {events:,} of them with {which}{ahead}"))
+    for rule, count in (entry for entry in splits.excluded.items() if entry[1]):
+        rows, events = rows - count, events - splits.excluded_events.get(rule, 0)
+        left = f"leaving {rows:,} rows, {events:,} events"
+        lines.append(("Dropped", f"{count:,} rows {EXCLUSIONS[rule]} ({rule}), {left}"))
+    for title, side in (("Validation", 1), ("Train", 0)):
+        rows, events = splits.rows[side], splits.events[side]
+        share = f" ({100 * events / rows:.3g}%)" if rows else ""
+        lines.append((title, f"{rows:,} rows, {events:,} events{share}"))
+    return lines
+
+
+def _work(job: Job, splits: SplitCounts, size: _Size) -> list[tuple[str, str]]:
+    """The memory and the disk follow the shares of the budget, as docs/scale.md gives them."""
+    budget, about = job.budget, "" if size.is_exact else "about "
+    candidates = count_candidates(size.features, job.interactions)
+    design = size.sampled * size.features * _BYTES_PER_SAMPLED_VALUE
+    table = job.source.rows * len(job.plan.columns) * _BYTES_PER_RAW_VALUE
+    tasks = min(thread_count(job.pipeline.compute) * budget.task, table + design)
+    memory = LIBRARY_BYTES + tasks + min(design, budget.resident) + candidates * BYTES_PER_CANDIDATE
+    disk = job.source.rows * _DISK_BYTES_PER_ROW + max(0, design - budget.resident)
+    disk += job.source.rows * _BYTES_PER_RAW_VALUE * sum(len(t.join.columns) for t in job.tables)
+    rate = splits.rate(job.pipeline.sample.non_event_rate)
+    basis = "the run's own count" if size.is_exact else "an estimate from other rows than the run's"
+    if job.interactions == 3:
+        basis += ", before any triple is grown"
+    return [
+        (
+            "Sample",
+            f"{about}{size.sampled:,} rows: all {splits.events[0]:,} events, "
+            f"and {100 * rate:.3g}% of the rest",
+        ),
+        ("Features", f"{about}{size.features:,}, from {len(job.plan.columns):,} columns"),
+        ("Candidates", f"{about}{candidates:,} ({basis})"),
+        ("Memory", f"about {_bytes(memory)}; compute.memory_limit is {_bytes(budget.limit)}"),
+        ("Disk", f"about {_bytes(disk)} under the output folder"),
+    ]
+
+
+def _warnings(job: Job, splits: SplitCounts, findings: list[Finding]) -> list[str]:
+    config = job.pipeline
+    found = [each.message for each in findings]
+    if splits.events[0] < _FEW_EVENTS:
+        found.append(f"Training holds only {splits.events[0]} events, so expect few terms or none.")
+    if job.budget.limit < _SMALLEST_KEPT_LIMIT:
+        found.append(
+            f"A compute.memory_limit below {_bytes(_SMALLEST_KEPT_LIMIT)} cannot be kept: the "
+            f"libraries alone take {_bytes(LIBRARY_BYTES)}."
+        )
+    if config.compute.scheduler or config.compute.scheduler_file:
+        found.append("The cluster was not contacted, and the memory is that of one machine.")
+    return found
+
+
+def _bytes(count: int) -> str:
+    megabytes = -(-count // MEGABYTE)
+    return f"{megabytes} MB" if megabytes < 1000 else f"{megabytes / 1000:,.1f} GB"

@@ -1,0 +1,128 @@
+"""Measure a saved model on labelled data, and fit nothing."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from rareselect.config.evaluation import EvaluationConfig
+from rareselect.config.load import Overrides, load_settings
+from rareselect.errors import DataError, Finding, PipelineError
+from rareselect.evaluation.challenge import Challenge, plan_challenge
+from rareselect.evaluation.evaluate import LabelledData, evaluate_model
+from rareselect.evaluation.tally import require_event_room
+from rareselect.model.model import Model
+from rareselect.panel.blocks import Panel
+from rareselect.panel.joins.spec import require_known, where_to_get
+from rareselect.panel.roles import evaluation_faults
+from rareselect.panel.rows import Bounds, PanelSpec
+from rareselect.panel.summary import DataSummary
+from rareselect.runs.against import OtherRun, with_other_scores
+from rareselect.runs.folder import EVALUATION_LAYOUT, Results, finish, manifest_of
+from rareselect.runs.new_data import NewData
+from rareselect.runtime.engine import Engine
+from rareselect.sample.split import Splitter, dropped
+from rareselect.source.dataset import open_data
+from rareselect.source.listing import without_credentials
+
+
+def evaluate_data(
+    kind: type[Results],
+    model: Model,
+    run: str,
+    data: Any,
+    output: str | None,
+    overrides: Overrides,
+    bounds: Bounds,
+    joins: Mapping[str, Any],
+    against: OtherRun | None,
+) -> Results:
+    """Measure the model of `run` on every labelled row. With an `output`, publish the tables."""
+    config, compute = load_settings(overrides)
+    source, bounds = open_data(data), replace(bounds, latest_is_labelled=True)
+    places = _joins_of_each([model, *([against.model] if against else [])], joins)
+    new = NewData.of(model, source, bounds, places[0], config.columns)
+    _require_evaluation_columns(new, config)
+    other = against.open(model, source, bounds, places[1]) if against else None
+    spec = _panel_spec(new)
+    with new.indexed(spec, output, EVALUATION_LAYOUT, compute) as (engine, folder, index, panel):
+        summary, scratch = index.summary(), folder.scratch
+        rows = _labelled_rows(new, summary)
+        require_event_room(summary.counts.events["labelling"], engine.budget)
+        challenge = _challenge(engine, new, panel, config, f"{scratch}/challenge")
+        labelled = LabelledData(panel, summary, Splitter(), challenge)
+        if against and other:
+            name = against.name(run)
+            labelled = with_other_scores(engine, other, name, labelled, f"{scratch}/against")
+        predictions = folder.staged if config.predictions else None
+        tables, findings = evaluate_model(engine, new.model, labelled, scratch, predictions)
+        new.findings.extend(findings)
+        tables |= {"data_periods": summary.table(), "data_nulls": new.check_nulls(index, panel)}
+        if other:  # what both runs find in the data is said once
+            news = [each for each in other.findings if each not in new.findings]
+            new.findings.extend(replace(f, message=f"--against: {f.message}") for f in news)
+        if (events := tables["metrics"]["events"][0]) in (0, rows):
+            held = "only events" if events else "no event"
+            message = f"The labelled rows hold {held}, so their AUC is null."
+            new.findings.append(Finding("no_events", message))
+        manifest = manifest_of(
+            run=without_credentials(run),
+            model_id=model.model_id,
+            against=against and without_credentials(against.location),
+            rows={"read": new.source.rows, "evaluation": rows},
+            events={"evaluation": events},
+            excluded=summary.excluded,
+            **summary.manifest_entries(),
+            warnings=[finding.message for finding in new.findings],
+            inputs=new.inputs + [f for f in (other.inputs if other else ()) if f not in new.inputs],
+            joins=new.shares,
+        )
+        return finish(kind, folder, model, manifest, tables)
+
+
+def _joins_of_each(models: Sequence[Model], given: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Give each model the tables that its pipeline had, and refuse a name that none had."""
+    known = [[join.name for join in model.data.joins] for model in models]
+    require_known(given, dict.fromkeys(name for names in known for name in names))
+    return [{name: table for name, table in given.items() if name in names} for names in known]
+
+
+def _require_evaluation_columns(new: NewData, config: EvaluationConfig) -> None:
+    """Refuse the columns that cannot be used. Any text may spell a score here."""
+    if faults := list(evaluation_faults(new.source, config, config.compare)):
+        absent = set(config.columns).difference(new.source.columns)
+        joins = new.model.joins(config.columns)
+        advice = [where_to_get(join) for join in joins if absent.intersection(join.columns)]
+        raise PipelineError("\n".join([*faults, *advice]))
+
+
+def _panel_spec(new: NewData) -> PanelSpec:
+    """Label the rows as the model's own were, and cluster them by its group if they have it."""
+    group, source = new.model.data.group, new.source
+    spec = replace(new.labelled(), looks_back=bool(new.model.catalog.history))
+    if group and group.name in source.columns:
+        spec = replace(spec, group=group)
+    elif group:
+        message = f'The data has no "{group.name}", so the intervals take entities as independent.'
+        new.findings.append(Finding("no_group", message))
+    if spec.keys.entity is None:  # the jackknife's groups must not depend on the files' layout
+        readable = (name for name in sorted(source.kinds) if source.columns[name].problem is None)
+        spec = replace(spec, content=tuple(map(source.column, readable)))
+    return spec
+
+
+def _labelled_rows(new: NewData, summary: DataSummary) -> int:
+    """Count the rows that have a label, and refuse data in which none has."""
+    if rows := new.source.rows - sum(summary.excluded.values()):
+        return rows
+    advice = " Include the periods in which the outcomes fall." * bool(summary.excluded["censored"])
+    raise DataError(f"No row of the data has a label ({dropped(summary.excluded)}).{advice}")
+
+
+def _challenge(
+    engine: Engine, new: NewData, panel: Panel, config: EvaluationConfig, scratch: str
+) -> Challenge:
+    """Plan the segments and comparisons, with each column read as the model's run read it."""
+    model, others = new.model, new.model.data.other_columns
+    saved = *model.data.outcome.columns, *model.watched_columns.values(), *others.columns
+    known = others.model_copy(update={"columns": saved})
+    return plan_challenge(engine, new.source, panel, Splitter().labelled, config, known, scratch)

@@ -1,0 +1,34 @@
+"""Bring the tables of a folder of a released format up to the current one, as it is opened."""
+
+from collections.abc import Callable, Mapping
+
+import polars as pl
+
+from rareselect.model.baseline import cutoffs_of
+from rareselect.model.model import Model
+
+_ENTITIES, _OBSERVED = ("entities", "event_entities"), ("observed_lower", "observed_upper")
+_NOT_IN_FORMAT_1 = {
+    "metrics": ("gini", "ks", "auc_within_periods", *_ENTITIES),
+    "lift": ("tied_rows", "events_lower", "events_upper"),
+    "calibration": ("event_entities", *_OBSERVED),
+    "risk": (*_ENTITIES, *_OBSERVED),
+    "scorecard": ("scaled_points",),
+    "terms": ("forced",),
+}
+
+
+def migrated_tables(version: int, tables: Mapping[str, pl.DataFrame]) -> dict[str, pl.DataFrame]:
+    """Return the tables by name, with nulls in the columns that their format lacked."""
+    lacking = _NOT_IN_FORMAT_1 if version == 1 else {}
+    return {
+        name: table.with_columns(**dict.fromkeys(lacking.get(name, ())))
+        for name, table in tables.items()
+    }
+
+
+def migrated_model(version: int, model: Model, costs: Callable[[], pl.DataFrame]) -> Model:
+    """Return the model with its cut-offs, which format 1 kept only in costs.parquet."""
+    if version > 1:
+        return model
+    return model.with_baseline(model.baseline.model_copy(update={"cutoffs": cutoffs_of(costs())}))

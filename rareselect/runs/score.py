@@ -1,0 +1,93 @@
+"""Put every row of new data through a saved model."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from rareselect.config.compute import ComputeConfig
+from rareselect.errors import DataError
+from rareselect.model.model import Model
+from rareselect.model.scoring import (
+    SCORE_COLUMNS,
+    note_findings,
+    population_findings,
+    score_block,
+    scoring_spec,
+)
+from rareselect.panel.blocks import read_blocks, write_rows
+from rareselect.panel.recent import files_needed
+from rareselect.panel.rows import WHOLE, Bounds
+from rareselect.runs.new_data import NewData
+from rareselect.runs.output import Layout, Output
+from rareselect.runtime import store
+from rareselect.source.dataset import open_data
+
+_LAYOUT = Layout(r"scores-\d+\.parquet", "_SUCCESS")
+
+
+def score_to_folder(
+    model: Model,
+    data: Any,
+    output: str,
+    compute: ComputeConfig,
+    bounds: Bounds,
+    joins: Mapping[str, Any],
+) -> int:
+    """Write a score for each row, in the order of the data, and return their number."""
+    new = NewData.of(model, open_data(data), bounds, joins)
+    with _scored(new, output, compute) as (folder, rows):
+        folder.publish()
+    return rows
+
+
+def score_to_frame(model: Model, data: Any, joins: Mapping[str, Any]) -> pl.DataFrame:
+    """Return the keys and the scores of each row, in the order of the data."""
+    new = NewData.of(model, open_data(data), WHOLE, joins)
+    keys = new.unlabelled.keys
+    if not new.source.rows:
+        headings = keys.headings(SCORE_COLUMNS)
+        types = {shown: new.source.columns[name].dtype for name, shown in headings.items()}
+        own = zip(keys.beside(SCORE_COLUMNS), SCORE_COLUMNS.values(), strict=True)
+        return pl.DataFrame(schema=types | dict(own))
+    with _scored(new, None, ComputeConfig()) as (folder, _):
+        parts = (f"{folder.staged}/{name}" for name in store.names(folder.staged))
+        return pl.concat(map(store.read_parquet, parts))
+
+
+@contextmanager
+def _scored(
+    new: NewData, output: str | None, compute: ComputeConfig
+) -> Iterator[tuple[Output, int]]:
+    """Stage the scores in the output, and yield it with the number of rows."""
+    model, keys, bounds = new.model, new.unlabelled.keys, new.bounds
+    readable = [name for name, column in new.source.columns.items() if column.dtype is not None]
+    spec = scoring_spec(model, readable)
+    if bounds != WHOLE:
+        spec = replace(spec, keys=replace(spec.keys, time=keys.time), bounds=bounds)
+        always = []
+        if spec.outcome and model.data.event_flag_resets:  # only old files say who had the event
+            always = [*keys.names, *spec.outcome.names]
+            always += [name for table in new.tables for name in table.join.panel_keys(keys.time)]
+        source = files_needed(new.source, keys, bounds, model.catalog.history, always)
+        new = replace(new, source=source)
+    with new.indexed(spec, output, _LAYOUT, compute) as (engine, folder, index, panel):
+        mask, summary = None if bounds == WHOLE else _wanted, index.summary()
+        blocks = read_blocks(
+            engine, panel, spec.inputs, folder.scratch, mask, model.catalog.history
+        )
+        score = partial(score_block, model, summary.first_period)
+        rows, notes = write_rows(engine, panel, blocks, score, keys, f"{folder.staged}/scores")
+        if not rows:
+            raise DataError("No row of the data is between --start and --end.")
+        new.findings.extend(note_findings(model, notes))
+        new.findings.extend(population_findings(model, summary, spec))
+        new.check_nulls(index, panel)
+        yield folder, rows
+
+
+def _wanted(_: int, index: pl.DataFrame) -> pl.DataFrame:
+    return index.with_columns(chosen="wanted")
