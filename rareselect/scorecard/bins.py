@@ -57,7 +57,8 @@ class BinnedRows:
         """
         mass = data.weight / np.bincount(data.label, data.weight)[data.label.astype(np.intp)]
         if len(mass) > grid.draws:
-            mass = np.diff(np.floor(np.cumsum(mass) * grid.draws / 2), prepend=0)
+            # The sum ends on a whole number, so rounding must not decide if the last row is drawn.
+            mass = np.diff(np.floor(np.cumsum(mass) * grid.draws / 2 + 1e-6), prepend=0)
         drawn = mass > 0
         alarms = None if cap is None else mass * ~data.label / (mass.sum() / 2 * max(cap, 1e-9))
 
