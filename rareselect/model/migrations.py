@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 from pydantic import TypeAdapter
 
-from rareselect.expressions.literals import gives_whole_values, without_padding
+from rareselect.expressions.literals import gives_unpadded_text, without_padding
 from rareselect.expressions.parse import parse_expression
 from rareselect.features.catalog import Catalog
 from rareselect.features.kinds import KINDS
@@ -70,7 +70,7 @@ def _without_padding(old: Fields) -> Fields:
     for tree in (tree for tree in reversed(trees) if tree["kind"] == "derived"):  # sources first
         expression = without_padding(parse_expression(tree["text"], tree["name"]), unpadded)
         tree["text"] = expression.text
-        if gives_whole_values(expression, unpadded):
+        if gives_unpadded_text(expression, unpadded):
             unpadded.add(tree["name"])
     keys = old["keys"]
     if (read := [column["name"] for column in keys["event_columns"]]) != [keys["event"]]:
