@@ -11,6 +11,7 @@ import pytest
 
 import rareselect
 from rareselect.report import svg
+from tests.support import folder_of
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -22,30 +23,46 @@ def real_draw():
         yield draw
 
 
-def _fit(folders, frame, *, files=1, **sections):
-    """Run a frame keyed by `id` and `t`. Keys of `sections` replace the defaults; None removes."""
-    folder = folders.mktemp("fit")
-    (folder / "data").mkdir()
-    for number in range(files):
-        frame.gather_every(files, number).write_parquet(folder / "data" / f"{number}.parquet")
-    pipeline = {
-        "data": {"path": str(folder / "data"), "entity": "id", "time": "t", "event": "event"},
-        "split": {"by": "none"},
-        "sample": {"non_event_rate": 1.0},
-        "selection": {"model": "linear", "backward": False},
-        "scorecard": {"enabled": False},
-    }
+_KEYS = {"data": {"entity": "id", "time": "t", "event": "event"}}
+_BARE = _KEYS | {
+    "split": {"by": "none"},
+    "sample": {"non_event_rate": 1.0},
+    "selection": {"model": "linear", "backward": False},
+    "scorecard": {"enabled": False},
+}
+
+
+def _fit(folders, defaults, frame, *, files=0, **sections):
+    """Run a frame keyed by `id` and `t`. Keys of `sections` replace the defaults; None removes.
+
+    With `files`, the frame is dealt into that many Parquet files, and the run gets a folder.
+    """
+    pipeline = dict(defaults)
     for name, keys in sections.items():
         if isinstance(keys, dict):
             merged = pipeline.get(name, {}) | keys
             keys = {key: value for key, value in merged.items() if value is not None}
         pipeline[name] = keys
+    if not files:
+        return rareselect.run(pipeline, data=frame)
+    folder = folders.mktemp("fit")
+    (folder / "data").mkdir()
+    for number in range(files):
+        frame.gather_every(files, number).write_parquet(folder / "data" / f"{number}.parquet")
+    pipeline["data"] = pipeline["data"] | {"path": str(folder / "data")}
     return rareselect.run(pipeline, output=folder / "run")
 
 
 @pytest.fixture(scope="session")
 def fit(tmp_path_factory):
-    return partial(_fit, tmp_path_factory)
+    """Fit a linear model to every row, with no split and no card, unless the test asks for them."""
+    return partial(_fit, tmp_path_factory, _BARE)
+
+
+@pytest.fixture(scope="session")
+def fit_default(tmp_path_factory):
+    """Fit as the shortest pipeline does: with a split, a sample, a stepwise model and a card."""
+    return partial(_fit, tmp_path_factory, _KEYS)
 
 
 def _ragged(seed=0, entities=400, periods=10):
@@ -74,6 +91,11 @@ def ragged():
 @pytest.fixture(scope="session")
 def panel():
     return _ragged()
+
+
+@pytest.fixture(scope="session")
+def default_run(fit_default, panel):
+    return fit_default(panel)
 
 
 @pytest.fixture(scope="session")
@@ -107,7 +129,10 @@ def naive_labels():
 def feature_values(tmp_path_factory):
     def values(run, name, frame):
         """Score with a copy of the run whose only term is one of its inputs, unscaled."""
-        folder, null = shutil.copytree(run.path, tmp_path_factory.mktemp("one") / "run"), -12345.5
+        folder, null = (
+            shutil.copytree(folder_of(run), tmp_path_factory.mktemp("one") / "run"),
+            -12345.5,
+        )
         model = json.loads((folder / "model.json").read_bytes())
         (chosen,) = (
             each for each in model["predictors"]["stepwise"]["inputs"] if each["name"] == name

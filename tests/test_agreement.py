@@ -11,10 +11,9 @@ import pytest
 from polars.testing import assert_frame_equal
 from sklearn import metrics
 
-from rareselect.config.load import load_compute
 from rareselect.evaluation.results import model_of
 from rareselect.features.kinds import KINDS, Lifetime
-from tests.commands.calls import score_files
+from tests.support import score_files
 
 MODELS = {"stepwise": ("score", "probability"), "scorecard": ("points", "points_probability")}
 SPLITS = [
@@ -145,7 +144,7 @@ def test_the_run_score_evaluate_and_sql_agree(fit, ragged, tmp_path, seed):
 
     frame.write_parquet(data := str(tmp_path / "data.parquet"), row_group_size=700)
     settings = [SMALL_MEMORY] * (not small)
-    score_files(run.path, [data], str(tmp_path / "scores"), load_compute(settings), joins=paths)
+    score_files(run, data, tmp_path / "scores", overrides=settings, joins=paths)
     scores = pl.read_parquet(tmp_path / "scores" / "*.parquet")
     assert_frame_equal(scores, run.score(frame, joins=tables), check_exact=True)
 

@@ -10,11 +10,9 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import rareselect
-from rareselect.config.load import load_compute
 from rareselect.runs.folder import load_model
 from rareselect.simulation.write import simulate
 from rareselect.sql.query import scoring_query
-from tests.commands.calls import monitor_files
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -53,9 +51,7 @@ def test_sql_and_monitor_still_take_the_model(saved, tmp_path):
         found = queried.select(expected.columns).sort(queried.columns[:2])
         assert_frame_equal(found, expected.sort(queried.columns[:2]), check_dtypes=False)
     assert now.filter(pl.col("points") > 0)["reason_codes"].list.len().min() > 0
-    stability = monitor_files(run, [rows], str(tmp_path / "out"), 0.25, load_compute([]))[
-        "stability"
-    ]
+    stability = run.monitor(rows, output=tmp_path / "out").stability
     assert stability["period"].n_unique() == 12
 
 

@@ -25,6 +25,7 @@ from rareselect.runs.new_data import NewData
 from rareselect.runs.output import Layout, Output
 from rareselect.runtime import store
 from rareselect.source.dataset import open_data
+from rareselect.source.frames import collected, own_columns
 
 _LAYOUT = Layout(r"scores-\d+\.parquet", "_SUCCESS")
 
@@ -46,16 +47,23 @@ def score_to_folder(
 
 def score_to_frame(model: Model, data: Any, joins: Mapping[str, Any]) -> pl.DataFrame:
     """Return the keys and the scores of each row, in the order of the data."""
+    data = collected(data, "the frame")
     new = NewData.of(model, open_data(data), WHOLE, joins)
     keys = new.unlabelled.keys
-    if not new.source.rows:
-        headings = keys.headings(SCORE_COLUMNS)
+    headings = keys.headings(SCORE_COLUMNS)
+    if new.source.rows:
+        with _scored(new, None, ComputeConfig()) as (folder, _):
+            parts = (f"{folder.staged}/{name}" for name in store.names(folder.staged))
+            scores = pl.concat(map(store.read_parquet, parts))
+    else:
         types = {shown: new.source.columns[name].dtype for name, shown in headings.items()}
         own = zip(keys.beside(SCORE_COLUMNS), SCORE_COLUMNS.values(), strict=True)
-        return pl.DataFrame(schema=types | dict(own))
-    with _scored(new, None, ComputeConfig()) as (folder, _):
-        parts = (f"{folder.staged}/{name}" for name in store.names(folder.staged))
-        return pl.concat(map(store.read_parquet, parts))
+        scores = pl.DataFrame(schema=types | dict(own))
+    if not new.source.is_frame:
+        return scores
+    # Reading widens the keys, and the caller may want to join the scores back to the frame.
+    given = own_columns(data, headings)
+    return pl.DataFrame(scores.to_dict() | {headings[name]: given[name] for name in given})
 
 
 @contextmanager

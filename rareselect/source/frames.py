@@ -9,7 +9,7 @@ import hashlib
 import numbers
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
@@ -157,6 +157,21 @@ def columns_of(data: Any, name: str) -> tuple[int, list[tuple[str, Any]]]:
     return frame.height, [(series.name, _from_polars(series)) for series in frame.get_columns()]
 
 
+def collected(data: Any, name: str) -> Any:
+    """Collect a lazy frame, and return anything else as it is."""
+    return _as_polars(data, name) if isinstance(data, pl.LazyFrame) else data
+
+
+def own_columns(data: Any, names: Collection[str]) -> dict[str, pl.Series]:
+    """Return those of the named columns that a frame has, in its own types and with its padding."""
+    if isinstance(data, pl.DataFrame):
+        return {name: data.get_column(name) for name in names if name in data.columns}
+    if _is_pandas(data):  # so that the other columns are not converted again
+        data = data.loc[:, [str(name) in names for name in data.columns]]
+    columns = as_frame(data, "the frame").columns
+    return {name: pl.Series(columns[name]) for name in names if name in columns}
+
+
 def from_numpy(values: np.ndarray) -> Any:
     """Convert a one-dimensional array to a column as `Frame.of` takes it. NaN becomes null."""
     if values.dtype == object:
@@ -298,29 +313,3 @@ def _is_missing(value: Any) -> bool:
     if pandas := sys.modules.get("pandas"):
         return pandas.isna(value) is True
     return value is None or (isinstance(value, float) and value != value)
-
-
-def frame_columns(
-    frame: Any, choose: Callable[[list[str]], Sequence[str]]
-) -> tuple[dict[str, pl.Series], int]:
-    """Return the columns that `choose` picks from the frame's names, and the number of rows."""
-    pandas = sys.modules.get("pandas")
-    if pandas and isinstance(frame, pandas.DataFrame):
-        levels = [name for name in frame.index.names if name is not None and name not in frame]
-        flat = (frame.reset_index(levels) if levels else frame).rename(columns=str)
-        return {name: _from_pandas(flat[name], name) for name in choose(list(flat))}, len(flat)
-    if isinstance(frame, str | bytes) or hasattr(frame, "__fspath__"):
-        raise DataError(f"score() takes a frame, and got {frame!r}. Use polars.read_parquet first.")
-    rows = frame.collect() if isinstance(frame, pl.LazyFrame) else pl.DataFrame(frame)
-    return {name: rows.get_column(name) for name in choose(rows.columns)}, rows.height
-
-
-def _from_pandas(column: Any, name: str) -> pl.Series:
-    if column.ndim > 1:
-        raise DataError(f'The frame has two columns named "{name}". Rename one.')
-    if str(column.dtype).startswith("period"):
-        column = column.dt.to_timestamp()
-    try:
-        return pl.Series(pa.array(column, from_pandas=True)).alias(name)
-    except pa.ArrowException as error:
-        raise DataError(f'Column "{name}" must hold values of one type: {error}.') from None

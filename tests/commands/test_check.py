@@ -11,7 +11,7 @@ import rareselect
 from rareselect.commands import check
 from rareselect.errors import InputError, PipelineError
 from rareselect.runs.job import prepare
-from tests.commands.calls import check_pipeline
+from tests.support import check_pipeline
 
 SOUND = """
 [data]

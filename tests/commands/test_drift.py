@@ -7,8 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from rareselect.config.compute import ComputeConfig
-from tests.commands.calls import monitor_files
+from tests.support import folder_of
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
 BROKEN = pl.col("t") == 11
@@ -62,7 +61,7 @@ def fit_book(fit, frame, seed=0):
 
 def stability_of(run, frame, folder):
     frame.write_parquet(data := f"{folder}/new.parquet")
-    return monitor_files(str(run), [data], f"{folder}/out", 0.25, ComputeConfig())["stability"]
+    return run.monitor(data, output=f"{folder}/out").stability
 
 
 @pytest.fixture(scope="module")
@@ -95,14 +94,14 @@ CHANGES = {
 @pytest.mark.parametrize(("name", "changed"), CHANGES.values(), ids=CHANGES)
 def test_a_change_is_seen_in_its_own_period(run, later, tmp_path, name, changed):
     frame = later.with_columns(pl.when(BROKEN).then(changed).otherwise(name).alias(name))
-    drifted = stability_of(run.path, frame, tmp_path).filter("drifted")
+    drifted = stability_of(run, frame, tmp_path).filter("drifted")
     assert set(drifted["period"]) == {11}
     assert drifted["variable"].str.contains(name).any()
 
 
 def test_a_rules_rate_is_that_of_the_printed_rule(run, later, tmp_path):
     frame = later.with_columns(pl.col("x") + BROKEN)
-    rules = stability_of(run.path, frame, tmp_path).filter(kind="rule", period=11)
+    rules = stability_of(run, frame, tmp_path).filter(kind="rule", period=11)
     assert set(rules["variable"]) == set(run.scorecard["rule"]) - {"(intercept)"}
     line = rules.filter(pl.col("variable").str.contains(r"^x [<>=]+ \S+$")).row(0, named=True)
     assert line["share"] == frame.filter(BROKEN).select(pl.sql_expr(line["variable"]).mean()).item()
@@ -117,12 +116,12 @@ def test_a_column_behind_a_ratio_is_judged_without_history(fit, later, tmp_path)
     run = fit(frame, data={"horizon": 0}, features=features, selection={"max_terms": 1})
     assert run.terms["term"][1] == "lag(balance / limit, 1)"
     cents = frame.filter(BROKEN).with_columns(pl.col("balance", "limit") * 100)
-    drifted = stability_of(run.path, cents, tmp_path).filter("drifted", kind="column")
+    drifted = stability_of(run, cents, tmp_path).filter("drifted", kind="column")
     assert set(drifted["variable"]) == {"balance", "limit"}
 
 
 def test_a_schedule_and_a_clock_are_not_drift_a_year_later(run, later, tmp_path):
-    stability = stability_of(run.path, later.with_columns(pl.col("t", "tenure") + 12), tmp_path)
+    stability = stability_of(run, later.with_columns(pl.col("t", "tenure") + 12), tmp_path)
     high = stability.filter(pl.col("psi") > 1, ~pl.col("warm_up"))
     assert {"quarterly", "tenure"} <= set(high["variable"])
     assert stability.filter("drifted", pl.col("kind") != "stepwise").is_empty()
@@ -130,21 +129,21 @@ def test_a_schedule_and_a_clock_are_not_drift_a_year_later(run, later, tmp_path)
 
 def test_small_periods_are_not_drift(run, tmp_path):
     frame = book(2, 110, 150).with_columns(tenure=pl.col("id") % 12 + pl.col("t"))
-    stability = stability_of(run.path, frame, tmp_path).filter(pl.col("kind") != "stepwise")
+    stability = stability_of(run, frame, tmp_path).filter(pl.col("kind") != "stepwise")
     assert stability.filter(~pl.col("follows_time"), pl.col("change") > 0.25).height > 100
     assert not stability["drifted"].any()
 
 
 def test_a_book_that_starts_small_has_not_drifted_from_itself(fit, tmp_path):
     frame = book(3, late=0.97)
-    stability = stability_of(fit_book(fit, frame).path, frame, tmp_path)
+    stability = stability_of(fit_book(fit, frame), frame, tmp_path)
     assert stability.filter(variable="lag(x, 1)", period=5)["psi"].item() > 1
     assert not stability["drifted"].any()
 
 
 def test_a_reference_of_few_entities_is_noise_too(fit, later, tmp_path):
     run = fit_book(fit, book(4, 40, 60).drop("tenure"))
-    stability = stability_of(run.path, later, tmp_path)
+    stability = stability_of(run, later, tmp_path)
     assert stability.filter(variable="limit")["psi"].min() > 0.1
     assert stability.filter(variable="limit")["p_value"].min() > 0.001
     assert not stability["drifted"].any()
@@ -152,7 +151,7 @@ def test_a_reference_of_few_entities_is_noise_too(fit, later, tmp_path):
 
 def test_monitor_warns_as_score_does(run, later, tmp_path, caplog):
     frame = later.with_columns(pl.col("kind").replace("c", "C"), pl.when(~BROKEN).then("x"))
-    stability_of(run.path, frame, tmp_path)
+    stability_of(run, frame, tmp_path)
     said = set(caplog.messages)
     caplog.clear()
     run.score(frame)
@@ -187,10 +186,13 @@ def test_addresses_are_not_kept_and_known_values_get_no_warning(fit, tmp_path, c
     )
     assert "email = 'none@example.com'" in run.terms["term"]
     for name in ("model.json", "manifest.json", "report.html"):
-        text = Path(run.path, name).read_text()
+        text = Path(folder_of(run), name).read_text()
         assert text.count("@example.com") == text.count("none@example.com")
         assert name != "model.json" or "hamlet" not in text
-    assert json.loads(Path(run.path, "model.json").read_text())["levels"]["email"] is None
+    assert (
+        json.loads(Path(folder_of(run), "model.json").read_text())["baseline"]["levels"]["email"]
+        is None
+    )
     caplog.clear()
     run.score(frame)
     assert "lacks" not in caplog.text

@@ -12,7 +12,7 @@ import rareselect
 from rareselect.commands.init.starter import starter_pipeline
 from rareselect.errors import PipelineError
 from rareselect.panel import preview as preview
-from tests.commands.calls import check_pipeline
+from tests.support import check_pipeline
 
 MONTHS = [dt.date(2023 + (8 + k) // 12, (8 + k) % 12 + 1, 28) for k in range(8)]
 

@@ -10,8 +10,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from rareselect.config.compute import ComputeConfig
-from tests.commands.calls import monitor_files
+from tests.support import folder_of
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +30,7 @@ def monitor(run, tmp_path):
     def tables(frame):
         frame.write_parquet(tmp_path / "new.parquet")
         data, output = [str(tmp_path / "new.parquet")], str(tmp_path / "out")
-        monitor_files(run.path, data, output, 0.25, ComputeConfig())
+        run.monitor(data, output=output)
         return (pl.read_parquet(f"{output}/{n}.parquet") for n in ("stability", "performance"))
 
     return tables
@@ -49,7 +48,9 @@ def test_the_training_data_has_not_drifted_and_performs_as_in_the_run(run, frame
 def test_the_index_is_the_textbooks_and_needs_no_event_column(run, frame, monitor):
     moved = frame.drop("event").with_columns(x=pl.col("x") + (pl.col("t") == 9))
     stability, performance = monitor(moved)
-    references = json.loads(Path(run.path, "model.json").read_text())["references"]
+    references = json.loads(Path(folder_of(run), "model.json").read_text())["baseline"][
+        "references"
+    ]
     (reference,) = (each for each in references if each["name"] == "x")
     then = np.array(reference["shares"][:-1])
     assert then == pytest.approx(0.1, abs=0.005)
@@ -79,7 +80,14 @@ def test_periods_whose_outcomes_are_not_yet_known_count_for_drift_alone(frame, m
 @pytest.mark.parametrize(("flags", "status"), [([], 0), (["--max-psi", "0.25"], 3)])
 def test_drift_is_an_exit_status_only_on_request(run, frame, tmp_path, flags, status):
     frame.with_columns(pl.col("x") + 2).write_parquet(tmp_path / "new.parquet")
-    command = ["monitor", run.path, tmp_path / "new.parquet", "--output", tmp_path / "out", *flags]
+    command = [
+        "monitor",
+        folder_of(run),
+        tmp_path / "new.parquet",
+        "--output",
+        tmp_path / "out",
+        *flags,
+    ]
     done = subprocess.run([sys.executable, "-m", "rareselect", *command], capture_output=True)
     assert done.returncode == status
     assert pl.read_parquet(tmp_path / "out" / "stability.parquet")["drifted"].any()

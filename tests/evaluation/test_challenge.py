@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 import rareselect
 from rareselect.cli import app
 from rareselect.errors import InputError
-from tests.commands.calls import check_pipeline
+from tests.support import check_pipeline, folder_of
 
 SCORES = {"stepwise": "score", "scorecard": "points"}
 PROBABILITIES = {"stepwise": "probability", "scorecard": "points_probability"}
@@ -311,12 +311,12 @@ def test_another_run_scores_each_row_as_its_own_score_does(book, run, rows, tmp_
 
     command = [
         "evaluate",
-        run.path,
+        folder_of(run),
         str(book[0] / "panel.parquet"),
         "--output",
         str(tmp_path / "out"),
     ]
-    command += ["--against", f"{other.path}/model.json", "--start", "3"]
+    command += ["--against", f"{folder_of(other)}/model.json", "--start", "3"]
     command += ["--set", "compute.memory_limit=4MB"]
     refused = CliRunner().invoke(app, command).exception
     assert str(refused).startswith("--against: The model needs")

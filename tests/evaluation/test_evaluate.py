@@ -12,8 +12,7 @@ from polars.testing import assert_frame_equal
 from sklearn.metrics import roc_auc_score
 
 import rareselect
-from rareselect.api import evaluate_files
-from rareselect.runs.folder import load_model
+from rareselect.cli import app
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
 HELD_OUT = pl.col("id") % 3 == 0
@@ -28,7 +27,7 @@ def frame(ragged):
 @pytest.fixture(scope="module")
 def run(fit, frame):
     card, split = {"enabled": True, "max_terms": 3}, {"by": "column", "column": "side"}
-    return fit(frame, split=split, features={"lags": [1]}, scorecard=card)
+    return fit(frame, files=1, split=split, features={"lags": [1]}, scorecard=card)
 
 
 def test_the_validation_entities_give_the_runs_own_tables(run, frame, tmp_path):
@@ -86,16 +85,18 @@ def test_a_flat_table_gives_the_same_tables_however_it_is_stored(fit, panel, tmp
 @pytest.mark.parametrize("name", ["run", "run/model.json"])
 def test_a_model_of_format_1_is_measured(name, tmp_path):
     location, data = str(FORMAT_1 / name), str(FORMAT_1 / "rows.parquet")
-    settings = ["evaluation.predictions=true"]
-    measured = evaluate_files(load_model(location), location, [data], str(tmp_path), settings)
-    released = pl.read_parquet(FORMAT_1 / "scores.parquet")
-    rows = measured.predictions.select("account", "month", "label").join(
-        released, ["account", "month"]
+    options = [f"--output={tmp_path}", "--set=evaluation.predictions=true"]
+    app(["evaluate", location, data, *options], standalone_mode=False)
+    predictions, metrics, costs = (
+        pl.read_parquet(tmp_path / f"{name}.parquet")
+        for name in ("predictions-*", "metrics", "costs")
     )
+    released = pl.read_parquet(FORMAT_1 / "scores.parquet")
+    rows = predictions.select("account", "month", "label").join(released, ["account", "month"])
     expected = [roc_auc_score(rows["label"], rows[score]) for score in ("score", "points")]
-    assert measured.metrics["auc"].to_list() == pytest.approx(expected, rel=1e-12)
+    assert metrics["auc"].to_list() == pytest.approx(expected, rel=1e-12)
     cutoffs = pl.read_parquet(FORMAT_1 / "run" / "costs.parquet")["cutoff"].to_list()
-    assert measured.costs["cutoff"].to_list() == (cutoffs if name == "run" else [])
+    assert costs["cutoff"].to_list() == (cutoffs if name == "run" else [])
 
 
 @pytest.mark.parametrize(

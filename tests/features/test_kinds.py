@@ -12,16 +12,16 @@ from sqlglot import exp
 from rareselect.features.catalog import Catalog
 from rareselect.features.compute import Calculator
 from rareselect.features.kinds import KINDS, Window
-from rareselect.panel.index import index_frame
 from rareselect.panel.keys import Keys
 from rareselect.panel.rows import PanelSpec
 from rareselect.panel.timeline import reduce_windows
 from rareselect.source.values import Column
+from tests.support import indexed
 
 
 def window(frame, kind, periods):
     catalog, spec = Catalog.of([Column("x", "number")]), PanelSpec(Keys("id", "t"), ("x",))
-    block, places, *_ = index_frame(frame.to_dict(), frame.height, spec)
+    block, places, *_ = indexed(frame, spec)
     return Calculator(block, catalog, places).values(catalog.add(kind, "x", periods=periods))
 
 

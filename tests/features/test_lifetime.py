@@ -6,13 +6,12 @@ import polars as pl
 import pytest
 
 from rareselect import InputError
-from rareselect.config.compute import ComputeConfig
 from rareselect.config.features import FeaturesConfig
 from rareselect.evaluation.results import model_of
 from rareselect.features.catalog import Catalog
 from rareselect.features.kinds import Traits
 from rareselect.source.values import Column
-from tests.commands.calls import monitor_files, score_files
+from tests.support import score_files
 
 EVERY = {"windows": [3], "summaries": ["count", "sd", "min", "max", "mean"], "lifetime": True}
 MONTHS = 20
@@ -85,7 +84,7 @@ def test_a_model_may_read_the_age_and_no_column(fit, frame, tmp_path):
     run = fit(rows, data={"horizon": 0}, features={"lifetime": True}, scorecard=card)
     assert model_of(run).features == ["entity_age()"]
     rows.select("id", "t").write_parquet(data := str(tmp_path / "keys.parquet"))
-    score_files(run.path, [data], str(tmp_path / "scores"), ComputeConfig())
+    score_files(run, data, tmp_path / "scores")
     points = pl.read_parquet(tmp_path / "scores" / "*.parquet")["points"].to_list()
     assert len(set(points)) == 2
     assert duckdb.sql(run.sql("duckdb", "rows")).pl().sort("id", "t")["points"].to_list() == points
@@ -111,11 +110,11 @@ def test_a_shorter_past_than_training_had_is_a_warning(
         case "frame":
             run.score(rows)
         case "score":
-            score_files(run.path, [data], output, ComputeConfig())
+            score_files(run, data, output)
         case "evaluate":
             run.evaluate(data)
         case "monitor":
-            stability = monitor_files(run.path, [data], output, 0.25, ComputeConfig())["stability"]
+            stability = run.monitor(data, output=output).stability
             assert warns or not stability.filter(kind="input")["drifted"].any()
     assert ("In training that went back 18 periods" in caplog.text) == warns
     assert ("too little history" in caplog.text) == warns

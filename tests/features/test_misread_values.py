@@ -12,7 +12,7 @@ import rareselect
 from rareselect.commands.init.starter import starter_pipeline
 from rareselect.diagnostics.contents import is_sequence
 from rareselect.errors import DataError, PipelineError
-from tests.commands.calls import check_pipeline
+from tests.support import check_pipeline
 
 BLANKS = ["{}", "{}  ", " {}", "\t{}\u00a0", "{}\u3000\r\n"]
 

@@ -7,9 +7,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from rareselect import InputError
-from rareselect.config.compute import ComputeConfig
-from rareselect.panel.rows import Bounds
-from tests.commands.calls import score_files
+from tests.support import score_files
 
 IDS, PERIODS = 200, 10
 
@@ -49,7 +47,7 @@ def test_only_the_periods_in_use_count_towards_the_match(joining, tmp_path, capl
     PANEL.write_parquet(panel := str(tmp_path / "panel.parquet"))
     table.filter(pl.col("id") < 80).write_parquet(fewer := str(tmp_path / "fewer.parquet"))
     output, joins = str(tmp_path / "scores"), {"a": [fewer]}
-    score_files(run.path, [panel], output, ComputeConfig(), Bounds("latest"), joins)
+    score_files(run, panel, output, start="latest", joins=joins)
     assert "Only 80 of 200 rows (40.0%, against 100.0% in training)" in caplog.text
 
 

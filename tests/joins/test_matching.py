@@ -8,9 +8,8 @@ import sqlglot
 from polars.testing import assert_frame_equal
 
 import rareselect
+from rareselect.panel.joins.files import join_files
 from rareselect.runs.job import prepare
-from rareselect.runs.stages import Stages
-from rareselect.runtime.checkpoints import Checkpoints
 from rareselect.runtime.engine import local_engine
 from rareselect.source.dataset import plan_partitions
 from rareselect.source.reader import read_partition
@@ -19,9 +18,10 @@ from tests.joins.book import PIPELINE, make_book, prejoined, write_book
 
 def joined_rows(pipeline, folder, *overrides, observe=None):
     """Return the panel with its joined columns, read in other partitions than were joined."""
-    job = prepare(pipeline, overrides, needs_output=False)
+    job = prepare(pipeline, overrides)
     with local_engine(job.pipeline.compute) as engine:
-        source = Stages(job, engine, Checkpoints(str(folder), fresh=False)).join().source
+        joined = join_files(engine, job.source, job.tables, job.spec, str(folder))
+    source = job.with_joined(joined).source
     partitions = plan_partitions(source, 700)
     return pl.concat(read_partition(p, list(source.columns), None, observe) for p in partitions)
 

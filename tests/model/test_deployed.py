@@ -13,9 +13,8 @@ from polars.testing import assert_frame_equal
 from sklearn.metrics import roc_auc_score
 
 import rareselect
-from rareselect.config.load import load_compute
 from rareselect.runs import stages
-from tests.commands.calls import score_files
+from tests.support import folder_of, score_files
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
 ONE_RULE = {"enabled": True, "max_terms": 1}
@@ -77,7 +76,7 @@ def test_a_float32_gets_the_points_of_the_printed_card(card_run, tenths, tmp_pat
     tenths.head(2000).write_parquet(tmp_path / "a.parquet")
     narrow.tail(2000).write_parquet(tmp_path / "b.parquet")
     output = str(tmp_path / "scores")
-    score_files(card_run.path, [f"{tmp_path}/*.parquet"], output, load_compute([]))
+    score_files(card_run, f"{tmp_path}/*.parquet", output)
     assert pl.read_parquet(f"{output}/*.parquet")["points"].to_list() == by_hand
     assert not caplog.text
 
@@ -106,9 +105,9 @@ def test_format_1_keeps_its_reading_of_float32_and_says_so(caplog):
 
 
 def test_an_edited_cut_changes_the_points_and_the_reasons(card_run, tenths, tmp_path, caplog):
-    file = shutil.copytree(card_run.path, tmp_path / "run") / "model.json"
+    file = shutil.copytree(folder_of(card_run), tmp_path / "run") / "model.json"
     model = json.loads(file.read_bytes())
-    model["scorecard"]["card"]["rules"][0]["conditions"][0]["cut"] = 0.9
+    model["predictors"]["scorecard"]["card"]["rules"][0]["conditions"][0]["cut"] = 0.9
     file.write_text(json.dumps(model))
     edited = rareselect.load(file.parent)
     assert "was edited" in caplog.text

@@ -14,16 +14,16 @@ from rareselect.evaluation.results import model_of
 from rareselect.features.catalog import Catalog
 from rareselect.model.card import Card, Condition, Rule
 from rareselect.model.model import Model
-from rareselect.model.predictors import RuleCount, Scorecard
+from rareselect.model.predictors import RuleCount, Scorecard, uncounted
 from rareselect.model.reasons import wording
-from rareselect.model.scoring import score_frame
+from rareselect.model.schema import DataSchema
 from rareselect.model.wording import labels_of, rule_wording
 from rareselect.panel.keys import Keys
 from rareselect.panel.labels import Outcome
 from rareselect.runs.folder import load_model
 from rareselect.source.values import Column
 from rareselect.stats.isotonic import StepFunction
-from tests.commands.calls import check_pipeline
+from tests.support import check_pipeline, folder_of, scores_of
 
 
 def rule(points, *tests):
@@ -36,16 +36,18 @@ def codes(frame, intercept, *rules, reasons=None, counted=True):
     columns = {name: frame[name].to_numpy() * 1.0 for name in frame.columns}
     sums = [*(each.values(columns).sum() for each in rules), frame.height]
     counts = [RuleCount(rows=int(n), events=0, mean=n / frame.height) for n in sums]
+    card = Card(intercept=intercept, rules=rules)
+    catalog = Catalog.of(Column(name, "number") for name in frame.columns)
     scorecard = Scorecard(
-        card=Card(intercept=intercept, rules=rules),
-        risk=StepFunction((), (0.5,)),
-        counts=counts if counted else (),
+        card=card,
+        calibration=StepFunction((), (0.5,)),
+        counts=counts if counted else uncounted(card, catalog, reasons or {}),
         reasons=reasons or {},
     )
-    catalog = Catalog.of(Column(name, "number") for name in frame.columns)
     outcome = Outcome("event", (Column("event", "integer"),), 0, False)
-    model = Model(keys=Keys(), outcome=outcome, catalog=catalog, scorecard=scorecard)
-    return score_frame(model, frame.to_dict(), frame.height)[0]["reason_codes"].to_list()
+    data = DataSchema(keys=Keys(), outcome=outcome)
+    model = Model(data=data, catalog=catalog, predictors={"scorecard": scorecard})
+    return scores_of(model, frame)["reason_codes"].to_list()
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -164,14 +166,14 @@ def test_a_person_can_add_up_the_scaled_score(run, panel):
 
 def test_one_model_has_one_identifier(run, panel, tmp_path):
     narrow = panel.cast({"x": pl.Float32})
-    alone = load_model(str(shutil.copy(Path(run.path, "model.json"), tmp_path / "m.json")))
+    alone = load_model(str(shutil.copy(Path(folder_of(run), "model.json"), tmp_path / "m.json")))
     found = {alone.model_id, run.evaluate(narrow).manifest["model_id"]}
     found |= {*run.score(narrow)["model_id"], *run.predictions["model_id"]}
     assert found == {run.manifest["model_id"]}
 
 
 def edited(run, folder, path, change):
-    fields = place = json.loads(Path(run.path, "model.json").read_bytes())
+    fields = place = json.loads(Path(folder_of(run), "model.json").read_bytes())
     *parents, last = (int(step) if step.isdigit() else step for step in path.split("."))
     for step in parents:
         place = place[step]
@@ -183,15 +185,15 @@ def edited(run, folder, path, change):
 @pytest.mark.parametrize(
     ("path", "change", "matters"),
     [
-        ("scorecard.card.intercept", 77, True),
-        ("scorecard.risk.values.0", 1e-9, True),
-        ("scorecard.reasons.x", "R9", True),
-        ("stepwise.terms.0.estimate", 9.0, True),
+        ("predictors.scorecard.card.intercept", 77, True),
+        ("predictors.scorecard.calibration.values.0", 1e-9, True),
+        ("predictors.scorecard.reasons.x", "R9", True),
+        ("predictors.stepwise.terms.0.estimate", 9.0, True),
         ("catalog.columns.x.float32", True, True),
-        ("outcome.recurring", True, True),
-        ("scorecard.reasons.y", "R9", False),
-        ("cutoffs", [], False),
-        ("references", [], False),
+        ("data.outcome.recurring", True, True),
+        ("predictors.scorecard.reasons.y", "R9", False),
+        ("baseline.cutoffs", [], False),
+        ("baseline.references", [], False),
         ("labels", {}, False),
     ],
 )
@@ -200,9 +202,10 @@ def test_only_an_edit_that_can_change_a_score_changes_it(run, tmp_path, path, ch
 
 
 def test_an_edited_card_loses_its_counts_and_its_scale(run, panel, tmp_path, caplog):
-    model = edited(run, tmp_path, "scorecard.card.rules.0.points", 50)
-    assert "scaled_score is null" in caplog.text and not model.scorecard.counts
-    assert score_frame(model, panel.to_dict(), panel.height)[0]["scaled_score"].is_null().all()
+    model = edited(run, tmp_path, "predictors.scorecard.card.rules.0.points", 50)
+    assert "scaled_score is null" in caplog.text
+    assert all(count.rows is None and count.events is None for count in model.scorecard.counts)
+    assert scores_of(model, panel)["scaled_score"].is_null().all()
 
 
 def test_new_words_and_a_new_scale_repeat_no_fit(run, earlier):

@@ -12,11 +12,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import rareselect
-from rareselect.config.load import load_compute
-from rareselect.model.scoring import score_frame
 from rareselect.runs.folder import load_model
-from rareselect.runs.stages import Stages
-from tests.commands.calls import score_files
+from tests.support import folder_of, score_files
 
 NUMBERS = ["score", "probability", "points", "points_probability"]
 
@@ -43,14 +40,12 @@ def test_scores_keep_the_input_order_and_need_no_event(run, frame):
     assert_frame_equal(with_event.drop("status"), scores.sort("t", "id").drop("status"))
 
 
-def test_a_reloaded_run_scores_the_same(fit, frame, monkeypatch):
+def test_a_reloaded_run_scores_the_same(run, frame):
     """One side is the model that fitting made, which has never been through a file."""
-    fitted, make = [], Stages.model
-    monkeypatch.setattr(Stages, "model", lambda *given: fitted.append(make(*given)) or fitted[0])
-    run = fit(frame, features={"lags": [1]}, scorecard={"enabled": True, "max_terms": 2})
-    expected, _ = score_frame(fitted[0], frame.to_dict(), frame.height)
+    assert run.path is None
+    expected = run.score(frame)
     assert expected["score"].n_unique() > 100 and expected["points"].n_unique() > 1
-    assert_frame_equal(rareselect.load(run.path).score(frame), expected, check_exact=True)
+    assert_frame_equal(rareselect.load(folder_of(run)).score(frame), expected, check_exact=True)
 
 
 @pytest.mark.parametrize("overrides", [[], ["compute.memory_limit=2MB"]])
@@ -59,7 +54,7 @@ def test_files_score_like_a_frame(run, frame, tmp_path, overrides):
     for number, part in enumerate(frame.iter_slices(1000)):
         part.write_parquet(tmp_path / "data" / f"{number}.parquet")
     data, output = str(tmp_path / "data"), str(tmp_path / "scores")
-    assert score_files(run.path, [data], output, load_compute(overrides)) == frame.height
+    assert score_files(run, data, output, overrides=overrides) == frame.height
     assert_frame_equal(pl.read_parquet(f"{output}/*.parquet"), run.score(frame), check_exact=True)
 
 
@@ -118,7 +113,7 @@ def test_a_model_without_terms_scores_every_row_alike(fit, panel, tmp_path, keys
     scores = run.score(panel)
     assert scores["probability"].to_numpy() == pytest.approx(run.sample["label"].mean())
     panel.write_parquet(tmp_path / "new.parquet")
-    score_files(run.path, [str(tmp_path / "new.parquet")], str(tmp_path / "out"), load_compute([]))
+    score_files(run, tmp_path / "new.parquet", tmp_path / "out")
     assert_frame_equal(pl.read_parquet(tmp_path / "out" / "*.parquet"), scores)
 
 
@@ -130,7 +125,7 @@ def test_scores_beyond_the_calibration_get_the_nearest_probability(fit_all, pane
 
 
 def test_a_newer_model_format_is_refused(run, tmp_path):
-    model = json.loads(Path(run.path, "model.json").read_bytes()) | {"format_version": 999}
+    model = json.loads(Path(folder_of(run), "model.json").read_bytes()) | {"format_version": 999}
     (tmp_path / "model.json").write_text(json.dumps(model))
     with pytest.raises(rareselect.InputError, match=r"version 999.*Upgrade"):
         load_model(str(tmp_path / "model.json"))
@@ -143,7 +138,7 @@ def test_scoring_from_python_imports_no_solver(run, frame, tmp_path):
         "rareselect.load(sys.argv[1]).score(polars.read_parquet(sys.argv[2]));"
         "print(*sys.modules)"
     )
-    command = [sys.executable, "-c", script, run.path, tmp_path / "new.parquet"]
+    command = [sys.executable, "-c", script, folder_of(run), tmp_path / "new.parquet"]
     modules = set(subprocess.check_output(command, text=True).split())
     assert "rareselect.model.scoring" in modules
     assert not modules & {"cvxpy", "pyscipopt"}

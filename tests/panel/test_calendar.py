@@ -12,9 +12,7 @@ from polars.testing import assert_frame_equal
 import rareselect
 from rareselect import InputError
 from rareselect.commands.init.starter import starter_pipeline
-from rareselect.config.compute import ComputeConfig
-from rareselect.panel.rows import Bounds
-from tests.commands.calls import check_pipeline, monitor_files, score_files
+from tests.support import check_pipeline, score_files
 
 MONTHLY, T = {"period": "month"}, pl.col("t")
 BOTH = {"threshold": 0.0, "max_terms": 2}
@@ -59,11 +57,9 @@ def said(run, tmp_path, caplog):
             "check": lambda: check_pipeline(pipeline),
             "run": lambda: rareselect.run(pipeline),
             "evaluate": lambda: run.evaluate(file),
-            "score": lambda: score_files(run.path, [file], str(tmp_path / "s"), ComputeConfig()),
+            "score": lambda: score_files(run, file, tmp_path / "s"),
             "frame": lambda: run.score(frame),
-            "monitor": lambda: monitor_files(
-                run.path, [file], str(tmp_path / "m"), 1, ComputeConfig()
-            ),
+            "monitor": lambda: run.monitor(file, output=tmp_path / "m", max_psi=1),
         }
         texts = {}
         for name, command in commands.items():
@@ -252,22 +248,20 @@ def test_labels_that_look_ahead_need_a_gap_in_a_split_by_time(fit, tmp_path):
 def test_start_and_end_choose_the_output_and_change_no_figure(run, months, tmp_path):
     months.write_parquet(file := str(tmp_path / "new.parquet"))
     whole, inside = run.score(months), T.is_between(dt.date(2023, 5, 1), dt.date(2023, 8, 1))
-    for bounds, rows in ((Bounds("2023-05", "202308"), inside), (Bounds("latest"), T.max() == T)):
-        score_files(run.path, [file], str(tmp_path / "s"), ComputeConfig(), bounds)
+    for start, end, rows in (("2023-05", "202308", inside), ("latest", None, T.max() == T)):
+        score_files(run, file, tmp_path / "s", start=start, end=end)
         assert_frame_equal(pl.read_parquet(tmp_path / "s" / "*.parquet"), whole.filter(rows))
-    tables = monitor_files(
-        run.path, [file], str(tmp_path / "m"), 1, ComputeConfig(), Bounds("2023-05", "2023-08")
-    )
+    tables = run.monitor(file, output=tmp_path / "m", max_psi=1, start="2023-05", end="2023-08")
     expected = run.periods.drop("split").filter(
         pl.col("period").is_in(months.filter(inside)["t"].implode())
     )
     assert expected.height == 4
-    assert_frame_equal(tables["performance"], expected)
-    assert tables["stability"]["period"].n_unique() == 4
+    assert_frame_equal(tables.performance, expected)
+    assert tables.stability["period"].n_unique() == 4
     latest = run.evaluate(file, start="latest").periods
     assert_frame_equal(latest.drop("split"), run.periods.drop("split").tail(1))
     with pytest.raises(InputError, match="between --start and --end"):
-        score_files(run.path, [file], str(tmp_path / "s"), ComputeConfig(), Bounds("2030-01"))
+        score_files(run, file, tmp_path / "s", start="2030-01")
 
 
 def without_rows_before_events(frame, where):
@@ -289,7 +283,7 @@ def test_a_gap_among_rows_that_are_left_out_loses_no_event(fit, where, data):
 def test_lost_events_are_counted_between_start_and_end(run, tmp_path, caplog):
     counted = without_rows_before_events(book(1500), (T > 9) & (pl.col("id") % 2 == 0))
     counted.with_columns(t=MONTH).write_parquet(file := str(tmp_path / "new.parquet"))
-    monitor_files(run.path, [file], str(tmp_path / "m"), 1, ComputeConfig(), Bounds("latest"))
+    run.monitor(file, output=tmp_path / "m", max_psi=1, start="latest")
     run.evaluate(file, end="2023-09")
     assert "label no row" not in caplog.text
     last = counted.filter(t=14, event=1)["id"]

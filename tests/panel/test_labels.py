@@ -7,11 +7,11 @@ import polars as pl
 import pytest
 
 import rareselect
-from rareselect.panel.index import index_frame
 from rareselect.panel.keys import Keys
 from rareselect.panel.labels import Outcome
 from rareselect.panel.rows import PanelSpec
 from rareselect.source.values import Column
+from tests.support import indexed
 
 PUBLIC = Path(__file__).resolve().parents[3] / "shared" / "data"
 
@@ -26,9 +26,9 @@ def test_tiny_panels_get_the_naive_labels(naive_labels, horizon, recurring):
         frame = pl.DataFrame({"id": entity, "t": period, "event": event * 1})
         outcome = Outcome("event", (Column("event", "integer"),), horizon, recurring)
         spec = PanelSpec(Keys("id", "t"), (), outcome)
-        block, places, account, _ = index_frame(frame.to_dict(), frame.height, spec)
-        label, dropped = block.index["label"].to_numpy()[places], +account.counts.excluded
-        assert account.counts.events.total() == event.sum()
+        block, places, index = indexed(frame, spec)
+        label, dropped = block.index["label"].to_numpy()[places], +index.counts.excluded
+        assert index.counts.events.total() == event.sum()
         expected, counts = naive_labels(frame, horizon, recurring)
         keys = zip(entity, period, strict=True)
         assert label.clip(-1).tolist() == [expected.get(key, -1) for key in keys]

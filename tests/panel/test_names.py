@@ -10,27 +10,26 @@ import pytest
 from polars.testing import assert_frame_equal
 from sklearn.metrics import roc_auc_score
 
-from rareselect.config.compute import ComputeConfig
 from rareselect.runs.folder import load_model
 from rareselect.sql.query import scoring_query
-from tests.commands.calls import monitor_files, score_files
+from tests.support import folder_of, score_files
 
 
 def through_every_command(run, frame, folder):
     """Check that files and SQL score as the frame does. Return the scores and the drift."""
     frame.write_parquet(data := str(folder / "new.parquet"))
     scores = run.score(frame)
-    score_files(run.path, [data], str(folder / "scores"), ComputeConfig())
+    score_files(run, data, folder / "scores")
     assert_frame_equal(pl.read_parquet(folder / "scores/*.parquet"), scores)
     with duckdb.connect() as database:
         database.read_parquet(data).create("raw")
-        rows = database.sql(scoring_query(load_model(run.path), "duckdb", "raw", "stepwise"))
+        rows = database.sql(scoring_query(load_model(folder_of(run)), "duckdb", "raw", "stepwise"))
         assert rows.columns == scores.columns[:3]
         np.testing.assert_allclose(
             sorted(row[2] for row in rows.fetchall()), scores["score"].sort()
         )
-    drift = monitor_files(run.path, [data], str(folder / "drift"), 0.25, ComputeConfig())
-    return scores["score"], drift["stability"]["psi"].sort()
+    drift = run.monitor(data, output=folder / "drift")
+    return scores["score"], drift.stability["psi"].sort()
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +46,7 @@ def named(fit, panel, tmp_path_factory):
             features={"lags": [1], "ratios": [[x, y]]},
             scorecard={"enabled": True, "max_terms": 1, "time_limit": 1},
         )
-        page = Path(run.path, "report.html").read_text()
+        page = Path(folder_of(run), "report.html").read_text()
         assert "<script>" not in page
         assert x in html.unescape(page)
         assert run.sample.width == 4

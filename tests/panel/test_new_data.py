@@ -11,8 +11,7 @@ from polars.testing import assert_frame_equal
 
 import rareselect
 from rareselect import InputError
-from rareselect.config.compute import ComputeConfig
-from tests.commands.calls import score_files
+from tests.support import folder_of, score_files
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +47,7 @@ def test_a_column_with_no_value_is_null_whatever_its_type(run, typed, name, tmp_
         frame = typed.with_columns(pl.lit(nothing).alias(name))
         assert_frame_equal(run.score(frame), expected)
     frame.write_parquet(data := tmp_path / "new.parquet")
-    score_files(run.path, [str(data)], str(tmp_path / "scores"), ComputeConfig())
+    score_files(run, data, tmp_path / "scores")
     assert_frame_equal(pl.read_parquet(tmp_path / "scores/*.parquet"), expected)
 
 
@@ -81,24 +80,28 @@ def test_pandas_frames_score_like_polars_ones(run, typed):
 @pytest.mark.parametrize(
     ("place", "value", "message"),
     [
-        (("stepwise", "terms", 1, "factors"), ["gone"], '"gone" is used but not defined'),
-        (("stepwise", "terms", 1, "estimate"), float("nan"), "finite"),
-        (("stepwise", "inputs", 0, "knots"), [1.0, 0.0], "knots"),
+        (
+            ("predictors", "stepwise", "terms", 1, "factors"),
+            ["gone"],
+            '"gone" is used but not defined',
+        ),
+        (("predictors", "stepwise", "terms", 1, "estimate"), float("nan"), "finite"),
+        (("predictors", "stepwise", "inputs", 0, "knots"), [1.0, 0.0], "knots"),
         (("catalog", "features", "x", "kind"), "ratio", "sources"),
         (("catalog", "features", "x", "kind"), "median", '"median" is used but not defined'),
         (("catalog", "features", "lag(x, 1)", "periods"), 2, r"is defined as lag\(x, 2\)"),
         (("catalog", "features", "age", "sources"), ["age"], "not defined"),
-        (("stepwise", "calibration", "values"), [], "do not match their cuts"),
+        (("predictors", "stepwise", "calibration", "values"), [], "do not match their cuts"),
         (("catalog", "features"), {}, "not defined"),
         (("catalog", "columns"), {}, "not defined"),
-        (("levels",), {}, '"kind" is used but not defined'),
-        (("keys", "time"), None, "looks back"),
-        (("references", 0, "shares"), [], "shares"),
+        (("baseline", "levels"), {}, '"kind" is used but not defined'),
+        (("data", "keys", "time"), None, "looks back"),
+        (("baseline", "references", 0, "shares"), [], "shares"),
         (("format_version",), "1", "not a model"),
     ],
 )
 def test_a_damaged_model_is_refused_on_loading(run, tmp_path, place, value, message):
-    file = shutil.copytree(run.path, tmp_path / "run") / "model.json"
+    file = shutil.copytree(folder_of(run), tmp_path / "run") / "model.json"
     model = json.loads(file.read_bytes())
     reduce(getitem, place[:-1], model)[place[-1]] = value
     file.write_text(json.dumps(model))
@@ -108,7 +111,7 @@ def test_a_damaged_model_is_refused_on_loading(run, tmp_path, place, value, mess
 
 @pytest.mark.parametrize("text", ["(FROM read_csv('a.csv'))", "__import__('os')", "t - event"])
 def test_a_models_expressions_read_only_their_own_columns(run, tmp_path, text):
-    file = shutil.copytree(run.path, tmp_path / "run") / "model.json"
+    file = shutil.copytree(folder_of(run), tmp_path / "run") / "model.json"
     file.write_text(file.read_text().replace("t - opened", text))
     with pytest.raises(InputError, match="not a model"):
         rareselect.load(file.parent)
@@ -116,7 +119,7 @@ def test_a_models_expressions_read_only_their_own_columns(run, tmp_path, text):
 
 @pytest.mark.parametrize("name", ["manifest.json", "model.json", "lift.parquet"])
 def test_a_truncated_file_of_a_run_is_named(run, tmp_path, name):
-    file = shutil.copytree(run.path, tmp_path / "run") / name
+    file = shutil.copytree(folder_of(run), tmp_path / "run") / name
     file.write_bytes(file.read_bytes()[:40])
     with pytest.raises(InputError, match=name):
         rareselect.load(file.parent)

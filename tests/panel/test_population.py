@@ -11,9 +11,7 @@ from polars.testing import assert_frame_equal
 from sklearn.metrics import roc_auc_score
 
 from rareselect import InputError
-from rareselect.config.compute import ComputeConfig
-from rareselect.panel.rows import Bounds
-from tests.commands.calls import check_pipeline, monitor_files, score_files
+from tests.support import check_pipeline, score_files
 
 T = pl.col("t")
 WHO = {"population": "y < 6 AND kind <> 'c'", "exclude": ["kind"]}
@@ -69,10 +67,10 @@ def test_what_a_score_does_not_depend_on_is_never_refused(plain_run, panel, capl
 
 def test_the_monitor_watches_the_population(run, panel, tmp_path):
     panel.write_parquet(file := str(tmp_path / "new.parquet"))
-    tables = monitor_files(run.path, [file], str(tmp_path / "out"), 0.25, ComputeConfig())
-    assert_frame_equal(tables["performance"], run.periods.drop("split"))
+    tables = run.monitor(file, output=tmp_path / "out")
+    assert_frame_equal(tables.performance, run.periods.drop("split"))
     at_risk = run.score(panel).filter(pl.col("status").is_in(["scored", "short_history"]))
-    assert tables["stability"].filter(variable="score")["rows"].sum() == at_risk.height
+    assert tables.stability.filter(variable="score")["rows"].sum() == at_risk.height
 
 
 def test_check_prints_a_waterfall_that_adds_up(run, panel):
@@ -184,14 +182,12 @@ def test_the_latest_month_needs_only_the_files_of_its_history(fit_all, panel, tm
         )  # refused if read
         (rows.drop("t") if layout == "hive" else rows).write_parquet(file)
     output = str(tmp_path / "scores")
-    rows = score_files(
-        run.path, [str(tmp_path / "data")], output, ComputeConfig(), Bounds("latest")
-    )
+    rows = score_files(run, tmp_path / "data", output, start="latest")
     expected = run.score(frame).filter(panel["t"] == 10).drop("status")
     assert rows == expected.height
     assert_frame_equal(pl.read_parquet(f"{output}/*.parquet").drop("status"), expected)
     with pytest.raises(InputError, match='"x" must hold numbers'):
-        score_files(run.path, [str(tmp_path / "data")], output, ComputeConfig(), Bounds("2024-09"))
+        score_files(run, tmp_path / "data", output, start="2024-09")
 
 
 @pytest.mark.parametrize("afterwards", ["lapses", "stays true", "leaves"])
@@ -218,7 +214,7 @@ def test_old_files_give_their_events_only_if_the_event_lapses(
     output = str(tmp_path / "scores")
     expected = run.score(frame).filter(t=10)
     caplog.clear()
-    score_files(run.path, [str(tmp_path / "data")], output, ComputeConfig(), Bounds("latest"))
+    score_files(run, tmp_path / "data", output, start="latest")
     scores = pl.read_parquet(f"{output}/*.parquet")
     if afterwards != "lapses":  # an entity with a gap in the first period read counts as short
         scores, expected = (
@@ -245,10 +241,10 @@ def test_a_column_that_only_the_population_reads_is_watched(
 ):
     frame = ragged(seed=1).with_columns(kind=kind)
     frame.write_parquet(file := str(tmp_path / "new.parquet"))
-    score_files(run.path, [file], str(tmp_path / "scores"), ComputeConfig())
+    score_files(run, file, tmp_path / "scores")
     assert words in caplog.text if words else "population" not in caplog.text
-    tables = monitor_files(run.path, [file], str(tmp_path / "out"), 0.25, ComputeConfig())
-    lines = tables["stability"].filter(kind="population")
+    tables = run.monitor(file, output=tmp_path / "out")
+    lines = tables.stability.filter(kind="population")
     at_risk = frame.filter(pl.col("event").cum_max().over("id", order_by="t") == 0)
     expected = at_risk.group_by("t").agg(pl.len(), INSIDE.mean()).sort("t")
     np.testing.assert_allclose(lines.select("period", "rows", "share"), expected)

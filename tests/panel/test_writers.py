@@ -8,8 +8,7 @@ from polars.testing import assert_frame_equal
 
 import rareselect
 from rareselect import InputError
-from rareselect.config.compute import ComputeConfig
-from tests.commands.calls import monitor_files, score_files
+from tests.support import score_files
 
 
 def by_polars(frame, folder):
@@ -58,12 +57,12 @@ def written(panel, tmp_path_factory):
             "scorecard": {"max_terms": 1},
         }
         run = rareselect.run(pipeline, output=output / "run")
-        score_files(run.path, [str(folder)], str(output / "scores"), ComputeConfig())
+        score_files(run, folder, output / "scores")
         scores = pl.read_parquet(output / "scores/*.parquet").select("score", "points")
-        drift = monitor_files(run.path, [str(folder)], str(output / "drift"), 1, ComputeConfig())
+        drift = run.monitor(folder, output=output / "drift", max_psi=1)
         names = ("terms", "steps", "scorecard", "risk", "lift", "calibration", "metrics")
         tables = [getattr(run, name) for name in names]
-        return run, [*tables, scores.sort("score", "points"), drift["stability"].select("psi")]
+        return run, [*tables, scores.sort("score", "points"), drift.stability.select("psi")]
 
     return results
 

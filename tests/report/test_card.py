@@ -12,6 +12,7 @@ from rareselect.evaluation.results import model_of
 from rareselect.features.kinds import KINDS, Feature
 from rareselect.model.card import Card, Condition, Rule
 from tests.report.reading import in_range, number, score_by_hand, section, tables, text
+from tests.support import folder_of
 
 RULES = {
     "late >= 30": 3,
@@ -80,7 +81,7 @@ def run(fit, frame):
 
 @pytest.fixture(scope="module")
 def page(run):
-    return Path(run.path, "report.html").read_text(encoding="utf-8")
+    return Path(folder_of(run), "report.html").read_text(encoding="utf-8")
 
 
 @pytest.fixture(scope="module")
@@ -165,7 +166,7 @@ def with_card(run, *rules):
     model = model_of(run)
     changes = {"card": Card(intercept=-1, rules=rules), "scaling": None, "counts": ()}
     scorecard = model.scorecard.model_copy(update=changes)
-    return replace(run, _model=model.model_copy(update={"scorecard": scorecard}))
+    return replace(run, _model=model.with_predictors(scorecard))
 
 
 def test_any_rules_on_a_number_print_as_bands_that_agree_with_them(run):

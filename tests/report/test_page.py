@@ -18,6 +18,7 @@ from rareselect.report.view import View
 from rareselect.report.wording import rate
 from tests.report.conftest import CARD, MARKUP, PLAIN, SPLIT
 from tests.report.reading import number, section, sections, tables, text
+from tests.support import folder_of
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +35,7 @@ def edited(run, **entries):
 
 
 def test_a_run_publishes_every_section_and_lists_them(run, page):
-    published = Path(run.path, "report.html").read_text(encoding="utf-8")
+    published = Path(folder_of(run), "report.html").read_text(encoding="utf-8")
     assert published == re.sub(r"<svg.*?</svg>\n", "<svg></svg>", page, flags=re.S)
     assert sections(page) == [
         *("headline", "card", "performance", "comparisons", "segments", "bands", "costs"),
@@ -130,9 +131,7 @@ def test_a_guided_card_shows_its_guide_and_claims_no_test(run):
         against=pl.lit("guide"), difference=-0.02, difference_lower=-0.03, difference_upper=-0.01
     )
     scorecard = run._model.scorecard.model_copy(update={"guided": True})
-    guided = replace(
-        run, comparisons=lines, _model=run._model.model_copy(update={"scorecard": scorecard})
-    )
+    guided = replace(run, comparisons=lines, _model=run._model.with_predictors(scorecard))
     guided = edited(guided, guide={"trees": 90, "rows": 9, "features": 5})
     said, page = first_screen(guided), render(guided)
     assert "worse than the boosted guide" in said and "-0.020 (-0.030 to -0.010)" in said
@@ -210,7 +209,7 @@ def test_each_kind_of_run(fit, panel, page, settings, said, absent):
     if "data" in settings:
         frame = frame.drop("t", "id").with_columns(event=pl.col("x") + pl.col("event") > 1)
     run = fit(frame, **{"split": SPLIT, "features": PLAIN} | settings)
-    other = Path(run.path, "report.html").read_text(encoding="utf-8")
+    other = Path(folder_of(run), "report.html").read_text(encoding="utf-8")
     assert said in text(other) and said not in text(page)
     if absent == "card":
         assert "<table" not in section(other, "card") and sections(other)

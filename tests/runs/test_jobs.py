@@ -7,10 +7,8 @@ import polars as pl
 import pytest
 
 import rareselect
-from rareselect.config.load import load_compute
 from rareselect.errors import PipelineError
 from rareselect.selection.design import Chunk
-from tests.commands.calls import score_files
 from tests.runs.harness import (
     SMALL_MEMORY,
     assert_same_run,
@@ -20,6 +18,7 @@ from tests.runs.harness import (
     paused_in_selection,
     write_parts,
 )
+from tests.support import score_files
 
 
 def unfinished(folder):
@@ -155,10 +154,10 @@ def test_chunks_on_disk_do_not_change_the_results(each_job, tmp_path, monkeypatc
 
 
 def test_a_rerun_that_writes_fewer_parts_leaves_no_stale_part(job, tmp_path):
-    score_files(str(job.expected), [str(job.data)], str(tmp_path), load_compute([SMALL_MEMORY]))
+    score_files(str(job.expected), job.data, tmp_path, overrides=[SMALL_MEMORY])
     assert len(list(tmp_path.glob("*.parquet"))) > 1
     first = job.data / "part-0.parquet"
-    score_files(str(job.expected), [str(first)], str(tmp_path), load_compute([]))
+    score_files(str(job.expected), first, tmp_path)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["_SUCCESS", "scores-00000.parquet"]
     assert pl.read_parquet(tmp_path / "*.parquet").height == pl.read_parquet(first).height
 

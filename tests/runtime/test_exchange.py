@@ -16,8 +16,8 @@ from rareselect.runtime import engine as engine_module
 from rareselect.runtime import exchange, store
 from rareselect.runtime.exchange import Exchange
 from rareselect.runtime.start import start_engine
-from tests.commands.calls import score_files
 from tests.runs.harness import SMALL_MEMORY, assert_same_run, write_parts
+from tests.support import folder_of, score_files
 
 TINY_MEMORY = "compute.memory_limit=1MB"  # blocks and partitions of 1,024 rows
 
@@ -42,7 +42,7 @@ def counting():
 
 
 def scores(run, data, output, *settings):
-    score_files(str(run), [str(data)], str(output), load_compute(settings))
+    score_files(str(run), data, output, overrides=settings)
     return pl.read_parquet(output / "*.parquet")
 
 
@@ -174,7 +174,7 @@ def test_long_ids_make_smaller_tasks_also_where_scoring_only_copies_them(fit, pa
     run, parts = fit(rows, data={"horizon": 0}), {}
     for name, frame in (("long", rows), ("short", panel)):
         frame.write_parquet(file := tmp_path / f"{name}.parquet")
-        found = scores(run.path, file, tmp_path / name, "compute.memory_limit=200MB")
+        found = scores(folder_of(run), file, tmp_path / name, "compute.memory_limit=200MB")
         assert_frame_equal(found, run.score(frame))
         parts[name] = len(list((tmp_path / name).glob("*.parquet")))
     assert parts["long"] > parts["short"] == 1

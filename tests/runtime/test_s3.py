@@ -10,15 +10,14 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import rareselect
-from rareselect.config.load import load_compute
 from rareselect.errors import InputError, PipelineError
 from rareselect.runs.lock import LOCK
 from rareselect.runs.output import claim
 from rareselect.runtime import store
 from rareselect.selection.design import Chunk, ChunkRows, Standardizer, as_batch
-from tests.commands.calls import score_files
 from tests.runs.harness import assert_same_run, contents, paused_in_selection, write_parts
 from tests.runs.kill_publication import LAYOUT, NEW, OLD, stage
+from tests.support import score_files
 
 
 @pytest.mark.parametrize("where", ["here", "cluster"])
@@ -31,7 +30,7 @@ def test_run_and_score_from_and_to_s3(job, s3, bucket, request, where):
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
         assert os.environ[name].encode() not in stored
 
-    score_files(f"{bucket}/run", [f"{bucket}/data"], f"{bucket}/scores", load_compute(compute))
+    score_files(f"{bucket}/run", f"{bucket}/data", f"{bucket}/scores", overrides=compute)
     seal, *parts = store.names(f"{bucket}/scores")
     scores = pl.concat(store.read_parquet(f"{bucket}/scores/{part}") for part in parts)
     assert seal == "_SUCCESS"

@@ -13,17 +13,16 @@ from deltalake import DeltaTable, write_deltalake
 from fsspec.implementations.arrow import ArrowFSWrapper
 from fsspec.implementations.memory import MemoryFileSystem
 
-from rareselect.config.load import load_compute
 from rareselect.errors import DataError, PipelineError
 from rareselect.runs.lock import LOCK
 from rareselect.runs.output import claim
 from rareselect.runtime import store
 from rareselect.source.dataset import open_source, plan_partitions
 from rareselect.source.reader import read_partition
-from tests.commands.calls import score_files
 from tests.runs.harness import contents
 from tests.runs.kill_publication import LAYOUT, NEW, OLD, stage
 from tests.source.test_source import read
+from tests.support import score_files
 
 
 @pytest.fixture
@@ -86,7 +85,7 @@ def test_a_denied_delete_fails_the_job_and_seals_nothing(job, bucket, intercept,
 
     intercept(deny)
     with pytest.raises(OSError, match=r"did not delete .*scores-00007"):
-        score_files(str(job.expected), [str(job.data)], f"{bucket}/scores", load_compute(()))
+        score_files(str(job.expected), job.data, f"{bucket}/scores")
     assert store.exists(stale) and not store.exists(f"{bucket}/scores/_SUCCESS")
 
 

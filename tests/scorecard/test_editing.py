@@ -11,6 +11,7 @@ from polars.testing import assert_frame_equal
 import rareselect
 from rareselect.errors import InputError
 from rareselect.runs.job import prepare
+from tests.support import folder_of
 
 
 @pytest.fixture(scope="module")
@@ -174,7 +175,7 @@ def test_a_rule_that_changes_no_decision_gets_the_sign_of_its_risk(fit):
 def test_points_that_reward_safety_are_called_backwards(pipeline):
     run = rareselect.run(pipeline(**whole({"twin < 25": 40, "score is not missing": 30})))
     assert "ranks backwards" in warnings_of(run) and "miss_cost" not in warnings_of(run)
-    assert "Ranks backwards." in Path(run.path, "report.html").read_text()
+    assert "Ranks backwards." in Path(folder_of(run), "report.html").read_text()
 
 
 def test_a_cut_on_a_missing_code_is_explained(pipeline):

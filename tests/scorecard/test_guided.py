@@ -49,7 +49,7 @@ def guided(fit, frame):
         }
         part = pl.when("held").then(pl.lit("validation")).otherwise(pl.lit("train"))
         rows = rows.with_columns(part=part).drop("held")
-        return fit(rows, scorecard=GUIDED | (card or {}), **defaults | sections)
+        return fit(rows, scorecard=GUIDED | (card or {}), **{"files": 1} | defaults | sections)
 
     return run
 

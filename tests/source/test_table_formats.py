@@ -14,10 +14,9 @@ from polars.testing import assert_frame_equal
 
 import rareselect
 from rareselect.commands.init.starter import starter_pipeline
-from rareselect.config.load import load_compute
 from rareselect.errors import DataError
-from tests.commands.calls import check_pipeline, score_files
 from tests.source.test_source import read, write
+from tests.support import check_pipeline, score_files
 
 
 @pytest.fixture
@@ -181,7 +180,7 @@ def test_the_commands_read_a_table_at_its_version(tmp_path, panel, plain_run):
     run = rareselect.run(file)
     assert_frame_equal(run.terms, plain_run.terms)
     assert {(i["table"], i["version"]) for i in run.manifest["inputs"]} == {(str(root), 1)}
-    score_files(str(run.path), [str(root)], str(tmp_path / "scores"), load_compute(()))
+    score_files(run, root, tmp_path / "scores")
     scores = pl.read_parquet(tmp_path / "scores/*.parquet")
     assert_frame_equal(scores, run.score(panel), check_row_order=False)
 

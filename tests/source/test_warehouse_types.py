@@ -9,8 +9,7 @@ from polars.testing import assert_frame_equal
 
 import rareselect
 from rareselect.commands.init.starter import starter_pipeline
-from rareselect.config.load import load_compute
-from tests.commands.calls import monitor_files, score_files
+from tests.support import score_files
 
 SMALL = ["compute.memory_limit=1MB"]
 WIDE = pa.decimal128(38, 0)
@@ -31,7 +30,8 @@ def results(folder, table, *overrides, **options):
         "scorecard": {"enabled": False},
     }
     run = rareselect.run(pipeline, output=folder / "run", overrides=[*overrides, *SMALL])
-    score_files(str(run.path), data, str(folder / "scores"), load_compute(SMALL))
+    score_files(run, data, folder / "scores", overrides=SMALL)
+    drift = run.monitor(data, overrides=SMALL)
     assert len(list(folder.glob("scores/*.parquet"))) > 1
     scores = pl.from_arrow(pq.read_table(folder / "scores"))
     in_memory = run.score(pl.from_arrow(table).cast({pl.Binary: pl.String}))
@@ -47,7 +47,8 @@ def results(folder, table, *overrides, **options):
         "sample": pl.from_arrow(pq.read_table(folder / "run/sample.parquet")),
         "scores": scores.drop("model_id"),  # which says how the columns are read
         "metrics": run.evaluate(data, overrides=SMALL).metrics,
-        **monitor_files(str(run.path), data, str(folder / "drift"), 0.25, load_compute(SMALL)),
+        "stability": drift.stability,
+        "performance": drift.performance,
     }
 
 

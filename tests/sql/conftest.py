@@ -15,7 +15,7 @@ from rareselect.features.kinds import Feature
 from rareselect.features.scales import Input
 from rareselect.model.model import Model
 from rareselect.model.predictors import Stepwise, Term
-from rareselect.model.scoring import score_frame
+from rareselect.model.schema import DataSchema
 from rareselect.panel.keys import Keys
 from rareselect.panel.labels import Outcome
 from rareselect.panel.periods import time_format
@@ -23,6 +23,7 @@ from rareselect.source.values import Column
 from rareselect.sql.query import scoring_query
 from rareselect.stats.isotonic import StepFunction
 from tests.sql.spark import SparkConnection
+from tests.support import scores_of
 
 # Far from UTC, so that a query which leans on the session's zone fails.
 SESSION_ZONE = "SET TimeZone = 'Pacific/Auckland'"
@@ -77,7 +78,7 @@ def database(request, tmp_path_factory):
         """The query gives each entity the results that scoring gives it."""
         load(connection, frame, table)
         result = "points" if which == "scorecard" else "score"
-        scores, _ = score_frame(model, frame.to_dict(), frame.height)
+        scores = scores_of(model, frame)
         query = scoring_query(model, dialect, table, which)
         names = [
             name for name in ("id", "t") if name in scores and frame[name].dtype != pl.Datetime
@@ -145,6 +146,7 @@ def model_of():
         )
         keys = Keys("id", "t", period, time_format(frame["t"], period), (column("id"), column("t")))
         outcome = Outcome("event", (Column("event", "integer"),), 1, False)
-        return Model(keys=keys, outcome=outcome, catalog=catalog.only(names), stepwise=stepwise)
+        data = DataSchema(keys=keys, outcome=outcome)
+        return Model(data=data, catalog=catalog.only(names), predictors={"stepwise": stepwise})
 
     return build

@@ -16,12 +16,13 @@ from rareselect.model.card import Card, Condition, Rule
 from rareselect.model.model import TrainingPast
 from rareselect.model.predictors import RuleCount, Scorecard
 from rareselect.model.scaling import Scaling
-from rareselect.model.scoring import SCORE_COLUMNS, score_frame
+from rareselect.model.scoring import SCORE_COLUMNS
 from rareselect.panel.labels import Outcome, Population
 from rareselect.source.values import Column
 from rareselect.sql.query import scoring_query
 from rareselect.stats.isotonic import StepFunction
 from tests.sql.features import over_time
+from tests.support import folder_of, scores_of
 
 WORDS = ["it's", 'say "hi"', "back\\slash\\", "50% %s", "é\n日本", "'); --", "\\n\t{x}"]
 RISK = StepFunction(tuple(np.nextafter([-3.0, 0.0, 4.0], np.inf).tolist()), (0.01, 0.1, 0.3, 0.7))
@@ -30,7 +31,7 @@ RISK = StepFunction(tuple(np.nextafter([-3.0, 0.0, 4.0], np.inf).tolist()), (0.0
 def agrees(database, model, frame):
     """Compare every column exactly, and return the scores."""
     database.load(database.connection, frame, "accounts")
-    scores, _ = score_frame(model, frame.to_dict(), frame.height)
+    scores = scores_of(model, frame)
     scores = scores.select(column for column in scores if column.null_count() < len(column))
     query = scoring_query(model, database.dialect, "accounts", columns="all")
     found = pl.DataFrame(database.connection.execute(query).fetchall(), scores.schema, orient="row")
@@ -60,7 +61,7 @@ def wide(model_of):
             reasons={f"c{k}": WORDS[k % 7] for k in range(10)},
         )
         model = model_of(frame, *frame.columns[: max(len(rules), 1)])
-        return model.model_copy(update={"scorecard": scorecard, "stepwise": None})
+        return model.model_copy(update={"predictors": {"scorecard": scorecard}})
 
     return frame, build
 
@@ -147,11 +148,15 @@ def test_the_default_keeps_the_released_columns_first_and_reads_no_event(fitted)
     stepwise = returned(fitted.sql("duckdb", "t", "stepwise"))
     assert stepwise == ["id", "t", "score"]
     model = saved_model(fitted)
-    plain = model.model_copy(
-        update={"scorecard": model.scorecard.model_copy(update={"scaling": None})}
-    )
+    plain = model.with_predictors(model.scorecard.model_copy(update={"scaling": None}))
     assert returned(scoring_query(plain, "duckdb", "t")) == ["id", "t", "points"]
-    arguments = ["sql", fitted.path, "--dialect=duckdb", "--table=t", "--columns=status, points"]
+    arguments = [
+        "sql",
+        folder_of(fitted),
+        "--dialect=duckdb",
+        "--table=t",
+        "--columns=status, points",
+    ]
     assert returned(CliRunner().invoke(app, arguments).stdout) == ["id", "t", "status", "points"]
 
 
@@ -177,7 +182,7 @@ def test_a_key_with_the_name_of_a_score_column_stays_apart(fitted, panel):
     model, names = saved_model(fitted), {"id": "model_id", "t": "reason_codes"}
     columns = tuple(replace(column, name=names[column.name]) for column in model.data.keys.columns)
     keys = replace(model.data.keys, entity="model_id", time="reason_codes", columns=columns)
-    model = model.model_copy(update={"keys": keys})
-    scores, _ = score_frame(model, panel.rename(names).to_dict(), panel.height)
+    model = model.model_copy(update={"data": model.data.model_copy(update={"keys": keys})})
+    scores = scores_of(model, panel.rename(names))
     assert scores["model_id"].equals(panel["id"]) and scores["model_id_"][0] == model.model_id
     assert returned(scoring_query(model, "duckdb", "t", columns="all")) == scores.columns

@@ -15,6 +15,7 @@ from rareselect.model.formats import parse_model
 from rareselect.model.predictors import Scorecard, Term
 from rareselect.sql.query import scoring_query
 from tests.sql.features import level, missing, over_time
+from tests.support import folder_of
 
 X, Y = "x", "y"
 ODD = ["it's", 'say "hi"', "back\\slash\\", "*", "a;b", "-- c", "/* d", "é\nx", "v1", "n" * 80]
@@ -41,7 +42,7 @@ def with_card(model, *rules):
     risk = model.stepwise.calibration
     card = Card(intercept=-3, rules=rules)
     scorecard = Scorecard(card=card, risk=risk)
-    return model.model_copy(update={"scorecard": scorecard})
+    return model.with_predictors(scorecard)
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +55,7 @@ def fitted(fit, panel):
         selection={"threshold": 1.0, "max_terms": 12},
         scorecard={"enabled": True, "max_terms": 3, "time_limit": 2},
     )
-    return parse_model(Path(run.path, "model.json").read_bytes(), "model.json"), month
+    return parse_model(Path(folder_of(run), "model.json").read_bytes(), "model.json"), month
 
 
 def test_a_fitted_run(database, fitted, awkward, parses):

@@ -7,11 +7,10 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import rareselect
-from rareselect.config.load import load_compute
 from rareselect.source.dataset import open_source, plan_partitions
 from rareselect.source.reader import read_partition
-from tests.commands.calls import score_files
 from tests.sql.spark import SparkConnection
+from tests.support import score_files
 
 _WAREHOUSE_TYPES = """
 SELECT CAST(id AS DECIMAL(38, 0)) + 100000000000000000000 AS id, MAKE_DATE(2024, t, 1) AS month,
@@ -51,7 +50,7 @@ def test_from_a_spark_table_and_back(tmp_path_factory, tmp_path, panel, legacy):
     }
     run = rareselect.run(pipeline, output=tmp_path / "run")
     assert run.manifest["rows"]["read"] == panel.height
-    score_files(str(run.path), [data], str(tmp_path / "scores"), load_compute(()))
+    score_files(run, data, tmp_path / "scores")
     scores = pl.read_parquet(tmp_path / "scores/*.parquet").sort("id", "month")
     # Spark takes the folders' text for dates, and the model was fitted to the text.
     table = spark.session.read.parquet(data)

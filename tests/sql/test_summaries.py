@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from rareselect.model.scoring import score_frame
 from rareselect.sql.query import scoring_query
+from tests.support import scores_of
 
 NULL = -12345.5  # the score of a null feature
 WINDOW = 4
@@ -69,7 +69,7 @@ def frame():
 
 
 def scores(model, frame):
-    return score_frame(model, frame.to_dict(), frame.height)[0]["score"].replace(NULL, None)
+    return scores_of(model, frame)["score"].replace(NULL, None)
 
 
 @pytest.mark.parametrize("kind", NAIVE)

@@ -5,8 +5,8 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
-from rareselect.model.scoring import score_frame
 from tests.sql.features import level, missing, over_time
+from tests.support import scores_of
 
 SPELT = ["1", " 2.5\u00a0", "+3", ".5", "5.", "-1e2", "N/A ", "-1", "-1.0", "-2", "", None, "NaN"]
 
@@ -30,7 +30,7 @@ def test_text_with_codes(database, parses, model_of, changes):
         "x" if changes else level("x", "2.5"),
     )
     model = reading(model_of(frame, *features, codes={"x": ("N/A", -1.0, -2.0)}), **changes)
-    scores, _ = score_frame(model, frame.to_dict(), frame.height)
+    scores = scores_of(model, frame)
     assert (scores["score"][6:10] - scores["score"][11]).to_list() == [1, 2, 2, 0]
     database.check(model, frame)
     parses(model)
@@ -41,6 +41,7 @@ def test_only_a_model_of_format_1_keeps_padding(database, model_of, verbatim, ex
     frame = pl.DataFrame({"id": ["a", "a\t"], "t": [1, 2], "x": [5, 6], "k": ["b", " b "]})
     model = reading(model_of(frame, over_time("lag", "x", 1), level("k", "b")), verbatim=verbatim)
     columns = tuple(replace(column, verbatim=verbatim) for column in model.data.keys.columns)
-    model = model.model_copy(update={"keys": replace(model.data.keys, columns=columns)})
-    assert score_frame(model, frame.to_dict(), 2)[0]["score"][1] == expected
+    data = model.data.model_copy(update={"keys": replace(model.data.keys, columns=columns)})
+    model = model.model_copy(update={"data": data})
+    assert scores_of(model, frame)["score"][1] == expected
     database.check(model, frame)
