@@ -3,20 +3,24 @@
 from collections.abc import Collection, Iterator
 
 from rareselect.config.sections import Pipeline
-from rareselect.errors import PipelineError, suggest
+from rareselect.errors import suggest
 from rareselect.features.names import InputNames
 from rareselect.features.plan import Plan
 from rareselect.features.spelling import level_prefix, level_test, matches
 
 
-def check_sign(name: str, plan: Plan) -> None:
-    """Refuse a sign for something that can never be on the card."""
-    known = InputNames.possible(plan).with_role("number", "code")
-    if name not in known and not _begins_level(name, plan):
-        hint = suggest(name, known)
-        if name in plan.categories:
-            hint = f' A category has no order; name a level, as in "{level_test(name, "x")}".'
-        raise PipelineError(f'scorecard.signs: there is no numeric feature "{name}".{hint}')
+def sign_problems(pipeline: Pipeline, plan: Plan) -> Iterator[str]:
+    """Yield a refusal for each sign that is given to something that can never be on the card."""
+    # A derived value that is not in the plan has a refusal of its own already.
+    settled = {*plan.numbers, *(plan.config.derived.keys() - plan.catalog.features.keys())}
+    names = [name for name in pipeline.scorecard.signs if name not in settled]
+    known = InputNames.possible(plan).with_role("number", "code") if names else []
+    for name in names:
+        if name not in known and not _begins_level(name, plan):
+            hint, example = suggest(name, known), level_test(name, "x")
+            if name in plan.categories:
+                hint = f' A category has no order; name a level, as in "{example}".'
+            yield f'scorecard.signs: there is no numeric feature "{name}".{hint}'
 
 
 def wording_problems(pipeline: Pipeline, plan: Plan, columns: Collection[str]) -> Iterator[str]:

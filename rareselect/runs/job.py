@@ -11,7 +11,7 @@ from rareselect.config.draft import Draft
 from rareselect.config.load import Overrides, load_draft
 from rareselect.config.sections import Pipeline
 from rareselect.errors import PipelineError, Problems, suggest
-from rareselect.features.keys import check_sign, wording_problems
+from rareselect.features.keys import sign_problems, wording_problems
 from rareselect.features.plan import Plan, count_planned, plan_features
 from rareselect.features.requests import check_requests
 from rareselect.panel.index import divide
@@ -173,10 +173,7 @@ def _plan(draft: Draft, source: Source, given: Mapping[str, Any], problems: Prob
         if all(name in plan.catalog.features for name in config.features.derived):
             check_requests(config, plan, problems)
         problems.add(*wording_problems(config, plan, source.columns))
-        for name in config.scorecard.signs:
-            if name in plan.catalog.features or name not in config.features.derived:
-                with problems.noted():
-                    check_sign(name, plan)
+        problems.add(*sign_problems(config, plan))
         with problems.noted("scorecard.rules"):
             read_rules(config, plan, roles)
     if is_sized:

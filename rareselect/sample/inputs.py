@@ -49,7 +49,7 @@ class LearnedInputs:
         empty: Whether each feature or category with no information is "constant" or "all null".
         lengths: One feature for each kind and number of periods, preferring one that is not empty.
         copies: Inputs that equal another one. They are used only if they are forced.
-        excluded: The features and inputs that `features.exclude` rules out.
+        barred_null_tests: The features whose missing flag `features.exclude` rules out.
         forced: The terms of `selection.force`.
         refusals: Why each forced term that the sample cannot give is refused.
         private: Levels of categories with very many levels. These may be personal data, such as a
@@ -66,7 +66,7 @@ class LearnedInputs:
     empty: dict[str, str]
     lengths: tuple[Feature, ...]
     copies: tuple[str, ...] = ()
-    excluded: tuple[str, ...] = ()
+    barred_null_tests: tuple[str, ...] = ()
     forced: tuple[tuple[int, ...], ...] = ()
     refusals: tuple[str, ...] = ()
     private: tuple[str, ...] = ()
@@ -195,6 +195,7 @@ def learn_inputs(
     for name, (_, owner) in offered.references.items():
         if name in excluded and name in real and name not in found.private:
             ignored |= {owner if owner in excluded else name: "in features.exclude"}
+    barred = (offered.references[name] for name in excluded)
     leaking = ((each.input.feature, each.leaked) for each in kept if each.leaked)
     leaks = [(name, catalog.only([name]).columns, share) for name, share in leaking]
     return LearnedInputs(
@@ -211,7 +212,7 @@ def learn_inputs(
         forced=tuple(tuple(sorted(place[name] for name in term)) for term in forced),
         refusals=tuple(refusals),
         private=tuple(sorted(found.private)),
-        excluded=tuple(name for name in excluded if name in real),
+        barred_null_tests=tuple(owner for role, owner in barred if role == "missing"),
     )
 
 

@@ -156,7 +156,6 @@ def card_data(engine: Engine, spec: CardSpec, sample: Sample, learned: LearnedIn
     names += [name for name in given.features if name not in place]
     table = sample.tabulate(engine, catalog, names, MOST_CARD_ROWS)
     sizes = catalog.sizes()
-    excluded = set(learned.excluded)
     inputs = tuple(
         CardInput(
             name,
@@ -164,7 +163,7 @@ def card_data(engine: Engine, spec: CardSpec, sample: Sample, learned: LearnedIn
             catalog.kind(name).is_flag,
             catalog.sign(name, config.signs),
             size=sizes[name],
-            asks_missing=f"{name} is missing" not in excluded,
+            asks_missing=name not in learned.barred_null_tests,
         )
         for name, values in zip(names, table.values, strict=True)
     )

@@ -35,7 +35,7 @@ _LARGEST_INTERCEPT = 10**15
 
 @dataclass(frozen=True)
 class GivenCard:
-    """The given rules, with 0 for points that are to be fitted, and the intercept if given."""
+    """The user's rules and intercept. A rule with 0 points is one whose points are to be fitted."""
 
     rules: tuple[Rule, ...] = ()
     intercept: int | None = None
@@ -72,7 +72,7 @@ def read_rules(
                 raise PipelineError(f'scorecard.rules: cannot read "{each.rule}". {why}')
             faults = [*_barred(pipeline, plan, rule, parser.catalog)]
             faults += _contradictions(config, each, rule, parser.catalog)
-            if any(_asks(rule) == _asks(other) for other in rules):
+            if any(_identity(rule) == _identity(other) for other in rules):
                 faults.append("is listed twice. Remove one.")
             problems.add(*(f'scorecard.rules: "{each.rule}" {fault}' for fault in faults))
             rules.append(rule.model_copy(update={"points": each.points or 0}))
@@ -92,7 +92,8 @@ def read_rules(
     return GivenCard(tuple(rules), intercepts[0] if intercepts else None), parser.catalog
 
 
-def _asks(rule: Rule) -> object:
+def _identity(rule: Rule) -> object:
+    """Return what makes two rules the same, whatever their points and order of conditions."""
     return rule.value_of, frozenset(rule.conditions)
 
 
@@ -152,8 +153,9 @@ def with_given_rules(
 ) -> tuple[GivenCard, LearnedInputs]:
     """Check the given rules on the sample, and add their features to the catalog that was learned.
 
-    The inputs stay as they are, so the selection does not depend on the rules. A rule that says
-    nothing new is refused if its points are to be fitted, and is otherwise warned of.
+    The inputs stay as they are, so the selection does not depend on the rules. A rule that is
+    constant, or that repeats another, is refused if its points are to be fitted. If its points are
+    given, it gets a warning.
     """
     config = pipeline.scorecard
     if not config.enabled and config.rules:
@@ -166,9 +168,11 @@ def with_given_rules(
     table = sample.tabulate(engine, known.only(names), names, MOST_CARD_ROWS)
     columns = dict(zip(names, table.values, strict=True))
     absent = [n for n in names if known.features[n].kind == "level" and not columns[n].any()]
-    lacking = dict(_lacking_levels(engine, sample, known, absent))
+    lacking = dict(_absent_levels(engine, sample, known, absent))
     others = [rule for rule in given.rules if lacking.keys().isdisjoint(rule.features)]
-    found = accepted([*lacking.values(), *_idle_rules(others, known, columns, len(table.label))])
+    found = accepted(
+        [*lacking.values(), *_uninformative_rules(others, known, columns, len(table.label))]
+    )
     added = [name for name in names if name not in learned.catalog.features]
     return given, replace(
         learned,
@@ -178,10 +182,10 @@ def with_given_rules(
     )
 
 
-def _lacking_levels(
+def _absent_levels(
     engine: Engine, sample: Sample, catalog: Catalog, names: Sequence[str]
 ) -> Iterator[tuple[str, Finding]]:
-    """Yield each of these level flags that no sampled row has, with its refusal."""
+    """Yield the name of each of these levels that no sampled row has, with its refusal."""
     for feature in (catalog.features[name] for name in names):
         work = partial(_count_levels, catalog.only([feature.source]), feature.source)
         (levels,) = engine.sum(work, sample.chunks(engine.budget.chunk_rows(1)))
@@ -200,10 +204,10 @@ def _count_levels(catalog: Catalog, name: str, chunk: SampleChunk) -> tuple[Coun
     return (Counter(dict(levels.value_counts().iter_rows())),)
 
 
-def _idle_rules(
+def _uninformative_rules(
     rules: Sequence[Rule], catalog: Catalog, columns: dict[str, NDArray[Any]], rows: int
 ) -> Iterator[Finding]:
-    """Yield a finding for each rule that is constant, and each pair that tells the same."""
+    """Yield a finding for each constant rule, and for each pair of equal or opposite rules."""
     where, varying = f"the {rows:,} sampled training rows", []
     for rule in rules:
         values = rule.values(columns)
