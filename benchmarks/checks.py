@@ -36,6 +36,8 @@ def timed(function, part):
 
 def run_once():
     import rareselect
+    from rareselect import pipeline
+    from rareselect.evaluation import calendar_terms
     from rareselect.panel import index, nulls
     from rareselect.runs import stages
     from rareselect.sample import inputs
@@ -43,13 +45,16 @@ def run_once():
     parts = {
         "account": [(index, "summarise_periods", "merge_periods", "count_block", "with_entities")],
         "nulls": [(nulls.NullCounter, "table"), (stages, "null_findings")],
-        "calendar": [(stages, "check_periods", "overlap_findings", "stretch_findings")],
+        "calendar": [
+            (stages, "check_periods", "overlap_findings"),
+            (calendar_terms, "stretch_findings"),
+        ],
         "values": [
             (index, "miscased_findings"),
             (inputs.Plan, "check_category"),
             (inputs, "sequence_findings", "request_findings", "count_codes"),
         ],
-        "references": [(stages, "with_references")],
+        "references": [(pipeline, "measure_baseline")],
     }
     for part, places in parts.items():
         for owner, *names in places:

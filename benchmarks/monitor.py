@@ -7,16 +7,12 @@ then with one change in its last period.
 """
 
 import sys
-import tempfile
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 import rareselect
-from rareselect.commands.monitor import monitor_files
-from rareselect.config.compute import ComputeConfig
 
 PERIODS = 12
 SIZES = [(300, 4000), (4000, 150), (4000, 4000)]  # accounts in training, and in monitoring
@@ -52,35 +48,27 @@ def book(rng: np.random.Generator, accounts: int) -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
-def drifted(folder: Path, frame: pl.DataFrame) -> pl.DataFrame:
-    frame.write_parquet(data := f"{folder}/new.parquet")
-    tables = monitor_files(f"{folder}/run", [data], f"{folder}/out", 0.25, ComputeConfig())
-    return tables["stability"].filter("drifted")
-
-
-def repeat(folder: Path, seed: int, training: int, monitored: int) -> list[str]:
+def repeat(seed: int, training: int, monitored: int) -> list[str]:
     """Return the changes that were found, and "false alarm" if unchanged data drifted."""
     rng = np.random.default_rng([seed, training, monitored])
-    book(rng, training).write_parquet(data := f"{folder}/train.parquet")
     pipeline = {
-        "data": {"path": data, "entity": "id", "time": "t", "event": "event", "horizon": 0},
+        "data": {"entity": "id", "time": "t", "event": "event", "horizon": 0},
         "features": {"interactions": 1, "scale": "raw", "tails": False},
         "split": {"by": "none"},
         "sample": {"non_event_rate": 0.3},
         "selection": {"model": "linear", "threshold": 0.0, "backward": False},
         "scorecard": {"enabled": False},
     }
-    rareselect.run(pipeline, output=folder / "run", fresh=True)
+    run = rareselect.run(pipeline, data=book(rng, training))
     later, is_last = book(rng, monitored), pl.col("t") == PERIODS - 1
     changes = (pl.when(is_last).then(new).otherwise(n).alias(n) for n, new in CHANGES.items())
-    seen = drifted(folder, later.with_columns(changes))["variable"]
+    seen = run.monitor(later.with_columns(changes)).stability.filter("drifted")["variable"]
     found = [name for name in CHANGES if seen.str.contains(name).any()]
-    return found + ["false alarm"] * (not drifted(folder, later).is_empty())
+    return found + ["false alarm"] * run.monitor(later).drifted
 
 
 if __name__ == "__main__":
     repeats = int(sys.argv[1]) if len(sys.argv) > 1 else 20
     for sizes in SIZES:
-        with tempfile.TemporaryDirectory() as folder:
-            found = Counter(n for k in range(repeats) for n in repeat(Path(folder), k, *sizes))
+        found = Counter(name for seed in range(repeats) for name in repeat(seed, *sizes))
         print(sizes, f"of {repeats}:", {n: found[n] for n in ["false alarm", *CHANGES]}, flush=True)

@@ -6,13 +6,14 @@ import polars as pl
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from rareselect.features.compute import Calculator
+from rareselect.fit import read_requests
 from rareselect.model.predictors import FeatureValues
 from rareselect.panel.blocks import read_blocks
 from rareselect.runs.folder import load_model
 from rareselect.runs.job import prepare
-from rareselect.runs.stages import Stages
+from rareselect.runs.stages import label_rows, sample_rows
 from rareselect.runtime import store
-from rareselect.runtime.checkpoints import Checkpoints
+from rareselect.runtime.checkpoints import Stages, Workspace
 from rareselect.runtime.engine import local_engine
 from rareselect.sample.split import VALIDATION
 
@@ -38,11 +39,11 @@ def validation_scores(run, pipeline, overrides, peers):
     job = prepare(pipeline, overrides, run.path)
     config, model, scratch = job.pipeline, load_model(run.path), f"{run.path}/.rareselect/peer"
     with local_engine(config.compute) as engine:
-        stages = Stages(job, engine, Checkpoints(f"{run.path}/.rareselect", fresh=False))
-        index = stages.label()
-        sample = stages.sample(index, stages.split(index))
-        learned, splitter = stages.features(sample), stages.splitter(index)
-        pending = read_blocks(engine, index.over(job.partitions), job.plan.columns, scratch)
+        stages = Stages(Workspace(engine, f"{run.path}/.rareselect"), checkpoints=True)
+        rows = label_rows(job, stages, f"{scratch}/challenge")
+        sample = sample_rows(rows, stages, by_risk=config.sample.method == "risk").sample
+        learned, splitter = read_requests(sample, rows.spec, stages).learned, rows.data.splitter
+        pending = read_blocks(engine, rows.data.panel, job.plan.columns, scratch)
     features = list(dict.fromkeys(each.feature for each in learned.inputs))
 
     def table(block, chosen):

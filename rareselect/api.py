@@ -4,9 +4,9 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeGuard
 
 import polars as pl
 
@@ -115,7 +115,7 @@ class Run(_Results, RunResults):
         elif against is not None:
             other = OtherRun.load(_location(against, "against"))
         folder = None if output is None else _location(output, "output")
-        bounds, tables = Bounds(start, end), given_tables(joins)
+        bounds, tables = _bounds(start, end), given_tables(joins)
         return evaluate_data(
             Evaluation, self._model, self._name, data, folder, overrides, bounds, tables, other
         )
@@ -135,7 +135,7 @@ class Run(_Results, RunResults):
         if not isinstance(max_psi, int | float) or not max_psi >= 0:
             raise PipelineError(f"max_psi takes a number of 0 or more, and got {max_psi!r}.")
         folder = None if output is None else _location(output, "output")
-        compute, bounds, tables = load_compute(overrides), Bounds(start, end), given_tables(joins)
+        compute, bounds, tables = load_compute(overrides), _bounds(start, end), given_tables(joins)
         return monitor_data(self._model, data, folder, max_psi, compute, bounds, tables)
 
     def sql(
@@ -151,7 +151,17 @@ class Run(_Results, RunResults):
         `joins` names the table of each join whose columns `table` does not already hold.
         `columns` lists the score columns to return, or is "all".
         """
-        return scoring_query(self._model, dialect, table, model, given_tables(joins), columns)
+        tables = given_tables(joins)
+        _require_texts("dialect", dialect)
+        _require_texts("table", table)
+        _require_texts("joins", *tables.values())
+        if model is not None:
+            _require_texts("model", model)
+        if columns is not None:
+            given: Any = columns
+            columns = list(given) if _is_several(given) else [given]
+            _require_texts("columns", *columns)
+        return scoring_query(self._model, dialect, table, model, tables, columns)
 
     @property
     def _name(self) -> str:
@@ -202,4 +212,25 @@ def load(run_folder: PathLike) -> Run:
 def _location(value: Any, argument: str) -> str:
     if not isinstance(value, str | os.PathLike):
         raise PipelineError(f"{argument} takes a path or a URL, and got {type(value).__name__}.")
+    if not os.fspath(value):
+        raise PipelineError(f"{argument} takes a path or a URL, and got an empty text.")
     return absolute(value)
+
+
+def _bounds(start: Any, end: Any) -> Bounds:
+    for argument, value in (("start", start), ("end", end)):
+        if _is_several(value):
+            raise PipelineError(
+                f'{argument} takes one period, such as "2024-06" or "latest", and got '
+                f"{type(value).__name__}."
+            )
+    return Bounds(start, end)
+
+
+def _require_texts(argument: str, *values: Any) -> None:
+    if wrong := [type(value).__name__ for value in values if not isinstance(value, str)]:
+        raise PipelineError(f"{argument} takes text, and got {wrong[0]}.")
+
+
+def _is_several(value: Any) -> TypeGuard[Iterable[Any]]:
+    return isinstance(value, Iterable) and not isinstance(value, str)

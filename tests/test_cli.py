@@ -14,6 +14,35 @@ import rareselect
 from rareselect.cli import main
 
 EXAMPLE = Path(__file__).parents[1] / "pipelines" / "bankruptcy.toml"
+RELEASED_TERMS = {
+    "(intercept)": -0.002792269,
+    "fees * max(balance / limit, 3)": -0.247707499,
+    "over_limit * lag(inquiries, 1)": 0.073827234,
+    "returned_payment * lag(balance / limit, 1)": 0.280146814,
+    "bureau_score * fees": -0.063208132,
+    "fees * lag(inquiries, 1)": 0.070473378,
+    "cash_advance * (balance / limit)": 0.385585127,
+    "days_late * (balance / limit)": 0.324646182,
+    "balance * cash_advance": -0.253060215,
+    "(balance / limit) * change(balance / limit, 3)": 0.098848281,
+    "bureau_score * (balance / limit)": -0.071981470,
+    "change(declines, 3) * change(balance / limit, 3)": -0.025749047,
+    "over_limit * lag(bureau_score, 1)": -0.022771755,
+    "cash_advance * max(balance, 3)": 0.147102927,
+    "bureau_score * bureau_score": 0.013085626,
+    "(balance / limit) * change(headroom, 3)": 0.029544629,
+}
+RELEASED_CARD = {
+    "fees > 0 and max(balance / limit, 3) >= 0.53": 8,
+    "lag(inquiries, 1) > 0": 6,
+    "(bureau_score < 720 or bureau_score is missing) and balance / limit >= 0.35": 4,
+    "bureau_score < 690": 4,
+    "(change(headroom, 3) < -1500 or change(headroom, 3) is missing)": 3,
+    "change(balance / limit, 3) >= 0.05": 2,
+    "fees <= 0 and (bureau_score > 620 or bureau_score is missing)": -3,
+    "balance / limit < 0.74 and days_late < 50": -6,
+    "(intercept)": -5,
+}
 PIPELINE = """
 [data]
 path = "panel.parquet"
@@ -95,12 +124,25 @@ def test_simulate_reports_what_it_wrote(command):
     assert f"Wrote {pl.read_parquet('cards/*.parquet').height} simulated rows" in out
 
 
-def test_the_example_recovers_the_simulators_drivers(tmp_path):
+@pytest.fixture(scope="module")
+def example(tmp_path_factory):
+    """The shipped pipeline's run, and the process that made it."""
+    folder = tmp_path_factory.mktemp("example")
     line = [sys.executable, "-m", "rareselect", "run", EXAMPLE, "--output", "run"]
-    done = subprocess.run(line, cwd=tmp_path, capture_output=True, encoding="utf-8", check=False)
+    done = subprocess.run(line, cwd=folder, capture_output=True, encoding="utf-8", check=False)
     assert done.returncode == 0, done.stderr
-    run = rareselect.load(tmp_path / "run")
+    return rareselect.load(folder / "run"), done
 
+
+def test_the_example_gives_the_released_terms_and_card(example):
+    run, _ = example
+    assert run.terms["term"].to_list() == list(RELEASED_TERMS)
+    assert run.terms["estimate"].to_list() == pytest.approx([*RELEASED_TERMS.values()], abs=1e-8)
+    assert run.scorecard.select("rule", "points").rows() == list(RELEASED_CARD.items())
+
+
+def test_the_example_recovers_the_simulators_drivers(example):
+    run, done = example
     columns = {name for names in run.terms["columns"].to_list() for name in names}
     drivers = {"balance", "limit", "cash_advance", "days_late", "bureau_score", "returned_payment"}
     assert columns >= drivers

@@ -10,9 +10,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import rareselect
-from rareselect.runs.folder import load_model
 from rareselect.simulation.write import simulate
-from rareselect.sql.query import scoring_query
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -41,11 +39,15 @@ def test_scores_are_the_same(saved):
 
 
 def test_sql_and_monitor_still_take_the_model(saved, tmp_path):
-    run, rows, database = str(saved / "run"), str(saved / "rows.parquet"), duckdb.connect()
+    run, rows, database = (
+        rareselect.load(saved / "run"),
+        str(saved / "rows.parquet"),
+        duckdb.connect(),
+    )
     database.read_parquet(rows).to_table("cards")
-    queried = database.sql(scoring_query(load_model(run), "duckdb", "cards", columns="all")).pl()
+    queried = database.sql(run.sql("duckdb", "cards", columns="all")).pl()
     released = pl.read_parquet(saved / "scores.parquet")
-    now = rareselect.load(run).score(pl.read_parquet(rows)).select(queried.columns)
+    now = run.score(pl.read_parquet(rows)).select(queried.columns)
     assert queried.columns[: released.width] == released.columns
     for expected in (released, now):
         found = queried.select(expected.columns).sort(queried.columns[:2])

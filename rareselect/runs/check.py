@@ -84,8 +84,9 @@ def _measure(rows: Labelled, stages: Stages) -> _Size:
 def _counts(job: Job, splits: SplitCounts) -> list[tuple[str, str]]:
     """Return the waterfall from the rows read to the training rows, with the events left."""
     source, files = job.source, len(job.source.files)
+    place = "a frame" if source.is_frame else f"{files:,} file{'s' * (files > 1)}"
     shape = f"{source.rows:,} rows and {len(source.columns):,} columns"
-    lines = [("Data", f"{shape} in {files:,} file{'s' * (files > 1)}")]
+    lines = [("Data", f"{shape} in {place}")]
     for table, join in zip(job.tables, job.joined.joins(job.wanted), strict=True):
         brought = f"{len(join.columns):,} columns from {table.source.rows:,} rows"
         lines.append(

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from pathlib import Path
+from pkgutil import resolve_name
 
 import duckdb
 import numpy as np
@@ -13,7 +14,6 @@ from polars.testing import assert_frame_equal
 from sklearn.metrics import roc_auc_score
 
 import rareselect
-from rareselect.runs import stages
 from tests.support import folder_of, score_files
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
@@ -95,13 +95,12 @@ def test_a_large_float32_gets_the_points_of_the_printed_card(fit, tenths):
     )
 
 
-def test_format_1_keeps_its_reading_of_float32_and_says_so(caplog):
+def test_format_1_reads_a_float32_as_the_decimal_that_it_prints(caplog):
     run, rows = rareselect.load(FORMAT_1 / "run"), pl.read_parquet(FORMAT_1 / "rows.parquet")
     narrow = rows.cast({"balance": pl.Float32})
-    widened = run.score(narrow.cast({"balance": pl.Float64}))
+    printed = narrow.cast({"balance": pl.String}).cast({"balance": pl.Float64})
+    assert_frame_equal(run.score(narrow), run.score(printed), check_exact=True)
     assert "float32" not in caplog.text
-    assert_frame_equal(run.score(narrow), widened, check_exact=True)
-    assert 'Column "balance" is float32' in caplog.text
 
 
 def test_an_edited_cut_changes_the_points_and_the_reasons(card_run, tenths, tmp_path, caplog):
@@ -128,12 +127,12 @@ def test_an_edited_cut_of_format_1_is_quoted_as_edited(tmp_path):
     assert stale not in quoted
 
 
-@pytest.mark.parametrize("stage", ["draw_sample", "select"])
+@pytest.mark.parametrize("stage", ["runs.stages.draw_sample", "selection.stages.select"])
 @pytest.mark.parametrize("how", ["overwritten", "with its time kept", "deleted"])
 def test_an_input_that_changes_during_a_run_stops_it(panel, tmp_path, monkeypatch, stage, how):
     file, plain = tmp_path / "data.parquet", {"compression": "uncompressed", "statistics": False}
     panel.write_parquet(file, **plain)
-    before, original = file.stat(), getattr(stages, stage)
+    before, original = file.stat(), resolve_name(f"rareselect.{stage}")
 
     def after_a_change(*arguments):
         panel.with_columns(-pl.col("x")).write_parquet(file, **plain)
@@ -144,7 +143,7 @@ def test_an_input_that_changes_during_a_run_stops_it(panel, tmp_path, monkeypatc
             file.unlink()
         return original(*arguments)
 
-    monkeypatch.setattr(stages, stage, after_a_change)
+    monkeypatch.setattr(f"rareselect.{stage}", after_a_change)
     data = {"path": str(file), "entity": "id", "time": "t", "event": "event"}
     with pytest.raises(rareselect.InputError, match=r'data\.parquet" changed during the run'):
         rareselect.run({"data": data, "scorecard": {"enabled": False}}, output=tmp_path / "run")

@@ -8,7 +8,7 @@ import pytest
 
 import rareselect
 from rareselect.panel.keys import Keys
-from rareselect.panel.labels import Outcome
+from rareselect.panel.labels import Ending, Outcome
 from rareselect.panel.rows import PanelSpec
 from rareselect.source.values import Column
 from tests.support import indexed
@@ -33,6 +33,28 @@ def test_tiny_panels_get_the_naive_labels(naive_labels, horizon, recurring):
         keys = zip(entity, period, strict=True)
         assert label.clip(-1).tolist() == [expected.get(key, -1) for key in keys]
         assert dropped == counts
+
+
+@pytest.mark.parametrize("recurring", [False, True])
+def test_the_index_holds_each_rows_next_outcome_and_the_periods_to_it(ragged, recurring):
+    frame, expected = ragged(seed=4, entities=200), []
+    for entity, t in frame.select("id", "t").rows():
+        own = frame.filter(id=entity)
+        events = sorted(own.filter(event=1)["t"])
+        if not recurring and events and events[0] <= t:
+            expected.append((Ending.EXCLUDED, None))
+        elif later := [when for when in events if when > t]:
+            expected.append((Ending.EVENT, later[0] - t))
+        elif own["t"].max() < frame["t"].max():
+            expected.append((Ending.EXIT, own["t"].max() + 1 - t))
+        else:
+            expected.append((Ending.CENSORED, frame["t"].max() - t))
+    assert len({ending for ending, _ in expected}) == 4 - recurring
+    for horizon in (1, 3):  # which changes the labels that are read from them, and nothing else
+        outcome = Outcome("event", (Column("event", "integer"),), horizon, recurring)
+        block, places, _ = indexed(frame, PanelSpec(Keys("id", "t"), (), outcome))
+        found = block.index[places].select("outcome", "periods_to_outcome").rows()
+        assert [(o, None if o == Ending.EXCLUDED else n) for o, n in found] == expected
 
 
 @pytest.mark.parametrize(("horizon", "recurring"), [(0, False), (1, False), (3, False), (2, True)])

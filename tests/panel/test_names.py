@@ -10,8 +10,6 @@ import pytest
 from polars.testing import assert_frame_equal
 from sklearn.metrics import roc_auc_score
 
-from rareselect.runs.folder import load_model
-from rareselect.sql.query import scoring_query
 from tests.support import folder_of, score_files
 
 
@@ -23,7 +21,7 @@ def through_every_command(run, frame, folder):
     assert_frame_equal(pl.read_parquet(folder / "scores/*.parquet"), scores)
     with duckdb.connect() as database:
         database.read_parquet(data).create("raw")
-        rows = database.sql(scoring_query(load_model(folder_of(run)), "duckdb", "raw", "stepwise"))
+        rows = database.sql(run.sql("duckdb", "raw", "stepwise"))
         assert rows.columns == scores.columns[:3]
         np.testing.assert_allclose(
             sorted(row[2] for row in rows.fetchall()), scores["score"].sort()

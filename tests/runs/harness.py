@@ -178,7 +178,7 @@ def command(*arguments: Any, before: str = "") -> tuple[int, str]:
 _PAUSE = """
 import sys
 from rareselect import cli
-from rareselect.runs import stages
+from rareselect.selection import stages
 
 def select(*arguments, select=stages.select, **named):
     print("paused", flush=True)

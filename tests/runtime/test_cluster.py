@@ -16,10 +16,10 @@ from distributed import Client, LocalCluster
 
 from rareselect.config.load import load_compute
 from rareselect.errors import ClusterError
-from rareselect.runs import stages
 from rareselect.runtime import cluster as engine_module
 from rareselect.runtime.engine import Engine
 from rareselect.runtime.start import start_engine
+from rareselect.selection import stages
 from tests.runs.harness import (
     SMALL_MEMORY,
     assert_same_run,
