@@ -5,7 +5,7 @@ import datetime as dt
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Set
-from functools import cache
+from functools import cache, cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,7 @@ def code_digest() -> str:
 def digest_of(value: Any) -> str:
     """Return a digest of plain data: records, containers, arrays and small tables.
 
-    A record with a `version` property, such as a data file, stands for its name and that version.
+    A record with a `version` property, such as a file or a frame, stands for its name and version.
     """
     seen: dict[int, tuple[Any, str]] = {}  # many partitions share one table of columns
 
@@ -45,7 +45,7 @@ def digest_of(value: Any) -> str:
 
 
 def _parts(value: Any) -> Iterable[Any]:
-    if isinstance(getattr(type(value), "version", None), property):
+    if isinstance(getattr(type(value), "version", None), property | cached_property):
         return value.name, value.version
     if dataclasses.is_dataclass(value):
         return [getattr(value, field.name) for field in dataclasses.fields(value)]
