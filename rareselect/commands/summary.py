@@ -12,6 +12,7 @@ from rich.text import Text
 from rareselect.evaluation.results import EvaluationResults, RunResults, model_of
 from rareselect.model.tree import decision_tree
 from rareselect.report.view import View
+from rareselect.report.wording import show
 
 _LOG_WIDTH = 200
 _SCOPES = {
@@ -30,7 +31,13 @@ def print_summary(run: RunResults) -> None:
         _print(console, title, *_marked(run.terms, {"term": ""} | formats))
     if not run.scorecard.is_empty():
         title = "Scorecard: add the points of the rules that hold; above 0 predicts an event"
-        formats = {"rule": "", "points": "+d", "scaled_points": "+d", "rows": ",", "events": ","}
+        formats = {
+            "rule": "",
+            "points": "+d",
+            "scaled_points": "+d",
+            "rows": "amount",
+            "events": "amount",
+        }
         if run.scorecard["scaled_points"].has_nulls():
             del formats["scaled_points"]
         _print(console, title, *_marked(run.scorecard, formats))
@@ -49,19 +56,23 @@ def print_summary(run: RunResults) -> None:
 
 
 def print_performance(run: EvaluationResults, folder: str) -> None:
-    console, split = _console(), View.of(run).split
+    console, view = _console(), View.of(run)
+    split = view.split
     rows, events = run.manifest["rows"], run.manifest["events"]
     top = run.lift.filter(pl.col("top_fraction").is_in([0.001, 0.01, 0.05, 0.1]), split=split)
     formats = {"top_fraction": ".1%", "events": ",.1f", "captured": ".1%", "precision": ".2%"}
     title = f"Lift on {rows[split]:,} {split} rows with {events[split]:,} events"
     if (entities := run.metrics.filter(split=split)["event_entities"][0]) < events[split]:
         title += f", from {entities:,} entities"
+    if view.is_weighted:
+        title += ". Below, rows and events are sums of the data's weights"
+        formats["events"] = "amount"
     _print(console, title, top, {"model": ""} | formats | {"lift": ".1f"})
     formats = {"model": "", "split": "", "auc": ".3f", "auc_lower": ".3f", "auc_upper": ".3f"}
     formats |= dict.fromkeys(("average_precision", "gini", "ks"), ".3f")
     _print(console, "Ranking", run.metrics, formats)
     if run.comparisons is not None:
-        formats = {"model": "", "against": "", "rows": ",", "auc": ".3f", "against_auc": ".3f"}
+        formats = {"model": "", "against": "", "rows": "amount", "auc": ".3f", "against_auc": ".3f"}
         formats |= dict.fromkeys(("difference", "difference_lower", "difference_upper"), "+.3f")
         _print(console, "Against other scores", run.comparisons.filter(split=split), formats)
     console.print(Text(f"Model: {run.manifest['model_id']}"))
@@ -77,12 +88,25 @@ def print_monitoring(stability: pl.DataFrame, performance: pl.DataFrame, limit: 
         f"{stability['drifted'].sum():,} of {judged.height:,} lines have drifted: their change is "
         f"above {limit}, and beyond chance. The worst period of the worst variables:"
     )
-    formats = {"period": "", "kind": "", "variable": "", "rows": ",", "psi": ".3f", "share": ".2%"}
+    formats = {
+        "period": "",
+        "kind": "",
+        "variable": "",
+        "rows": "amount",
+        "psi": ".3f",
+        "share": ".2%",
+    }
     formats |= {"expected_share": ".2%", "change": ".3f", "p_value": ".1g", "drifted": ""}
     _print(console, title, worst, formats)
     if not performance.is_empty():
         latest = performance.group_by("model", maintain_order=True).tail(6)
-        formats = {"model": "", "period": "", "rows": ",", "events": ",", "predicted": ".2%"}
+        formats = {
+            "model": "",
+            "period": "",
+            "rows": "amount",
+            "events": "amount",
+            "predicted": ".2%",
+        }
         formats |= {"observed": ".2%", "auc": ".3f", "lift_top_5": ".1f"}
         _print(console, "The latest periods whose outcomes have matured", latest, formats)
 
@@ -91,6 +115,10 @@ def _marked(frame: pl.DataFrame, formats: dict[str, str]) -> tuple[pl.DataFrame,
     """Add a column that says which lines were forced, if any was."""
     mark = pl.when("forced").then(pl.lit("yes")).alias("forced")
     return frame.with_columns(mark), formats | ({"forced": ""} if frame["forced"].any() else {})
+
+
+def _cell(value: object, layout: str) -> str:
+    return "" if value is None else show(value, layout) if layout else str(value)
 
 
 def _console() -> Console:
@@ -103,5 +131,5 @@ def _print(console: Console, title: str, frame: pl.DataFrame, formats: Mapping[s
         table.add_column(name, justify="right" if layout else "left", overflow="fold")
     for row in frame.select(*formats).iter_rows():
         cells = zip(row, formats.values(), strict=True)
-        table.add_row(*(Text("" if value is None else format(value, f)) for value, f in cells))
+        table.add_row(*(Text(_cell(value, layout)) for value, layout in cells))
     console.print(Text(title, "bold"), table, "", sep="\n")

@@ -1,4 +1,4 @@
-"""Measure the models that fitting passed on its way, in the same pass as the model itself."""
+"""Measure the model after each step and the card of each size, in the final model's pass."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from rareselect.model.predictors import FeatureValues, Stepwise, product
 from rareselect.sample.split import SPLITS
 from rareselect.stats import ranking
-from rareselect.stats.arrays import Floats, Ints
+from rareselect.stats.arrays import Floats
 
 _ROWS_AT_ONCE = 2**14
 _FIGURES = ("auc", "captured", "false_positive_rate", "error")
@@ -27,8 +27,12 @@ class StepLosses:
         self._estimates = np.array([[terms.get(t, 0.0) for t in self._terms] for terms in path])
         self.sums: Floats = np.zeros((len(steps), 2))
 
-    def add(self, values: FeatureValues, split: NDArray[np.int8], label: Floats) -> None:
+    def add(
+        self, values: FeatureValues, split: NDArray[np.int8], label: Floats, weight: Floats | None
+    ) -> None:
         scaled, membership = values.scaled(self._inputs), np.column_stack([1.0 - split, split])
+        if weight is not None:
+            membership *= weight[:, None]
         for start in range(0, values.rows if self._steps else 0, _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
             here = {name: column[rows] for name, column in scaled.items()}
@@ -39,7 +43,7 @@ class StepLosses:
             self.sums += losses @ membership[rows]
 
 
-def step_figures(sums: Floats, rows: Ints) -> pl.DataFrame:
+def step_figures(sums: Floats, rows: Floats) -> pl.DataFrame:
     """Return the mean loss after each step, from its sums and the rows of each split."""
     means = ranking.share(sums, rows)
     return pl.DataFrame({f"{s}_loss": means[:, k] for k, s in enumerate(SPLITS)}).fill_nan(None)
@@ -50,7 +54,7 @@ def card_figures(totals: Sequence[pl.DataFrame]) -> pl.DataFrame:
     rows = []
     for counts in totals:
         flagged, row = counts["points"].to_numpy() > 0, []
-        for others, events in counts.drop("points").to_numpy().T.reshape(2, 2, -1).astype(np.int64):
+        for others, events in counts.drop("points").to_numpy().T.reshape(2, 2, -1).astype(float):
             caught, alarms = events[flagged].sum(), others[flagged].sum()
             row += [
                 float(ranking.auc(others, events)),

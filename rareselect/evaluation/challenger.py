@@ -26,6 +26,7 @@ def compare_with_guide(
     chunks = sample.validation().chunks(engine.budget.chunk_rows(len(model.features)))
     rows = pl.concat(engine.map(partial(_score, model), chunks, "Comparing with the guide"))
     label, weight, cluster = (rows.drop_in_place(n).to_numpy() for n in ("label", "weight", "key"))
+    weight = weight * sample.weights.typical.event  # back to the data's own scale
     against = exchange.load(guide_scores).to_series().to_numpy()
     lines = pl.DataFrame(
         {"model": scores.name, "against": "guide", "split": SPLITS[VALIDATION]}

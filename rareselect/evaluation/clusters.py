@@ -1,4 +1,4 @@
-"""Count the entities behind each line of the tables, and how their rows and events cluster."""
+"""Count the entities in each line of the tables, and take the sums that its interval needs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from rareselect.evaluation.tables import BANDS, band_of
 from rareselect.model.model import Model
 from rareselect.model.totals import add_counts, count_totals
 from rareselect.panel.timeline import Block
-from rareselect.stats.arrays import Ints
+from rareselect.stats.arrays import Floats, Ints
 from rareselect.stats.intervals import ClusterSums, cluster_sums
 from rareselect.stats.ranking import cell_of
 
@@ -33,8 +33,8 @@ class BlockClusters(NamedTuple):
 class EntityCounts:
     """The `ClusterSums` of each split, of each model's bands, and of the card's totals."""
 
-    by_split: Ints  # (fields, splits)
-    by_band: dict[str, Ints]  # (fields, splits, bands)
+    by_split: Floats  # (fields, splits)
+    by_band: dict[str, Floats]  # (fields, splits, bands)
     by_total: pl.DataFrame  # of the first split
 
     @classmethod
@@ -58,22 +58,29 @@ class EntityCounts:
 
 
 def count_entities(
-    model: Model, owners: BlockClusters, cell: NDArray[np.int8], scores: pl.DataFrame
+    model: Model,
+    owners: BlockClusters,
+    cell: NDArray[np.int8],
+    scores: pl.DataFrame,
+    weight: Floats | None,
 ) -> EntityCounts:
     """Count one block's rows. `cell` is 2 * split + label."""
     split, label, by_band = (cell // 2).astype(np.int64), (cell % 2).astype(np.int64), {}
     for name, probability in model.calibrations.items():
         step = cell_of(scores[name].to_numpy(), np.array(probability.cuts))
         line = split * BANDS + band_of(np.array(probability.values))[step]
-        by_band[name] = cluster_sums(line, 2 * BANDS, label, *owners).reshape(-1, 2, BANDS)
+        by_band[name] = cluster_sums(line, 2 * BANDS, label, *owners, weight).reshape(-1, 2, BANDS)
     first = np.flatnonzero(split == 0) if model.scorecard else np.zeros(0, np.int64)
     totals = scores["scorecard"].to_numpy()[first] if model.scorecard else first
     counts = count_totals(totals, np.zeros(len(first), np.int8))
     # Totals may have been rounded, so a line ends at the highest total that it holds.
     ends = np.sort(totals)[np.cumsum(counts["0"].to_numpy()) - 1]
     line = cell_of(totals, np.nextafter(ends, np.inf))
-    sums = cluster_sums(line, len(ends), label[first], *(each[first] for each in owners))
+    mass = None if weight is None else weight[first]
+    sums = cluster_sums(
+        line, len(ends), label[first], owners.entity[first], owners.cluster[first], mass
+    )
     by_total = counts.select("points").with_columns(
         **dict(zip(ClusterSums._fields, sums, strict=True))
     )
-    return EntityCounts(cluster_sums(split, 2, label, *owners), by_band, by_total)
+    return EntityCounts(cluster_sums(split, 2, label, *owners, weight), by_band, by_total)

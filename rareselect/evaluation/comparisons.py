@@ -1,11 +1,11 @@
-"""The tables of a challenge: each model by segment, and paired with each other score.
+"""Measure each model within segments, and compare it with other scores on the same rows.
 
 Each ranking takes one pass over the saved scores, so memory follows the events and not the number
 of segments or comparisons.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 
@@ -17,7 +17,7 @@ from rareselect.evaluation.challenge import Challenge, Comparator
 from rareselect.evaluation.clusters import BlockClusters
 from rareselect.evaluation.order import task_shares
 from rareselect.evaluation.tables import observed_limits
-from rareselect.evaluation.tally import ScoreFile
+from rareselect.evaluation.tally import ScoreFile, weights_of, with_weights
 from rareselect.model.model import Model
 from rareselect.model.other_columns import Segmentation
 from rareselect.panel.timeline import Block
@@ -36,6 +36,7 @@ from rareselect.stats.placements import (
     paired,
 )
 from rareselect.stats.ranking import share
+from rareselect.stats.weights import weighted_counts
 
 _MANY_UNSCORED = 0.2  # of the rows
 
@@ -53,6 +54,7 @@ class _Lines:
     """The lines of a table: one for each split, or for each segment of each split."""
 
     splits: tuple[str, ...]
+    is_weighted: bool
     field: str | None = None
     segmentation: Segmentation | None = None
 
@@ -74,16 +76,18 @@ class _Lines:
             labels["column"] = [self.segmentation.column] * len(self)
             labels["value"] = self.segmentation.names * len(self.splits)
         table = pl.DataFrame({**labels, **figures}).fill_nan(None)
-        return table.cast({"rows": pl.Int64, "events": pl.Int64})
+        return table if self.is_weighted else table.cast({"rows": pl.Int64, "events": pl.Int64})
 
 
 def save_challenged(
     location: str, challenge: Challenge, block: Block, cell: np.ndarray, scores: pl.DataFrame
 ) -> ScoreFile:
-    """Save a block's scores beside all that the challenge needs of its rows."""
+    """Save a block's scores with its rows' segments, rival scores, clusters and weights."""
     group = (block.chosen("key") % GROUPS).astype(np.uint8)
     owners = BlockClusters.of(block)._asdict()
-    rows = scores.with_columns(cell=cell, group=group, **challenge.values(block))
+    rows = with_weights(scores, block).with_columns(
+        cell=cell, group=group, **challenge.values(block)
+    )
     exchange.save(
         location, rows.with_columns(**{n: v.astype(np.uint32) for n, v in owners.items()})
     )
@@ -102,18 +106,23 @@ def challenge_tables(
     """Return the tables that were asked for, and warn of the scores that are hard to compare."""
     shares = task_shares([file.location for file in files])
     rank = partial(_rank, engine, shares, pl.concat(file.events for file in files))
-    divisions = [_Lines(splits, f"segment{k}", s) for k, (_, s) in enumerate(challenge.segments)]
+    overall = _Lines(splits, "weight" in files[0].events)
+    divisions = [
+        replace(overall, field=f"segment{k}", segmentation=s)
+        for k, (_, s) in enumerate(challenge.segments)
+    ]
     frames, findings, present = dict[str, list[pl.DataFrame]](), list[Finding](), {}
     for (name, probability), lines in product(model.calibrations.items(), divisions):
         work = partial(_segment_sums, name, probability, flagging[name], lines)
         sums, expected, flagged = engine.sum(work, [file.location for file in files])
         (ranked,), _ = rank([name], lines)
-        run = np.repeat(whole.event_run[: len(splits)], lines.width)
-        figures = _segment_figures(ClusterSums(*sums), expected, flagged, ranked, run)
+        split = np.repeat(np.arange(len(splits)), lines.width)
+        unseen = np.array([whole.unseen_weights(each) for each in split.tolist()]).T
+        limits = observed_limits(ClusterSums(*sums), whole.event_run[split], unseen)
+        figures = _segment_figures(ClusterSums(*sums), expected, flagged, ranked, limits)
         present[lines] = ranked.rows > 0
         table = lines.table({"model": name}, figures).filter(present[lines])
         frames.setdefault("segments", []).append(table)
-    overall = _Lines(splits)
     present[overall] = whole.rows[: len(splits)] > 0
     pairs = product(model.predictors, enumerate(challenge.comparators), [overall, *divisions])
     for name, (k, other), lines in pairs:
@@ -122,7 +131,7 @@ def challenge_tables(
         if lines.field:
             table = table.drop("events_gained", "events_lost")
         else:
-            findings += _doubts(other, theirs, int(whole.rows.sum()))
+            findings += _doubts(other, theirs, whole.rows.sum(), overall.is_weighted)
         kind = "segment_comparisons" if lines.field else "comparisons"
         frames.setdefault(kind, []).append(table.filter(present[lines]))
     return {name: pl.concat(each) for name, each in frames.items()}, list(dict.fromkeys(findings))
@@ -146,7 +155,8 @@ def _ranked_rows(rows: pl.DataFrame, scores: list[str], lines: _Lines) -> list[R
     if any(rows[name].has_nulls() for name in scores):
         rows = rows.drop_nulls(scores)
     line, group = lines.of(rows), rows["group"].to_numpy().astype(np.int64)
-    return [RankedRows(rows[name].cast(pl.Float64).to_numpy(), line, group) for name in scores]
+    columns = (rows[name].cast(pl.Float64).to_numpy() for name in scores)
+    return [RankedRows(score, line, group, weights_of(rows)) for score in columns]
 
 
 def _count_others(
@@ -163,30 +173,37 @@ def _count_others(
 
 def _segment_sums(
     name: str, probability: StepFunction, flagging: Sequence[Flagging], lines: _Lines, location: str
-) -> tuple[Ints, Floats, Floats]:
+) -> tuple[Floats, Floats, Floats]:
     """Return each line's `ClusterSums`, its sum of probabilities and its flagged rows."""
     rows = exchange.load(location)
-    cell, *owners = (rows[n].to_numpy().astype(np.int64) for n in ("cell", "entity", "cluster"))
+    cell, entity, cluster = (
+        rows[n].to_numpy().astype(np.int64) for n in ("cell", "entity", "cluster")
+    )
     line, score = lines.of(rows), rows[name].to_numpy()
     cut, at_cut = np.array([(each.cut, each.share) for each in flagging])[cell // 2].T
-    return (
-        cluster_sums(line, len(lines), cell % 2, *owners),
-        np.bincount(line, probability(score), len(lines)).astype(np.float64),
-        np.bincount(line, (score > cut) + (score == cut) * at_cut, len(lines)).astype(np.float64),
+    weight = weights_of(rows)
+    expected, flagged = (
+        weighted_counts(line, values if weight is None else values * weight, len(lines))
+        for values in (probability(score), (score > cut) + (score == cut) * at_cut)
     )
+    return cluster_sums(line, len(lines), cell % 2, entity, cluster, weight), expected, flagged
 
 
 def _segment_figures(
-    sums: ClusterSums, expected: Floats, flagged: Floats, ranked: LineRanking, event_run: Floats
+    sums: ClusterSums,
+    expected: Floats,
+    flagged: Floats,
+    ranked: LineRanking,
+    limits: Mapping[str, Floats],
 ) -> dict[str, Floats | Ints]:
     lower, upper = ranked.interval()
     return {
         "rows": sums.rows,
         "events": sums.events,
-        "event_entities": sums.event_entities,
+        "event_entities": sums.event_entities.astype(np.int64),
         "predicted": share(expected, sums.rows),
         "observed": share(sums.events, sums.rows),
-        **observed_limits(sums, event_run),
+        **limits,
         "auc": ranked.auc,
         "auc_lower": lower,
         "auc_upper": upper,
@@ -195,16 +212,17 @@ def _segment_figures(
     }
 
 
-def _doubts(other: Comparator, ranked: LineRanking, rows: int) -> Iterator[Finding]:
+def _doubts(
+    other: Comparator, ranked: LineRanking, rows: float, is_weighted: bool
+) -> Iterator[Finding]:
     who = (
         f"--against: the {other.name}" if other.is_model else f'evaluation.compare: "{other.name}"'
     )
-    if (unscored := rows - int(ranked.rows.sum())) > _MANY_UNSCORED * rows:
+    if (unscored := rows - ranked.rows.sum()) > _MANY_UNSCORED * rows:
         why = "are outside its population" if other.is_model else "have no value"
         rest = "covers only the others" if unscored < rows else "is empty"
-        message = (
-            f"{who} leaves rows unscored. {unscored:,} of {rows:,} {why}, so the comparison {rest}."
-        )
+        many = f"{unscored / rows:.0%} by weight" if is_weighted else f"{unscored:,.0f} of {rows:,}"
+        message = f"{who} leaves rows unscored. {many} {why}, so the comparison {rest}."
         yield Finding("unscored_rows", message)
     largest = int(np.argmax(ranked.events))
     if ranked.interval()[1][largest] < 0.5:

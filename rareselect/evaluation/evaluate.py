@@ -22,7 +22,7 @@ from rareselect.evaluation.tally import (
     save_scores,
     tally,
     top_cuts,
-    top_rows,
+    with_weights,
 )
 from rareselect.features.compute import Calculator
 from rareselect.model.model import Model
@@ -34,13 +34,17 @@ from rareselect.panel.summary import DataSummary
 from rareselect.panel.timeline import Block
 from rareselect.runtime.engine import Engine
 from rareselect.sample.split import SPLITS, Splitter
-from rareselect.stats.arrays import Floats, Ints
+from rareselect.stats.arrays import Floats
 from rareselect.stats.placements import TOP
+from rareselect.stats.weights import TypicalWeights
+
+_FEWEST_EFFECTIVE = 50  # rows of one label
+_MOST_LOST = 5  # times fewer effective rows than were seen
 
 
 @dataclass(frozen=True)
 class LabelledData:
-    """A labelled panel, the account of it, the splits to measure, and any challenge."""
+    """A labelled panel, its summary, the splits to measure, and any segments and rival scores."""
 
     panel: Panel
     summary: DataSummary
@@ -98,9 +102,9 @@ def evaluate_model(
     made = {name: pl.concat(each) for name, each in frames.items()}
     totals = [add_counts(each) for each in zip(*(block.totals for block in scored), strict=True)]
     made["scorecard"] = scorecard_table(model)
-    points, by_total = entities.totals()
+    (points, by_total), whole = entities.totals(), entities.splits
     risk = model.scorecard.calibration(points.to_numpy()) if model.scorecard else np.zeros(0)
-    made["risk"] = tables.risk(points, risk, by_total, entities.splits.event_run[0])
+    made["risk"] = tables.risk(points, risk, by_total, whole.event_run[0], whole.unseen_weights(0))
     if alternatives:
         rows = next(iter(tallies.values()))[1].by_cell.sum(axis=(1, 2))
         made["steps"] = step_figures(np.sum([block.losses for block in scored], axis=0), rows)
@@ -108,8 +112,8 @@ def evaluate_model(
     # Skip warnings about unseen values on training data.
     notes = sum((block.notes for block in scored), Counter[Note]())
     findings = [] if alternatives else note_findings(model, notes)
+    findings += _uneven_weights(made["metrics"])
     if saved := [block.challenged for block in scored if block.challenged]:
-        whole = entities.splits
         flagging = {
             kind: _flagging(each, cuts, whole.rows) for kind, each in model.predictors.items()
         }
@@ -132,16 +136,17 @@ def _score(
         values = FeatureValues(calculator.by_name(sorted(names)), len(calculator.positions))
         cards = {str(k): card.total(values, values.rows) for k, card in enumerate(tried.cards)}
         frames.append(pl.DataFrame(cards | model.scores(values)))
-        losses.add(values, some.chosen("split"), some.chosen("label") * 1.0)
+        losses.add(values, some.chosen("split"), some.chosen("label") * 1.0, some.data_weights)
         notes += take_notes(model, calculator, values)
     scores, cell = pl.concat(frames), 2 * block.chosen("split") + block.chosen("label")
-    totals = [count_totals(each.to_numpy(), cell) for each in scores if each.name.isdigit()]
+    weight = block.data_weights
+    totals = [count_totals(each.to_numpy(), cell, weight) for each in scores if each.name.isdigit()]
     own, challenged = scores.select(*model.predictors), None
     file = save_scores(pending, block, cell, own)
     if challenge:
         location = f"{pending.scratch}/challenged-{pending.number}.arrow"
         challenged = save_challenged(location, challenge, block, cell, own)
-    entities = count_entities(model, BlockClusters.of(block), cell, scores)
+    entities = count_entities(model, BlockClusters.of(block), cell, scores, weight)
     return _BlockScores(file, challenged, losses.sums, totals, entities, notes)
 
 
@@ -150,7 +155,8 @@ def _predict(
 ) -> tuple[pl.DataFrame, Counter[Note]]:
     scores, notes = score_block(model, first_period, block)
     split = pl.Series(splits).gather(block.chosen("split"))
-    return pl.DataFrame({"split": split, "label": block.chosen("label")}).hstack(scores), notes
+    outcomes = pl.DataFrame({"split": split, "label": block.chosen("label")})
+    return with_weights(outcomes, block).hstack(scores), notes
 
 
 def _tables(
@@ -175,21 +181,23 @@ def _tables(
         by_cell, by_probability, by_group, by_period, expected = (each[k] for each in counted[:5])
         if not by_cell.any():
             continue
-        whole, run = entities.splits, float(entities.splits.event_run[k])
+        whole = entities.splits
+        run, typical = float(whole.event_run[k]), whole.typical_weights(k)
         within = axis.auc_within_periods(counted, k) if model.data.keys.time else np.nan
         made = {
-            "lift": tables.lift(by_cell, by_group, run).with_columns(
-                tied_rows=_tied_rows(cuts[kind, k], int(by_cell.sum()))
+            "lift": tables.lift(by_cell, by_group, run, typical).with_columns(
+                tied_rows=_tied_rows(cuts[kind, k], counted, k)
             ),
             "calibration": tables.calibration(
-                by_probability, probability, entities.bands(kind, k), run
+                by_probability, probability, entities.bands(kind, k), run, whole.unseen_weights(k)
             ),
             "metrics": tables.metrics(
-                by_cell, by_group, by_probability, probability, run
+                by_cell, by_group, by_probability, probability, run, typical
             ).with_columns(
-                entities=whole.entities[k : k + 1],
-                event_entities=whole.event_entities[k : k + 1],
+                entities=whole.entities[k : k + 1].astype(np.int64),
+                event_entities=whole.event_entities[k : k + 1].astype(np.int64),
                 auc_within_periods=within,
+                **_evidence(counted, k, typical),
             ),
             "periods": tables.periods(by_period, expected, data.summary.calendar),
         }
@@ -198,18 +206,49 @@ def _tables(
 
 
 def _flagging(
-    predictor: Predictor, cuts: Mapping[tuple[str, int], list[OrderStatistic]], rows: Ints
+    predictor: Predictor, cuts: Mapping[tuple[str, int], list[OrderStatistic]], rows: Floats
 ) -> list[Flagging]:
     """Say which rows of each split are flagged: those above the threshold, or else the top 5%."""
     flagging = [Flagging(predictor.threshold or 0.0)] * len(rows)
     for split in np.flatnonzero(rows).tolist() if predictor.threshold is None else ():
-        cut, below, tied = cuts[predictor.name, split][tables.TOP_FRACTIONS.tolist().index(TOP)]
+        cut, below, tied, _ = cuts[predictor.name, split][tables.TOP_FRACTIONS.tolist().index(TOP)]
         flagging[split] = Flagging(cut, (TOP * rows[split] - (rows[split] - below - tied)) / tied)
     return flagging
 
 
-def _tied_rows(cuts: list[OrderStatistic], rows: int) -> Ints:
+def _tied_rows(cuts: list[OrderStatistic], counted: Tally, split: int) -> Floats:
     """Return the rows that share the score at each cut, or 0 where the cut splits no tie."""
-    _, below, tied = np.array(cuts).T
-    is_split = (tied > 1) & (rows - below > top_rows(tables.TOP_FRACTIONS, rows))
-    return np.where(is_split, tied, 0).astype(np.int64)
+    _, below, tied, copies = np.array(cuts).T
+    starts, error = counted.top_starts(split, tables.TOP_FRACTIONS)
+    return np.where((copies > 1) & (below < starts - error), tied, 0).astype(counted.by_cell.dtype)
+
+
+def _evidence(counted: Tally, split: int, typical: TypicalWeights) -> dict[str, pl.Expr]:
+    """Return the further columns of metrics.parquet that say what weighted sums rest on."""
+    if counted.by_cell.dtype == np.int64:
+        return {}
+    non_events, events = counted.by_cell[split].sum(axis=1) / typical
+    return {
+        "rows_seen": pl.lit(int(counted.seen[split].sum()), pl.Int64),
+        "events_seen": pl.lit(int(counted.seen[split, 1].sum()), pl.Int64),
+        "effective_events": pl.lit(float(events)),
+        "effective_non_events": pl.lit(float(non_events)),
+    }
+
+
+def _uneven_weights(metrics: pl.DataFrame) -> Iterator[Finding]:
+    """Warn where a few rows hold nearly all the weight of their label, as after a typing error."""
+    if "rows_seen" not in metrics:
+        return
+    for line in metrics.unique("split", keep="first", maintain_order=True).iter_rows(named=True):
+        for what, seen, worth in (
+            ("events", line["events_seen"], line["effective_events"]),
+            ("non-events", line["rows_seen"] - line["events_seen"], line["effective_non_events"]),
+        ):
+            if worth < min(_FEWEST_EFFECTIVE, seen / _MOST_LOST):
+                yield Finding(
+                    "uneven_weights",
+                    f'data.weight: the {seen:,} {what} of the split "{line["split"]}" have such '
+                    f"uneven weights that they are worth only about {worth:.0f} of equal weight, "
+                    "so a few rows decide the results. Check the largest weights.",
+                )

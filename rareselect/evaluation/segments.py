@@ -1,6 +1,7 @@
 """Decide how each column of `evaluation.segments` divides the labelled rows.
 
 Every choice rests on exact counts over all splits, so it does not depend on the files' layout.
+The counts ignore sampling weights, so that the bands rest on about equally many rows.
 """
 
 import math
@@ -12,7 +13,7 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from rareselect.evaluation.order import RankSearch, order_statistics
+from rareselect.evaluation.order import RankSearch, Values, order_statistics
 from rareselect.model.card import number_text
 from rareselect.model.other_columns import (
     MISSING,
@@ -26,7 +27,6 @@ from rareselect.runtime import exchange
 from rareselect.runtime.engine import Engine
 from rareselect.runtime.exchange import Exchange
 from rareselect.source.values import Column
-from rareselect.stats.arrays import Floats
 
 _BANDS = 5
 _MOST_NUMBERS = 12
@@ -99,12 +99,12 @@ def _leading(counts: pl.DataFrame) -> pl.DataFrame:
     return counts.sort("rows", "value", descending=[True, False]).head(_MOST_TEXTS + 1)
 
 
-def _numbers(location: str) -> dict[str, Floats]:
-    return {"value": exchange.load(location)["value"].to_numpy()}
+def _numbers(location: str) -> dict[str, Values]:
+    return {"value": Values(exchange.load(location)["value"].to_numpy())}
 
 
 def _lowest(location: str) -> tuple[int, list[float]]:
-    values = _numbers(location)["value"]
+    values = _numbers(location)["value"].values
     return len(values), np.unique(values)[: _MOST_NUMBERS + 1].tolist()
 
 

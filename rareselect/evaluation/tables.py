@@ -1,4 +1,8 @@
-"""The tables of one model on one split, from its counts. Their first axis is the label."""
+"""The tables of one model on one split, from its counts.
+
+The first axis of the counts is the label. They are integers, or else sums of the data's weights,
+and the tables' own counts keep that type. The `typical` weights say how many rows the sums rest on.
+"""
 
 from collections.abc import Callable, Iterable
 
@@ -10,9 +14,11 @@ from rareselect.panel.calendar import Calendar
 from rareselect.stats import ranking
 from rareselect.stats.arrays import Floats, Ints
 from rareselect.stats.intervals import ClusterSums, clopper_pearson, rate_interval, share_interval
+from rareselect.stats.weights import UNWEIGHTED, TypicalWeights, population_rate
 
 TOP_FRACTIONS = np.array([0.001, 0.002, 0.005, 0.01, 0.02, 0.05, *(np.arange(1, 11) / 10)])
 _MISS_COSTS = np.array([1.0, 2, 5, 10, 20, 50, 100, 200, 500, 1000])
+_ROUNDING = 1e-11  # sums of weights that are this close differ by rounding alone
 _CUTOFFS = dict.fromkeys(("miss_cost", "cutoff", "train_cost"), pl.Float64)
 
 # The paper's bands, with finer ones below 5%, where most of a rare event's rows lie.
@@ -28,24 +34,33 @@ BANDS = len(_BANDS) - 1
 
 
 def band_of(probability: Floats) -> Ints:
-    return np.minimum(np.searchsorted(_BANDS, probability, side="right"), BANDS) - 1
+    """Return each probability's band. One that rounding left just below an edge is on that edge."""
+    return np.minimum(np.searchsorted(_BANDS, probability * (1 + _ROUNDING), "right"), BANDS) - 1
 
 
-def lift(by_cell: Ints, by_group: Ints, event_run: float = 1.0) -> pl.DataFrame:
+def lift(
+    by_cell: Floats, by_group: Floats, event_run: float = 1.0, typical: TypicalWeights = UNWEIGHTED
+) -> pl.DataFrame:
     """Return the events in each top fraction. The limits allow for ties being broken at random."""
     others, events = by_cell
     rows = TOP_FRACTIONS * by_cell.sum()
     caught = ranking.events_in_top(others, events, TOP_FRACTIONS)
     captured = ranking.share(caught, events.sum())
-    total = max(int(events.sum()), 1)
-    variance, fewest, most = np.array([ranking.lottery(others, events, f) for f in TOP_FRACTIONS]).T
-    lower, upper = _interval(captured, by_group, _captured, event_run, variance / total**2)
+    total = events.sum() or typical.event
+    effective, scaled = total / typical.event, by_cell / typical.event
+    draws = [ranking.lottery(scaled[0], scaled[1], fraction) for fraction in TOP_FRACTIONS]
+    variance, fewest, most = np.array(draws).T
+    lower, upper = _interval(
+        captured, by_group, _captured, event_run, typical, variance / effective**2
+    )
     # A draw of few events is too lopsided for its variance alone to give its range.
-    lower = np.where(variance > 0, np.minimum(lower, fewest / total), lower)
-    upper = np.where(variance > 0, np.maximum(upper, most / total), upper)
-    # A top with fewer rows than there are events is limited by its rows, which may be all events.
+    lower = np.where(variance > 0, np.minimum(lower, fewest / effective), lower)
+    upper = np.where(variance > 0, np.maximum(upper, most / effective), upper)
+    # A small top may hold nothing but events, and the jackknife then sees no variation. So where
+    # a top has fewer rows than the split has events, Clopper and Pearson's limit also applies.
     is_small = (rows < total) & (caught > 0)
-    least = clopper_pearson(caught, np.maximum(rows - caught, 0))[0] * rows / total
+    hits, misses = caught / typical.event, np.maximum(rows - caught, 0) / typical.non_event
+    least = population_rate(clopper_pearson(hits, misses)[0], typical.ratio) * rows / total
     lower = np.where(is_small, np.minimum(lower, least), lower)
     upper = np.minimum(upper, np.maximum(rows / total, captured))
     lower[-1] = upper[-1] = captured[-1]  # all the rows hold all the events
@@ -67,13 +82,19 @@ def lift(by_cell: Ints, by_group: Ints, event_run: float = 1.0) -> pl.DataFrame:
     )
 
 
-def observed_limits(sums: ClusterSums, event_run: Floats | float) -> dict[str, Floats]:
-    lower, upper = rate_interval(sums, event_run)
+def observed_limits(
+    sums: ClusterSums, event_run: Floats | float, unseen: TypicalWeights | Floats
+) -> dict[str, Floats]:
+    lower, upper = rate_interval(sums, event_run, unseen)
     return {"observed_lower": lower, "observed_upper": upper}
 
 
 def calibration(
-    by_probability: Ints, probability: Floats, by_band: ClusterSums, event_run: float
+    by_probability: Floats,
+    probability: Floats,
+    by_band: ClusterSums,
+    event_run: float,
+    unseen: TypicalWeights,
 ) -> pl.DataFrame:
     """Return the rates by band. As in the paper, cumulative columns run from the safest band up."""
     band, count = band_of(probability), by_probability.sum(axis=0)
@@ -85,36 +106,55 @@ def calibration(
         {
             "lower": _BANDS[:-1],
             "upper": _BANDS[1:],
-            "rows": rows.astype(np.int64),
-            "events": events.astype(np.int64),
+            "rows": rows.astype(count.dtype),
+            "events": events.astype(count.dtype),
             "predicted": ranking.share(expected, rows),
             "observed": ranking.share(events, rows),
-            "cum_rows": np.cumsum(rows).astype(np.int64),
+            "cum_rows": np.cumsum(rows).astype(count.dtype),
             "cum_captured": ranking.share(np.cumsum(events), events.sum()),
-            "event_entities": by_band.event_entities,
-            **observed_limits(by_band, event_run),
+            "event_entities": by_band.event_entities.astype(np.int64),
+            **observed_limits(by_band, event_run, unseen),
         }
     )
     return table.filter(rows > 0)
 
 
-def risk(points: pl.Series, probability: Floats, sums: ClusterSums, run: float) -> pl.DataFrame:
+def risk(
+    points: pl.Series,
+    probability: Floats,
+    sums: ClusterSums,
+    event_run: float,
+    unseen: TypicalWeights,
+) -> pl.DataFrame:
     """Return a card's probability at each total, beside the rows that have that total."""
-    counts = {n: getattr(sums, n) for n in ("rows", "events", "entities", "event_entities")}
-    columns = {"points": points, "probability": probability}
-    return pl.DataFrame(columns | counts | observed_limits(sums, run))
+    return pl.DataFrame(
+        {
+            "points": points,
+            "probability": probability,
+            "rows": sums.rows,
+            "events": sums.events,
+            "entities": sums.entities.astype(np.int64),
+            "event_entities": sums.event_entities.astype(np.int64),
+            **observed_limits(sums, event_run, unseen),
+        }
+    )
 
 
 def metrics(
-    by_cell: Ints, by_group: Ints, by_probability: Ints, probability: Floats, event_run: float = 1.0
+    by_cell: Floats,
+    by_group: Floats,
+    by_probability: Floats,
+    probability: Floats,
+    event_run: float = 1.0,
+    typical: TypicalWeights = UNWEIGHTED,
 ) -> pl.DataFrame:
     others, events = by_probability
-    rows, auc = int(by_cell.sum()), ranking.auc(*by_cell)
-    lower, upper = _interval(auc, by_group, ranking.auc, event_run)
+    rows, auc = by_cell.sum().item(), ranking.auc(*by_cell)
+    lower, upper = _interval(auc, by_group, ranking.auc, event_run, typical)
     return pl.DataFrame(
         {
             "rows": rows,
-            "events": int(events.sum()),
+            "events": events.sum().item(),
             "auc": float(auc),
             "average_precision": float(ranking.average_precision(*by_cell)),
             "brier": (others @ probability**2 + events @ (1 - probability) ** 2) / rows,
@@ -127,7 +167,7 @@ def metrics(
     )
 
 
-def periods(by_period: Ints, expected: Floats, calendar: Calendar) -> pl.DataFrame:
+def periods(by_period: Floats, expected: Floats, calendar: Calendar) -> pl.DataFrame:
     """Return each period's figures, with its rows ranked among themselves."""
     others, events = by_period
     rows = by_period.sum(axis=(0, 2))
@@ -147,11 +187,12 @@ def periods(by_period: Ints, expected: Floats, calendar: Calendar) -> pl.DataFra
     return table.filter(rows > 0)
 
 
-def cheapest_cutoffs(by_cell: Ints, edges: Floats) -> pl.DataFrame:
+def cheapest_cutoffs(by_cell: Floats, edges: Floats) -> pl.DataFrame:
     """Choose a cut-off for each cost of a miss. A row is flagged if it scores at least that."""
     alarms, misses = _mistakes(by_cell)
     # Of equal choices the highest is taken, and that is always at an event's score.
-    chosen = [-1 - int(np.argmin((alarms + price * misses)[::-1])) for price in _MISS_COSTS]
+    totals = (alarms + price * misses for price in _MISS_COSTS)
+    chosen = [np.flatnonzero(each <= each.min() * (1 + _ROUNDING))[-1] for each in totals]
     cost = alarms[chosen] + _MISS_COSTS * misses[chosen]
     cutoffs = np.concatenate([[-np.inf], edges, [np.nan]])[chosen]
     return pl.DataFrame([_MISS_COSTS, cutoffs, cost], _CUTOFFS, orient="col")
@@ -161,7 +202,7 @@ def saved_cutoffs(cutoffs: Iterable[Cutoff]) -> pl.DataFrame:
     return pl.DataFrame([cutoff.model_dump(exclude={"model"}) for cutoff in cutoffs], _CUTOFFS)
 
 
-def costs(cutoffs: pl.DataFrame, by_cell: Ints, edges: Floats) -> pl.DataFrame:
+def costs(cutoffs: pl.DataFrame, by_cell: Floats, edges: Floats) -> pl.DataFrame:
     """Add what each cut-off, which must be one of the edges, costs on other rows."""
     alarms, misses = _mistakes(by_cell)
     price, cutoff = cutoffs["miss_cost"].to_numpy(), cutoffs["cutoff"].to_numpy()
@@ -176,30 +217,32 @@ def costs(cutoffs: pl.DataFrame, by_cell: Ints, edges: Floats) -> pl.DataFrame:
     return table.with_columns(pl.when(bool(by_cell.any())).then(pl.col(*figures)))
 
 
-def _mistakes(by_cell: Ints) -> tuple[Ints, Ints]:
+def _mistakes(by_cell: Floats) -> tuple[Floats, Floats]:
     """Count the false alarms and misses from flagging each cell and all above it, or else none."""
     alarms, caught = np.pad(ranking.from_top(by_cell), ((0, 0), (0, 1)))
     return alarms, caught[0] - caught
 
 
-def _captured(others: Ints, events: Ints, fractions: Floats = TOP_FRACTIONS) -> Floats:
+def _captured(others: Floats, events: Floats, fractions: Floats = TOP_FRACTIONS) -> Floats:
     return ranking.share(ranking.events_in_top(others, events, fractions), events.sum())
 
 
 def _interval(
     estimate: Floats,
-    by_group: Ints,
-    statistic: Callable[[Ints, Ints], Floats],
+    by_group: Floats,
+    statistic: Callable[[Floats, Floats], Floats],
     event_run: float,
+    typical: TypicalWeights,
     extra_variance: Floats | float = 0.0,
 ) -> tuple[Floats, Floats]:
     """Return the 95% limits of a share, from a jackknife over groups of whole clusters."""
     total = by_group.sum(axis=1)
     groups = [group for group in by_group.swapaxes(0, 1) if group.any()]
     left_out = np.array([statistic(*(total - group)) for group in groups])
-    replicates, events = len(groups), int(total[1].sum())
+    replicates, events = len(groups), total[1].sum() / typical.event
     if replicates < 2 or not events:
         return estimate * np.nan, estimate * np.nan
     variance = (replicates - 1) * left_out.var(axis=0) + extra_variance
-    freedom = int(by_group[1].any(axis=1).sum()) - 1  # the events give nearly all the variance
+    # The events give nearly all the variance.
+    freedom = min(int(by_group[1].any(axis=1).sum()), max(round(events), 2)) - 1
     return share_interval(estimate, variance, freedom, events / event_run)

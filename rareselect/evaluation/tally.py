@@ -1,4 +1,4 @@
-"""Count the scores between the events' scores, in a second pass over every labelled row."""
+"""Count the labelled rows in the cells between the events' scores, which ranks them exactly."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,13 @@ import numpy as np
 import polars as pl
 
 from rareselect.errors import PipelineError
-from rareselect.evaluation.order import OrderStatistic, RankSearch, order_statistics, task_shares
+from rareselect.evaluation.order import (
+    OrderStatistic,
+    RankSearch,
+    Values,
+    order_statistics,
+    task_shares,
+)
 from rareselect.model.model import Model
 from rareselect.panel.blocks import PendingBlock
 from rareselect.panel.calendar import Calendar
@@ -21,10 +27,12 @@ from rareselect.stats.arrays import Floats, Ints
 from rareselect.stats.isotonic import StepFunction
 from rareselect.stats.placements import LineCells, RankedRows
 from rareselect.stats.ranking import MOST_SCORES, cell_edges, cell_of, representatives, share
+from rareselect.stats.weights import weighted_counts
 
 _GROUPS = 40  # of entities, for the jackknife
 _MOST_COUNTS = 2**18  # of a split and label, by group or period; beyond, neighbouring cells merge
 _BYTES_PER_EVENT = 250
+_ROUNDING = 1e-4  # of a row: the error that makes 0.07 * 100 exceed 7 is far less
 _ALWAYS_ROOM = 10**6  # events, under any limit
 
 
@@ -61,14 +69,23 @@ class ScoreAxis:
 
 
 class Tally(NamedTuple):
-    """One model's rows. The first two axes, but of `within`, are the split and the label."""
+    """One model's rows, as counts or else as sums of the data's weights.
 
-    by_cell: Ints
-    by_probability: Ints  # by step of the model's probability
-    by_group: Ints  # by random group of entities, and then by cell
-    by_period: Ints  # by period, and then by cell
+    The first two axes of each array except `within` are the split and the label.
+    """
+
+    by_cell: Floats
+    by_probability: Floats  # by step of the model's probability
+    by_group: Floats  # by random group of entities, and then by cell
+    by_period: Floats  # by period, and then by cell
     expected: Floats  # the sum of probabilities by period
-    within: Ints  # the non-events, by cell of `ScoreAxis.within`
+    within: Floats  # the non-events, by cell of `ScoreAxis.within`
+    seen: Floats  # the count by cell, whatever the weights
+
+    def top_starts(self, split: int, fractions: Floats) -> tuple[Floats, float]:
+        """Return the rows that lie below each top fraction, and a bound on their rounding error."""
+        rows = self.by_cell[split].sum()
+        return rows - fractions * rows, float(_ROUNDING * rows / self.seen[split].sum())
 
 
 def require_event_room(events: int, budget: MemoryBudget) -> None:
@@ -80,12 +97,24 @@ def require_event_room(events: int, budget: MemoryBudget) -> None:
         )
 
 
+def with_weights(scores: pl.DataFrame, block: Block) -> pl.DataFrame:
+    """Put the data's weights, if it has any, beside the scores of a block's chosen rows."""
+    weight = block.data_weights
+    return scores if weight is None else scores.with_columns(weight=weight)
+
+
+def weights_of(scores: pl.DataFrame) -> Floats | None:
+    """Return the weights that `with_weights` added, or None."""
+    return scores["weight"].to_numpy() if "weight" in scores else None
+
+
 def save_scores(
     pending: PendingBlock, block: Block, cell: np.ndarray, scores: pl.DataFrame
 ) -> ScoreFile:
     """Save the chosen rows' scores. `cell` is 2 * split + label, and -1 skips a row."""
     group = (block.chosen("key") % _GROUPS).astype(np.uint8)
     rows = scores.with_columns(cell=cell, group=group, period=block.chosen("period"))
+    rows = with_weights(rows, block)
     location = f"{pending.scratch}/scores-{pending.number}.arrow"
     exchange.save(location, rows.filter(cell >= 0))
     return ScoreFile(location, rows.filter((cell > 0) & (cell % 2 == 1)))
@@ -112,30 +141,35 @@ def top_cuts(
     for name, (axis, counted) in tallies.items():
         lows = np.append(-np.inf, axis.edges)
         highs = np.append(np.nextafter(axis.edges, -np.inf), np.inf)
-        for split, rows in enumerate(counted.by_cell.sum(axis=1)):
-            reached = np.cumsum(rows)
-            ranks = reached[-1] - np.ceil(top_rows(fractions, reached[-1])).astype(np.int64)
-            for k, rank in enumerate(ranks.tolist() if reached[-1] else ()):
+        for split in np.flatnonzero(counted.seen.any(axis=(1, 2))).tolist():
+            rows, seen = counted.by_cell[split].sum(axis=0), counted.seen[split].sum(axis=0)
+            reached, (starts, error) = np.cumsum(rows), counted.top_starts(split, fractions)
+            for k, rank in enumerate((starts + error).tolist()):
                 cell = np.searchsorted(reached, rank, side="right")
-                count, low, high = int(rows[cell]), float(lows[cell]), float(highs[cell])
+                count, low, high = int(seen[cell]), float(lows[cell]), float(highs[cell])
                 if low == high:  # an event's score
-                    found[name, split, k] = OrderStatistic(low, int(reached[cell]) - count, count)
+                    below, tied = float(reached[cell] - rows[cell]), float(rows[cell])
+                    found[name, split, k] = OrderStatistic(low, below, tied, count)
                 else:
                     searches[name, split, k] = RankSearch((name, split), rank, count, low, high)
     read = partial(_by_split, {name for name, _, _ in searches})
     locations = [file.location for file in files]
     answers = order_statistics(engine, read, locations, list(searches.values()))
+    found |= zip(searches, answers, strict=True)
     cuts = dict[tuple[str, int], list[OrderStatistic]]()
-    for (name, split, _), cut in sorted(
-        (found | dict(zip(searches, answers, strict=True))).items()
-    ):
+    for (name, split, _), cut in sorted(found.items()):
         cuts.setdefault((name, split), []).append(cut)
     return cuts
 
 
-def top_rows(fractions: Floats, rows: int) -> Floats:
-    """Return the rows in each top fraction, without the error that makes 0.07 * 100 exceed 7."""
-    return np.round(fractions * rows, 4)
+def _by_split(names: set[str], location: str) -> dict[tuple[str, int], Values]:
+    rows, series = exchange.load(location), dict[tuple[str, int], Values]()
+    weight, splits = weights_of(rows), rows["cell"].to_numpy() // 2
+    for split in (0, 1):
+        inside = splits == split
+        mass = None if weight is None else weight[inside]
+        series |= {(n, split): Values(rows[n].to_numpy()[inside] * 1.0, mass) for n in names}
+    return series
 
 
 def _axes(model: Model, events: pl.DataFrame) -> dict[str, ScoreAxis]:
@@ -147,15 +181,11 @@ def _axes(model: Model, events: pl.DataFrame) -> dict[str, ScoreAxis]:
         ]
         scores = events[name].cast(pl.Float64).to_numpy()
         edges = cell_edges(np.concatenate([cutoffs, representatives(scores, MOST_SCORES)]))
-        within = LineCells.of(RankedRows(scores, line, line), len(periods) + 1, edges)
+        within = LineCells.of(
+            RankedRows(scores, line, line, weights_of(events)), len(periods) + 1, edges
+        )
         axes[name] = ScoreAxis(edges, probability, periods, within)
     return axes
-
-
-def _by_split(names: set[str], location: str) -> dict[tuple[str, int], Floats]:
-    rows = exchange.load(location)
-    split = rows["cell"].to_numpy() // 2
-    return {(name, k): rows[name].to_numpy()[split == k] * 1.0 for name in names for k in (0, 1)}
 
 
 def _split_periods(rows: pl.DataFrame) -> Floats:
@@ -168,26 +198,34 @@ def _tally(
     totals: dict[str, Tally] = {}
     for location in locations:
         scores = exchange.load(location)
-        kind, group = (scores[name].to_numpy().astype(np.int64) for name in ("cell", "group"))
+        cell, group = (scores[name].to_numpy().astype(np.int64) for name in ("cell", "group"))
         period = calendar.place(scores["period"].to_numpy())
         known = next(iter(axes.values())).event_periods
         place = cell_of(_split_periods(scores), cell_edges(known))
         line = np.where(place & 1, place >> 1, len(known))
+        rows = _Rows(cell, group, period, line, weights_of(scores))
         for name, axis in axes.items():
-            score = scores[name].to_numpy()
-            counts = _count(axis, score, kind, group, period, len(calendar), line)
+            counts = _count(axis, scores[name].to_numpy(), rows, len(calendar))
             before = totals.get(name)
             totals[name] = Tally(*map(np.add, before, counts)) if before else counts
     return tuple(totals.values())
 
 
-def _count(
-    axis: ScoreAxis, score: Floats, kind: Ints, group: Ints, period: Ints, periods: int, line: Ints
-) -> Tally:
-    def count(place: Ints, places: int, weights: Floats | None = None) -> Ints:
-        return np.bincount(kind * places + place, weights, 4 * places).reshape(2, 2, places)
+class _Rows(NamedTuple):
+    """Where each row of a file is counted, whichever model scores it."""
 
-    def count_within(line: Ints, lines: int) -> Ints:
+    kind: Ints  # 2 * split + label
+    group: Ints
+    period: Ints  # its line of the calendar
+    line: Ints  # of `ScoreAxis.within`
+    weight: Floats | None
+
+
+def _count(axis: ScoreAxis, score: Floats, rows: _Rows, periods: int) -> Tally:
+    def count(place: Ints, places: int, weight: Floats | None = rows.weight) -> Floats:
+        return weighted_counts(rows.kind * places + place, weight, 4 * places).reshape(2, 2, places)
+
+    def count_within(line: Ints, lines: int) -> Floats:
         merged = -(-cells * lines // _MOST_COUNTS)
         width = -(-cells // merged)
         place = line * width + (cell if merged == 1 else cell // merged)
@@ -195,12 +233,14 @@ def _count(
 
     cell, cells = cell_of(score, axis.edges), len(axis.edges) + 1
     step, rates = cell_of(score, np.array(axis.probability.cuts)), np.array(axis.probability.values)
-    is_other = kind & 1 == 0
+    by_cell, is_other, weight = count(cell, cells), rows.kind & 1 == 0, rows.weight
+    others = rows.line[is_other], cell[is_other], None if weight is None else weight[is_other]
     return Tally(
-        by_cell=count(cell, cells),
+        by_cell=by_cell,
         by_probability=count(step, len(rates)),
-        by_group=count_within(group, _GROUPS),
-        by_period=count_within(period, periods),
-        expected=count(period, periods, rates[step]).astype(float),
-        within=axis.within.histogram(line[is_other], cell[is_other]),
+        by_group=count_within(rows.group, _GROUPS),
+        by_period=count_within(rows.period, periods),
+        expected=count(rows.period, periods, rates[step] * (1 if weight is None else weight)),
+        within=axis.within.histogram(*others),
+        seen=by_cell if weight is None else count(cell, cells, None),
     )

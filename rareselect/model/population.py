@@ -9,7 +9,7 @@ from rareselect.errors import Finding
 from rareselect.model.card import Frozen
 from rareselect.panel.labels import Population
 from rareselect.panel.periods import toml_time
-from rareselect.panel.summary import DataSummary
+from rareselect.panel.summary import WEIGHTED, DataSummary
 from rareselect.stats.arrays import Floats
 from rareselect.stats.stability import homogeneity_p, rate_change, stability_index, usual_range
 
@@ -17,10 +17,10 @@ _FAR, _FALSE_ALARMS = 0.25, 0.01
 
 
 class PopulationShare(Frozen):
-    """Training's share, and its range over the periods.
+    """The share of the training rows at risk that were inside, and its range over the periods.
 
-    Data without the event's columns cannot say who is at risk. It is held to `usual_unlabelled`,
-    which also covers the share of all rows.
+    Data without the event's columns cannot say who is at risk, so its share is of all its rows.
+    It is compared with `usual_unlabelled`, a range that also covers training's share of all rows.
     """
 
     share: float
@@ -32,9 +32,9 @@ class PopulationShare(Frozen):
     def of(cls, summary: DataSummary) -> Self:
         lines = _lines(summary)
         rows, inside = lines["at_risk"].to_numpy(), lines["at_risk_inside"].to_numpy()
-        every = lines["entities"].to_numpy()
-        usual = usual_range(inside / rows, rows)
-        ends = *usual, *usual_range(lines["inside"].to_numpy() / every, every)
+        every, typical = lines["entities"].to_numpy(), lines["typical"].to_numpy()
+        usual = usual_range(inside / rows, rows / typical)
+        ends = *usual, *usual_range(lines["inside"].to_numpy() / every, every / typical)
         return cls(
             share=inside.sum() / rows.sum(),
             rows=float(lines["largest"].to_numpy().max()),
@@ -72,7 +72,8 @@ class PopulationShare(Frozen):
         elif far.height:
             worst = far.sort("change", maintain_order=True).row(-1, named=True)
             when = "" if worst["period"] is None else f" in {toml_time(worst['period'])}"
-            what = f"{worst['share']:.1%} of the {worst['rows']:,} rows at risk{when} are {inside}"
+            many = "weighted" if summary.is_weighted else f"{worst['rows']:,}"
+            what = f"{worst['share']:.1%} of the {many} rows at risk{when} are {inside}"
         else:
             return []
         names = ", ".join(f'"{name}"' for name in population.names)
@@ -88,12 +89,22 @@ def _bins(share: Floats) -> Floats:
 
 
 def _lines(summary: DataSummary) -> pl.DataFrame:
-    """Add up the periods to use that have rows at risk, by the lines of the calendar."""
-    calendar = summary.calendar
-    used = summary.periods.filter(
-        pl.col("period").is_between(*summary.wanted), pl.col("at_risk") > 0
-    )
-    counts = pl.col("entities", "inside", "at_risk", "at_risk_inside").cast(pl.Int64).sum()
+    """Add up the periods to use that have rows at risk, by the lines of the calendar.
+
+    The sums are weighted if the data is. `typical` is the typical weight of a row at risk, and
+    `largest` is the effective number of such rows in the line's largest period.
+    """
+    calendar, periods = summary.calendar, summary.periods
+    if summary.is_weighted:
+        periods = periods.with_columns(**{name: f"weighted_{name}" for name in WEIGHTED})
+    else:
+        periods = periods.with_columns(pl.col(WEIGHTED).cast(pl.Int64), squared_weights="at_risk")
+    at_risk, squares = pl.col("at_risk"), pl.col("squared_weights")
+    used = periods.filter(pl.col("period").is_between(*summary.wanted), at_risk > 0)
     lines = used.group_by(line=pl.Series(calendar.place(used["period"].to_numpy())))
-    summed = lines.agg(counts, largest=pl.col("at_risk").max()).sort("line")
+    summed = lines.agg(
+        pl.col(WEIGHTED).sum(),
+        typical=squares.sum() / at_risk.sum(),
+        largest=(at_risk / squares * at_risk).max(),
+    ).sort("line")
     return summed.with_columns(calendar.times.gather(summed["line"]))

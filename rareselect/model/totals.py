@@ -11,6 +11,7 @@ from rareselect.model.card import Card
 from rareselect.model.characteristics import characteristic
 from rareselect.model.model import Model
 from rareselect.stats.arrays import Floats
+from rareselect.stats.weights import weighted_counts
 
 INTERCEPT = "(intercept)"
 _SCORECARD = {
@@ -43,19 +44,20 @@ def scorecard_table(model: Model) -> pl.DataFrame:
         "scaled_points": scorecard.scaling.points if scorecard.scaling else unknown,
         "forced": [text in scorecard.forced for text in table["rule"]],
     }
-    return pl.DataFrame(table.to_dict(as_series=False) | columns, _SCORECARD)
+    sums = dict.fromkeys(("rows", "events"), pl.Float64) if model.data.weight else {}
+    return pl.DataFrame(table.to_dict(as_series=False) | columns, _SCORECARD | sums)
 
 
 def count_totals(
     totals: NDArray[Any], cell: NDArray[np.int8], weight: Floats | None = None
 ) -> pl.DataFrame:
-    """Count rows by total and by `cell`, which is 2 * split + label."""
+    """Count the rows, or sum their weights, by total and by `cell`, which is 2 * split + label."""
     if totals.dtype.kind == "i" and len(totals) and np.ptp(totals) < len(totals):
         low = totals.min()
         distinct, place = np.arange(low, totals.max() + 1), totals - low
     else:
         distinct, place = np.unique(_rounded_up(totals), return_inverse=True)
-    counts = np.bincount(4 * place + cell, weight, 4 * len(distinct)).reshape(-1, 4)
+    counts = weighted_counts(4 * place + cell, weight, 4 * len(distinct)).reshape(-1, 4)
     table = pl.DataFrame({"points": distinct} | {str(k): counts[:, k] for k in range(4)})
     return table.filter(counts.sum(axis=1) > 0)
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -18,12 +19,26 @@ from rareselect.panel.blocks import Panel, PendingBlock, read_blocks
 from rareselect.panel.calendar import Calendar
 from rareselect.panel.summary import DataSummary
 from rareselect.runtime.engine import Engine
-from rareselect.stats.arrays import Floats, Ints
+from rareselect.stats.arrays import Floats
 from rareselect.stats.stability import homogeneity_p, rate_change, stability_index
+from rareselect.stats.weights import weighted_counts
 
 _FALSE_ALARMS = 0.01  # the chance that noise alone marks any line of the table
 _FEWEST_ROWS = 100
 _WHOLE_MODEL = (*PREDICTORS, "input")  # the kinds that wait for the model's warm-up
+
+
+class _Precision(NamedTuple):
+    """What the rows of each line of the calendar are worth as evidence."""
+
+    typical_weight: Floats
+    repeats: Floats  # the rows of one entity, which exceed 1 where a line covers several periods
+
+    @classmethod
+    def of(cls, visits: Floats) -> "_Precision":
+        """Take each line's rows, entities, sum of weights and sum of squared weights."""
+        rows, entities, total, squares = np.where(visits > 0, visits, 1)
+        return cls(squares / total, rows / entities)
 
 
 def measure_drift(
@@ -37,16 +52,16 @@ def measure_drift(
 ) -> tuple[dict[str, pl.DataFrame], list[Finding]]:
     """Compare each period's rows at risk with training.
 
-    Return the two tables of `monitor`, and what `score` would say of those rows.
+    Return the two tables of `monitor`, and the warnings that `score` would give for those rows.
     """
     catalog, lines, calendar = model.catalog, model.baseline.references, summary.calendar
     history = max(catalog.history, int(any(line.kind == "step" for line in lines)))
     blocks = read_blocks(engine, panel, list(catalog.columns), scratch, _at_risk, history)
     work = partial(_count, model, calendar, engine.budget.chunk_rows(len(catalog.features)))
     counts, visits, notes, files = engine.sum(work, blocks, "Scoring every row")
-    repeats = np.maximum(visits[0], 1) / np.maximum(visits[1], 1)
+    precision = _Precision.of(visits)
     stability = pl.concat(
-        _stability(model, line, count, calendar, repeats)
+        _stability(model, line, count, calendar, precision)
         for line, count in zip(lines, counts, strict=True)
     )
     if model.data.population and model.baseline.population_share:
@@ -55,6 +70,7 @@ def measure_drift(
             variable=pl.lit(model.data.population.condition),
             warm_up=False,
             follows_time=False,
+            has_enough=True,
         )
         stability = pl.concat([stability, inside.select(stability.columns)])
     performance = [
@@ -71,25 +87,29 @@ def measure_drift(
 
 
 def _at_risk(_: int, index: pl.DataFrame) -> pl.DataFrame:
-    return index.with_columns(
-        chosen=pl.col("placed") & pl.col("wanted") & pl.col("inside") & ~pl.col("ended")
-    )
+    at_risk = pl.col("placed") & pl.col("wanted") & pl.col("inside") & ~pl.col("ended")
+    if "data_weight" in index:
+        at_risk &= pl.col("data_weight") > 0
+    return index.with_columns(chosen=at_risk)
 
 
 def _count(
     model: Model, calendar: Calendar, slice_rows: int, pending: PendingBlock
-) -> tuple[tuple[Ints, ...], Ints, Counter[Note], list[ScoreFile]]:
+) -> tuple[tuple[Floats, ...], Floats, Counter[Note], list[ScoreFile]]:
     """Count a block's rows by period, stratum and bin, and save the scores of the labelled ones.
 
-    Also count each period's rows and entities, which differ where a line covers several periods.
+    Also return the sums that `_Precision` needs.
     """
     block, frames, notes, lines = pending.load(), [], Counter[Note](), model.baseline.references
-    counts = [np.zeros((len(calendar), line.strata.count, line.bins), np.int64) for line in lines]
-    visits = np.zeros((2, len(calendar)), np.int64)
+    dtype: Any = np.float64 if "data_weight" in block.index else np.int64
+    shapes = [(len(calendar), line.strata.count, line.bins) for line in lines]
+    counts: list[Floats] = [np.zeros(shape, dtype) for shape in shapes]
+    visits = np.zeros((4, len(calendar)))
     for some in block.slices(slice_rows):
         calculator, period = Calculator(some, model.catalog), some.chosen("period")
         values = FeatureValues(calculator.by_name(model.features), len(period))
         scores, place = model.scores(values), calendar.place(period)
+        weight = some.data_weights
         lags = {lag for line in lines for lag in line.strata.lags}
         has_lag = {lag: calculator.timeline.back(some.rows, lag) >= 0 for lag in lags}
         strata = {each: each.of(period, has_lag) for each in {line.strata for line in lines}}
@@ -99,10 +119,12 @@ def _count(
                 if line.variable == variable:
                     bins = line.bin_of(column)
                     cell = (place * line.strata.count + strata[line.strata]) * line.bins + bins
-                    count += np.bincount(cell[bins >= 0], minlength=count.size).reshape(count.shape)
+                    mass = None if weight is None else weight[bins >= 0]
+                    count += weighted_counts(cell[bins >= 0], mass, count.size).reshape(count.shape)
         entity = np.cumsum(some.index["first"].to_numpy())[some.rows]
         arrivals = np.diff(entity * len(calendar) + place, prepend=-1) != 0
-        visits += [np.bincount(each, minlength=len(calendar)) for each in (place, place[arrivals])]
+        summed = None, arrivals, weight, None if weight is None else weight**2
+        visits += [np.bincount(place, each, len(calendar)) for each in summed]
         notes += take_notes(model, calculator, values)
         frames.append(pl.DataFrame(scores))
     file = save_scores(pending, block, block.chosen("label"), pl.concat(frames))
@@ -110,7 +132,7 @@ def _count(
 
 
 def _stability(
-    model: Model, line: Reference, counts: Ints, calendar: Calendar, repeats: Floats
+    model: Model, line: Reference, counts: Floats, calendar: Calendar, precision: _Precision
 ) -> pl.DataFrame:
     """Return a line's figures for each period. `counts` is by period, stratum and bin."""
     if line.strata.cycle > 1 and calendar.times.has_nulls():  # without times, no row has a phase
@@ -118,8 +140,8 @@ def _stability(
         line = line.model_copy(update={"by_stratum": (pooled,), "follows_time": True})
         counts = counts.sum(axis=1, keepdims=True)
     rows = counts.sum(axis=(1, 2))
-    now, then = counts.sum(axis=1) / np.maximum(rows, 1)[:, None], np.array(line.shares)
-    change, p_value, expected = _like_for_like(line, counts, repeats)
+    now, then = counts.sum(axis=1) / np.where(rows > 0, rows, 1)[:, None], np.array(line.shares)
+    change, p_value, expected = _like_for_like(line, counts, precision)
     catalog = model.catalog.only(line.features)
     warm_up = model.periods_needed if line.kind in _WHOLE_MODEL else catalog.warm_up
     table = pl.DataFrame(
@@ -137,6 +159,7 @@ def _stability(
             "p_value": p_value,
             # A summary of the whole past moves as the data grows longer, though nothing changed.
             "follows_time": line.follows_time or bool(catalog.lifetime),
+            "has_enough": rows / precision.typical_weight >= _FEWEST_ROWS * (1 - 1e-9),
         }
     ).filter(rows > 0)
     if line.kind == "input" and line.name in model.catalog.columns:
@@ -146,7 +169,9 @@ def _stability(
     return table.fill_nan(None)
 
 
-def _like_for_like(line: Reference, counts: Ints, repeats: Floats) -> tuple[Floats, Floats, Floats]:
+def _like_for_like(
+    line: Reference, counts: Floats, precision: _Precision
+) -> tuple[Floats, Floats, Floats]:
     """Compare each period with training's strata, mixed as the period mixes them.
 
     Return the size of the change, its p-value, and the shares that were expected. The rows of a
@@ -155,7 +180,8 @@ def _like_for_like(line: Reference, counts: Ints, repeats: Floats) -> tuple[Floa
     strata = line.by_stratum
     sizes = np.array([each.rows for each in strata])
     counts = counts * (sizes > 0)[:, None]
-    rows = np.maximum(counts.sum(axis=(1, 2)), 1)[:, None]
+    rows = counts.sum(axis=(1, 2))[:, None]
+    rows = np.where(rows > 0, rows, 1)
     mix, now = counts.sum(axis=2) / rows, counts.sum(axis=1) / rows
     expected = mix @ np.array([each.shares for each in strata])
     if line.usual:
@@ -165,12 +191,13 @@ def _like_for_like(line: Reference, counts: Ints, repeats: Floats) -> tuple[Floa
     error = mix @ np.where(sizes > 0, sizes, 1) ** -0.5
     size = np.where(error > 0, error, np.inf)[:, None] ** -2
     change = (rate_change if line.is_rate else stability_index)(now, expected)
-    return change, homogeneity_p(now * rows / repeats[:, None], expected * size), expected
+    effective = rows / (precision.typical_weight * precision.repeats)[:, None]
+    return change, homogeneity_p(now * effective, expected * size), expected
 
 
 def _with_verdicts(stability: pl.DataFrame, limit: float) -> pl.DataFrame:
     """Mark the changes that are both large and beyond chance, after Bonferroni's correction."""
-    is_large = (pl.col("psi") > limit) & (pl.col("rows") >= _FEWEST_ROWS)
+    is_large = (pl.col("psi") > limit) & pl.col("has_enough")
     judged = ~pl.col("warm_up") & ~pl.col("follows_time")
     drifted = (
         judged
@@ -178,4 +205,5 @@ def _with_verdicts(stability: pl.DataFrame, limit: float) -> pl.DataFrame:
         & (is_large | ~pl.col("kind").is_in(_WHOLE_MODEL))
         & (pl.col("p_value") * judged.sum() < _FALSE_ALARMS)
     )
-    return stability.insert_column(stability.columns.index("warm_up") + 1, drifted.alias("drifted"))
+    place = stability.columns.index("warm_up") + 1
+    return stability.insert_column(place, drifted.alias("drifted")).drop("has_enough")

@@ -52,6 +52,7 @@ class Panel:
     hashed: int = 1
     labels: LabelRule | None = None
     nulls: NullCounter | None = None
+    is_weighted: bool = False  # whether the index has the column `data_weight`
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,8 @@ class Index:
         return DataSummary(exchange.load(f"{self.folder}/summary.arrow"), self.counts, self.wanted)
 
     def over(self, partitions: Sequence[Partition]) -> Panel:
-        return Panel(partitions, self.blocks, self.repeats, self.in_place, self.hashed, self.labels)
+        layout = self.blocks, self.repeats, self.in_place, self.hashed
+        return Panel(partitions, *layout, self.labels, is_weighted=self.summary().is_weighted)
 
     def null_counter(
         self, partitions: Sequence[Partition], columns: Mapping[str, Column], folder: str

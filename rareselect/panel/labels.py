@@ -25,6 +25,7 @@ EXCLUSIONS = {
     "outside_population": "are outside the population",
     "null_event": "have a null event",
     "after_event": "are at or after the entity's first event",
+    "zero_weight": "have a weight of 0",
     "censored": "have a horizon that ends after the data",
     "straddles_split": "have a horizon that reaches into validation",
 }

@@ -64,6 +64,7 @@ def assign_roles(
     split_column = split.column
     problems.add(*_unknown_names(source, config, split))
     problems.add(*_never_numeric(source, config, split_column))
+    problems.add(*_weight_faults(source, config, split))
 
     def column(name: str) -> Column:
         if name == config.entity:  # data.numeric names it only for a join
@@ -208,6 +209,19 @@ def _never_numeric(source: Source, config: DataConfig, split_column: str | None)
             yield f'data.numeric cannot name "{name}": it is {roles[name]}. Remove it.'
         elif name in source.columns and source.columns[name].kind in ("date", "timestamp"):
             yield f'data.numeric cannot name "{name}": it holds dates. Use features.derived.'
+
+
+def _weight_faults(source: Source, config: DataConfig, split: SplitConfig) -> Iterator[str]:
+    if (name := config.weight) is None or name not in source.kinds:
+        return
+    start, kind = f'data.weight: column "{name}"', source.kinds[name]
+    roles = {config.entity: "entity", config.time: "time", config.event: "event"}
+    if role := (roles | {split.column: "split", split.group: "group"}).get(name):
+        yield f"{start} is already the {role}. Name a column of sampling weights."
+    elif kind in ("date", "timestamp"):
+        yield f"{start} holds dates, and a weight must be a number."
+    elif kind == "text" and name not in config.numeric:
+        yield f"{start} holds text. If that spells numbers, list it in data.numeric."
 
 
 def _event_condition(source: Source, event: str, kinds: dict[str, Kind]) -> Expression | None:

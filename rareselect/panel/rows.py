@@ -45,6 +45,7 @@ from rareselect.stats.hashing import mix
 
 NO_PERIOD = -(2**62)
 _COLUMNS_AT_ONCE = 16
+_HEAVIEST = 1e50  # the cubes of such weights, and of their inverses, still fit a float
 
 
 @dataclass(frozen=True)
@@ -189,11 +190,22 @@ def read_keys(
 
 
 def _weights(column: Column, raw: pl.Series) -> pl.Series:
-    weights = unnamed(column.clean(raw)).cast(pl.Float64)
+    """Read a column of sampling weights, and refuse any value that cannot be one."""
+    start = f'data.weight: column "{column.name}"'
+    try:
+        weights = unnamed(column.clean(raw)).cast(pl.Float64)
+    except DataError as error:
+        raise DataError(f"data.weight: {error}") from error
     if len(wrong := unnamed(raw).filter((weights < 0).fill_null(True))):
+        found = examples(wrong.drop_nulls()) if wrong.count() else "a null"
         raise DataError(
-            f'data.weight: column "{column.name}" must hold a finite number of 0 or more in every '
-            f"row, but it holds {examples(wrong)}. Correct or remove those rows."
+            f"{start} must hold a finite number of 0 or more in every row, but it holds {found}. "
+            "Correct those rows, or give them the weight 0 to leave them out."
+        )
+    if len(wrong := weights.filter((weights > 0) & ~weights.is_between(1 / _HEAVIEST, _HEAVIEST))):
+        raise DataError(
+            f"{start} holds {examples(wrong)}. A weight other than 0 must be between "
+            f"{1 / _HEAVIEST:g} and {_HEAVIEST:g}."
         )
     return weights
 
@@ -206,7 +218,7 @@ def arrange(rows: pl.DataFrame, spec: PanelSpec) -> tuple[pl.DataFrame, pl.DataF
     """
     order = ["key", "entity", "period"] if spec.keys.is_panel else ["key", "entity"]
     last = [pl.col("event").is_null()] if 0 < rows["event"].null_count() < rows.height else []
-    ties = [] if spec.keys.is_panel else ["content", "validation"]
+    ties = [] if spec.keys.is_panel else ["content", "validation", "data_weight"]
     if not spec.stands_alone:
         rows = rows.sort(*(n for n in order if n in rows), *last, *(n for n in ties if n in rows))
     key, first = rows["key"].to_numpy(), changes(rows["key"])
@@ -251,6 +263,7 @@ def with_labels(
         "outside_population": ~rows["inside"].to_numpy(),
         "null_event": rows["event"].is_null().to_numpy() if outcome else nothing,
         "after_event": ended,
+        "zero_weight": rows["data_weight"].to_numpy() == 0 if "data_weight" in rows else nothing,
         "censored": rule.is_censored(rows) if outcome else ~nothing,
     }
     reason = np.full(rows.height, -1, np.int8)

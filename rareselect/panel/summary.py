@@ -23,6 +23,7 @@ _MOST_STEPS = 100  # distinct ones, of a block
 _FEWEST_ROWS = 20  # of a period, for a few rows after it to be strays
 _STRAY_SHARE = 0.02
 _FAR = 12  # periods
+WEIGHTED = ("entities", "inside", "at_risk", "at_risk_inside")
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,9 @@ class DataSummary:
     inside           the rows, without their copies, that are in the population
     at_risk          those before their entity's first event; `at_risk_inside` is both
     midnights        how many times may be local midnights; `midnight` is the earliest
+
+    These are counts. Weighted data also has the sum of the weights of each of `WEIGHTED`, as in
+    `weighted_inside`, and in `squared_weights` the sum of their squares over the rows at risk.
     """
 
     periods: pl.DataFrame
@@ -63,7 +67,13 @@ class DataSummary:
 
     @property
     def excluded(self) -> dict[str, int]:
-        return {reason: self.counts.excluded[reason] for reason in EXCLUSIONS}
+        """The rows that have no label, by their reason. Only weighted data has `zero_weight`."""
+        reasons = (each for each in EXCLUSIONS if each != "zero_weight" or self.is_weighted)
+        return {reason: self.counts.excluded[reason] for reason in reasons}
+
+    @property
+    def is_weighted(self) -> bool:
+        return "weighted_at_risk" in self.periods
 
     @property
     def event_flag_resets(self) -> bool:
@@ -133,9 +143,9 @@ def with_entities(periods: pl.DataFrame, by_entity: Sequence[pl.DataFrame]) -> p
 
 
 def strays(periods: pl.DataFrame) -> tuple[int, int]:
-    """Return how many of the first periods, and of the last, lie apart from the data's calendar.
+    """Count the stray periods at the start of the data, and those at its end.
 
-    Such a period follows a gap, and either holds very few rows or is very far away.
+    A stray period is cut off from the rest by a gap, and either holds very few rows or is very far away.
     """
     number, rows = periods["period"].to_numpy(), periods["rows"].to_numpy()
     return _last_strays(-number[::-1], rows[::-1]), _last_strays(number, rows)
@@ -213,5 +223,9 @@ def count_block(
         "at_risk": placed & ~ended,
         "at_risk_inside": placed & ~ended & inside,
     }
+    if "data_weight" in arranged:
+        weight = arranged["data_weight"].to_numpy()
+        flags |= {f"weighted_{name}": flags[name] * weight for name in WEIGHTED}
+        flags["squared_weights"] = flags["at_risk"] * weight**2
     by_period = pl.DataFrame({"period": period} | flags).group_by("period").sum()
     return by_period, Counts(excluded, lost, events, steps_seen, Counter(runs.tolist()))

@@ -116,6 +116,11 @@ class Block:
         """Return a column of the index, for the chosen rows."""
         return self.index[name].filter(self.index["chosen"]).to_numpy()
 
+    @property
+    def data_weights(self) -> Floats | None:
+        """The data's own weights of the chosen rows, or None if it has none."""
+        return self.chosen("data_weight") if "data_weight" in self.index else None
+
     def slices(self, most: int) -> list["Block"]:
         """Cut between clusters, into one or more blocks of about `most` chosen rows."""
         chosen = self.index["chosen"].to_numpy()

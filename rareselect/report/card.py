@@ -1,5 +1,7 @@
 """All that the page says of the card: its boxes, the evidence for each rule, and its risk table."""
 
+from rareselect.stats.weights import population_rate
+
 import math
 from dataclasses import dataclass
 from typing import Self
@@ -73,13 +75,17 @@ def _evidence(view: View, scorecard: Scorecard, place: int) -> str:
     rule = scorecard.card.rules[place] if place < len(scorecard.card.rules) else None
     text, said = rule.text if rule else INTERCEPT, []
     count = scorecard.counts[place]
+    unit = view.typical_weights("train").event if view.is_fitted else 1
     if count.rows is not None and count.events is not None:
         lead = "All " if not rule else "Not zero in " if rule.value_of else "Holds in "
         share = (
-            f" ({rate(count.events / count.rows, min(count.events, 100))})" if count.events else ""
+            f" ({rate(count.events / count.rows, min(count.events / unit, 100))})"
+            if count.events
+            else ""
         )
+        weighted = ", by weight" if view.model.data.weight else ""
         rows, events = counted(count.rows, "training row"), counted(count.events, "event")
-        said.append(f"{lead}{rows}, with {events}{share}.")
+        said.append(f"{lead}{rows}, with {events}{share}{weighted}.")
     if text in scorecard.forced:
         said.append("Forced: no test chose it." if rule else "These points were given.")
     elif view.run.folds is not None:
@@ -92,14 +98,14 @@ def _evidence(view: View, scorecard: Scorecard, place: int) -> str:
 def risk(view: View, scorecard: Scorecard) -> HtmlTable:
     """Give each step of the model's risk one line, so that every possible total has its own."""
     totals, steps = view.run.risk, scorecard.calibration
-    split = view.counts["train" if view.is_fitted else view.split]
+    split = "train" if view.is_fitted else view.split
     step = np.searchsorted(steps.cuts, totals["points"].to_numpy(), side="right")
     is_whole = all(rule.value_of is None for rule in scorecard.card.rules)
     tops = [
         math.ceil(cut) - 1 if is_whole else math.nextafter(cut, -math.inf) for cut in steps.cuts
     ]
     lines = [
-        _pooled(totals.filter(step == k), split) | {"risk": value, "floor": floor, "top": top}
+        _pooled(view, totals.filter(step == k), split) | {"risk": value, "floor": floor, "top": top}
         for k, (value, floor, top) in enumerate(
             zip(steps.values, [None, *tops], [*tops, None], strict=True)
         )
@@ -141,8 +147,8 @@ def risk(view: View, scorecard: Scorecard) -> HtmlTable:
         return rate(row["events"] / row["rows"] if row["rows"] else None, row["fewest"])
 
     columns: dict[str, Cell] = {"Total": span, "Scaled score": scaled, "Risk": chance}
-    columns |= {"Rows": cell("rows", ","), "Events": cell("events", ",")}
-    columns |= {"Event entities": entities} if view.events_repeat else {}
+    columns |= {"Rows": cell("rows", "amount"), "Events": cell("events", "amount")}
+    columns |= {view.entities_heading: entities} if view.entities_heading else {}
     if not view.is_fitted or view.events_repeat:  # otherwise it is the risk itself
         columns |= {"Observed": observed}
     columns |= {"95% interval": lambda row: rates(row["lower"], row["upper"], row["fewest"])}
@@ -155,23 +161,26 @@ def _whole_range(low: int | None, high: int | None) -> str:
     return " to ".join(dict.fromkeys((show(low), show(high))))
 
 
-def _pooled(totals: pl.DataFrame, split: Row) -> Row:
+def _pooled(view: View, totals: pl.DataFrame, split: str) -> Row:
     """Add up the totals of one line, with the fewest and the most entities that have its events.
 
     An entity can have events at several totals, so those counts only bound the line's. Its limits
-    are Clopper and Pearson's, counting as one as many rows as an entity's events can fill.
+    are Clopper and Pearson's for the effective rows, where one entity's events count as one.
     """
-    rows, events = int(totals["rows"].sum()), int(totals["events"].sum())
+    rows, events, counts = totals["rows"].sum(), totals["events"].sum(), totals["event_entities"]
     line: Row = {"rows": rows, "events": events, "lower": None, "upper": None}
-    line |= dict.fromkeys(("fewest", "most"), events)
+    line |= dict.fromkeys(("fewest", "most"), counts.sum() if view.is_weighted else events)
     if not rows:
         return line
-    run = split["events"] / (split["event_entities"] or split["events"] or 1) or 1
+    typical, entities = view.typical_weights(split), view.counts[split]["event_entities"]
+    hits, misses = float(events) / typical.event, (float(rows) - float(events)) / typical.non_event
+    seen = view.run.manifest["events"][split]
+    run = seen / (entities or seen or 1) or 1
     if run > 1 and events:
-        counts = totals["event_entities"].to_list()
-        line |= {"fewest": max(counts), "most": min(sum(counts), split["event_entities"])}
-        run = np.clip(run, events / line["most"], events / line["fewest"])
+        line |= {"fewest": counts.max(), "most": min(counts.sum(), entities)}
+        run = max(np.clip(run, hits / line["most"], hits / line["fewest"]), 1)
     if totals.height == 1 and totals["observed_upper"][0] is not None:
         return line | {end: totals[f"observed_{end}"][0] for end in ("lower", "upper")}
-    lower, upper = map(float, clopper_pearson(events / run, (rows - events) / run))
+    limits = np.array(clopper_pearson(hits / run, max(misses, 0) / run))
+    lower, upper = population_rate(limits, typical.ratio).tolist()
     return line | {"lower": lower, "upper": upper}

@@ -49,8 +49,8 @@ def verdict(row: Row) -> str:
 
 def _paired(table: pl.DataFrame) -> dict[str, Cell]:
     return {
-        "Rows": cell("rows", ","),
-        "Events": cell("events", ","),
+        "Rows": cell("rows", "amount"),
+        "Events": cell("events", "amount"),
         "AUC": cell("auc", ".3f"),
         "Its AUC": cell("against_auc", ".3f"),
         "Difference": cell("difference", _DIFFERENCE),
@@ -66,8 +66,8 @@ def comparisons(view: View) -> Iterator[tuple[str, HtmlTable]]:
     columns = {
         "Against": lambda row: rival(view, row),
         **_paired(table),
-        "Events gained": cell("events_gained", ",.0f"),
-        "Events lost": cell("events_lost", ",.0f"),
+        "Events gained": cell("events_gained", view.amount),
+        "Events lost": cell("events_lost", view.amount),
     }
     for (model,), lines in table.group_by("model", maintain_order=True):
         yield MODELS[str(model)], tabulate(lines, columns, ["Against", "Verdict"])
@@ -94,7 +94,7 @@ def segment_faults(view: View, row: Row) -> list[str]:
 def is_beaten(row: Row) -> bool:
     """Say whether the rival is clearly the better of the two in one segment."""
     upper = row["difference_upper"]
-    return upper is not None and upper < -_PAIRED_MARGIN and row["events"] >= _FEWEST_EVENTS
+    return upper is not None and upper < -_PAIRED_MARGIN and support(row) >= _FEWEST_EVENTS
 
 
 def segments(view: View) -> Iterator[tuple[str, HtmlTable]]:

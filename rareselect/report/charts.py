@@ -100,7 +100,9 @@ def frontier(view: View) -> Chart | None:
 def period_rates(view: View) -> Chart:
     lines = pooled_results(view, view.models[0])
     places, observed = range(lines.height), lines["observed"].to_list()
-    seen = Series("Observed", places, observed, _BLACK, "^", events=lines["events"].to_list())
+    seen = Series(
+        "Observed", places, observed, _BLACK, "^", events=lines["effective_events"].to_list()
+    )
     up = ChartAxis("Event rate", percent, includes=[0])
     return _period_chart(view, "rates", up, [*_by_period(view, "predicted"), seen])
 

@@ -69,7 +69,7 @@ def frontier(view: View) -> HtmlTable:
         gone = listed(dropped) if len(dropped) < 2 else f"{len(dropped)} others"
         line["adds"] = "; ".join(added) + (f", in place of {gone}" if dropped else "")
         before = line["rules"]
-    split, events = view.split, view.counts[view.split]["events"]
+    split, events = view.split, view.run.manifest["events"][view.split]
     columns = {
         "Rules": lambda row: f"{'this card: ' if row['chosen'] else ''}{row['size']}",
         "What this size adds": cell("adds"),

@@ -52,14 +52,16 @@ _WHOSE: dict[str, Cell] = {
 def lift(view: View, model: str) -> HtmlTable:
     columns = {
         "Riskiest": lambda row: percent(row["top_fraction"]),
-        "Rows": cell("rows", ",.0f"),
-        "Events caught": cell("events", ",.0f"),
-        "95% range": interval("events", ",.0f"),
-        "Share of all events": lambda row: rate(row["captured"], row["events"]),
-        "Event rate": lambda row: rate(row["precision"], row["events"]),
+        "Rows": cell("rows", view.amount),
+        "Events caught": cell("events", view.amount),
+        "95% range": interval("events", view.amount),
+        "Share of all events": lambda row: rate(row["captured"], support(row)),
+        "Event rate": lambda row: rate(row["precision"], support(row)),
         "Lift": cell("lift", ".1f"),
         "95% interval": interval("lift", ".1f"),
-        "Rows tied at the cut": lambda row: show(row["tied_rows"], ",") if row["tied_rows"] else "",
+        "Rows tied at the cut": lambda row: (
+            show(row["tied_rows"], "amount") if row["tied_rows"] else ""
+        ),
     }
     rows = view.rows(view.run.lift, model).filter(pl.col("top_fraction").is_in(_TOPS))
     return tabulate(rows, columns, mark=lambda row: row["top_fraction"] == HEADLINE_TOP)
@@ -71,7 +73,7 @@ def calibration(view: View, model: str) -> HtmlTable:
         **counts(view),
         "Predicted": lambda row: rate(row["predicted"], support(row)),
         **OBSERVED,
-        "Rows so far": cell("cum_rows", ","),
+        "Rows so far": cell("cum_rows", "amount"),
         "Events so far": cell("cum_captured", ".1%"),
     }
     return tabulate(view.rows(view.run.calibration, model), columns)
@@ -89,43 +91,46 @@ def costs(view: View, model: str) -> HtmlTable:
     columns = {
         "Cost of a miss": cell("miss_cost", ",.0f"),
         "Flag from": cutoff,
-        "Training cost": cell("train_cost", ",.0f"),
+        "Training cost": cell("train_cost", view.amount),
     }
     if view.split != "train":
         columns |= {
-            "Misses": cell("validation_misses", ","),
-            "False alarms": cell("validation_false_alarms", ","),
-            "Cost": cell("validation_cost", ",.0f"),
-            "95% interval": lambda row: _cost_interval(row, view.counts[view.split]),
-            "Without a model": cell("validation_cost_without_model", ",.0f"),
+            "Misses": cell("validation_misses", "amount"),
+            "False alarms": cell("validation_false_alarms", "amount"),
+            "Cost": cell("validation_cost", view.amount),
+            "95% interval": lambda row: _cost_interval(view, row),
+            "Without a model": cell("validation_cost_without_model", view.amount),
             "Note": lambda row: "costs more than no model" * is_dearer(row),
         }
     return tabulate(view.run.costs.filter(model=model), columns, ["Note"], is_dearer)
 
 
-def _cost_interval(row: Row, split: Row) -> str:
+def _cost_interval(view: View, row: Row) -> str:
     """Combine Wilson's limits for the misses and the false alarms, as Zou and Donner's MOVER does.
 
     An entity counts as one trial, as if all its rows fared alike, so the interval errs wide.
     """
     if row["cutoff"] in (None, -math.inf):  # the model plays no part
         return MISSING
+    split, typical = view.counts[view.split], view.typical_weights(view.split)
     others = split["rows"] - split["events"]
+    effective = others / typical.non_event
     parts = (
         (row["miss_cost"], row["validation_misses"], split["events"], support(split)),
-        (1, row["validation_false_alarms"], others, min(split["entities"] or others, others)),
+        (1, row["validation_false_alarms"], others, min(split["entities"] or effective, effective)),
     )
     below = above = 0.0
     for price, count, total, trials in parts:
-        if total:
-            share, shrink = count / total, _Z**2 / trials
+        if trials:
+            share, shrink = min(count / total, 1), _Z**2 / trials
             centre = (share + shrink / 2) / (1 + shrink)
             half = math.sqrt(shrink * share * (1 - share) + shrink**2 / 4) / (1 + shrink)
             below = math.hypot(below, price * total * (share - centre + half))
             above = math.hypot(above, price * total * (centre + half - share))
-    unit = 10 ** max(math.floor(math.log10(below + above)) - 1, 0)
+    digits = math.floor(math.log10(below + above)) - 1
+    unit = 10 ** (digits if view.is_weighted else max(digits, 0))
     lower, upper = max(row["validation_cost"] - below, 0), row["validation_cost"] + above
-    return between(math.floor(lower / unit) * unit, math.ceil(upper / unit) * unit, ",")
+    return between(math.floor(lower / unit) * unit, math.ceil(upper / unit) * unit, "amount")
 
 
 def periods(view: View, model: str) -> HtmlTable:
@@ -135,9 +140,9 @@ def periods(view: View, model: str) -> HtmlTable:
     columns: dict[str, Cell] = {
         "Period": span,
         "Split": lambda row: SPLITS[row["split"]] * view.spans_splits,
-        "Rows": cell("rows", ","),
-        "Events": cell("events", ","),
-        "Predicted": lambda row: rate(row["predicted"], row["events"]),
+        "Rows": cell("rows", "amount"),
+        "Events": cell("events", "amount"),
+        "Predicted": lambda row: rate(row["predicted"], support(row)),
         "Observed": OBSERVED["Observed"],
         "AUC": cell("auc", ".2f"),
         **{f"Lift, top {top}%": cell(f"lift_top_{top}", ".1f") for top in (1, 5, 10)},

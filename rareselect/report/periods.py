@@ -43,7 +43,10 @@ def pooled_results(view: View, model: str) -> pl.DataFrame:
     missing stays in sight. Within a pool, rows are still ranked only against their own period.
     """
     lead, rows, events = view.periods(view.models[0]), pl.col("rows"), pl.col("events")
-    sizes = lead.select(pl.max_horizontal(events, rows * pl.col("predicted"))).to_series()
+    typical = pl.Series(
+        [view.typical_weights(split).event for split in lead["split"]], dtype=pl.Float64
+    )
+    sizes = lead.select(pl.max_horizontal(events, rows * pl.col("predicted"))).to_series() / typical
     most = lead.height if lead.height <= _MOST_PERIODS else _MOST_POOLS
     pool = pools(sizes.to_list(), _FEWEST_EVENTS, most, lead["split"].to_list())
 
@@ -56,6 +59,7 @@ def pooled_results(view: View, model: str) -> pl.DataFrame:
         pl.col("period", "split").first(),
         rows.sum(),
         events.sum(),
+        pl.col("effective_events").sum(),
         mean("predicted", rows),
         mean("observed", rows),
         mean("auc", events),

@@ -56,8 +56,9 @@ def interval(column: str, layout: str) -> Cell:
 
 def counts(view: View) -> dict[str, Cell]:
     """Return the columns of rows and events, with the events' entities where the two differ."""
-    columns = {"Rows": cell("rows", ","), "Events": cell("events", ",")}
-    return columns | ({"Event entities": cell("event_entities", ",")} if view.events_repeat else {})
+    columns = {"Rows": cell("rows", "amount"), "Events": cell("events", "amount")}
+    heading = view.entities_heading
+    return columns | ({heading: cell("event_entities", ",")} if heading else {})
 
 
 OBSERVED: dict[str, Cell] = {

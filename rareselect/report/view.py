@@ -10,6 +10,7 @@ import polars as pl
 from rareselect.evaluation.results import EvaluationResults, RunResults, model_of
 from rareselect.model.model import Model
 from rareselect.report.wording import MODELS, SPLITS, show
+from rareselect.stats.weights import UNWEIGHTED, TypicalWeights
 
 Row = dict[str, Any]
 HEADLINE_TOP = 0.05
@@ -62,7 +63,7 @@ class View:
         return SPLITS[self.split]
 
     def rows(self, table: pl.DataFrame, model: str) -> pl.DataFrame:
-        return table.filter(model=model, split=self.split)
+        return self._with_effective_events(table.filter(model=model, split=self.split))
 
     def optional(self, name: str) -> pl.DataFrame | None:
         """Return the judged lines of a table that may be absent, or None if it has none."""
@@ -70,6 +71,7 @@ class View:
         if table is None or table.is_empty():
             return None
         kept = table.filter(pl.col("model").is_in(self.models), split=self.split)
+        kept = self._with_effective_events(kept)
         return kept.sort("model", maintain_order=True) if kept.height else None
 
     def metrics(self, model: str, split: str | None = None) -> Row:
@@ -90,7 +92,42 @@ class View:
     @property
     def events_repeat(self) -> bool:
         """Say whether some entity has several event rows, so that both counts must be shown."""
-        return any(n["event_entities"] not in (None, n["events"]) for n in self.counts.values())
+        seen = self.run.manifest["events"]
+        return any(n["event_entities"] not in (None, seen[s]) for s, n in self.counts.items())
+
+    @property
+    def is_weighted(self) -> bool:
+        """Say whether the tables' rows and events are sums of the data's own weights."""
+        return "effective_events" in self.run.metrics
+
+    @property
+    def entities_heading(self) -> str | None:
+        """The heading of a column of entities with an event, or None if that repeats the events."""
+        if self.events_repeat:
+            return "Event entities"
+        return "Events seen" if self.is_weighted else None
+
+    @property
+    def amount(self) -> str:
+        """The layout of a number of rows or events that need not be whole, or of their cost."""
+        return "amount" if self.is_weighted else ",.0f"
+
+    def typical_weights(self, split: str) -> TypicalWeights:
+        if not self.is_weighted:
+            return UNWEIGHTED
+        line = self.counts[split]
+        sums = line["rows"] - line["events"], line["events"]
+        effective = line["effective_non_events"], line["effective_events"]
+        mean = line["rows"] / line["rows_seen"]  # stands in for a label that has no row
+        return TypicalWeights(*(s / n if n else mean for s, n in zip(sums, effective, strict=True)))
+
+    def _with_effective_events(self, table: pl.DataFrame) -> pl.DataFrame:
+        """Add what each line's weighted events are worth, unless it counts their entities."""
+        if "event_entities" in table:
+            return table
+        weights = {split: self.typical_weights(split).event for split in self.counts}
+        typical = pl.col("split").replace_strict(weights, return_dtype=pl.Float64)
+        return table.with_columns(effective_events=pl.col("events") / typical)
 
     @cached_property
     def spans_splits(self) -> bool:
@@ -111,7 +148,7 @@ class View:
     def periods(self, model: str) -> pl.DataFrame:
         table: pl.DataFrame = self.run.periods
         kept = table.filter(model=model) if self.spans_splits else self.rows(table, model)
-        return kept.drop_nulls("period").sort("period")
+        return self._with_effective_events(kept).drop_nulls("period").sort("period")
 
     @property
     def unit(self) -> str:
@@ -119,7 +156,7 @@ class View:
         return (self.model.data.keys.period or "period").replace("_", " ")
 
     def time(self, value: Any) -> str:
-        """Write a period, without the day or the hour if its length makes them idle."""
+        """Write a period as briefly as its length allows, such as 2024-03 for a month."""
         layout = _PERIOD_LAYOUTS.get(self.model.data.keys.period or "")
         is_plain = isinstance(value, dt.date) and not getattr(value, "hour", 0)
         return show(value) if not (layout and is_plain) else str(value.strftime(layout))
@@ -131,5 +168,11 @@ class View:
 
 
 def support(row: Row) -> int:
-    """Return how many independent events a line rests on: its event entities, if they are known."""
-    return int(row["events"] if row.get("event_entities") is None else row["event_entities"])
+    """Return how many independent events a line rests on.
+
+    That is the fewer of its entities with an event and its effective events, where either is known.
+    """
+    known = [
+        row[name] for name in ("event_entities", "effective_events") if row.get(name) is not None
+    ]
+    return int(min(known, default=row["events"]) + 1e-9)

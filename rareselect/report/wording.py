@@ -16,14 +16,17 @@ _LONGEST_NUMBER = 16
 
 
 def show(value: Any, layout: str = "") -> str:
-    """Like `format`, with a dash for what is undefined, and one more layout.
+    """Like `format`, with a dash for what is undefined, and two more layouts.
 
-    "exact" loses no digit, and has no exponent unless the number would be very long.
+    "exact" loses no digit, and has no exponent unless the number would be very long. "amount"
+    suits a count or a sum of weights at any scale: it is whole, unless that would hide a small one.
     """
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return MISSING
     if isinstance(value, dt.datetime):
         return value.isoformat(" ", "minutes")
+    if layout == "amount":
+        return format(value, ",.0f" if abs(value) >= 9.95 else ".2g")
     if layout == "exact":
         plain = np.format_float_positional(value + 0.0, trim="-")
         return plain if len(plain) <= _LONGEST_NUMBER else repr(value).removesuffix(".0")
@@ -63,7 +66,8 @@ def rates(lower: float | None, upper: float | None, events: float = 100) -> str:
 
 
 def counted(number: float, noun: str, plural: str = "") -> str:
-    return f"{number:,.0f} {noun if round(number) == 1 else plural or noun + 's'}"
+    amount = show(number, "amount")
+    return f"{amount} {noun if amount == '1' else plural or noun + 's'}"
 
 
 def listed(items: Iterable[str], most: int = 5, joint: str = "and") -> str:

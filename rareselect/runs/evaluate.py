@@ -60,7 +60,8 @@ def evaluate_data(
         if other:  # what both runs find in the data is said once
             news = [each for each in other.findings if each not in new.findings]
             new.findings.extend(replace(f, message=f"--against: {f.message}") for f in news)
-        if (events := tables["metrics"]["events"][0]) in (0, rows):
+        events = tables["metrics"]["events_seen" if spec.weight else "events"][0]
+        if events in (0, rows):
             held = "only events" if events else "no event"
             message = f"The labelled rows hold {held}, so their AUC is null."
             new.findings.append(Finding("no_events", message))
@@ -98,7 +99,7 @@ def _require_evaluation_columns(new: NewData, config: EvaluationConfig) -> None:
 def _panel_spec(new: NewData) -> PanelSpec:
     """Label the rows as the model's own were, and cluster them by its group if they have it."""
     group, source = new.model.data.group, new.source
-    spec = replace(new.labelled(), looks_back=bool(new.model.catalog.history))
+    spec = replace(new.weighted(new.labelled()), looks_back=bool(new.model.catalog.history))
     if group and group.name in source.columns:
         spec = replace(spec, group=group)
     elif group:
@@ -106,7 +107,8 @@ def _panel_spec(new: NewData) -> PanelSpec:
         new.findings.append(Finding("no_group", message))
     if spec.keys.entity is None:  # the jackknife's groups must not depend on the files' layout
         readable = (name for name in sorted(source.kinds) if source.columns[name].problem is None)
-        spec = replace(spec, content=tuple(map(source.column, readable)))
+        weight = spec.weight and spec.weight.name  # nor on the scale of the weights
+        spec = replace(spec, content=tuple(source.column(n) for n in readable if n != weight))
     return spec
 
 

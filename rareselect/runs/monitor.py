@@ -58,6 +58,7 @@ def monitor_data(
     except DataError as error:
         spec = data.unlabelled
         data.findings.append(Finding("no_outcome", f"{error} So only drift is measured."))
+    spec = data.weighted(spec)
     with data.indexed(spec, output, _LAYOUT, compute) as (engine, folder, index, panel):
         summary = index.summary()
         if not len(calendar := summary.calendar):

@@ -108,6 +108,21 @@ class NewData:
                 )
         return replace(self.unlabelled, outcome=outcome)
 
+    def weighted(self, spec: PanelSpec) -> PanelSpec:
+        """Weigh the rows as the model's own were, or warn that the data has no weights."""
+        if (weight := self.model.data.weight) is None:
+            return spec
+        if weight.name in self.source.columns:
+            self.source.require([weight.name])
+            return replace(spec, weight=weight)
+        message = (
+            f'The model was fitted with the weights in "{weight.name}", and the data has no such '
+            "column, so every row counts once. That is right for a whole population, or for a "
+            "plain random sample of one. If the data was sampled in another way, add its weights."
+        )
+        self.findings.append(Finding("no_weight", message))
+        return spec
+
     def check_nulls(self, index: Index, panel: Panel) -> pl.DataFrame:
         """Once the model's columns have been read, warn of their gaps and return their nulls."""
         assert panel.nulls, "the panel comes from `indexed`"

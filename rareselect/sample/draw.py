@@ -16,8 +16,10 @@ from rareselect.runtime.engine import Engine
 from rareselect.runtime.exchange import Exchange
 from rareselect.sample.split import TRAIN, VALIDATION, Splitter
 from rareselect.sample.stored import Sample, SampledBlock
+from rareselect.sample.weights import DataWeights
 from rareselect.stats.arrays import Floats
 from rareselect.stats.hashing import Draw, uniform
+from rareselect.stats.weights import TypicalWeights
 
 _Saved = tuple[list[SampledBlock], list[SampledBlock]]  # for training, and held out
 
@@ -53,13 +55,16 @@ def draw_sample(engine: Engine, panel: Panel, plan: SamplingPlan, folder: str) -
     """Draw the sample from the training rows, and save it in `folder` as small blocks.
 
     A hash of the row and the seed decides, so the sample does not depend on the files' layout.
-    A kept non-event weighs 1 over its chance of being kept, and an event weighs 1. Rows that are
-    held out come in the same pass, and leave the training blocks just as they would be without.
+    A kept non-event weighs 1 over its chance of being kept, and an event weighs 1. The data's own
+    weights multiply those, after they are scaled so that a typical event still weighs 1. Validation
+    rows that are held out for a guide come in the same pass, and do not change the training blocks.
     """
     scratch = f"{folder}/scratch"
-    pending = read_blocks(engine, panel, plan.columns, scratch, partial(_draw, plan), plan.history)
+    weights = DataWeights.of(engine, panel, plan.splitter)
+    mask = partial(_draw, plan, weights.typical)
+    pending = read_blocks(engine, panel, plan.columns, scratch, mask, plan.history)
     if panel.in_place and len(pending) * panel.hashed > 1:
-        # The sample has one order for any layout, so the rows that were drawn do move.
+        # Move the drawn rows to the blocks of their hashes, so that any layout gives one order.
         drawn = Exchange(f"{scratch}/drawn", len(pending), panel.hashed)
         engine.map(partial(_send, drawn), pending, "Sampling")
         exchange.deliver(engine, drawn)
@@ -69,14 +74,22 @@ def draw_sample(engine: Engine, panel: Panel, plan: SamplingPlan, folder: str) -
     store.remove(scratch)
     blocks, held_out = (tuple(chain(*parts)) for parts in zip(*saved, strict=True))
     sample = Sample(
-        blocks, plan.columns, plan.rate, plan.most_held, plan.splitter.seed, held_out=held_out
+        blocks,
+        plan.columns,
+        plan.rate,
+        plan.most_held,
+        plan.splitter.seed,
+        held_out=held_out,
+        weights=weights,
     )
     if sample.rows == sample.events:
         raise DataError(f"sample.non_event_rate = {plan.rate} keeps no non-event. Raise it.")
     return sample
 
 
-def _draw(plan: SamplingPlan, number: int, index: pl.DataFrame) -> pl.DataFrame:
+def _draw(
+    plan: SamplingPlan, typical: TypicalWeights, number: int, index: pl.DataFrame
+) -> pl.DataFrame:
     is_event = index["label"].to_numpy() == 1
     chance, draw = np.full(index.height, plan.rate), Draw.SAMPLE
     if plan.probabilities:
@@ -85,12 +98,13 @@ def _draw(plan: SamplingPlan, number: int, index: pl.DataFrame) -> pl.DataFrame:
     drawn = uniform(index["row_key"].to_numpy(), plan.splitter.seed, draw) < chance
     split = plan.splitter.assign(index)
     kept = (split == TRAIN) & (is_event | drawn)
-    weight = np.where(is_event, 1.0, 1 / chance) * kept
-    index = index.with_columns(chosen=kept, weight=weight, non_event_weight=1 / chance)
+    own = index["data_weight"].to_numpy() / typical.event if "data_weight" in index else 1.0
+    weight = np.where(is_event, own, own / chance) * kept
+    index = index.with_columns(chosen=kept, weight=weight, non_event_weight=typical.ratio / chance)
     if plan.held_out is None:
         return index
     weight = _held_out_weights(plan.held_out, plan.splitter.seed, index) * (split == VALIDATION)
-    return index.with_columns(chosen=kept | (weight > 0), held_out=weight)
+    return index.with_columns(chosen=kept | (weight > 0), held_out=weight * own)
 
 
 def _held_out_weights(shares: tuple[float, float], seed: int, index: pl.DataFrame) -> Floats:

@@ -1,10 +1,11 @@
 """The sample as blocks on disk, and the ways to read it back.
 
 In a sampled block, the chosen rows have a `weight`, and the others are there as their history.
+The weights are scaled so that a typical event weighs 1.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self
 
@@ -20,6 +21,7 @@ from rareselect.runtime import exchange
 from rareselect.runtime.budget import MemoryBudget
 from rareselect.runtime.engine import Engine
 from rareselect.sample.folds import Fold
+from rareselect.sample.weights import DataWeights
 from rareselect.stats.arrays import Flags, Floats, Ints
 from rareselect.stats.hashing import Draw, uniform
 
@@ -80,7 +82,7 @@ class SampleChunk:
 
 @dataclass(frozen=True)
 class Thinning:
-    """The shares of the sampled non-events and events that a bounded step keeps."""
+    """The shares of the sampled non-events and events to keep, where a step has room for few."""
 
     shares: tuple[float, float]
     seed: int
@@ -113,6 +115,7 @@ class Sample:
     nulls: str = ""  # the file of each column's nulls, which were counted on the way
     held_out: tuple[SampledBlock, ...] = ()  # of validation rows, which only measure a guide
     left_out: Fold | None = None  # whose rows are in the files, but are never read back
+    weights: DataWeights = field(default_factory=DataWeights)  # the data's own
 
     @property
     def rows(self) -> int:
@@ -172,7 +175,8 @@ class Sample:
         for chunk in self.chunks(2**16):
             rows = chunk.index().filter("chosen")
             named = {shown[name]: rows[role] for role, name in roles.items() if name is not None}
-            yield pl.DataFrame(named | {"label": rows["label"], "weight": rows["weight"]})
+            weight = rows["weight"] * self.weights.typical.event  # at the data's own scale
+            yield pl.DataFrame(named | {"label": rows["label"], "weight": weight})
 
 
 def require_table_room(features: int, rows: int, budget: MemoryBudget, beside: int = 0) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -14,20 +15,26 @@ from rareselect.model.card import Card
 from rareselect.model.predictors import RuleCount, Scorecard
 from rareselect.model.totals import add_counts, count_totals, first_split
 from rareselect.panel.blocks import PendingBlock
+from rareselect.panel.timeline import Block
 from rareselect.runtime.engine import Engine
 from rareselect.sample.stored import SampleChunk
 from rareselect.scorecard.result import CardFit
 from rareselect.stats.arrays import Floats
 from rareselect.stats.isotonic import isotonic
+from rareselect.stats.weights import UNWEIGHTED, TypicalWeights, class_sums
 
 
 @dataclass(frozen=True)
 class TotalCounts:
-    """The training rows and events at each total of points, in ascending order."""
+    """The training rows and events at each total of points, in ascending order.
+
+    If the rows have weights, these are sums of them.
+    """
 
     points: tuple[float, ...]
     rows: tuple[float, ...]
     events: tuple[float, ...]
+    typical: TypicalWeights = UNWEIGHTED
 
 
 @dataclass(frozen=True)
@@ -46,13 +53,16 @@ def calibrate_card(
     """Find the event rate at each total in these blocks, smoothed so that it never falls."""
     card = fit.card
     counted = engine.map(partial(_count, catalog, card), blocks, "Calibrating the card")
-    by_total = first_split(add_counts(totals for totals, _, _ in counted))
+    by_total = first_split(add_counts(each.by_total for each in counted))
     points, rows, events = (column.to_numpy().astype(float) for column in by_total)
+    typical = TypicalWeights.of(np.sum([each.weights for each in counted], axis=0))
     # A total that training never saw takes the risk of the next higher one that it did.
-    risk = isotonic(np.nextafter(points[:-1], np.inf), events, rows, certain=False)
-    risk = tempered_by(risk, [block_events for _, _, block_events in counted])
+    edges = np.nextafter(points[:-1], np.inf)
+    scaled = events / typical.event, rows / typical.event
+    risk = isotonic(edges, *scaled, certain=False, top_weight=typical.ratio)
+    risk = tempered_by(risk, [each.events for each in counted])
     by_rule = [
-        *np.sum([sums for _, sums, _ in counted], axis=0),
+        *np.sum([each.by_rule for each in counted], axis=0),
         (rows.sum(), events.sum(), rows.sum()),
     ]
     count = float if by_total["rows"].dtype.is_float() else int
@@ -61,27 +71,36 @@ def calibrate_card(
         for n, k, total in by_rule
     )
     scorecard = Scorecard(card=card, calibration=risk, counts=tuple(counts), forced=fit.forced)
-    return CalibratedCard(fit, scorecard, TotalCounts(*(tuple(c.to_list()) for c in by_total)))
+    totals = TotalCounts(
+        tuple(by_total["points"]), tuple(by_total["rows"]), tuple(by_total["events"]), typical
+    )
+    return CalibratedCard(fit, scorecard, totals)
 
 
-def _count(
-    catalog: Catalog, card: Card, pending: PendingBlock | SampleChunk
-) -> tuple[pl.DataFrame, Floats, EventScores]:
-    """Return the counts by total; each rule's rows, events and sum of values; and the events."""
+class _BlockCounts(NamedTuple):
+    by_total: pl.DataFrame
+    by_rule: Floats  # each rule's rows, its events and the sum of its values
+    events: EventScores
+    weights: Floats  # their `class_sums`
+
+
+def _count(catalog: Catalog, card: Card, pending: PendingBlock | SampleChunk) -> _BlockCounts:
     block, totals, sums = pending.load(), [], np.zeros((len(card.rules), 3))
-    is_sampled = "weight" in block.index
     for some in block.slices(2**17):
-        values = Calculator(some, catalog).by_name(card.features)
-        weight = some.chosen("weight") if is_sampled else np.ones(len(some.rows))
+        values, weight = Calculator(some, catalog).by_name(card.features), _weights(some)
         events = np.flatnonzero(some.chosen("label") == 1)
         totals.append(card.total(values, len(some.rows)))
         for position, rule in enumerate(card.rules):
             value = rule.values(values)
-            held = weight * (value != 0)
-            total = held if rule.value_of is None else weight * value
-            sums[position] += held.sum(), held[events].sum(), total.sum()
-    total = np.concatenate(totals)
-    counts = count_totals(
-        total, block.chosen("label"), block.chosen("weight") if is_sampled else None
-    )
-    return counts, sums, event_scores(block, total)
+            held = value != 0
+            if weight is not None:
+                held, value = held * weight, value * weight
+            sums[position] += held.sum(), held[events].sum(), value.sum()
+    total, label, weight = np.concatenate(totals), block.chosen("label"), _weights(block)
+    by_total = count_totals(total, label, weight)
+    return _BlockCounts(by_total, sums, event_scores(block, total), class_sums(label, weight))
+
+
+def _weights(block: Block) -> Floats | None:
+    """Return the weights of a sampled block, which include the data's own, or else only those."""
+    return block.chosen("weight") if "weight" in block.index else block.data_weights

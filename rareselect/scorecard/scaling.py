@@ -14,6 +14,7 @@ from rareselect.model.predictors import Scorecard
 from rareselect.model.scaling import Scaling
 from rareselect.scorecard.risk import TotalCounts
 from rareselect.stats.arrays import Floats
+from rareselect.stats.weights import UNWEIGHTED, TypicalWeights
 
 _NEAR = 0.05  # a whole multiple of the points is used if it misses the pdo by no more
 _FAR = 0.10  # a larger miss is a warning
@@ -26,7 +27,8 @@ def fit_scaling(
     config: ScalingConfig, scorecard: Scorecard, counts: TotalCounts, horizon: int
 ) -> tuple[Scaling | None, list[Finding]]:
     """Scale a card from the training rows and events at each total, or say why it has no scale."""
-    totals, rows, events = np.array([counts.points, counts.rows, counts.events], float)
+    totals = np.array(counts.points, float)
+    rows, events = np.array([counts.rows, counts.events]) / counts.typical.event
     card, factor = scorecard.card, config.pdo / math.log(2)
     offset = config.score - factor * math.log(config.odds)
     points = np.array([rule.points for rule in card.rules], float)
@@ -63,7 +65,9 @@ def fit_scaling(
         )
         return scaling, [Finding("scale_separation", message), *findings]
     risk = _expit(intercept + slope * totals)
-    return scaling, findings + _curve_findings(scores, risk, rows, events, max(horizon, 1))
+    return scaling, findings + _curve_findings(
+        scores, risk, rows, events, max(horizon, 1), counts.typical
+    )
 
 
 def is_separated(totals: Floats, rows: Floats, events: Floats) -> bool:
@@ -162,25 +166,36 @@ def _pdo_findings(wanted: float, achieved: float, slope: float) -> list[Finding]
 
 
 def _curve_findings(
-    scores: Floats, risk: Floats, rows: Floats, events: Floats, repeats: int
+    scores: Floats,
+    risk: Floats,
+    rows: Floats,
+    events: Floats,
+    repeats: int,
+    typical: TypicalWeights,
 ) -> list[Finding]:
     """Warn of the band of scores whose odds are furthest from the line, if surely twice or half.
 
-    One event labels up to `repeats` rows, which then count as one.
+    One event labels up to `repeats` rows, which then count as one. The rows are scaled so that a
+    typical event weighs 1.
     """
-    evidence = np.maximum(rows * risk * (1 - risk), events * (1 - events / rows)) / repeats
+
+    def information(rate: Floats) -> Floats:
+        return rows * rate * (1 - rate) / (1 + rate * (typical.ratio - 1))
+
+    evidence = np.maximum(information(risk), information(events / rows)) / repeats
     band = (np.cumsum(evidence) - evidence) // _BAND_EVENTS
     starts = np.flatnonzero(np.diff(band, prepend=-1))
     size, seen, expected = (np.add.reduceat(each, starts) for each in (rows, events, rows * risk))
-    odds, promised = ((size - each + 0.5) / (each + 0.5) for each in (seen, expected))
-    error = np.sqrt(repeats * (1 / (seen + 0.5) + 1 / (size - seen + 0.5)))
+    odds, promised = ((size - each + typical.ratio / 2) / (each + 0.5) for each in (seen, expected))
+    error = np.sqrt(repeats * (1 / (seen + 0.5) + 1 / ((size - seen) / typical.ratio + 0.5)))
     gap = np.abs(np.log(odds / promised)) - 2 * error
     if gap[worst := int(gap.argmax())] < math.log(2):
         return []
     ends = dict.fromkeys(f"{each:.0f}" for each in scores[band == band[starts[worst]]][[-1, 0]])
+    many = f"{size[worst]:,.0f}" if typical == UNWEIGHTED else f"{size[worst] / rows.sum():.1%} of"
     message = (
         "scorecard.scaling: the log-odds are far from a straight line in the card's total. The "
-        f"{size[worst]:,.0f} training rows scored about {' to '.join(ends)} have odds of "
+        f"{many} training rows scored about {' to '.join(ends)} have odds of "
         f"{odds[worst]:,.3g} to 1, where the scale says {promised[worst]:,.3g}. Rank by "
         "scaled_score, and read the risk from points_probability."
     )

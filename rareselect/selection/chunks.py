@@ -8,6 +8,7 @@ from rareselect.features.compute import Calculator
 from rareselect.runtime.engine import Engine
 from rareselect.sample.inputs import LearnedInputs
 from rareselect.sample.stored import Sample, SampleChunk
+from rareselect.sample.weights import DataWeights
 from rareselect.selection.design import (
     BYTES_PER_VALUE,
     AnyChunk,
@@ -38,11 +39,16 @@ def build_design(
         for k, (chunk, total) in enumerate(zip(stored, rows, strict=True))
     ]
     chunks = engine.keep(
-        partial(_chunk, learned, standardizer, sample.seed), orders, "Building features"
+        partial(_chunk, learned, standardizer, sample.weights, sample.seed),
+        orders,
+        "Building features",
     )
     repeated = any(block.repeated_events for block in sample.blocks)
     event_run = engine.sum(_squared_events, chunks) / sample.events if repeated else 1.0
-    return Design(chunks, standardizer, sample.rows, event_run)
+    sampled_entities = sample.weights.vary and any(block.repeated_rows for block in sample.blocks)
+    return Design(
+        chunks, standardizer, sample.rows, event_run, sampled_entities, sample.weights.lightest
+    )
 
 
 def _squared_events(source: AnyChunk) -> float:
@@ -53,6 +59,7 @@ def _squared_events(source: AnyChunk) -> float:
 def _chunk(
     learned: LearnedInputs,
     standardizer: Standardizer,
+    weights: DataWeights,
     seed: int,
     order: tuple[SampleChunk, str | None],
 ) -> AnyChunk:
@@ -72,6 +79,7 @@ def _chunk(
         block.chosen(name).astype(float) for name in ("label", "weight", "non_event_weight")
     )
     draw = uniform(block.chosen("row_key"), seed, Draw.THINNING)
-    rows = ChunkRows(label, weight, non_event_weight, np.diff(cluster, prepend=0) > 0, draw)
+    first = np.diff(cluster, prepend=0) > 0
+    rows = ChunkRows(label, weight, non_event_weight, first, draw, *weights.relative(block))
     chunk = Chunk.of(rows, values, standardizer)
     return chunk if location is None else chunk.save(location)

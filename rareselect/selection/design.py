@@ -148,7 +148,7 @@ class Design:
     chunks: list[Any]
     standard: Standardizer
     rows: int
-    event_run: float  # how many event rows an event row's entity has, on average
+    event_run: float  # the mean, over the event rows, of how many event rows their entity has
     # Whether the data's own weights vary, and some entity has several rows. Whole entities may
     # then have been sampled, which ties their rows together even if no event repeats.
     sampled_entities: bool = False

@@ -21,7 +21,7 @@ from rareselect.stats.arrays import Floats, Ints
 from rareselect.stats.isotonic import StepFunction, isotonic
 from rareselect.stats.ranking import cell_edges, cell_of
 
-# Fits this close are one fit. Otherwise rounding could separate events from non-events.
+# Predictors that are this close count as equal, so that rounding cannot separate the two labels.
 _TIE = 1e-9
 _MOST_CELLS = 2**14
 _FLOOR = 0.2  # no row is taken to be safer than this share of the base rate

@@ -26,9 +26,10 @@ class ClusterSums(NamedTuple):
     rows_by_events: Floats
     events_squared: Floats
     rows_seen: Floats  # a count
-    # The sums over the rows of each label of their squared weights.
+    # The sums of powers of the rows' own weights.
     non_event_squares: Floats
     event_squares: Floats
+    event_cubes: Floats
 
     @property
     def event_run(self) -> Floats:
@@ -39,6 +40,15 @@ class ClusterSums(NamedTuple):
         totals = self.rows - self.events, self.events
         sums = np.array([totals, (self.non_event_squares, self.event_squares)], float)
         return TypicalWeights.of(sums[..., line])
+
+    def unseen_weights(self, line: int) -> TypicalWeights:
+        """Return the weights to assume for rows that a part of this line may have missed.
+
+        A heavy event is the likeliest to be missed, so it is taken to weigh sum(w³) / sum(w²),
+        which is nearer the heaviest than the typical weight is.
+        """
+        typical, squares = self.typical_weights(line), self.event_squares[line]
+        return typical._replace(event=self.event_cubes[line] / squares) if squares else typical
 
 
 def cluster_sums(
@@ -78,9 +88,10 @@ def cluster_sums(
     )
     sums = [rows, events, entities, event_entities, clusters, squared, *products]
     if weight is None:
-        return np.array([*sums, rows, rows - events, events]).astype(np.int64)
+        return np.array([*sums, rows, rows - events, events, events]).astype(np.int64)
     squares = np.bincount(label * lines + line, weight**2, 2 * lines).reshape(2, lines)
-    return np.array([*sums, np.bincount(line, minlength=lines), *squares])
+    cubes = np.bincount(line, label * weight**3, lines)
+    return np.array([*sums, np.bincount(line, minlength=lines), *squares, cubes])
 
 
 def clopper_pearson(hits: Floats | float, misses: Floats | float) -> tuple[Floats, Floats]:
@@ -92,7 +103,7 @@ def clopper_pearson(hits: Floats | float, misses: Floats | float) -> tuple[Float
 
 
 def rate_interval(
-    sums: ClusterSums, event_run: Floats | float, typical: TypicalWeights | Floats = UNWEIGHTED
+    sums: ClusterSums, event_run: Floats | float, unseen_weights: TypicalWeights | Floats = UNWEIGHTED
 ) -> tuple[Floats, Floats]:
     """Return the limits of each line's event rate.
 
@@ -103,17 +114,17 @@ def rate_interval(
 
     With sampling weights, the limits are found for the effective numbers of events and non-events,
     and their odds are then multiplied back to the population's. For a case-control sample of
-    independent rows, that is the exact interval. `typical` has the typical weights of the whole
+    independent rows, that is the exact interval. `unseen_weights` are those of the whole
     split, or those of each line's split with shape (2, lines).
     """
     from scipy.special import stdtrit  # slow to import, and scoring does not need it
 
-    # A line's own typical weights count one more row of each label, of the split's typical weight.
-    non_events, (usual_non_event, usual_event) = np.maximum(sums.rows - sums.events, 0), typical
-    non_event_weight = (sums.non_event_squares + usual_non_event**2) / (
-        non_events + usual_non_event
+    # A line's own typical weights count one more row of each label, of those weights.
+    non_events, (one_non_event, one_event) = np.maximum(sums.rows - sums.events, 0), unseen_weights
+    non_event_weight = (sums.non_event_squares + one_non_event**2) / (
+        non_events + one_non_event
     )
-    event_weight = (sums.event_squares + usual_event**2) / (sums.events + usual_event)
+    event_weight = (sums.event_squares + one_event**2) / (sums.events + one_event)
     events = sums.events / event_weight
     rows = events + non_events / non_event_weight
     cross = sums.rows_by_events - sums.events_squared  # of a cluster's events and non-events

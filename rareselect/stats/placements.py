@@ -33,7 +33,7 @@ class RankedRows(NamedTuple):
 
 
 class NonEventSums(NamedTuple):
-    """What the non-events give to the figures. The sums add up over any division of the rows."""
+    """The non-events' sums for the AUC and its variance. They add up over any blocks of rows."""
 
     by_cell: Floats
     rows: Floats  # (lines, groups)
@@ -200,7 +200,7 @@ def compare_scores(
 
 
 def _cells_in_order(values: Floats, edges: Floats) -> Ints:
-    """Do as `cell_of` does, in sorted slices. A search in order is much faster among many edges."""
+    """Return each value's cell. Each slice is sorted first, as a search in order is much faster."""
     cells = np.empty(len(values), np.int64)
     for start in range(0, len(values), _SLICE_ROWS):
         some = values[start : start + _SLICE_ROWS]
@@ -210,7 +210,7 @@ def _cells_in_order(values: Floats, edges: Floats) -> Ints:
 
 
 def _with_own_cells(values: Floats, line: Ints, lines: int) -> Floats:
-    """Return those of the events' values that get a cell to themselves: all, if they are few."""
+    """Return the events' values that get a cell each: all of them, or else evenly spaced ones."""
     if len(values) <= MOST_SCORES:
         return values
     most, ends = max(_FEWEST_QUANTILES, MOST_SCORES // lines), np.cumsum(np.bincount(line))

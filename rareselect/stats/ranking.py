@@ -105,7 +105,8 @@ def lottery(others: Floats, events: Floats, fraction: float) -> tuple[float, flo
     from scipy.special import gammaln  # slow to import, and scoring does not need it
 
     rows = (others + events)[::-1]
-    reached, wanted = np.cumsum(rows), fraction * rows.sum()
+    reached = np.cumsum(rows)
+    wanted = fraction * reached[-1]
     cell = np.searchsorted(reached, wanted)
     above, inside = events[::-1][:cell].sum(), wanted - reached[cell] + rows[cell]
     # Rounding twice keeps the last bits of a weighted sum from deciding a half.
