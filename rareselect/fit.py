@@ -55,9 +55,8 @@ class FitSpec:
     plan: Plan
     schema: DataSchema
     first_period: int  # of the data
-    # In a repeat on part of the sample: the requests as the whole sample settled them. The part
-    # need not support them all.
-    settled: Requests | None = None
+    # A fold reuses the full sample's forced terms and rules, though it may not support them all.
+    full_sample: Requests | None = None
 
 
 @dataclass(frozen=True)
@@ -105,7 +104,7 @@ def fit(
 
 def read_requests(sample: Sample, spec: FitSpec, stages: Stages) -> Requests:
     """Learn the inputs, and check the pipeline's forced terms and given rules against them."""
-    pipeline, plan, whole = spec.pipeline, spec.plan, spec.settled
+    pipeline, plan, whole = spec.pipeline, spec.plan, spec.full_sample
     force = _forced_texts(whole.learned) if whole else pipeline.selection.force
     learned = stages.run("features", learn_features, sample, plan, force, strict=not whole)
     if whole:  # a given rule may read a feature that these rows alone would not offer
@@ -125,7 +124,7 @@ def _select(sample: Sample, spec: FitSpec, stages: Stages, learned: LearnedInput
     config = spec.pipeline.selection.model_copy(update={"folds": None})  # which change no term
     degree = spec.pipeline.features.interactions
     selection = stages.run("selection", select_terms, sample, learned, config, degree)
-    if not spec.settled:
+    if not spec.full_sample:
         refuse_collinear(learned, selection.collinear)
     if selection.stopped == "max_terms":
         log.info("selection: stopped at selection.max_terms = %s", config.max_terms)

@@ -44,8 +44,8 @@ def run_job(job: Job, kind: type[AnyRun], *, fresh: bool = False) -> AnyRun:
         wanted = model, fitted.alternatives, rows.data, pipeline.evaluation.predictions
         measured, doubts = stages.run("evaluation", measure, *wanted)
         tables = run_tables(engine, rows, sample, fitted, measured, output.staged)
-        folds, failures = fit_folds(drawn.rests, rows.spec, fitted, stages)
-        if drawn.rests:
+        folds, failures = fit_folds(drawn.fold_samples, rows.spec, fitted, stages)
+        if drawn.fold_samples:
             tables["folds"] = folds_table(engine, sample, fitted, folds)
         findings += [*doubts, *failures]
 

@@ -127,7 +127,8 @@ def test_check_counts_what_the_run_will_use(default_run, panel):
         assert facts[side.title()].startswith(counts)
     assert facts["Sample"].startswith(f"{default_run.sample.height:,} rows")
     assert facts["Features"].startswith(f"{manifest['features']}, from 3 columns")
-    assert facts["Data"].endswith("in a frame") and found.warnings == []
+    assert facts["Data"].endswith("in a frame")
+    assert found.warnings and set(found.warnings) <= set(manifest["warnings"])
     assert str(found).endswith("The pipeline is ready to run.")
 
 

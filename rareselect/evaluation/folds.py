@@ -75,7 +75,7 @@ def fit_folds(
     Fewer rows may not support what the pipeline asks for. That is only a warning, since the model
     itself is sound.
     """
-    spec, fits, findings = replace(spec, settled=final.requests), [], []
+    spec, fits, findings = replace(spec, full_sample=final.requests), [], []
     no_card = spec.pipeline.scorecard.model_copy(update={"enabled": False})
     terms_alone = replace(spec, pipeline=spec.pipeline.model_copy(update={"scorecard": no_card}))
     for number, rest in enumerate(rests, 1):

@@ -1,4 +1,7 @@
-"""Rewrite the model.json of each released format as the next format. No other code knows them."""
+"""Rewrite the model.json of each released format as the next format.
+
+runs/migrations.py does the same for a folder's tables. No other code knows the earlier formats.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict
@@ -63,7 +66,7 @@ def _from_format_1(old: Fields) -> Fields:
 def _without_padding(old: Fields) -> Fields:
     """Trim the levels and the SQL literals that are compared with text, which is now trimmed.
 
-    Where several spellings of one level are features, one of them takes the rows of them all.
+    If levels differ only in padding, one of them matches all their rows, and the others match none.
     """
     trees = [each for each in _tables(old) if "sources" in each]
     unpadded, names = set(old["columns"]), {tree["name"] for tree in trees}

@@ -45,7 +45,7 @@ class Model(Frozen):
     past: TrainingPast | None = None  # only where a feature summarises an entity's whole past
     labels: dict[str, str] = Field(default_factory=dict)  # the user's wording, by feature
     baseline: Baseline = Field(default_factory=Baseline)
-    _saved_id: str | None = PrivateAttr(default=None)  # kept by `reading`
+    _saved_id: str | None = PrivateAttr(default=None)  # kept by `with_float32`
 
     @field_validator("predictors", mode="before")
     @classmethod
@@ -56,7 +56,8 @@ class Model(Frozen):
     def model_id(self) -> str:
         """A short digest of all that decides the scores, their reasons and their status.
 
-        The names in the digest never change, so that a saved model keeps its id in every release.
+        The names in the digest never change, so that a model of format 2 or later keeps its id in
+        every release.
         """
         if self._saved_id:
             return self._saved_id
@@ -79,6 +80,11 @@ class Model(Frozen):
     @property
     def scorecard(self) -> Scorecard | None:
         return next((p for p in self.predictors.values() if isinstance(p, Scorecard)), None)
+
+    @property
+    def lead(self) -> Predictor:
+        """The predictor to use when none is named: the scorecard, or else the first."""
+        return self.scorecard or next(iter(self.predictors.values()))
 
     @property
     def features(self) -> list[str]:
@@ -159,11 +165,13 @@ class Model(Frozen):
         keys = (name for name in self.data.keys.names if name in available)
         return list(dict.fromkeys([*keys, *required]))
 
-    def reading(self, float32: Collection[str]) -> Self:
+    def with_float32(self, float32: Collection[str]) -> Self:
         """Return the model as it reads data in which these columns are float32."""
         columns = {name: narrowed(column, float32) for name, column in self.catalog.columns.items()}
         catalog = replace(self.catalog, columns=columns)
-        model = self.model_copy(update={"catalog": catalog, "data": self.data.reading(float32)})
+        model = self.model_copy(
+            update={"catalog": catalog, "data": self.data.with_float32(float32)}
+        )
         model._saved_id = self.model_id
         return model
 

@@ -229,6 +229,8 @@ class Scorecard(Predictor):
 
 
 PREDICTORS: dict[str, type[Predictor]] = {kind.name: kind for kind in (Stepwise, Scorecard)}
+_COLUMNS = [name for kind in PREDICTORS.values() for name in kind.columns]
+assert len(_COLUMNS) == len(set(_COLUMNS)), "no two kinds of predictor may share a column's name"
 
 
 def uncounted(card: Card, catalog: Catalog, wording: Mapping[str, str]) -> tuple[RuleCount, ...]:

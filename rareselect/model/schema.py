@@ -43,7 +43,7 @@ class DataSchema(Frozen):
         """Refuse the name of a table that the pipeline did not join."""
         require_known(given, [join.name for join in self.joins])
 
-    def reading(self, float32: Collection[str]) -> Self:
+    def with_float32(self, float32: Collection[str]) -> Self:
         """Return the schema as it reads data in which these columns are float32."""
         parts = {"outcome": self.outcome, "population": self.population}
         return self.model_copy(

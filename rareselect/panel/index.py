@@ -181,7 +181,7 @@ def _key_findings(notes: Counter[Any]) -> tuple[Finding, ...]:
 def _limits(periods: pl.DataFrame, spec: PanelSpec) -> tuple[tuple[int, int], int]:
     """Return the first and the last period to use, and the last whose events are known.
 
-    A stray time is never the end of the data. The checks say so, and refuse it where it matters.
+    Outlying late times are ignored in finding the data's last period. The checks report them.
     """
     keys, bounds, horizon = spec.keys, spec.bounds, spec.outcome.horizon if spec.outcome else 0
     regular = (

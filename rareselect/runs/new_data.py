@@ -79,7 +79,7 @@ class NewData:
         for table in tables:
             source = with_columns_of(source, table, model.data.keys.time)
         source.require(model.needed_columns(source.columns))
-        return cls(model.reading(source.float32), source, doubts, bounds, tables, also)
+        return cls(model.with_float32(source.float32), source, doubts, bounds, tables, also)
 
     @property
     def inputs(self) -> list[dict[str, Any]]:

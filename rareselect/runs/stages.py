@@ -70,10 +70,10 @@ class Labelled:
 
 @dataclass(frozen=True)
 class Drawn:
-    """The sample, the same without each fold, and what was found as its columns were read."""
+    """The sample, and what was found as its columns were read."""
 
     sample: Sample
-    rests: tuple[Sample, ...]
+    fold_samples: tuple[Sample, ...]  # one sample for each fold, with that fold left out
     findings: tuple[Finding, ...]
 
 
@@ -137,9 +137,9 @@ def sample_rows(rows: Labelled, stages: Stages, *, by_risk: bool) -> Drawn:
     findings = list(null_findings(nulls, job.spec.keys.time, since))
     count = pipeline.selection.folds or 0
     folds = (Fold(number + 1, count, pipeline.seed) for number in range(count))
-    if rests := tuple(sample.without(stages.engine, fold) for fold in folds):
-        findings += accepted(fold_findings(pipeline, sample, rests))
-    return Drawn(sample, rests, tuple(findings))
+    if fold_samples := tuple(sample.without(stages.engine, fold) for fold in folds):
+        findings += accepted(fold_findings(pipeline, sample, fold_samples))
+    return Drawn(sample, fold_samples, tuple(findings))
 
 
 def measure(
@@ -198,7 +198,8 @@ def _pilot(
     engine, inner = workspace.engine, replace(workspace, folder=f"{workspace.scratch}/pilot")
     sample = draw_sample(engine, panel, plan, f"{inner.folder}/uniform")
     model = fit(sample, spec, Stages(inner, prefix="pilot_")).model
-    (pilot,) = model.predictors.values()
+    pilot = model.stepwise
+    assert pilot, "the pilot's pipeline selects terms"
     return inclusion_probabilities(
         engine, panel, plan, pilot.score_rows, model.catalog, workspace.folder
     )

@@ -95,7 +95,11 @@ class Stages:
     def _resume(
         self, name: str, folder: str, kind: type[Saved], compute: Callable[[str], Saved]
     ) -> Saved:
-        """A new result is read back as a saved one is, so that both give later stages one key."""
+        """Load or compute the result.
+
+        It is always decoded from JSON, so that a new and a resumed result give later stages the
+        same key.
+        """
         adapter = TypeAdapter(kind)
         if (text := _saved_result(name, folder)) is not None:
             self.resumed.append(name)

@@ -16,14 +16,14 @@ def chosen_columns(
 ) -> list[str]:
     """Return the columns that were `asked` for, as names, as "all" or as text with commas.
 
-    The default is every `available` column of the predictor `which`, or else of the last one that
-    was fitted. It includes `status` if that needs no further column of the table.
+    The default is every `available` column of the predictor `which`, or else of the model's
+    lead. It includes `status` if that needs no further column of the table.
     """
-    kinds = _kinds(model, which)
-    offered = [n for n in SCORE_COLUMNS if n in available and _OWNERS.get(n, kinds[-1]) in kinds]
+    kinds, chosen = _kinds(model, which), which or model.lead.name
+    offered = [n for n in SCORE_COLUMNS if n in available and _OWNERS.get(n, chosen) in kinds]
     if asked is None:
-        own = [name for name in offered if _OWNERS.get(name, kinds[-1]) == kinds[-1]]
-        catalog = model.catalog.only(model.predictors[kinds[-1]].features)
+        own = [name for name in offered if _OWNERS.get(name, chosen) == chosen]
+        catalog = model.catalog.only(model.predictors[chosen].features)
         read = {*catalog.columns, *(model.data.keys.names if catalog.history else ())}
         return [name for name in own if name != "status" or set(status_columns(model)) <= read]
     given = [asked] if isinstance(asked, str) else asked
@@ -45,7 +45,9 @@ def _kinds(model: Model, which: str | None) -> list[str]:
     if which not in PREDICTORS:
         raise PipelineError(f'--model: "{which}" is not one of {", ".join(sorted(PREDICTORS))}.')
     if which not in held:
-        raise PipelineError(f"--model: this run has no {which} model. Use --model {held[-1]}.")
+        raise PipelineError(
+            f"--model: this run has no {which} model. Use --model {model.lead.name}."
+        )
     return [which]
 
 

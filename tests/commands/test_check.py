@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 import rareselect
-from rareselect.commands import check
 from rareselect.errors import InputError, PipelineError
+from rareselect.runs import check
 from rareselect.runs.job import prepare
 from tests.support import check_pipeline
 

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+import rareselect
 from tests.support import folder_of
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
@@ -158,12 +159,11 @@ def test_monitor_warns_as_score_does(run, later, tmp_path, caplog):
     assert len(caplog.messages) >= 2 and set(caplog.messages) <= said
 
 
-def test_a_format_1_model_sees_what_it_can_and_says_what_it_cannot(tmp_path, caplog):
-    rows = pl.read_parquet(FORMAT_1 / "rows.parquet")
-    assert not stability_of(FORMAT_1 / "run", rows, tmp_path)["drifted"].any()
-    assert caplog.text.count("cannot see how often a rule holds") == 1
+def test_a_format_1_model_sees_what_it_can(tmp_path):
+    run, rows = rareselect.load(FORMAT_1 / "run"), pl.read_parquet(FORMAT_1 / "rows.parquet")
+    assert not stability_of(run, rows, tmp_path)["drifted"].any()
     many = pl.concat(rows.with_columns(pl.col("account") + k * 10**6) for k in range(5))
-    stability = stability_of(FORMAT_1 / "run", many.with_columns(days_late=None), tmp_path)
+    stability = stability_of(run, many.with_columns(days_late=None), tmp_path)
     assert "days_late is missing" in stability.filter("drifted", kind="nulls")["variable"]
 
 

@@ -22,7 +22,7 @@ def through_every_command(run, frame, folder):
     with duckdb.connect() as database:
         database.read_parquet(data).create("raw")
         rows = database.sql(run.sql("duckdb", "raw", "stepwise"))
-        assert rows.columns == scores.columns[:3]
+        assert rows.columns == [*scores.columns[:4], scores.columns[-1]]
         np.testing.assert_allclose(
             sorted(row[2] for row in rows.fetchall()), scores["score"].sort()
         )

@@ -71,10 +71,15 @@ def test_pandas_frames_score_like_polars_ones(run, typed):
     scores = run.score(frame.set_index(["id", "t"]))
     assert_frame_equal(scores.cast({"t": pl.Date}), run.score(typed))
     assert run.score(frame.head(0)).is_empty()
-    with pytest.raises(InputError, match='Column "x" must hold values of one type'):
+    with pytest.raises(InputError, match='Column "x" must hold numbers, but it holds "a"'):
         run.score(frame.assign(x=frame["mixed"]))
-    with pytest.raises(InputError, match="takes a frame"):
-        run.score("new.parquet")
+
+
+def test_a_path_scores_like_its_frame(run, typed, tmp_path):
+    with pytest.raises(InputError, match=r"new\.parquet"):
+        run.score(tmp_path / "new.parquet")
+    typed.write_parquet(tmp_path / "new.parquet")
+    assert_frame_equal(run.score(tmp_path / "new.parquet"), run.score(typed))
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,9 @@ import statsmodels.api as sm
 from polars.testing import assert_frame_equal
 from sklearn.metrics import roc_auc_score
 
+import rareselect
 from rareselect import InputError
-from tests.support import check_pipeline, score_files
+from tests.support import score_files
 
 T = pl.col("t")
 WHO = {"population": "y < 6 AND kind <> 'c'", "exclude": ["kind"]}
@@ -74,7 +75,7 @@ def test_the_monitor_watches_the_population(run, panel, tmp_path):
 
 
 def test_check_prints_a_waterfall_that_adds_up(run, panel):
-    text = check_pipeline(run.manifest["pipeline"], ["data.start=3"])
+    text = str(rareselect.check(run.manifest["pipeline"], data=panel, overrides="data.start=3"))
     steps = [
         [int(n.replace(",", "")) for n in found]
         for found in re.findall(

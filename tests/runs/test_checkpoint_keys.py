@@ -19,7 +19,10 @@ PIPELINE = {
 }
 # For each stage, changes that it is the first to see. A change may take several keys.
 CHANGES = {
+    "joins": ["data.joins.more.on=id"],
     "panel": [
+        "data.time=month",
+        "data.numeric=code",
         "data.entity=firm",
         "data.period=day data.horizon=31",
         "data.event=other",
@@ -48,16 +51,20 @@ CHANGES = {
         "features.windows=[3]",
         "features.lifetime=true",
         "features.carry_forward=true",
+        "features.tails=true",  # more features make the sample's blocks shorter
+        "scorecard.guide=boosted",
     ],
     "features": [
         'features.summaries=["mean","min"]',
         "features.scale=raw",
-        "features.tails=true",
+        'features.ratios=[["x","y"]]',
+        "features.derived.z=x+y",
+        "features.exclude=y",
+        "features.interactions=2",
         "selection.force=y",
     ],
     "selection": [
-        "features.interactions=2",
-        "selection.model=logistic",
+        "selection.model=logistic features.tails=false",
         "selection.threshold=3.0",
         "selection.fdr_level=0.1",
         "selection.max_terms=3",
@@ -88,11 +95,6 @@ CHANGES = {
     ],
     "fold_1_features": ["selection.folds=2"],
 }
-# These change the plan of the features, and with it the sizes of the sample's blocks.
-CHANGES["sample"] += ['features.ratios=[["x","y"]]', "features.derived.z=x+y", "features.exclude=y"]
-CHANGES["sample"] += ["scorecard.guide=boosted"]
-CHANGES["panel"] += ["data.time=month", "data.numeric=code"]
-CHANGES["joins"] = ["data.joins.more.on=id"]
 
 
 class StageStarted(Exception):

@@ -23,7 +23,7 @@ def test_only_the_excluded_features_and_their_own_inputs_go(fit_all, panel):
     assert run.manifest["ignored_features"]["kind"] == "in features.exclude"
     (warning,) = (text for text in run.manifest["warnings"] if text.startswith("features."))
     assert '"sort = \'d*" matches no feature' in warning
-    job = prepare(run.manifest["pipeline"] | {"split": {"by": "none"}})
+    job = prepare(run.manifest["pipeline"] | {"split": {"by": "none"}}, data=frame)
     assert estimate_size(job.source, job.roles.keys, job.plan).inputs == len(expected)
 
 
