@@ -99,11 +99,6 @@ def default_run(fit_default, panel):
 
 
 @pytest.fixture(scope="session")
-def plain_run(fit, panel):
-    return fit(panel)
-
-
-@pytest.fixture(scope="session")
 def naive_labels():
     def labels(frame, horizon=1, recurring=False):
         """Return the label of each (id, t) that has one, and the other rows' counts by rule."""

@@ -36,7 +36,7 @@ def possible_features(plan: Plan, learned: Catalog | None = None) -> tuple[Catal
     return catalog, list(dict.fromkeys(numbers))
 
 
-class Reference(NamedTuple):
+class Referent(NamedTuple):
     """What a name stands for: `low(x)` is ("low", "x"), and `x` itself is ("number", "x")."""
 
     role: str  # "number", "category", one of `TAILS`, or a flag's kind: "level", "code", "missing"
@@ -48,7 +48,7 @@ class InputNames:
     """The names of some features, and of every input that they could give."""
 
     catalog: Catalog
-    references: dict[str, Reference]
+    references: dict[str, Referent]
 
     @classmethod
     def of(cls, plan: Plan, catalog: Catalog, features: Iterable[str]) -> Self:
@@ -58,13 +58,13 @@ class InputNames:
             feature = catalog.features[name]
             is_test = catalog.kind(name).tests_source
             role, owner = (feature.kind, feature.source) if is_test else ("number", name)
-            references[name] = Reference(role, owner)
+            references[name] = Referent(role, owner)
         numbers = [name for name, each in references.items() if each.role == "number"]
-        references |= {name: Reference("category", name) for name in plan.categories}
+        references |= {name: Referent("category", name) for name in plan.categories}
         for name in (*numbers, *plan.categories):
-            references[catalog.add("missing", name)] = Reference("missing", name)
+            references[catalog.add("missing", name)] = Referent("missing", name)
         for name in numbers if plan.config.tails else ():
-            references |= {tail_name(e, name, catalog.features): Reference(e, name) for e in TAILS}
+            references |= {tail_name(e, name, catalog.features): Referent(e, name) for e in TAILS}
         return cls(catalog, references)
 
     @classmethod

@@ -1,7 +1,7 @@
 """How the name of a flag or a tail is printed, and how a name that a user typed is looked up.
 
 A name is only a label. To learn what a feature is built from, ask its `Feature` in the catalog, or
-its `Reference` in names.py.
+its `Referent` in names.py.
 """
 
 import re

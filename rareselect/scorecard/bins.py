@@ -18,7 +18,7 @@ Bins = NDArray[np.uint8]
 Cuts = Sequence[tuple[Operator, float]]
 
 
-class Grid(NamedTuple):
+class CutGrid(NamedTuple):
     """Where to look for a feature's cuts."""
 
     quantiles: Floats
@@ -27,9 +27,9 @@ class Grid(NamedTuple):
 
 
 _FINE = np.array([0.005, 0.01, 0.02, *np.arange(1, 24) / 24, 0.98, 0.99, 0.995])
-FINE = Grid(_FINE, np.minimum(0.015, 0.3 * np.minimum(_FINE, 1 - _FINE)), 4096)
+FINE = CutGrid(_FINE, np.minimum(0.015, 0.3 * np.minimum(_FINE, 1 - _FINE)), 4096)
 # A search that tries every combination of several features' cuts can afford fewer of them.
-COARSE = Grid(np.array([0.02, *np.arange(1, 16) / 16, 0.98]), 0.015, math.inf)
+COARSE = CutGrid(np.array([0.02, *np.arange(1, 16) / 16, 0.98]), 0.015, math.inf)
 # The ranges of the share of a false-positive cap that the two cuts in a tail may use.
 _CAP_SHARES = np.array([[0.2, 0.4], [0.8, 1.0]])
 
@@ -50,7 +50,7 @@ class BinnedRows:
     bins: Bins  # (features, rows)
 
     @classmethod
-    def of(cls, data: CardData, grid: Grid = FINE, cap: float | None = None) -> Self:
+    def of(cls, data: CardData, grid: CutGrid = FINE, cap: float | None = None) -> Self:
         """Cut each input near the grid's quantiles, weighing events and non-events equally.
 
         A `cap` on the false-positive rate adds cuts in the tails, so that some rules can meet it.
@@ -130,7 +130,7 @@ def _digits(value: float) -> int:
     return len(Decimal(repr(value)).normalize().as_tuple().digits) if value else 0
 
 
-def choose_cuts(values: Floats, mass: Floats, grid: Grid, alarms: Floats | None = None) -> Cuts:
+def choose_cuts(values: Floats, mass: Floats, grid: CutGrid, alarms: Floats | None = None) -> Cuts:
     """Return round cuts of the finite `values`, in ascending order, near quantiles of `mass`.
 
     `alarms` is the share of the false-positive cap that flagging each row would use. With it, each

@@ -88,7 +88,7 @@ def assert_query_scores(database, run, panel, tables):
     names = dict(zip(tables, ("step1", "step_2"), strict=False))
     for name, frame in (("panel", panel), *((names[key], tables[key]) for key in tables)):
         database.load(database.connection, frame, name)
-    query = run.sql(database.dialect, "panel", joins=names)
+    query = run.sql(database.dialect, "panel", joins=names, columns="score")
     found = sorted(row[-1] for row in database.connection.execute(query).fetchall())
     assert found == pytest.approx(sorted(run.score(panel, joins=tables)["score"]), abs=1e-9)
 

@@ -36,18 +36,18 @@ def test_rows_with_a_null_label_are_still_history(fit):
     assert run.manifest["excluded"]["null_event"] == late.sum()
 
 
-def test_a_row_whose_label_arrived_later_may_be_there_twice(fit, panel, plain_run):
+def test_a_row_whose_label_arrived_later_may_be_there_twice(fit_default, panel, default_run):
     early = panel.head(20).with_columns(event=pl.lit(None, pl.Int64))
-    run = fit(pl.concat([early, panel]))
-    assert_frame_equal(run.metrics, plain_run.metrics)
+    run = fit_default(pl.concat([early, panel]))
+    assert_frame_equal(run.metrics, default_run.metrics)
     assert (run.manifest["excluded"]["null_event"], run.manifest["excluded"]["duplicate"]) == (
         20,
         0,
     )
     stale = pl.concat([early.with_columns(x=99.0), panel])
-    assert_frame_equal(fit(stale).metrics, plain_run.metrics)
+    assert_frame_equal(fit_default(stale).metrics, default_run.metrics)
     with pytest.raises(rareselect.InputError, match=r'two different rows.*"x"'):
-        fit(stale, features={"lags": [1]})
+        fit_default(stale, features={"lags": [1]})
 
 
 @pytest.fixture(scope="module")

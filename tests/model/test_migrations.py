@@ -28,7 +28,7 @@ def loaded(folder, edit):
 
 
 def as_derived(fields):
-    """Put a derived column, which compares with the padded literal, in place of the level."""
+    """Put a derived column, which compares with the padded literal, in place of one level."""
     if fields.get("kind") == "level" and "mortgage" in fields["text"]:
         text = f"CASE WHEN {fields['name']} THEN 1 ELSE 0 END"
         return fields | {"kind": "derived", "name": "mortgaged", "text": text}

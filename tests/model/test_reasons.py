@@ -159,7 +159,8 @@ def test_a_person_can_add_up_the_scaled_score(run, panel):
     by_hand = panel.select(pl.sum_horizontal(holds) + start["scaled_points"]).to_series()
     assert run.score(panel)["scaled_score"].to_list() == by_hand.to_list()
     assert start["rows"] == run.manifest["rows"]["train"]
-    assert wording(model_of(run)) == {"x": "R1", "kind": "kind"}
+    card, catalog = model_of(run).scorecard, model_of(run).catalog
+    assert wording(card.card, catalog, card.reasons) == {"x": "R1", "kind": "kind"}
     assert any('no wording for "kind"' in text for text in run.manifest["warnings"])
     assert model_of(run).labels == {"x": "Ex"}
 

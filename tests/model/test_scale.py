@@ -29,7 +29,7 @@ def scale(points, risk, rows=200_000, **keys):
     rules = [Rule(conditions=(c,), points=p) for c, p in zip(tests, points, strict=True)]
     counts = [RuleCount(rows=h.sum(), events=0, mean=h.mean()) for h in (*holds, total == total)]
     scorecard = Scorecard(
-        card=Card(intercept=0, rules=rules), risk=StepFunction((), (0.5,)), counts=counts
+        card=Card(intercept=0, rules=rules), calibration=StepFunction((), (0.5,)), counts=counts
     )
     totals, place = np.unique(total, return_inverse=True)
     by_total = TotalCounts(totals, np.bincount(place), np.bincount(place, event))

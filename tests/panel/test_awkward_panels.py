@@ -93,10 +93,10 @@ def test_two_different_rows_for_a_period_are_refused(fit, panel, change):
         fit(frame, files=2)
 
 
-def test_exact_copies_are_dropped_and_counted(fit, panel, plain_run):
-    run = fit(pl.concat([panel, panel.head(7), panel.head(2)]), files=2)
+def test_exact_copies_are_dropped_and_counted(fit_default, panel, default_run):
+    run = fit_default(pl.concat([panel, panel.head(7), panel.head(2)]), files=2)
     assert run.manifest["excluded"]["duplicate"] == 9
-    assert_same_model(run, plain_run)
+    assert_same_model(run, default_run)
 
 
 def test_scoring_repeats_a_copys_score_and_refuses_a_conflict(panel, lagged_run):
@@ -107,19 +107,19 @@ def test_scoring_repeats_a_copys_score_and_refuses_a_conflict(panel, lagged_run)
         lagged_run.score(pl.concat([panel, panel.head(1).with_columns(x=99.0)]))
 
 
-def test_null_keys_and_events_are_dropped_and_counted(fit, panel, plain_run):
+def test_null_keys_and_events_are_dropped_and_counted(fit_default, panel, default_run):
     others = panel.with_columns(pl.col("id") + 10_000)
     nulls = [
         others.head(count).with_columns(pl.lit(None, pl.Int64).alias(name))
         for name, count in (("id", 3), ("t", 4), ("event", 5))
     ]
-    run = fit(pl.concat([panel, *nulls]))
+    run = fit_default(pl.concat([panel, *nulls]))
     counts = [run.manifest["excluded"][f"null_{role}"] for role in ("entity", "time", "event")]
     assert counts == [3, 4, 5]
     assert warned(run, "3 rows", "entity")
     assert warned(run, "4 rows", "time")
     assert warned(run, "5 rows", "event")
-    assert_same_model(run, plain_run)
+    assert_same_model(run, default_run)
 
 
 @pytest.mark.parametrize(
@@ -132,8 +132,8 @@ def test_null_keys_and_events_are_dropped_and_counted(fit, panel, plain_run):
     ],
     ids=["stays 1", "boolean", "float", "text"],
 )
-def test_every_form_of_event_gives_one_model(fit, panel, plain_run, event):
-    assert_same_model(fit(panel.with_columns(event=event)), plain_run)
+def test_every_form_of_event_gives_one_model(fit_default, panel, default_run, event):
+    assert_same_model(fit_default(panel.with_columns(event=event)), default_run)
 
 
 @pytest.mark.parametrize(("no", "yes"), [(0, 2), ("no", "bankrupt"), (0.0, 0.5)])
@@ -148,24 +148,26 @@ def test_training_rows_of_one_class_are_refused(fit, panel, value, message):
         fit(panel.with_columns(event=value), data={"horizon": 0})
 
 
-def test_an_identifier_is_left_out_with_a_warning(fit, panel, plain_run):
-    run = fit(panel.with_columns(reference=pl.format("r{}-{}", "id", "t")))
+def test_an_identifier_is_left_out_with_a_warning(fit_default, panel, default_run):
+    run = fit_default(panel.with_columns(reference=pl.format("r{}-{}", "id", "t")))
     assert warned(run, '"reference"', "identifier")
-    assert_same_model(run, plain_run)
+    assert_same_model(run, default_run)
 
 
-def test_lists_structs_and_bytes_are_left_out_with_a_warning(fit, panel, plain_run):
+def test_lists_structs_and_bytes_are_left_out_with_a_warning(fit_default, panel, default_run):
     nested = {"many": pl.concat_list("x"), "pair": pl.struct("x", "y"), "raw": pl.lit(b"\xff")}
-    run = fit(panel.with_columns(**nested))
+    run = fit_default(panel.with_columns(**nested))
     assert all(warned(run, f'"{name}"', "left out") for name in nested)
-    assert_same_model(run, plain_run)
+    assert_same_model(run, default_run)
 
 
-def test_duplicate_constant_and_null_columns_are_ignored_and_listed(fit, panel, plain_run):
-    run = fit(panel.with_columns(x2=pl.col("x"), same=3, empty=pl.lit(None, pl.Float64)))
+def test_duplicate_constant_and_null_columns_are_ignored_and_listed(
+    fit_default, panel, default_run
+):
+    run = fit_default(panel.with_columns(x2=pl.col("x"), same=3, empty=pl.lit(None, pl.Float64)))
     expected = {"x2": "the same as x", "same": "constant", "empty": "all null"}
     assert run.manifest["ignored_features"] == expected
-    assert_same_model(run, plain_run)
+    assert_same_model(run, default_run)
 
 
 @pytest.mark.parametrize(

@@ -58,12 +58,12 @@ def test_every_scored_row_has_a_status(run, panel):
         run.score(panel.drop("kind"))
 
 
-def test_what_a_score_does_not_depend_on_is_never_refused(plain_run, panel, caplog):
-    expected = plain_run.score(panel)["score"].to_list()
+def test_what_a_score_does_not_depend_on_is_never_refused(default_run, panel, caplog):
+    expected = default_run.score(panel)["score"].to_list()
     for odd in (panel.with_columns(event=pl.lit("open")), panel.with_columns(t=pl.lit("soon"))):
-        assert plain_run.score(odd)["score"].to_list() == expected
+        assert default_run.score(odd)["score"].to_list() == expected
     assert caplog.text.count("The scores do not depend on it") == 2
-    assert plain_run.score(panel.with_columns(t=1))["score"].to_list() == expected
+    assert default_run.score(panel.with_columns(t=1))["score"].to_list() == expected
 
 
 def test_the_monitor_watches_the_population(run, panel, tmp_path):

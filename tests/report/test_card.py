@@ -11,6 +11,7 @@ import pytest
 from rareselect.evaluation.results import model_of
 from rareselect.features.kinds import KINDS, Feature
 from rareselect.model.card import Card, Condition, Rule
+from rareselect.model.predictors import uncounted
 from tests.report.reading import in_range, number, score_by_hand, section, tables, text
 from tests.support import folder_of
 
@@ -164,7 +165,8 @@ def test_the_card_explains_what_it_reads_and_what_stands_behind_each_rule(run, f
 
 def with_card(run, *rules):
     model = model_of(run)
-    changes = {"card": Card(intercept=-1, rules=rules), "scaling": None, "counts": ()}
+    card = Card(intercept=-1, rules=rules)
+    changes = {"card": card, "scaling": None, "counts": uncounted(card, model.catalog, {})}
     scorecard = model.scorecard.model_copy(update=changes)
     return replace(run, _model=model.with_predictors(scorecard))
 

@@ -5,9 +5,9 @@ from polars.testing import assert_frame_equal
 KEYS = ['evaluation.segments=["kind", "x"]', 'evaluation.compare={y = "+"}']
 
 
-def test_workers_give_the_segments_and_comparisons_of_one_machine(cluster, plain_run, panel):
+def test_workers_give_the_segments_and_comparisons_of_one_machine(cluster, default_run, panel):
     here, there = (
-        plain_run.evaluate(panel, overrides=[*KEYS, *more], against=plain_run)
+        default_run.evaluate(panel, overrides=[*KEYS, *more], against=default_run)
         for more in ([], ["compute.memory_limit=4MB", *cluster.settings])
     )
     for name in ("lift", "segments", "comparisons", "segment_comparisons"):

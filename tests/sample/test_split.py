@@ -44,11 +44,12 @@ def test_other_split_values_are_refused(fit, panel):
         fit(panel.with_columns(side=pl.lit("test")), split={"by": "column", "column": "side"})
 
 
-def test_every_event_is_kept_and_weights_undo_the_sampling(fit, panel, plain_run):
-    run, whole = fit(panel, sample={"non_event_rate": 0.25}), plain_run.sample
+def test_every_event_is_kept_and_weights_undo_the_sampling(fit, panel):
+    unsampled = fit(panel)
+    run, whole = fit(panel, sample={"non_event_rate": 0.25}), unsampled.sample
     assert_frame_equal(run.sample.filter(label=1), whole.filter(label=1), check_row_order=False)
     assert set(run.sample.select("label", "weight").rows()) == {(1, 1.0), (0, 4.0)}
-    assert keys(run) < keys(plain_run)
+    assert keys(run) < keys(unsampled)
     assert run.sample["weight"].sum() == pytest.approx(whole.height, rel=0.12)
     assert run.metrics["rows"][0] == whole.height
 

@@ -166,7 +166,7 @@ def test_a_plain_folder_named_metadata_is_no_table(tmp_path):
     assert read(tmp_path) == {"x": [1]}
 
 
-def test_the_commands_read_a_table_at_its_version(tmp_path, panel, plain_run):
+def test_the_commands_read_a_table_at_its_version(tmp_path, panel, fit):
     root, file = tmp_path / "cards", tmp_path / "pipeline.toml"
     write_deltalake(root, panel.with_columns(event=1 - pl.col("event")), partition_by="t")
     write_deltalake(root, panel, partition_by="t", mode="overwrite")
@@ -178,7 +178,7 @@ def test_the_commands_read_a_table_at_its_version(tmp_path, panel, plain_run):
     )
     assert f"{panel.height:,}" in check_pipeline(file)
     run = rareselect.run(file)
-    assert_frame_equal(run.terms, plain_run.terms)
+    assert_frame_equal(run.terms, fit(panel).terms)
     assert {(i["table"], i["version"]) for i in run.manifest["inputs"]} == {(str(root), 1)}
     score_files(run, root, tmp_path / "scores")
     scores = pl.read_parquet(tmp_path / "scores/*.parquet")

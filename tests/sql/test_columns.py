@@ -14,8 +14,9 @@ from rareselect.errors import PipelineError
 from rareselect.evaluation.results import model_of as saved_model
 from rareselect.model.card import Card, Condition, Rule
 from rareselect.model.model import TrainingPast
-from rareselect.model.predictors import RuleCount, Scorecard
+from rareselect.model.predictors import RuleCount, Scorecard, uncounted
 from rareselect.model.scaling import Scaling
+from rareselect.model.schema import DataSchema
 from rareselect.model.scoring import SCORE_COLUMNS
 from rareselect.panel.labels import Outcome, Population
 from rareselect.source.values import Column
@@ -25,6 +26,7 @@ from tests.sql.features import over_time
 from tests.support import folder_of, scores_of
 
 WORDS = ["it's", 'say "hi"', "back\\slash\\", "50% %s", "é\n日本", "'); --", "\\n\t{x}"]
+INTERCEPT = RuleCount(rows=3, events=1, mean=1)
 RISK = StepFunction(tuple(np.nextafter([-3.0, 0.0, 4.0], np.inf).tolist()), (0.01, 0.1, 0.3, 0.7))
 
 
@@ -53,14 +55,16 @@ def wide(model_of):
         counts = [RuleCount(rows=k % 2 + 1, events=0, mean=0.7) for k in range(len(rules))]
         scaled = (*(-7 * rule.points + k % 2 for k, rule in enumerate(rules)), 600)
         is_whole = all(rule.value_of is None for rule in rules)
-        scorecard = Scorecard(
-            card=Card(intercept=intercept, rules=rules),
-            risk=RISK,
-            counts=(*counts, RuleCount(rows=3, events=1, mean=1)) if counted else (),
-            scaling=Scaling(score=600, odds=50, pdo=20, points=scaled) if is_whole else None,
-            reasons={f"c{k}": WORDS[k % 7] for k in range(10)},
-        )
         model = model_of(frame, *frame.columns[: max(len(rules), 1)])
+        card, counts = Card(intercept=intercept, rules=rules), [*counts, INTERCEPT]
+        reasons = {f"c{k}": WORDS[k % 7] for k in range(10)}
+        scorecard = Scorecard(
+            card=card,
+            calibration=RISK,
+            counts=counts if counted else uncounted(card, model.catalog, reasons),
+            scaling=Scaling(score=600, odds=50, pdo=20, points=scaled) if is_whole else None,
+            reasons=reasons,
+        )
         return model.model_copy(update={"predictors": {"scorecard": scorecard}})
 
     return frame, build
@@ -116,13 +120,14 @@ def test_every_status(database, model_of, rows, event):
     frame = rows.with_columns(word=pl.col("event").replace_strict({0: "no", 1: " Yes"}))
     x, y = Column("x", "number"), Column("y", "number")
     read = {"event": (Column("event", "integer"),), "word": (Column("word", "text"),)}
-    model = model_of(frame, over_time("lag", "x", 1)).model_copy(
-        update={
-            "outcome": Outcome(event, read.get(event, (x, y)), 1, False),
-            "population": Population("y > 0", (y,)),
-            "past": TrainingPast(first_period=int(event == "word"), usual=3, longest=3),
-        }
+    model = model_of(frame, over_time("lag", "x", 1))
+    data = DataSchema(
+        keys=model.data.keys,
+        outcome=Outcome(event, read.get(event, (x, y)), 1, False),
+        population=Population("y > 0", (y,)),
     )
+    past = TrainingPast(first_period=int(event == "word"), usual=3, longest=3)
+    model = model.model_copy(update={"data": data, "past": past})
     assert agrees(database, model, frame)["status"].n_unique() == 4
 
 
@@ -146,10 +151,11 @@ def test_the_default_keeps_the_released_columns_first_and_reads_no_event(fitted)
     assert returned(query := fitted.sql("duckdb", "t")) == ["id", "t", *card, "model_id"]
     assert '"event"' not in query
     stepwise = returned(fitted.sql("duckdb", "t", "stepwise"))
-    assert stepwise == ["id", "t", "score"]
+    assert stepwise == ["id", "t", "score", "probability", "model_id"]
     model = saved_model(fitted)
+    unscaled = [name for name in card if name != "scaled_score"]
     plain = model.with_predictors(model.scorecard.model_copy(update={"scaling": None}))
-    assert returned(scoring_query(plain, "duckdb", "t")) == ["id", "t", "points"]
+    assert returned(scoring_query(plain, "duckdb", "t")) == ["id", "t", *unscaled, "model_id"]
     arguments = [
         "sql",
         folder_of(fitted),

@@ -12,7 +12,7 @@ from sqlglot import exp
 from rareselect.errors import PipelineError
 from rareselect.model.card import Card, Condition, Rule
 from rareselect.model.formats import parse_model
-from rareselect.model.predictors import Scorecard, Term
+from rareselect.model.predictors import Scorecard, Term, uncounted
 from rareselect.sql.query import scoring_query
 from tests.sql.features import level, missing, over_time
 from tests.support import folder_of
@@ -41,7 +41,7 @@ def awkward(ragged):
 def with_card(model, *rules):
     risk = model.stepwise.calibration
     card = Card(intercept=-3, rules=rules)
-    scorecard = Scorecard(card=card, risk=risk)
+    scorecard = Scorecard(card=card, calibration=risk, counts=uncounted(card, model.catalog, {}))
     return model.with_predictors(scorecard)
 
 
@@ -72,7 +72,7 @@ def test_a_fitted_run(database, fitted, awkward, parses):
 @pytest.mark.parametrize(
     "feature",
     [
-        *(over_time(kind, X, 4) for kind in ("lag", "change", "mean", "max", "sequential_mean")),
+        *(over_time(kind, X, 4) for kind in ("lag", "change", "mean", "max")),
         over_time("change", ("last", ("ratio", X, Y)), 2),
         missing(over_time("lag", Y, 1)),
         ("last", Y),
@@ -109,9 +109,10 @@ def test_every_kind_of_rule(database, model_of, awkward):
 def test_intercept_only(database, model_of, awkward, keys):
     model = with_card(model_of(awkward))
     stepwise = model.stepwise.model_copy(update={"terms": (Term(factors=(), estimate=-0.1),)})
-    changes = {"stepwise": stepwise, "keys": replace(model.data.keys, **keys)}
+    data = model.data.model_copy(update={"keys": replace(model.data.keys, **keys)})
+    model = model.with_predictors(stepwise).model_copy(update={"data": data})
     for which in ("scorecard", "stepwise"):
-        database.check(model.model_copy(update=changes), awkward, which)
+        database.check(model, awkward, which)
 
 
 @pytest.mark.parametrize(

@@ -36,12 +36,8 @@ def test_text_with_codes(database, parses, model_of, changes):
     parses(model)
 
 
-@pytest.mark.parametrize(("verbatim", "expected"), [(False, 5 + 2), (True, -12345.5)])
-def test_only_a_model_of_format_1_keeps_padding(database, model_of, verbatim, expected):
+def test_keys_and_levels_are_read_without_their_padding(database, model_of):
     frame = pl.DataFrame({"id": ["a", "a\t"], "t": [1, 2], "x": [5, 6], "k": ["b", " b "]})
-    model = reading(model_of(frame, over_time("lag", "x", 1), level("k", "b")), verbatim=verbatim)
-    columns = tuple(replace(column, verbatim=verbatim) for column in model.data.keys.columns)
-    data = model.data.model_copy(update={"keys": replace(model.data.keys, columns=columns)})
-    model = model.model_copy(update={"data": data})
-    assert scores_of(model, frame)["score"][1] == expected
+    model = model_of(frame, over_time("lag", "x", 1), level("k", "b"))
+    assert scores_of(model, frame)["score"][1] == 5 + 2
     database.check(model, frame)
