@@ -145,7 +145,7 @@ def with_entities(periods: pl.DataFrame, by_entity: Sequence[pl.DataFrame]) -> p
 def strays(periods: pl.DataFrame) -> tuple[int, int]:
     """Count the stray periods at the start of the data, and those at its end.
 
-    A stray period is cut off from the rest by a gap, and either holds very few rows or is very far away.
+    A gap cuts a stray period off from the rest, and it holds very few rows or is very far away.
     """
     number, rows = periods["period"].to_numpy(), periods["rows"].to_numpy()
     return _last_strays(-number[::-1], rows[::-1]), _last_strays(number, rows)

@@ -1,7 +1,5 @@
 """All that the page says of the card: its boxes, the evidence for each rule, and its risk table."""
 
-from rareselect.stats.weights import population_rate
-
 import math
 from dataclasses import dataclass
 from typing import Self
@@ -20,6 +18,7 @@ from rareselect.report.table import Cell, HtmlTable, cell, tabulate
 from rareselect.report.view import Row, View
 from rareselect.report.wording import counted, rate, rates, show
 from rareselect.stats.intervals import clopper_pearson
+from rareselect.stats.weights import population_rate
 
 
 @dataclass(frozen=True)

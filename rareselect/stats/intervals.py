@@ -103,7 +103,9 @@ def clopper_pearson(hits: Floats | float, misses: Floats | float) -> tuple[Float
 
 
 def rate_interval(
-    sums: ClusterSums, event_run: Floats | float, unseen_weights: TypicalWeights | Floats = UNWEIGHTED
+    sums: ClusterSums,
+    event_run: Floats | float,
+    unseen_weights: TypicalWeights | Floats = UNWEIGHTED,
 ) -> tuple[Floats, Floats]:
     """Return the limits of each line's event rate.
 
@@ -121,9 +123,7 @@ def rate_interval(
 
     # A line's own typical weights count one more row of each label, of those weights.
     non_events, (one_non_event, one_event) = np.maximum(sums.rows - sums.events, 0), unseen_weights
-    non_event_weight = (sums.non_event_squares + one_non_event**2) / (
-        non_events + one_non_event
-    )
+    non_event_weight = (sums.non_event_squares + one_non_event**2) / (non_events + one_non_event)
     event_weight = (sums.event_squares + one_event**2) / (sums.events + one_event)
     events = sums.events / event_weight
     rows = events + non_events / non_event_weight
