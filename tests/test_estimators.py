@@ -19,7 +19,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import estimator_checks_generator, parametrize_with_checks
 
 import rareselect
 from rareselect.config.sections import Pipeline
@@ -33,12 +33,19 @@ EXPECTED_FAILURES = {
 }
 
 
-@parametrize_with_checks(
-    [StepwiseClassifier(), ScorecardClassifier(max_terms=2)],
-    expected_failed_checks=lambda _: EXPECTED_FAILURES,
-)
+# The two estimators share every method, so the card repeats only the checks of its own results.
+CARD_CHECKS = ("train", "consistency", "pickle", "idempotent", "1feature", "init", "params", "repr")
+
+
+@parametrize_with_checks([StepwiseClassifier()], expected_failed_checks=lambda _: EXPECTED_FAILURES)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
+
+
+def test_scikit_learns_checks_of_the_card():
+    for estimator, check in estimator_checks_generator(ScorecardClassifier(max_terms=2)):
+        if any(word in check.func.__name__ for word in CARD_CHECKS) and not check.keywords:
+            check(estimator)
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +75,7 @@ def test_the_card_is_the_one_that_a_pipeline_finds_in_a_file(loans, card, tmp_pa
 
 def test_the_three_predictions_agree_and_rank_as_the_score_does(loans):
     X, y = loans
-    model = StepwiseClassifier().fit(X, y)
+    model = StepwiseClassifier(interactions=1).fit(X, y)
     risk, decision = model.predict_proba(X)[:, 1], model.decision_function(X)
     assert risk.mean() == pytest.approx(y.mean(), abs=0.01)
     assert (model.predict(X) == (risk > 0.5)).all() and ((decision > 0) == (risk > 0.5)).all()
@@ -118,20 +125,21 @@ def test_weights_and_groups_reach_the_fit(loans):
 
 
 def test_sampling_follows_the_seed(loans):
-    def risks(**seed):
-        return StepwiseClassifier(non_event_rate=0.3, **seed).fit(*loans).predict_proba(loans[0])
+    def terms(**seed):
+        return StepwiseClassifier(non_event_rate=0.3, max_terms=1, **seed).fit(*loans).run_.terms
 
-    assert (risks() == risks(random_state=np.int64(0))).all()
-    assert (risks() != risks(random_state=1)).any()
+    usual = terms()
+    assert usual.equals(terms(random_state=np.int64(0)))
+    assert not usual.equals(terms(random_state=1))
 
 
 def test_scikit_learns_tools(loans):
     X, y = loans
     steps = make_pipeline(StandardScaler(), StepwiseClassifier())
     assert cross_val_score(steps, X[["y"]], y, cv=2, scoring="roc_auc").min() > 0.75
-    grid = {"max_terms": np.array([0, 3])}
+    grid = {"max_terms": np.array([0, 1])}
     search = GridSearchCV(StepwiseClassifier(), grid, cv=2, scoring="roc_auc", error_score="raise")
-    assert search.fit(X, y).best_params_ == {"max_terms": 3}
+    assert search.fit(X, y).best_params_ == {"max_terms": 1}
 
 
 @pytest.mark.parametrize("estimator", [StepwiseClassifier, ScorecardClassifier])

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from itertools import count
 from typing import Any, TypeVar
 
@@ -113,15 +113,23 @@ def thread_count(config: ComputeConfig) -> int:
 def local_engine(config: ComputeConfig) -> Iterator[Engine]:
     """Yield an engine on this machine's threads, each of which gets one thread of BLAS."""
     budget = MemoryBudget(config.memory_limit)
-    # glibc keeps freed memory up to twice the largest allocation it has freed. Freeing one now
-    # lets each task reuse the pages of the last, which halves a run's page faults.
-    bytes(budget.reused)
+    _keep_freed_pages(budget.reused)
     pool = ThreadPoolExecutor(thread_count(config), thread_name_prefix="rareselect")
     try:
         with threadpool_limits(1):
             yield _Threads(pool, budget)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@cache
+def _keep_freed_pages(size: int) -> None:
+    """Let each task reuse the pages of the last, which halves a run's page faults.
+
+    glibc keeps freed memory up to twice the largest allocation that it has freed. So it is enough
+    to allocate and free that much once in a process.
+    """
+    bytes(size)
 
 
 def on_threads(
