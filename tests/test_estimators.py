@@ -25,27 +25,28 @@ import rareselect
 from rareselect.config.sections import Pipeline
 from rareselect.estimators import ScorecardClassifier, StepwiseClassifier
 
-EXPECTED_FAILURES = {
-    "check_sample_weight_equivalence_on_dense_data": (
-        "The weights are sampling weights. A row of weight 3 is the evidence of one row, so it "
-        "does not select the terms that three copies of it would."
-    ),
-}
-
 
 # The two estimators share every method, so the card repeats only the checks of its own results.
-CARD_CHECKS = ("train", "consistency", "pickle", "idempotent", "1feature", "init", "params", "repr")
+CARD_CHECKS = (
+    "classifiers_train",
+    "decision_proba_consistency",
+    "estimators_pickle",
+    "fit2d_1feature",
+    "parameters_default_constructible",
+)
 
 
-@parametrize_with_checks([StepwiseClassifier()], expected_failed_checks=lambda _: EXPECTED_FAILURES)
+@parametrize_with_checks([StepwiseClassifier()])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
 def test_scikit_learns_checks_of_the_card():
-    for estimator, check in estimator_checks_generator(ScorecardClassifier(max_terms=2)):
-        if any(word in check.func.__name__ for word in CARD_CHECKS) and not check.keywords:
-            check(estimator)
+    checks = estimator_checks_generator(ScorecardClassifier(max_terms=2))
+    plain = {check.func.__name__: (model, check) for model, check in checks if not check.keywords}
+    for name in CARD_CHECKS:
+        model, check = plain[f"check_{name}"]
+        check(model)
 
 
 @pytest.fixture(scope="module")
@@ -117,7 +118,9 @@ def test_weights_and_groups_reach_the_fit(loans):
     reference = sm.GLM(
         y.astype(float), sm.add_constant(X), sm.families.Binomial(), var_weights=weights
     )
-    np.testing.assert_allclose(terms["estimate"], reference.fit().params, rtol=1e-5)
+    # The fit takes the ratio of the two classes' typical weights as an offset, so it is not quite
+    # this one. Without the weights it would be ten times as far off as is allowed here.
+    np.testing.assert_allclose(terms["estimate"], reference.fit().params, rtol=3e-4)
     # Four copies of each row in one cluster are no more evidence than the row alone.
     rows = np.arange(len(y)).repeat(4)
     copied = model.fit(X[rows], y[rows], weights[rows], groups=rows).run_.terms
@@ -182,5 +185,6 @@ def test_a_wrong_argument_gets_a_short_refusal(parameters, arguments, message):
 
 
 def test_only_the_estimators_import_scikit_learn():
-    code = "import sys, rareselect.api, rareselect.cli, rareselect.pipeline; sys.exit('sklearn' in sys.modules)"
+    modules = "sys, rareselect.api, rareselect.cli, rareselect.pipeline"
+    code = f"import {modules}; sys.exit('sklearn' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
