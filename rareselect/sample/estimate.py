@@ -11,7 +11,7 @@ from rareselect.diagnostics.values import MOST_LEVELS, sequence_findings
 from rareselect.errors import Finding
 from rareselect.features.compute import Calculator
 from rareselect.features.kinds import Traits
-from rareselect.features.names import InputNames, Reference
+from rareselect.features.names import InputNames, Referent
 from rareselect.features.plan import Plan
 from rareselect.features.scales import FEWEST_KNOTS_FOR_TAILS, TAILS, rank_input
 from rareselect.panel.keys import Keys
@@ -85,7 +85,7 @@ def previewed_findings(source: Source, keys: Keys, plan: Plan) -> tuple[Finding,
     return (*findings, *sequence_findings(numbers, entity, period))
 
 
-def _excluded(plan: Plan) -> set[Reference]:
+def _excluded(plan: Plan) -> set[Referent]:
     """Return all that `features.exclude` rules out among the possible inputs."""
     if not plan.config.exclude:
         return set()
@@ -94,7 +94,7 @@ def _excluded(plan: Plan) -> set[Reference]:
 
 
 def _count_inputs(
-    plan: Plan, calculator: Calculator, excluded: set[Reference], seen: set[int], name: str
+    plan: Plan, calculator: Calculator, excluded: set[Referent], seen: set[int], name: str
 ) -> int:
     """Count the inputs that a feature adds to those `seen`: itself, its tails and its indicator."""
     if ("number", name) in excluded:
