@@ -169,7 +169,7 @@ def test_text_that_spells_numbers_is_a_warning_unless_it_is_a_code(check, panel)
 def test_a_sequence_is_a_warning_and_distinct_amounts_are_not(
     check, panel, monkeypatch, most_values
 ):
-    monkeypatch.setattr("rareselect.commands.check._MOST_VALUES_SAMPLED", most_values)
+    monkeypatch.setattr("rareselect.runs.check._MOST_VALUES_SAMPLED", most_values)
     rng = np.random.default_rng(0)
     frame = panel.with_columns(
         file_seq=pl.Series(rng.permutation(400) + 10**6).gather(panel["id"]),
