@@ -22,6 +22,7 @@ from tests.support import indexed
 def window(frame, kind, periods):
     catalog, spec = Catalog.of([Column("x", "number")]), PanelSpec(Keys("id", "t"), ("x",))
     block, places, *_ = indexed(frame, spec)
+    places = places.astype(np.int64)
     return Calculator(block, catalog, places).values(catalog.add(kind, "x", periods=periods))
 
 
