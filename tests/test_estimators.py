@@ -25,7 +25,6 @@ import rareselect
 from rareselect.config.sections import Pipeline
 from rareselect.estimators import ScorecardClassifier, StepwiseClassifier
 
-
 # The two estimators share every method, so the card repeats only the checks of its own results.
 CARD_CHECKS = (
     "classifiers_train",

@@ -87,7 +87,8 @@ class _Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         ten rows of the population, but is the evidence of only one. Rows with the same value in
         `groups`, such as one customer's loans, count as one cluster in every test and interval.
         """
-        vars(self).pop("run_", None)  # a refused fit must not leave the last one's model in use
+        if self.__sklearn_is_fitted__():  # a refused fit must not leave the last model in use
+            delattr(self, "run_")
         with _as_estimator_errors():
             rows, columns = self._columns(X, reset=True)
             labels = as_labels(y, rows)

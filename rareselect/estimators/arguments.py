@@ -35,7 +35,7 @@ def as_matrix(X: Any) -> NDArray[Any]:
         if isinstance(X, list | tuple):  # or NumPy would turn the numbers beside text into text
             X = np.array(X, dtype=object)
         if np.ma.isMaskedArray(X):
-            X = np.where(np.ma.getmaskarray(X), None, X.data)
+            X = np.array(X.tolist(), dtype=object)  # with None for each masked value
         return check_array(X, dtype=None, ensure_all_finite=False)
 
 
