@@ -1,10 +1,15 @@
-"""The tutorial's commands run, and the references list what the product really has."""
+"""The docs' examples run, and the references list what the product really has.
+
+On a task page, `sh` and `python` blocks run in the tutorial's folder. A `bash` block is for
+commands that a test cannot run, such as those that start a cluster.
+"""
 
 import inspect
 import json
 import os
 import re
 import runpy
+import shlex
 import subprocess
 import sys
 import tomllib
@@ -14,13 +19,16 @@ import duckdb
 import polars as pl
 import pytest
 import typer
+from typer.testing import CliRunner
 
 import rareselect
 from rareselect.cli import app
 from rareselect.config.base import Section
+from rareselect.config.load import load_draft
 from rareselect.config.sections import Pipeline
 
 ROOT = Path(__file__).parents[1]
+PAGES = sorted(path.stem for path in (ROOT / "docs").glob("*.md"))
 
 
 def page(name):
@@ -96,6 +104,37 @@ def test_the_tutorial_ends_in_a_query_that_gives_the_scored_points(tutorial):
     assert run.manifest["warnings"] == []
 
 
+def pages_with(language):
+    return [
+        n for n in PAGES if blocks(n, language) and n not in ("tutorial", "committee", "recipes")
+    ]
+
+
+@pytest.mark.parametrize("name", pages_with("sh"))
+def test_the_commands_of_a_task_page_run(name, tutorial, monkeypatch):
+    monkeypatch.chdir(tutorial)
+    for command in "".join(blocks(name, "sh")).replace("\\\n", "").splitlines():
+        program, *arguments = shlex.split(command, comments=True)
+        assert program == "rareselect"
+        done = CliRunner().invoke(app, arguments, catch_exceptions=False)
+        assert done.exit_code == 0, done.output
+
+
+@pytest.mark.parametrize("name", ["../README", *pages_with("python")])
+def test_the_python_of_a_page_runs(name, tutorial, monkeypatch, capsys):
+    if not (link := tutorial / "sample_parquet").exists():
+        link.symlink_to(ROOT / "sample_parquet")
+    monkeypatch.chdir(tutorial)
+    exec("".join(blocks(name, "python")), {})
+    assert re.match(r"shape: \([1-9]", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("name", pages_with("toml"))
+def test_the_keys_of_a_page_are_valid(name, tutorial):
+    for keys in blocks(name, "toml"):
+        assert load_draft(tutorial / "pipeline.toml", tomllib.loads(keys)).problems == ()
+
+
 def test_the_recipes_run(tutorial, monkeypatch, capsys):
     monkeypatch.chdir(tutorial)
     for recipe in blocks("recipes", "python"):
@@ -149,14 +188,18 @@ def test_every_command_flag_and_python_name_is_in_the_reference():
         flags = {flag for param in command.params for flag in param.opts if flag.startswith("--")}
         assert set(re.findall(r"--[a-z-]+", usages[name])) == flags
     assert set(re.findall(r"^\| `rareselect\.(\w+)", text, re.M)) == set(rareselect.__all__)
-    arguments = re.search(r"rareselect\.run\((.*?)\)`", text)[1]
-    assert re.findall(r"(?:^| )(\w+)", arguments) == list(
-        inspect.signature(rareselect.run).parameters
-    )
+    for owner, name, arguments in re.findall(r"^\| `(rareselect|Run)\.(\w+)\((.*?)\)`", text, re.M):
+        function = getattr(rareselect if owner == "rareselect" else rareselect.Run, name)
+        parameters = [each for each in inspect.signature(function).parameters if each != "self"]
+        assert re.findall(r"(?:^| )(\w+)", arguments) == parameters, name
+
+
+def test_the_readme_links_to_every_page():
+    assert sorted(set(re.findall(r"\(docs/([\w-]+)\.md", page("../README")))) == PAGES
 
 
 def test_links_between_pages_lead_somewhere():
-    for source in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+    for source in [ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").glob("*.md")]:
         text = source.read_text(encoding="utf-8")
         for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
             target = source.parent / name if name else source
