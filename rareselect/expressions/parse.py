@@ -125,5 +125,5 @@ def _problem(node: exp.Expr) -> str | None:
     if isinstance(node, exp.Alias) or (isinstance(node, exp.Column) and node.table):
         return 'is not a column. Put a name with spaces or dots in "double quotes".'
     if type(node) not in RULES and type(node) not in _NAMES:
-        return "is not supported. docs/data.md lists the operators and functions."
+        return "is not supported. docs/expressions.md lists the operators and functions."
     return None

@@ -26,7 +26,7 @@ Typed = Callable[[exp.Expr], Operation]
 _UNITS = ("YEAR", "QUARTER", "MONTH", "DAY")
 _PARTS = (*_UNITS, "WEEK", "DOW", "DAYOFWEEK", "ISODOW", "DOY", "HOUR", "MINUTE")
 _NULL = constant(None, None)
-_UNSUPPORTED = "is not supported in this form. See docs/data.md."
+_UNSUPPORTED = "is not supported in this form. See docs/expressions.md."
 _GROUP = 32  # A longer list is taken in groups, so that few of its values are held at once.
 
 
