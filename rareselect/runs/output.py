@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from tempfile import TemporaryDirectory
 
 from fsspec.implementations.arrow import ArrowFSWrapper
 
@@ -35,7 +36,7 @@ class Output:
     folder: str
     layout: Layout
     require_lock: Check
-    is_kept: bool = True  # if not, the folder is in memory and goes when the job ends
+    is_kept: bool = True  # if not, the folder goes when the job ends
 
     @property
     def work(self) -> str:
@@ -142,16 +143,19 @@ def claim(folder: str, layout: Layout) -> Iterator[Output]:
 def start_job(
     folder: str | None, layout: Layout, compute: ComputeConfig
 ) -> Iterator[tuple[Engine, Output]]:
-    """Claim the output folder and start the engine. Without a folder, the job works in memory."""
-    if folder is not None:
-        with claim(folder, layout) as output, start_engine(compute, output.lock) as engine:
-            yield engine, output
+    """Claim the output folder and start the engine.
+
+    Without a folder, the job works in memory. A cluster's workers cannot share that, so they get a
+    temporary folder, and are refused if they cannot see it.
+    """
+    if folder is None and not (compute.scheduler or compute.scheduler_file):
+        room = MemoryBudget(compute.memory_limit).resident // 2
+        with store.MemoryFolder(room) as memory, start_engine(compute) as engine:
+            yield engine, Output(memory.location, layout, lambda: None, is_kept=False)
         return
-    if compute.scheduler or compute.scheduler_file:
-        raise PipelineError(
-            "A cluster needs an output folder that every worker can reach. Give output.path, or "
-            "remove compute.scheduler and compute.scheduler_file to work on this machine."
-        )
-    room = MemoryBudget(compute.memory_limit).resident // 2
-    with store.MemoryFolder(room) as memory, start_engine(compute) as engine:
-        yield engine, Output(memory.location, layout, lambda: None, is_kept=False)
+    with (
+        nullcontext(folder) if folder else TemporaryDirectory(prefix="rareselect-") as place,
+        claim(place, layout) as output,
+        start_engine(compute, output.lock) as engine,
+    ):
+        yield engine, replace(output, is_kept=folder is not None)

@@ -14,7 +14,7 @@ from itertools import count
 from rareselect.runs.output import Layout, claim
 from rareselect.runtime import store
 
-LAYOUT = Layout(r"[a-d]", "seal")
+LAYOUT = Layout(r"[a-d]", "seal", keeps_work=True)
 OLD = {"a": b"old a", "b": b"old b", "c": b"old c", "seal": b"old seal"}
 NEW = {"a": b"new a", "b": b"new b", "d": b"new d", "seal": b"new seal"}
 _OPERATIONS = {"open", "os.link", "os.symlink", "os.rename", "os.remove", "os.mkdir", "os.rmdir"}
