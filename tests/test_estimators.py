@@ -122,7 +122,7 @@ def test_weights_and_groups_reach_the_fit(loans):
     np.testing.assert_allclose(terms["estimate"], reference.fit().params, rtol=3e-4)
     # Four copies of each row in one cluster are no more evidence than the row alone.
     rows = np.arange(len(y)).repeat(4)
-    copied = model.fit(X[rows], y[rows], weights[rows], groups=rows).run_.terms
+    copied = model.fit(X[rows], y[rows], weights[rows], groups=rows / 7).run_.terms
     np.testing.assert_allclose(copied["se"], terms["se"], rtol=0.02)
 
 

@@ -23,12 +23,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from rareselect.api import run
 from rareselect.errors import InputError
 from rareselect.estimators.arguments import (
+    as_groups,
     as_labels,
     as_matrix,
     as_seed,
     as_weights,
     dotted_keys,
-    one_for_each_row,
     two_classes,
     validating,
 )
@@ -98,7 +98,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             if sample_weight is not None:
                 given["data.weight"] = "sample_weight", as_weights(sample_weight, labels)
             if groups is not None:
-                given["split.group"] = "groups", one_for_each_row(groups, "groups", rows)
+                given["split.group"] = "groups", as_groups(groups, rows)
             keys = self._keys()
             for key, (name, values) in given.items():
                 keys[key] = _unused(name, [taken for taken, _ in columns])

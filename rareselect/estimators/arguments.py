@@ -88,6 +88,14 @@ def as_weights(sample_weight: Any, labels: NDArray[Any]) -> Floats:
     return weights
 
 
+def as_groups(groups: Any, rows: int) -> NDArray[Any]:
+    """Return each row's group. Floats are numbered, as a pipeline refuses fractional ones."""
+    values = one_for_each_row(groups, "groups", rows)
+    if values.dtype.kind != "f":
+        return values
+    return np.where(np.isnan(values), np.nan, np.unique(values, return_inverse=True)[1])
+
+
 def as_seed(random_state: Any) -> int:
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(2**31 - 1))
