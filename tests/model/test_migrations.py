@@ -29,10 +29,10 @@ def loaded(folder, edit):
 
 def as_derived(fields):
     """Put a derived column, which compares with the padded literal, in place of one level."""
-    if fields.get("kind") == "level" and "mortgage" in fields["text"]:
-        text = f"CASE WHEN {fields['name']} THEN 1 ELSE 0 END"
-        return fields | {"kind": "derived", "name": "mortgaged", "text": text}
-    return fields | {"feature": "mortgaged"} if fields.get("op") == "yes" else fields
+    level = "housing = 'mortgage  '"
+    if (fields.get("kind"), fields.get("name")) == ("level", level):
+        fields |= {"kind": "derived", "text": f"CASE WHEN {level} THEN 1 ELSE 0 END"}
+    return json.loads(json.dumps(fields).replace(f'"{level}"', '"mortgaged"'))
 
 
 @pytest.mark.parametrize("edit", [dict, as_derived], ids=["level", "literal"])

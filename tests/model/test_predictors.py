@@ -1,6 +1,6 @@
 """A predictor's calibration can be replaced, and a new kind needs only a score."""
 
-from dataclasses import replace
+import shutil
 from typing import ClassVar
 
 import numpy as np
@@ -16,7 +16,7 @@ from rareselect.model.predictors import PREDICTORS, Predictor
 from rareselect.model.scoring import SCORE_COLUMNS
 from rareselect.report.wording import MODELS
 from rareselect.stats.isotonic import StepFunction
-from tests.support import scores_of
+from tests.support import folder_of, scores_of
 
 
 @pytest.mark.parametrize(
@@ -59,8 +59,9 @@ def test_a_third_kind_is_saved_scored_and_evaluated(default_run, panel, tmp_path
     for name, dtype in Single.columns.items():
         monkeypatch.setitem(SCORE_COLUMNS, name, dtype)
     single = Single(feature="x", calibration=StepFunction((1.0005,), (0.02, 0.3)))
-    run = replace(default_run, _model=model_of(default_run).with_predictors(single))
-    run = rareselect.load(run.save(tmp_path / "run").path)
+    file = shutil.copytree(folder_of(default_run), tmp_path / "run") / "model.json"
+    file.write_text(model_of(default_run).with_predictors(single).model_dump_json())
+    run = rareselect.load(file.parent)
     scores = run.score(panel)
     assert scores["value"].to_list() == panel["x"].to_list()
     np.testing.assert_array_equal(scores["value_probability"], np.where(panel["x"] > 1, 0.3, 0.02))

@@ -62,7 +62,7 @@ def test_600_is_50_to_1_and_20_more_doubles_it(points, slope):
     design = sm.add_constant((lines["s"].to_numpy() - 600) / 20)
     odds, doubling = np.exp(sm.GLM(outcome, design, sm.families.Binomial()).fit().params)
     assert odds == pytest.approx(50, rel=0.05) and doubling == pytest.approx(2, rel=0.04)
-    by_total = scaled_total(scorecard, total)
+    by_total = scaled_total(scorecard.card, scorecard.scaling, total)
     assert by_total is None if slope == 0.12 else (by_total == scores).all()
 
 
