@@ -147,7 +147,7 @@ def _assignments(overrides: Overrides) -> list[tuple[list[str], Any]]:
         )
     if not isinstance(overrides, Mapping):
         return [_parse_override(override) for override in overrides]
-    assignments = []
+    assignments: list[tuple[list[str], Any]] = []
     for key, value in _plain(overrides).items():
         if "." not in key and isinstance(value, dict):
             assignments += _leaves([key], value)
