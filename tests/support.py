@@ -8,12 +8,12 @@ from tempfile import TemporaryDirectory, mkdtemp
 
 import rareselect
 from rareselect.cli import app
-from rareselect.config.compute import ComputeConfig
 from rareselect.panel.blocks import read_blocks
 from rareselect.panel.index import build_index, divide
 from rareselect.runs.score import score_to_frame
 from rareselect.runtime import store
-from rareselect.runtime.engine import local_engine
+from rareselect.runtime.budget import MemoryBudget
+from rareselect.runtime.engine import on_threads
 from rareselect.source.dataset import open_data
 
 _SAVED = TemporaryDirectory(prefix="rareselect-tests-")
@@ -49,11 +49,14 @@ def scores_of(model, frame):
 
 def indexed(frame, spec):
     """Index a small frame. Return its one block, each row's position in it, and the index."""
-    compute = ComputeConfig()
-    with store.MemoryFolder(2**30) as memory, local_engine(compute) as engine:
+
+    def work(engine, _):
         partitions, blocks = divide(open_data(frame), engine.budget, spec)
         index = build_index(engine, partitions, spec, blocks, f"{memory.location}/index")
         panel, scratch = index.over(partitions), f"{memory.location}/scratch"
         (pending,) = read_blocks(engine, panel, spec.inputs, scratch)
-        block = pending.load()
+        return pending.load(), index
+
+    with store.MemoryFolder(2**30) as memory:  # a whole engine takes longer to start than this does
+        block, index = on_threads(work, MemoryBudget(2**32), 1)
     return block, block.index["row"].arg_sort().to_numpy(), index

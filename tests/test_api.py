@@ -46,13 +46,17 @@ def test_a_frame_gives_the_model_and_the_tables_of_its_file(from_files, panel, l
     assert_same_run(run, from_files)
 
 
+@pytest.fixture(scope="module")
+def whole(panel):
+    return rareselect.run(PIPELINE, overrides=QUICK, data=panel)
+
+
 @pytest.mark.parametrize("library", LIBRARIES)
-def test_joined_frames_give_the_model_of_the_table_that_they_came_from(panel, library):
+def test_joined_frames_give_the_model_of_the_table_that_they_came_from(whole, panel, library):
     kinds, given = panel.select("id", "kind").unique(), LIBRARIES[library]
     joining = QUICK | {"data.joins.kinds.on": "id"}
     frames = {"data": given(panel.drop("kind")), "joins": {"kinds": given(kinds)}}
     run = rareselect.run(PIPELINE, overrides=joining, **frames)
-    whole = rareselect.run(PIPELINE, overrides=QUICK, data=panel)
     assert run.terms["term"].str.contains("kind").any()
     assert_frame_equal(run.terms, whole.terms, check_exact=True)
     assert_frame_equal(run.metrics, whole.metrics, check_exact=True)

@@ -62,7 +62,7 @@ def fit_book(fit, frame, seed=0):
 
 def stability_of(run, frame, folder):
     frame.write_parquet(data := f"{folder}/new.parquet")
-    return run.monitor(data, output=f"{folder}/out").stability
+    return run.monitor(data).stability
 
 
 @pytest.fixture(scope="module")

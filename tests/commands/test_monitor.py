@@ -1,7 +1,7 @@
 """Drift and performance of a saved model, and the warning about short histories."""
 
 import json
-import subprocess
+import signal
 import sys
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from rareselect.cli import main
 from tests.support import folder_of
 
 
@@ -78,7 +79,7 @@ def test_periods_whose_outcomes_are_not_yet_known_count_for_drift_alone(frame, m
 
 
 @pytest.mark.parametrize(("flags", "status"), [([], 0), (["--max-psi", "0.25"], 3)])
-def test_drift_is_an_exit_status_only_on_request(run, frame, tmp_path, flags, status):
+def test_drift_is_an_exit_status_only_on_request(run, frame, tmp_path, monkeypatch, flags, status):
     frame.with_columns(pl.col("x") + 2).write_parquet(tmp_path / "new.parquet")
     command = [
         "monitor",
@@ -88,8 +89,11 @@ def test_drift_is_an_exit_status_only_on_request(run, frame, tmp_path, flags, st
         tmp_path / "out",
         *flags,
     ]
-    done = subprocess.run([sys.executable, "-m", "rareselect", *command], capture_output=True)
-    assert done.returncode == status
+    monkeypatch.setattr(signal, "signal", lambda *_: None)  # keep pytest's own handlers
+    monkeypatch.setattr(sys, "argv", ["rareselect", *map(str, command)])
+    with pytest.raises(SystemExit) as stop:
+        main()
+    assert stop.value.code == status
     assert pl.read_parquet(tmp_path / "out" / "stability.parquet")["drifted"].any()
 
 
