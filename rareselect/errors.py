@@ -7,21 +7,29 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
+from enum import StrEnum
+
+
+class Verdict(StrEnum):
+    """What follows from a finding."""
+
+    ADJUST = "adjust"  # the right reading is plain, so it is applied and listed
+    REFUSE = "refuse"  # the data cannot say which reading is right, so the user must
+    WARN = "warn"  # the result is right either way
 
 
 @dataclass(frozen=True)
 class Finding:
     """Something in the data or in a result that a user should know.
 
-    Code tells findings apart by `kind`, such as "leakage", and never by their `message`. `fix`
-    is the pipeline key that mends it and its value in TOML, where one value clearly does. A finding
-    that `refuses` would make the result wrong.
+    Code tells findings apart by `kind`, such as "leakage", and never by their `message`. `fix` is
+    the pipeline key that settles it and its value in TOML, where one value clearly does.
     """
 
     kind: str
     message: str
     fix: tuple[str, str] | None = None
-    refuses: bool = False
+    verdict: Verdict = Verdict.WARN
 
 
 class InputError(Exception):
@@ -80,8 +88,18 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 
 def accepted(findings: Iterable[Finding]) -> list[Finding]:
-    """Return the findings as warnings, or refuse the data with all those that call for it."""
-    found = list(findings)
-    if refusals := [finding.message for finding in found if finding.refuses]:
+    """Return the findings, each once, or refuse the data with all those that call for it."""
+    found = list(dict.fromkeys(findings))
+    if refusals := [each.message for each in found if each.verdict is Verdict.REFUSE]:
         raise DataError("\n".join(refusals))
     return found
+
+
+def listed_findings(findings: Iterable[Finding]) -> dict[str, list[str]]:
+    """Return the messages of the adjustments and of the warnings, unless a finding refuses."""
+    found = accepted(findings)
+    lists = {"adjustments": Verdict.ADJUST, "warnings": Verdict.WARN}
+    return {
+        name: [each.message for each in found if each.verdict is verdict]
+        for name, verdict in lists.items()
+    }

@@ -17,7 +17,7 @@ from rareselect.runs.results import run_manifest, run_tables
 from rareselect.runs.stages import label_rows, measure, sample_rows
 from rareselect.runtime.checkpoints import Stages, Workspace, discard_all
 from rareselect.runtime.engine import thread_count
-from rareselect.runtime.progress import log
+from rareselect.runtime.progress import log_findings
 
 AnyRun = TypeVar("AnyRun", bound=RunResults)
 
@@ -53,6 +53,5 @@ def run_job(job: Job, kind: type[AnyRun], *, fresh: bool = False) -> AnyRun:
         baseline = measure_baseline(engine, fitted, sample, partitions, summary, tables["costs"])
         manifest = run_manifest(rows, sample, fitted, findings, stages)
         results = finish(kind, output, model.with_baseline(baseline), manifest, tables)
-    for finding in findings:
-        log.warning(finding.message)
+    log_findings(findings)
     return results

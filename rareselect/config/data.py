@@ -62,6 +62,9 @@ class DataConfig(Section):
     period."""
     exclude: Names = ()
     """Names or globs of columns from which no feature is built, not even a derived one."""
+    trust: Names = ()
+    """Columns that look like an identifier or a leak, and are neither. They are used as features,
+    and are not checked."""
     categorical: Names = ()
     """Numeric columns that hold codes. Text and boolean columns are categorical already, but
     listing one stops the warning that it spells numbers."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from rareselect.errors import DataError, Finding
+from rareselect.errors import DataError, Finding, Verdict
 from rareselect.panel.calendar import midnight_advice
 from rareselect.panel.labels import EXCLUSIONS
 from rareselect.panel.periods import check_undeclared_period, period_text, time_format, toml_time
@@ -85,7 +85,11 @@ class _Checks:
             if keys.is_panel:
                 check_undeclared_period(self.periods["period"], keys.period, str(keys.time))
         except DataError as error:
-            yield Finding("undeclared_period", str(error), refuses=not self.spec.for_scoring)
+            yield Finding(
+                "undeclared_period",
+                str(error),
+                verdict=Verdict.REFUSE if not self.spec.for_scoring else Verdict.WARN,
+            )
 
     def strays(self) -> Iterator[Finding]:
         every = self.summary.periods
@@ -98,7 +102,7 @@ class _Checks:
                 "that would count outcomes that are not yet known as non-events. Correct those "
                 f"rows, or set data.end = {edge} (--end, for a saved model).",
                 ("data.end", edge),
-                refuses=self.horizon > 0,
+                verdict=Verdict.REFUSE if self.horizon > 0 else Verdict.WARN,
             )
         if self.early and every["period"][self.early - 1] >= self.first:
             apart, edge = every[: self.early], toml_time(every["time"][self.early])
@@ -138,7 +142,9 @@ class _Checks:
                 "spacing",
                 f"An entity's rows are {'' if is_even else 'about '}{step} apart in {self.name} "
                 f"({step:,} {self.unit}s), so {' and '.join(faults)}. {self._respace(is_even)}",
-                refuses=too_short and counts.events["labelling"] < counts.events["gap"],
+                verdict=Verdict.REFUSE
+                if too_short and counts.events["labelling"] < counts.events["gap"]
+                else Verdict.WARN,
             )
 
     def missing(self) -> Iterator[Finding]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from rareselect.config.evaluation import EvaluationConfig
 from rareselect.config.load import Overrides, load_settings
-from rareselect.errors import DataError, Finding, PipelineError
+from rareselect.errors import DataError, Finding, PipelineError, listed_findings
 from rareselect.evaluation.challenge import Challenge, plan_challenge
 from rareselect.evaluation.evaluate import LabelledData, evaluate_model
 from rareselect.evaluation.tally import require_event_room
@@ -73,7 +73,7 @@ def evaluate_data(
             events={"evaluation": events},
             excluded=summary.excluded,
             **summary.manifest_entries(),
-            warnings=[finding.message for finding in new.findings],
+            **listed_findings(new.findings),
             inputs=new.inputs + [f for f in (other.inputs if other else ()) if f not in new.inputs],
             joins=new.shares,
         )

@@ -28,7 +28,7 @@ from rareselect.panel.joins.tables import (
 from rareselect.panel.rows import Bounds, PanelSpec
 from rareselect.runs.output import Layout, Output, start_job
 from rareselect.runtime.engine import Engine
-from rareselect.runtime.progress import log
+from rareselect.runtime.progress import log_findings
 from rareselect.source.dataset import Source
 
 
@@ -155,5 +155,4 @@ class NewData:
             raise DataError("The data has no rows.")
         with start_job(output and absolute(output), layout, compute) as (engine, folder):
             yield engine, folder, *self.index(engine, spec, folder.scratch)
-        for finding in self.findings:
-            log.warning(finding.message)
+        log_findings(self.findings)

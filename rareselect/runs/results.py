@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 import pyarrow.parquet as pq
 
-from rareselect.errors import Finding
+from rareselect.errors import Finding, listed_findings
 from rareselect.evaluation.challenger import compare_with_guide
 from rareselect.evaluation.results import RunResults, table_names
 from rareselect.fit import Fitted
@@ -96,7 +96,7 @@ def run_manifest(
         solver=card and card.solver and card.solver.model_dump(mode="json"),
         scorecard=card and card.model_dump(mode="json", include=figures),
         guide=guide,
-        warnings=[finding.message for finding in findings],
+        **listed_findings(findings),
         seconds=stages.seconds,
         resumed=stages.resumed,
         inputs=job.inputs,

@@ -3,10 +3,12 @@
 import logging
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
+
+from rareselect.errors import Finding, Verdict, accepted
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -61,3 +63,12 @@ def task(label: str | None, total: int | None) -> Iterator[Callable[[int], None]
             yield lambda done: bars.update(bar, completed=done)
         finally:
             bars.remove_task(bar)
+
+
+def log_findings(findings: Iterable[Finding]) -> None:
+    """Log what was adjusted as information, and the other findings as warnings."""
+    for finding in accepted(findings):
+        if finding.verdict is Verdict.ADJUST:
+            log.info("Adjusted: %s", finding.message)
+        else:
+            log.warning(finding.message)

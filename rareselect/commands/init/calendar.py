@@ -9,7 +9,7 @@ from rareselect.config.compute import ComputeConfig
 from rareselect.config.data import DataConfig
 from rareselect.config.sample import SplitConfig
 from rareselect.diagnostics.periods import check_periods
-from rareselect.errors import DataError, Finding, Problems
+from rareselect.errors import DataError, Finding, Problems, Verdict
 from rareselect.panel.index import build_index, divide
 from rareselect.panel.periods import toml_time
 from rareselect.panel.roles import assign_roles
@@ -37,7 +37,7 @@ def calendar_findings(source: Source, keys: PanelGuess, event: EventGuess | None
         try:
             summary = build_index(engine, partitions, spec, blocks, folder).summary()
         except DataError as error:
-            return [Finding("refused", str(error), refuses=True)]
+            return [Finding("refused", str(error), verdict=Verdict.REFUSE)]
     findings = [*check_periods(summary, spec, [keys.step]), *_start(summary)]
     if event and not horizon and (ahead := periods_looked_ahead(summary, event.event)):
         message = (
