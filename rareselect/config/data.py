@@ -2,12 +2,15 @@
 
 from itertools import combinations
 from typing import Annotated, Literal, Self
+from zoneinfo import available_timezones
 
 from pydantic import BeforeValidator, Field, StrictBool, StrictFloat, StrictInt, model_validator
 
 from rareselect.config.base import MOST_PERIODS, KeyRuleError, Names, Section, Time, listed
+from rareselect.errors import suggest
 
 Period = Literal["hour", "day", "business_day", "week", "month", "quarter", "year"]
+Periods = Annotated[StrictInt, Field(ge=0, le=MOST_PERIODS)]
 MissingCodes = Annotated[tuple[StrictFloat | str, ...], BeforeValidator(listed)]
 
 
@@ -20,10 +23,17 @@ class JoinConfig(Section):
     on: Annotated[Names, Field(min_length=1)]
     """The key column, or a list of them. Both tables must have them under the same names."""
     time: str | None = None
-    """The table's time column. With it, each row of the panel gets its key's latest row up to its
-    own period. Without it, the table has one row for each key."""
-    delay: Annotated[StrictInt, Field(ge=0, le=MOST_PERIODS)] = 0
-    """How many periods pass before a row of the table is known. It needs `time`."""
+    """The table's time column. With it, each row of the panel gets its key's latest row that was
+    known by then. Without it, the table has one row for each key."""
+    delay: Periods | None = None
+    """How many periods pass before a row of the table is known. With 0, a panel row sees all the
+    rows of its own period. Without it, a panel row that has a date sees only the rows dated at or
+    before it. It needs `time`."""
+    until: str | None = None
+    """The table's column with the time after which a row stops counting. A null there means that
+    the row never stops. It needs `time`."""
+    max_age: Periods | None = None
+    """For how many periods after its own a row of the table still counts. It needs `time`."""
 
 
 class DataConfig(Section):
@@ -41,10 +51,13 @@ class DataConfig(Section):
     """The length of a period: `hour`, `day`, `business_day`, `week`, `month`, `quarter` or `year`.
     Dates need it. Integer times step by 1, except that 202412 is read as a month if the period is
     `month`."""
+    time_zone: str | None = None
+    """The zone in which timestamps fall on their dates, such as `"Europe/Berlin"`. It applies to
+    the times of the panel and of its joined tables. A timestamp with no zone is taken to be UTC."""
     event: str
     """A 0/1, true/false or yes/no column, or a SQL condition such as `"days_late >= 90"`. The
     columns that a condition reads are still features, except at horizon 0."""
-    horizon: Annotated[StrictInt, Field(ge=0, le=MOST_PERIODS)] | None = None
+    horizon: Periods | None = None
     """How many periods ahead to predict. 0 means that `event` is already the label. The default is
     1 on a panel and 0 on a flat table."""
     recurring: StrictBool = False
@@ -58,8 +71,8 @@ class DataConfig(Section):
     start: Time | None = None
     """The first period to fit and evaluate. Earlier rows only give history."""
     end: Time | None = None
-    """The last complete period. Later rows are ignored. The saved model can still score any
-    period."""
+    """The last complete period. Later rows are ignored. Without it, a last period that is only
+    partly loaded is left out. The saved model can still score any period."""
     exclude: Names = ()
     """Names or globs of columns from which no feature is built, not even a derived one."""
     trust: Names = ()
@@ -94,10 +107,16 @@ class DataConfig(Section):
                 "Name both, or use horizon = 0 if the event column is already the label."
             )
             raise KeyRuleError(message, "data.horizon", "data.entity", "data.time")
-        for key in ("period", "start", "end"):
+        for key in ("period", "time_zone", "start", "end"):
             if getattr(self, key) is not None and self.time is None:
                 message = f"data.{key} needs data.time. Name the time column, or remove it."
                 raise KeyRuleError(message, f"data.{key}", "data.time")
+        if self.time_zone is not None and self.time_zone not in available_timezones():
+            message = (
+                f'data.time_zone: "{self.time_zone}" is not the name of a time zone, such as '
+                f'"Europe/Berlin" or "UTC".{suggest(self.time_zone, sorted(available_timezones()))}'
+            )
+            raise KeyRuleError(message, "data.time_zone")
         for first, second in combinations(("entity", "time", "event"), 2):
             if (name := getattr(self, first)) and name == getattr(self, second):
                 keys = f"data.{first}", f"data.{second}"
@@ -108,8 +127,18 @@ class DataConfig(Section):
     def _check_joins(self) -> Self:
         for name, join in self.joins.items():
             key = f"data.joins.{name}"
-            if join.delay and join.time is None:
-                message = f"{key}.delay needs {key}.time. Name the table's time column."
+            for option in ("delay", "until", "max_age"):
+                if getattr(join, option) and join.time is None:
+                    message = f"{key}.{option} needs {key}.time. Name the table's time column."
+                    raise KeyRuleError(message, "data.joins")
+            if join.until is not None and join.until in (join.time, *join.on):
+                message = f'{key}.until names "{join.until}", which is its time or one of its keys.'
+                raise KeyRuleError(message, "data.joins")
+            if join.max_age is not None and join.max_age < (join.delay or 0):
+                message = (
+                    f"{key}.max_age is less than its delay, so every row would be too old before "
+                    "it was known. Raise max_age."
+                )
                 raise KeyRuleError(message, "data.joins")
             if join.time is not None and self.time is None:
                 message = f"{key}.time needs data.time. Name the panel's time column."

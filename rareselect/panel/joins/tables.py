@@ -123,7 +123,7 @@ def _described(
         table_on=tuple(column(table, key) for key in keys.on),
         columns=tuple(column for column in others if column not in panel.columns),
         time=None if keys.time is None else column(table, keys.time),
-        delay=keys.delay,
+        delay=keys.delay or 0,
     )
 
 
