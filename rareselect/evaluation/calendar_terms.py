@@ -19,8 +19,8 @@ def calendar_term_findings(
     """Warn of each term and rule whose value, on the sample, mostly says which period it is."""
     if (time := model.data.keys.time) is None or len(calendar) < 3:
         return []
-    table = sample.tabulate(engine, model.catalog, model.features, _MOST_ROWS)
-    values = dict(zip(model.features, table.values, strict=True))
+    table = sample.tabulate(engine, model.catalog, model.numbers, _MOST_ROWS)
+    values = dict(zip(model.numbers, table.values, strict=True))
     return stretch_findings(_readings(model, values), time, calendar, table.period, table.weight)
 
 

@@ -43,7 +43,5 @@ def compare_with_guide(
 
 def _score(model: Model, chunk: SampleChunk) -> pl.DataFrame:
     block = chunk.load()
-    values = FeatureValues(
-        Calculator(block, model.catalog).by_name(model.features), len(block.rows)
-    )
+    values = FeatureValues.of(Calculator(block, model.catalog), model.numbers)
     return block.index.filter("chosen").select("label", "weight", "key", **model.scores(values))

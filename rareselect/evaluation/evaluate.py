@@ -128,12 +128,12 @@ def _score(
     model: Model, tried: Alternatives, challenge: Challenge, slice_rows: int, pending: PendingBlock
 ) -> _BlockScores:
     block, losses, notes = pending.load(), StepLosses(tried.steps), Counter[Note]()
-    names = {*model.features, *(name for step in tried.steps for name in step.features)}
-    names |= {name for card in tried.cards for name in card.features}
+    names = {*model.numbers, *(name for step in tried.steps for name in step.features)}
+    names |= {name for card in tried.cards for name in card.numbers}
     frames = []
     for some in block.slices(slice_rows):
         calculator = Calculator(some, tried.catalog)
-        values = FeatureValues(calculator.by_name(sorted(names)), len(calculator.positions))
+        values = FeatureValues.of(calculator, sorted(names))
         cards = {str(k): card.total(values, values.rows) for k, card in enumerate(tried.cards)}
         frames.append(pl.DataFrame(cards | model.scores(values)))
         losses.add(values, some.chosen("split"), some.chosen("label") * 1.0, some.data_weights)

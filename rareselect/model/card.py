@@ -1,30 +1,25 @@
-"""A scorecard: whole-number points for rules that a reader can apply by hand."""
+"""A scorecard: whole points, for bands or for rules, that a reader can add up by hand."""
 
 from collections.abc import Mapping
+from itertools import accumulate, pairwise
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import model_validator
 
 from rareselect.features.spelling import negated, null_test
+from rareselect.model.bands import Band, Characteristic
+from rareselect.model.records import Frozen, number_text
+from rareselect.model.values import FeatureValues
 from rareselect.stats.arrays import Flags
+
+__all__ = ["Card", "Columns", "Condition", "Frozen", "Line", "Operator", "Rule", "number_text"]
 
 Operator = Literal[">=", "<", ">", "<=", "missing", "present", "yes", "no"]
 Columns = Mapping[str, NDArray[Any]]
 
 _COMPARISONS = {">=": np.greater_equal, "<": np.less, ">": np.greater, "<=": np.less_equal}
-
-
-def number_text(value: float) -> str:
-    """Return the shortest text that reads back as exactly `value`."""
-    return repr(float(value) + 0.0).removesuffix(".0")
-
-
-class Frozen(BaseModel):
-    """An immutable record that survives a round trip through JSON."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
 class Condition(Frozen):
@@ -117,23 +112,76 @@ class Rule(Frozen):
         return passed
 
 
+Line = Rule | Band
+
+
 class Card(Frozen):
-    """An intercept and rules. A total above 0 predicts an event; exactly 0 does not."""
+    """An intercept, and either banded characteristics or rules.
+
+    A total above 0 predicts an event, and a total of exactly 0 does not.
+    """
 
     intercept: int
     rules: tuple[Rule, ...] = ()
+    characteristics: tuple[Characteristic, ...] = ()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.rules and self.characteristics:
+            raise ValueError("a card has either rules or characteristics")
+        if not all(each.points for each in self.characteristics):
+            raise ValueError("a characteristic on the card has no points")
+        if len({each.feature for each in self.characteristics}) < len(self.characteristics):
+            raise ValueError("a characteristic is on the card twice")
+        return self
+
+    @property
+    def size(self) -> int:
+        """The number of characteristics, or of rules."""
+        return len(self.characteristics or self.rules)
+
+    @property
+    def lines(self) -> tuple[Line, ...]:
+        """The rules, or else the bands of one characteristic after another."""
+        return self.rules or tuple(band for each in self.characteristics for band in each.bands)
+
+    @property
+    def spans(self) -> list[slice]:
+        """The positions in `lines` of each characteristic's bands."""
+        ends = accumulate((each.size for each in self.characteristics), initial=0)
+        return [slice(*pair) for pair in pairwise(ends)]
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether every total is a whole number, because no points multiply a value."""
+        return all(rule.value_of is None for rule in self.rules)
+
+    @property
+    def categories(self) -> tuple[str, ...]:
+        """The features whose levels it reads directly."""
+        return tuple(each.feature for each in self.characteristics if each.is_category)
+
+    @property
+    def numbers(self) -> tuple[str, ...]:
+        """The features that it reads as numbers."""
+        return tuple(name for name in self.features if name not in self.categories)
 
     @property
     def features(self) -> tuple[str, ...]:
         """The names of the features that the card reads, in order of first use."""
-        return tuple(dict.fromkeys(name for rule in self.rules for name in rule.features))
+        read = (name for rule in self.rules for name in rule.features)
+        return tuple(dict.fromkeys([*read, *(each.feature for each in self.characteristics)]))
 
     def total(self, columns: Columns, rows: int) -> NDArray[Any]:
-        """Return each row's points: the intercept, then the rules added in order.
+        """Return each row's points: the intercept, and then each band's or rule's.
 
         The result is int64, or float64 if any rule takes a feature's own value.
         """
-        if any(rule.value_of is not None for rule in self.rules):
+        if self.characteristics:
+            read = columns if isinstance(columns, FeatureValues) else FeatureValues(columns, rows)
+            added = (np.take(each.points, read.band_of(each)) for each in self.characteristics)
+            return sum(added, np.full(rows, self.intercept, np.int64))
+        if not self.is_whole:
             total = np.full(rows, self.intercept, np.float64)
             for rule in self.rules:
                 total += rule.values(columns) * np.float64(rule.points)

@@ -1,17 +1,20 @@
-"""Group the rules of a card by characteristic, which is what a rule asks about an entity."""
+"""Group the lines of a card by characteristic, which is what a line asks about an entity."""
 
 from rareselect.features.catalog import Catalog
-from rareselect.model.card import Rule
+from rareselect.model.bands import Band
+from rareselect.model.card import Line
 
 
-def subjects(rule: Rule, catalog: Catalog) -> tuple[str, ...]:
-    """Return the features that a rule asks about, in alphabetical order.
+def subjects(line: Line, catalog: Catalog) -> tuple[str, ...]:
+    """Return the features that a band or a rule asks about, in alphabetical order.
 
-    A test for a level, a missing code or a missing value asks about the feature that it tests.
+    A rule that tests for a level, a missing code or a null asks about the feature that it tests.
     """
-    return tuple(sorted({catalog.subject(name) for name in rule.features}))
+    if isinstance(line, Band):
+        return line.features
+    return tuple(sorted({catalog.subject(name) for name in line.features}))
 
 
-def characteristic(rule: Rule, catalog: Catalog) -> str:
-    """Return the name of a rule's characteristic. Two features make one, as in "age and pay"."""
-    return " and ".join(subjects(rule, catalog))
+def characteristic(line: Line, catalog: Catalog) -> str:
+    """Return the name of a line's characteristic. Two features make one, as in "age and pay"."""
+    return " and ".join(subjects(line, catalog))

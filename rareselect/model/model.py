@@ -92,6 +92,18 @@ class Model(Frozen):
         return features_of(self.predictors.values())
 
     @property
+    def numbers(self) -> list[str]:
+        """Those of the features that a predictor reads as numbers."""
+        return list(dict.fromkeys(name for p in self.predictors.values() for name in p.numbers))
+
+    @property
+    def categories(self) -> list[str]:
+        """The columns and derived values whose levels the predictors read."""
+        flagged = (each.source for each in self.catalog.features.values() if each.kind == "level")
+        banded = self.scorecard.card.categories if self.scorecard else ()
+        return list(dict.fromkeys([*flagged, *banded]))
+
+    @property
     def calibrations(self) -> dict[str, StepFunction]:
         """The function from each predictor's score to its probability."""
         return {name: predictor.calibration for name, predictor in self.predictors.items()}

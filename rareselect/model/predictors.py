@@ -6,7 +6,7 @@ its SQL in sql/predictors.py. Scoring, evaluation, monitoring and the report the
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import reduce
 from itertools import pairwise
@@ -21,6 +21,7 @@ from pydantic import Field
 from rareselect.features.catalog import Catalog
 from rareselect.features.compute import Calculator
 from rareselect.features.scales import Input
+from rareselect.model.bands import Characteristic
 from rareselect.model.card import Card, Frozen
 from rareselect.model.digest import digest, plain, plain_dataclass
 from rareselect.model.reasons import (
@@ -33,23 +34,10 @@ from rareselect.model.reasons import (
     reason_codes,
 )
 from rareselect.model.scaling import Scaling
+from rareselect.model.values import FeatureValues as FeatureValues
 from rareselect.model.wording import rule_wording
 from rareselect.stats.arrays import Floats
 from rareselect.stats.isotonic import StepFunction
-
-
-class FeatureValues(dict[str, Floats]):
-    """Features in their own units, for so many rows. Each input is scaled only once."""
-
-    def __init__(self, values: Mapping[str, Floats], rows: int) -> None:
-        super().__init__(values)
-        self.rows, self._scaled = rows, dict[str, Floats]()
-
-    def scaled(self, inputs: Iterable[Input]) -> Mapping[str, Floats]:
-        for each in inputs:
-            if each.name not in self._scaled:
-                self._scaled[each.name] = each.scale(self[each.feature])
-        return self._scaled
 
 
 def product(factors: Sequence[str], scaled: Mapping[str, Floats]) -> Floats | float:
@@ -77,6 +65,11 @@ class Predictor(Frozen, ABC):
         """The names of the features that the score reads."""
 
     @property
+    def numbers(self) -> list[str]:
+        """Those of its features that it reads as numbers. It reads the levels of the others."""
+        return self.features
+
+    @property
     def is_constant(self) -> bool:
         """Whether every row gets the same score."""
         return not self.features
@@ -95,8 +88,7 @@ class Predictor(Frozen, ABC):
 
     def score_rows(self, calculator: Calculator) -> NDArray[Any]:
         """Compute its features for the calculator's rows, and return their scores."""
-        rows = len(calculator.positions)
-        return self.score(FeatureValues(calculator.by_name(self.features), rows))
+        return self.score(FeatureValues.of(calculator, self.numbers))
 
     def explain(
         self, values: FeatureValues, score: NDArray[Any], catalog: Catalog
@@ -182,16 +174,24 @@ class Scorecard(Predictor):
     }
 
     card: Card
-    counts: tuple[RuleCount, ...]  # of each rule, and then of the intercept
-    forced: tuple[str, ...] = ()  # the texts of the rules that the pipeline gave
+    counts: tuple[RuleCount, ...]  # of each of the card's lines, and then of the intercept
+    forced: tuple[str, ...] = ()  # the rules or the characteristics that the pipeline gave
     guided: bool = False  # whether a guide with skill chose its rules or its points
     scaling: Scaling | None = None
     reasons: dict[str, str] = Field(default_factory=dict)  # the user's wording, by name or pattern
     seal: str | None = None  # shows whether the counts and the scale still belong to the card
+    # Bands without points, for characteristics.parquet: of the strongest features that are not on
+    # the card, and of the features of a card of rules. Scoring never reads them.
+    profiles: tuple[Characteristic, ...] = ()
+    profile_catalog: Catalog = Field(default_factory=Catalog)
 
     @property
     def features(self) -> list[str]:
         return list(self.card.features)
+
+    @property
+    def numbers(self) -> list[str]:
+        return list(self.card.numbers)
 
     def score(self, values: FeatureValues) -> NDArray[Any]:
         return self.card.total(values, values.rows)

@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rareselect.features.catalog import Catalog
 from rareselect.features.compute import Calculator
 from rareselect.model.card import Frozen, Rule
 from rareselect.stats.arrays import Floats, Ints
@@ -141,9 +140,3 @@ def read_variable(
             with np.errstate(all="ignore"):
                 return (number(name) - calculator.lag(name, 1)).astype(np.float32).astype(float)
     return number(name)
-
-
-def categories(catalog: Catalog) -> list[str]:
-    """Return the columns and derived values whose levels are features."""
-    levels = (each for each in catalog.features.values() if each.kind == "level")
-    return list(dict.fromkeys(each.source for each in levels))

@@ -73,7 +73,7 @@ def score_block(
     frames, notes = [], Counter[Note]()
     for some in block.slices(_SLICE_VALUES // (len(model.features) + 8)):
         calculator = Calculator(some, model.catalog)
-        values = FeatureValues(calculator.by_name(model.features), len(calculator.positions))
+        values = FeatureValues.of(calculator, model.numbers)
         notes += take_notes(model, calculator, values)
         frames.append(_score_columns(model, values))
     status, model_id = _status(model, first_period, block), pl.lit(model.model_id)

@@ -26,7 +26,7 @@ _SCORECARD = {
 
 
 def card_table(card: Card | None) -> pl.DataFrame:
-    lines = [(rule.text, rule.points) for rule in card.rules] if card else []
+    lines = [(line.text, line.points) for line in card.lines] if card else []
     lines += [(INTERCEPT, card.intercept)] if card else []
     return pl.DataFrame(lines, {"rule": pl.String, "points": pl.Int64}, orient="row")
 
@@ -35,14 +35,19 @@ def scorecard_table(model: Model) -> pl.DataFrame:
     """Return scorecard.parquet. What a card does not have, such as a scale, is null."""
     if not (scorecard := model.scorecard):
         return pl.DataFrame(schema=_SCORECARD)
-    table, rules = card_table(scorecard.card), scorecard.card.rules
+    table, lines = card_table(scorecard.card), scorecard.card.lines
+    names = [characteristic(line, model.catalog) for line in lines]
+    given = {each.feature for each in scorecard.card.characteristics} & {*scorecard.forced}
     unknown = [None] * table.height
     columns = {
-        "characteristic": [*(characteristic(rule, model.catalog) for rule in rules), None],
+        "characteristic": [*names, None],
         "rows": [count.rows for count in scorecard.counts],
         "events": [count.events for count in scorecard.counts],
         "scaled_points": scorecard.scaling.points if scorecard.scaling else unknown,
-        "forced": [text in scorecard.forced for text in table["rule"]],
+        "forced": [
+            text in scorecard.forced or name in given
+            for text, name in zip(table["rule"], [*names, None], strict=True)
+        ],
     }
     sums = dict.fromkeys(("rows", "events"), pl.Float64) if model.data.weight else {}
     return pl.DataFrame(table.to_dict(as_series=False) | columns, _SCORECARD | sums)

@@ -14,11 +14,11 @@ Tree = bool | tuple[Rule, "Tree", "Tree"]
 
 
 def decision_tree(card: Card) -> str | None:
-    """Return the tree as indented text, or None for a large card or one that uses values.
+    """Return the tree as indented text, or None for a card that is large or is not of yes/no rules.
 
     Rules are asked from the largest points down, and only while the answer can matter.
     """
-    if len(card.rules) > _MOST_RULES or any(rule.value_of is not None for rule in card.rules):
+    if card.characteristics or len(card.rules) > _MOST_RULES or not card.is_whole:
         return None
     tree = _grow(sorted(card.rules, key=lambda rule: -abs(rule.points)), card.intercept, ())
     lines = list(_lines(tree, ""))

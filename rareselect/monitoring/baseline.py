@@ -26,7 +26,6 @@ from rareselect.model.references import (
     Strata,
     Stratum,
     Variable,
-    categories,
     digests,
     is_value,
     read_variable,
@@ -83,10 +82,10 @@ def measure_baseline(
         np.cumsum(np.append(True, key[1:] != key[:-1])),
         settled if settled.any() else ~settled,
     )
-    read = dict.fromkeys(model.features + categories(model.catalog))
+    read = dict.fromkeys(model.features + model.categories)
     return Baseline(
         references=tuple(rows.references()),
-        levels=_levels(engine, model.catalog, partitions),
+        levels=_levels(engine, model, partitions),
         complete=tuple(name for name in read if name not in fitted.learned.with_nulls),
         population_share=PopulationShare.of(summary) if model.data.population else None,
         cutoffs=cutoffs_of(costs),
@@ -95,8 +94,8 @@ def measure_baseline(
 
 def _variables(model: Model) -> list[Variable | Rule]:
     """List the scores, features, raw columns and rules, and the step of each number."""
-    named: dict[str, Reads] = dict.fromkeys(model.features, "number")
-    coded = categories(model.catalog)
+    named: dict[str, Reads] = dict.fromkeys(model.numbers, "number")
+    coded = model.categories
     for name, column in model.catalog.columns.items():
         if column.kind in ("date", "timestamp"):  # later rows have later dates
             named[name] = "nulls"
@@ -128,7 +127,7 @@ def _tabulate(
     weight = thinning.weights(block.index)
     rows, lags = np.flatnonzero(weight), _lags(model.catalog)
     calculator = Calculator(block, model.catalog, rows)
-    values = FeatureValues(calculator.by_name(model.features), len(rows))
+    values = FeatureValues.of(calculator, model.numbers)
     scores = model.scores(values)
     table = np.array([read_variable(each, calculator, values, scores) for each in variables])
     has_lag = np.array([calculator.timeline.back(rows, lag) >= 0 for lag in lags], bool)
@@ -316,13 +315,13 @@ class _TrainingRows:
 
 
 def _levels(
-    engine: Engine, catalog: Catalog, partitions: Sequence[Partition]
+    engine: Engine, model: Model, partitions: Sequence[Partition]
 ) -> dict[str, tuple[int, ...] | None]:
     """Return the digests of each category's values, or None if it has too many.
 
     They come from every row of the data, since the sample may lack a rare value.
     """
-    names = categories(catalog)
+    catalog, names = model.catalog, model.categories
     work = partial(_distinct_digests, catalog.only(names), names)
     found = zip(*engine.map(work, partitions if names else []), strict=True)
     known = (np.unique(np.concatenate(each)).astype(int).tolist() for each in found)

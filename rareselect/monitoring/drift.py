@@ -107,7 +107,7 @@ def _count(
     visits = np.zeros((4, len(calendar)))
     for some in block.slices(slice_rows):
         calculator, period = Calculator(some, model.catalog), some.chosen("period")
-        values = FeatureValues(calculator.by_name(model.features), len(period))
+        values = FeatureValues.of(calculator, model.numbers)
         scores, place = model.scores(values), calendar.place(period)
         weight = some.data_weights
         lags = {lag for line in lines for lag in line.strata.lags}

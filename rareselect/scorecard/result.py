@@ -3,6 +3,7 @@
 from typing import Literal
 
 from rareselect.errors import Finding
+from rareselect.model.bands import Characteristic
 from rareselect.model.card import Card, Frozen
 
 Status = Literal["optimal", "node_limit", "time_limit"]
@@ -95,3 +96,4 @@ class CardFit(Frozen):
     forced: tuple[str, ...] = ()  # the texts of the card's rules that were given
     warnings: tuple[Finding, ...] = ()
     guide: GuideRecord | None = None
+    others: tuple[Characteristic, ...] = ()  # bands without points, for characteristics.parquet

@@ -1,4 +1,4 @@
-"""Apply a card to the training rows, to find the risk at each total and each rule's rows."""
+"""Apply a card to the training rows, to find the risk at each total and each line's rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from rareselect.model.calibration import EventScores, event_scores, tempered_by
 from rareselect.model.card import Card
 from rareselect.model.predictors import RuleCount, Scorecard
 from rareselect.model.totals import add_counts, count_totals, first_split
+from rareselect.model.values import FeatureValues
 from rareselect.panel.blocks import PendingBlock
 from rareselect.panel.timeline import Block
 from rareselect.runtime.engine import Engine
@@ -61,16 +62,23 @@ def calibrate_card(
     scaled = events / typical.event, rows / typical.event
     risk = isotonic(edges, *scaled, certain=False, top_weight=typical.ratio)
     risk = tempered_by(risk, [each.events for each in counted])
-    by_rule = [
-        *np.sum([each.by_rule for each in counted], axis=0),
+    by_line = [
+        *np.sum([each.by_line for each in counted], axis=0),
         (rows.sum(), events.sum(), rows.sum()),
     ]
     count = float if by_total["rows"].dtype.is_float() else int
     counts = (
         RuleCount(rows=count(n), events=count(k), mean=total / rows.sum())
-        for n, k, total in by_rule
+        for n, k, total in by_line
     )
-    scorecard = Scorecard(card=card, calibration=risk, counts=tuple(counts), forced=fit.forced)
+    scorecard = Scorecard(
+        card=card,
+        calibration=risk,
+        counts=tuple(counts),
+        forced=fit.forced,
+        profiles=fit.others,
+        profile_catalog=catalog.only(each.feature for each in fit.others),
+    )
     totals = TotalCounts(
         tuple(by_total["points"]), tuple(by_total["rows"]), tuple(by_total["events"]), typical
     )
@@ -79,17 +87,21 @@ def calibrate_card(
 
 class _BlockCounts(NamedTuple):
     by_total: pl.DataFrame
-    by_rule: Floats  # each rule's rows, its events and the sum of its values
+    by_line: Floats  # each line's rows, its events and the sum of its values
     events: EventScores
     weights: Floats  # their `class_sums`
 
 
 def _count(catalog: Catalog, card: Card, pending: PendingBlock | SampleChunk) -> _BlockCounts:
-    block, totals, sums = pending.load(), [], np.zeros((len(card.rules), 3))
+    block, totals, sums = pending.load(), [], np.zeros((len(card.lines), 3))
     for some in block.slices(2**17):
-        values, weight = Calculator(some, catalog).by_name(card.features), _weights(some)
+        values, weight = FeatureValues.of(Calculator(some, catalog), card.numbers), _weights(some)
         events = np.flatnonzero(some.chosen("label") == 1)
         totals.append(card.total(values, len(some.rows)))
+        for span, each in zip(card.spans, card.characteristics, strict=True):
+            band, some_weights = values.band_of(each), None if weight is None else weight[events]
+            held = np.bincount(band, weight, each.size)
+            sums[span] += np.c_[held, np.bincount(band[events], some_weights, each.size), held]
         for position, rule in enumerate(card.rules):
             value = rule.values(values)
             held = value != 0
