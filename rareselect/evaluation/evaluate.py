@@ -178,7 +178,7 @@ def _tables(
     yield "costs", tables.costs(cutoffs, counted.by_cell[held_out], axis.edges)
     probability = np.array(axis.probability.values)
     for k, split in enumerate(data.splitter.names):
-        by_cell, by_probability, by_group, by_period, expected = (each[k] for each in counted[:5])
+        by_cell, by_probability, by_group = (each[k] for each in counted[:3])
         if not by_cell.any():
             continue
         whole = entities.splits
@@ -199,7 +199,7 @@ def _tables(
                 auc_within_periods=within,
                 **_evidence(counted, k, typical),
             ),
-            "periods": tables.periods(by_period, expected, data.summary.calendar),
+            "periods": tables.periods(counted.periods(k), data.summary.calendar),
         }
         for name, table in made.items():
             yield name, table.select(pl.lit(split).alias("split"), pl.all())

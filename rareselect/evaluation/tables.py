@@ -5,6 +5,7 @@ and the tables' own counts keep that type. The `typical` weights say how many ro
 """
 
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -14,6 +15,7 @@ from rareselect.panel.calendar import Calendar
 from rareselect.stats import ranking
 from rareselect.stats.arrays import Floats, Ints
 from rareselect.stats.intervals import ClusterSums, clopper_pearson, rate_interval, share_interval
+from rareselect.stats.placements import AucNoise
 from rareselect.stats.weights import UNWEIGHTED, TypicalWeights, population_rate
 
 TOP_FRACTIONS = np.array([0.001, 0.002, 0.005, 0.01, 0.02, 0.05, *(np.arange(1, 11) / 10)])
@@ -167,10 +169,22 @@ def metrics(
     )
 
 
-def periods(by_period: Floats, expected: Floats, calendar: Calendar) -> pl.DataFrame:
+class PeriodSums(NamedTuple):
+    """One model's sums on one split, for each line of the calendar."""
+
+    by_cell: Floats  # (labels, periods, cells)
+    expected: Floats  # (labels, periods): the sums of the probabilities
+    by_group: Floats  # (labels, periods, groups of clusters)
+    placements: Floats  # the same shape: the sums of the rows' placements within their periods
+    clusters: ClusterSums
+
+
+def periods(sums: PeriodSums, calendar: Calendar) -> pl.DataFrame:
     """Return each period's figures, with its rows ranked among themselves."""
-    others, events = by_period
-    rows = by_period.sum(axis=(0, 2))
+    others, events = sums.by_cell
+    rows, auc = sums.by_cell.sum(axis=(0, 2)), ranking.auc(others, events)
+    lower, upper = AucNoise.of(auc, sums.by_group * 1.0, sums.placements).interval(auc)
+    whole = ClusterSums(*np.sum(sums.clusters, axis=1, keepdims=True))
     tops = np.array([0.01, 0.05, 0.1])
     lifts = np.array([_captured(*line, tops) / tops for line in zip(others, events, strict=True)])
     table = pl.DataFrame(
@@ -178,11 +192,13 @@ def periods(by_period: Floats, expected: Floats, calendar: Calendar) -> pl.DataF
             "period": calendar.times,
             "rows": rows,
             "events": events.sum(axis=1),
-            "predicted": ranking.share(expected.sum(axis=0), rows),
+            "predicted": ranking.share(sums.expected.sum(axis=0), rows),
             "observed": ranking.share(events.sum(axis=1), rows),
-            "auc": ranking.auc(others, events),
+            "auc": auc,
         }
         | {f"lift_top_{100 * top:.0f}": lifts[:, k] for k, top in enumerate(tops)}
+        | observed_limits(sums.clusters, whole.event_run, whole.unseen_weights(0))
+        | {"auc_lower": lower, "auc_upper": upper}
     )
     return table.filter(rows > 0)
 

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from rareselect.errors import PipelineError
+from rareselect.evaluation.clusters import BlockClusters
 from rareselect.evaluation.order import (
     OrderStatistic,
     RankSearch,
@@ -16,6 +17,7 @@ from rareselect.evaluation.order import (
     order_statistics,
     task_shares,
 )
+from rareselect.evaluation.tables import PeriodSums
 from rareselect.model.model import Model
 from rareselect.panel.blocks import PendingBlock
 from rareselect.panel.calendar import Calendar
@@ -24,9 +26,17 @@ from rareselect.runtime import exchange
 from rareselect.runtime.budget import MemoryBudget
 from rareselect.runtime.engine import Engine
 from rareselect.stats.arrays import Floats, Ints
+from rareselect.stats.intervals import ClusterSums, cluster_sums
 from rareselect.stats.isotonic import StepFunction
 from rareselect.stats.placements import LineCells, RankedRows
-from rareselect.stats.ranking import MOST_SCORES, cell_edges, cell_of, representatives, share
+from rareselect.stats.ranking import (
+    MOST_SCORES,
+    cell_edges,
+    cell_of,
+    from_top,
+    representatives,
+    share,
+)
 from rareselect.stats.weights import weighted_counts
 
 _GROUPS = 40  # of entities, for the jackknife
@@ -55,6 +65,7 @@ class ScoreAxis:
     probability: StepFunction
     event_periods: Floats  # the distinct values of 2 * period + split among the events
     within: LineCells
+    events_above: Floats  # (splits, periods, cells): the share of its events that outrank a cell
 
     def auc_within_periods(self, counted: "Tally", split: int) -> float:
         """Return the share of its own period's non-events that an event outranks, on average.
@@ -71,7 +82,7 @@ class ScoreAxis:
 class Tally(NamedTuple):
     """One model's rows, as counts or else as sums of the data's weights.
 
-    The first two axes of each array except `within` are the split and the label.
+    The first two axes of each array except `within` and `clusters` are the split and the label.
     """
 
     by_cell: Floats
@@ -81,6 +92,15 @@ class Tally(NamedTuple):
     expected: Floats  # the sum of probabilities by period
     within: Floats  # the non-events, by cell of `ScoreAxis.within`
     seen: Floats  # the count by cell, whatever the weights
+    by_period_group: Floats  # by period, and then by group
+    placements: Floats  # the same shape: the sums of the rows' placements within their periods
+    clusters: Floats  # (fields, splits, periods): the `ClusterSums` of each period
+
+    def periods(self, split: int) -> PeriodSums:
+        sums = self.by_period, self.expected, self.by_period_group, self.placements
+        by_cell, expected, by_group, placements = (each[split] for each in sums)
+        clusters = ClusterSums(*self.clusters[:, split])
+        return PeriodSums(by_cell, expected, by_group, placements, clusters)
 
     def top_starts(self, split: int, fractions: Floats) -> tuple[Floats, float]:
         """Return the rows that lie below each top fraction, and a bound on their rounding error."""
@@ -114,7 +134,8 @@ def save_scores(
     """Save the chosen rows' scores. `cell` is 2 * split + label, and -1 skips a row."""
     group = (block.chosen("key") % _GROUPS).astype(np.uint8)
     rows = scores.with_columns(cell=cell, group=group, period=block.chosen("period"))
-    rows = with_weights(rows, block)
+    cluster = BlockClusters.of(block).cluster.astype(np.uint32)
+    rows = with_weights(rows.with_columns(cluster=cluster), block)
     location = f"{pending.scratch}/scores-{pending.number}.arrow"
     exchange.save(location, rows.filter(cell >= 0))
     return ScoreFile(location, rows.filter((cell > 0) & (cell % 2 == 1)))
@@ -124,10 +145,14 @@ def tally(
     engine: Engine, model: Model, files: Sequence[ScoreFile], calendar: Calendar
 ) -> dict[str, tuple[ScoreAxis, Tally]]:
     """Count each model's rows in the cells that its events' scores and its cut-offs make."""
-    axes = _axes(model, pl.concat([file.events for file in files], rechunk=False))
+    events = pl.concat([file.events for file in files], rechunk=False)
+    axes = _axes(model, events, calendar)
     shares = task_shares([file.location for file in files])
     counts = engine.sum(partial(_tally, axes, calendar), shares, "Counting")
-    return dict(zip(axes, zip(axes.values(), counts, strict=True), strict=True))
+    return {
+        name: (axis, _with_event_placements(counted, axis, events, name, calendar))
+        for (name, axis), counted in zip(axes.items(), counts, strict=True)
+    }
 
 
 def top_cuts(
@@ -172,7 +197,7 @@ def _by_split(names: set[str], location: str) -> dict[tuple[str, int], Values]:
     return series
 
 
-def _axes(model: Model, events: pl.DataFrame) -> dict[str, ScoreAxis]:
+def _axes(model: Model, events: pl.DataFrame, calendar: Calendar) -> dict[str, ScoreAxis]:
     periods = np.unique(_split_periods(events))
     axes, line = {}, np.searchsorted(periods, _split_periods(events))
     for name, probability in model.calibrations.items():
@@ -184,8 +209,43 @@ def _axes(model: Model, events: pl.DataFrame) -> dict[str, ScoreAxis]:
         within = LineCells.of(
             RankedRows(scores, line, line, weights_of(events)), len(periods) + 1, edges
         )
-        axes[name] = ScoreAxis(edges, probability, periods, within)
+        place, cell, width = _period_cells(events, name, edges, calendar)
+        counts = weighted_counts(
+            place * width + cell, weights_of(events), 2 * len(calendar) * width
+        )
+        counts = counts.reshape(2, len(calendar), width)
+        above = share(from_top(counts) - counts / 2, counts.sum(axis=2, keepdims=True))
+        axes[name] = ScoreAxis(edges, probability, periods, within, above)
     return axes
+
+
+def _merged(cell: Ints, cells: int, lines: int) -> tuple[Ints, int]:
+    """Merge neighbouring cells until so many lines of them fit. Also return how many are left."""
+    merged = -(-cells * lines // _MOST_COUNTS)
+    return cell if merged == 1 else cell // merged, -(-cells // merged)
+
+
+def _period_cells(
+    events: pl.DataFrame, name: str, edges: Floats, calendar: Calendar
+) -> tuple[Ints, Ints, int]:
+    """Return each event's line (by split, then period), its cell, and the cells of a line."""
+    split = events["cell"].to_numpy().astype(np.int64) // 2
+    line = split * len(calendar) + calendar.place(events["period"].to_numpy())
+    return line, *_merged(cell_of(events[name].to_numpy(), edges), len(edges) + 1, len(calendar))
+
+
+def _with_event_placements(
+    counted: Tally, axis: ScoreAxis, events: pl.DataFrame, name: str, calendar: Calendar
+) -> Tally:
+    """Add the events' placements, which are known only once every non-event has been counted."""
+    line, cell, width = _period_cells(events, name, axis.edges, calendar)
+    others, weight = counted.by_period[:, 0].reshape(-1, width), weights_of(events)
+    outranked = share(others.cumsum(axis=1) - others / 2, others.sum(axis=1, keepdims=True))
+    values = outranked[line, cell] * (1 if weight is None else weight)
+    sums = np.bincount(line * _GROUPS + events["group"].to_numpy(), values, len(others) * _GROUPS)
+    placements = counted.placements.copy()
+    placements[:, 1] = sums.reshape(2, -1, _GROUPS)
+    return counted._replace(placements=placements)
 
 
 def _split_periods(rows: pl.DataFrame) -> Floats:
@@ -203,7 +263,10 @@ def _tally(
         known = next(iter(axes.values())).event_periods
         place = cell_of(_split_periods(scores), cell_edges(known))
         line = np.where(place & 1, place >> 1, len(known))
-        rows = _Rows(cell, group, period, line, weights_of(scores))
+        place, weight = cell // 2 * len(calendar) + period, weights_of(scores)
+        cluster = scores["cluster"].to_numpy().astype(np.int64)
+        sums = cluster_sums(place, 2 * len(calendar), cell % 2, cluster, cluster, weight)
+        rows = _Rows(cell, group, period, line, weight, sums.reshape(-1, 2, len(calendar)))
         for name, axis in axes.items():
             counts = _count(axis, scores[name].to_numpy(), rows, len(calendar))
             before = totals.get(name)
@@ -219,6 +282,7 @@ class _Rows(NamedTuple):
     period: Ints  # its line of the calendar
     line: Ints  # of `ScoreAxis.within`
     weight: Floats | None
+    clusters: Floats  # of `Tally`
 
 
 def _count(axis: ScoreAxis, score: Floats, rows: _Rows, periods: int) -> Tally:
@@ -226,15 +290,18 @@ def _count(axis: ScoreAxis, score: Floats, rows: _Rows, periods: int) -> Tally:
         return weighted_counts(rows.kind * places + place, weight, 4 * places).reshape(2, 2, places)
 
     def count_within(line: Ints, lines: int) -> Floats:
-        merged = -(-cells * lines // _MOST_COUNTS)
-        width = -(-cells // merged)
-        place = line * width + (cell if merged == 1 else cell // merged)
-        return count(place, lines * width).reshape(2, 2, lines, width)
+        merged, width = _merged(cell, cells, lines)
+        return count(line * width + merged, lines * width).reshape(2, 2, lines, width)
+
+    def by_period_and_group(values: Floats | None) -> Floats:
+        place = rows.period * _GROUPS + rows.group
+        return count(place, periods * _GROUPS, values).reshape(2, 2, periods, _GROUPS)
 
     cell, cells = cell_of(score, axis.edges), len(axis.edges) + 1
     step, rates = cell_of(score, np.array(axis.probability.cuts)), np.array(axis.probability.values)
     by_cell, is_other, weight = count(cell, cells), rows.kind & 1 == 0, rows.weight
     others = rows.line[is_other], cell[is_other], None if weight is None else weight[is_other]
+    above = axis.events_above[rows.kind >> 1, rows.period, _merged(cell, cells, periods)[0]]
     return Tally(
         by_cell=by_cell,
         by_probability=count(step, len(rates)),
@@ -243,4 +310,7 @@ def _count(axis: ScoreAxis, score: Floats, rows: _Rows, periods: int) -> Tally:
         expected=count(rows.period, periods, rates[step] * (1 if weight is None else weight)),
         within=axis.within.histogram(*others),
         seen=by_cell if weight is None else count(cell, cells, None),
+        by_period_group=by_period_and_group(weight),
+        placements=by_period_and_group(above if weight is None else above * weight),
+        clusters=rows.clusters,
     )

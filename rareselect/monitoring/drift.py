@@ -74,9 +74,7 @@ def measure_drift(
         )
         stability = pl.concat([stability, inside.select(stability.columns)])
     performance = [
-        tables.periods(counted.by_period[0], counted.expected[0], calendar).select(
-            pl.lit(name).alias("model"), pl.all()
-        )
+        tables.periods(counted.periods(0), calendar).select(pl.lit(name).alias("model"), pl.all())
         for name, (_, counted) in tally(engine, model, files, calendar).items()
     ]
     made = {

@@ -5,6 +5,7 @@ that it outranks, and a non-event's is the share of the events that outrank it. 
 of either. Its variance comes from their sums by cluster, so no scores are ever merged.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -38,6 +39,30 @@ class NonEventSums(NamedTuple):
     by_cell: Floats
     rows: Floats  # (lines, groups)
     placements: Floats  # (lines, groups)
+
+
+class AucNoise(NamedTuple):
+    """How much each line's AUC depends on which clusters were seen."""
+
+    shifts: Floats  # (lines, groups): what the AUC would lose without each group
+    independent_events: Floats
+    freedom: Ints
+
+    @classmethod
+    def of(cls, auc: Floats, rows: Iterable[Floats], placements: Iterable[Floats]) -> Self:
+        """Take the sums by line and group, first of the non-events and then of the events."""
+        others, events = rows
+        shifts = [
+            share(sums - auc[:, None] * n, n.sum(axis=1, keepdims=True) - n)
+            for n, sums in zip((others, events), placements, strict=True)
+        ]
+        groups = np.minimum(np.count_nonzero(others, axis=1), np.count_nonzero(events, axis=1))
+        independent = share(events.sum(axis=1) ** 2, np.square(events).sum(axis=1))
+        return cls(np.sum(shifts, axis=0), independent, groups - 1)
+
+    def interval(self, auc: Floats) -> tuple[Floats, Floats]:
+        variance = np.square(self.shifts).sum(axis=1)
+        return share_interval(auc, variance, self.freedom, self.independent_events)
 
 
 @dataclass(frozen=True)
@@ -118,9 +143,7 @@ class LineRanking:
     rows: Floats
     events: Floats
     auc: Floats
-    shifts: Floats  # (lines, groups): what the AUC would lose without each group
-    group_events: Floats  # (lines, groups)
-    freedom: Ints
+    noise: AucNoise
     caught: Floats  # the events in the top of the line
     in_top: Floats  # each event's chance of being there, when a tie is broken at random
 
@@ -131,25 +154,16 @@ class LineRanking:
         auc = share(cells.wins(others.by_cell), positives * negatives)
         group_events = _by_group(events, lines, np.ones(len(cell)))
         placements = _by_group(events, lines, cells.outranked(others.by_cell)[cell])
-        shifts = np.sum(
-            [
-                share(sums - auc[:, None] * rows, rows.sum(axis=1, keepdims=True) - rows)
-                for rows, sums in ((group_events, placements), (others.rows, others.placements))
-            ],
-            axis=0,
-        )
-        groups = np.minimum(*(np.count_nonzero(n, axis=1) for n in (group_events, others.rows)))
+        noise = AucNoise.of(auc, (others.rows, group_events), (others.placements, placements))
         counts, rows = cells.events + others.by_cell, positives + negatives
         inside = cells.below(counts) + counts - cells.spread((1 - TOP) * rows)
         chance = np.clip(np.nan_to_num(share(inside, counts)), 0, 1)
         caught = cells.by_line(chance * cells.events)
-        return cls(rows, positives, auc, shifts, group_events, groups - 1, caught, chance[cell])
+        return cls(rows, positives, auc, noise, caught, chance[cell])
 
     def interval(self) -> tuple[Floats, Floats]:
         """Return the 95% limits of each AUC."""
-        independent = share(self.events**2, np.square(self.group_events).sum(axis=1))
-        variance = np.square(self.shifts).sum(axis=1)
-        return share_interval(self.auc, variance, self.freedom, independent)
+        return self.noise.interval(self.auc)
 
 
 def paired(ours: LineRanking, theirs: LineRanking, events: RankedRows) -> dict[str, Floats]:
@@ -158,7 +172,8 @@ def paired(ours: LineRanking, theirs: LineRanking, events: RankedRows) -> dict[s
     Both scores break their ties by one lottery, so a score gains nothing on itself.
     """
     difference, lines = ours.auc - theirs.auc, len(ours.auc)
-    half = t_quantile(ours.freedom) * np.sqrt(np.square(ours.shifts - theirs.shifts).sum(axis=1))
+    variance = np.square(ours.noise.shifts - theirs.noise.shifts).sum(axis=1)
+    half = t_quantile(ours.noise.freedom) * np.sqrt(variance)
     change = ours.in_top - theirs.in_top
     return {
         "rows": ours.rows,
