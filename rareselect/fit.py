@@ -10,6 +10,7 @@ from rareselect.errors import Finding
 from rareselect.features.catalog import Catalog, merged
 from rareselect.features.plan import Plan
 from rareselect.features.terms import quoted
+from rareselect.model.gaps import PeriodCounts
 from rareselect.model.model import Model, TrainingPast, features_of
 from rareselect.model.predictors import Alternatives, Predictor
 from rareselect.model.schema import DataSchema
@@ -54,7 +55,7 @@ class FitSpec:
     roles: Roles
     plan: Plan
     schema: DataSchema
-    first_period: int  # of the data
+    periods: PeriodCounts  # of the data
     # A fold reuses the full sample's forced terms and rules, though it may not support them all.
     full_sample: Requests | None = None
 
@@ -151,7 +152,7 @@ def _model(
         data=schema,
         catalog=catalog,
         predictors={each.name: each for each in predictors},
-        past=_past(engine, sample, spec.first_period) if catalog.lifetime else None,
+        past=_past(engine, sample, spec.periods.first) if catalog.lifetime else None,
         labels=labels_of(named, catalog, pipeline.features.labels),
     )
 

@@ -25,6 +25,7 @@ from rareselect.evaluation.tally import (
     with_weights,
 )
 from rareselect.features.compute import Calculator
+from rareselect.model.gaps import PeriodCounts
 from rareselect.model.model import Model
 from rareselect.model.predictors import Alternatives, FeatureValues, Predictor
 from rareselect.model.scoring import Note, note_findings, score_block, take_notes
@@ -78,7 +79,9 @@ def evaluate_model(
     measured beside a model that has just been fitted.
     """
     tried = alternatives or Alternatives(model.catalog)
-    columns, history = [*tried.catalog.columns, *data.challenge.columns], tried.catalog.history
+    columns = [*tried.catalog.columns, *data.challenge.columns]
+    columns += model.age_columns(data.panel.partitions[0].columns)
+    history = max(tried.catalog.history, model.history)
     blocks = read_blocks(engine, data.panel, columns, scratch, data.splitter.labelled, history)
     slice_rows = engine.budget.chunk_rows(len(tried.catalog.features))
     scored = engine.map(
@@ -89,7 +92,7 @@ def evaluate_model(
     tallies = tally(engine, model, files, data.summary.calendar)
     cuts = top_cuts(engine, tallies, files, tables.TOP_FRACTIONS)
     if predictions is not None:
-        compute = partial(_predict, model, data.summary.first_period, data.splitter.names)
+        compute = partial(_predict, model, PeriodCounts.of(data.summary), data.splitter.names)
         keys = model.data.keys
         keys = keys.among(data.panel.partitions[0].columns)
         panel = replace(data.panel, repeats=())  # a copy of a row is not evaluated again
@@ -151,9 +154,9 @@ def _score(
 
 
 def _predict(
-    model: Model, first_period: int, splits: tuple[str, ...], block: Block
+    model: Model, periods: PeriodCounts, splits: tuple[str, ...], block: Block
 ) -> tuple[pl.DataFrame, Counter[Note]]:
-    scores, notes = score_block(model, first_period, block)
+    scores, notes = score_block(model, periods, block)
     split = pl.Series(splits).gather(block.chosen("split"))
     outcomes = pl.DataFrame({"split": split, "label": block.chosen("label")})
     return with_weights(outcomes, block).hstack(scores), notes

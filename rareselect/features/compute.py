@@ -41,7 +41,9 @@ class Calculator:
 
     def is_null(self, name: str) -> Flags:
         if isinstance(self.catalog.kind(name), Typed):
-            return self.series(name).is_null().to_numpy()[self.positions]
+            values = self.series(name)
+            absent = values.fill_null("") == "" if values.dtype == pl.String else values.is_null()
+            return absent.to_numpy()[self.positions]
         return np.isnan(self.values(name))
 
     def by_name(self, names: Iterable[str]) -> dict[str, Floats]:

@@ -122,6 +122,15 @@ class Model(Frozen):
         return self.model_copy(update={"baseline": baseline})
 
     @property
+    def history(self) -> int:
+        """How many periods before a row its score and its status depend on."""
+        return self.catalog.history
+
+    def age_columns(self, available: Collection[str]) -> list[str]:
+        """Return the `available` columns that say how old a row of a joined table is."""
+        return []
+
+    @property
     def warm_up(self) -> int:
         """How many periods of history the longest lag or window needs."""
         return self.catalog.warm_up

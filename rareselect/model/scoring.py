@@ -10,6 +10,7 @@ import polars as pl
 
 from rareselect.errors import Finding
 from rareselect.features.compute import Calculator
+from rareselect.model.gaps import PeriodCounts
 from rareselect.model.model import Model
 from rareselect.model.predictors import PREDICTORS, FeatureValues
 from rareselect.model.references import digests
@@ -64,11 +65,11 @@ def scoring_spec(model: Model, available: Collection[str]) -> PanelSpec:
 
 
 def score_block(
-    model: Model, first_period: int, block: Block
+    model: Model, periods: PeriodCounts, block: Block
 ) -> tuple[pl.DataFrame, Counter[Note]]:
     """Return the score columns of the block's chosen rows, and counts of the unusual ones.
 
-    `first_period` is the first that the data has.
+    `periods` are those that the data has.
     """
     frames, notes = [], Counter[Note]()
     for some in block.slices(_SLICE_VALUES // (len(model.features) + 8)):
@@ -76,7 +77,7 @@ def score_block(
         values = FeatureValues.of(calculator, model.numbers)
         notes += take_notes(model, calculator, values)
         frames.append(_score_columns(model, values))
-    status, model_id = _status(model, first_period, block), pl.lit(model.model_id)
+    status, model_id = _status(model, periods.first, block), pl.lit(model.model_id)
     return pl.concat(frames).with_columns(status=status, model_id=model_id), notes
 
 

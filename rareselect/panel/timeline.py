@@ -33,6 +33,11 @@ class Timeline:
         found[gapped] = np.searchsorted(self._clock, wanted[gapped])
         return found
 
+    def between(self, rows: Ints, newest: int, oldest: int) -> tuple[Ints, Ints]:
+        """Return the start and the stop of the rows from `oldest` to `newest` periods before."""
+        stop = self.oldest(rows, newest - 1) if newest else rows + 1
+        return self.oldest(rows, oldest), stop
+
     def back(self, rows: Ints, periods: int) -> Ints:
         """Return the entity's row exactly so many periods before each of `rows`, or -1."""
         found = self.oldest(rows, periods)

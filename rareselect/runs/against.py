@@ -19,6 +19,7 @@ import polars as pl
 from rareselect.errors import Finding, InputError
 from rareselect.evaluation.challenge import Comparator
 from rareselect.evaluation.evaluate import LabelledData
+from rareselect.model.gaps import PeriodCounts
 from rareselect.model.model import Model
 from rareselect.model.scoring import Note, note_findings, score_block, scoring_spec
 from rareselect.panel.blocks import read_blocks, write_rows
@@ -95,8 +96,8 @@ def with_other_scores(
         spec = replace(spec, keys=replace(spec.keys, time=model.data.keys.time), bounds=data.bounds)
     with blaming_other_run():
         index, own = data.index(engine, spec, scratch)
-        blocks = read_blocks(engine, own, spec.inputs, scratch, None, model.catalog.history)
-        score = partial(_scores, model, index.summary().first_period)
+        blocks = read_blocks(engine, own, spec.inputs, scratch, None, model.history)
+        score = partial(_scores, model, PeriodCounts.of(index.summary()))
         _, notes = write_rows(engine, own, blocks, score, Keys(), f"{scratch}/scores")
         data.check_nulls(index, own)
     data.findings.extend(note_findings(model, notes))
@@ -121,8 +122,10 @@ def with_other_scores(
     return replace(labelled, panel=replace(panel, partitions=partitions), challenge=challenge)
 
 
-def _scores(model: Model, first_period: int, block: Block) -> tuple[pl.DataFrame, Counter[Note]]:
-    scores, notes = score_block(model, first_period, block)
+def _scores(
+    model: Model, periods: PeriodCounts, block: Block
+) -> tuple[pl.DataFrame, Counter[Note]]:
+    scores, notes = score_block(model, periods, block)
     columns = pl.col(*(each.score_column for each in model.predictors.values())).cast(pl.Float64)
     return scores.select(pl.when(pl.col("status") != "outside_population").then(columns)), notes
 

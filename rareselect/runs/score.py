@@ -10,6 +10,7 @@ import polars as pl
 
 from rareselect.config.compute import ComputeConfig
 from rareselect.errors import DataError
+from rareselect.model.gaps import PeriodCounts
 from rareselect.model.model import Model
 from rareselect.model.scoring import (
     SCORE_COLUMNS,
@@ -80,14 +81,12 @@ def _scored(
         if spec.outcome and model.data.event_flag_resets:  # only old files say who had the event
             always = [*keys.names, *spec.outcome.names]
             always += [name for table in new.tables for name in table.join.panel_keys(keys.time)]
-        source = files_needed(new.source, keys, bounds, model.catalog.history, always)
+        source = files_needed(new.source, keys, bounds, model.history, always)
         new = replace(new, source=source)
     with new.indexed(spec, output, _LAYOUT, compute) as (engine, folder, index, panel):
         mask, summary = None if bounds == WHOLE else _wanted, index.summary()
-        blocks = read_blocks(
-            engine, panel, spec.inputs, folder.scratch, mask, model.catalog.history
-        )
-        score = partial(score_block, model, summary.first_period)
+        blocks = read_blocks(engine, panel, spec.inputs, folder.scratch, mask, model.history)
+        score = partial(score_block, model, PeriodCounts.of(summary))
         rows, notes = write_rows(engine, panel, blocks, score, keys, f"{folder.staged}/scores")
         if not rows:
             raise DataError("No row of the data is between --start and --end.")

@@ -18,6 +18,7 @@ from rareselect.evaluation.evaluate import LabelledData, evaluate_model
 from rareselect.evaluation.folds import fold_findings
 from rareselect.evaluation.tally import require_event_room
 from rareselect.fit import FitSpec, fit
+from rareselect.model.gaps import PeriodCounts
 from rareselect.model.model import Model
 from rareselect.model.other_columns import OtherColumns
 from rareselect.model.predictors import Alternatives
@@ -109,7 +110,7 @@ def label_rows(job: Job, stages: Stages, scratch: str) -> Labelled:
         joins=tuple(job.joined.joins(job.wanted)),
         other_columns=others.model_copy(update={"segments": pooled}),
     )
-    spec = FitSpec(pipeline, roles, job.plan, schema, summary.first_period)
+    spec = FitSpec(pipeline, roles, job.plan, schema, PeriodCounts.of(summary))
     data = LabelledData(panel, summary, splitter, challenge)
     return Labelled(job, index, data, splits, spec, (*findings, *splits.findings(pipeline.split)))
 

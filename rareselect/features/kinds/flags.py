@@ -6,12 +6,19 @@ import numpy as np
 
 from rareselect.expressions.sql import nodes as n
 from rareselect.expressions.sql.nodes import Node
-from rareselect.expressions.sql.values import moment
+from rareselect.expressions.sql.values import Value, moment
 from rareselect.features.kinds.base import Feature, FeatureKind
 from rareselect.features.kinds.protocols import Query, Rows
 from rareselect.features.spelling import level_test, null_test
 from rareselect.source.values import code_number
 from rareselect.stats.arrays import Floats
+
+
+def is_missing(value: Value) -> Node:
+    """Test in SQL for a null, or for blank text."""
+    return n.is_null(
+        n.call("NULLIF", value.node, n.text("")) if value.kind == "text" else value.node
+    )
 
 
 class Level(FeatureKind):
@@ -59,7 +66,7 @@ class Missing(FeatureKind):
         return rows.is_null(feature.source).astype(np.float64)
 
     def sql(self, feature: Feature, query: Query) -> Node:
-        return query.flag(n.is_null(query.typed(feature.source).node))
+        return query.flag(is_missing(query.typed(feature.source)))
 
 
 class Code(Level):
