@@ -1,7 +1,7 @@
 """What `run`, `evaluate` and `monitor` print at the end."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import polars as pl
 from rich import box
@@ -10,6 +10,9 @@ from rich.table import Table
 from rich.text import Text
 
 from rareselect.evaluation.results import EvaluationResults, RunResults, model_of
+from rareselect.model.card import Card
+from rareselect.model.editing import bands_toml
+from rareselect.model.totals import INTERCEPT
 from rareselect.model.tree import decision_tree
 from rareselect.report.view import View
 from rareselect.report.wording import show
@@ -40,19 +43,42 @@ def print_summary(run: RunResults) -> None:
         }
         if run.scorecard["scaled_points"].has_nulls():
             del formats["scaled_points"]
-        _print(console, title, *_marked(run.scorecard, formats))
-        if (scorecard := model_of(run).scorecard) and (tree := decision_tree(scorecard.card)):
+        if (scorecard := model_of(run).scorecard) and scorecard.card.characteristics:
+            _print_bands(console, scorecard.card, *_marked(run.scorecard, formats))
+        else:
+            _print(console, title, *_marked(run.scorecard, formats))
+        if scorecard and (tree := decision_tree(scorecard.card)):
             console.print(Text("The same card as a tree", "bold"), Text(tree), "", sep="\n")
         if solver := run.manifest["solver"]:
             end = f"{solver['status']}, with a gap of {solver['gap']:.1%}; scope: {solver['scope']}"
             if scorecard and scorecard.guided:
                 console.print(
-                    Text("Fitted to a boosted guide: no rule passed a significance test.")
+                    Text("Fitted to a boosted guide: no line passed a significance test.")
                 )
             console.print(Text(f"{solver['name']}: {end}. {_SCOPES[solver['scope']]}\n"))
         elif run.manifest["scorecard"]["stopped"] == "given":
             console.print(Text("The card was given whole, so no solver ran.\n"))
     print_performance(run, "Run folder")
+
+
+def _print_bands(
+    console: Console, card: Card, lines: pl.DataFrame, formats: dict[str, str]
+) -> None:
+    """Print a box for each characteristic, and then the card as a pipeline file gives it."""
+    figures = {name: layout for name, layout in formats.items() if name != "rule"}
+    table = _table({"characteristic": "", "band": ""} | figures, box.HORIZONTALS)
+    cells = [_cells(row, figures) for row in lines.select(*figures).iter_rows()]
+    for each, span in zip(card.characteristics, card.spans, strict=True):
+        marks = ["(turns once)"] * each.turns + ["(against its own trend)"] * each.against_trend
+        for k, (band, numbers) in enumerate(zip(each.bands, cells[span], strict=True)):
+            name = " ".join([each.feature, *marks]) if k == 0 else ""
+            table.add_row(Text(name), Text(band.label + " (neutral)" * band.is_neutral), *numbers)
+        table.add_section()
+    table.add_row(Text(INTERCEPT), Text("every row"), *cells[-1])
+    title = "Scorecard: add the points of one band from each box; above 0 predicts an event"
+    console.print(Text(title, "bold"), table, "", sep="\n")
+    console.print(Text("To edit the card, paste this into the pipeline file", "bold"))
+    console.print(Text(f"{bands_toml(card)}\n"), soft_wrap=True)
 
 
 def print_performance(run: EvaluationResults, folder: str) -> None:
@@ -125,11 +151,19 @@ def _console() -> Console:
     return Console(width=None if sys.stdout.isatty() else _LOG_WIDTH, highlight=False)
 
 
-def _print(console: Console, title: str, frame: pl.DataFrame, formats: Mapping[str, str]) -> None:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False)
+def _table(formats: Mapping[str, str], lines: box.Box) -> Table:
+    table = Table(box=lines, show_edge=False)
     for name, layout in formats.items():
         table.add_column(name, justify="right" if layout else "left", overflow="fold")
+    return table
+
+
+def _cells(row: Sequence[object], formats: Mapping[str, str]) -> list[Text]:
+    return [Text(_cell(*each)) for each in zip(row, formats.values(), strict=True)]
+
+
+def _print(console: Console, title: str, frame: pl.DataFrame, formats: Mapping[str, str]) -> None:
+    table = _table(formats, box.SIMPLE_HEAD)
     for row in frame.select(*formats).iter_rows():
-        cells = zip(row, formats.values(), strict=True)
-        table.add_row(*(Text(_cell(value, layout)) for value, layout in cells))
+        table.add_row(*_cells(row, formats))
     console.print(Text(title, "bold"), table, "", sep="\n")

@@ -13,7 +13,9 @@ from rareselect.stats import ranking
 from rareselect.stats.arrays import Floats
 
 _ROWS_AT_ONCE = 2**14
+_REVIEWED = np.array([1, 5, 10])  # percentages of the rows, taken from the highest totals down
 _FIGURES = ("auc", "captured", "false_positive_rate", "error")
+_FIGURES_AT_TOP = tuple(f"captured_top_{percent}" for percent in _REVIEWED)
 
 
 class StepLosses:
@@ -50,10 +52,14 @@ def step_figures(sums: Floats, rows: Floats) -> pl.DataFrame:
 
 
 def card_figures(totals: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    """Return how well each card ranks and decides, from its counts by total."""
+    """Return how well each card ranks and decides, from its counts by total.
+
+    Each card flags another share of the rows at its own cut-off, so only the events caught at a
+    fixed share reviewed can be compared between cards. Rows tied at that share count pro rata.
+    """
     rows = []
     for counts in totals:
-        flagged, row = counts["points"].to_numpy() > 0, []
+        flagged, row, tops = counts["points"].to_numpy() > 0, [], []
         for others, events in counts.drop("points").to_numpy().T.reshape(2, 2, -1).astype(float):
             caught, alarms = events[flagged].sum(), others[flagged].sum()
             row += [
@@ -62,9 +68,11 @@ def card_figures(totals: Sequence[pl.DataFrame]) -> pl.DataFrame:
                 float(ranking.share(alarms, others.sum())),
                 float(ranking.share(alarms + events.sum() - caught, (others + events).sum())),
             ]
-        rows.append(row)
-    schema = {f"{split}_{figure}": pl.Float64 for split in SPLITS for figure in _FIGURES}
-    return pl.DataFrame(rows, schema, orient="row").fill_nan(None)
+            top = ranking.events_in_top(others, events, _REVIEWED / 100)
+            tops += ranking.share(top, events.sum()).tolist()
+        rows.append(row + tops)
+    names = [f"{s}_{f}" for figures in (_FIGURES, _FIGURES_AT_TOP) for s in SPLITS for f in figures]
+    return pl.DataFrame(rows, dict.fromkeys(names, pl.Float64), orient="row").fill_nan(None)
 
 
 def row_losses(kind: Literal["linear", "logistic"], predictor: Floats, label: Floats) -> Floats:

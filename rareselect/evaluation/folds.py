@@ -1,4 +1,4 @@
-"""Count how often each term, feature and rule is chosen when a fold of the clusters is left out."""
+"""Count how often each term, feature, characteristic and rule is chosen without each fold."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -14,6 +14,7 @@ from rareselect.errors import Finding, InputError, Verdict
 from rareselect.features.catalog import Catalog, merged
 from rareselect.features.scales import balance
 from rareselect.fit import FitSpec, Fitted, fit
+from rareselect.model.bands import Characteristic
 from rareselect.model.card import Rule
 from rareselect.model.characteristics import subjects
 from rareselect.runtime.checkpoints import Stages
@@ -88,7 +89,7 @@ def fit_folds(
             lost = "no card could be fitted" if has_terms else "nothing could be fitted"
             message = (
                 f"selection.folds: without fold {number}, {lost}, so folds.parquet counts one "
-                f"fold fewer{' for the rules' * has_terms}. {error}"
+                f"fold fewer{' for the card' * has_terms}. {error}"
             )
             findings.append(Finding("failed_fold", message))
     return fits, findings
@@ -101,6 +102,7 @@ def folds_table(
     kinds = (
         _tally("term", _terms(final), [_terms(fold) for fold in folds]),
         _tally("feature", _features(final), [_features(fold) for fold in folds]),
+        _characteristics(final, folds),
         _rules(engine, sample, final, folds),
     )
     lines = [
@@ -169,6 +171,42 @@ def _tally(kind: str, final: _ByFactors, folds: Sequence[_ByFactors]) -> Iterato
 def _line(kind: str, chosen: _Chosen, in_model: bool, signs: list[int]) -> _Line:
     same = signs.count(chosen.sign) if in_model else max(map(signs.count, signs))
     return _Line(kind, chosen.name, in_model, len(signs), same, in_model and chosen.forced)
+
+
+def _characteristics(final: Fitted, folds: Sequence[Fitted]) -> Iterator[_Line]:
+    """Match characteristics by name, whatever their bands, and compare how their points run."""
+    cards = [each.card.fit.card.characteristics if each.card else () for each in (final, *folds)]
+    first = {each.feature: each for card in reversed(cards) for each in card}
+    forced = final.card.fit.forced if final.card else ()
+    own, *others = (
+        {
+            (c.feature,): _Chosen(c.feature, _agreement(c, first[c.feature]), c.feature in forced)
+            for c in card
+        }
+        for card in cards
+    )
+    return _tally("characteristic", own, others)
+
+
+def _agreement(one: Characteristic, other: Characteristic) -> int:
+    """Return the sign of the covariance of two bandings' points, over the cases that they part.
+
+    The nulls count as a case only if either banding gives the same points to every value.
+    """
+    both = one, other
+    if one.is_category:
+        listed = {level for each in both for group in each.groups or () for level in group}
+        levels = pl.Series([*sorted(listed), "", None], dtype=pl.String)  # "" is never listed
+        places = [each.band_of_levels(levels) for each in both]
+    else:
+        cuts = np.unique([*one.cuts, *other.cuts])
+        numbers = np.r_[-np.inf, cuts, np.nextafter(cuts, np.inf), np.nan]
+        places = [each.band_of_numbers(numbers) for each in both]
+    points = np.array([np.take(each.points, at) for each, at in zip(both, places, strict=True)])
+    points = points[:, :-1] if np.ptp(points[:, :-1], axis=1).all() else points
+    if not np.ptp(points, axis=1).any():  # only their missing codes have points
+        return 1
+    return int(np.sign(np.cov(points)[0, 1].round(9)))
 
 
 def _rules(

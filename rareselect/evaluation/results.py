@@ -20,6 +20,7 @@ class EvaluationResults:
     periods: pl.DataFrame
     scorecard: pl.DataFrame
     risk: pl.DataFrame
+    characteristics: pl.DataFrame | None
     data_periods: pl.DataFrame | None
     data_nulls: pl.DataFrame | None
     segments: pl.DataFrame | None

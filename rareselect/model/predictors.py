@@ -21,6 +21,7 @@ from pydantic import Field
 from rareselect.features.catalog import Catalog
 from rareselect.features.compute import Calculator
 from rareselect.features.scales import Input
+from rareselect.model.band_reasons import BandReasons, leading_bands, lines_held
 from rareselect.model.bands import Characteristic
 from rareselect.model.card import Card, Frozen
 from rareselect.model.digest import digest, plain, plain_dataclass
@@ -150,10 +151,10 @@ class Stepwise(Predictor):
 
 
 class RuleCount(Frozen):
-    """The training rows and events on which a rule holds, and its mean value over all the rows.
+    """The training rows and events on which a line holds, and its mean value over all the rows.
 
     Reason codes are measured from the mean. A card that was never counted on its training rows has
-    no `rows` or `events`, and its `mean` is the rule's value in the best attainable row.
+    no `rows` or `events`, and its `mean` is the line's value in the best attainable row.
     """
 
     rows: int | float | None
@@ -197,11 +198,18 @@ class Scorecard(Predictor):
         return self.card.total(values, values.rows)
 
     def reason_codes(self, catalog: Catalog) -> list[ReasonCode]:
+        """Return the reason codes of a card of rules."""
         return reason_codes(self.card, [count.mean for count in self.counts], catalog, self.reasons)
+
+    def band_reasons(self, catalog: Catalog) -> BandReasons:
+        """Return the reason codes of a banded card."""
+        return BandReasons.of(self.card, [each.mean for each in self.counts], catalog, self.reasons)
 
     def explain(
         self, values: FeatureValues, score: NDArray[Any], catalog: Catalog
     ) -> dict[str, pl.Series]:
+        if self.card.characteristics:
+            return self._explain_bands(values, score, catalog)
         added = points_added(self.card, values, values.rows)
         some, place = distinct_patterns(self.card, added)
         distinct, codes = added[:, some], self.reason_codes(catalog)
@@ -211,16 +219,39 @@ class Scorecard(Predictor):
             "reason_codes": leading_codes(codes, distinct, score[some]).gather(place),
         }
 
+    def _explain_bands(
+        self, values: FeatureValues, score: NDArray[Any], catalog: Catalog
+    ) -> dict[str, pl.Series]:
+        lines = lines_held(self.card, [values.band_of(c) for c in self.card.characteristics])
+        columns = {
+            "reasons": leading_bands(self.card, lines),
+            "reason_codes": self.band_reasons(catalog).leading(lines, score),
+        }
+        if self.scaling:
+            points = np.array(self.scaling.points)
+            columns["scaled_score"] = pl.Series(points[lines].sum(axis=0) + points[-1])
+        return columns
+
+    def faults(self) -> Iterator[str]:
+        yield from super().faults()
+        for each in self.profiles:
+            if each.feature not in self.profile_catalog.features:
+                yield f'"{each.feature}" is used but not defined'
+
     def identity(self, catalog: Catalog) -> dict[str, Any]:
+        card = plain(self.card)
+        for each in card.get("characteristics", ()):  # these marks change no score
+            each.pop("neutral", None)
+            each.pop("against_trend", None)
         return {
-            self.name: {"card": plain(self.card), "risk": asdict(self.calibration)},
+            self.name: {"card": card, "risk": asdict(self.calibration)},
             "means": [(count.rows, count.mean) for count in self.counts],
             "scaled": self.scaling and self.scaling.points,
             "reasons": rule_wording(self.card, catalog, self.reasons),
         }
 
     def sealed(self, catalog: Catalog) -> Self:
-        """Return the card with a digest of its rules, its features, its counts and its scale."""
+        """Return the card with a digest of its lines, its features, its counts and its scale."""
         parts = {
             "catalog": plain_dataclass(catalog.only(self.features)),
             self.name: plain(self, {"card", "counts", "scaling"}),

@@ -5,7 +5,7 @@ that is nowhere above the average is measured from the best attainable points in
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import product
@@ -47,10 +47,10 @@ class ReasonCode:
 
 
 def wording(card: Card, catalog: Catalog, given: Mapping[str, str]) -> dict[str, str]:
-    """Return the reason code of each characteristic. Where its levels have several, list them."""
+    """Return the reason code of each characteristic. Where its lines have several, list them."""
     texts: dict[str, dict[str, None]] = defaultdict(dict)
-    for rule, text in zip(card.rules, rule_wording(card, catalog, given), strict=True):
-        texts[characteristic(rule, catalog)][text] = None
+    for line, text in zip(card.lines, rule_wording(card, catalog, given), strict=True):
+        texts[characteristic(line, catalog)][text] = None
     return {name: "; ".join(each) for name, each in texts.items()}
 
 
@@ -63,16 +63,24 @@ def reason_codes(
     """
     rules, best, codes = card.rules, best_values(card, catalog, given), []
     for text, positions in _by_wording(card, catalog, given).items():
-        exact = sum(Fraction(means[k]) * rules[k].points for k in positions)
-        average = round(exact / Fraction(RESOLUTION)) * RESOLUTION
+        average = average_points((means[k], rules[k].points) for k in positions)
         fewest = sum(best[k] * rules[k].points for k in positions)
         is_unbounded = any(_is_unbounded(rules[k], catalog) for k in positions)
         codes.append(ReasonCode(text, tuple(positions), average, fewest, is_unbounded))
     return codes
 
 
+def average_points(lines: Iterable[tuple[float, int]]) -> float:
+    """Return the training average of some lines' points, from each line's mean and its points."""
+    exact = sum(Fraction(mean) * points for mean, points in lines)
+    return round(exact / Fraction(RESOLUTION)) * RESOLUTION
+
+
 def best_values(card: Card, catalog: Catalog, given: Mapping[str, str]) -> list[float]:
-    """Return each rule's value in a row that has the fewest points on the rule's reason code."""
+    """Return each line's value in a row that has the fewest points on the line's reason code."""
+    if card.characteristics:
+        fewest = [(each.size, np.argmin(each.points)) for each in card.characteristics]
+        return [float(k == lowest) for size, lowest in fewest for k in range(size)]
     best = [rule.fill or 0.0 for rule in card.rules]
     groups = defaultdict(list)
     for text, positions in _by_wording(card, catalog, given).items():
@@ -122,7 +130,7 @@ def distinct_patterns(card: Card, added: Floats) -> tuple[Ints, Ints]:
 def leading_rules(card: Card, added: Floats) -> pl.Series:
     """List the rules that added points, largest first, and in the card's order where equal."""
     rules = [k for k, rule in enumerate(card.rules) if rule.points > 0 or rule.value_of is not None]
-    return _leading(added[rules], [card.rules[k].text for k in rules])
+    return leading_texts(added[rules], [card.rules[k].text for k in rules])
 
 
 def leading_codes(codes: Sequence[ReasonCode], added: Floats, total: NDArray[Any]) -> pl.Series:
@@ -135,7 +143,7 @@ def leading_codes(codes: Sequence[ReasonCode], added: Floats, total: NDArray[Any
     for line, code in zip(distances, codes, strict=False):
         line[bare] = np.maximum(_sum(code, theirs) - code.best, RESOLUTION * code.is_unbounded)
     distances[-1, bare] = distances[:, bare].max(axis=0) <= 0
-    return _leading(distances, [*(code.text for code in codes), BASE_REASON])
+    return leading_texts(distances, [*(code.text for code in codes), BASE_REASON])
 
 
 def _sum(code: ReasonCode, added: Floats) -> Floats:
@@ -143,17 +151,22 @@ def _sum(code: ReasonCode, added: Floats) -> Floats:
     return sum((added[position] for position in others), added[first])
 
 
-def _leading(amounts: Floats, texts: Sequence[str]) -> pl.Series:
-    """List the texts of each column's largest amounts above 0. Of equals, the first leads."""
-    leading = np.empty((amounts.shape[1], min(MOST_REASONS, len(texts))), np.intp)
+def leading_texts(amounts: Floats, texts: Sequence[str], which: Ints | None = None) -> pl.Series:
+    """List the texts of each column's largest amounts above 0. Of equals, the first leads.
+
+    Each row of `amounts` has one text, unless `which` gives the position of each amount's own.
+    """
+    leading = np.empty((amounts.shape[1], min(MOST_REASONS, len(amounts))), np.intp)
     for start in range(0, len(leading), _CACHED_ROWS):
         left = amounts[:, start : start + _CACHED_ROWS].T.copy()
-        flat, firsts = left.reshape(-1), np.arange(len(left)) * len(texts)
+        flat, firsts = left.reshape(-1), np.arange(len(left)) * len(amounts)
         for place in leading[start : start + _CACHED_ROWS].T:
             largest = left.argmax(axis=1)
             place[:] = np.where(flat[firsts + largest] > 0, largest, -1)
             flat[firsts + largest] = 0
     counted, words = leading >= 0, pl.Series(texts, dtype=pl.String)
+    if which is not None:
+        leading = np.take_along_axis(which.T, leading, axis=1)
     offsets = np.append(0, np.cumsum(counted.sum(axis=1)))
     chosen = words.to_arrow().cast(pa.large_string()).take(leading[counted])
     return pl.Series(pa.LargeListArray.from_arrays(offsets, chosen))

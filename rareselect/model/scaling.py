@@ -15,7 +15,7 @@ class Scaling(Frozen):
     score: float
     odds: float
     pdo: float
-    points: tuple[int, ...]  # of each rule and then the intercept
+    points: tuple[int, ...]  # of each of the card's lines, and then of the intercept
     achieved_pdo: float | None = None  # after rounding; an empty card has none
 
     def total(self, added: NDArray[Any]) -> Ints:
@@ -29,13 +29,13 @@ class Scaling(Frozen):
 def scaled_total(card: Card, scaling: Scaling | None, totals: ArrayLike) -> Ints | None:
     """Return the scaled score at each total of points.
 
-    It is None without a scale, and where the rules were rounded one by one, since two rows with
+    It is None without a scale, and where the lines were rounded one by one, since two rows with
     the same total can then differ in their scaled score.
     """
     if scaling is None:
         return None
     *scaled, start = scaling.points
-    pairs = [(rule.points, each) for rule, each in zip(card.rules, scaled, strict=True)]
+    pairs = [(line.points, each) for line, each in zip(card.lines, scaled, strict=True)]
     unit, step = next((pair for pair in pairs if pair[0]), (1, 0))
     if any(points * step != each * unit for points, each in pairs):
         return None

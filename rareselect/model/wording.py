@@ -1,4 +1,4 @@
-"""Find the user's wording for a feature or a rule.
+"""Find the user's wording for a feature, a band or a rule.
 
 A key is a name or a pattern. It may fit a feature, anything that the feature is built from, or a
 test as the card prints it, such as "income is missing". The most specific key wins.
@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import permutations
 
 from rareselect.features.catalog import Catalog
-from rareselect.features.spelling import matches, null_test
+from rareselect.features.spelling import level_test, matches, null_test
+from rareselect.model.bands import Band
 from rareselect.model.card import Card, Rule
 from rareselect.model.characteristics import characteristic, subjects
 
@@ -31,11 +32,14 @@ def labels_of(names: Iterable[str], catalog: Catalog, given: Mapping[str, str]) 
 
 
 def rule_wording(card: Card, catalog: Catalog, given: Mapping[str, str]) -> list[str]:
-    """Return the reason code of each rule.
+    """Return the reason code of each of the card's lines.
 
     A rule on two features has the wording of its full name, or else that of both its parts. If it
     takes points away, a row loses by failing either part, so they are joined by "or".
     """
+    if card.characteristics:
+        bands = (band for each in card.characteristics for band in each.bands)
+        return [_band_wording(band, catalog, given) or band.feature for band in bands]
     protective = {characteristic(rule, catalog) for rule in card.rules if rule.points < 0}
     texts = []
     for rule in card.rules:
@@ -54,7 +58,9 @@ def unworded(card: Card, catalog: Catalog, given: Mapping[str, str]) -> list[str
     """Return the features that would appear in a reason code by their own names."""
     rules = (rule for rule in card.rules if _whole_key(rule, catalog, given) is None)
     parts = (part for rule in rules for part in _parts(rule, catalog, given).items())
-    return list(dict.fromkeys(subject for subject, text in parts if text is None))
+    bands = (band for each in card.characteristics for band in each.bands)
+    banded = ((band.feature, _band_wording(band, catalog, given)) for band in bands)
+    return list(dict.fromkeys(subject for subject, text in [*parts, *banded] if text is None))
 
 
 def miscalled_nulls(card: Card, catalog: Catalog, given: Mapping[str, str]) -> Iterator[str]:
@@ -63,7 +69,7 @@ def miscalled_nulls(card: Card, catalog: Catalog, given: Mapping[str, str]) -> I
     A rule has only one wording. So "(score < 600 or score is missing)" tells someone with no score
     that their score is low, even if "score is missing" has a wording of its own.
     """
-    for rule, text in zip(card.rules, rule_wording(card, catalog, given), strict=True):
+    for rule, text in zip(card.rules, rule_wording(card, catalog, given), strict=False):
         for each in rule.conditions:
             null = null_test(each.feature)
             keys = [key for key in given if not matches(key, each.feature)]
@@ -75,6 +81,25 @@ def miscalled_nulls(card: Card, catalog: Catalog, given: Mapping[str, str]) -> I
                     f'"{text}", and not "{given[key]}". In scorecard.rules, give "{null}" as a '
                     "rule of its own, and leave the nulls out of a rule that adds points."
                 )
+
+
+def _band_wording(band: Band, catalog: Catalog, given: Mapping[str, str]) -> str | None:
+    """Return a band's own wording if it has one, and otherwise that of its feature, if any.
+
+    A group of levels has its own only if every one of its levels has the same.
+    """
+    name = band.feature
+
+    def wording(tests: dict[str, int]) -> str | None:
+        key = _best_key(tests | _depths(name, catalog), given)
+        return None if key is None else given[key]
+
+    if band.kind == "missing":
+        return wording({null_test(name): -1})
+    if band.kind == "code":  # a code counts as missing
+        return wording({band.text: -2, null_test(name): -1})
+    own = {wording({level_test(name, level): -1}) for level in band.values}
+    return own.pop() if len(own) == 1 else wording({})
 
 
 def _whole_key(rule: Rule, catalog: Catalog, given: Mapping[str, str]) -> str | None:

@@ -8,7 +8,9 @@ from rareselect.model.baseline import cutoffs_of
 from rareselect.model.model import Model
 
 _ENTITIES, _OBSERVED = ("entities", "event_entities"), ("observed_lower", "observed_upper")
-_NOT_IN_FORMAT_1 = {
+_TOPS = [f"{split}_captured_top_{k}" for split in ("train", "validation") for k in (1, 5, 10)]
+_NOT_IN_FORMAT_2: dict[str, tuple[str, ...]] = {"frontier": ("characteristics", *_TOPS)}
+_NOT_IN_FORMAT_1 = _NOT_IN_FORMAT_2 | {
     "metrics": ("gini", "ks", "auc_within_periods", *_ENTITIES),
     "lift": ("tied_rows", "events_lower", "events_upper"),
     "calibration": ("event_entities", *_OBSERVED),
@@ -20,7 +22,7 @@ _NOT_IN_FORMAT_1 = {
 
 def migrated_tables(version: int, tables: Mapping[str, pl.DataFrame]) -> dict[str, pl.DataFrame]:
     """Return the tables by name, with nulls in the columns that their format lacked."""
-    lacking = _NOT_IN_FORMAT_1 if version == 1 else {}
+    lacking = {1: _NOT_IN_FORMAT_1, 2: _NOT_IN_FORMAT_2}.get(version, {})
     return {
         name: table.with_columns(**dict.fromkeys(lacking.get(name, ())))
         for name, table in tables.items()

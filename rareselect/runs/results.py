@@ -39,7 +39,7 @@ def run_tables(
         "data_nulls": store.read_parquet(sample.nulls),
         "terms": terms_table(learned, selection),
         "steps": steps_table(learned, selection),
-        "frontier": frontier_table(card.fit if card else None),
+        "frontier": frontier_table(learned, card.fit if card else None),
     }
     small = table_names(RunResults)
     for file in visible(measured):

@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from rareselect.model.characteristics import characteristic
 from rareselect.sample.inputs import LearnedInputs
 from rareselect.scorecard.result import CardFit
 from rareselect.selection.result import Selection
@@ -39,16 +40,19 @@ def steps_table(learned: LearnedInputs, selection: Selection | None) -> pl.DataF
     return _table(rows, {"step": pl.Int64, "action": pl.String} | _TERM, "t", "threshold")
 
 
-def frontier_table(fit: CardFit | None) -> pl.DataFrame:
+def frontier_table(learned: LearnedInputs, fit: CardFit | None) -> pl.DataFrame:
     rows = []
     for entry in fit.frontier if fit else ():
         card, is_chosen = entry.card, fit and entry.card == fit.card
-        lines = [rule.text for rule in card.rules], [rule.points for rule in card.rules]
+        lines = [line.text for line in card.lines], [line.points for line in card.lines]
+        names = list(dict.fromkeys(characteristic(line, learned.catalog) for line in card.lines))
         rows.append(
-            (len(card.rules), is_chosen, *lines, card.intercept, entry.loss, entry.objective)
+            (card.size, is_chosen, *lines, card.intercept, names, entry.loss, entry.objective)
         )
     columns = {"size": pl.Int64, "chosen": pl.Boolean, "rules": _NAMES, "points": pl.List(pl.Int64)}
-    return _table(rows, columns | {"intercept": pl.Int64}, "loss", "objective")
+    return _table(
+        rows, columns | {"intercept": pl.Int64, "characteristics": _NAMES}, "loss", "objective"
+    )
 
 
 def _table(rows: Sequence[tuple[Any, ...]], columns: dict[str, Any], *numbers: str) -> pl.DataFrame:

@@ -46,7 +46,8 @@ def scale_problems(pipeline: Pipeline) -> Iterator[str]:
     if config.scaling and config.inputs == "values":
         yield (
             'scorecard.scaling cannot go with scorecard.inputs = "values": points per unit of a '
-            'value do not add up to a whole score. Use inputs = "rules", or remove the scaling.'
+            'value do not add up to a whole score. Use inputs = "bands" or "rules", or remove the '
+            "scaling."
         )
     for key in ("score", "pdo") if config.scaling else ():
         if not abs(value := getattr(config.scaling, key)) <= _LARGEST:

@@ -5,11 +5,13 @@ score = offset + pdo / ln 2 * ln(odds of a non-event), which is shared out in wh
 """
 
 import math
+from itertools import product
 
 import numpy as np
 
 from rareselect.config.scorecard import ScalingConfig
 from rareselect.errors import Finding
+from rareselect.model.card import Card
 from rareselect.model.predictors import Scorecard
 from rareselect.model.scaling import Scaling
 from rareselect.scorecard.risk import TotalCounts
@@ -31,11 +33,11 @@ def fit_scaling(
     rows, events = np.array([counts.rows, counts.events]) / counts.typical.event
     card, factor = scorecard.card, config.pdo / math.log(2)
     offset = config.score - factor * math.log(config.odds)
-    points = np.array([rule.points for rule in card.rules], float)
+    points = np.array([line.points for line in card.lines], float)
     if not points.any():
         start = round(offset + factor * math.log((rows - events).sum() / events.sum()))
         return Scaling(**config.model_dump(), points=(*[0] * len(points), start)), []
-    if any(rule.value_of is not None for rule in card.rules):
+    if not card.is_whole:
         return None, [_unscaled("gives points per unit of a value, which cannot add up whole")]
     if len(totals) == 1:
         return None, [_unscaled("gives every training row the same total")]
@@ -45,7 +47,7 @@ def fit_scaling(
         return None, [_unscaled(fault, " Check the signs of its points.")]
 
     shares = np.array([count.mean for count in scorecard.counts[:-1]])
-    scaled, step = _whole_points(points, shares, factor * slope)
+    scaled, step = _whole_points(card, shares, factor * slope)
     # Rounding tilts the line. It is pinned at the given odds, or as near as the totals reach.
     pin = float(np.clip((-math.log(config.odds) - intercept) / slope, totals[0], totals[-1]))
     at_pin, mean = offset - factor * (intercept + slope * pin), np.average(totals, weights=rows)
@@ -115,30 +117,41 @@ def _expit(log_odds: Floats) -> Floats:
     return np.exp(-np.logaddexp(0, -log_odds))
 
 
-def _whole_points(points: Floats, shares: Floats, ideal: float) -> tuple[Floats, float]:
-    """Return whole points near `ideal` times each rule's, and the multiplier that they amount to.
+def _whole_points(card: Card, shares: Floats, ideal: float) -> tuple[Floats, float]:
+    """Return whole points near `ideal` times each line's, and the multiplier that they amount to.
 
     A whole multiple keeps the card's order and its ties, and so is preferred. Next comes a rounding
-    that keeps the order. If none is near enough, each rule is rounded on its own, as is usual.
+    that keeps the order. If none is near enough, each line is rounded on its own, as is usual.
     """
+    points = np.array([line.points for line in card.lines], float)
     unit = float(np.gcd.reduce(points.astype(np.int64)))
     whole = max(round(ideal * unit), 1) / unit
     options = [(np.round(points * whole), whole)]
     if abs(whole / ideal - 1) > _NEAR:
-        weight = points * shares * (1 - shares)
+        # The multiplier is the slope of the scaled total on the total, if the boxes are unrelated.
+        boxes = card.spans or [slice(k, k + 1) for k in range(len(points))]
+        weight = shares * np.concatenate([points[at] - shares[at] @ points[at] for at in boxes])
         trials = (np.round(points * trial) for trial in np.linspace(ideal, whole, _TRIALS))
-        ordered = [scaled for scaled in trials if _keeps_order(points, scaled)]
+        ordered = [scaled for scaled in trials if _keeps_order(_choices(card, scaled))]
         plain = np.sign(points) * np.maximum(np.round(np.abs(points) * ideal), 1)
         options += [(each, float(weight @ each / (weight @ points))) for each in (*ordered, plain)]
     # Of those that are near enough, the first is the plainest rounding.
     return min(options, key=lambda option: max(abs(option[1] / ideal - 1), _NEAR))
 
 
-def _keeps_order(points: Floats, scaled: Floats) -> bool:
-    """Return whether a higher total has a higher scaled sum, whichever of the rules hold."""
-    ranges = {0.0: (0.0, 0.0)}  # the least and the greatest scaled sum at each total
-    for own, step in zip(points.tolist(), scaled.tolist(), strict=True):
-        for total, (low, high) in list(ranges.items()):
+def _choices(card: Card, scaled: Floats) -> list[list[tuple[int, float]]]:
+    """List the points and scaled points that each characteristic, or each rule, can give a row."""
+    own = [line.points for line in card.lines]
+    pairs = list(zip(own, scaled.tolist(), strict=True))
+    return [pairs[span] for span in card.spans] or [[(0, 0.0), pair] for pair in pairs]
+
+
+def _keeps_order(choices: list[list[tuple[int, float]]]) -> bool:
+    """Return whether a higher total has a higher scaled sum, whichever lines a row is on."""
+    ranges = {0: (0.0, 0.0)}  # the least and the greatest scaled sum at each total
+    for options in choices:
+        before, ranges = ranges, {}
+        for (total, (low, high)), (own, step) in product(before.items(), options):
             least, most = ranges.get(total + own, (math.inf, -math.inf))
             ranges[total + own] = min(least, low + step), max(most, high + step)
         lows, highs = np.array([ranges[total] for total in sorted(ranges)]).T
@@ -158,7 +171,7 @@ def _pdo_findings(wanted: float, achieved: float, slope: float) -> list[Finding]
     doubling = math.log(2) / slope
     message = (
         f"scorecard.scaling: the odds double every {achieved:.1f} scaled points, not every "
-        f"{wanted:g}, because each rule's scaled points are whole and at least 1. Raise the pdo: "
+        f"{wanted:g}, because each line's scaled points are whole and at least 1. Raise the pdo: "
         f"the odds double every {doubling:.2f} of the card's own points, so a multiple of that is "
         "met exactly."
     )

@@ -10,6 +10,7 @@ from rareselect.expressions.sql.dialects import Target
 from rareselect.expressions.sql.nodes import Node
 from rareselect.features.scales import Input
 from rareselect.model.predictors import Predictor, Scorecard, Stepwise
+from rareselect.sql.bands import SqlBands
 from rareselect.sql.calculator import SqlCalculator
 from rareselect.sql.card import SqlCard
 from rareselect.stats.isotonic import StepFunction
@@ -41,7 +42,8 @@ def _stepwise_columns(stepwise: Stepwise, features: SqlCalculator) -> Builders:
 
 @_own_columns.register
 def _scorecard_columns(scorecard: Scorecard, features: SqlCalculator) -> Builders:
-    card = cache(lambda: SqlCard(features, scorecard))
+    kind = SqlBands if scorecard.card.characteristics else SqlCard
+    card = cache(lambda: kind(features, scorecard))
     scaled: Builders = {"scaled_score": lambda: card().scaled_score()} if scorecard.scaling else {}
     return scaled | {
         "points": lambda: card().total,

@@ -34,9 +34,9 @@ class Level(FeatureKind):
         return (rows.category(feature.source) == feature.text).fill_null(False).to_numpy() * 1.0
 
     def sql(self, feature: Feature, query: Query) -> Node:
-        return query.flag(self._test(feature.source, feature.text, query))
+        return query.flag(self.test(feature.source, feature.text, query))
 
-    def _test(self, source: str, level: str, query: Query) -> Node:
+    def test(self, source: str, level: str, query: Query) -> Node:
         """Compare in the source's own type, because databases print values differently."""
         number, value = query.target.number, query.typed(source)
         match value.kind:
