@@ -57,7 +57,9 @@ class Lookback(Frozen):
     def measured(cls, newest: int, oldest: int, counts: PeriodCounts, last: int) -> Self:
         """Measure the gaps that were usual in the training data, up to the period `last`."""
         periods = np.array(counts.periods)
-        absent = counts.absent(newest, oldest)[(periods >= counts.first + oldest) & (periods <= last)]
+        absent = counts.absent(newest, oldest)[
+            (periods >= counts.first + oldest) & (periods <= last)
+        ]
         usual = np.quantile(absent, _USUAL, method="lower") if len(absent) else 0
         return cls(newest=newest, oldest=oldest, usually_absent=int(usual))
 
