@@ -30,6 +30,7 @@ class Keys:
     period: Period | None = None
     time_format: TimeFormat | None = None
     columns: tuple[Column, ...] = ()
+    time_zone: str | None = None  # in which timestamps fall on their dates
 
     @property
     def names(self) -> list[str]:

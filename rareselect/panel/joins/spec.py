@@ -28,6 +28,16 @@ class Join:
     time_format: TimeFormat | None = None
     matched: float | None = None
     cadence: int | None = None
+    oldest: int | None = None
+    by_date: bool = False
+    until: Column | None = None
+    until_format: TimeFormat | None = None
+    max_age: int | None = None
+
+    @property
+    def age_column(self) -> str:
+        """Name the hidden column that says how many periods old each row's match is."""
+        return f"age of the row of {self.name}"
 
     @property
     def key(self) -> str:
