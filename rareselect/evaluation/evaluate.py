@@ -12,6 +12,7 @@ from rareselect.errors import Finding
 from rareselect.evaluation import tables
 from rareselect.evaluation.alternatives import StepLosses, card_figures, step_figures
 from rareselect.evaluation.challenge import Challenge
+from rareselect.evaluation.characteristics import BandCounts, Described, characteristics_table
 from rareselect.evaluation.clusters import BlockClusters, EntityCounts, count_entities
 from rareselect.evaluation.comparisons import Flagging, challenge_tables, save_challenged
 from rareselect.evaluation.order import OrderStatistic
@@ -24,6 +25,7 @@ from rareselect.evaluation.tally import (
     top_cuts,
     with_weights,
 )
+from rareselect.features.catalog import merged
 from rareselect.features.compute import Calculator
 from rareselect.model.gaps import PeriodCounts
 from rareselect.model.model import Model
@@ -60,6 +62,7 @@ class _BlockScores:
     losses: Floats  # (steps, splits), summed over rows
     totals: list[pl.DataFrame]  # the counts by total of each alternative card
     entities: EntityCounts
+    bands: BandCounts
     notes: Counter[Note]
 
 
@@ -79,13 +82,17 @@ def evaluate_model(
     measured beside a model that has just been fitted.
     """
     tried = alternatives or Alternatives(model.catalog)
+    described = Described.of(model, data.panel.partitions[0].columns)
+    tried = replace(tried, catalog=merged([described.catalog, tried.catalog]))
     columns = [*tried.catalog.columns, *data.challenge.columns]
     columns += model.age_columns(data.panel.partitions[0].columns)
     history = max(tried.catalog.history, model.history)
     blocks = read_blocks(engine, data.panel, columns, scratch, data.splitter.labelled, history)
     slice_rows = engine.budget.chunk_rows(len(tried.catalog.features))
     scored = engine.map(
-        partial(_score, model, tried, data.challenge, slice_rows), blocks, "Scoring every row"
+        partial(_score, model, tried, described, data.challenge, slice_rows),
+        blocks,
+        "Scoring every row",
     )
     files = [block.file for block in scored]
     entities = EntityCounts.total([b.entities for b in scored])
@@ -116,6 +123,12 @@ def evaluate_model(
     notes = sum((block.notes for block in scored), Counter[Note]())
     findings = [] if alternatives else note_findings(model, notes)
     findings += _uneven_weights(made["metrics"])
+    if model.scorecard:
+        splits = {name: whole.typical_weights(k) for k, name in enumerate(data.splitter.names)}
+        made["characteristics"], unread = characteristics_table(
+            described, [block.bands for block in scored], splits, data.panel.is_weighted
+        )
+        findings += unread
     if saved := [block.challenged for block in scored if block.challenged]:
         flagging = {
             kind: _flagging(each, cuts, whole.rows) for kind, each in model.predictors.items()
@@ -128,18 +141,24 @@ def evaluate_model(
 
 
 def _score(
-    model: Model, tried: Alternatives, challenge: Challenge, slice_rows: int, pending: PendingBlock
+    model: Model,
+    tried: Alternatives,
+    described: Described,
+    challenge: Challenge,
+    slice_rows: int,
+    pending: PendingBlock,
 ) -> _BlockScores:
     block, losses, notes = pending.load(), StepLosses(tried.steps), Counter[Note]()
     names = {*model.numbers, *(name for step in tried.steps for name in step.features)}
     names |= {name for card in tried.cards for name in card.numbers}
-    frames = []
+    frames, bands = [], BandCounts(described)
     for some in block.slices(slice_rows):
         calculator = Calculator(some, tried.catalog)
         values = FeatureValues.of(calculator, sorted(names))
         cards = {str(k): card.total(values, values.rows) for k, card in enumerate(tried.cards)}
         frames.append(pl.DataFrame(cards | model.scores(values)))
         losses.add(values, some.chosen("split"), some.chosen("label") * 1.0, some.data_weights)
+        bands.add(calculator, values)
         notes += take_notes(model, calculator, values)
     scores, cell = pl.concat(frames), 2 * block.chosen("split") + block.chosen("label")
     weight = block.data_weights
@@ -150,7 +169,7 @@ def _score(
         location = f"{pending.scratch}/challenged-{pending.number}.arrow"
         challenged = save_challenged(location, challenge, block, cell, own)
     entities = count_entities(model, BlockClusters.of(block), cell, scores, weight)
-    return _BlockScores(file, challenged, losses.sums, totals, entities, notes)
+    return _BlockScores(file, challenged, losses.sums, totals, entities, bands, notes)
 
 
 def _predict(
@@ -189,7 +208,8 @@ def _tables(
         within = axis.auc_within_periods(counted, k) if model.data.keys.time else np.nan
         made = {
             "lift": tables.lift(by_cell, by_group, run, typical).with_columns(
-                tied_rows=_tied_rows(cuts[kind, k], counted, k)
+                tied_rows=_tied_rows(cuts[kind, k], counted, k),
+                cutoff=np.array([each.value for each in cuts[kind, k]], float),
             ),
             "calibration": tables.calibration(
                 by_probability, probability, entities.bands(kind, k), run, whole.unseen_weights(k)

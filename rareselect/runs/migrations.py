@@ -9,8 +9,12 @@ from rareselect.model.model import Model
 
 _ENTITIES, _OBSERVED = ("entities", "event_entities"), ("observed_lower", "observed_upper")
 _TOPS = [f"{split}_captured_top_{k}" for split in ("train", "validation") for k in (1, 5, 10)]
-_NOT_IN_FORMAT_2: dict[str, tuple[str, ...]] = {"frontier": ("characteristics", *_TOPS)}
-_NOT_IN_FORMAT_1 = _NOT_IN_FORMAT_2 | {
+_NOT_IN_FORMAT_2: dict[str, tuple[str, ...]] = {
+    "frontier": ("characteristics", *_TOPS),
+    "lift": ("cutoff",),
+    "periods": (*_OBSERVED, "auc_lower", "auc_upper"),
+}
+_NOT_IN_FORMAT_1 = {
     "metrics": ("gini", "ks", "auc_within_periods", *_ENTITIES),
     "lift": ("tied_rows", "events_lower", "events_upper"),
     "calibration": ("event_entities", *_OBSERVED),
@@ -22,9 +26,11 @@ _NOT_IN_FORMAT_1 = _NOT_IN_FORMAT_2 | {
 
 def migrated_tables(version: int, tables: Mapping[str, pl.DataFrame]) -> dict[str, pl.DataFrame]:
     """Return the tables by name, with nulls in the columns that their format lacked."""
-    lacking = {1: _NOT_IN_FORMAT_1, 2: _NOT_IN_FORMAT_2}.get(version, {})
+    formats = [_NOT_IN_FORMAT_1, _NOT_IN_FORMAT_2][version - 1 :]
     return {
-        name: table.with_columns(**dict.fromkeys(lacking.get(name, ())))
+        name: table.with_columns(
+            **{column: None for each in formats for column in each.get(name, ())}
+        )
         for name, table in tables.items()
     }
 
