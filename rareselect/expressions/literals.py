@@ -27,6 +27,24 @@ def without_padding(expression: Expression, columns: Collection[str]) -> Express
     return parse_expression(text, expression.key)
 
 
+def with_blanks_as_null(expression: Expression, columns: Collection[str]) -> Expression:
+    """Let IS NULL and COALESCE take a blank in one of these text columns for a missing value.
+
+    Everything else sees the blank, as SQL does. So `block IS NOT NULL` and `block = 'CO'` are
+    both false for an account whose block is ''.
+    """
+    text, tested = expression.text, []
+    for column in syntax_tree(text, expression.key).find_all(exp.Column):
+        user = column.parent
+        while isinstance(user, exp.Paren | exp.Lower | exp.Upper | exp.Trim):
+            user = user.parent
+        if column.name in columns and isinstance(user, exp.Is | exp.Coalesce):
+            tested.append((column.this.meta["start"], column.this.meta["end"] + 1))
+    for start, stop in sorted(tested, reverse=True):
+        text = f"{text[:start]}NULLIF({text[start:stop]}, ''){text[stop:]}"
+    return parse_expression(text, expression.key)
+
+
 def gives_unpadded_text(expression: Expression, columns: Collection[str]) -> bool:
     """Return whether the result never has blanks at its ends, given that `columns` have none."""
     return _is_unpadded(syntax_tree(expression.text, expression.key), columns)

@@ -190,6 +190,13 @@ def _trim(node: exp.Trim, typed: Typed) -> Operation:
     return _text("trim", typed(node.this), detail=(side, characters))
 
 
+def _replace(node: exp.Replace, typed: Typed) -> Operation:
+    old, new = node.expression, node.args.get("replacement")
+    if not (new and old.is_string and new.is_string and old.name):
+        raise RefusedError("needs two texts in 'single quotes', as in REPLACE(amount, ',', '').")
+    return _text("replace", typed(node.this), detail=(old.name, new.name))
+
+
 def _position(node: exp.Expr, slot: str, least: int) -> int | None:
     if not (value := node.args.get(slot)):
         return None
@@ -244,6 +251,7 @@ RULES: dict[type[exp.Expr], Callable[[Any, Typed], Operation]] = {
     **dict.fromkeys((exp.Lower, exp.Upper, exp.DPipe), partial(_plain, _text)),
     exp.Length: lambda node, typed: _apply("length", "text", "number", typed(node.this)),
     exp.Trim: _trim,
+    exp.Replace: _replace,
     **dict.fromkeys((exp.Substring, exp.Left, exp.Right), _substring),
     **dict.fromkeys((exp.Extract, exp.Year, exp.Quarter, exp.Month, exp.Week), _date_part),
     **dict.fromkeys((exp.Day, exp.DayOfWeek, exp.Hour), _date_part),

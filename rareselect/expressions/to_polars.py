@@ -15,7 +15,7 @@ from rareselect.expressions.operations import Operation
 from rareselect.expressions.parse import Expression
 from rareselect.expressions.typing import operations_of, require_columns
 from rareselect.source.schema import Kind
-from rareselect.source.values import as_number, as_text, unnamed
+from rareselect.source.values import as_number, as_text, parse_times, unnamed
 from rareselect.stats.arrays import Floats
 
 _KINDS: dict[pl.DataType, Kind] = {
@@ -26,7 +26,6 @@ _KINDS: dict[pl.DataType, Kind] = {
     pl.Datetime("us"): "timestamp",
 }
 _DTYPES: dict[Kind | None, pl.DataType] = {kind: dtype for dtype, kind in _KINDS.items()}
-_TIME_FORMATS = ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M")
 _DAY = pl.Series([86_400e6])
 
 
@@ -122,12 +121,6 @@ def _trim(text: pl.Series, detail: tuple[str, str]) -> pl.Series:
     return sides.get(detail[0], text.str.strip_chars)(detail[1])
 
 
-def _parse_time(raw: pl.Series) -> pl.Series:
-    text = pl.first().str.strip_chars().str.replace("T", " ").str.extract(r"^(\d{4}-.*)$")
-    parsed = (text.str.to_datetime(form, time_unit="us", strict=False) for form in _TIME_FORMATS)
-    return raw.to_frame("text").select(pl.coalesce(parsed)).to_series()
-
-
 def _days_between(later: pl.Series, earlier: pl.Series) -> pl.Series:
     return _arithmetic(np.divide, (later - earlier).dt.total_microseconds().cast(pl.Float64), _DAY)
 
@@ -186,12 +179,13 @@ FUNCTIONS: dict[str, Callable[..., pl.Series]] = {
     **dict.fromkeys(("flag_to_number", "date_to_timestamp", "timestamp_to_date"), lambda x: x),
     "to_text": lambda value: as_text(value) if value.dtype == pl.Float64 else value,
     "parse_number": lambda text: as_number(text.str.strip_chars().cast(pl.Float64, strict=False)),
-    "parse_time": _parse_time,
+    "parse_time": parse_times,
     "lower": lambda text: text.str.to_lowercase(),
     "upper": lambda text: text.str.to_uppercase(),
     "length": lambda text: text.str.len_chars(),
     "dpipe": operator.add,
     "trim": _trim,
+    "replace": lambda text, detail: text.str.replace_all(*detail, literal=True),
     "substring": lambda text, detail: text.str.slice(detail[0] - 1, detail[1]),
     "right": lambda text, length: text.str.tail(length),
     "days_between": _days_between,

@@ -314,6 +314,7 @@ FUNCTIONS: dict[str, Callable[..., Node]] = {
     "parse_time": _parse_time,
     "length": lambda s, _, text: n.cast(n.call("LENGTH", text), "double"),
     "trim": lambda s, op, text: s.target.trim(text, n.text(op.detail[1]), op.detail[0]),
+    "replace": lambda s, op, text: n.call("REPLACE", text, *map(n.text, op.detail)),
     "substring": _substring,
     "right": lambda s, op, text: n.call("RIGHT", text, n.whole(op.detail)),
     "days_between": lambda s, _, a, b: s.target.divide(n.subtract(a, b), s.target.number(DAY)),

@@ -8,12 +8,17 @@ from math import comb
 from rareselect.config.features import FeaturesConfig
 from rareselect.diagnostics.values import category_findings
 from rareselect.errors import Finding, PipelineError, Problems, suggest
-from rareselect.expressions.literals import gives_unpadded_text, padding_findings, without_padding
+from rareselect.expressions.literals import (
+    gives_unpadded_text,
+    padding_findings,
+    with_blanks_as_null,
+    without_padding,
+)
 from rareselect.expressions.parse import Expression, parse_expression
 from rareselect.expressions.typing import kind_of
 from rareselect.features.catalog import Catalog
 from rareselect.features.kinds import Feature, Traits
-from rareselect.panel.roles import Roles
+from rareselect.panel.roles import Roles, as_operand
 from rareselect.source.schema import Kind
 from rareselect.source.values import Column
 
@@ -32,6 +37,7 @@ class Plan:
     coded: tuple[str, ...] = ()  # the columns in data.categorical
     findings: tuple[Finding, ...] = ()
     barred: dict[str, str] = field(default_factory=dict)  # columns that give no feature, and why
+    trusted: tuple[str, ...] = ()  # the columns in data.trust
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -95,6 +101,9 @@ def plan_features(config: FeaturesConfig, roles: Roles, problems: Problems) -> P
     for name, text in config.derived.items():
         with problems.noted():
             sql = without_padding(parse_expression(text, f"features.derived.{name}"), unpadded)
+            sql = with_blanks_as_null(sql, [c for c in sql.columns if kinds.get(c) == "text"])
+            for read in catalog.columns.keys() & sql.columns:
+                catalog.columns[read] = as_operand(catalog.columns[read])
             if failed.isdisjoint(sql.columns):
                 known[name], kinds[name] = _derived(name, sql, kinds, roles)
                 findings += padding_findings(sql)
@@ -118,12 +127,17 @@ def plan_features(config: FeaturesConfig, roles: Roles, problems: Problems) -> P
         elif name not in config.derived:
             hint = suggest(name, numbers)
             problems.add(f'features.ratios: the data has no column "{name}".{hint}')
+    names = [*roles.columns, *roles.barred, *config.derived]
+    for name in (name for name in roles.trusted if name not in names):
+        problems.add(f'data.trust: the data has no column "{name}".{suggest(name, names)}')
     if not numbers and not categories:
         problems.add("No column is left to build features from. Check data.exclude.")
     catalog = catalog.only([*numbers, *categories])
     ratios = [catalog.add("ratio", a, b) for a, b in pairs if a in numbers and b in numbers]
     planned = (*numbers, *ratios), tuple(categories)
-    return Plan(config, catalog, *planned, roles.coded, tuple(findings), dict(roles.barred))
+    return Plan(
+        config, catalog, *planned, roles.coded, tuple(findings), dict(roles.barred), roles.trusted
+    )
 
 
 def _amounts(roles: Roles) -> list[str]:

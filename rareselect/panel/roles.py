@@ -1,24 +1,25 @@
 """What each column is for: a key, the event, a number, a category, or nothing."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from pathlib import PurePath
 
-import polars as pl
 from sqlglot import exp
 
 from rareselect.config.data import DataConfig
 from rareselect.config.evaluation import EvaluationConfig
 from rareselect.config.sample import SplitConfig
-from rareselect.errors import Finding, PipelineError, Problems, suggest
-from rareselect.expressions.literals import padding_findings, without_padding
+from rareselect.errors import Finding, PipelineError, Problems, Verdict, suggest
+from rareselect.expressions.literals import padding_findings, with_blanks_as_null, without_padding
 from rareselect.expressions.parse import Expression, parse_expression
 from rareselect.expressions.typing import kind_of
 from rareselect.panel.keys import Keys
 from rareselect.panel.labels import Outcome, Population
 from rareselect.source.dataset import Source
 from rareselect.source.schema import Kind
-from rareselect.source.values import Column, numeric_codes
+from rareselect.source.values import Column
 
 
 @dataclass(frozen=True)
@@ -40,14 +41,36 @@ class Roles:
     group: Column | None
     weight: Column | None
     findings: tuple[Finding, ...]
+    trusted: tuple[str, ...] = ()  # the columns in data.trust
 
 
 def configured(source: Source, config: DataConfig, name: str) -> Column:
-    """Return a column as `data.missing_codes` and `data.numeric` have it read."""
-    stored = source.column(name, config.missing_codes.get(name, ()))
+    """Return a column as `data.missing_codes` and `data.numeric`, or its values, have it read."""
+    known = source.columns[name]
+    stored = replace(source.column(name, config.missing_codes.get(name, ())), unit=known.unit)
+    if reading := known.reading:
+        return replace(
+            stored,
+            kind=reading.kind,
+            missing_codes=(*stored.missing_codes, *reading.missing_codes),
+            spelt=reading.kind != "text",
+            spellings=reading.spellings,
+            case=reading.case,
+        )
     if name not in config.numeric or stored.kind not in ("text", "integer", "number"):
         return stored
     return replace(stored, kind="number" if stored.kind == "text" else stored.kind, spelt=True)
+
+
+def as_operand(column: Column) -> Column:
+    """Return a column as an expression reads it, with its blank text."""
+    return replace(column, keeps_blank=column.kind == "text")
+
+
+def as_written(expression: Expression, kinds: Mapping[str, Kind]) -> Expression:
+    """Return a condition whose literals and null tests suit the way that columns are read."""
+    texts = [name for name in kinds if kinds[name] == "text"]
+    return with_blanks_as_null(without_padding(expression, kinds), texts)
 
 
 def assign_roles(
@@ -80,7 +103,7 @@ def assign_roles(
         return [name for name in names if name is not None and name in source.columns]
 
     read_by_event = condition.columns if condition else present(config.event)
-    barred = dict.fromkeys(_excluded(source, config.exclude), "in data.exclude")
+    barred = dict.fromkeys(excluded_columns(source, config.exclude), "in data.exclude")
     if condition is None or config.periods_ahead == 0:
         barred |= dict.fromkeys(read_by_event, "the event")
     for name, role in (
@@ -108,6 +131,9 @@ def assign_roles(
     times = {config.time, *joined_times}
     plain = {name: known.kind for name, known in columns.items() if name not in times}
     dates = [name for name, kind in plain.items() if kind in ("date", "timestamp")]
+    for name in list(plain):
+        if (reading := source.columns[name].reading) and not reading.is_feature:
+            del plain[name]
     categories = [name for name in plain if plain[name] == "text" or name in config.categorical]
     left_out = [f'Column "{name}" is left out: it is {why}.' for name, why in unusable.items()]
     left_out += [
@@ -115,9 +141,10 @@ def assign_roles(
         for name in dates
         if name not in (*categories, *read_by_event, *(population.names if population else ()))
     ]
+    problems.add(*_unmatched(source, config, [columns[name] for name in plain]))
     keys = tuple(map(column, present(config.entity, config.time)))
     event = condition.text if condition else config.event
-    events = tuple(map(column, read_by_event))
+    events = tuple(as_operand(column(n)) if condition else column(n) for n in read_by_event)
     return Roles(
         columns=columns,
         numbers=tuple(name for name in plain if name not in {*categories, *dates}),
@@ -130,10 +157,11 @@ def assign_roles(
         group=next(map(column, present(split.group)), None),
         weight=next(map(column, present(config.weight)), None),
         findings=(
-            *(Finding("unused_column", message) for message in left_out),
-            *_unmatched(source, config, columns.values()),
+            *(Finding("unused_column", message, verdict=Verdict.ADJUST) for message in left_out),
+            *_skipped(source),
             *(padding_findings(condition) if condition else ()),
         ),
+        trusted=config.trust,
     )
 
 
@@ -143,10 +171,8 @@ def declared_columns(source: Source, config: DataConfig, also: Iterable[str]) ->
     return tuple(configured(source, config, name) for name in sorted(names))
 
 
-def evaluation_faults(
-    source: Source, config: EvaluationConfig, numeric: Collection[str]
-) -> Iterator[str]:
-    """Say which columns of [evaluation] cannot be used. Text can be a score if it is `numeric`."""
+def evaluation_faults(source: Source, config: EvaluationConfig, data: DataConfig) -> Iterator[str]:
+    """Say which columns of [evaluation] cannot be used."""
     for key, names in (("segments", config.segments), ("compare", config.compare)):
         for name in names:
             stored, start = source.columns.get(name), f'evaluation.{key}: column "{name}"'
@@ -157,30 +183,50 @@ def evaluation_faults(
                 yield f"{start} cannot be used: it is {stored.problem}."
             elif stored.dtype is None:
                 yield f"evaluation.{key}: {stored.problem}"
-            elif key == "compare" and stored.kind in ("date", "timestamp"):
+            elif key == "compare" and configured(source, data, name).kind in ("date", "timestamp"):
                 yield f"{start} holds dates, and a score must be a number."
-            elif key == "compare" and stored.kind == "text" and name not in numeric:
+            elif key == "compare" and configured(source, data, name).kind == "text":
                 yield f"{start} holds text. If that spells numbers, list it in data.numeric."
 
 
-def _unmatched(source: Source, config: DataConfig, columns: Iterable[Column]) -> Iterator[Finding]:
+def _unmatched(source: Source, config: DataConfig, columns: Iterable[Column]) -> Iterator[str]:
+    """Refuse a pattern or a code that can match nothing, since what it was meant for is in use."""
     for pattern in config.exclude:
-        if not _excluded(source, [pattern]):
-            yield Finding("unmatched_pattern", f'data.exclude: "{pattern}" matches no column.')
+        if set(pattern) & set("*?[") and not excluded_columns(source, [pattern]):
+            hint = suggest(pattern, source.columns)
+            yield f'data.exclude: "{pattern}" matches no column. Correct or remove it.{hint}'
     for column in columns:
         for code in () if column.spelt else column.missing_codes:
-            if column.kind in ("integer", "number") and not numeric_codes([code], pl.Float64()):
-                yield Finding(
-                    "unmatched_code",
-                    f'data.missing_codes: "{column.name}" holds numbers, so "{code}" matches '
-                    "nothing. List numbers as in [-999, -998].",
+            start = f'data.missing_codes: "{column.name}" holds'
+            if column.kind in ("date", "timestamp"):
+                yield f"{start} dates, which have no codes. Use NULLIF in features.derived."
+            elif column.kind in ("integer", "number") and re.search(r"\d[,; ]+-?\d", str(code)):
+                yield (
+                    f'{start} numbers, so "{code}" matches nothing. List numbers as in '
+                    "[-999, -998]."
                 )
-    if source.skipped:
-        yield Finding(
-            "skipped_files",
-            f"{len(source.skipped):,} files beside the data are not Parquet and were not read, "
-            f'such as "{source.skipped[0]}".',
-        )
+
+
+def _skipped(source: Source) -> Iterator[Finding]:
+    """List the files that were not read. Refuse one that is named as a part of the table is."""
+    if not source.skipped:
+        return
+    stems = {PurePath(file.name).name.partition(".")[0] for file in source.files}
+    shapes = {re.sub(r"\d+", "0", stem) for stem in stems}
+    for name in source.skipped:
+        stem = PurePath(name).name.partition(".")[0]
+        if stem not in stems and re.sub(r"\d+", "0", stem) in shapes:
+            message = (
+                f'"{name}" is named like the data\'s files, but is not Parquet, so its rows would '
+                "be missing. Convert it, or leave it out with a data.path that ends in *.parquet."
+            )
+            yield Finding("unread_part", message, verdict=Verdict.REFUSE)
+            return
+    message = (
+        f"{len(source.skipped):,} files beside the data are not Parquet and were not read, "
+        f'such as "{source.skipped[0]}".'
+    )
+    yield Finding("skipped_files", message, verdict=Verdict.ADJUST)
 
 
 def _unknown_names(source: Source, config: DataConfig, split: SplitConfig) -> Iterator[str]:
@@ -214,13 +260,13 @@ def _never_numeric(source: Source, config: DataConfig, split_column: str | None)
 def _weight_faults(source: Source, config: DataConfig, split: SplitConfig) -> Iterator[str]:
     if (name := config.weight) is None or name not in source.kinds:
         return
-    start, kind = f'data.weight: column "{name}"', source.kinds[name]
+    start, kind = f'data.weight: column "{name}"', configured(source, config, name).kind
     roles = {config.entity: "entity", config.time: "time", config.event: "event"}
     if role := (roles | {split.column: "split", split.group: "group"}).get(name):
         yield f"{start} is already the {role}. Name a column of sampling weights."
     elif kind in ("date", "timestamp"):
         yield f"{start} holds dates, and a weight must be a number."
-    elif kind == "text" and name not in config.numeric:
+    elif kind == "text":
         yield f"{start} holds text. If that spells numbers, list it in data.numeric."
 
 
@@ -231,7 +277,7 @@ def _event_condition(source: Source, event: str, kinds: dict[str, Kind]) -> Expr
         is_sql = {"is", "in", "or", "and", "not", "between"} & set(event.lower().split())
         if not is_sql:
             raise PipelineError(f'data.event: the data has no column "{event}".{hint}')
-    condition = without_padding(parse_expression(event, "data.event"), kinds)
+    condition = as_written(parse_expression(event, "data.event"), kinds)
     if kind_of(condition, kinds) not in ("boolean", "number"):
         raise PipelineError(f"data.event: {event!r} must be a condition, true for an event.")
     return condition
@@ -242,14 +288,14 @@ def _population(text: str, source: Source, column: Callable[[str], Column]) -> P
     is_name = text in source.kinds
     condition = exp.column(text, quoted=True).sql("duckdb") if is_name else text
     kinds = {name: column(name).kind for name in source.kinds}
-    expression = without_padding(parse_expression(condition, "data.population"), kinds)
+    expression = as_written(parse_expression(condition, "data.population"), kinds)
     if kind_of(expression, kinds) not in (("boolean", "number") if is_name else ("boolean",)):
         raise PipelineError(f"data.population: {text!r} must be a condition, such as x < 30.")
     source.require(expression.columns)
-    return Population(expression.text, tuple(map(column, expression.columns)))
+    return Population(expression.text, tuple(as_operand(column(n)) for n in expression.columns))
 
 
-def _excluded(source: Source, patterns: Iterable[str]) -> list[str]:
+def excluded_columns(source: Source, patterns: Iterable[str]) -> list[str]:
     """A pattern that is a column's exact name means that column alone."""
     return [
         name

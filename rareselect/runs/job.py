@@ -10,7 +10,7 @@ from rareselect.config.data import DataConfig
 from rareselect.config.draft import Draft
 from rareselect.config.load import Overrides, load_draft
 from rareselect.config.sections import Pipeline
-from rareselect.errors import PipelineError, Problems, suggest
+from rareselect.errors import PipelineError, Problems, accepted, suggest
 from rareselect.features.keys import sign_problems, wording_problems
 from rareselect.features.plan import Plan, count_planned, plan_features
 from rareselect.features.requests import check_requests
@@ -23,6 +23,7 @@ from rareselect.panel.joins.tables import (
     open_joins,
     require_one_table,
 )
+from rareselect.panel.readings import read_texts
 from rareselect.panel.roles import Roles, assign_roles, evaluation_faults
 from rareselect.panel.rows import Bounds, PanelSpec
 from rareselect.runs.folder import RUN_LAYOUT
@@ -91,8 +92,8 @@ def prepare(
 ) -> Job:
     """Refuse, in one list, whatever is wrong with the keys, the columns, the size or the output.
 
-    `data` and `joins` are frames or paths, which replace the pipeline's own. Only the files'
-    footers are read, unless the job may be too large: then some rows are too.
+    `data` and `joins` are frames or paths, which replace the pipeline's own. This reads the
+    files' footers and a preview of their text columns, and more only if the job may be too large.
     """
     draft, job = load_draft(pipeline, overrides, output), None
     config, problems = draft.pipeline, Problems(draft.problems, draft.unsettled)
@@ -139,11 +140,22 @@ def _plan(draft: Draft, source: Source, given: Mapping[str, Any], problems: Prob
     config = draft.pipeline
     keys = [name for name in (config.data.entity, config.data.time) if name is not None]
     require_one_table(source, keys, [config.data.event, *re.findall(r"\w+", config.data.event)])
-    source, tables = open_joins(source.spelling(config.data.numeric), config.data, given)
+    own = source.spelling(config.data.numeric)
+    source, tables = open_joins(own, config.data, given)
+    source, readings = read_texts(
+        source,
+        [own, *(table.source for table in tables)],
+        config.data,
+        config.features.derived,
+        [config.split.column, config.split.group],
+    )
     joins = [table.join for table in tables]
     times = [join.time.name for join in joins if join.time and join.time.name in join.columns]
     roles = assign_roles(source, config.data, config.split, problems, times)
-    problems.add(*evaluation_faults(source, config.evaluation, config.data.numeric))
+    roles = replace(roles, findings=(*readings, *roles.findings))
+    with problems.noted():
+        accepted(roles.findings)
+    problems.add(*evaluation_faults(source, config.evaluation, config.data))
     budget = MemoryBudget(config.compute.memory_limit)
     if is_sized := draft.unsettled.isdisjoint(_LIMITING_KEYS):
         _require_table_room(config, count_planned(config.features, roles), source)

@@ -2,6 +2,7 @@
 
 import datetime as dt
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -18,7 +19,8 @@ from rareselect.source.schema import is_binary, leaves_of, open_parquet
 from rareselect.source.sides import read_side_columns
 
 _BATCH_ROWS = 2**16
-_GLANCE_ROWS, _GLANCE_FILES = 256, 3
+_GLANCE_ROWS, _GLANCES = 256, 5
+_SEARCH_ROWS = 2**12
 _SHORT_TEXT = 64  # bytes
 _EXACT_DIGITS = 15
 _UTF8 = (
@@ -76,22 +78,56 @@ def read_partition(
 
 
 def long_text_bytes(source: Source, columns: Iterable[str]) -> int:
-    """Estimate the bytes that a row holds in long texts, from the first rows of a few files.
+    """Estimate the bytes that a row holds in long texts, where those are longest."""
+    return sum(long_texts(source, columns).values())
 
-    A footer cannot say, because it counts a text that repeats only once.
+
+def long_texts(source: Source, columns: Iterable[str]) -> dict[str, int]:
+    """Return the columns of long texts, each with the mean bytes of a text that is not null.
+
+    A footer cannot say, because it counts a text that repeats only once. So this looks at a few
+    row groups, from the first to the last: a note may be null until some month.
     """
     known = source.columns
     texts = {name for name in columns if name in known and known[name].dtype == pl.String}
-    filled = [k for k, groups in enumerate(source.group_rows) if sum(groups)]
-    longest = 0
-    for k in filled[:: max(1, -(-len(filled) // _GLANCE_FILES))] if texts else ():
-        group, rows = next(each for each in enumerate(source.group_rows[k]) if each[1])
-        extent = Extent(source.files[k], range(group, group + 1), 0, min(rows, _GLANCE_ROWS), True)
-        read = _read_extent(extent, sorted(texts), None, 0, None).values()
-        plain = (c.cast(c.type.value_type) if pa.types.is_dictionary(c.type) else c for c in read)
-        widths = (without_views(column).nbytes // extent.rows for column in plain)
-        longest = max(longest, sum(width for width in widths if width > _SHORT_TEXT))
-    return longest
+    groups = [
+        (file, group, rows)
+        for file, sizes in zip(source.files, source.group_rows, strict=True)
+        for group, rows in enumerate(sizes)
+        if rows and texts
+    ]
+    widths = dict.fromkeys(texts, 0)
+    for position in np.unique(np.linspace(0, len(groups) - 1, _GLANCES * bool(groups), dtype=int)):
+        file, group, rows = groups[position]
+        extent = Extent(file, range(group, group + 1), 0, rows, True)
+        for name, width in _text_widths(extent, sorted(texts)):
+            widths[name] = max(widths[name], width)
+    return {name: width for name, width in widths.items() if width > _SHORT_TEXT}
+
+
+def _text_widths(extent: Extent, names: list[str]) -> Iterator[tuple[str, int]]:
+    """Measure the first texts of each column in a row group, however many nulls precede them."""
+    first = _read_extent(replace(extent, rows=min(extent.rows, _GLANCE_ROWS)), names, None, 0, None)
+    for name, column in first.items():
+        if column.null_count == len(column):
+            column = _first_values(extent, name)
+        if pa.types.is_dictionary(column.type):
+            column = column.cast(column.type.value_type)
+        if len(filled := without_views(column).drop_null()):
+            yield name, filled.nbytes // len(filled)
+
+
+def _first_values(extent: Extent, name: str) -> pa.ChunkedArray:
+    """Return some of the first values of a column that are not null, or none if it has none."""
+    if isinstance(extent.file, Frame):
+        column = extent.file.piece(extent.groups.start, 0, extent.rows).columns[name]
+        return column.slice(max(0, pc.index(column.is_valid(), True).as_py()), _GLANCE_ROWS)
+    with extent.file.open() as handle:
+        parquet = open_parquet(handle, streamed=True)
+        for batch in parquet.iter_batches(_SEARCH_ROWS, extent.groups, [name], use_threads=False):
+            if batch.column(0).null_count < batch.num_rows:
+                return pa.chunked_array([batch.column(0)])
+    return pa.chunked_array([], pa.string())
 
 
 def _read_with_sides(
@@ -291,6 +327,8 @@ def _convert(array: pa.ChunkedArray, dtype: pl.DataType, offset: str | None) -> 
         array = pa.chunked_array([chunk.storage for chunk in array.chunks])
     if pa.types.is_dictionary(array.type):
         array = array.cast(array.type.value_type)
+    if dtype == pl.Duration:
+        return _durations(array)
     if is_binary(array.type):
         return _binary_text(array)
     if pa.types.is_decimal(array.type):
@@ -327,6 +365,19 @@ def _timestamps(array: pa.ChunkedArray, dtype: pl.Datetime, offset: str | None) 
         array = pc.local_timestamp(array)
     options = pc.CastOptions(pa.timestamp("us"), allow_time_truncate=True)
     return pl.Series(array.cast(options=options).cast(pa.int64())).cast(dtype)
+
+
+def _durations(array: pa.ChunkedArray) -> pl.Series:
+    """Parquet's own INTERVAL holds months, days and milliseconds. A month counts as 30 days."""
+    if not is_binary(array.type):
+        options = pc.CastOptions(pa.duration("us"), allow_time_truncate=True)
+        return pl.Series(array.cast(options=options))
+    packed = pl.Series(array.cast(pa.large_binary()))
+    months, days, milliseconds = (
+        packed.bin.slice(start, 4).bin.reinterpret(dtype=pl.Int32).cast(pl.Int64)
+        for start in (0, 4, 8)
+    )
+    return (((30 * months + days) * 86_400_000 + milliseconds) * 1000).cast(pl.Duration("us"))
 
 
 def _binary_text(array: pa.ChunkedArray) -> pl.Series:

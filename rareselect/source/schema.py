@@ -18,10 +18,24 @@ from rareselect.source.files import DataFile, not_parquet
 from rareselect.source.frames import Frame
 
 Kind = Literal["integer", "number", "boolean", "text", "date", "timestamp"]
+Case = Literal["upper", "lower"]
+# What a column of times counts: the ticks of a duration, or the time of day on a clock.
+Unit = Literal["s", "ms", "us", "ns", "clock"]
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 _PANDAS_PERIOD = "a pandas Period, stored as a bare count; convert it with .dt.to_timestamp()"
 _UTC_NAMES = {"UTC", "Etc/UTC", "GMT", "Etc/GMT", "Z", "+00:00", "-00:00"}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the values of a text column have shown it to be. `Column` describes the fields."""
+
+    kind: Kind = "text"
+    missing_codes: tuple[str, ...] = ()
+    spellings: tuple[str, ...] = ()
+    case: Case | None = None
+    is_feature: bool = True  # false if only an expression can make sense of it
 
 
 @dataclass(frozen=True)
@@ -39,6 +53,8 @@ class ColumnType:
     offset: str | None = None
     float32: bool = False  # in at least one file
     partly_text: bool = False  # the conflict is that some files hold numbers and others text
+    unit: Unit | None = None
+    reading: Reading | None = None
 
 
 @dataclass(frozen=True)
@@ -189,6 +205,8 @@ def read_footer(file: DataFile) -> ParquetFooter:
     for leaf in leaves_of(metadata):
         if leaf.physical_type == "INT96" and leaf.path in types:
             types[leaf.path] = pa.timestamp("us", "UTC")
+        elif leaf.logical_type.type == "INTERVAL" and leaf.path in types:
+            types[leaf.path] = pa.duration("ms")
     if file.table:  # its partition columns, and any that were added later, are not in the file
         types = {f.name: types.get(f.name, _plain(f.type)) for f in file.table.schema} | types
     repeated = frozenset(name for name in types if len(schema.get_all_field_indices(name)) > 1)
@@ -272,6 +290,10 @@ def _unify_column(name: str, footers: list[Footer]) -> ColumnType:
     kinds = {_kind(stored): footer for stored, footer in examples.items()}
     if all(map(is_binary, examples)):
         return ColumnType(None, pl.String(), "binary; export it as text to use it as a feature")
+    if all(map(pa.types.is_duration, examples)):
+        return ColumnType("number", pl.Duration("us"), unit=min(each.unit for each in examples))
+    if all(map(pa.types.is_time, examples)):
+        return ColumnType("number", pl.Time(), unit="clock")
     if set(kinds) == {None}:
         described = re.split(r"[<\[(]", str(footers[0].types[name]))[0]
         return ColumnType(None, None, f"of type {described}; export it as numbers or text")

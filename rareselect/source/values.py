@@ -5,6 +5,7 @@ Results keep the name of the series.
 """
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,16 +13,18 @@ import numpy as np
 import polars as pl
 
 from rareselect.errors import DataError
-from rareselect.source.schema import Kind
+from rareselect.source.schema import Case, Kind, Unit
 
 Codes = Sequence[float | str]
 
-_EVENTS = dict.fromkeys(("1", "1.0", "true", "t", "yes", "y"), True) | dict.fromkeys(
+FLAG_WORDS = dict.fromkeys(("1", "1.0", "true", "t", "yes", "y"), True) | dict.fromkeys(
     ("0", "0.0", "false", "f", "no", "n"), False
 )
 _SPLITS = {"train": False, "validation": True}
 _OPAQUE = (pl.Binary, pl.Object)
 _SHOWN = 5
+_TIME_FORMATS = ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M")
+_MOST_DAYS = 100_000  # A larger plain number, where a duration was, counts something else.
 _VALUE = pl.first()
 
 
@@ -29,7 +32,13 @@ _VALUE = pl.first()
 class Column:
     """A raw column, and how a model reads it.
 
-    A `spelt` column holds numbers that may be stored as text.
+    A `spelt` column holds numbers or dates that may be stored as text. A column with a `unit` is
+    a duration, which is read in days, or a time of day, which is read in hours.
+
+    Text that means one of the `spellings` is read as that spelling, so "NORTH" becomes "North".
+    A column with too many levels to list has a `case` instead, if training had only one.
+    Blank text is missing, but a column that an expression reads `keeps_blank`, so that
+    `'' = 'CO'` is false, as it is in SQL.
     """
 
     name: str
@@ -38,24 +47,88 @@ class Column:
     float32: bool = False
     zone: str | None = None  # of a timestamp: a name, or a fixed offset such as +05:30
     spelt: bool = False
+    unit: Unit | None = None
+    spellings: tuple[str, ...] = ()
+    case: Case | None = None
+    keeps_blank: bool = False
 
     def clean(self, values: pl.Series) -> pl.Series:
         """Return numbers as Float64 and text as String, with null for whatever means missing."""
         if self.kind == "text":
-            return as_text(values, self.missing_codes)
+            return self._respelt(as_text(values, self.missing_codes, blank=self.keeps_blank))
         if self.kind in ("integer", "number"):
-            numbers = as_number(values, self.missing_codes)
+            numbers = as_number(self._counted(values), self.missing_codes)
             return _as_printed(numbers) if self.float32 else numbers
         if self.kind == "boolean":
             return as_flag(values, self.missing_codes)
-        return as_moment(values)
+        return as_moment(values, self.missing_codes)
 
     def category(self, values: pl.Series) -> pl.Series:
         """Return the values as the text of levels, with null for whatever means missing."""
         is_narrow = self.float32 and values.dtype.is_float()
-        is_typed = self.kind == "boolean" or is_narrow or self.spelt
-        cleaned = self.clean(values) if is_typed else values
-        return as_text(cleaned, self.missing_codes)
+        if self.kind in ("text", "boolean") or is_narrow or self.spelt or self.unit:
+            values = self.clean(values)
+        elif self.kind in ("integer", "number") and unnamed(values).dtype == pl.String:
+            values = _as_numerals(as_text(values, self.missing_codes))
+        return as_text(values, self.missing_codes)
+
+    @property
+    def synonyms(self) -> dict[str, str]:
+        """Map each text, in lower case, that can only mean one of the `spellings` to that one.
+
+        Besides another case, these are "7" and "7.0" for "007", and "true" or "1" for "Y" in a
+        column that holds nothing but a yes and a no.
+        """
+        meanings: dict[str, set[str]] = {}
+        flags = [FLAG_WORDS.get(each.lower()) for each in self.spellings]
+        for spelling, flag in zip(self.spellings, flags, strict=True):
+            texts = []
+            if len(flags) == 2 and set(flags) == {True, False}:
+                texts = [word for word in FLAG_WORDS if FLAG_WORDS[word] is flag]
+            elif whole := re.fullmatch(r"0*([0-9]+)(\.0)?", spelling):
+                texts = [whole[1], f"{whole[1]}.0"]
+            for text in texts:
+                meanings.setdefault(text, set()).add(spelling)
+        certain = {text: min(found) for text, found in meanings.items() if len(found) == 1}
+        return certain | {spelling.lower(): spelling for spelling in self.spellings}
+
+    def _respelt(self, text: pl.Series) -> pl.Series:
+        if not self.spellings and not self.case:
+            return text
+        values = unnamed(text)
+        distinct = values.unique().drop_nulls()
+        meant = distinct.str.to_uppercase() if self.case == "upper" else distinct.str.to_lowercase()
+        if self.spellings:
+            known = self.synonyms
+            pairs = zip(meant, distinct, strict=True)
+            meant = pl.Series([known.get(folded, own) for folded, own in pairs], dtype=pl.String)
+        if not (differs := meant != distinct).any():
+            return text
+        return values.replace(distinct.filter(differs), meant.filter(differs)).alias(text.name)
+
+    def _counted(self, values: pl.Series) -> pl.Series:
+        """Return a duration in days and a time of day in hours. Plain numbers are that already."""
+        if self.unit is None:
+            return values
+        plain, is_clock = unnamed(values), self.unit == "clock"
+        if is_clock and plain.dtype == pl.String:
+            text = unnamed(as_text(plain))
+            times = text.str.to_time("%H:%M:%S%.f", strict=False)
+            plain = times if times.count() == text.count() else plain
+        if is_clock and plain.dtype == pl.Time:
+            counts = (plain.to_physical() // 1000).to_numpy() / 3_600e6
+        elif not is_clock and plain.dtype == pl.Duration:
+            counts = plain.dt.total_microseconds().to_numpy() / 86_400e6
+        else:
+            numbers = unnamed(as_number(values, self.missing_codes))
+            if len(wrong := numbers.filter(numbers.abs() > (24 if is_clock else _MOST_DAYS))):
+                was, unit = ("a time of day", "hours") if is_clock else ("a duration", "days")
+                raise DataError(
+                    f'Column "{self.name}" was {was} in training, but now holds plain numbers '
+                    f"that cannot be {unit}: {examples(wrong)}. Export it as {was}, or in {unit}."
+                )
+            return values
+        return pl.Series(values.name, counts, nan_to_null=True)
 
     def key(self, values: pl.Series) -> pl.Series:
         """Return the values as identifiers of a group or a joined row. A missing code is null."""
@@ -145,10 +218,13 @@ def as_number(series: pl.Series, missing_codes: Codes = ()) -> pl.Series:
     return values.alias(series.name)
 
 
-def as_text(series: pl.Series, missing_codes: Codes = (), *, trim: bool = True) -> pl.Series:
+def as_text(
+    series: pl.Series, missing_codes: Codes = (), *, trim: bool = True, blank: bool = False
+) -> pl.Series:
     """Return categories as String, with null for NaN, blank text and the missing codes.
 
-    1, 1.0 and "1" all give "1". Text loses its padding, unless `trim` is false.
+    1, 1.0 and "1" all give "1". Text loses its padding, unless `trim` is false. With `blank`,
+    blank text is kept, unless it is one of the codes.
     """
     values = unnamed(series)
     if values.dtype.is_nested() or values.dtype == pl.Object:
@@ -162,9 +238,11 @@ def as_text(series: pl.Series, missing_codes: Codes = (), *, trim: bool = True) 
         text = pl.when(is_whole).then(_VALUE.cast(pl.Int64, strict=False).cast(pl.String))
         return _apply(numbers, text.otherwise(fraction.cast(pl.String))).alias(series.name)
     text_codes = [code.strip() for code in missing_codes if isinstance(code, str)]
-    values = values.cast(pl.String)
+    values = values.dt.to_string("iso") if values.dtype == pl.Duration else values.cast(pl.String)
     stripped = values.str.strip_chars()
-    missing = stripped.is_in(["", *text_codes])
+    missing = stripped.is_in(
+        pl.Series(text_codes if blank else ["", *text_codes], dtype=pl.String).implode()
+    )
     if codes := [float(code) for code in missing_codes if not isinstance(code, str)]:
         missing |= stripped.cast(pl.Float64, strict=False).is_in(codes)
     return _null_where(stripped if trim else values, missing).alias(series.name)
@@ -174,7 +252,7 @@ def as_flag(series: pl.Series, missing_codes: Codes = ()) -> pl.Series:
     """Return Boolean, from any form that an event may have."""
     if series.dtype == pl.Boolean:
         return series
-    flags, unknown = _look_up(unnamed(as_text(series, missing_codes)), _EVENTS)
+    flags, unknown = _look_up(unnamed(as_text(series, missing_codes)), FLAG_WORDS)
     if len(unknown):
         raise DataError(
             f'Column "{series.name}" must hold true/false or 0/1, as it did in training, but it '
@@ -183,13 +261,28 @@ def as_flag(series: pl.Series, missing_codes: Codes = ()) -> pl.Series:
     return flags.alias(series.name)
 
 
-def as_moment(series: pl.Series) -> pl.Series:
-    """Return dates or timestamps as they are, and a column with no value as null dates."""
+def as_moment(series: pl.Series, missing_codes: Codes = ()) -> pl.Series:
+    """Return dates or timestamps as they are, and read text such as 2024-12-31 as them."""
     if series.dtype in (pl.Date, pl.Datetime):
         return series
-    if as_text(series).null_count() < len(series):
+    text = unnamed(as_text(series, missing_codes))
+    if text.count() and unnamed(series).dtype != pl.String:
         raise _mistyped(series, "dates or timestamps")
-    return pl.repeat(None, len(series), dtype=pl.Date, eager=True).alias(series.name)
+    times = parse_times(text)
+    if len(unread := text.filter(times.is_null() & text.is_not_null())):
+        raise DataError(
+            f'Column "{series.name}" must hold dates or timestamps, but it holds '
+            f"{examples(unread)}. Export it as dates, or as text such as 2024-12-31."
+        )
+    has_clock = (text.str.len_bytes() > len("2024-12-31")).any()
+    return (times if has_clock else times.dt.date()).alias(series.name)
+
+
+def parse_times(text: pl.Series) -> pl.Series:
+    """Return the timestamp that each ISO text without a zone spells, or else null."""
+    plain = _VALUE.str.strip_chars().str.replace("T", " ").str.extract(r"^(\d{4}-.*)$")
+    parsed = (plain.str.to_datetime(form, time_unit="us", strict=False) for form in _TIME_FORMATS)
+    return _apply(text, pl.coalesce(parsed))
 
 
 def as_event(series: pl.Series, name: str) -> pl.Series:
@@ -201,7 +294,7 @@ def as_event(series: pl.Series, name: str) -> pl.Series:
         numbers = values.cast(pl.Float64).fill_nan(None)
         events, unknown = numbers == 1, values.filter((numbers != 0) & (numbers != 1))
     else:
-        events, unknown = _look_up(values, _EVENTS | {"": None, "nan": None})
+        events, unknown = _look_up(values, FLAG_WORDS | {"": None, "nan": None})
     if len(unknown):
         raise DataError(
             f'data.event: column "{name}" must hold 0/1, true/false or yes/no, but it holds '
@@ -247,6 +340,14 @@ def as_entity(series: pl.Series, name: str) -> pl.Series:
     else:
         values = as_text(values.cast(pl.String))
     return values.alias(series.name)
+
+
+def _as_numerals(text: pl.Series) -> pl.Series:
+    """Spell numbers as `as_text` does, so that "07" and "7.0" are the level "7". Words stay."""
+    values = unnamed(text)
+    numbers = values.cast(pl.Float64, strict=False)
+    is_exact = (numbers.abs() < exact_below(pl.Float64())).fill_null(False)
+    return as_text(numbers).zip_with(is_exact, values).alias(text.name)
 
 
 def _as_printed(numbers: pl.Series) -> pl.Series:
@@ -300,7 +401,8 @@ def _parse_numbers(values: pl.Series, codes: Codes, name: str) -> pl.Series:
     if len(unparsed):
         raise DataError(
             f'Column "{name}" must hold numbers, but it holds {examples(unparsed)}. '
-            "List such values in data.missing_codes, or correct them."
+            "Write numbers as 1234.5, with no separator, currency or percent sign. List words "
+            "that mean missing in data.missing_codes."
         )
     return numbers
 
