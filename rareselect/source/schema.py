@@ -205,7 +205,7 @@ def read_footer(file: DataFile) -> ParquetFooter:
     for leaf in leaves_of(metadata):
         if leaf.physical_type == "INT96" and leaf.path in types:
             types[leaf.path] = pa.timestamp("us", "UTC")
-        elif leaf.logical_type.type == "INTERVAL" and leaf.path in types:
+        elif leaf.converted_type == "INTERVAL" and leaf.path in types:
             types[leaf.path] = pa.duration("ms")
     if file.table:  # its partition columns, and any that were added later, are not in the file
         types = {f.name: types.get(f.name, _plain(f.type)) for f in file.table.schema} | types

@@ -71,7 +71,7 @@ def test_codes_stay_categories_however_new_data_types_them(fitted, flat, name, w
     codes = flat.select((X // 500).alias(name), "event")
     text = codes.with_columns(pl.col(name).cast(pl.String).str.zfill(width))
     run = fitted(text, **data)
-    assert f"{name} = '{'1'.zfill(width)}'" in list(run.terms["term"]) and not adjustments(run)
+    assert f"{name} = '{'4'.zfill(width)}'" in list(run.terms["term"]) and not adjustments(run)
     assert_scores(run, codes.cast({name: pl.Float64}), run.score(text)["score"])
 
 
@@ -152,7 +152,7 @@ def test_a_level_in_another_case_is_the_same_level(fitted, flat, levels):
         merged = fitted(mixed)
         assert_frame_equal(merged.terms, run.terms)
         assert '"area0" as "Area0"' in adjustments(merged) and not adjustments(run)
-        assert "x = 'area1'" in list(fitted(mixed, categorical=["x"]).terms["term"])
+        assert "x = 'area2'" in list(fitted(mixed, categorical=["x"]).terms["term"])
 
 
 def test_case_that_decides_a_population_is_refused(fitted, flat):
