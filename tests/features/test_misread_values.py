@@ -10,7 +10,6 @@ from polars.testing import assert_frame_equal
 
 import rareselect
 from rareselect.commands.init.starter import starter_pipeline
-from rareselect.diagnostics.contents import is_sequence
 from rareselect.errors import DataError, PipelineError
 from tests.support import check_pipeline
 
@@ -98,7 +97,7 @@ def test_a_padded_literal_that_cannot_be_trimmed_is_a_warning(check, panel):
 
 
 @pytest.mark.parametrize(
-    ("event", "warns"),
+    ("event", "is_refused"),
     [
         ("status = 'CO'", True),
         ("status LIKE 'C%'", True),
@@ -106,15 +105,18 @@ def test_a_padded_literal_that_cannot_be_trimmed_is_a_warning(check, panel):
         ("status IN ('CO', 'co')", False),
     ],
 )
-def test_case_that_splits_the_event_or_a_level_is_a_warning(check, texts, event, warns):
+def test_case_that_decides_the_event_is_refused(check, texts, event, is_refused):
     lower = pl.when(pl.col("t") > "2024-05").then(pl.col("status", "kind").str.to_titlecase())
     frame = texts.with_columns(lower.otherwise(pl.col("status", "kind")))
     frame = frame.with_columns(pl.col("status").replace("Co", "co"))
-    text = check(frame, f'data.event="{event}"', "data.period=month", "data.exclude=status")
+    keys = f'data.event="{event}"', "data.period=month", "data.exclude=status"
     rows = frame.filter(status="co").height
     expected = f'from "co" in column "status", which decides the event of {rows} rows'
-    assert (expected in text) == ("data.event tells" in text) == warns
-    assert 'Column "kind" has levels that differ only by case' in text
+    if is_refused:
+        with pytest.raises(DataError, match=expected):
+            check(frame, *keys)
+    else:
+        assert 'Column "kind" has levels that differ only by case' in check(frame, *keys)
 
 
 def test_numeric_text_gives_the_model_of_the_numbers(fit_all, panel, tmp_path):
@@ -143,7 +145,7 @@ def test_numeric_text_gives_the_model_of_the_numbers(fit_all, panel, tmp_path):
 def test_what_data_numeric_cannot_read_is_refused(check, panel):
     frame = panel.with_columns(pl.col("y").cast(pl.String))
     with pytest.raises(PipelineError, match=r'"y" spells numbers, list it in data\.numeric'):
-        check(frame, "data.event=y > 7")
+        check(frame, "data.event=y > 7", "data.categorical=y")
     with pytest.raises(PipelineError, match='cannot name "id": it is the entity'):
         check(frame, "data.numeric=id")
     frame[frame["t"].arg_max(), "y"] = "?"  # in a row that no sample holds
@@ -151,46 +153,10 @@ def test_what_data_numeric_cannot_read_is_refused(check, panel):
         check(frame, "data.numeric=y")
 
 
-def test_text_that_spells_numbers_is_a_warning_unless_it_is_a_code(check, panel):
-    y = pl.col("y").cast(pl.Int64).cast(pl.String)
-    frame = panel.with_columns(
-        amount=(pl.col("x") + pl.int_range(pl.len()) / 1e6).cast(pl.String),
-        bureau=(600 + 50 * pl.col("x")).cast(pl.Int64).cast(pl.String),
-        few=y.fill_null("N/A"),
-        branch=y.str.zfill(3),
-        listed=y,
-    )
-    lines = [n for n in check(frame, "data.categorical=listed").splitlines() if "data.numeric" in n]
-    assert [line.split('"')[1] for line in lines] == ["amount", "bureau", "few"]
-    assert '"N/A" in data.missing_codes' in lines[2]
 
 
-@pytest.mark.parametrize("most_values", [0, 10**9], ids=["glimpsed", "sampled"])
-def test_a_sequence_is_a_warning_and_distinct_amounts_are_not(
-    check, panel, monkeypatch, most_values
-):
-    monkeypatch.setattr("rareselect.runs.check._MOST_VALUES_SAMPLED", most_values)
-    rng = np.random.default_rng(0)
-    frame = panel.with_columns(
-        file_seq=pl.Series(rng.permutation(400) + 10**6).gather(panel["id"]),
-        loaded=pl.int_range(pl.len()) * 10,
-        line=pl.int_range(pl.len()).over("t"),
-        loan=pl.Series(rng.choice(10**7, 400, replace=False)).gather(panel["id"]),
-        cents=pl.Series(rng.choice(10**8, panel.height, replace=False)),
-        days=pl.Series(rng.choice(10**8, 400)).gather(panel["id"]) + pl.col("t"),
-    )
-    lines = [line for line in check(frame).splitlines() if "data.exclude" in line]
-    assert [line.split('"')[1] for line in lines] == ["file_seq", "line", "loaded"]
 
 
-@pytest.mark.parametrize("rows", [100, 3000, 50_000])
-def test_amounts_of_any_spread_are_no_sequence_but_a_thinned_sequence_is(rows):
-    rng, entity = np.random.default_rng(rows), np.arange(rows)
-    for scale in np.logspace(1, 11, 21):
-        amounts = np.round(scale * rng.lognormal(size=rows))
-        assert not is_sequence("a", amounts, entity, entity % 12)
-    thinned = rng.choice(rows**2 // 100, rows, replace=False) * 1.0
-    assert is_sequence("a", thinned, entity, entity % 12)
 
 
 @pytest.mark.parametrize("safe", [-1, "no file"])

@@ -87,6 +87,6 @@ def test_a_pandas_period_is_not_taken_for_a_count_of_months(written):
         written(write)
 
 
-def test_a_missing_code_that_cannot_match_gets_a_warning(fit, panel):
-    run = fit(panel, data={"missing_codes": {"x": "-999, -998"}})
-    assert any('"-999, -998" matches nothing' in line for line in run.manifest["warnings"])
+def test_a_missing_code_that_cannot_match_is_refused(fit, panel):
+    with pytest.raises(InputError, match='"-999, -998" matches nothing'):
+        fit(panel, data={"missing_codes": {"x": "-999, -998"}})
