@@ -57,7 +57,7 @@ def fold_findings(pipeline: Pipeline, sample: Sample, rests: Sequence[Sample]) -
                 f"{key}: every sampled training {what} is in one fold, so nothing can be fitted "
                 f"without it. Too few {clusters} have one. Remove selection.folds."
             )
-            yield Finding("few_events", message, verdict=Verdict.REFUSE)
+            yield Finding("empty_fold", message, verdict=Verdict.REFUSE)
             return
     if (fewest := min(sample.events - rest.events for rest in rests)) < _FEW_EVENTS:
         yield Finding(
@@ -178,14 +178,14 @@ def _characteristics(final: Fitted, folds: Sequence[Fitted]) -> Iterator[_Line]:
     cards = [each.card.fit.card.characteristics if each.card else () for each in (final, *folds)]
     first = {each.feature: each for card in reversed(cards) for each in card}
     forced = final.card.fit.forced if final.card else ()
-    own, *others = (
+    chosen: list[_ByFactors] = [
         {
             (c.feature,): _Chosen(c.feature, _agreement(c, first[c.feature]), c.feature in forced)
             for c in card
         }
         for card in cards
-    )
-    return _tally("characteristic", own, others)
+    ]
+    return _tally("characteristic", chosen[0], chosen[1:])
 
 
 def _agreement(one: Characteristic, other: Characteristic) -> int:

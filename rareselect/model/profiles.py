@@ -22,7 +22,7 @@ def described(scorecard: Scorecard, catalog: Catalog) -> list[Characteristic]:
     card = scorecard.card
     known = {each.feature: each for each in (*scorecard.profiles, *card.characteristics)}
     own = [
-        known.pop(name, None) or _as_rules_cut_it(name, card, catalog)
+        known.pop(name) if name in known else _as_rules_cut_it(name, card, catalog)
         for name in card_subjects(card, catalog)
     ]
     return [*own, *known.values()]

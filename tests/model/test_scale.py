@@ -11,6 +11,7 @@ from scipy.special import expit
 
 import rareselect
 from rareselect.config.scorecard import ScalingConfig
+from rareselect.model.bands import Characteristic
 from rareselect.model.card import Card, Condition, Rule
 from rareselect.model.predictors import RuleCount, Scorecard
 from rareselect.model.scaling import scaled_total
@@ -104,3 +105,30 @@ def test_a_card_that_falls_with_risk_has_no_scale():
 def test_a_scale_that_cannot_be_used_is_refused(fit, panel, keys, message):
     with pytest.raises(rareselect.InputError, match=message):
         fit(panel, scorecard=keys)
+
+
+@pytest.mark.parametrize("pdo", [9, 20, 40])
+def test_a_banded_card_is_scaled_to_the_true_odds(pdo):
+    points, slope = [(-4, 0, 3, 7), (-2, 5, 0), (-1, 1, 2, 6, 0)], 0.3
+    boxes = [
+        Characteristic(feature=f"x{k}", cuts=tuple(range(len(own) - 2)), points=own)
+        for k, own in enumerate(points)
+    ]
+    total = np.array(list(product(*points))).sum(axis=1)  # every mix of bands is equally common
+    means = [*(1 / len(own) for own in points for _ in own), 1]
+    scorecard = Scorecard(
+        card=Card(intercept=0, characteristics=boxes),
+        calibration=StepFunction((), (0.5,)),
+        counts=[RuleCount(rows=1, events=0, mean=mean) for mean in means],
+    )
+    totals, rows = np.unique(total, return_counts=True)
+    counts = TotalCounts(totals, 1e4 * rows, 1e4 * rows * expit(slope * totals - 5))
+    scaling, findings = fit_scaling(ScalingConfig(pdo=pdo), scorecard, counts, 1)
+    scaled = (scaling.points[span] for span in scorecard.card.spans)
+    scores = np.array(list(product(*scaled))).sum(axis=1) + scaling.points[-1]
+    step, at_50_to_1 = np.polyfit((5 - slope * total - math.log(50)) / math.log(2), scores, 1)
+    assert not findings
+    assert step == pytest.approx(pdo, rel=0.05)
+    assert step == pytest.approx(scaling.achieved_pdo, abs=0.01)
+    assert at_50_to_1 == pytest.approx(600, abs=0.51)
+    assert np.subtract.outer(scores, scores)[np.greater.outer(total, total)].max() < 0
