@@ -12,7 +12,7 @@ from itertools import product
 import numpy as np
 import polars as pl
 
-from rareselect.errors import Finding
+from rareselect.errors import Finding, Verdict
 from rareselect.evaluation.challenge import Challenge, Comparator
 from rareselect.evaluation.clusters import BlockClusters
 from rareselect.evaluation.order import task_shares
@@ -103,7 +103,7 @@ def challenge_tables(
     flagging: Mapping[str, Sequence[Flagging]],
     whole: ClusterSums,
 ) -> tuple[dict[str, pl.DataFrame], list[Finding]]:
-    """Return the tables that were asked for, and warn of the scores that are hard to compare."""
+    """Return the tables that were asked for, and what was found about the other scores."""
     shares = task_shares([file.location for file in files])
     rank = partial(_rank, engine, shares, pl.concat(file.events for file in files))
     overall = _Lines(splits, "weight" in files[0].events)
@@ -115,7 +115,7 @@ def challenge_tables(
     for (name, probability), lines in product(model.calibrations.items(), divisions):
         work = partial(_segment_sums, name, probability, flagging[name], lines)
         sums, expected, flagged = engine.sum(work, [file.location for file in files])
-        (ranked,), _ = rank([name], lines)
+        (ranked,), _ = rank([pl.col(name)], lines)
         split = np.repeat(np.arange(len(splits)), lines.width)
         unseen = np.array([whole.unseen_weights(each) for each in split.tolist()]).T
         limits = observed_limits(ClusterSums(*sums), whole.event_run[split], unseen)
@@ -124,14 +124,19 @@ def challenge_tables(
         table = lines.table({"model": name}, figures).filter(present[lines])
         frames.setdefault("segments", []).append(table)
     present[overall] = whole.rows[: len(splits)] > 0
-    pairs = product(model.predictors, enumerate(challenge.comparators), [overall, *divisions])
-    for name, (k, other), lines in pairs:
-        (ours, theirs), events = rank([name, f"against{k}"], lines)
+    rivals = []
+    for k, other in enumerate(challenge.comparators):
+        score = pl.col(f"against{k}")
+        (ranked,), _ = rank([score], overall)
+        findings += _unscored(other, ranked, whole.rows.sum(), overall.is_weighted)
+        backwards = _backwards(other, ranked)
+        findings += [backwards] if backwards else []
+        rivals.append((other, -score if backwards and not other.is_model else score))
+    for name, (other, score), lines in product(model.predictors, rivals, [overall, *divisions]):
+        (ours, theirs), events = rank([pl.col(name), score], lines)
         table = lines.table({"model": name, "against": other.name}, paired(ours, theirs, events))
         if lines.field:
             table = table.drop("events_gained", "events_lost")
-        else:
-            findings += _doubts(other, theirs, whole.rows.sum(), overall.is_weighted)
         kind = "segment_comparisons" if lines.field else "comparisons"
         frames.setdefault(kind, []).append(table.filter(present[lines]))
     return {name: pl.concat(each) for name, each in frames.items()}, list(dict.fromkeys(findings))
@@ -141,7 +146,7 @@ def _rank(
     engine: Engine,
     shares: Sequence[Sequence[str]],
     events: pl.DataFrame,
-    scores: list[str],
+    scores: list[pl.Expr],
     lines: _Lines,
 ) -> tuple[list[LineRanking], RankedRows]:
     """Rank each line by each of the scores, on the rows that have them all."""
@@ -151,16 +156,16 @@ def _rank(
     return list(map(LineRanking.of, cells, positives, others)), positives[0]
 
 
-def _ranked_rows(rows: pl.DataFrame, scores: list[str], lines: _Lines) -> list[RankedRows]:
-    if any(rows[name].has_nulls() for name in scores):
-        rows = rows.drop_nulls(scores)
+def _ranked_rows(rows: pl.DataFrame, scores: list[pl.Expr], lines: _Lines) -> list[RankedRows]:
+    if any(each.has_nulls() for each in rows.select(scores)):
+        rows = rows.filter(each.is_not_null() for each in scores)
     line, group = lines.of(rows), rows["group"].to_numpy().astype(np.int64)
-    columns = (rows[name].cast(pl.Float64).to_numpy() for name in scores)
+    columns = (each.cast(pl.Float64).to_numpy() for each in rows.select(scores))
     return [RankedRows(score, line, group, weights_of(rows)) for score in columns]
 
 
 def _count_others(
-    cells: list[LineCells], scores: list[str], lines: _Lines, locations: list[str]
+    cells: list[LineCells], scores: list[pl.Expr], lines: _Lines, locations: list[str]
 ) -> tuple[NonEventSums, ...]:
     totals: list[NonEventSums] = []
     for location in locations:
@@ -212,23 +217,38 @@ def _segment_figures(
     }
 
 
-def _doubts(
+def _unscored(
     other: Comparator, ranked: LineRanking, rows: float, is_weighted: bool
 ) -> Iterator[Finding]:
-    who = (
-        f"--against: the {other.name}" if other.is_model else f'evaluation.compare: "{other.name}"'
-    )
+    """Warn of a score that many rows lack. The comparison is still fair on the other rows."""
     if (unscored := rows - ranked.rows.sum()) > _MANY_UNSCORED * rows:
         why = "are outside its population" if other.is_model else "have no value"
         rest = "covers only the others" if unscored < rows else "is empty"
         many = f"{unscored / rows:.0%} by weight" if is_weighted else f"{unscored:,.0f} of {rows:,}"
-        message = f"{who} leaves rows unscored. {many} {why}, so the comparison {rest}."
-        yield Finding("unscored_rows", message)
+        message = f"{_who(other)} leaves rows unscored. {many} {why}, so the comparison {rest}."
+        yield Finding("unscored_rows", message, verdict=Verdict.WARN)
+
+
+def _backwards(other: Comparator, ranked: LineRanking) -> Finding | None:
+    """Report a score that clearly ranks backwards, on the split that has the most events.
+
+    A column is then compared with its other sign, since any model would seem to beat it as it is.
+    Another run's model has no sign to mistake, so its poor ranking is the true result.
+    """
     largest = int(np.argmax(ranked.events))
-    if ranked.interval()[1][largest] < 0.5:
-        sign, meaning = ("-", "safer") if other.sign > 0 else ("+", "riskier")
-        advice = f' If a higher value is {meaning}, write "{sign}".' * (not other.is_model)
-        message = (
-            f"{who} ranks the rows backwards, with an AUC of {ranked.auc[largest]:.3f}.{advice}"
-        )
-        yield Finding("reversed_score", message)
+    if not ranked.interval()[1][largest] < 0.5:
+        return None
+    seen = f"{_who(other)} ranks the rows backwards, with an AUC of {ranked.auc[largest]:.3f}"
+    if other.is_model:
+        return Finding("reversed_model", f"{seen}.", verdict=Verdict.WARN)
+    sign, meaning = ("-", "safer") if other.sign > 0 else ("+", "riskier")
+    message = (
+        f'{seen}, so it was compared as if a higher value is {meaning}. To say so, write "{sign}".'
+    )
+    return Finding("reversed_score", message, verdict=Verdict.ADJUST)
+
+
+def _who(other: Comparator) -> str:
+    return (
+        f"--against: the {other.name}" if other.is_model else f'evaluation.compare: "{other.name}"'
+    )

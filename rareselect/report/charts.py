@@ -1,7 +1,7 @@
 """Each function describes one chart of a run, or returns None if there is nothing to show."""
 
-import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import polars as pl
 
@@ -21,6 +21,7 @@ _LOOKS: dict[str, tuple[str, str]] = dict.fromkeys(MODELS, (_GREY, "^-")) | {
     "drop": (_ORANGE, "X"),
 }
 _FEWEST_ROWS = 200  # for a share of nulls
+FEWEST_CHARTED = 5  # events, for a band of predicted risk
 
 
 def gains(view: View) -> Chart | None:
@@ -43,23 +44,34 @@ def gains(view: View) -> Chart | None:
     )
 
 
+def charted_bands(view: View, model: str) -> pl.DataFrame:
+    """Return the bands with enough events to place, or else the three that have the most."""
+    bands = view.rows(view.run.calibration, model).filter(pl.col("events") > 0)
+    events = pl.Series([support(band) for band in bands.iter_rows(named=True)], dtype=pl.Int64)
+    return bands.filter(events >= min([FEWEST_CHARTED, *events.top_k(3)]))
+
+
 def calibration(view: View) -> Chart | None:
-    series = []
+    series, rates = [], list[float]()
     for model in view.models:
-        bins = view.rows(view.run.calibration, model).filter(pl.col("events") > 0)
-        x, y, lower, upper = _lists(
-            bins, "predicted", "observed", "observed_lower", "observed_upper"
-        )
-        (colour, style), events = _LOOKS[model], list(map(support, bins.iter_rows(named=True)))
-        series += [Series(MODELS[model], x, y, colour, style[0], (lower, upper), events)] * bool(x)
+        columns = "predicted", "observed", "observed_lower", "observed_upper"
+        x, y, lower, upper = _lists(charted_bands(view, model), *columns)
+        colour, style = _LOOKS[model]
+        series += [Series(MODELS[model], x, y, colour, style[0], (lower, upper))] * bool(x)
+        # The interval of a band with one or two events is too long to set the scale.
+        floors = (max(end or 0, (seen or 0) / 4) for end, seen in zip(lower, y, strict=True))
+        rates += filter(None, [*x, *y, *upper, *floors])
     if not series:
         return None
-    # The diagonal spans whole decades, so each axis has at least two ticks.
-    powers = [math.log10(rate) for line in series for rate in (*line.x, *line.y) if rate] or [0]
-    last = math.ceil(max(powers))
-    ends = [10.0 ** min(math.floor(min(powers)), last - 1), 10.0**last]
+    ends = min(rates) / 1.25, max(rates) * 1.25
+    steps = (1, 2, 5) if ends[1] / ends[0] < 100 else (1,)
+    ticks = [step * 10.0**power for power in range(-12, 1) for step in steps]
+    ticks = [tick for tick in ticks if ends[0] <= tick <= ends[1]]
     series.append(Series("Equal", ends, ends, _GREY, ":"))
-    across, up = (ChartAxis(f"{name} rate", percent, "log") for name in ("Predicted", "Observed"))
+    across, up = (
+        ChartAxis(f"{name} rate", percent, "log", ticks=ticks, limits=ends)
+        for name in ("Predicted", "Observed")
+    )
     return Chart("calibration", "Observed against predicted", across, up, series)
 
 
@@ -93,30 +105,39 @@ def frontier(view: View) -> Chart | None:
     series = _by_split(cards, "size", "auc")
     x, y = _lists(cards.filter("chosen"), "size", f"{view.split}_auc")
     series += [Series("This card", x, y, _ORANGE, "D")] if x else []
-    across = _counting("Rules on the card", max(cards["size"]))
+    across = _counting(f"{view.card_unit.capitalize()}s on the card", max(cards["size"]))
     return Chart("frontier", "AUC by size of card", across, ChartAxis("AUC"), series)
 
 
 def period_rates(view: View) -> Chart:
     lines = pooled_results(view, view.models[0])
-    places, observed = range(lines.height), lines["observed"].to_list()
-    seen = Series(
-        "Observed", places, observed, _BLACK, "^", events=lines["effective_events"].to_list()
-    )
+    observed, lower, upper = _lists(lines, "observed", "observed_lower", "observed_upper")
+    seen = Series("Observed", range(lines.height), observed, _BLACK, "D", (lower, upper))
     up = ChartAxis("Event rate", percent, includes=[0])
     return _period_chart(view, "rates", up, [*_by_period(view, "predicted"), seen])
 
 
 def period_auc(view: View) -> Chart:
-    return _period_chart(view, "auc", ChartAxis("AUC", includes=(0.5, 1)), _by_period(view, "auc"))
+    """Shade only the leading model's interval, since two would hide each other."""
+    lead, *others = _by_period(view, "auc")
+    lower, upper = _lists(pooled_results(view, view.models[0]), "auc_lower", "auc_upper")
+    series = [replace(lead, interval=(lower, upper)), *others]
+    return _period_chart(view, "auc", ChartAxis("AUC", includes=(0.5, 1)), series)
+
+
+def counts_first_events(view: View) -> bool:
+    """Say whether only an entity's first event labels rows, so that later ones are not drawn."""
+    outcome = view.model.data.outcome
+    return bool(outcome.horizon) and not outcome.recurring
 
 
 def data_counts(view: View) -> Chart:
-    """Show the entities and the first events, each as a share of its busiest period's."""
+    """Show the entities and the events, each as a share of its busiest period's."""
     table, series = view.run.data_periods, []
+    events = ("First events", "first_events") if counts_first_events(view) else ("Events", "events")
     for label, column, look in (
         ("Entities", "entities", "validation"),
-        ("Events", "first_events", "stepwise"),
+        (*events, "stepwise"),
     ):
         most = max(table[column].max(), 1)
         shares = (table[column] / most).to_list()
@@ -154,7 +175,8 @@ def data_nulls(view: View) -> Chart | None:
 def _periods(view: View, times: Sequence[object], title: str = "Period") -> ChartAxis:
     """Place the periods at 0, 1, 2 and so on."""
     labels: dict[float, str] = dict(enumerate(map(view.time, times)))
-    ticks = min(6, 44 // (max(map(len, labels.values())) + 2))  # an axis fits 44 characters
+    room = min(8, 54 // (max(map(len, labels.values())) + 2))  # an axis fits 54 characters
+    ticks = range(0, len(times), -(-len(times) // max(room, 2)))
     ends = (-0.05 * len(times), 1.05 * len(times) - 1)
     return ChartAxis(title, lambda place: labels.get(place, ""), "integer", ends, ticks)
 

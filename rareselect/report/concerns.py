@@ -5,12 +5,14 @@ raises none.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
 from rareselect.report import challenge
+from rareselect.report.characteristics import Profile
+from rareselect.report.performance import band_fault
 from rareselect.report.view import Row, View, support
 from rareselect.report.wording import MODELS, counted, listed, rate
 
@@ -19,6 +21,7 @@ _AUC_GAP = 0.03
 _WITHIN_GAP = 0.05
 _RATE_RATIO = 1.25
 _RATE_ERRORS = 3
+_BAND_RATIO = 1.1
 
 
 @dataclass(frozen=True)
@@ -30,11 +33,12 @@ class Concern:
     section: str = ""
 
 
-def concerns(view: View) -> list[Concern]:
+def concerns(view: View, profiles: Sequence[Profile]) -> list[Concern]:
     found = list(_unusable(view))
     if view.models and view.metrics(view.models[0])["auc"] is not None:
-        checks = _chance, _few_events, _gap, _within, _level, _segments, _limit, _unstable
+        checks = _chance, _few_events, _gap, _within, _level, _bands, _segments, _limit, _unstable
         found += [concern for check in checks for concern in check(view)]
+        found += _weakened(view, profiles)
     return found
 
 
@@ -126,6 +130,46 @@ def _level(view: View) -> Iterator[Concern]:
         yield Concern("The level of risk is off.", text, "bands")
 
 
+def _bands(view: View) -> Iterator[Concern]:
+    """Look at each band of predicted risk, since errors in opposite directions cancel overall.
+
+    One band misses its interval by chance too often to mention. So either several that hold most
+    of the rows must miss, or those that hold a quarter must miss by a wide margin.
+    """
+    off = []
+    for model in view.models if view.split != "train" else ():
+        bands = view.rows(view.run.calibration, model).to_dicts()
+        total = sum(band["rows"] for band in bands)
+        missed = [band for band in bands if band_fault(band)]
+        clear = [
+            band["rows"] / total
+            for band in missed
+            if not 1 / _BAND_RATIO < band["observed"] / band["predicted"] < _BAND_RATIO
+        ]
+        wide = [band["rows"] / total for band in missed if band_fault(band, _RATE_RATIO)]
+        if (len(clear) > 1 and sum(clear) > 0.5) or sum(wide) > 0.25:
+            off.append(f"{sum(band['rows'] for band in missed) / total:.0%} for {_name(model)}")
+    if off:
+        text = (
+            f"Many {view.split_name} rows lie in bands whose predicted rate is outside the "
+            f"interval of their observed rate: {listed(off)}."
+        )
+        yield Concern("The risks of the bands are off.", text, "bands")
+
+
+def _weakened(view: View, profiles: Sequence[Profile]) -> Iterator[Concern]:
+    fallen = [
+        f"{each.name} points the other way"
+        if each.verdict == "reverses"
+        else f"{each.name} keeps {max(each.kept or 0, 0):.0%} of its training strength"
+        for each in profiles
+        if each.in_card and each.verdict
+    ]
+    if fallen:
+        title = "Characteristics weaken." if len(fallen) > 1 else "A characteristic weakens."
+        yield Concern(title, f"On {view.split_name} rows, {listed(fallen, 3)}.", "characteristics")
+
+
 def _segments(view: View) -> Iterator[Concern]:
     def where(row: Row) -> str:
         return (
@@ -173,7 +217,7 @@ def _unstable(view: View) -> Iterator[Concern]:
     if view.run.folds is None:
         return
     folds = view.run.manifest["pipeline"]["selection"]["folds"]
-    for kind, place in (("rule", "on the card"), ("term", "in the stepwise model")):
+    for kind, place in ((view.card_unit, "on the card"), ("term", "in the stepwise model")):
         chosen = view.run.folds.filter(~pl.col("forced"), kind=kind, in_model=True)
         if (
             rare := chosen.filter(2 * pl.col("folds") < folds)

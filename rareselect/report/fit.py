@@ -2,13 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 from rareselect.report.glossary import Glossary
-from rareselect.report.table import HtmlTable, cell, tabulate
+from rareselect.report.table import Cell, HtmlTable, cell, tabulate
 from rareselect.report.view import Row, View
-from rareselect.report.wording import listed, opening, rate, show
+from rareselect.report.wording import listed, opening, show
 
-_KINDS = {"rule": "Rules", "term": "Terms", "feature": "Features"}
+_KINDS = {
+    "characteristic": "Characteristics",
+    "rule": "Rules",
+    "term": "Terms",
+    "feature": "Features",
+}
 _MOST_LEFT_OUT = 10
 
 
@@ -61,24 +67,40 @@ def _uses(terms: Iterable[Iterable[str | None]]) -> list[tuple[str, int]]:
 
 
 def frontier(view: View) -> HtmlTable:
-    """The best card of one size need not hold the one before it, so a size may drop rules too."""
+    """The best card of one size need not hold the one before it, so a size may drop some too."""
     lines, before = list(view.run.frontier.iter_rows(named=True)), list[str]()
     for line in lines:
-        added = [rule for rule in line["rules"] if rule not in before]
-        dropped = [rule for rule in before if rule not in line["rules"]]
+        held = line["characteristics" if view.is_banded else "rules"]
+        added = [name for name in held if name not in before]
+        dropped = [name for name in before if name not in held]
         gone = listed(dropped) if len(dropped) < 2 else f"{len(dropped)} others"
         line["adds"] = "; ".join(added) + (f", in place of {gone}" if dropped else "")
-        before = line["rules"]
-    split, events = view.split, view.run.manifest["events"][view.split]
+        before = held
+    split = view.split
+
+    def caught(top: int) -> Cell:
+        name = f"{split}_captured_top_{top}"  # older folders did not keep it
+        return lambda row: "" if row.get(name) is None else show(row[name], ".1%")
+
     columns = {
-        "Rules": lambda row: f"{'this card: ' if row['chosen'] else ''}{row['size']}",
+        "Size": lambda row: f"{'this card: ' if row['chosen'] else ''}{row['size']}",
         "What this size adds": cell("adds"),
         "Objective": cell("objective", ".4f"),
         "AUC": cell(f"{split}_auc", ".3f"),
-        "Events caught": cell(f"{split}_captured", ".0%"),
-        "False alarms": lambda row: rate(row[f"{split}_false_positive_rate"], events),
+        **{f"Events in top {top}%": caught(top) for top in (1, 5, 10)},
     }
     return tabulate(lines, columns, ["What this size adds"], lambda row: row["chosen"])
+
+
+def next_card(view: View) -> tuple[Row, Row] | None:
+    """Return the frontier's lines for this card and for the next longer one, if it has both."""
+    lines = view.run.frontier.sort("size").iter_rows(named=True)
+    return next((pair for pair in pairwise(lines) if pair[0]["chosen"]), None)
+
+
+def skipped_sizes(view: View) -> list[str]:
+    sizes = view.run.frontier["size"].to_list()
+    return [str(size) for size in range(min(sizes), max(sizes)) if size not in sizes]
 
 
 def folds(view: View) -> Iterator[tuple[str, HtmlTable]]:

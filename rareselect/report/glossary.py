@@ -24,10 +24,13 @@ class Definition:
 class Glossary:
     """Puts the features of a model in words, with the user's labels and the panel's own period."""
 
-    def __init__(self, model: Model, period: str) -> None:
-        self._catalog, self._labels, self._period = model.catalog, model.labels, period
+    def __init__(self, model: Model, period: str, *, profiled: bool = False) -> None:
+        """With `profiled`, the features are those that were banded but that no model reads."""
+        card = model.scorecard
+        self._catalog = card.profile_catalog if card and profiled else model.catalog
+        self._labels, self._period = model.labels, period
         self._words: dict[str, str] = {}
-        for name in model.catalog.features:  # each comes after its sources
+        for name in self._catalog.features:  # each comes after its sources
             self._words[name] = self._labels.get(name) or self._spelt(name)
 
     def __getitem__(self, name: str) -> str:

@@ -6,7 +6,18 @@ import jinja2
 from markupsafe import Markup
 
 from rareselect.evaluation.results import EvaluationResults
-from rareselect.report import card, challenge, charts, fit, performance, record, svg, wording
+from rareselect.report import (
+    card,
+    challenge,
+    characteristics,
+    charts,
+    fit,
+    performance,
+    record,
+    risk,
+    svg,
+    wording,
+)
 from rareselect.report.concerns import concerns
 from rareselect.report.periods import pooled_results
 from rareselect.report.view import View
@@ -24,6 +35,7 @@ def render_summary(saved: EvaluationResults) -> str:
 
 def _fill(template: str, saved: EvaluationResults) -> str:
     view = View.of(saved)
+    profiles = characteristics.profiles(view)
     page = _environment().get_template(template)
     return page.render(
         view=view,
@@ -32,7 +44,8 @@ def _fill(template: str, saved: EvaluationResults) -> str:
         pipeline=saved.manifest["pipeline"] if view.is_fitted else None,
         split=view.split_name,
         card=card.PrintedCard.of(view),
-        concerns=concerns(view),
+        profiles=profiles,
+        concerns=concerns(view, profiles),
     )
 
 
@@ -47,12 +60,13 @@ def _environment() -> jinja2.Environment:
     environment.filters |= {name: getattr(wording, name) for name in ("show", "counted", "rate")}
     environment.globals |= {
         "challenge": challenge,
+        "characteristics": characteristics,
         "charts": charts,
         "fit": fit,
         "performance": performance,
         "record": record,
         "wording": wording,
-        "risk_table": card.risk,
+        "risk_table": risk.risk,
         "pooled_results": pooled_results,
         "draw": lambda chart: Markup(svg.draw(chart)),
     }

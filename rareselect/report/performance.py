@@ -52,6 +52,7 @@ _WHOSE: dict[str, Cell] = {
 def lift(view: View, model: str) -> HtmlTable:
     columns = {
         "Riskiest": lambda row: percent(row["top_fraction"]),
+        "Review from": lambda row: review_from(view, row),
         "Rows": cell("rows", view.amount),
         "Events caught": cell("events", view.amount),
         "95% range": interval("events", view.amount),
@@ -67,6 +68,23 @@ def lift(view: View, model: str) -> HtmlTable:
     return tabulate(rows, columns, mark=lambda row: row["top_fraction"] == HEADLINE_TOP)
 
 
+def review_from(view: View, top: Row) -> str:
+    """Write the total or score at which a top fraction ends. Older folders did not keep it."""
+    if top["cutoff"] is None:
+        return ""
+    is_whole = view.model.scorecard and view.model.scorecard.card.is_whole
+    return show(top["cutoff"], ".0f" if top["model"] == "scorecard" and is_whole else ".5g")
+
+
+def band_fault(row: Row, margin: float = 1) -> str:
+    """Say how a band's exact predicted rate misses its interval, if by over a factor `margin`."""
+    if row["observed_lower"] is None or row["observed_upper"] is None:
+        return ""
+    if row["predicted"] * margin < row["observed_lower"]:
+        return "understates risk"
+    return "overstates risk" if row["predicted"] > margin * row["observed_upper"] else ""
+
+
 def calibration(view: View, model: str) -> HtmlTable:
     columns = {
         "Predicted risk": lambda row: f"{percent(row['lower'])} to {percent(row['upper'])}",
@@ -75,8 +93,9 @@ def calibration(view: View, model: str) -> HtmlTable:
         **OBSERVED,
         "Rows so far": cell("cum_rows", "amount"),
         "Events so far": cell("cum_captured", ".1%"),
+        "Note": band_fault,
     }
-    return tabulate(view.rows(view.run.calibration, model), columns)
+    return tabulate(view.rows(view.run.calibration, model), columns, ["Note"], band_fault)
 
 
 def costs(view: View, model: str) -> HtmlTable:
@@ -137,6 +156,8 @@ def periods(view: View, model: str) -> HtmlTable:
     def span(row: Row) -> str:
         return " to ".join(dict.fromkeys(view.time(row[end]) for end in ("period", "last")))
 
+    lines = pooled_results(view, model)
+    has_limits = lines["observed_upper"].is_not_null().any()  # older folders have none
     columns: dict[str, Cell] = {
         "Period": span,
         "Split": lambda row: SPLITS[row["split"]] * view.spans_splits,
@@ -144,7 +165,18 @@ def periods(view: View, model: str) -> HtmlTable:
         "Events": cell("events", "amount"),
         "Predicted": lambda row: rate(row["predicted"], support(row)),
         "Observed": OBSERVED["Observed"],
-        "AUC": cell("auc", ".2f"),
+        "95% interval": lambda row: OBSERVED["95% interval"](row) if has_limits else "",
+        "AUC": cell("auc", ".3f"),
+        "AUC's 95% interval": lambda row: interval("auc", ".3f")(row) if has_limits else "",
         **{f"Lift, top {top}%": cell(f"lift_top_{top}", ".1f") for top in (1, 5, 10)},
     }
-    return tabulate(pooled_results(view, model), columns)
+    return tabulate(lines, columns)
+
+
+def auc_noise(view: View) -> float | None:
+    """Return the median half-width of the intervals of the leading model's AUC by period."""
+    lines = pooled_results(view, view.models[0])
+    half: float | None = lines.select(
+        (pl.col("auc_upper") - pl.col("auc_lower")).median() / 2
+    ).item()
+    return half

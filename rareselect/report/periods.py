@@ -1,11 +1,17 @@
 """Pool neighbouring periods that are too thin to be read on their own."""
 
+import math
 from collections.abc import Sequence
 
+import numpy as np
 import polars as pl
 
-from rareselect.report.view import View
+from rareselect.report.view import Row, View, support
+from rareselect.stats.intervals import clopper_pearson, share_interval
+from rareselect.stats.weights import population_rate
 
+_LIMITS = ("observed_lower", "observed_upper", "auc_lower", "auc_upper")
+_Z = 1.96
 _FEWEST_EVENTS = 20
 _MOST_PERIODS, _MOST_POOLS = 48, 20  # a longer calendar than the first is cut down to the second
 
@@ -55,7 +61,7 @@ def pooled_results(view: View, model: str) -> pl.DataFrame:
         return ((pl.col(name) * known).sum() / known.sum()).fill_nan(None).alias(name)
 
     table = view.periods(model).with_columns(pool=pl.Series(pool, dtype=pl.Int64))
-    return table.group_by("pool", maintain_order=True).agg(
+    pooled = table.group_by("pool", maintain_order=True).agg(
         pl.col("period", "split").first(),
         rows.sum(),
         events.sum(),
@@ -64,6 +70,34 @@ def pooled_results(view: View, model: str) -> pl.DataFrame:
         mean("observed", rows),
         mean("auc", events),
         *(mean(f"lift_top_{top}", events) for top in (1, 5, 10)),
+        pl.col(_LIMITS).first().cast(pl.Float64),
         last=pl.col("period").last(),
         periods=pl.len(),
     )
+    if table["observed_upper"].is_null().all():  # older folders have no intervals
+        return pooled
+    limits = [
+        _pool_limits(view, model, line) if line["periods"] > 1 else [line[n] for n in _LIMITS]
+        for line in pooled.iter_rows(named=True)
+    ]
+    schema = dict.fromkeys(_LIMITS, pl.Float64)
+    return pooled.with_columns(pl.DataFrame(limits, schema, orient="row").fill_nan(None))
+
+
+def _pool_limits(view: View, model: str, line: Row) -> list[float]:
+    """Return approximate limits for several periods, which the periods' own limits cannot give.
+
+    An entity's events in neighbouring periods count as one. The variance of the AUC is that of the
+    whole split, times the ratio of the split's independent events to the pool's.
+    """
+    whole, typical = view.metrics(model, line["split"]), view.typical_weights(line["split"])
+    in_split = max(support(whole), 1)
+    run = np.clip(whole["events"] / typical.event / in_split, 1, line["periods"])
+    hits = line["events"] / typical.event / run
+    misses = max(line["rows"] - line["events"], 0) / typical.non_event / run
+    rates = population_rate(np.array(clopper_pearson(hits, misses)), typical.ratio).tolist()
+    if hits < 2 or line["auc"] is None or whole["auc_lower"] is None:
+        return [*rates, math.nan, math.nan]
+    variance = ((whole["auc_upper"] - whole["auc_lower"]) / (2 * _Z)) ** 2 * in_split / hits
+    aucs = share_interval(np.array(line["auc"]), np.array(variance), round(hits) - 1, hits)
+    return [*rates, *map(float, aucs)]

@@ -35,27 +35,31 @@ _STYLE = {
     "xtick.major.size": 0,
     "ytick.major.size": 0,
 }
-_LARGEST_MARK, _FULL_MARK_EVENTS = 110, 50  # square points, and the fewest events that earn them
+_TICKS = 6
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 _SETTINGS_LOCK = threading.Lock()  # matplotlib's settings belong to the whole process
 
 
 @dataclass(frozen=True)
 class ChartAxis:
-    """An axis covers the data and the values in `includes`, with about `ticks` ticks at most."""
+    """An axis covers the data and the values in `includes`, unless it is held to `limits`.
+
+    It has about six ticks at round values, unless `ticks` says where they go.
+    """
 
     title: str
     label: Callable[[float], str] = "{:.6g}".format
     scale: Literal["linear", "log", "integer"] = "linear"
     includes: Sequence[float] = ()
-    ticks: int = 6
+    ticks: Sequence[float] = ()
+    limits: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
 class Series:
-    """`style` is a matplotlib format string. The `interval` between two edges is shaded.
+    """`style` is a matplotlib format string.
 
-    With `events`, each mark's area shows how many it rests on, and the interval is a bar instead.
+    The `interval` between two edges is shaded if the marks are joined by a line, and else a bar.
     """
 
     label: str
@@ -64,7 +68,6 @@ class Series:
     colour: str
     style: str = "o-"
     interval: tuple[Values, Values] | None = None
-    events: Sequence[float] = ()
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,7 @@ def draw(chart: Chart) -> str:
         axes = figure.add_axes(_PLOT)
         _frame(axes, chart)
         _plot(axes, chart)
+        axes.set(**{f"{n}lim": a.limits for n, a in (("x", chart.x), ("y", chart.y)) if a.limits})
         FigureCanvasSVG(figure).print_svg(text, metadata=_NO_METADATA)
     document = text.getvalue()
     # Every figure numbers its <g> elements alike, and ids must be unique in a page.
@@ -116,13 +120,15 @@ def _frame(axes: "Axes", chart: Chart) -> None:
 
 
 def _label(drawn: "Axis", axis: ChartAxis) -> None:
-    from matplotlib.ticker import LogLocator, MaxNLocator
+    from matplotlib.ticker import FixedLocator, LogLocator, MaxNLocator
 
-    if axis.scale == "log":
-        drawn.set_major_locator(LogLocator(numticks=axis.ticks))
+    if axis.ticks:
+        drawn.set_major_locator(FixedLocator(axis.ticks))
+    elif axis.scale == "log":
+        drawn.set_major_locator(LogLocator(numticks=_TICKS))
     else:  # the outermost ticks lie beyond the limits, and pruning saves making them
         steps: Any = {"steps": [1, 2, 5], "integer": axis.scale == "integer", "min_n_ticks": 1}
-        drawn.set_major_locator(MaxNLocator(axis.ticks, prune="both", **steps))
+        drawn.set_major_locator(MaxNLocator(_TICKS, prune="both", **steps))
     drawn.set_major_formatter(lambda value, _: axis.label(value))
     drawn.set_label_text(axis.title)
 
@@ -130,23 +136,18 @@ def _label(drawn: "Axis", axis: ChartAxis) -> None:
 def _plot(axes: "Axes", chart: Chart) -> None:
     from matplotlib.collections import LineCollection
 
-    most = max([_FULL_MARK_EVENTS, *(count for each in chart.series for count in each.events)])
     for series in chart.series:
         x, y = np.array([series.x, series.y], dtype=float)
         look: dict[str, Any] = {"color": series.colour}
         if series.interval:
             lower, upper = np.array(series.interval, dtype=float)
-            if series.events:  # a bar may run off the chart, and does not stretch it
+            if "-" not in series.style:
                 ends = np.stack([np.c_[x, lower], np.c_[x, upper]], axis=1)
-                bars = LineCollection(list(ends), alpha=0.5, linewidth=1, **look)
-                axes.add_collection(bars, autolim=False)
+                bars = LineCollection(list(ends), alpha=0.75, linewidth=1.1, **look)
+                axes.add_collection(bars)
             else:
                 axes.fill_between(x, lower, upper, alpha=0.13, linewidth=0, **look)
-        size = 0 if len(x) > 60 else 3.5 if "-" in series.style else 5.5
-        if series.events:
-            areas = 5 + _LARGEST_MARK * np.array(series.events) / most
-            axes.scatter(x, y, areas, marker=series.style[0], alpha=0.8, lw=0, zorder=3, **look)
-            x = y = np.empty(0)  # the line below then only gives the legend its mark
+        size = 0 if len(x) > 60 else 3.5 if "-" in series.style or series.interval else 5.5
         axes.plot(x, y, series.style, label=series.label, markersize=size, **look)
     if chart.divider is not None:
         axes.axvline(chart.divider, color="black", linestyle=":")

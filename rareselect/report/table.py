@@ -8,6 +8,8 @@ import polars as pl
 from rareselect.report.view import Row, View, support
 from rareselect.report.wording import between, rate, rates, show
 
+_LONGEST_WORD = 20
+
 
 @dataclass(frozen=True)
 class IntervalBar:
@@ -30,6 +32,12 @@ class HtmlTable:
     rows: list[list[str | IntervalBar]]
     names: Collection[str] = ()
     marked: Collection[int] = ()  # the rows that stand out
+
+    @property
+    def is_wide(self) -> bool:
+        """Say whether a phone needs each row as a block, with every figure under its heading."""
+        words = (word for row in self.rows for each in row for word in str(each).split())
+        return len(self.headings) > 3 or max(map(len, words), default=0) > _LONGEST_WORD
 
 
 def tabulate(

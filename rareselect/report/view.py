@@ -42,7 +42,19 @@ class View:
 
     @property
     def has_card(self) -> bool:
-        return bool(self.model.scorecard and self.model.scorecard.card.rules)
+        return bool(self.model.scorecard and self.model.scorecard.card.size)
+
+    @property
+    def is_banded(self) -> bool:
+        """Say whether the card has characteristics and not rules, or would have had."""
+        if self.model.scorecard and self.has_card:
+            return bool(self.model.scorecard.card.characteristics)
+        return self.is_fitted and self.run.manifest["pipeline"]["scorecard"]["inputs"] == "bands"
+
+    @property
+    def card_unit(self) -> str:
+        """What the size of the card counts."""
+        return "characteristic" if self.is_banded else "rule"
 
     @property
     def has_terms(self) -> bool:
@@ -139,6 +151,17 @@ class View:
             return self.is_fitted
         last, first = self.times("train").max(), self.times("validation").min()
         return last is not None and first is not None and bool(last < first)
+
+    @property
+    def lacks_later_test(self) -> bool:
+        """Say whether it is certain that a run held out no later periods than it fitted."""
+        if not self.is_fitted:
+            return False
+        if self.split == "train":
+            return True
+        if not self.model.data.keys.time:  # a column of the user's may still split by time
+            return bool(self.run.manifest["pipeline"]["split"]["by"] == "entity")
+        return bool(self.times().max() == self.times("train").max())
 
     def times(self, split: str | None = None) -> Any:
         """Return the periods of a split, or of all labelled rows, as a sorted series."""

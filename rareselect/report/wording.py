@@ -44,18 +44,20 @@ def percent(share: float) -> str:
 
 
 def rate(share: float | None, events: float = 100) -> str:
-    """Write a rate as a percentage, with no more digits than so many events support.
+    """Write a rate as a percentage, with two digits, or three if it rests on enough events.
 
-    The relative error of a rate is about 1 / sqrt(events), so under ten events give one digit, and
-    it takes a thousand to give three. A rate short of certainty is never rounded up to 100%.
+    The relative error of a rate is about 1 / sqrt(events), so it takes a thousand to support a
+    third digit. A rate short of certainty is never rounded up to 100%.
     """
     if share is None or math.isnan(share):
         return MISSING
-    digits = 1 if events < 10 else 2 if events < 1000 else 3
+    digits = 2 if events < 1000 else 3
+    if not share:
+        return "0%"
     rounded = float(f"{100 * share:.{digits}g}")
     if rounded >= 100 and share < 1:
         return f"over {100 - 10.0 ** (2 - digits):g}%"
-    decimals = digits - 1 - math.floor(math.log10(rounded)) if rounded else 0
+    decimals = digits - 1 - math.floor(math.log10(rounded))
     return f"{rounded:.{max(decimals, 0)}f}%"
 
 

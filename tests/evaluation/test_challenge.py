@@ -102,6 +102,7 @@ def rows(book, run):
     panel = pl.DataFrame([c.alias("odd") if c.name == "^.*$" else c for c in book[1]])
     joined = run.predictions.join(panel, ["id", "t"]).join(book[2], "id")
     return joined.with_columns(
+        old=-pl.col("old"),  # it ranks backwards, so it is compared with the other sign
         bureau=-pl.col("bureau").cast(pl.Float64, strict=False),
         income=pl.col("income").replace(-1, None),
         region=pl.col("region").str.strip_chars().replace("", None),
@@ -239,8 +240,12 @@ def test_comparisons_are_paired_on_the_rows_that_have_both_scores(run, rows):
         assert line["difference_lower"] < line["difference"] < line["difference_upper"]
 
 
-def test_a_reversed_score_and_a_patchy_one_are_warned_of(run):
-    patchy, backwards = (w for w in run.manifest["warnings"] if w.startswith("evaluation.compare"))
+def test_a_reversed_score_is_turned_round_and_a_patchy_one_is_warned_of(run):
+    (patchy,), (backwards,) = (
+        [each for each in run.manifest[name] if each.startswith("evaluation.compare")]
+        for name in ("warnings", "adjustments")
+    )
+    assert (run.comparisons["against_auc"] > 0.55).all()
     assert '"bureau" leaves rows unscored' in patchy
     assert '"old" ranks the rows backwards' in backwards
     assert 'write "-"' in backwards

@@ -6,7 +6,7 @@ from rareselect.report import svg
 from rareselect.report.page import render
 
 MARKUP = "<script>$x^$&"
-CARD = {"enabled": True, "max_terms": 2, "points": 2}
+CARD = {"enabled": True, "inputs": "rules", "loss": "zero_one", "max_terms": 2, "points": 2}
 SPLIT = {"by": "entity", "train_fraction": 0.6}
 PLAIN = {"interactions": 1, "tails": False}
 

@@ -117,7 +117,7 @@ def test_the_printed_card_gives_the_models_totals_scores_and_risks(run, frame, p
         if line["Risk"].startswith("below "):
             assert row["points_probability"] < number(line["Risk"][6:]) and line["Events"] == "0"
         else:
-            assert number(line["Risk"]) == pytest.approx(row["points_probability"], rel=0.34)
+            assert number(line["Risk"]) == pytest.approx(row["points_probability"], rel=0.05)
     assert sum(number(line["Events"]) for line in lines) == frame["event"].sum()
 
 

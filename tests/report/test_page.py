@@ -38,9 +38,9 @@ def test_a_run_publishes_every_section_and_lists_them(run, page):
     published = Path(folder_of(run), "report.html").read_text(encoding="utf-8")
     assert published == re.sub(r"<svg.*?</svg>\n", "<svg></svg>", page, flags=re.S)
     assert sections(page) == [
-        *("headline", "card", "performance", "comparisons", "segments", "bands", "costs"),
-        *("periods", "method", "search", "terms", "folds", "frontier", "solver", "data", "rows"),
-        "settings",
+        *("headline", "card", "characteristics", "performance", "comparisons", "segments", "bands"),
+        *("costs", "periods", "method", "search", "terms", "folds", "frontier", "solver", "data"),
+        *("rows", "settings"),
     ]
     contents = re.search("<nav.*</nav>", page, re.S)[0]
     assert re.findall(r'href="#(\w+)"', contents) == sections(page)[1:]
@@ -76,7 +76,7 @@ def test_the_tables_on_the_page_are_the_saved_ones(run, page):
             counts = [number(line[heading]) for heading in ("Rows", "Events", "Event entities")]
             assert counts == [row["rows"], row["events"], row["event_entities"]]
             limits = [number(end) for end in line["95% interval"].split(" to ")]
-            assert limits == pytest.approx([row["observed_lower"], row["observed_upper"]], rel=0.34)
+            assert limits == pytest.approx([row["observed_lower"], row["observed_upper"]], rel=0.05)
     for line in tables(section(page, "costs"))[0]:
         lower, upper = map(number, line["95% interval"].split(" to "))
         assert lower <= number(line["Cost"]) < upper
@@ -98,16 +98,17 @@ def test_a_cut_off_that_costs_more_than_no_model_has_a_note(run):
 @pytest.mark.parametrize(
     ("share", "events", "written"),
     [
-        (0.0000064, 0, "0.0006%"),
-        (0.0349, 3, "3%"),
+        (0.0000064, 0, "0.00064%"),
+        (0.0349, 3, "3.5%"),
         (0.0349, 80, "3.5%"),
         (0.0349, 5000, "3.49%"),
         (0.0996, 80, "10%"),
-        (0.966, 3, "over 90%"),
+        (3 / 12, 3, "25%"),
+        (0.996, 3, "over 99%"),
         (0, 0, "0%"),
     ],
 )
-def test_a_rate_has_no_more_digits_than_its_events_support(share, events, written):
+def test_a_rate_has_two_digits_or_with_many_events_three(share, events, written):
     assert rate(share, events) == written
 
 
@@ -155,7 +156,7 @@ def test_an_evaluation_and_a_folder_of_format_1(run, frame):
     measured = run.evaluate(frame, overrides=["evaluation.segments=['kind']"])
     page = Path(measured.path, "report.html").read_text(encoding="utf-8")
     assert {"card", "segments"} <= set(sections(page)) and "method" not in sections(page)
-    assert "Nothing was fitted to them" in text(page) and run.manifest["model_id"] in page
+    assert "Nothing was fitted to them" not in text(page) and run.manifest["model_id"] in page
     assert f"AUC {measured.metrics['auc'][0]:.3f}" in text(measured._repr_html_())
     old = rareselect.load(Path(__file__).parents[1] / "fixtures" / "format-1" / "run")
     assert all(rule in text(old._repr_html_()) for rule in old.scorecard["rule"][:-1])
