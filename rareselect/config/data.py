@@ -53,7 +53,7 @@ class DataConfig(Section):
     `month`."""
     time_zone: str | None = None
     """The zone in which timestamps fall on their dates, such as `"Europe/Berlin"`. It applies to
-    the times of the panel and of its joined tables. A timestamp with no zone is taken to be UTC."""
+    the times of the panel and of its joined tables."""
     event: str
     """A 0/1, true/false or yes/no column, or a SQL condition such as `"days_late >= 90"`. The
     columns that a condition reads are still features, except at horizon 0."""
@@ -77,12 +77,14 @@ class DataConfig(Section):
     """Names or globs of columns from which no feature is built, not even a derived one."""
     trust: Names = ()
     """Columns that look like an identifier or a leak, and are neither. They are used as features,
-    and are not checked."""
+    and are not checked. Listing the time column says that the calendar is as intended, so that no
+    period is taken to be incomplete."""
     categorical: Names = ()
-    """Numeric columns that hold codes. Text and boolean columns are categorical already, but
-    listing one stops the warning that it spells numbers."""
+    """Columns that hold codes. Numbers are then read as categories, and text is kept as it is
+    spelt, even if it spells numbers or its levels differ only by case."""
     numeric: Names = ()
-    """Text columns that spell numbers, and should be read as numbers."""
+    """Text columns to read as numbers although they look like codes, such as 007. Other text that
+    spells numbers is read as numbers already."""
     missing_codes: dict[str, MissingCodes] = {}
     """Values that mean null, by column, such as `{ bureau_score = [-999, "N/A"] }`. If a column is
     missing in several ways, each common code also becomes a feature."""

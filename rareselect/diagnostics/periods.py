@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 
 from rareselect.errors import DataError, Finding, Verdict
-from rareselect.panel.calendar import midnight_advice
 from rareselect.panel.labels import EXCLUSIONS
 from rareselect.panel.periods import check_undeclared_period, period_text, time_format, toml_time
 from rareselect.panel.rows import PanelSpec
 from rareselect.panel.summary import DataSummary, strays
+from rareselect.panel.zones import midnight_refusal
 from rareselect.source.values import unnamed
 
 _FEWEST_ROWS = 30  # of a period that another is compared with
@@ -77,10 +77,9 @@ class _Checks:
 
     def times(self) -> Iterator[Finding]:
         keys = self.spec.keys
-        if rows := self.periods["midnights"].sum():
-            example = self.periods["midnight"].drop_nulls()[0]
-            message = f"{rows:,} rows have a {self.name} late in the UTC day, such as {example}, "
-            yield Finding("local_midnight", message + midnight_advice(keys.period))
+        doubt = midnight_refusal(self.periods, keys.period, str(keys.time))
+        if doubt and self.spec.needs_times:
+            yield Finding("local_midnight", f"data.time: {doubt}", verdict=Verdict.REFUSE)
         try:
             if keys.is_panel:
                 check_undeclared_period(self.periods["period"], keys.period, str(keys.time))

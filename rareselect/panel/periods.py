@@ -7,6 +7,7 @@ Days and hours count from 1970-01-01, and weeks and business days from the Monda
 import datetime as dt
 import json
 import re
+from contextlib import suppress
 from typing import Literal
 
 import polars as pl
@@ -27,6 +28,7 @@ TimeFormat = Literal[
     "iso_text",
 ]
 
+MICROSECONDS_A_DAY = 86_400_000_000
 _EPOCH = dt.datetime(1970, 1, 1)
 _HOUR = dt.timedelta(hours=1)
 _FINE_TO_COARSE: tuple[Period, ...] = ("hour", "day", "week", "month", "quarter", "year")
@@ -304,6 +306,48 @@ def instants(series: pl.Series) -> pl.Series:
     texts = [text for text in values.drop_nulls().unique() if text.strip()]
     counts = pl.Series([count(text.strip().upper()) for text in texts], dtype=pl.Int64)
     return counts.gather(values.cast(pl.Enum(texts), strict=False).to_physical())
+
+
+def parse_moment(text: str) -> dt.datetime | None:
+    """Return the date or the timestamp that a text spells, or None if it spells anything else."""
+    with suppress(ValueError, OverflowError, _UnreadableError):
+        moment, precision = _parse_text(text.strip().upper())
+        return moment if precision == "hour" else None
+    return None
+
+
+def moments(series: pl.Series, period: Period | None, *, in_utc: bool = False) -> pl.Series:
+    """Return each time as microseconds since 1970, on its own clock or else `in_utc`.
+
+    A date is its midnight. A time that names no day, such as 2024-03 or a count, gives null.
+    """
+    values = _prepared(series, series.name)
+    if values.dtype.is_temporal():
+        is_local = values.dtype == pl.Datetime and not in_utc
+        return (values.dt.replace_time_zone(None) if is_local else values).dt.epoch("us")
+
+    unit: Period = "hour" if period == "hour" else "day"
+
+    def count(value: int | str) -> int | None:
+        if match := _INTEGER.fullmatch(str(value).strip()):
+            if len(match[1]) not in _PACKED[unit]:
+                return None
+            return (
+                _read_integer(int(match[1]), unit)[0]
+                * (1 if unit == "hour" else 24)
+                * 3_600_000_000
+            )
+        if (moment := parse_moment(str(value))) is None:
+            return None
+        offset = (in_utc and moment.utcoffset()) or dt.timedelta()
+        return (moment.replace(tzinfo=None) - _EPOCH - offset) // dt.timedelta(microseconds=1)
+
+    distinct = values.drop_nulls().unique()
+    if period is None or distinct.is_empty():
+        return pl.repeat(None, len(values), dtype=pl.Int64, eager=True)
+    return values.replace_strict(
+        distinct, pl.Series(map(count, distinct), dtype=pl.Int64), default=None
+    )
 
 
 def toml_time(time: object) -> str:

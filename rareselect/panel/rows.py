@@ -33,12 +33,12 @@ from numpy.typing import NDArray
 
 from rareselect.config.base import Time
 from rareselect.errors import DataError, Finding, PipelineError
-from rareselect.panel.calendar import midnight_doubt
 from rareselect.panel.casing import count_miscased
 from rareselect.panel.keys import Keys, hash_contents, hash_entities, with_number
 from rareselect.panel.labels import EXCLUSIONS, Ending, LabelRule, Outcome, Population
 from rareselect.panel.periods import period_index, period_of
 from rareselect.panel.timeline import WHOLE_HISTORY, changes
+from rareselect.panel.zones import midnight_doubt, panel_times
 from rareselect.source.values import Column, as_entity, as_validation, examples, trimmed, unnamed
 from rareselect.stats.arrays import Flags
 from rareselect.stats.hashing import mix
@@ -153,9 +153,9 @@ def read_keys(
     if outcome:
         rows["event"] = optional(partial(outcome.events, raw), pl.Boolean, False)
     if keys.time is not None:
-        convert = partial(period_index, raw(keys.time), keys.period, keys.time)
+        rows["time"] = panel_times(raw(keys.time), keys)
+        convert = partial(period_index, rows["time"], keys.period, keys.time)
         rows["period"] = optional(convert, pl.Int64, spec.needs_times)
-        rows["time"] = unnamed(raw(keys.time))
     rows["inside"] = (
         spec.population.holds(raw) if spec.population else pl.Series(np.ones(height, bool))
     )
@@ -322,7 +322,8 @@ def require_copies(repeated: pl.DataFrame, raw: Mapping[str, pl.Series], spec: P
         row = differs.arg_true()[0]
         who, pair = f"{entity} {repeated['entity'][row]}", f"{values[row - 1]} and {values[row]}"
         if name == time:
-            advice = midnight_doubt(values[row - 1 : row + 1], period, time) or (
+            doubt = midnight_doubt(values[row - 1 : row + 1], period, time)
+            advice = (not spec.keys.time_zone and doubt) or (
                 "Set data.period to the data's own step, or keep one row for each entity and "
                 "period."
             )

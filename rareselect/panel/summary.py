@@ -13,9 +13,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rareselect.panel.calendar import Calendar, midnights
+from rareselect.panel.calendar import Calendar
 from rareselect.panel.keys import Keys
 from rareselect.panel.labels import EVENT_FATES, EXCLUSIONS, Outcome
+from rareselect.panel.zones import CLOCK_TOTALS, clock_columns
 from rareselect.stats.arrays import Flags, Ints
 
 _LEAD = 3  # periods before the start whose steps count, so that one gap is not taken for the rule
@@ -55,7 +56,7 @@ class DataSummary:
     lapsed           the rows after an entity's first event in which the event is not true
     inside           the rows, without their copies, that are in the population
     at_risk          those before their entity's first event; `at_risk_inside` is both
-    midnights        how many times may be local midnights; `midnight` is the earliest
+    midnights        this and the other columns of `zones.clock_columns` describe the UTC clock
 
     These are counts. Weighted data also has the sum of the weights of each of `WEIGHTED`, as in
     `weighted_inside`, and in `squared_weights` the sum of their squares over the rows at risk.
@@ -117,23 +118,19 @@ def summarise_periods(rows: pl.DataFrame, keys: Keys) -> pl.DataFrame:
     """Summarise some placed rows by period, in the columns that do not need them sorted."""
     if keys.time is None:
         rows = rows.with_columns(time=pl.lit(None, pl.Int64))
-    doubtful = pl.Series(midnights(rows["time"], keys.period, keys.time or ""))
     lines = rows.select(
         "period",
         "time",
         rows=pl.Series(np.ones(rows.height, np.int64)),
         events=pl.col("event").cast(pl.Int64),
         known=pl.col("event").is_not_null(),
-        midnights=doubtful.cast(pl.Int64),
-        midnight=pl.when(doubtful).then("time"),
     )
-    return merge_periods([lines])
+    return merge_periods([lines.hstack(clock_columns(rows["time"], keys))])
 
 
 def merge_periods(summaries: Iterable[pl.DataFrame]) -> pl.DataFrame:
-    sums, earliest = pl.col("rows", "events", "midnights").sum(), pl.col("time", "midnight").min()
-    merged = pl.concat(summaries).group_by("period").agg(sums, earliest, pl.col("known").any())
-    return merged.sort("period")
+    totals = pl.col("rows", "events").sum(), pl.col("time").min(), pl.col("known").any()
+    return pl.concat(summaries).group_by("period").agg(*totals, *CLOCK_TOTALS).sort("period")
 
 
 def with_entities(periods: pl.DataFrame, by_entity: Sequence[pl.DataFrame]) -> pl.DataFrame:

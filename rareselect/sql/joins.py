@@ -21,7 +21,7 @@ from rareselect.panel.keys import Keys
 from rareselect.panel.periods import TimeFormat
 from rareselect.runtime.progress import log
 from rareselect.source.values import Column
-from rareselect.sql.history import instant, period_number
+from rareselect.sql.periods import instant, period_number
 from rareselect.sql.raw_columns import clean, stored
 
 

@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 
 from rareselect.errors import DataError, PipelineError
-from rareselect.panel.calendar import midnight_doubt
 from rareselect.panel.periods import check_undeclared_period, period_index, period_of, time_format
+from rareselect.panel.zones import midnight_doubt
 
 DECEMBER = 12 * 2024 + 11
 

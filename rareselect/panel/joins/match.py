@@ -13,7 +13,6 @@ import polars as pl
 
 from rareselect.config.data import Period
 from rareselect.errors import DataError, Finding
-from rareselect.panel.calendar import midnight_doubt
 from rareselect.panel.joins.spec import Join
 from rareselect.panel.keys import Keys, hash_entities
 from rareselect.panel.periods import (
@@ -23,6 +22,7 @@ from rareselect.panel.periods import (
     period_index,
     time_format,
 )
+from rareselect.panel.zones import midnight_doubt
 from rareselect.source.values import unnamed
 from rareselect.stats.hashing import Hashes, mix
 
