@@ -1,6 +1,7 @@
 """Databases that run an exported query, and models written out by hand."""
 
 import os
+from dataclasses import replace
 from types import SimpleNamespace
 
 import duckdb
@@ -19,6 +20,7 @@ from rareselect.model.schema import DataSchema
 from rareselect.panel.keys import Keys
 from rareselect.panel.labels import Outcome
 from rareselect.panel.periods import time_format
+from rareselect.panel.zones import midnight_doubt
 from rareselect.source.values import Column
 from rareselect.sql.query import scoring_query
 from rareselect.stats.isotonic import StepFunction
@@ -145,6 +147,8 @@ def model_of():
             calibration=StepFunction((), (0.5,)),
         )
         keys = Keys("id", "t", period, time_format(frame["t"], period), (column("id"), column("t")))
+        if midnight_doubt(frame["t"].drop_nulls(), period, "t"):
+            keys = replace(keys, time_zone="UTC")
         outcome = Outcome("event", (Column("event", "integer"),), 1, False)
         data = DataSchema(keys=keys, outcome=outcome)
         return Model(data=data, catalog=catalog.only(names), predictors={"stepwise": stepwise})
