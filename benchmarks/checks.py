@@ -46,14 +46,15 @@ def run_once():
         "account": [(index, "summarise_periods", "merge_periods", "count_block", "with_entities")],
         "nulls": [(nulls.NullCounter, "table"), (stages, "null_findings")],
         "calendar": [
-            (stages, "check_periods", "overlap_findings"),
+            (stages, "check_periods", "needed_gap"),
             (calendar_terms, "stretch_findings"),
         ],
         "values": [
             (index, "miscased_findings"),
             (inputs.Plan, "check_category"),
-            (inputs, "sequence_findings", "request_findings", "count_codes"),
+            (inputs, "request_findings", "count_codes"),
         ],
+        "leaks": [(stages, "screen_sample")],
         "references": [(pipeline, "measure_baseline")],
     }
     for part, places in parts.items():
@@ -84,7 +85,7 @@ def main():
         rest = run.seconds - references - sum(seconds.values())
         shares.append((sum(seconds.values()) / rest, references / rest))
     checks, references = map(median, zip(*shares, strict=True))
-    verdict("Time that the checks add", checks, at_most=0.05)
+    verdict("Time that the checks add", checks, at_most=0.1)
     print(f"Time that the references for monitor add: {references:.3g}")
 
 

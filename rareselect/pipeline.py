@@ -5,11 +5,13 @@ docs/architecture.md follows one column through them, from its file to a card's 
 
 from typing import TypeVar
 
+from rareselect.errors import accepted
 from rareselect.evaluation.calendar_terms import calendar_term_findings
 from rareselect.evaluation.folds import fit_folds, folds_table
 from rareselect.evaluation.results import RunResults
 from rareselect.fit import fit
 from rareselect.monitoring.baseline import measure_baseline
+from rareselect.runs.fitted_rows import record_fitted_rows
 from rareselect.runs.folder import RUN_LAYOUT, finish
 from rareselect.runs.job import Job
 from rareselect.runs.output import start_job
@@ -35,22 +37,27 @@ def run_job(job: Job, kind: type[AnyRun], *, fresh: bool = False) -> AnyRun:
         stages = Stages(workspace, checkpoints=output.is_kept)
 
         rows = label_rows(job, stages, f"{output.scratch}/challenge")
-        drawn = sample_rows(rows, stages, by_risk=pipeline.sample.method == "risk")
+        by_risk = pipeline.sample.method == "risk"
+        drawn = sample_rows(rows, stages, f"{output.scratch}/screen", by_risk=by_risk)
         sample, summary = drawn.sample, rows.data.summary
-        fitted = fit(sample, rows.spec, stages, rows.training)
-        model, findings = fitted.model, [*rows.findings, *drawn.findings, *fitted.findings]
-        findings += calendar_term_findings(engine, model, sample, summary.calendar)
+        fitted = fit(sample, drawn.spec, stages, rows.training)
+        model = fitted.model
+        findings = accepted([*rows.findings, *drawn.findings, *fitted.findings])
+        offered = drawn.spec.plan.columns
+        findings += calendar_term_findings(engine, model, sample, summary.calendar, offered)
 
         wanted = model, fitted.alternatives, rows.data, pipeline.evaluation.predictions
         measured, doubts = stages.run("evaluation", measure, *wanted)
         tables = run_tables(engine, rows, sample, fitted, measured, output.staged)
-        folds, failures = fit_folds(drawn.fold_samples, rows.spec, fitted, stages)
+        folds, failures = fit_folds(drawn.fold_samples, drawn.spec, fitted, stages)
         if drawn.fold_samples:
             tables["folds"] = folds_table(engine, sample, fitted, folds)
         findings += [*doubts, *failures]
 
         partitions = rows.job.partitions
         baseline = measure_baseline(engine, fitted, sample, partitions, summary, tables["costs"])
+        trained = record_fitted_rows(engine, sample, rows.index, rows.job.spec, rows.data.splitter)
+        baseline = baseline.model_copy(update={"fitted_rows": trained})
         manifest = run_manifest(rows, sample, fitted, findings, stages)
         results = finish(kind, output, model.with_baseline(baseline), manifest, tables)
     log_findings(findings)

@@ -18,6 +18,9 @@ class EvaluationConfig(Section):
     compare: dict[str, Literal["+", "-"]] = {}
     """Existing scores to compare the models with, such as `{ bureau_score = "-" }`. `"-"` means
     that a higher score is safer, and `"+"` that it is riskier."""
+    include_fitted: StrictBool = False
+    """Have `evaluate` also measure the rows that the model, or the one given with `--against`, was
+    fitted to. They flatter it, so by default they are left out."""
 
     @property
     def columns(self) -> list[str]:

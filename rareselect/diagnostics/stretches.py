@@ -8,6 +8,7 @@ import numpy as np
 from rareselect.errors import Finding
 from rareselect.panel.calendar import Calendar
 from rareselect.panel.periods import toml_time
+from rareselect.panel.summary import DataSummary
 from rareselect.stats.arrays import Flags, Floats, Ints
 
 _FEWEST_ROWS = 30
@@ -38,12 +39,21 @@ class TermReading:
         return f"add {columns} to data.exclude"
 
 
+def has_late_entries(summary: DataSummary) -> bool:
+    """Return whether more than a few entities have their first row after the data's start."""
+    entering = (summary.periods["entities"] - summary.periods["continuing"]).to_numpy()
+    return bool(len(entering) and entering.max() < 0.95 * entering.sum())
+
+
 def stretch_findings(
     readings: Iterable[TermReading], time: str, calendar: Calendar, period: Ints, weight: Floats
 ) -> list[Finding]:
     """Warn of each term and rule whose value mostly says which period a row is from.
 
-    Such a one cannot work on later periods. What is built from the `time` column is left alone,
+    Such a one absorbs what was special about those periods, which keeps it out of the other terms.
+    It is constant in later periods, so it does not disturb their ranking.
+
+    What is built from the `time` column is left alone,
     since the user has asked for it.
     """
     periods, findings = _Periods(calendar.place(period), weight), dict[str, Finding]()

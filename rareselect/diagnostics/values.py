@@ -2,14 +2,13 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import polars as pl
 
-from rareselect.diagnostics.contents import is_identifier, is_sequence, words_among_numbers
+from rareselect.diagnostics.contents import is_identifier, words_among_numbers
 from rareselect.errors import Finding
 from rareselect.source.values import examples
-from rareselect.stats.arrays import Floats, Ints
 
 MOST_LEVELS = 50  # how many of a category's levels get an indicator
 _SHOWN = 3
@@ -51,21 +50,6 @@ def category_findings(
         )
     if not is_left_out and not is_case_folded:
         yield from _split_by_case(name, values)
-
-
-def sequence_findings(
-    columns: Iterable[tuple[str, Floats]], entity: Ints, period: Ints
-) -> Iterator[Finding]:
-    """Warn of each numeric column that is a serial number of the entities or of the rows."""
-    for name, values in columns:
-        if is_sequence(name, values, entity, period):
-            yield Finding(
-                "sequence",
-                f'Column "{name}" gives each entity or row a number of its own, as an identifier '
-                "or a sequence does. It can predict by an accident of the order in which the "
-                "numbers were given, which new rows will not repeat. Add it to data.exclude.",
-                ("data.exclude", json.dumps([name])),
-            )
 
 
 def _split_by_case(name: str, values: Counter[str]) -> Iterator[Finding]:

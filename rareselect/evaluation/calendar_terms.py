@@ -1,6 +1,8 @@
 """Put a model's terms and rules to the test of whether they only mark the calendar."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+
+import numpy as np
 
 from rareselect.diagnostics.stretches import TermReading, stretch_findings
 from rareselect.errors import Finding
@@ -14,13 +16,21 @@ _MOST_ROWS = 20_000
 
 
 def calendar_term_findings(
-    engine: Engine, model: Model, sample: Sample, calendar: Calendar
+    engine: Engine, model: Model, sample: Sample, calendar: Calendar, offered: Collection[str]
 ) -> list[Finding]:
-    """Warn of each term and rule whose value, on the sample, mostly says which period it is."""
+    """Warn of each term and rule whose value, on the sample, mostly says which period it is.
+
+    `offered` are the columns that the pipeline's features read. If the times are plain numbers that
+    a feature reads or repeats, they are the entities' ages, and there is no calendar to mark.
+    """
     if (time := model.data.keys.time) is None or len(calendar) < 3:
+        return []
+    if time in offered and calendar.times.dtype.is_numeric():
         return []
     table = sample.tabulate(engine, model.catalog, model.numbers, _MOST_ROWS)
     values = dict(zip(model.numbers, table.values, strict=True))
+    if any(np.ptp(each - table.period) == 0 for each in table.values):
+        return []
     return stretch_findings(_readings(model, values), time, calendar, table.period, table.weight)
 
 
@@ -45,3 +55,10 @@ def _readings(model: Model, values: dict[str, Floats]) -> Iterator[TermReading]:
             holds = test.holds(values[test.feature])
             yield reading(what, test.feature, holds, test.op in ("missing", "present"))
         yield from (reading(what, name, None) for name in rule.features)
+    for each in model.scorecard.card.characteristics if model.scorecard else ():
+        if (name := each.feature) in values:
+            what, band = f'The characteristic "{name}"', each.band_of_numbers(values[name])
+            if np.isnan(values[name]).any():
+                yield reading(what, name, np.isnan(values[name]), tests_null=True)
+            yield from (reading(what, name, band == k) for k in range(each.size - 1))
+            yield reading(what, name, None)

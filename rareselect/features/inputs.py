@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from rareselect.config.features import FeaturesConfig
-from rareselect.diagnostics.leaks import leaked_share
 from rareselect.features.catalog import Catalog
 from rareselect.features.scales import (
     FEWEST_KNOTS_FOR_TAILS,
@@ -28,7 +27,6 @@ class InputSummary:
     mean: float
     deviation: float
     digest: bytes
-    leaked: float = 0.0  # the share of the events that a suspiciously clean cut catches
 
 
 def summarise_inputs(
@@ -52,9 +50,9 @@ def summarise_inputs(
             continue
         inputs = _inputs(config, catalog, name, values, weight, balanced)
         for scaled in [Input(name, name, 0.0)] if catalog.kind(name).is_flag else inputs:
-            summaries.append(_summarise(scaled, values, label, weight))
+            summaries.append(_summarise(scaled, values))
         if flag := indicators.get(name):
-            summaries.append(_summarise(Input(flag, flag, 0.0), absent * 1.0, label, weight))
+            summaries.append(_summarise(Input(flag, flag, 0.0), absent * 1.0))
     return summaries
 
 
@@ -78,9 +76,8 @@ def _inputs(
         yield from tail_inputs(ranked, catalog.features)
 
 
-def _summarise(scaled: Input, values: Floats, label: Flags, weight: Floats) -> InputSummary:
+def _summarise(scaled: Input, values: Floats) -> InputSummary:
     column = scaled.scale(values) + 0.0  # so that -0.0 has the digest of 0.0
     varies = np.nanmin(values) < np.nanmax(values)
-    leaked = 0.0 if scaled.is_tail else leaked_share(column, label, weight)
     digest = hashlib.sha256(column.data).digest()
-    return InputSummary(scaled, column.mean(), column.std() * varies, digest, leaked)
+    return InputSummary(scaled, column.mean(), column.std() * varies, digest)

@@ -4,6 +4,7 @@ import polars as pl
 from pydantic import Field
 
 from rareselect.model.card import Frozen
+from rareselect.model.fitted_rows import FittedRows
 from rareselect.model.population import PopulationShare
 from rareselect.model.references import Reference
 
@@ -26,6 +27,7 @@ class Baseline(Frozen):
     complete: tuple[str, ...] = ()  # the features and categories that had no null
     population_share: PopulationShare | None = None
     cutoffs: tuple[Cutoff, ...] = ()
+    fitted_rows: FittedRows | None = None
 
 
 def cutoffs_of(costs: pl.DataFrame) -> tuple[Cutoff, ...]:

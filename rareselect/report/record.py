@@ -21,8 +21,9 @@ def row_counts(view: View) -> HtmlTable:
     entities = ("entities", "event_entities") if view.model.data.keys.entity else ()
     blank = [""] * (1 + len(entities))
     lines: Lines = [["Read", show(rows["read"], ","), *blank]]
+    reasons = EXCLUSIONS | {"fitted": "a model was fitted to"}
     for reason, count in (entry for entry in manifest["excluded"].items() if entry[1]):
-        lines.append([f"Left out: rows that {EXCLUSIONS[reason]}", show(count, ","), *blank])
+        lines.append([f"Left out: rows that {reasons[reason]}", show(count, ","), *blank])
     for split, count in events.items():
         figures = rows[split], count, *(view.counts.get(split, {}).get(n, 0) for n in entities)
         lines.append([f"Left for {SPLITS[split]}", *(show(figure, ",") for figure in figures)])

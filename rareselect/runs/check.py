@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rareselect.errors import Finding
+from rareselect.errors import Finding, listed_findings
 from rareselect.fit import read_requests
 from rareselect.panel.labels import EXCLUSIONS
 from rareselect.runs.folder import RUN_LAYOUT
@@ -12,12 +12,10 @@ from rareselect.runs.stages import Labelled, label_rows, sample_rows
 from rareselect.runtime.budget import LIBRARY_BYTES, MEGABYTE
 from rareselect.runtime.checkpoints import Stages, Workspace
 from rareselect.runtime.engine import thread_count
-from rareselect.sample.estimate import estimate_size, previewed_findings
 from rareselect.sample.split import SplitCounts
 from rareselect.selection.gram import count_candidates
 from rareselect.selection.limits import BYTES_PER_CANDIDATE, require_room
 
-_MOST_VALUES_SAMPLED = 250_000_000  # of a larger table, only the keys are read in full
 _BYTES_PER_SAMPLED_VALUE = 12
 _BYTES_PER_RAW_VALUE = 16
 _DISK_BYTES_PER_ROW = 200
@@ -38,16 +36,18 @@ class Check:
     """What a check found in a pipeline that is ready to run. It prints as the command does."""
 
     facts: list[tuple[str, str]]  # each a title and a text
-    warnings: list[str]
+    warnings: list[str]  # the result is right in spite of these
+    adjustments: list[str]  # what the run will do about the data, unasked
 
     def __repr__(self) -> str:
         lines = [f"{title:<12}{text}" for title, text in self.facts]
         warnings = [f"Warning: {warning}" for warning in self.warnings]
-        return "\n".join([*lines, "", *warnings, "The pipeline is ready to run."])
+        adjustments = [f"Adjusted: {adjustment}" for adjustment in self.adjustments]
+        return "\n".join([*lines, "", *adjustments, *warnings, "The pipeline is ready to run."])
 
 
 def check_job(job: Job, *, needs_output: bool = False) -> Check:
-    """Return the job's size and warnings, or refuse it with every problem found.
+    """Return the job's size, adjustments and warnings, or refuse it with every problem found.
 
     The work is done on this machine, whether or not the pipeline names a cluster.
     """
@@ -56,29 +56,25 @@ def check_job(job: Job, *, needs_output: bool = False) -> Check:
     with start_job(None, RUN_LAYOUT, here) as (engine, output):
         stages = Stages(Workspace(engine, output.work))
         rows = label_rows(job, stages, output.scratch)
-        size = _measure(rows, stages)
-    warnings = _warnings(job, rows.splits, [*rows.findings, *size.findings])
+        size = _measure(rows, stages, f"{output.scratch}/screen")
+    listed = listed_findings([*rows.findings, *size.findings])
+    warnings = listed["warnings"] + _warnings(job, rows.splits)
     if needs_output and pipeline.output.path is None:
         warnings.append("The pipeline has no output.path, so run needs --output.")
-    return Check(_counts(rows.job, rows.splits) + _work(rows.job, rows.splits, size), warnings)
+    facts = _counts(rows.job, rows.splits) + _work(rows.job, rows.splits, size)
+    return Check(facts, warnings, listed["adjustments"])
 
 
-def _measure(rows: Labelled, stages: Stages) -> _Size:
-    job, splits = rows.job, rows.splits
-    if job.source.rows * len(job.plan.columns) > _MOST_VALUES_SAMPLED:
-        rate = splits.rate(job.pipeline.sample.non_event_rate)
-        features = estimate_size(job.source, job.roles.keys, job.plan).inputs
-        findings = previewed_findings(job.source, job.roles.keys, job.plan)
-        size = _Size(splits.events[0] + round(rate * splits.non_events), features, False, findings)
-    else:
-        # Sampling by risk fits a pilot model, so a uniform sample stands in for it.
-        drawn = sample_rows(rows, stages, by_risk=False)
-        learned = read_requests(drawn.sample, rows.spec, stages).for_card
-        is_exact = job.pipeline.sample.method == "uniform" or drawn.sample.rate == 1
-        findings = (*drawn.findings, *learned.findings)
-        size = _Size(drawn.sample.rows, len(learned.inputs), is_exact, findings)
-    require_room(size.features, job.interactions, job.budget)
-    return size
+def _measure(rows: Labelled, stages: Stages, scratch: str) -> _Size:
+    """Draw the sample and learn its features as a run would, with the same refusals."""
+    job = rows.job
+    # Sampling by risk fits a pilot model, so a uniform sample stands in for it.
+    drawn = sample_rows(rows, stages, scratch, by_risk=False)
+    learned = read_requests(drawn.sample, drawn.spec, stages).for_card
+    require_room(len(learned.inputs), job.interactions, job.budget)
+    is_exact = job.pipeline.sample.method == "uniform" or drawn.sample.rate == 1
+    findings = (*drawn.findings, *learned.findings)
+    return _Size(drawn.sample.rows, len(learned.inputs), is_exact, findings)
 
 
 def _counts(job: Job, splits: SplitCounts) -> list[tuple[str, str]]:
@@ -135,9 +131,9 @@ def _work(job: Job, splits: SplitCounts, size: _Size) -> list[tuple[str, str]]:
     ]
 
 
-def _warnings(job: Job, splits: SplitCounts, findings: list[Finding]) -> list[str]:
+def _warnings(job: Job, splits: SplitCounts) -> list[str]:
     config = job.pipeline
-    found = [each.message for each in findings]
+    found = []
     if splits.events[0] < _FEW_EVENTS:
         found.append(f"Training holds only {splits.events[0]} events, so expect few terms or none.")
     if job.budget.limit < _SMALLEST_KEPT_LIMIT:

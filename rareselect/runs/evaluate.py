@@ -8,6 +8,7 @@ from rareselect.config.evaluation import EvaluationConfig
 from rareselect.config.load import Overrides, load_settings
 from rareselect.errors import DataError, Finding, PipelineError, listed_findings
 from rareselect.evaluation.challenge import Challenge, plan_challenge
+from rareselect.evaluation.characteristics import offered_columns
 from rareselect.evaluation.evaluate import LabelledData, evaluate_model
 from rareselect.evaluation.tally import require_event_room
 from rareselect.model.model import Model
@@ -17,6 +18,7 @@ from rareselect.panel.roles import evaluation_faults
 from rareselect.panel.rows import Bounds, PanelSpec
 from rareselect.panel.summary import DataSummary
 from rareselect.runs.against import OtherRun, with_other_scores
+from rareselect.runs.fitted_rows import find_overlap
 from rareselect.runs.folder import EVALUATION_LAYOUT, Results, finish, manifest_of
 from rareselect.runs.new_data import NewData
 from rareselect.runtime.engine import Engine
@@ -36,20 +38,28 @@ def evaluate_data(
     joins: Mapping[str, Any],
     against: OtherRun | None,
 ) -> Results:
-    """Measure the model of `run` on every labelled row. With an `output`, publish the tables."""
+    """Measure the model of `run` on the labelled rows that are new to it and to the other run.
+
+    With an `output`, publish the tables.
+    """
     config, compute = load_settings(overrides)
     source, bounds = open_data(data), replace(bounds, latest_is_labelled=True)
     places = _joins_of_each([model, *([against.model] if against else [])], joins)
-    new = NewData.of(model, source, bounds, places[0], config.columns)
+    also = [*config.columns, *offered_columns(model, source, places[0])]
+    new = NewData.of(model, source, bounds, places[0], also)
     _require_evaluation_columns(new, config)
     other = against.open(model, source, bounds, places[1]) if against else None
     spec = _panel_spec(new)
     with new.indexed(spec, output, EVALUATION_LAYOUT, compute) as (engine, folder, index, panel):
         summary, scratch = index.summary(), folder.scratch
-        rows = _labelled_rows(new, summary)
+        rows, runs = _labelled_rows(new, summary), [new, *filter(None, [other])]
+        overlap = find_overlap(engine, runs, index, panel, config.include_fitted, f"{scratch}/fit")
+        splitter, fitted = Splitter(left_out=overlap.left_out), overlap.manifest_entry()
+        rows -= fitted["left_out"]
+        new.findings.extend(overlap.findings())
         require_event_room(summary.counts.events["labelling"], engine.budget)
-        challenge = _challenge(engine, new, panel, config, f"{scratch}/challenge")
-        labelled = LabelledData(panel, summary, Splitter(), challenge)
+        challenge = _challenge(engine, new, panel, splitter, config, f"{scratch}/challenge")
+        labelled = LabelledData(panel, summary, splitter, challenge)
         if against and other:
             name = against.name(run)
             labelled = with_other_scores(engine, other, name, labelled, f"{scratch}/against")
@@ -71,7 +81,8 @@ def evaluate_data(
             against=against and without_credentials(against.location),
             rows={"read": new.source.rows, "evaluation": rows},
             events={"evaluation": events},
-            excluded=summary.excluded,
+            excluded=summary.excluded | ({"fitted": overlap.rows} if overlap.left_out else {}),
+            fitted_rows=fitted,
             **summary.manifest_entries(),
             **listed_findings(new.findings),
             inputs=new.inputs + [f for f in (other.inputs if other else ()) if f not in new.inputs],
@@ -121,10 +132,15 @@ def _labelled_rows(new: NewData, summary: DataSummary) -> int:
 
 
 def _challenge(
-    engine: Engine, new: NewData, panel: Panel, config: EvaluationConfig, scratch: str
+    engine: Engine,
+    new: NewData,
+    panel: Panel,
+    splitter: Splitter,
+    config: EvaluationConfig,
+    scratch: str,
 ) -> Challenge:
     """Plan the segments and comparisons, with each column read as the model's run read it."""
     model, others = new.model, new.model.data.other_columns
     saved = *model.data.outcome.columns, *model.watched_columns.values(), *others.columns
     known = others.model_copy(update={"columns": saved})
-    return plan_challenge(engine, new.source, panel, Splitter().labelled, config, known, scratch)
+    return plan_challenge(engine, new.source, panel, splitter.labelled, config, known, scratch)

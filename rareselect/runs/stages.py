@@ -11,7 +11,9 @@ from rareselect.config.scorecard import ScorecardConfig
 from rareselect.config.sections import Pipeline
 from rareselect.config.selection import SelectionConfig
 from rareselect.diagnostics.nulls import null_findings
+from rareselect.diagnostics.overlap import needed_gap
 from rareselect.diagnostics.periods import check_periods
+from rareselect.diagnostics.stretches import has_late_entries
 from rareselect.errors import Finding, accepted
 from rareselect.evaluation.challenge import plan_challenge
 from rareselect.evaluation.evaluate import LabelledData, evaluate_model
@@ -38,12 +40,12 @@ from rareselect.runtime.checkpoints import Stages, Workspace
 from rareselect.sample.draw import InclusionProbabilities, SamplingPlan, draw_sample
 from rareselect.sample.folds import Fold
 from rareselect.sample.pilot import inclusion_probabilities
+from rareselect.sample.screening import Screen, screen_sample
 from rareselect.sample.split import (
     SplitCounts,
     Splitter,
     TrainingPanel,
     count_splits,
-    overlap_findings,
 )
 from rareselect.sample.stored import Sample
 from rareselect.source.dataset import Partition, Source
@@ -68,12 +70,18 @@ class Labelled:
     def training(self) -> TrainingPanel:
         return TrainingPanel(self.data.panel, self.data.splitter)
 
+    @property
+    def screen(self) -> Screen:
+        is_open = has_late_entries(self.data.summary)
+        return Screen(self.training, is_open)
+
 
 @dataclass(frozen=True)
 class Drawn:
-    """The sample, and what was found as its columns were read."""
+    """The sample, what to fit to it, and what was found as its columns were read."""
 
     sample: Sample
+    spec: FitSpec  # without the serial numbers
     fold_samples: tuple[Sample, ...]  # one sample for each fold, with that fold left out
     findings: tuple[Finding, ...]
 
@@ -88,8 +96,12 @@ def label_rows(job: Job, stages: Stages, scratch: str) -> Labelled:
     index = stages.run("panel", _index, job.partitions, job.spec, job.blocks)
     summary, panel = index.summary(), index.over(job.partitions)
     findings += [*index.findings, *check_periods(summary, job.spec, job.plan.lags)]
-    findings = accepted([*findings, *overlap_findings(summary, pipeline)])
+    findings = accepted(findings)
     keys = _with_time_format(roles.keys, summary)
+    gap, overlaps = needed_gap(summary, pipeline, keys.time_format)
+    findings += accepted(overlaps)
+    pipeline = pipeline.model_copy(update={"split": pipeline.split.model_copy(update={"gap": gap})})
+    job = replace(job, pipeline=pipeline)
     splitter = Splitter.of(pipeline, keys.time_format)
     splits = stages.run("split", _split, index, splitter)
     require_event_room(sum(splits.events), job.budget)
@@ -112,11 +124,12 @@ def label_rows(job: Job, stages: Stages, scratch: str) -> Labelled:
     )
     spec = FitSpec(pipeline, roles, job.plan, schema, PeriodCounts.of(summary))
     data = LabelledData(panel, summary, splitter, challenge)
-    return Labelled(job, index, data, splits, spec, (*findings, *splits.findings(pipeline.split)))
+    findings += accepted(splits.findings(pipeline.split))
+    return Labelled(job, index, data, splits, spec, tuple(findings))
 
 
-def sample_rows(rows: Labelled, stages: Stages, *, by_risk: bool) -> Drawn:
-    """Keep every training event and a share of the non-events, with their history."""
+def sample_rows(rows: Labelled, stages: Stages, scratch: str, *, by_risk: bool) -> Drawn:
+    """Keep every training event and a share of the non-events, and screen their columns."""
     job, pipeline, panel = rows.job, rows.job.pipeline, rows.data.panel
     text_bytes = long_text_bytes(job.source, [*job.spec.placing, *job.plan.columns])
     plan = SamplingPlan(
@@ -128,19 +141,21 @@ def sample_rows(rows: Labelled, stages: Stages, *, by_risk: bool) -> Drawn:
         most_held=job.budget.block_rows(len(job.plan.columns), text_bytes) // 2,
     )
     if by_risk and plan.rate < 1:
-        chances = stages.run("pilot", _pilot, panel, plan, _pilot_spec(rows.spec))
+        chances = stages.run("pilot", _pilot, panel, plan, _pilot_spec(rows.spec), rows.screen)
         plan = replace(plan, probabilities=chances)
     if pipeline.scorecard.is_guided:
         plan = replace(plan, held_out=rows.splits.held_out_shares())
     columns = job.plan.catalog.columns
     sample = stages.run("sample", _sample, rows.index, job.partitions, columns, plan)
     nulls, since = store.read_parquet(sample.nulls), rows.index.first_line(job.plan.lags)
-    findings = list(null_findings(nulls, job.spec.keys.time, since))
+    findings = accepted(null_findings(nulls, job.spec.keys.time, since))
+    features, serials = screen_sample(stages.engine, sample, job.plan, rows.screen, scratch)
+    findings += serials
     count = pipeline.selection.folds or 0
     folds = (Fold(number + 1, count, pipeline.seed) for number in range(count))
     if fold_samples := tuple(sample.without(stages.engine, fold) for fold in folds):
         findings += accepted(fold_findings(pipeline, sample, fold_samples))
-    return Drawn(sample, fold_samples, tuple(findings))
+    return Drawn(sample, replace(rows.spec, plan=features), fold_samples, tuple(findings))
 
 
 def measure(
@@ -193,12 +208,13 @@ def _sample(
 
 
 def _pilot(
-    workspace: Workspace, panel: Panel, plan: SamplingPlan, spec: FitSpec
+    workspace: Workspace, panel: Panel, plan: SamplingPlan, spec: FitSpec, screen: Screen
 ) -> InclusionProbabilities:
     """Fit a small model to a uniform sample, so that riskier rows can be kept more often."""
     engine, inner = workspace.engine, replace(workspace, folder=f"{workspace.scratch}/pilot")
     sample = draw_sample(engine, panel, plan, f"{inner.folder}/uniform")
-    model = fit(sample, spec, Stages(inner, prefix="pilot_")).model
+    features, _ = screen_sample(engine, sample, spec.plan, screen, f"{inner.folder}/screen")
+    model = fit(sample, replace(spec, plan=features), Stages(inner, prefix="pilot_")).model
     pilot = model.stepwise
     assert pilot, "the pilot's pipeline selects terms"
     return inclusion_probabilities(

@@ -14,7 +14,7 @@ from rareselect.panel.timeline import Block
 from rareselect.runtime import exchange, store
 from rareselect.runtime.engine import Engine
 from rareselect.runtime.exchange import Exchange
-from rareselect.sample.split import TRAIN, VALIDATION, Splitter
+from rareselect.sample.split import TRAIN, VALIDATION, Splitter, with_waits
 from rareselect.sample.stored import Sample, SampledBlock
 from rareselect.sample.weights import DataWeights
 from rareselect.stats.arrays import Floats
@@ -100,7 +100,9 @@ def _draw(
     kept = (split == TRAIN) & (is_event | drawn)
     own = index["data_weight"].to_numpy() / typical.event if "data_weight" in index else 1.0
     weight = np.where(is_event, own, own / chance) * kept
-    index = index.with_columns(chosen=kept, weight=weight, non_event_weight=typical.ratio / chance)
+    index = with_waits(index).with_columns(
+        chosen=kept, weight=weight, non_event_weight=typical.ratio / chance
+    )
     if plan.held_out is None:
         return index
     weight = _held_out_weights(plan.held_out, plan.splitter.seed, index) * (split == VALIDATION)

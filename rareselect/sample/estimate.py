@@ -1,4 +1,4 @@
-"""Estimate a plan's inputs, and find its faults, from a bounded look at the data."""
+"""Estimate a plan's inputs from a bounded look at the data."""
 
 from collections import Counter
 from functools import partial
@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rareselect.diagnostics.contents import is_identifier
-from rareselect.diagnostics.values import MOST_LEVELS, sequence_findings
-from rareselect.errors import Finding
+from rareselect.diagnostics.values import MOST_LEVELS
 from rareselect.features.compute import Calculator
 from rareselect.features.kinds import Traits
 from rareselect.features.names import InputNames, Referent
@@ -21,7 +20,6 @@ from rareselect.source.dataset import Source
 from rareselect.stats.arrays import Floats
 
 _ROWS = 10_000  # rows read to count the inputs
-_MOST_ROWS, _MOST_VALUES = 50_000, 5_000_000  # limits on what is read to find faults
 _MOST_NUMBERS = 300  # with more numbers, a random few are counted and the result is scaled up
 
 
@@ -68,21 +66,6 @@ def estimate_size(source: Source, keys: Keys, plan: Plan) -> PlanSize:
         flags += [catalog.add("code", name, text=code) for code in distinct_codes(column, codes)]
     excluded = InputNames.of(plan, catalog, [*numbers, *flags]).excluded(plan.config.exclude)
     return PlanSize(built, count + sum(flag not in excluded for flag in flags))
-
-
-def previewed_findings(source: Source, keys: Keys, plan: Plan) -> tuple[Finding, ...]:
-    """Return the warnings about columns that a run would give, without drawing its sample."""
-    rows = min(_MOST_ROWS, _MOST_VALUES // len(plan.columns))
-    block = Preview.of(source).block(keys if keys.is_panel else Keys(), plan.columns, rows)
-    calculator, findings = Calculator(block, plan.catalog), list(plan.findings)
-    excluded = _excluded(plan)
-    for name in (name for name in plan.categories if ("category", name) not in excluded):
-        values = Counter(calculator.category(name).drop_nulls().to_list())
-        findings += plan.check_category(name, values)
-    read = (name for name in plan.numbers if name in plan.catalog.columns)
-    numbers = ((n, calculator.values(n)) for n in read if ("number", n) not in excluded)
-    entity, period = np.cumsum(block.index["first"].to_numpy()), block.index["period"].to_numpy()
-    return (*findings, *sequence_findings(numbers, entity, period))
 
 
 def _excluded(plan: Plan) -> set[Referent]:

@@ -4,13 +4,15 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
+import polars as pl
+from scipy.special import gammainc
 
 from rareselect.config.sections import Pipeline
 from rareselect.diagnostics.contents import is_identifier
-from rareselect.diagnostics.leaks import leakage_findings
-from rareselect.diagnostics.values import MOST_LEVELS, sequence_findings
+from rareselect.diagnostics.values import MOST_LEVELS
 from rareselect.errors import DataError, Finding
 from rareselect.features.catalog import Catalog
 from rareselect.features.compute import Calculator
@@ -30,6 +32,8 @@ _MOST_ROWS = 50_000  # a larger sample is thinned to this many rows to learn the
 _FEATURES_PER_TASK = 64
 # A missing code gets a flag if this many rows have it, and this many are missing in another way.
 _FEWEST_CODED = 10
+_FEWEST_EVENTFUL = 5  # clusters with an event, for an uncommon level to get a flag
+_CHANCE_OF_A_FALSE_LEVEL = 0.01  # that any level of a category seems eventful, and is not
 
 
 @dataclass(frozen=True)
@@ -113,7 +117,7 @@ class LearnedInputs:
 
 
 @dataclass
-class _Survey:
+class Survey:
     """The features that the first pass over the sample finds worth computing."""
 
     catalog: Catalog
@@ -124,8 +128,8 @@ class _Survey:
     empty: dict[str, str] = field(default_factory=dict)
     findings: dict[str, list[Finding]] = field(default_factory=dict)  # by category
 
-    def add_category(self, name: str, values: Counter[str]) -> None:
-        """Add a flag for each common level, and one for nulls, which `values` counts as blank."""
+    def add_category(self, name: str, values: Counter[str], eventful: Collection[str]) -> None:
+        """Add a flag for each common or `eventful` level, and for the nulls, which count as ""."""
         if len(values) == 1:
             self.empty[name] = "all null" if "" in values else "constant"
         nulls = values.pop("", 0)
@@ -135,6 +139,7 @@ class _Survey:
             self.ignored[name] = "an identifier"
         else:
             common = sorted(values, key=lambda value: (-values[value], value))[:MOST_LEVELS]
+            common += [value for value in eventful if value not in common][:MOST_LEVELS]
             self.features += [self.catalog.add("level", name, text=v) for v in sorted(common)]
             self.private.update(self.features[-len(common) :] if len(values) > MOST_LEVELS else ())
             if nulls:
@@ -151,7 +156,7 @@ def learn_inputs(
     and each gets a scale and an indicator of its nulls. Constants, copies and what the
     pipeline excludes are left out. Of equal inputs, one that a term of `force` names is kept.
     """
-    found = _survey(engine, plan, sample)
+    found = survey(engine, plan, sample)
     catalog, patterns = found.catalog, plan.config.exclude
     offered = InputNames.of(plan, catalog, found.features if patterns else ())
     excluded = offered.excluded(patterns)
@@ -184,9 +189,7 @@ def learn_inputs(
         for name in names
         if name in redundant and varying.isdisjoint((name, indicators.get(name)))
     }
-    columns = (each for each in zip(names, table.values, strict=True) if each[0] in catalog.columns)
     findings = [f for name, some in found.findings.items() if name not in excluded for f in some]
-    findings += sequence_findings(columns, table.entity, table.period)
     # The sample gives the `real` names. It was not asked about the inputs of an excluded feature.
     real = {*found.features, *plan.categories, *(each.input.name for each in summaries)}
     unseen = {name for name, (_, owner) in offered.references.items() if owner in excluded}
@@ -196,8 +199,6 @@ def learn_inputs(
         if name in excluded and name in real and name not in found.private:
             ignored |= {owner if owner in excluded else name: "in features.exclude"}
     barred = (offered.references[name] for name in excluded)
-    leaking = ((each.input.feature, each.leaked) for each in kept if each.leaked)
-    leaks = [(name, catalog.only([name]).columns, share) for name, share in leaking]
     return LearnedInputs(
         catalog=catalog.only(each.input.feature for each in kept),
         inputs=tuple(each.input for each in kept),
@@ -205,7 +206,7 @@ def learn_inputs(
         deviations=tuple(each.deviation for each in kept),
         with_nulls=(*nullable, *found.with_nulls),
         ignored=ignored,
-        findings=(*findings, *leakage_findings(leaks)),
+        findings=tuple(findings),
         empty=empty,
         lengths=_one_of_each_length([catalog.features[name] for name in found.features], empty),
         copies=tuple(name for name in usable if name not in place),
@@ -239,19 +240,21 @@ def distinct_codes(column: Column, counts: Counter[tuple[str, str]]) -> list[str
     return [code for code in column.codes if _FEWEST_CODED <= counts[column.name, code] <= most]
 
 
-def _survey(engine: Engine, plan: Plan, sample: Sample) -> _Survey:
+def survey(engine: Engine, plan: Plan, sample: Sample) -> Survey:
     """Read the sample once, to decide which histories, levels and codes become features."""
     chunks = sample.chunks(engine.budget.chunk_rows(plan.expected_features))
     work = partial(_count_values, plan, sample.thinning(_MOST_ROWS))
     counts, codes, *seen = engine.sum(work, chunks)
-    found = _Survey(plan.copy_catalog())
+    found = Survey(plan.copy_catalog())
     for name, (changes, *traits) in zip(plan.numbers, counts, strict=True):
         found.features.append(name)
         if changes:
             found.features += found.catalog.add_histories(name, plan.config, Traits.of(traits))
     found.features += found.catalog.add_sourceless(plan.config)
-    for name, values in zip(plan.categories, seen, strict=True):
-        found.add_category(name, values)
+    for name, values, weights, events in zip(
+        plan.categories, seen[::3], seen[1::3], seen[2::3], strict=True
+    ):
+        found.add_category(name, values, _eventful_levels(weights, events))
         found.findings[name] = plan.check_category(name, values)
     for name, column in plan.catalog.columns.items():
         for code in distinct_codes(column, codes):
@@ -259,17 +262,42 @@ def _survey(engine: Engine, plan: Plan, sample: Sample) -> _Survey:
     return found
 
 
+def _eventful_levels(weights: Counter[str], events: Counter[str]) -> list[str]:
+    """Return the levels whose clusters have clearly more events than their rows account for.
+
+    The events choose these levels, and the entry test does not allow for that. So the choice has a
+    Bonferroni test of its own, over all the levels. Those with the most events come first.
+    """
+    rate, most = events.total() / weights.total(), _CHANCE_OF_A_FALSE_LEVEL / len(weights)
+    return [
+        level
+        for level in sorted(events, key=lambda level: (-events[level], level))
+        if level
+        and events[level] >= _FEWEST_EVENTFUL
+        and gammainc(events[level], rate * weights[level]) < most  # Poisson's upper tail
+    ]
+
+
+def _count_levels(levels: pl.Series, rows: pl.DataFrame) -> list[Counter[Any]]:
+    """Count each level's rows, their weight, and their clusters with an event. A null is ""."""
+    grouped = rows.with_columns(level=levels.fill_null("")).group_by("level")
+    eventful = pl.col("key").filter(pl.col("label") == 1).n_unique()
+    names, *counts = grouped.agg(pl.len(), pl.col("weight").sum(), eventful)
+    return [+Counter(dict(zip(names, each, strict=True))) for each in counts]
+
+
 def _count_values(
     plan: Plan, thinning: Thinning, chunk: SampleChunk
 ) -> tuple[Ints, Counter[tuple[str, str]], *tuple[Counter[str], ...]]:
-    """Return the counts that `_survey` needs from one chunk of the sample.
+    """Return the counts that `survey` needs from one chunk of the sample.
 
     The first result has a row for each number: how often it changes within an entity, and then the
-    counts of its `Traits`. The second counts the missing codes. Each later one counts the levels of
-    a category, with its nulls under "", which is never a level.
+    counts of its `Traits`. The second counts the missing codes. Then come the three results of
+    `_count_levels` for each category.
     """
     block = chunk.load()
-    calculator = Calculator(block, plan.catalog, np.flatnonzero(thinning.weights(block.index)))
+    weight = thinning.weights(block.index)
+    calculator = Calculator(block, plan.catalog, np.flatnonzero(weight))
     entity = np.cumsum(block.index["first"].to_numpy())
     counts = np.zeros((len(plan.numbers), 1 + len(fields(Traits))), np.int64)
     for position, name in enumerate(plan.numbers if plan.history else ()):
@@ -279,8 +307,9 @@ def _count_values(
         # A value that comes and goes varies too, even if it is the same whenever it is there.
         gaps = (present[1:] != present[:-1]) & (entity[1:] == entity[:-1])
         counts[position] = moves.sum() + gaps.sum(), *Traits.count(values)
-    seen = (calculator.category(name).fill_null("").value_counts() for name in plan.categories)
-    return counts, count_codes(calculator), *(Counter(dict(values.iter_rows())) for values in seen)
+    rows = block.index.select("key", "label", weight=weight).filter(pl.col("weight") > 0)
+    seen = (_count_levels(calculator.category(name), rows) for name in plan.categories)
+    return counts, count_codes(calculator), *(each for three in seen for each in three)
 
 
 def _without_duplicates(

@@ -1,7 +1,6 @@
 """Which labelled rows train the models and which validate them, and how many there are of each."""
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Self
@@ -12,16 +11,17 @@ from numpy.typing import NDArray
 
 from rareselect.config.sample import SplitConfig
 from rareselect.config.sections import Pipeline
-from rareselect.errors import DataError, Finding
+from rareselect.diagnostics.leaks import waits
+from rareselect.errors import DataError, Finding, Verdict
 from rareselect.features.catalog import Catalog
 from rareselect.panel.blocks import Panel, PendingBlock, read_blocks
 from rareselect.panel.index import Index
-from rareselect.panel.labels import LabelRule
+from rareselect.panel.labels import Ending, LabelRule
 from rareselect.panel.periods import TimeFormat, period_of
-from rareselect.panel.summary import DataSummary
 from rareselect.runtime import exchange
 from rareselect.runtime.engine import Engine
-from rareselect.stats.arrays import Ints
+from rareselect.source.dataset import Partition
+from rareselect.stats.arrays import Flags, Ints
 from rareselect.stats.hashing import Draw, uniform
 
 SPLITS = ("train", "validation")
@@ -33,8 +33,32 @@ _KEPT = ("partition", "row", "first", "period", "placed", "label", "key", "data_
 _NON_EVENTS_PER_EVENT = 30
 _FEWEST_NON_EVENTS = 20_000
 _MOST_HELD_OUT = 20_000  # of each class
-_FEWEST_RUNS = 10
 _FEWEST_GROUPS = 40
+
+
+@dataclass(frozen=True)
+class RowSet:
+    """Some rows of a source, as one bit for each row."""
+
+    bits: NDArray[np.uint8]
+    starts: Ints  # the position of each partition's first row
+
+    @classmethod
+    def of(cls, chosen: Flags, partitions: Sequence[Partition]) -> Self:
+        return cls(np.packbits(chosen, bitorder="little"), cls.starts_of(partitions))
+
+    @staticmethod
+    def starts_of(partitions: Sequence[Partition]) -> Ints:
+        return np.cumsum([0, *(each.rows for each in partitions)])
+
+    @staticmethod
+    def positions(index: pl.DataFrame, starts: Ints) -> Ints:
+        """Return where the rows of an index are in the source."""
+        return np.asarray(starts[index["partition"].to_numpy()] + index["row"].to_numpy())
+
+    def holds(self, index: pl.DataFrame) -> Flags:
+        byte, bit = np.divmod(self.positions(index, self.starts), 8)
+        return np.equal((self.bits[byte] >> bit) & 1, 1)
 
 
 @dataclass(frozen=True)
@@ -49,6 +73,7 @@ class Splitter:
     seed: int = 0
     margin: int = 0  # the periods before validation whose labels reach into it
     first_validation_period: int = 0
+    left_out: RowSet | None = None
 
     @classmethod
     def of(cls, pipeline: Pipeline, form: TimeFormat | None) -> Self:
@@ -74,6 +99,8 @@ class Splitter:
             split[period >= self.first_validation_period - self.margin] = NEITHER
             split[period >= self.first_validation_period] = VALIDATION
         split[index["label"].to_numpy() < 0] = NEITHER
+        if self.left_out:
+            split[self.left_out.holds(index)] = NEITHER
         return split
 
     def labelled(self, _: int, index: pl.DataFrame) -> pl.DataFrame:
@@ -86,6 +113,13 @@ class Splitter:
     def training(self, _: int, index: pl.DataFrame) -> pl.DataFrame:
         """Choose the training rows. This is a mask for `read_blocks`."""
         return index.select(*_kept(index), chosen=self.assign(index) == TRAIN)
+
+
+def with_waits(index: pl.DataFrame) -> pl.DataFrame:
+    """Add `wait`, the periods until the entity's next event in any split, or -1 if it has none."""
+    first, period, ahead = (index[n].to_numpy() for n in ("first", "period", "periods_to_outcome"))
+    wait = waits(first, period, index["outcome"].to_numpy() == Ending.EVENT, ahead)
+    return index.with_columns(wait=wait.astype(np.int32))
 
 
 def _kept(index: pl.DataFrame) -> list[str]:
@@ -148,9 +182,9 @@ class SplitCounts:
             message = (
                 f'split.group: {divided:,} values of "{config.group}" have rows on both sides of '
                 f'split.column "{config.column}", which flatters validation. Recode that column, '
-                'or use split.by = "entity".'
+                'or use split.by = "entity". If a group may be on both sides, remove split.group.'
             )
-            yield Finding("divided_groups", message)
+            yield Finding("divided_groups", message, verdict=Verdict.REFUSE)
 
 
 def count_splits(engine: Engine, index: Index, splitter: Splitter) -> SplitCounts:
@@ -175,35 +209,6 @@ def count_splits(engine: Engine, index: Index, splitter: Splitter) -> SplitCount
             f"{'data.weight, ' * ('zero_weight' in excluded)}data.start, data.end and [split]."
         )
     return splits
-
-
-def overlap_findings(summary: DataSummary, pipeline: Pipeline) -> list[Finding]:
-    """Warn of a split by time whose ready-made labels look further ahead than it allows for."""
-    split, data = pipeline.split, pipeline.data
-    if split.by != "time" or data.periods_ahead:
-        return []
-    ahead = periods_looked_ahead(summary, data.event)
-    if (split.gap or 0) >= ahead - 1 and (split.gap is not None or not ahead):
-        return []
-    message = (
-        f'The label "{data.event}" seems to look about {ahead} periods ahead, by its name or '
-        "because it is true in so many rows running. Then the last training labels depend on "
-        f"events of the validation periods, which flatters the results. Set split.gap = {ahead}."
-    )
-    return [Finding("overlapping_labels", message, ("split.gap", str(ahead)))]
-
-
-def periods_looked_ahead(summary: DataSummary, event: str) -> int:
-    """Guess how far a ready-made label looks ahead, or return 0 if nothing says that it does.
-
-    One event marks that many rows running, unless the data or the entity's history cuts them short.
-    """
-    runs = summary.counts.runs
-    lengths = np.repeat(list(runs), list(runs.values()))
-    if len(lengths) >= _FEWEST_RUNS and np.mean(lengths > 1) > 0.5:
-        return int(np.quantile(lengths, 0.9, method="higher")) * summary.spacing
-    named = re.search(r"(?i)(?:(?:next|within)_?(\d+))|(?:_(\d+)_?m(?:o|onths?)?$)", event)
-    return int(named[1] or named[2]) if named else 0
 
 
 def dropped(excluded: Mapping[str, int]) -> str:

@@ -103,6 +103,8 @@ class FeatureTable:
     weight: Floats
     period: Ints
     entity: Ints  # the hash of the row's cluster, whose rows follow one another
+    wait: Ints  # the periods until the entity's next event, or -1 if the data shows none
+    order: Ints  # the entity's number if it has one, and otherwise the row's place in the files
 
 
 @dataclass(frozen=True)
@@ -202,13 +204,17 @@ def _count_without(fold: Fold, block: SampledBlock) -> SampledBlock:
 
 def _tabulate(
     catalog: Catalog, names: Sequence[str], thinning: Thinning, chunk: SampleChunk
-) -> tuple[Floats, Flags, Floats, Ints, Ints]:
+) -> tuple[Floats, Flags, Floats, Ints, Ints, Ints, Ints]:
     block = chunk.load()
     weight = thinning.weights(block.index)
     rows = np.flatnonzero(weight)
     calculator, values = Calculator(block, catalog, rows), np.empty((len(names), len(rows)))
     for position, name in enumerate(names):
         values[position] = calculator.values(name)
-    label, period = (block.index[name].to_numpy()[rows] for name in ("label", "period"))
-    entity = block.index["key"].to_numpy()[rows].view(np.int64)
-    return values, label == 1, weight[rows], period, entity
+    index = block.index[rows]
+    label, period, wait = (index[name].to_numpy() for name in ("label", "period", "wait"))
+    entity = index["key"].to_numpy().view(np.int64)
+    is_numbered = "entity" in index and index["entity"].dtype.is_integer()
+    place = pl.col("partition").cast(pl.Int64) * 2**32 + pl.col("row")
+    order = index.select("entity" if is_numbered else place).to_series().to_numpy()
+    return values, label == 1, weight[rows], period, entity, wait, order

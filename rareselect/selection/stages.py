@@ -3,7 +3,7 @@
 from functools import partial
 
 from rareselect.config.selection import SelectionConfig
-from rareselect.errors import DataError
+from rareselect.errors import DataError, accepted
 from rareselect.features.catalog import Catalog
 from rareselect.features.compute import Calculator
 from rareselect.features.plan import Plan
@@ -30,6 +30,8 @@ def learn_features(
     """
     engine = workspace.engine
     learned = learn_inputs(engine, plan, sample, force)
+    if strict:
+        accepted(learned.findings)
     if strict and learned.refusals:
         raise DataError("\n".join(learned.refusals))
     if strict and learned.forced:

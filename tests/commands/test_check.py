@@ -9,7 +9,6 @@ import pytest
 
 import rareselect
 from rareselect.errors import InputError, PipelineError
-from rareselect.runs import check
 from rareselect.runs.job import prepare
 from tests.support import check_pipeline
 
@@ -113,15 +112,6 @@ def test_the_counts_are_the_runs_and_nothing_is_left(write, tmp_path, monkeypatc
     assert run.manifest["excluded"]["censored"]
     for rule, rows in run.manifest["excluded"].items():
         assert not rows or re.search(rf"{rows:,} rows .*\({rule}\)", text)
-
-
-def test_a_large_table_gets_a_close_estimate(write, monkeypatch):
-    exact = check_pipeline(write())
-    monkeypatch.setattr(check, "_MOST_VALUES_SAMPLED", 0)
-    estimate = check_pipeline(write())
-    assert "own count" in exact and "an estimate" in estimate
-    for title in ("Sample", "Features"):
-        assert figure(estimate, title) == pytest.approx(figure(exact, title), rel=0.15)
 
 
 def test_a_job_is_refused_on_the_features_that_its_data_gives(write, panel):

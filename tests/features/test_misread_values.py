@@ -153,12 +153,6 @@ def test_what_data_numeric_cannot_read_is_refused(check, panel):
         check(frame, "data.numeric=y")
 
 
-
-
-
-
-
-
 @pytest.mark.parametrize("safe", [-1, "no file"])
 def test_each_missing_code_has_its_own_effect(fit, safe):
     rng, rows = np.random.default_rng(0), 4000

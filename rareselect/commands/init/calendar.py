@@ -8,6 +8,7 @@ from rareselect.commands.init.keys import PanelGuess
 from rareselect.config.compute import ComputeConfig
 from rareselect.config.data import DataConfig
 from rareselect.config.sample import SplitConfig
+from rareselect.diagnostics.overlap import periods_looked_ahead
 from rareselect.diagnostics.periods import check_periods
 from rareselect.errors import DataError, Finding, Problems, Verdict
 from rareselect.panel.index import build_index, divide
@@ -16,7 +17,6 @@ from rareselect.panel.roles import assign_roles
 from rareselect.panel.rows import PanelSpec
 from rareselect.panel.summary import DataSummary, strays
 from rareselect.runtime.engine import local_engine
-from rareselect.sample.split import periods_looked_ahead
 from rareselect.source.dataset import Source
 
 _MOST_ROWS = 50_000_000  # whose keys are read

@@ -9,10 +9,10 @@ from rareselect.diagnostics.contents import (
     CODE_WORDS,
     ID_WORDS,
     is_identifier,
-    is_sequence,
     words,
     words_among_numbers,
 )
+from rareselect.diagnostics.serials import is_sequence
 from rareselect.source.values import as_number, as_text
 from rareselect.stats.arrays import Flags, Floats, Ints
 

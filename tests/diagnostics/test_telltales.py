@@ -1,4 +1,4 @@
-"""The warning names a column that gives the label away, and leaves honest ones alone."""
+"""The refusal names a column that gives the label away, and leaves honest ones alone."""
 
 from pathlib import Path
 
@@ -12,15 +12,11 @@ from tests.selection import builders
 EXAMPLE = Path(__file__).parents[2] / "pipelines" / "bankruptcy_logistic.toml"
 
 
-def leakage(run):
-    return [warning for warning in run.manifest["warnings"] if "leakage" in warning]
-
-
 def test_the_logistic_example_finds_real_drivers_and_no_leakage(tmp_path):
     overrides = ["scorecard.enabled=false", "compute.workers=1", "selection.max_terms=6"]
     run = rareselect.run(EXAMPLE, output=tmp_path, overrides=overrides)
     read = {column for columns in run.terms["columns"].to_list() for column in columns}
-    assert leakage(run) == []
+    assert run.manifest["adjustments"] == []
     assert {"balance", "bureau_score"} <= read
     assert not any(column.startswith("noise_") for column in read)
 
@@ -40,5 +36,7 @@ def test_a_telltale_column_is_named_once_and_a_strong_one_is_not(tmp_path, leak)
     rng = np.random.default_rng(0)
     x = builders.normals(rng, "ag", 8_000)
     frame = builders.table(rng, x, -6 + 2.5 * x["a"]).with_columns(status=leak)
-    (warning,) = leakage(builders.run_linear(tmp_path, frame, selection={"max_terms": 0}))
-    assert 'add "status" to data.exclude' in warning
+    with pytest.raises(rareselect.InputError) as refusal:
+        builders.run_linear(tmp_path, frame, selection={"max_terms": 0})
+    (line,) = str(refusal.value).splitlines()
+    assert 'add "status" to data.exclude' in line
