@@ -175,7 +175,7 @@ def data_nulls(view: View) -> Chart | None:
 def _periods(view: View, times: Sequence[object], title: str = "Period") -> ChartAxis:
     """Place the periods at 0, 1, 2 and so on."""
     labels: dict[float, str] = dict(enumerate(map(view.time, times)))
-    room = min(8, 54 // (max(map(len, labels.values())) + 2))  # an axis fits 54 characters
+    room = min(8, 50 // (max(map(len, labels.values())) + 2))  # an axis fits 50 characters
     ticks = range(0, len(times), -(-len(times) // max(room, 2)))
     ends = (-0.05 * len(times), 1.05 * len(times) - 1)
     return ChartAxis(title, lambda place: labels.get(place, ""), "integer", ends, ticks)

@@ -74,6 +74,8 @@ def _idle(keys: Mapping[str, Any], manifest: Manifest) -> set[str]:
         "selection.fdr_level": has_search and keys["selection.threshold"] == "fdr",
         **dict.fromkeys((f"selection.{k}" for k in ("threshold", "max_terms")), has_search),
         "selection.backward": has_search,
+        "scorecard.max_bands": keys["scorecard.inputs"] == "bands",
+        "scorecard.pairs": keys["scorecard.inputs"] == "rules",
     }
     if not keys["scorecard.enabled"]:
         used |= {k: k == "scorecard.enabled" for k in keys if k.startswith("scorecard.")}

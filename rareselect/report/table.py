@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 
@@ -9,6 +10,7 @@ from rareselect.report.view import Row, View, support
 from rareselect.report.wording import between, rate, rates, show
 
 _LONGEST_WORD = 20
+_ROOM = ((9, "double"), (21, "full"))  # for cells of more than so many characters
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,19 @@ class HtmlTable:
         """Say whether a phone needs each row as a block, with every figure under its heading."""
         words = (word for row in self.rows for each in row for word in str(each).split())
         return len(self.headings) > 3 or max(map(len, words), default=0) > _LONGEST_WORD
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """The style of each column: whether it holds names, and the room it needs on a phone."""
+        longest = (
+            max(len(str(each)) for each in column) for column in zip(*self.rows, strict=True)
+        )
+        return [
+            " ".join(
+                ["name"] * (heading in self.names) + [room for most, room in _ROOM if n > most]
+            )
+            for heading, n in zip(self.headings, longest, strict=True)
+        ]
 
 
 def tabulate(

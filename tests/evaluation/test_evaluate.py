@@ -47,6 +47,7 @@ def test_the_validation_entities_give_the_runs_own_tables(run, frame, tmp_path):
     assert [name for name in sections if name != "warnings"] == [
         "headline",
         "card",
+        "characteristics",
         "performance",
         "bands",
         "costs",
