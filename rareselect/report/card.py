@@ -85,7 +85,7 @@ class PrintedCard:
         ]
 
     @property
-    def toml(self) -> str:
+    def toml(self) -> str | None:
         return bands_toml(self.scorecard.card)
 
     @property
