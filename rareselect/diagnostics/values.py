@@ -1,54 +1,40 @@
-"""Warn of columns whose values suggest that they are misread, or are not measurements."""
+"""Describe categories whose levels do not each become a feature, or may mean the same."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-import polars as pl
-
-from rareselect.diagnostics.contents import is_identifier, words_among_numbers
-from rareselect.errors import Finding
-from rareselect.source.values import examples
+from rareselect.diagnostics.contents import is_identifier
+from rareselect.errors import Finding, Verdict
 
 MOST_LEVELS = 50  # how many of a category's levels get an indicator
 _SHOWN = 3
 
 
 def category_findings(
-    name: str, values: Counter[str], *, is_declared: bool, is_case_folded: bool
+    name: str, values: Counter[str], *, is_case_folded: bool
 ) -> Iterator[Finding]:
-    """Warn of a category that holds numbers, has too many levels, or has levels in mixed case.
+    """Say if a category is an identifier, has many levels, or has levels in mixed case.
 
-    `values` counts the rows of each level. `is_declared` says that the user made it a category on
-    purpose, and `is_case_folded` that the pipeline already reads it in a single case.
+    `values` counts the rows of each level. `is_case_folded` says that the pipeline already reads
+    the category in a single case.
     """
-    is_left_out = is_identifier(len(values), values.total())
-    distinct = pl.Series(list(values), dtype=pl.String)
-    others = None if is_declared else words_among_numbers(name, distinct)
-    if others is not None:
-        fate = "left out as an identifier" if is_left_out else "read as a category, with no order"
-        codes = f", with {examples(pl.Series(others))} in data.missing_codes" if others else ""
-        common = next(value for value, _ in values.most_common() if value not in others)
-        yield Finding(
-            "numbers_as_text",
-            f'Column "{name}" is text that spells numbers, such as "{common}", and is {fate}. List '
-            f"it in data.numeric{codes}. If its values are codes, list it in "
-            f"data.{'exclude' if is_left_out else 'categorical'}.",
-            ("data.numeric", json.dumps([name])),
-        )
-    elif is_left_out:
+    if is_identifier(len(values), values.total()):
         yield Finding(
             "identifier",
             f'Column "{name}" has a different value in almost every row, so it is left out as '
-            "an identifier. List it in data.exclude.",
+            "an identifier.",
+            verdict=Verdict.ADJUST,
         )
-    elif len(values) > MOST_LEVELS:
+        return
+    if len(values) > MOST_LEVELS:
         yield Finding(
             "many_levels",
-            f'Column "{name}" has {len(values):,} values; only the {MOST_LEVELS} most common get '
-            "an indicator.",
+            f'Column "{name}" has {len(values):,} values. The {MOST_LEVELS} most common get an '
+            "indicator, and so does any other with clearly more than its share of the events; the "
+            "rest are pooled.",
+            verdict=Verdict.ADJUST,
         )
-    if not is_left_out and not is_case_folded:
+    if not is_case_folded:
         yield from _split_by_case(name, values)
 
 

@@ -34,7 +34,6 @@ class Plan:
     catalog: Catalog
     numbers: tuple[str, ...]
     categories: tuple[str, ...]
-    coded: tuple[str, ...] = ()  # the columns in data.categorical
     findings: tuple[Finding, ...] = ()
     barred: dict[str, str] = field(default_factory=dict)  # columns that give no feature, and why
     trusted: tuple[str, ...] = ()  # the columns in data.trust
@@ -67,8 +66,7 @@ class Plan:
         """Return the warnings about one of the categories, given the rows of each level."""
         readers = [f.text.lower() for f in self.catalog.features.values() if name in f.sources]
         folded = any("upper" in text or "lower" in text for text in readers)
-        declared = name in self.coded or name not in self.catalog.columns
-        return list(category_findings(name, values, is_declared=declared, is_case_folded=folded))
+        return list(category_findings(name, values, is_case_folded=folded))
 
     def copy_catalog(self) -> Catalog:
         """Return a copy of the catalog, to which more features may be added."""
@@ -135,9 +133,7 @@ def plan_features(config: FeaturesConfig, roles: Roles, problems: Problems) -> P
     catalog = catalog.only([*numbers, *categories])
     ratios = [catalog.add("ratio", a, b) for a, b in pairs if a in numbers and b in numbers]
     planned = (*numbers, *ratios), tuple(categories)
-    return Plan(
-        config, catalog, *planned, roles.coded, tuple(findings), dict(roles.barred), roles.trusted
-    )
+    return Plan(config, catalog, *planned, tuple(findings), dict(roles.barred), roles.trusted)
 
 
 def _amounts(roles: Roles) -> list[str]:

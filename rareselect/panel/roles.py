@@ -33,7 +33,6 @@ class Roles:
     columns: dict[str, Column]
     numbers: tuple[str, ...]
     categories: tuple[str, ...]
-    coded: tuple[str, ...]  # the categories that the pipeline lists as such
     barred: dict[str, str]  # the other columns, each with a phrase that follows "it is"
     keys: Keys
     outcome: Outcome
@@ -149,9 +148,8 @@ def assign_roles(
         columns=columns,
         numbers=tuple(name for name in plain if name not in {*categories, *dates}),
         categories=tuple(categories),
-        coded=config.categorical,
         barred=barred | unusable,
-        keys=Keys(config.entity, config.time, config.period, None, keys),
+        keys=Keys(config.entity, config.time, config.period, None, keys, config.time_zone),
         outcome=Outcome(event, events, config.periods_ahead, config.recurring),
         population=population,
         group=next(map(column, present(split.group)), None),

@@ -10,7 +10,7 @@ import pytest
 
 import rareselect
 from rareselect.commands.init.starter import starter_pipeline
-from rareselect.errors import PipelineError
+from rareselect.errors import InputError, PipelineError
 from rareselect.panel import preview as preview
 from tests.support import check_pipeline
 
@@ -110,7 +110,7 @@ def test_a_flat_table_and_its_odd_columns():
     }
     text, pipeline = start(pl.DataFrame(columns))
     assert keys(pipeline) == [None, None, None, "\"status\" = 'failed'", None]
-    assert pipeline["data"]["exclude"] == ["n", "ref", "nested"]
+    assert pipeline["data"]["exclude"] == ["n", "ref"]
     assert pipeline["split"] == {"by": "column", "column": "part"}
     assert '{ "bureau" = [-999] }' in text and 'categorical = ["grade"]' in text
     assert "ready to run" in checked()
@@ -126,3 +126,83 @@ def test_without_an_event_it_says_what_to_fill_in():
 def test_the_output_is_never_inside_the_data():
     table().write_parquet("data.parquet")
     assert not Path(start(path=".")[1]["output"]["path"]).resolve().is_relative_to(Path.cwd())
+
+
+def test_the_draft_leaves_the_defaults_unsaid():
+    text, pipeline = start(table().with_columns(pl.col("x").round(1).cast(pl.String)))
+    assert "scorecard" not in pipeline and "[scorecard.bands]" in text
+    assert not pipeline["selection"] and not pipeline["split"]
+    assert "numeric" not in pipeline["data"] and not pipeline["data"]["exclude"]
+
+
+def test_day_numbers_a_month_apart_are_the_time():
+    text, pipeline = start(table([(day - dt.date(1960, 1, 1)).days for day in MONTHS]))
+    assert keys(pipeline) == ["a", "b", None, "c", 31] and "a month apart" in text
+    assert "ready to run" in checked()
+
+
+def test_spells_keep_their_entity_together():
+    rng = np.random.default_rng(1)
+    length = pl.lit(pl.Series(rng.integers(1, 200, 3200)))
+    frame = table().sort("a", "b").with_columns(length=length)
+    frame = frame.with_columns(stop=pl.col("length").cum_sum().over("a"))
+    frame = frame.with_columns(start=pl.col("stop") - pl.col("length"), died="d")
+    text, pipeline = start(frame.select("a", "start", "stop", "x", "died"))
+    assert keys(pipeline) == ["a", None, None, "died", None] and "each spell" in text
+    assert pipeline["data"]["exclude"] == ["stop"] and "ready to run" in checked()
+
+
+def joined(other):
+    Path("book").mkdir()
+    table(MONTHS).write_parquet("book/panel.parquet")
+    other.write_parquet("book/other.parquet")
+    return start(path="book")[1]
+
+
+@pytest.mark.parametrize("spells", [1, 2])
+def test_a_table_of_spells_gets_until(spells):
+    rows = [
+        (
+            7 * a,
+            MONTHS[4 * k + a % 2],
+            MONTHS[4 * k + 2] if a % 5 or k + 1 < spells else None,
+            a % 3,
+        )
+        for a in range(400)
+        for k in range(spells)
+    ]
+    pipeline = joined(pl.DataFrame(rows, ["a", "valid_from", "valid_to", "plan"], orient="row"))
+    join = pipeline["data"]["joins"]["other"]
+    assert (join["time"], join["until"], join.get("delay")) == ("valid_from", "valid_to", None)
+    assert "ready to run" in checked()
+
+
+@pytest.mark.parametrize("leaks", [True, False])
+def test_a_static_column_that_knows_who_will_fail_is_excluded(leaks):
+    accounts = table().group_by("a").agg(pl.col("c").max()).sort("a")
+    named = (pl.col("a") % 10 < 7) & ((pl.col("c") == 1) if leaks else (pl.col("a") % 3 == 0))
+    pipeline = joined(accounts.select("a", agency=pl.when(named).then(pl.lit("Acme"))))
+    assert pipeline["data"]["exclude"] == ["agency"] * leaks and "ready to run" in checked()
+
+
+@pytest.mark.parametrize("zone", ["Europe/London", "Asia/Tokyo", "UTC"])
+def test_local_midnights_get_their_zone(zone):
+    firsts = pl.Series(MONTHS).dt.month_start().cast(pl.Datetime).dt.replace_time_zone(zone)
+    _, pipeline = start(table(firsts.dt.convert_time_zone("UTC")))
+    assert keys(pipeline)[:3] == ["a", "b", "month"]
+    assert pipeline["data"].get("time_zone", "UTC") == zone and "ready to run" in checked()
+
+
+def test_formatted_numbers_get_the_sql_that_reads_them():
+    frame = table()
+    amounts = pl.Series(f"${x:,.0f}" for x in frame["x"].abs() * 300 + 900)
+    _, pipeline = start(frame.with_columns(x=amounts))
+    assert list(pipeline["features"]["derived"]) == ["x_number"] and "ready to run" in checked()
+
+
+def test_the_advice_for_a_csv_file_works_though_its_first_amounts_are_whole():
+    Path("book.csv").write_text("id,amount\n" + "1,20\n" * 500 + "2,20.5\n")
+    with pytest.raises(InputError, match="looks like CSV") as refusal:
+        starter_pipeline(["book.csv"])
+    exec(str(refusal.value).partition("Python: ")[2])
+    assert pl.read_parquet("data.parquet")["amount"].sum() == 10_020.5

@@ -139,7 +139,7 @@ def test_numeric_text_gives_the_model_of_the_numbers(fit_all, panel, tmp_path):
     measured = mixed.evaluate(str(tmp_path / "mixed"))
     assert measured.metrics["auc"].to_list() == pytest.approx(expected.metrics["auc"].to_list())
     drafted = tomllib.loads(starter_pipeline([str(tmp_path / "mixed")]))["data"]
-    assert drafted["numeric"] == ["x", "y"]
+    assert "numeric" not in drafted and not drafted["exclude"]
 
 
 def test_what_data_numeric_cannot_read_is_refused(check, panel):
@@ -213,7 +213,7 @@ def test_init_proposes_the_keys_and_points_out_the_rest(panel, tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     panel.with_columns(
         n=pl.col("id") * 3 + 1000,
-        bureau=pl.Series(rng.integers(300, 850, rows)).cast(pl.String).scatter([1, 2], "N/A"),
+        bureau=pl.Series(rng.integers(300, 850, rows)).cast(pl.String).scatter([1, 2], "no file"),
         branch=pl.Series(rng.integers(1, 30, rows)).cast(pl.String).str.zfill(3),
         days_employed=np.where(rng.random(rows) < 1 / 6, 365243, -rng.integers(0, 9000, rows)),
         balance=rng.integers(0, 9000, rows) * (rng.random(rows) < 0.3),
@@ -223,9 +223,9 @@ def test_init_proposes_the_keys_and_points_out_the_rest(panel, tmp_path, monkeyp
     ).write_parquet("data.parquet")
     text = starter_pipeline(["data.parquet"])
     data, prose = tomllib.loads(text)["data"], text.replace("\n# ", " ")
-    assert (data["exclude"], data["numeric"]) == (["n"], ["bureau"])
-    assert data["missing_codes"] == {"bureau": ["N/A"]}
-    assert '# missing_codes = { "bureau" = ["N/A"], "days_employed" = [365243] }' in text
+    assert data["exclude"] == ["n"] and "numeric" not in data
+    assert data["missing_codes"] == {"bureau": ["no file"]}
+    assert '# missing_codes = { "bureau" = ["no file"], "days_employed" = [365243] }' in text
     assert 'exclude them: ["CODE_GENDER", "marital_status"]' in prose
     (tmp_path / "pipeline.toml").write_text(text)
     (warning,) = (line for line in check_pipeline("pipeline.toml").splitlines() if "Warn" in line)

@@ -8,7 +8,6 @@ from rareselect.commands.init.keys import PanelGuess
 from rareselect.config.compute import ComputeConfig
 from rareselect.config.data import DataConfig
 from rareselect.config.sample import SplitConfig
-from rareselect.diagnostics.overlap import periods_looked_ahead
 from rareselect.diagnostics.periods import check_periods
 from rareselect.errors import DataError, Finding, Problems, Verdict
 from rareselect.panel.index import build_index, divide
@@ -23,12 +22,15 @@ _MOST_ROWS = 50_000_000  # whose keys are read
 _SHORT_EXTRACT = 0.1  # the first period's share of the rows
 
 
-def calendar_findings(source: Source, keys: PanelGuess, event: EventGuess | None) -> list[Finding]:
-    """Return what the account of the data shows, and the keys that the starter should set."""
+def calendar_findings(
+    source: Source, keys: PanelGuess, event: EventGuess | None, zone: str | None
+) -> list[Finding]:
+    """Return what is wrong with the periods, and the keys that the starter should set."""
     if source.rows > _MOST_ROWS:
         return [Finding("unchecked", "The table is large, so only check will read its calendar.")]
     horizon = event.horizon * keys.step if event else 0
     named = {"entity": keys.entity, "time": keys.time, "period": keys.period, "horizon": horizon}
+    named["time_zone"] = zone
     config = DataConfig.model_validate(named | {"path": "", "event": event.event if event else ""})
     roles = assign_roles(source, config, SplitConfig(), Problems())
     spec = PanelSpec(roles.keys, (), roles.outcome if event else None, looks_back=False)
@@ -38,13 +40,10 @@ def calendar_findings(source: Source, keys: PanelGuess, event: EventGuess | None
             summary = build_index(engine, partitions, spec, blocks, folder).summary()
         except DataError as error:
             return [Finding("refused", str(error), verdict=Verdict.REFUSE)]
-    findings = [*check_periods(summary, spec, [keys.step]), *_start(summary)]
-    if event and not horizon and (ahead := periods_looked_ahead(summary, event.event)):
-        message = (
-            f"The label seems to look about {ahead} periods ahead. In a split by time, leave that "
-            "many out before validation, so that no training label depends on it."
-        )
-        findings.append(Finding("overlapping_labels", message, ("split.gap", str(ahead))))
+    findings = check_periods(summary, spec, [] if keys.spacing else [keys.step])
+    findings += [] if keys.spacing else _start(summary)
+    # A run makes its own adjustments, so they need no key.
+    findings = [replace(f, fix=None) if f.verdict is Verdict.ADJUST else f for f in findings]
     # The earliest end and the latest start mend all that the others do.
     ends = [each for each in reversed(findings) if each.fix and each.fix[0] == "data.end"]
     starts = [each for each in findings if each.fix and each.fix[0] == "data.start"]

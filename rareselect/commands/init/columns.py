@@ -1,4 +1,4 @@
-"""Recognise identifiers, numbers as text, category codes, missing codes and protected columns."""
+"""Recognise identifiers, category codes, missing codes and protected columns."""
 
 from itertools import product
 
@@ -10,10 +10,9 @@ from rareselect.diagnostics.contents import (
     ID_WORDS,
     is_identifier,
     words,
-    words_among_numbers,
 )
 from rareselect.diagnostics.serials import is_sequence
-from rareselect.source.values import as_number, as_text
+from rareselect.source.values import as_number
 from rareselect.stats.arrays import Flags, Floats, Ints
 
 _SENTINELS = {sign * (10**n - k) for sign in (1, -1) for n in range(2, 10) for k in (1, 2, 3)}
@@ -22,7 +21,6 @@ _CODE_WORDS = CODE_WORDS | {"education", "marriage", "marital", "race", "state",
 _CODE_WORDS |= {"industry"}
 _MOST_CODES = 12
 _MOST_NAMED_CODES = 50
-_SHORTEST_NUMERIC_ID = 8  # digits
 _COMMON_SHARE, _FEWEST_COMMON = 0.01, 10  # of the rows, for any value to be taken for a code
 _MOST_CODES_AT_AN_END = 3
 _PROTECTED = {"sex", "gender", "male", "female", "race", "racial", "ethnic", "ethnicity"}
@@ -38,22 +36,6 @@ def is_whole(values: pl.Series) -> bool:
         known = values.drop_nulls().drop_nans()
         return bool(((known == known.floor()) & (known.abs() < 2**24)).all())
     return values.dtype.is_integer()
-
-
-def spelt_columns(rows: dict[str, pl.Series]) -> dict[str, list[str]]:
-    """Return the text columns that spell numbers, each with the words that it also holds."""
-    found = {}
-    for name, values in rows.items():
-        if values.dtype != pl.String:
-            continue
-        distinct = as_text(values).drop_nulls().unique()
-        others = words_among_numbers(name, distinct)
-        # Amounts differ in length, and account numbers do not.
-        lengths = distinct.str.len_chars().unique().to_list()
-        is_fixed_width = len(lengths) == 1 and lengths[0] >= _SHORTEST_NUMERIC_ID
-        if others is not None and not (is_fixed_width and distinct.str.contains(r"^\d+$").all()):
-            found[name] = others
-    return found
 
 
 def is_protected(name: str) -> bool:

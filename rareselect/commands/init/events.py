@@ -51,9 +51,15 @@ def _flags(rows: Rows) -> Iterator[tuple[str, str, Flags]]:
         try:
             flags = as_event(values, name)
         except DataError:
+            column: exp.Expr = exp.column(name, quoted=True)
+            if (
+                values.dtype == pl.String
+                and values.str.to_uppercase().n_unique() < values.n_unique()
+            ):
+                column, values = exp.Upper(this=column), values.str.to_uppercase()
             states = values.drop_nulls().unique().cast(pl.String).sort()
             for state in filter(_sounds_like_event, states):
-                condition = exp.column(name, quoted=True).eq(exp.Literal.string(state))
+                condition = column.eq(exp.Literal.string(state))
                 yield condition.sql(), name, (values == state).fill_null(False).to_numpy()
         else:
             yield name, name, flags.fill_null(False).to_numpy()

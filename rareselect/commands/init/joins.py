@@ -3,14 +3,23 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 import polars as pl
 
 from rareselect.commands.init.columns import is_identifying, is_whole
 from rareselect.commands.init.events import EventGuess, guess_events
-from rareselect.commands.init.keys import ENTITY_WORDS, TIME_WORDS, PanelGuess, guess_keys
+from rareselect.commands.init.keys import (
+    END_WORDS,
+    ENTITY_WORDS,
+    START_WORDS,
+    TIME_WORDS,
+    PanelGuess,
+    guess_keys,
+    is_interval,
+)
+from rareselect.commands.init.zones import midnight_zone
 from rareselect.config.load import absolute
 from rareselect.diagnostics.contents import ID_WORDS, words
 from rareselect.errors import DataError
@@ -52,11 +61,13 @@ class JoinGuess:
     """
 
     name: str
-    paths: tuple[str, ...]
+    table: FoundTable
     on: tuple[str, ...]
     time: str | None
     rows: Rows
     unwanted: tuple[str, ...]
+    until: str | None = None
+    zone: str | None = None  # in which its times are midnights
 
 
 def find_tables(paths: Sequence[str]) -> list[FoundTable]:
@@ -102,13 +113,16 @@ def guess_joins(
         tried = [_keys(*each, known, own_keys, keys, form == "integer") for each in waiting]
         best = next((k for k, (on, _) in enumerate(tried) if on), 0)
         (table, rows), (on, time) = waiting.pop(best), tried[best]
-        new = {name: values for name, values in rows.items() if name not in known and name != time}
+        until = None
+        if keys and on and (span := _validity(rows, keys, time)):
+            time, until = span
+        new = {n: values for n, values in rows.items() if n not in (*known, time, until)}
         unwanted = [name for name in on if name not in own_keys and _is_key(name, rows[name])]
         alone = np.arange(max(map(len, rows.values()), default=0))
         unwanted += [
             name
             for name, column in table.source.columns.items()
-            if name not in (*on, time)
+            if name not in (*on, time, until)
             and (
                 name in known
                 or column.dtype is None
@@ -120,9 +134,10 @@ def guess_joins(
         if on:
             known = {n: column.dtype for n, column in table.source.columns.items()} | known
             brought = {n: new[n] for n in new if n not in unwanted and n in table.source.kinds}
-            guesses.append(JoinGuess(name, table.paths, on, time, brought, tuple(unwanted)))
+            zone = midnight_zone(rows[time]) if time else None
+            guesses.append(JoinGuess(name, table, on, time, brought, tuple(unwanted), until, zone))
         else:
-            guesses.append(JoinGuess(name, table.paths, (), None, {}, ()))
+            guesses.append(JoinGuess(name, table, (), None, {}, ()))
     return guesses
 
 
@@ -184,7 +199,9 @@ def _keys(
     ]
     shared.sort(key=lambda n: (n not in own_keys, not words(n) & _KEY_WORDS, -rows[n].n_unique()))
     times = [name for name in rows if keys and _is_time(name, rows[name], keys, is_counted)]
-    times.sort(key=lambda name: (name not in own_keys, not words(name) & TIME_WORDS))
+    times.sort(
+        key=lambda name: (name not in own_keys, not words(name) & (TIME_WORDS | START_WORDS))
+    )
     preview, trials = Preview.of(table.source), dict[str, Rows]()
     for size in (1, 2):
         for on in combinations(shared[:_MOST_KEYS], size):
@@ -196,6 +213,25 @@ def _keys(
                 if frame.height and frame.n_unique() >= (1 - _MOST_REPEATED) * frame.height:
                     return on, time
     return (), None
+
+
+def _validity(rows: Rows, keys: PanelGuess, time: str | None) -> tuple[str, str] | None:
+    """Find the columns, such as valid_from and valid_to, between which each row counts.
+
+    In a table with one row for each key, a start and an end may only describe the entity, as a
+    loan's do. There the names must say that the row is valid between them.
+    """
+    starts = [name for name in rows if words(name) & START_WORDS or name == time]
+    for start, stop in product(starts, (name for name in rows if words(name) & END_WORDS)):
+        is_named = (words(start) | words(stop)) & {"valid", "effective", "eff"}
+        is_counted = rows[start].dtype.is_numeric() and keys.period is None
+        if (
+            (is_named or time in (start, stop))
+            and _is_time(start, rows[start], keys, is_counted)
+            and is_interval(rows[start], rows[stop])
+        ):
+            return start, stop
+    return None
 
 
 def _without_copies(rows: Rows) -> Rows:
@@ -210,7 +246,9 @@ def _is_time(name: str, values: pl.Series, keys: PanelGuess, is_counted: bool) -
     except DataError:
         return False
     if form == "integer":
-        is_named = name == keys.time or bool(words(name) & (TIME_WORDS | {"reported", "asof"}))
+        is_named = name == keys.time or bool(
+            words(name) & (TIME_WORDS | START_WORDS | {"reported", "asof"})
+        )
         return is_named and (is_counted or keys.period == "year")
     return not is_counted or keys.period == "year"
 

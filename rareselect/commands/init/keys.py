@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import permutations
 
 import numpy as np
 import polars as pl
 
 from rareselect.commands.init.columns import is_whole
+from rareselect.commands.init.zones import local_dates
 from rareselect.config.data import Period
 from rareselect.diagnostics.contents import ID_WORDS, words
 from rareselect.errors import DataError
@@ -16,6 +18,8 @@ from rareselect.source.values import as_entity
 
 ENTITY_WORDS = ID_WORDS | {"account", "customer", "client", "user", "patient", "company", "firm"}
 TIME_WORDS = {"t", "time", "date", "period", "hour", "day", "week", "month", "quarter", "year"}
+START_WORDS = {"start", "tstart", "from", "begin", "since", "effective", "eff", "entry"}
+END_WORDS = {"stop", "tstop", "end", "to", "until", "thru", "through", "till", "expiry", "expires"}
 _PERIODS: tuple[Period, ...] = ("month", "quarter", "year", "week", "day", "business_day", "hour")
 _MOST_ENTITY_COLUMNS = 8
 _MOST_TIME_COLUMNS = 24
@@ -23,6 +27,12 @@ _TRIAL_ROWS = 20_000
 _FEWEST_STEPS = 10
 _MOST_REPEATED = 0.05
 _FEWEST_CONSECUTIVE = 0.3
+_FEWEST_ADJOINING = 0.8  # the share of an entity's spells that start where the one before stopped
+_DAYS_APART: dict[Period, tuple[int, int]] = {
+    "month": (28, 31),
+    "quarter": (89, 92),
+    "year": (365, 366),
+}
 
 
 @dataclass(frozen=True)
@@ -36,13 +46,71 @@ class PanelGuess:
     step: int  # the usual number of periods between them
     consecutive: float  # the share of steps that have that length
     repeated: float  # the share of steps that stay in the same period
+    spacing: Period | None = None  # if the times count days, and lie a calendar period apart
 
     @property
     def merit(self) -> tuple[float, ...]:
         fit = self.consecutive - 10 * self.repeated + 0.5 * (self.period is not None)
-        fit -= (0.6 if self.period else 0.1) * (self.step > 1)
+        fit += 0.5 if self.spacing else -(0.6 if self.period else 0.1) * (self.step > 1)
         named = bool(words(self.entity) & ENTITY_WORDS) + bool(words(self.time) & TIME_WORDS)
         return round(fit, 1) + 0.15 * named, fit
+
+
+@dataclass(frozen=True)
+class SpellGuess:
+    """Each row is a spell of `entity`, which starts when its last one stopped."""
+
+    entity: str
+    start: str
+    stop: str
+
+
+def guess_spells(preview: Preview, rows: Rows) -> SpellGuess | None:
+    """Find an entity whose rows follow one another in time, though not at a fixed step."""
+    times = [
+        name
+        for name, values in rows.items()
+        if (values.dtype.is_numeric() or values.dtype in (pl.Date, pl.Datetime))
+        and values.n_unique() > _FEWEST_STEPS
+    ]
+    times.sort(key=lambda name: not words(name) & (START_WORDS | END_WORDS | TIME_WORDS))
+    pairs = [
+        (start, stop)
+        for start, stop in permutations(times[:_MOST_TIME_COLUMNS], 2)
+        if is_interval(rows[start], rows[stop])
+    ]
+    for entity in _entity_columns(rows) if pairs else ():
+        try:
+            trial = preview.entities(entity, [entity, *times[:_MOST_TIME_COLUMNS]], _TRIAL_ROWS)
+        except DataError:  # further rows hold values that identify nothing, such as fractions
+            continue
+        for start, stop in (pair for pair in pairs if entity not in pair):
+            frame = pl.DataFrame(
+                {
+                    "entity": trial[entity],
+                    "start": _count(trial[start]),
+                    "stop": _count(trial[stop]),
+                }
+            ).sort("entity", "start")
+            gap = (pl.col("start") - pl.col("stop").shift()).over("entity")
+            gaps = frame.select(gap).to_series().drop_nulls().to_numpy()
+            is_fraction = not is_whole(frame["start"])
+            adjoins = (gaps == 0) if is_fraction else (gaps == 0) | (gaps == 1)
+            if len(gaps) >= _FEWEST_STEPS and adjoins.mean() >= _FEWEST_ADJOINING:
+                return SpellGuess(entity, start, stop)
+    return None
+
+
+def is_interval(start: pl.Series, stop: pl.Series) -> bool:
+    """Say whether one column never lies before another of its type, and mostly lies after it."""
+    if start.dtype != stop.dtype and not (start.dtype.is_numeric() and stop.dtype.is_numeric()):
+        return False
+    return bool((stop >= start).all() and 2 * (stop > start).sum() > stop.count())
+
+
+def _count(times: pl.Series) -> pl.Series:
+    """Return numbers as they are, and dates or timestamps as days."""
+    return times.dt.date().to_physical() if times.dtype.is_temporal() else times
 
 
 def guess_keys(preview: Preview, rows: Rows) -> list[PanelGuess]:
@@ -94,7 +162,7 @@ def _periods(values: pl.Series) -> list[Period | None]:
     distinct = values.drop_nulls().unique()
     if len(distinct) < 2 or values.count() < 0.8 * len(values):
         return []
-    if values.dtype.is_temporal():
+    if values.dtype in (pl.Date, pl.Datetime):
         return list(_PERIODS)
     if values.dtype != pl.String and not is_whole(values):
         return []
@@ -118,10 +186,10 @@ def _is_calendar(values: pl.Series, period: Period) -> bool:
 
 
 def _fits(rows: Rows, entity: str, time: str, periods: list[Period | None]) -> Iterator[PanelGuess]:
-    owner = as_entity(rows[entity], entity)
+    owner, times = as_entity(rows[entity], entity), local_dates(rows[time])
     for period in periods:
         try:
-            index = period_index(rows[time], period, time)
+            index = period_index(times, period, time)
         except DataError:  # not a time of this period after all
             continue
         frame = pl.DataFrame({"entity": owner, "period": index}).drop_nulls()
@@ -131,6 +199,11 @@ def _fits(rows: Rows, entity: str, time: str, periods: list[Period | None]) -> I
         if len(steps) >= max(_FEWEST_STEPS, frame.height // 50):
             step = max(1, int(np.quantile(steps, 0.3, method="lower")))
             consecutive, repeated = float(np.mean(steps == step)), float(np.mean(steps == 0))
+            spacing = None
+            for name, (least, most) in _DAYS_APART.items() if period is None else ():
+                share = float(np.mean((least <= steps) & (steps <= most)))
+                if least <= step <= most and share > consecutive:
+                    spacing, step, consecutive = name, most, share
             if consecutive >= _FEWEST_CONSECUTIVE * min(step, 2) and repeated <= _MOST_REPEATED:
                 each = frame.height / (frame.height - len(steps))
-                yield PanelGuess(entity, time, period, each, step, consecutive, repeated)
+                yield PanelGuess(entity, time, period, each, step, consecutive, repeated, spacing)
