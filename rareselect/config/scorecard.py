@@ -1,5 +1,9 @@
 """Define the [scorecard] section."""
 
+import math
+import re
+from collections import Counter
+from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, StrictBool, StrictFloat, StrictInt, model_validator
@@ -25,6 +29,82 @@ class GivenRule(Section):
     @classmethod
     def _from_text(cls, value: Any) -> Any:
         return {"rule": value} if isinstance(value, str) else value
+
+
+def _level_text(level: Any) -> Any:
+    """Let a level that is a whole number or a truth value be written without quotes."""
+    return str(level).lower() if isinstance(level, int) else level
+
+
+Level = Annotated[str, BeforeValidator(_level_text)]
+MOST_GIVEN_BANDS = 30
+
+
+class GivenBands(Section):
+    """A characteristic that must be on a banded card. What is left out is fitted."""
+
+    cuts: tuple[StrictFloat | str, ...] | None = None
+    """Where a number's bands meet, in rising order. A value on a cut is in the band above it,
+    unless the cut is written as a text such as `"> 0"`."""
+    groups: tuple[Annotated[tuple[Level, ...], BeforeValidator(listed)], ...] | None = None
+    """The levels in each of a category's bands. All other levels share one more band."""
+    points: tuple[StrictInt, ...] | None = None
+    """The points of each band, in that order. A category may have one more, for its other levels.
+    A yes/no feature needs no `cuts`, and has the points for no and then for yes."""
+    missing: Literal["own", "neutral", "worst"] | StrictInt | None = None
+    """What a missing value gets: its `"own"` fitted points, those of an average row (`"neutral"`),
+    those of the `"worst"` band, or this number of points."""
+    codes: dict[str, StrictInt] = {}
+    """The points of any of the column's `data.missing_codes` that has a band of its own."""
+
+    @property
+    def edges(self) -> list[tuple[Literal[">=", ">"], float]] | None:
+        """Each cut with its comparison, or None if the cuts are to be fitted."""
+        if self.cuts is not None:
+            return [_edge(cut) for cut in self.cuts]
+        if self.points is None or self.groups is not None:
+            return None
+        return [(">=", 1.0)] if len(self.points) == 2 else []
+
+    @property
+    def all_points(self) -> list[int]:
+        """Every number of points that is given."""
+        missing = [self.missing] if isinstance(self.missing, int) else []
+        return [*(self.points or ()), *self.codes.values(), *missing]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.cuts is not None and self.groups is not None:
+            raise ValueError("it has both cuts and groups. Give a number cuts, or a category groups")
+        edges = [(cut, op == ">") for op, cut in self.edges or ()]
+        if any(low >= high for low, high in pairwise(edges)):
+            raise ValueError("its cuts must rise, with none repeated")
+        if self.groups is not None and not (self.groups and all(self.groups)):
+            raise ValueError("it has an empty group. List some levels in each, or remove groups")
+        levels = Counter(level for group in self.groups or () for level in group)
+        if repeated := [level for level, count in levels.items() if count > 1]:
+            raise ValueError(f'its groups list "{repeated[0]}" twice. A level is in only one band')
+        bands = len(self.groups) if self.groups else len(edges) + 1
+        if bands > MOST_GIVEN_BANDS:
+            raise ValueError(f"it has {bands} bands, and the most is {MOST_GIVEN_BANDS}")
+        if self.points is None:
+            if self.all_points:
+                raise ValueError("points for missing values or codes need the other bands' points")
+        elif len(self.points) not in (bands, bands + bool(self.groups)):
+            if self.cuts is None and self.groups is None:
+                raise ValueError("its points need the cuts or the groups that they belong to")
+            which = "groups" if self.groups else "cuts"
+            raise ValueError(f"its {which} make {bands} bands, but it has {len(self.points)} points")
+        return self
+
+
+def _edge(cut: float | str) -> tuple[Literal[">=", ">"], float]:
+    if not isinstance(cut, str):
+        return ">=", float(cut)
+    found = re.fullmatch(r"\s*>(=?)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*", cut)
+    if not found or not math.isfinite(float(found[2])):
+        raise ValueError(f'its cut "{cut}" is neither a number nor a text such as "> 0"')
+    return (">=" if found[1] else ">"), float(found[2])
 
 
 class ScalingConfig(Section):

@@ -1,13 +1,17 @@
 """The training rows that a scorecard is fitted to."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+import polars as pl
+from numpy.typing import NDArray
 
 from rareselect.errors import DataError
-from rareselect.model.card import Rule
+from rareselect.model.bands import Characteristic
+from rareselect.model.card import Card, Rule
 from rareselect.stats.arrays import Flags, Floats, Ints
 
 MOST_CARD_ROWS = 100_000
@@ -32,6 +36,33 @@ class CardInput:
 
 
 @dataclass(frozen=True)
+class Subject:
+    """A number or a category that a banded card could ask about."""
+
+    name: str
+    values: Floats  # (rows,): numbers, or positions in `levels`, with NaN for null
+    levels: tuple[str, ...] | None = None  # of a category
+    codes: Mapping[str, Flags] = field(default_factory=dict)  # the rows with each missing code
+    is_flag: bool = False  # whether it is a yes or a no
+    sign: int = 0  # 1 if higher values may only add risk, -1 if they may only lower it
+    size: int = 1  # how many features it takes to spell it out
+    asks_missing: bool = True  # whether its nulls may have points of their own
+    barred_levels: frozenset[str] = frozenset()  # those that `features.exclude` rules out
+    is_survivor: bool = False  # whether the selection kept it
+
+    def band_of(self, characteristic: Characteristic) -> Ints:
+        """Return the band of each row, as the fitted characteristic would from the raw data."""
+        if self.levels is None:
+            band = characteristic.band_of_numbers(self.values)
+        else:
+            bands = characteristic.band_of_levels(pl.Series([*self.levels, None], dtype=pl.String))
+            band = bands[np.nan_to_num(self.values, nan=len(self.levels)).astype(np.intp)]
+        for place, code in enumerate(characteristic.codes, characteristic.value_bands):
+            band[self.codes[code]] = place
+        return band
+
+
+@dataclass(frozen=True)
 class CardData:
     """The sampled rows, and the features that rules may be cut from.
 
@@ -51,7 +82,8 @@ class CardData:
     given: tuple[Rule, ...] = ()  # the rules that must be on the card; 0 points are to be fitted
     given_inputs: tuple[CardInput, ...] = ()  # the features that only those rules may read
     intercept: int | None = None  # if it is given
-    clusters: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # (rows,), for a guide
+    clusters: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # (rows,), the entities
+    subjects: tuple[Subject, ...] = ()  # the features to band; their rows must all have weight
 
     def __post_init__(self) -> None:
         kept = self.weight > 0
@@ -72,3 +104,12 @@ class CardData:
     def columns(self) -> dict[str, Floats]:
         """The inputs by name, as `Card.total` takes them."""
         return {feature.name: feature.values for feature in (*self.inputs, *self.given_inputs)}
+
+
+    def total(self, card: Card) -> NDArray[Any]:
+        """Return a card's total on each row."""
+        if not card.characteristics:
+            return card.total(self.columns, len(self.label))
+        subjects = {each.name: each for each in self.subjects}
+        added = (np.take(k.points, subjects[k.feature].band_of(k)) for k in card.characteristics)
+        return np.asarray(card.intercept + sum(added))

@@ -4,58 +4,70 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from importlib.metadata import PackageNotFoundError, version
-from types import ModuleType
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
-from rareselect.errors import PipelineError
-from rareselect.scorecard.bins import BINS, NULL_BIN, BinnedRows, Bins, Cuts
-from rareselect.scorecard.conditions import usable_conditions
+from rareselect.scorecard.bins import NULL_BIN, BinnedRows, Bins, Cuts
 from rareselect.scorecard.guided.target import Guidance
 from rareselect.scorecard.loss import likelihood_weights
 from rareselect.scorecard.result import GuideRecord
-from rareselect.stats.arrays import Flags, Floats, Ints, Singles
+from rareselect.stats.arrays import Flags, Floats, Ints
 from rareselect.stats.hashing import Draw, uniform
 
 GUIDE_BYTES_PER_FEATURE = 80_000  # the folds' copies of the bins, and their histograms
 _FOLDS = 4
-_MOST_ROUNDS = 600
-_BATCH = 5  # rounds between two looks at the held-out loss
-_PATIENCE = 3  # looks without a new best
-_FEATURES_A_TREE = 0.3
-_FEWEST_FEATURES = 8
+# A model learns from at most this many rows of the rarer class. Of the other class it takes so
+# many for each of those, or _FEWEST_ROWS if that is more.
+_MOST_RARE_ROWS, _ROWS_PER_RARE_ROW, _FEWEST_ROWS = 4_000, 5, 2_000
+_FEATURES_A_SPLIT, _FEWEST_FEATURES = 0.3, 8
 # The log-likelihood that a guide must gain out of fold, counted as if rows were independent.
-_LEAST_SKILL = 2.0
+_LEAST_SKILL = 3.0
 # A rule must gain at least _LEAST_GAIN, and at least _DOUBT divided by the guide's evidence.
 _LEAST_GAIN, _DOUBT = 0.1, 6.0
 _VALUES_AT_ONCE = 2**20
 _SETTINGS = {
-    "objective": "binary",
-    "learning_rate": 0.08,
-    "num_leaves": 8,
+    "learning_rate": 0.15,
+    "max_iter": 300,
     "max_depth": 3,
-    "lambda_l2": 10.0,
-    "max_delta_step": 3.0,
-    "min_data_in_bin": 1,
-    "max_bin": 2 * BINS,
-    "feature_pre_filter": False,
-    # Each fold's model has one thread, so that no sum depends on how many there are.
-    "num_threads": 1,
-    "deterministic": True,
-    "force_col_wise": True,
-    "verbose": -1,
+    "l2_regularization": 10.0,
+    "max_bins": NULL_BIN,
+    "early_stopping": True,
+    "n_iter_no_change": 8,
 }
-_AS_NUMBER = np.r_[np.arange(NULL_BIN), np.nan].astype(np.float32)
+_AS_NUMBER = np.r_[np.arange(NULL_BIN), np.nan]
+
+
+@dataclass(frozen=True)
+class _FoldModel:
+    """Boosted trees that were fitted without one fold."""
+
+    trees: Any
+    features: Ints  # the positions of the inputs that it was offered
+    offset: float  # what undoes the thinning of its rows, in log-odds
+    gains: Floats  # the held-out log-likelihood that it gains, after 0, 1, 2, ... rounds
+
+    def log_odds(self, bins: Bins) -> Floats:
+        """Score rows, given every input's bins with shape (features, rows)."""
+        step = max(1, _VALUES_AT_ONCE // len(self.features))
+        parts = (bins[self.features, at : at + step] for at in range(0, bins.shape[1], step))
+        scores = [self.trees.decision_function(_matrix(part)) for part in parts]
+        return np.concatenate(scores) + self.offset
+
+    def importance(self, inputs: int) -> Floats:
+        """Return what the splits on each input gained. scikit-learn has no public name for it."""
+        nodes = np.concatenate([tree.nodes for (tree,) in self.trees._predictors])
+        splits = nodes[nodes["is_leaf"] == 0]
+        return np.bincount(self.features[splits["feature_idx"]], splits["gain"], inputs) * 1.0
 
 
 @dataclass(frozen=True)
 class Guide:
     """The mean log-odds of the models of some folds. Without skill, it has no models."""
 
-    models: Sequence[Any]
-    rounds: int
+    models: Sequence[_FoldModel]
     cuts: Mapping[str, Cuts]  # of the features that its trees read, in the order of the inputs
     guidance: Guidance
     record: GuideRecord
@@ -64,81 +76,61 @@ class Guide:
     def log_odds(self, bins: Bins) -> Floats:
         """Score rows, given the bins of the features in `cuts`, with shape (features, rows)."""
         used = self.guidance.importance > 0
-
-        def score(start: int) -> Floats:
-            some = bins[:, start : start + step]
-            every = np.zeros((len(used), some.shape[1]), np.uint8)
-            every[used] = some
-            predict = partial(_predict, _matrix(every), self.rounds)
-            return np.asarray(np.mean([*map(predict, self.models)], axis=0))
-
-        step = max(1, _VALUES_AT_ONCE // len(used))
-        with _quiet_threads(self.threads) as pool:
-            return np.concatenate([*pool.map(score, range(0, bins.shape[1], step))])
+        every = np.zeros((len(used), bins.shape[1]), np.uint8)
+        every[used] = bins
+        with _pool(self.threads) as pool:
+            return np.asarray(np.mean([*pool.map(lambda m: m.log_odds(every), self.models)], 0))
 
 
 def fit_guide(binned: BinnedRows, seed: int, threads: int) -> Guide:
-    """Hold out each fold in turn, and boost models until their held-out loss stops falling.
+    """Hold out each fold in turn, and boost a model until its held-out loss stops falling.
 
-    The guide is their mean. It is dropped if it does not clearly beat a constant out of fold.
+    The guide is the models' mean. It is dropped if it does not clearly beat a constant out of fold.
     """
     data, features = binned.data, len(binned.cuts)
-    weight = np.add(*likelihood_weights(data))
-    fold = _assign_folds(data.clusters, data.label, seed)
-    folds, models, rounds = int(fold.max()) + 1, list[Any](), 0
+    likelihood = likelihood_weights(data)
+    weight, fold = np.add(*likelihood), _assign_folds(data.clusters, data.label, seed)
+    folds, models = int(fold.max()) + 1, list[_FoldModel]()
     log_odds, importance = np.zeros(len(fold)), np.zeros(features)
-    gain, design_effect, skill = 0.0, 1.0, 0.0
-    if folds > 1 and usable_conditions(binned).any():
-        matrix = _matrix(binned.bins)
-        with _quiet_threads(threads) as pool:
-            models, rounds = _boost(pool, binned, matrix, weight, fold, seed)
-            scores = np.array([*pool.map(partial(_predict, matrix, rounds), models)])
-        events, rows = (np.bincount(fold, w) for w in (weight * data.label, weight))
-        constant = np.log(events.sum() - events) - np.log((rows - events).sum() - (rows - events))
-        null = weight * _log_loss(constant[fold], data.label)
-        gains = null - weight * _log_loss(scores[fold, np.arange(len(fold))], data.label)
-        gain, design_effect = float(gains.sum()), _design_effect(gains, data.clusters)
-        log_odds, skill = scores.mean(axis=0), gain / float(null.sum())
-    if (evidence := gain / design_effect) < _LEAST_SKILL:
+    evidence, design_effect, skill = 0.0, 1.0, 0.0
+    with _pool(threads) as pool:
+        if folds > 1:
+            fitted = pool.map(partial(_boost, binned, weight, fold, seed), range(folds))
+            models = [model for model in fitted if model is not None]
+        if len(models) == folds:
+            scores = np.array([*pool.map(lambda model: model.log_odds(binned.bins), models)])
+            null = weight * _log_loss(np.full(len(fold), likelihood.log_odds), data.label)
+            gains = null - weight * _log_loss(scores[fold, np.arange(len(fold))], data.label)
+            design_effect, gain = _design_effect(gains, data.clusters), _common_gain(models)
+            log_odds, skill = scores.mean(axis=0), gain / float(null.sum())
+            evidence = gain / design_effect
+    if evidence < _LEAST_SKILL:
         models = []
     for model in models:
-        importance += model.feature_importance("gain", rounds)
+        importance += model.importance(features)
     least_gain = design_effect * max(_LEAST_GAIN, _DOUBT / max(evidence, _LEAST_SKILL))
     record = GuideRecord(
-        trees=sum(min(rounds, model.num_trees()) for model in models),
+        trees=sum(model.trees.n_iter_ for model in models),
         folds=folds,
         rows=len(fold),
         features=features,
         skill=round(skill, 9),
     )
     cuts = {data.inputs[k].name: binned.cuts[k] for k in np.flatnonzero(importance).tolist()}
-    return Guide(models, rounds, cuts, Guidance(log_odds, importance, least_gain), record, threads)
+    return Guide(models, cuts, Guidance(log_odds, importance, least_gain), record, threads)
 
 
 def library() -> str:
     """Return the name and the version of the library that boosts, without importing it."""
-    try:
-        return f"lightgbm {version('lightgbm')}"
-    except PackageNotFoundError:
-        raise PipelineError('scorecard.guide = "boosted" needs lightgbm. Install it.') from None
+    return f"scikit-learn {version('scikit-learn')}"
 
 
-def load_library() -> ModuleType:
-    """Import LightGBM, or say why that cannot be done."""
-    try:
-        import lightgbm
-    except (ImportError, OSError) as error:
-        raise PipelineError(
-            f'scorecard.guide = "boosted" needs lightgbm, which does not load: {error}. Install '
-            "it, and the OpenMP library that it needs (libgomp1 on Debian, libomp on macOS)."
-        ) from error
-    return lightgbm
+def _pool(threads: int) -> ThreadPoolExecutor:
+    """Return a pool in which each model has one thread, so no sum depends on how many there are."""
+    import sklearn.ensemble  # noqa: F401  # its OpenMP must be loaded before it can be limited
 
-
-def _quiet_threads(threads: int) -> ThreadPoolExecutor:
-    """Return a pool of threads. Each builds a tiny data set, which silences LightGBM in it."""
-    data_set = partial(load_library().Dataset, np.eye(2), params={"verbose": -1, "num_threads": 1})
-    return ThreadPoolExecutor(min(threads, _FOLDS), "guide", lambda: data_set().construct())
+    limit = partial(ThreadpoolController().select(user_api="openmp").limit, limits=1)
+    return ThreadPoolExecutor(min(threads, _FOLDS), "guide", limit)
 
 
 def _assign_folds(clusters: Ints, label: Flags, seed: int) -> Ints:
@@ -153,49 +145,57 @@ def _assign_folds(clusters: Ints, label: Flags, seed: int) -> Ints:
 
 
 def _boost(
-    pool: ThreadPoolExecutor,
-    binned: BinnedRows,
-    matrix: Singles,
-    weight: Floats,
-    fold: Ints,
-    seed: int,
-) -> tuple[list[Any], int]:
-    """Return the folds' models, and the number of rounds at which their held-out loss was least."""
-    lightgbm, features = load_library(), matrix.shape[1]
-    settings = _SETTINGS | {
-        "feature_fraction": min(1.0, max(_FEATURES_A_TREE, _FEWEST_FEATURES / features)),
-        "min_data_in_leaf": binned.min_support,
-    }
-    if binned.signs.any():
-        settings["monotone_constraints"] = binned.signs.tolist()
-    whole = lightgbm.Dataset(matrix, binned.data.label, weight=weight, params=settings).construct()
-    models = []
-    for number in range(int(fold.max()) + 1):
-        fitted, held_out = (np.flatnonzero((fold == number) == is_out) for is_out in (False, True))
-        own = settings | {"seed": (seed * _FOLDS + number) % 2**31}
-        models.append(lightgbm.Booster(own, whole.subset(fitted.tolist())))
-        models[-1].add_valid(whole.subset(held_out.tolist()), "held_out")
-    shares, losses = np.bincount(fold, weight), list[float]()
-    for look in range(_MOST_ROUNDS // _BATCH):
-        losses.append(float(shares @ [*pool.map(_boost_one_batch, models)]))
-        if look - np.argmin(losses) >= _PATIENCE:
-            break
-    return [model.free_dataset() for model in models], _BATCH * (int(np.argmin(losses)) + 1)
+    binned: BinnedRows, weight: Floats, fold: Ints, seed: int, number: int
+) -> _FoldModel | None:
+    """Fit a model without one fold. Return None if the other folds have nothing to learn from."""
+    from sklearn.ensemble import HistGradientBoostingClassifier
+
+    label, random = binned.data.label, np.random.default_rng([seed, number])
+    counts = np.bincount(label[fold != number], minlength=2)
+    rare = min(counts.min(), _MOST_RARE_ROWS)
+    wanted = np.where(counts > counts.min(), max(_FEWEST_ROWS, _ROWS_PER_RARE_ROW * rare), rare)
+    shares = np.minimum(1, wanted / np.maximum(counts, 1))
+    # Heavy rows are the likeliest to be kept, and those that are kept weigh more nearly the same.
+    relative = weight * (np.bincount(label) / np.bincount(label, weight))[label.astype(np.intp)]
+    share = shares[label.astype(np.intp)]
+    chance = np.where(share < 1, np.minimum(1, share * relative), 1.0)
+    kept, kept_weight = random.random(len(label)) < chance, weight * share / chance
+    rows, held_out = np.flatnonzero(kept & (fold != number)), np.flatnonzero(kept & (fold == number))
+    bins = binned.bins[:, rows]
+    features = np.flatnonzero(bins.min(axis=1, initial=NULL_BIN) < bins.max(axis=1, initial=0))
+    if not len(features) or not len(held_out) or len(np.unique(label[rows])) < 2:
+        return None
+    trees = HistGradientBoostingClassifier(
+        **_SETTINGS,
+        max_features=min(1.0, max(_FEATURES_A_SPLIT, _FEWEST_FEATURES / len(features))),
+        min_samples_leaf=binned.min_support,
+        monotonic_cst=binned.signs[features],
+        random_state=int(random.integers(2**31)),
+    ).fit(
+        _matrix(bins[features]),
+        label[rows],
+        kept_weight[rows],
+        X_val=_matrix(binned.bins[features][:, held_out]),
+        y_val=label[held_out],
+        sample_weight_val=kept_weight[held_out],
+    )
+    gains = (trees.validation_score_ - trees.validation_score_[0]) * kept_weight[held_out].sum()
+    return _FoldModel(trees, features, float(np.log(shares[0] / shares[1])), gains)
 
 
-def _boost_one_batch(model: Any) -> float:
-    for _ in range(_BATCH):
-        model.update()
-    return float(model.eval_valid()[0][2])
+def _common_gain(models: Sequence[_FoldModel]) -> float:
+    """Return the held-out gain at the best number of rounds for all the models together.
+
+    Each model's own best round would flatter it, because its own fold chose that round.
+    """
+    rounds = max(len(model.gains) for model in models)
+    padded = [np.pad(model.gains, (0, rounds - len(model.gains)), "edge") for model in models]
+    return float(np.sum(padded, axis=0).max())
 
 
-def _matrix(bins: Bins) -> Singles:
+def _matrix(bins: Bins) -> Floats:
     """Return bins of shape (features, rows) as numbers of shape (rows, features)."""
-    return _AS_NUMBER[np.ascontiguousarray(bins.T)]
-
-
-def _predict(matrix: Singles, rounds: int, model: Any) -> Floats:
-    return np.asarray(model.predict(matrix, num_iteration=rounds, raw_score=True, num_threads=1))
+    return np.asarray(_AS_NUMBER[bins].T)
 
 
 def _log_loss(log_odds: Floats, label: Flags) -> Floats:

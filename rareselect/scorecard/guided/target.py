@@ -36,6 +36,7 @@ class SoftLabels:
     observed: Floats  # each row's weight of events by its real label, for tests of evidence
     observed_weight: Floats
     cluster: Ints  # numbered from 0
+    tilt: float  # what the events' weights were multiplied by, and the others' divided by
 
     @classmethod
     def of(cls, data: CardData, log_odds: Floats, *, thin: bool = True) -> Self:
@@ -63,6 +64,7 @@ class SoftLabels:
             observed=weight * label * tilt,
             observed_weight=weight * np.where(label, tilt, 1 / tilt),
             cluster=np.unique(data.clusters[rows], return_inverse=True)[1],
+            tilt=tilt,
         )
 
     def fit(self, columns: Flags, start: Floats) -> LogisticFit:

@@ -1,0 +1,1 @@
+"""The search for a banded card. Start at `fit`."""

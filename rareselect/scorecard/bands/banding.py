@@ -1,0 +1,181 @@
+"""Choose one feature's bands, given the loss's gradient and curvature in each of its bins."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from rareselect.scorecard.bands.candidates import FIRST_CODE_BIN, OTHER_BIN, Candidate
+from rareselect.scorecard.bands.steps import FALLING, PEAK, RISING, VALLEY, Steps, StepSearch
+from rareselect.scorecard.bins import NULL_BIN
+from rareselect.stats.arrays import Floats, Ints
+
+# The z statistics on the real labels that a special band needs, and that each limb of a turn does.
+_SPECIAL_Z, _TURN_Z = 2.0, 3.0
+_TURN_PRICES = 2  # a turn must gain as much as this many cuts cost
+# Rare levels that hold this share of the rows are no exception, so their points are fitted.
+_MANY_OTHERS = 0.25
+
+
+class Limits(NamedTuple):
+    """What a characteristic's bands must meet."""
+
+    most_bands: int
+    price: float  # what each cut or special band must gain
+    follows_trend: bool = True  # whether every step must go the way that its event rates go
+
+
+@dataclass(frozen=True)
+class Banding:
+    """A candidate's bins, merged into bands: the ordered ones first, and then the special ones.
+
+    A bin that is in no band is neutral. It takes the value of the average row that is in one.
+    """
+
+    candidate: Candidate
+    cuts: tuple[int, ...] = ()  # how many ordered bins lie below each
+    directions: tuple[int, ...] = ()  # the sign of the step at each cut
+    special: tuple[int, ...] = ()  # the special bins that have a band of their own
+
+    @property
+    def terms(self) -> int:
+        """The number of bands beyond the first, which is the number of coefficients."""
+        return len(self.cuts) + len(self.special)
+
+    @cached_property
+    def band_of_bin(self) -> Ints:
+        """Each bin's band, or -1 if it is neutral. A code with no band of its own is a null."""
+        band, ordered = np.full(self.candidate.width, -1), np.arange(self.candidate.ordered)
+        band[ordered] = np.searchsorted(self.cuts, ordered, side="right")
+        for place, special in sorted(enumerate(self.special), key=lambda each: each[1]):
+            band[special] = len(self.cuts) + 1 + place
+            if special == NULL_BIN:
+                band[FIRST_CODE_BIN:] = band[special]
+        return band
+
+    @cached_property
+    def mass(self) -> Floats:
+        """Each band's share of the rows that are in a band."""
+        band = self.band_of_bin
+        mass = np.bincount(band[band >= 0], self.candidate.mass[band >= 0], self.terms + 1)
+        return np.asarray(mass / (mass.sum() + 1e-300))
+
+    @cached_property
+    def by_band(self) -> Floats:
+        """What a unit of each coefficient adds to each band, centred on the average row.
+
+        A cut's coefficient is the size of its step, and so may not be negative. A special band's is
+        its distance from the average ordered band. The shape is (terms, bands).
+        """
+        table, cuts = np.eye(self.terms + 1)[1:], len(self.cuts)
+        steps = np.triu(np.ones((cuts, cuts + 1)), 1) * np.array(self.directions)[:, None]
+        ordered = self.mass[: cuts + 1] / (self.mass[: cuts + 1].sum() + 1e-300)
+        table[:cuts, : cuts + 1] = steps - (steps @ ordered)[:, None]
+        return np.asarray(table - (table @ self.mass)[:, None])
+
+    @cached_property
+    def by_bin(self) -> Floats:
+        """The same for each bin, with shape (terms, bins)."""
+        return np.c_[self.by_band, np.zeros(self.terms)][:, self.band_of_bin]
+
+    def without(self, term: int) -> "Banding":
+        """Return the bands with one cut or special band fewer."""
+        cuts, directions, special = [*self.cuts], [*self.directions], [*self.special]
+        if term < len(cuts):
+            del cuts[term], directions[term]
+        else:
+            del special[term - len(cuts)]
+        return Banding(self.candidate, tuple(cuts), tuple(directions), tuple(special))
+
+
+def best_banding(
+    candidate: Candidate,
+    gradient: Floats,
+    curvature: Floats,
+    limits: Limits,
+    *,
+    nulls_taken: bool = False,
+) -> Banding:
+    """Return the bands that gain most within the limits. They may be a single band.
+
+    With `nulls_taken`, another characteristic has a band for the same missing rows already.
+    """
+    if not candidate.ordered:
+        return Banding(candidate)
+    if candidate.given:
+        limits = limits._replace(follows_trend=False)
+    steps = _best_steps(candidate, gradient, curvature, limits)
+    special = _special_bands(candidate, gradient, curvature, limits, nulls_taken)
+    return Banding(candidate, steps.cuts, steps.directions, special)
+
+
+def _best_steps(candidate: Candidate, gradient: Floats, curvature: Floats, limits: Limits) -> Steps:
+    """Return the best monotone bands, or bands with one turn if the real labels clearly show it."""
+    (most, price, follows_trend), size = limits, candidate.ordered
+    rates = candidate.rates if follows_trend else None
+    search = StepSearch(gradient[:size], curvature[:size], candidate.supported, rates)
+    if candidate.is_cut:
+        most, price = size, 0.0
+    sign = 1 if candidate.is_category else candidate.subject.sign
+    shapes = [(sign,)] if sign else [RISING, FALLING]
+    best = max((search.best(shape, most, price) for shape in shapes), key=lambda each: each.gain)
+    if candidate.given and not best.cuts:  # it must be on the card, so one cut is free
+        best = max((search.best(shape, 2, 0.0) for shape in shapes), key=lambda each: each.gain)
+    for shape in () if sign else _clear_turns(candidate):
+        turned = search.best(shape, most, price)
+        if turned.gain > best.gain + _TURN_PRICES * limits.price and _turns(candidate, turned):
+            best = turned
+    return best
+
+
+def _clear_turns(candidate: Candidate) -> list[tuple[int, ...]]:
+    """Return the shapes with a turn that are worth a search: those that some three bands have."""
+    rates, allowed = candidate.rates, candidate.supported
+    three = allowed[0][:, None] & allowed & allowed[:, -1]
+    first, last = rates[0][:, None], rates[:, -1]
+    peak, valley = (rates > first) & (rates > last), (rates < first) & (rates < last)
+    return [shape for shape, holds in ((PEAK, peak), (VALLEY, valley)) if (three & holds).any()]
+
+
+def _turns(candidate: Candidate, steps: Steps) -> bool:
+    """Return whether both end bands' event rates clearly differ from the turning band's."""
+    bands = [[*range(*ends)] for ends in pairwise((0, *steps.cuts, candidate.ordered))]
+    first = steps.directions[0]
+    turning = bands[steps.directions.count(first)]
+    return all(first * candidate.contrast(turning, end) >= _TURN_Z for end in (bands[0], bands[-1]))
+
+
+def _special_bands(
+    candidate: Candidate, gradient: Floats, curvature: Floats, limits: Limits, nulls_taken: bool
+) -> tuple[int, ...]:
+    """Return the special bins that have support and evidence, or that the pipeline asks for."""
+    given, ordered = candidate.given, [*range(candidate.ordered)]
+
+    def differs(these: list[int], those: list[int]) -> bool:
+        if not candidate.rows[these].any() or not candidate.has_support(these):
+            return False
+        sums = np.array([[w[bins].sum() for bins in (these, those)] for w in (gradient, curvature)])
+        means = sums[0] / (sums[1] + 1.0)
+        step, z = means[0] - means[1], candidate.contrast(these, those)
+        gain = step**2 * sums[1].prod() / (sums[1].sum() + 1e-12) / 2
+        agrees = step * z > 0 or not limits.follows_trend
+        return bool(gain > limits.price and abs(z) >= _SPECIAL_Z and agrees)
+
+    codes = dict(enumerate(candidate.subject.codes, FIRST_CODE_BIN))
+    if given and given.points is not None:
+        own = [place for place, code in codes.items() if code in given.codes]
+    else:
+        apart = candidate.has_support([NULL_BIN]) and differs([NULL_BIN], ordered)
+        own = [k for k in codes if differs([k], ordered) or (apart and differs([k], [NULL_BIN]))]
+    nulls = [NULL_BIN, *(place for place in codes if place not in own)]
+    if given and given.missing is not None:
+        has_band = given.missing != "neutral"
+    else:
+        has_band = candidate.subject.asks_missing and not nulls_taken and differs(nulls, ordered)
+    if candidate.is_cut:
+        has_others = candidate.is_category and candidate.has_support([OTHER_BIN])
+    else:
+        has_others = candidate.mass[OTHER_BIN] >= _MANY_OTHERS and differs([OTHER_BIN], ordered)
+    return (*[NULL_BIN] * has_band, *[OTHER_BIN] * bool(has_others), *own)
