@@ -38,6 +38,7 @@ def _level_text(level: Any) -> Any:
 
 Level = Annotated[str, BeforeValidator(_level_text)]
 MOST_GIVEN_BANDS = 30
+_FLIPPED = False
 
 
 class GivenBands(Section):
@@ -123,18 +124,29 @@ class ScorecardConfig(Section):
 
     enabled: StrictBool = True
     """Fit a card. If this is false, the other keys of the section have no effect."""
-    loss: Literal["zero_one", "logistic"] = "zero_one"
-    """`"zero_one"` is SLIM's loss, which suits one yes/no decision. `"logistic"` ranks better."""
-    inputs: Literal["rules", "values"] = "rules"
-    """`"rules"` gives points to yes/no rules. `"values"` gives points for each unit of a feature,
-    as the paper does."""
-    max_terms: Annotated[StrictInt, Field(ge=1, le=100)] = 10
-    """The most rules on the card."""
+    inputs: Literal["bands", "rules", "values"] = "bands"
+    """`"bands"` cuts each characteristic into bands, of which a row is in exactly one. `"rules"`
+    gives points to yes/no rules, and is the default if `rules` or `loss = "zero_one"` is given.
+    `"values"` gives points for each unit of a feature, as the SLIM paper does."""
+    loss: Literal["zero_one", "logistic"] = "logistic"
+    """`"logistic"` ranks best, and bands need it. `"zero_one"` is SLIM's loss, which suits one
+    yes/no decision. Without a guide, it is the default with `rules` or `inputs = "values"`."""
+    max_terms: Annotated[StrictInt, Field(ge=1, le=100)] = 15
+    """The most characteristics on a banded card. On any other card it is the most rules, and the
+    default is 10."""
+    max_bands: Annotated[StrictInt, Field(ge=2, le=MOST_GIVEN_BANDS)] = 5
+    """The most bands of a number or groups of a category, besides missing values and codes."""
+    min_events: Count = 10
+    """The support that a band or a rule needs: the entities with an event that it has, or that it
+    would have at the overall rate."""
+    pairs: StrictBool = True
+    """If this is false, no "and" rule is added to a card of rules."""
     points: Count | Annotated[tuple[Count, ...], Field(min_length=1)] | Literal["one_digit"] = 10
-    """The most points that a rule may add or take away. It may also be a list of allowed sizes,
-    such as `[1, 5, 10]`, or `"one_digit"`."""
-    c0: NonNegative = 0.002
-    """The price of a rule: how much it must lower the loss to earn its place."""
+    """The most points that a band or a rule may add or take away. It may also be a list of allowed
+    sizes, such as `[1, 5, 10]`, or `"one_digit"`."""
+    c0: NonNegative = 0.0
+    """The price of a characteristic or a rule: how much it must lower the loss to earn its place.
+    For rules or values without a guide, the default is 0.002."""
     c1: NonNegative | None = None
     """The price of a point. The default is so small that it only breaks ties."""
     miss_cost: Literal["balanced"] | Positive = "balanced"
@@ -151,11 +163,17 @@ class ScorecardConfig(Section):
     rules: Annotated[tuple[GivenRule, ...], BeforeValidator(listed)] = ()
     """Rules that must be on the card, written as scorecard.parquet prints them: `"days_late >=
     30"`, or `{ rule = "days_late >= 30", points = 3 }` to fix the points too."""
+    bands: dict[str, GivenBands] = {}
+    """Characteristics that must be on a banded card, by feature, such as `{ ltv = { cuts = [60,
+    80] }, income = {} }`. Each may have `cuts` or `groups`, `points`, `missing` and `codes`."""
+    intercept: Annotated[StrictInt, Field(ge=-(10**15), le=10**15)] | None = None
+    """The points that every row starts with. A total above 0 flags a row. By default it is fitted
+    to `miss_cost` and `max_false_positive_rate`."""
     search: StrictBool = True
-    """If this is false, no rule is added to those in `scorecard.rules`."""
-    guide: Literal["none", "boosted"] = "none"
-    """`"boosted"` fits the card to the risks that boosted trees predict. It suits a long card, so
-    raise `max_terms` too. `loss` then defaults to `"logistic"`, and `c0` to 0."""
+    """If this is false, nothing is added to `scorecard.bands` or `scorecard.rules`."""
+    guide: Literal["none", "boosted"] = "boosted"
+    """`"boosted"` fits the card to the risks that boosted trees predict, which have less noise than
+    the events. For rules and values, and with `search = false`, the default is `"none"`."""
     scaling: ScalingConfig | None = None
     """Also report the points on a credit-score scale, such as `{ score = 600, odds = 50, pdo = 20
     }`."""
@@ -166,19 +184,46 @@ class ScorecardConfig(Section):
     def is_guided(self) -> bool:
         return self.enabled and self.guide != "none"
 
-    @model_validator(mode="before")
-    @classmethod
-    def _with_guided_defaults(cls, keys: Any) -> Any:
-        is_guided = isinstance(keys, dict) and keys.get("guide") == "boosted"
-        return {"loss": "logistic", "c0": 0.0} | keys if is_guided else keys
+    def _defaults(self) -> dict[str, Any]:
+        """Return the defaults that depend on the kind of card, for the keys that are not given."""
+        given, inputs = self.model_fields_set, self.inputs
+        if "inputs" not in given and (self.rules or self.loss == "zero_one" or not (_FLIPPED or self.bands)):
+            inputs = "rules"
+        if inputs == "bands":
+            defaults: dict[str, Any] = {"guide": "boosted" if self.search else "none"}
+        else:
+            defaults = {"inputs": inputs, "guide": "none", "max_terms": 10}
+            if not ("guide" in given and self.guide == "boosted"):
+                is_slim = self.rules or inputs == "values" or not _FLIPPED
+                defaults |= {"c0": 0.002, "loss": "zero_one" if is_slim else "logistic"}
+        return {key: value for key, value in defaults.items() if key not in given}
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        for key, needed in (("loss", "logistic"), ("inputs", "rules")):
-            if self.is_guided and (value := getattr(self, key)) != needed:
+        self.__dict__.update(self._defaults())  # so that `model_fields_set` stays what was given
+        if not self.enabled:
+            return self
+        if self.bands and self.rules:
+            message = "A card has either scorecard.bands or scorecard.rules. Remove one of them."
+            raise KeyRuleError(message, "scorecard.rules", "scorecard.bands")
+        is_banded = self.inputs == "bands" or bool(self.bands)
+        conflicts = (
+            ("loss", is_banded and self.loss != "logistic", "A banded card", "logistic"),
+            ("inputs", self.bands and self.inputs != "bands", "scorecard.bands", "bands"),
+            ("inputs", self.rules and self.inputs == "bands", "scorecard.rules", "rules"),
+        )
+        for key, is_broken, what, needed in conflicts:
+            if is_broken:
                 message = (
-                    f'scorecard.guide = "{self.guide}" fits yes/no rules to risks, so it cannot go '
-                    f'with scorecard.{key} = "{value}". Write {key} = "{needed}", or remove it.'
+                    f'{what} cannot go with scorecard.{key} = "{getattr(self, key)}". '
+                    f'Write {key} = "{needed}", or remove it.'
+                )
+                raise KeyRuleError(message, f"scorecard.{key}")
+        for key, barred, needed in (("loss", "zero_one", "logistic"), ("inputs", "values", "rules")):
+            if self.is_guided and getattr(self, key) == barred:
+                message = (
+                    f'scorecard.guide = "{self.guide}" fits bands or rules to risks, so it cannot go '
+                    f'with scorecard.{key} = "{barred}". Write {key} = "{needed}", or remove it.'
                 )
                 raise KeyRuleError(message, f"scorecard.{key}", "scorecard.guide")
         return self

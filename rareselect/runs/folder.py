@@ -135,7 +135,7 @@ def load_model(location: str) -> Model:
 
 def manifest_of(**entries: Any) -> dict[str, Any]:
     """Return a manifest with these entries, the time and the libraries' versions."""
-    libraries = (*_LIBRARIES, "lightgbm") if entries.get("guide") else _LIBRARIES
+    libraries = (*_LIBRARIES, "scikit-learn") if entries.get("guide") else _LIBRARIES
     return {
         "status": "complete",
         "format_version": FOLDER_FORMAT,

@@ -161,12 +161,15 @@ class Sample:
         shares = min(1.0, (most_rows - events) / non_events), events / self.events
         return Thinning(shares, self.seed)
 
+    def table_thinning(self, features: int, most_rows: int) -> Thinning:
+        """Return the thinning that `tabulate` uses for so many features."""
+        return self.thinning(min(most_rows, max(_FEWEST_ROWS, _MOST_VALUES // max(features, 1))))
+
     def tabulate(
         self, engine: Engine, catalog: Catalog, names: Sequence[str], most_rows: int
     ) -> FeatureTable:
         """Bring the features of the sampled rows together, thinning a sample that is too large."""
-        most_rows = min(most_rows, max(_FEWEST_ROWS, _MOST_VALUES // max(len(names), 1)))
-        work = partial(_tabulate, catalog, names, self.thinning(most_rows))
+        work = partial(_tabulate, catalog, names, self.table_thinning(len(names), most_rows))
         tables = engine.map(work, self.chunks(engine.budget.chunk_rows(len(names))))
         return FeatureTable(*(np.concatenate(f, axis=-1) for f in zip(*tables, strict=True)))
 

@@ -16,7 +16,7 @@ from rareselect.model.card import Card, Rule
 from rareselect.model.totals import INTERCEPT
 from rareselect.scorecard.candidates import CandidateRule
 from rareselect.scorecard.data import CardData
-from rareselect.scorecard.diagnostics import card_warnings
+from rareselect.scorecard.diagnostics import card_warnings, intercept_key
 from rareselect.scorecard.given import given_terms, unsupported_points, widened
 from rareselect.scorecard.loss import (
     Likelihood,
@@ -82,7 +82,7 @@ class CardTask:
 
     def total(self, card: Card) -> Floats:
         """Return the card's total on each training row."""
-        return card.total(self.data.columns, len(self.data.label)).astype(np.float64)
+        return self.data.total(card).astype(np.float64)
 
     def card(self, rules: Iterable[Rule], intercept: int | None) -> Card:
         """Make a card of the rules that have points.
@@ -101,8 +101,8 @@ class CardTask:
 
     def measure(self, card: Card) -> FrontierCard:
         """Return a card with its loss and its objective, on the real labels of every row."""
-        loss, points = self.loss.value(self.total(card)), [abs(rule.points) for rule in card.rules]
-        penalty = self.config.c0 * len(points) + self.c1 * sum(points)
+        loss, points = self.loss.value(self.total(card)), [abs(line.points) for line in card.lines]
+        penalty = self.config.c0 * card.size + self.c1 * sum(points)
         return FrontierCard(card=card, loss=loss, objective=loss + penalty)
 
     def assemble(
@@ -153,7 +153,7 @@ class CardTask:
         return PipelineError(
             f"scorecard.max_false_positive_rate = {self.config.max_false_positive_rate:g} is not "
             f"met: with {INTERCEPT} at {self.data.intercept} points, {why} in training. Raise the "
-            f"cap, or remove {INTERCEPT} from scorecard.rules so that it is fitted."
+            f"cap, or remove {intercept_key(self.config)} so that it is fitted."
         )
 
     def _why_stopped(self, largest: int, capped: bool) -> Stopped:

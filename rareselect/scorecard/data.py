@@ -48,6 +48,7 @@ class Subject:
     size: int = 1  # how many features it takes to spell it out
     asks_missing: bool = True  # whether its nulls may have points of their own
     barred_levels: frozenset[str] = frozenset()  # those that `features.exclude` rules out
+    level_signs: Mapping[str, int] = field(default_factory=dict)  # from `scorecard.signs`
     is_survivor: bool = False  # whether the selection kept it
 
     def band_of(self, characteristic: Characteristic) -> Ints:

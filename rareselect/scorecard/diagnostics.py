@@ -32,34 +32,42 @@ def card_warnings(
 ) -> tuple[Finding, ...]:
     """Warn of a search cut short, of a card with no rules, and of a useless cut-off."""
     messages = {}
-    total = card.total(data.columns, len(data.label))
+    total, is_banded = data.total(card), config.inputs == "bands"
+    has_points = any(k.points for k in data.given) or any(k.points for k in config.bands.values())
     flagged = total > 0
     if solver and solver.status == "time_limit":
         messages["card_time_limit"] = (
             f"The scorecard search stopped at scorecard.time_limit = {config.time_limit:g} s. "
             "The card meets every constraint, but a rerun may give another. Raise the limit."
         )
-    if not config.search and not card.rules:
+    if is_banded and not card.size:
+        price = f" and is worth scorecard.c0 = {config.c0:g}" * bool(config.c0)
+        messages["card_no_rules"] = (
+            f"The scorecard is empty: no feature tells events from non-events beyond chance{price}, "
+            f"in bands that have the support of scorecard.min_events = {config.min_events}"
+            f"{' and that follow scorecard.signs' * bool(config.signs)}."
+        )
+    elif not config.search and not card.size:
         messages["card_no_rules"] = (
             "The scorecard has no rules: scorecard.rules gives none, and scorecard.search = false."
         )
-    elif data.inputs and not card.rules:
+    elif data.inputs and not card.size:
         messages["card_no_rules"] = (
             f"The scorecard has no rules: {_why_empty(config, frontier, data)}"
         )
-    elif any(rule.points for rule in data.given) and _auc(total, data) < _BACKWARDS:
+    elif has_points and _auc(total, data) < _BACKWARDS:
         messages["card_backwards"] = (
             "The scorecard ranks backwards: events get fewer points than non-events. More points "
-            "must mean more risk, so negate those in scorecard.rules. For a score on which higher "
-            "is safer, set scorecard.scaling."
+            f"must mean more risk, so negate those in scorecard.{'bands' if is_banded else 'rules'}. "
+            "For a score on which higher is safer, set scorecard.scaling."
         )
-    elif card.rules and data.intercept is not None and flagged.all() == flagged.any():
+    elif card.size and data.intercept is not None and flagged.all() == flagged.any():
         which = "all" if flagged.any() else "none"
         messages[f"card_flags_{which}"] = (
             f"With (intercept) at {data.intercept} points, the scorecard flags {which} of the "
-            "sampled training rows. Remove (intercept) from scorecard.rules to have it fitted."
+            f"sampled training rows. Remove {intercept_key(config)} to have it fitted."
         )
-    elif card.rules and not flagged.any():
+    elif card.size and not flagged.any():
         capped = config.max_false_positive_rate is not None
         remedy = "raise scorecard.max_false_positive_rate or " if capped else ""
         messages["card_flags_none"] = (
@@ -67,6 +75,12 @@ def card_warnings(
             f"flagging nothing. To flag some, {remedy}raise scorecard.miss_cost."
         )
     return tuple(Finding(kind, message) for kind, message in messages.items())
+
+
+def intercept_key(config: ScorecardConfig) -> str:
+    """Say where the pipeline gives the intercept."""
+    is_listed = config.intercept is None
+    return "(intercept) from scorecard.rules" if is_listed else "scorecard.intercept"
 
 
 def _auc(total: NDArray[Any], data: CardData) -> float:

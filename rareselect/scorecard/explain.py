@@ -30,9 +30,10 @@ def explained_card(
     miscalled = miscalled_nulls(scorecard.card, catalog, config.reasons)
     findings += [Finding("miscalled_null", message) for message in miscalled]
     forced, guide = scorecard.forced, card.fit.guide
-    if any(is_intercept(each.rule) and each.points is not None for each in config.rules):
+    listed = (is_intercept(each.rule) and each.points is not None for each in config.rules)
+    if config.intercept is not None or any(listed):
         forced = tuple(dict.fromkeys([*forced, INTERCEPT]))
-    has_choice = config.search or any(each.points is None for each in config.rules)
+    has_choice = config.search or any(each.points is None for each in (*config.rules, *config.bands.values()))
     guided = bool(guide and guide.trees and has_choice)
     given = {"scaling": scaling, "reasons": config.reasons, "forced": forced, "guided": guided}
     return scorecard.model_copy(update=given).sealed(catalog), findings

@@ -1,4 +1,4 @@
-"""Compress the selection's survivors into a card."""
+"""Read the rows that a card is fitted to, and run the search that the pipeline asks for."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +19,9 @@ from rareselect.runtime.engine import Engine
 from rareselect.sample.inputs import LearnedInputs
 from rareselect.sample.split import TrainingPanel
 from rareselect.sample.stored import Sample, SampleChunk
-from rareselect.scorecard.assembly import measure_whole
+from rareselect.scorecard.assembly import CardTask, measure_whole
+from rareselect.scorecard.bands.fit import candidates_of, fit_banded_card, profiles
+from rareselect.scorecard.bands.subjects import read_levels, subject_names, subjects_of
 from rareselect.scorecard.bins import BinnedRows, Bins, Cuts, bins_of
 from rareselect.scorecard.data import MOST_CARD_ROWS, CardData, CardInput
 from rareselect.scorecard.given import is_whole, widened
@@ -27,6 +29,8 @@ from rareselect.scorecard.given_rules import GivenCard
 from rareselect.scorecard.guide import Guide, fit_guide, library
 from rareselect.scorecard.result import CardFit
 from rareselect.scorecard.risk import CalibratedCard, calibrate_card
+
+_PROFILE_ROWS = 30_000  # enough to band the features beside a card that reads its own table
 
 
 @dataclass(frozen=True)
@@ -48,11 +52,13 @@ class CardSpec:
         survivors: tuple[tuple[str, ...], ...] | None,
         seed: int,
     ) -> Self:
-        """Leave out the scale and the wording, which change no fit. A guide sees every feature."""
+        """Leave out the scale and the wording, which change no fit.
+
+        A guided card of rules is offered every feature alike, so it leaves out the survivors too.
+        """
         fitted = widened(config).model_copy(update={"scaling": None, "reasons": {}})
-        if config.is_guided:
-            return cls(fitted, given, None, seed, library())
-        return cls(fitted, given, survivors, seed, None)
+        survivors = None if config.is_guided and config.inputs != "bands" else survivors
+        return cls(fitted, given, survivors, seed, library() if config.is_guided else None)
 
 
 def find_card(
@@ -66,26 +72,49 @@ def find_card(
 
     The risk is that of all the `training` rows, if they are given, and otherwise the sample's.
     """
-    engine, config, guide_scores = workspace.engine, spec.config, None
-    data = card_data(engine, spec, sample, learned)
-    if config.is_guided:
-        fit, guide = _guided_card(spec, data, workspace.threads)
-        del data
-        guide_scores = _score_held_out(workspace, sample, learned.catalog, guide)
-    elif is_whole(config, data):
-        fit = measure_whole(config, data)
-    else:
-        from rareselect.scorecard.fit import fit_card  # the solver loads only if it is needed
-
-        with progress.task("Solving the scorecard", None):
-            fit = fit_card(config, data, spec.seed)
+    engine = workspace.engine
+    fit, guide = _fit_card(workspace, sample, learned, spec)
+    guide_scores = _score_held_out(workspace, sample, learned.catalog, guide) if guide else None
     catalog = learned.catalog.only(fit.card.features)
     blocks: Sequence[PendingBlock | SampleChunk] = (
         training.blocks(engine, catalog, workspace.scratch)
         if training
         else sample.chunks(engine.budget.chunk_rows(len(catalog.features)))
     )
-    return replace(calibrate_card(engine, blocks, catalog, fit), guide_scores=guide_scores)
+    described = learned.catalog.only([*fit.card.features, *(each.feature for each in fit.others)])
+    return replace(calibrate_card(engine, blocks, described, fit), guide_scores=guide_scores)
+
+
+def _fit_card(
+    workspace: Workspace, sample: Sample, learned: LearnedInputs, spec: CardSpec
+) -> tuple[CardFit, Guide | None]:
+    """Fit the guide, if there is one, and the card. Then band the features that are not on it."""
+    engine, config, guide = workspace.engine, spec.config, None
+    binned = BinnedRows.of(every_feature(engine, spec, sample, learned))
+    candidates = candidates_of(config, binned)
+    if config.is_guided:
+        with progress.task("Boosting the guide", None):
+            guide = fit_guide(binned, spec.seed, workspace.threads)
+    with progress.task("Solving the scorecard", None):
+        if config.inputs == "bands":
+            log_odds = guide.guidance.log_odds if guide and guide.models else None
+            fit = fit_banded_card(CardTask(config, binned.data), candidates, log_odds)
+        elif guide:
+            fit = _guided_card(spec, binned, guide)
+        else:
+            fit = _plain_card(spec, card_data(engine, spec, sample, learned))
+    read = {learned.catalog.subject(name) for name in fit.card.features}
+    others = profiles(config, candidates, fit.card, read)
+    return fit.model_copy(update={"others": others, "guide": guide and guide.record}), guide
+
+
+def _plain_card(spec: CardSpec, data: CardData) -> CardFit:
+    """Fit a card of rules or values to the labels."""
+    if is_whole(spec.config, data):
+        return measure_whole(spec.config, data)
+    from rareselect.scorecard.fit import fit_card  # the solver loads only if it is needed
+
+    return fit_card(spec.config, data, spec.seed)
 
 
 def _score_held_out(
@@ -110,23 +139,16 @@ def _bins(catalog: Catalog, cuts: Mapping[str, Cuts], chunk: SampleChunk) -> Bin
     return np.array([bins_of(values[name], each) for name, each in cuts.items()])
 
 
-def _guided_card(spec: CardSpec, data: CardData, threads: int) -> tuple[CardFit, Guide]:
-    """Fit a guide, and a card to it. A guide without skill leaves the given rules alone."""
+def _guided_card(spec: CardSpec, binned: BinnedRows, guide: Guide) -> CardFit:
+    """Fit a card of rules to a guide. A guide without skill leaves the given rules alone."""
     from rareselect.scorecard.fit import fit_card
     from rareselect.scorecard.guided.fit import fit_guided_card
 
     config = spec.config
-    with progress.task("Boosting the guide", None):
-        binned = BinnedRows.of(data)
-        guide = fit_guide(binned, spec.seed, threads)
-    with progress.task("Solving the scorecard", None):
-        if guide.models and not is_whole(config, data):
-            fit = fit_guided_card(config, binned, guide.guidance)
-        else:
-            fit = fit_card(config.model_copy(update={"search": False}), data, spec.seed)
-    if not guide.models:
-        fit = _without_skill(config, fit)
-    return fit.model_copy(update={"guide": guide.record}), guide
+    if guide.models and not is_whole(config, binned.data):
+        return fit_guided_card(config, binned, guide.guidance)
+    fit = fit_card(config.model_copy(update={"search": False}), binned.data, spec.seed)
+    return fit if guide.models else _without_skill(config, fit)
 
 
 def _without_skill(config: ScorecardConfig, fit: CardFit) -> CardFit:
@@ -145,7 +167,33 @@ def _without_skill(config: ScorecardConfig, fit: CardFit) -> CardFit:
     return fit.model_copy(update={"warnings": warnings, "stopped": stopped})
 
 
-def card_data(engine: Engine, spec: CardSpec, sample: Sample, learned: LearnedInputs) -> CardData:
+def every_feature(
+    engine: Engine, spec: CardSpec, sample: Sample, learned: LearnedInputs
+) -> CardData:
+    """Return every feature in its own units, with the numbers and categories that can be banded."""
+    config, catalog, given = spec.config, learned.catalog, spec.given
+    asked = subject_names(config, learned)
+    codes = [flag for name in config.bands for flag in catalog.built_from(name, "code")]
+    names = [each.feature for each in learned.inputs]
+    names += [name for name in (*asked, *codes) if name not in given.categories]
+    most_rows = MOST_CARD_ROWS if config.is_guided or config.inputs == "bands" else _PROFILE_ROWS
+    everything = replace(spec, survivors=tuple((name,) for name in names))
+    data = card_data(engine, everything, sample, learned, most_rows)
+    thinning = sample.table_thinning(len(data.columns), most_rows)
+    categories = [name for name in asked if name in given.categories]
+    levels = read_levels(engine, sample, catalog, categories, thinning)
+    kept = {name for term in spec.survivors or () for name in term}
+    subjects = subjects_of(config, learned, data.columns, levels, kept, given.excluded)
+    return replace(data, subjects=subjects, preselected=False)
+
+
+def card_data(
+    engine: Engine,
+    spec: CardSpec,
+    sample: Sample,
+    learned: LearnedInputs,
+    most_rows: int = MOST_CARD_ROWS,
+) -> CardData:
     """Return the surviving features in their own units. Without a selection, all survive."""
     catalog, config, given, factors = learned.catalog, spec.config, spec.given, spec.survivors
     if factors is None:
@@ -154,7 +202,7 @@ def card_data(engine: Engine, spec: CardSpec, sample: Sample, learned: LearnedIn
     place = {name: position for position, name in enumerate(names)}
     products = (tuple(sorted({place[name] for name in term})) for term in factors)
     names += [name for name in given.features if name not in place]
-    table = sample.tabulate(engine, catalog, names, MOST_CARD_ROWS)
+    table = sample.tabulate(engine, catalog, names, most_rows)
     sizes = catalog.sizes()
     inputs = tuple(
         CardInput(

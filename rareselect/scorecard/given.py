@@ -28,8 +28,9 @@ def is_intercept(text: str) -> bool:
 
 
 def widened(config: ScorecardConfig) -> ScorecardConfig:
-    """Raise `max_terms` and `points` to hold the given rules, unless the pipeline sets them."""
+    """Raise `max_terms` and `points` to hold what is given, unless the pipeline sets them."""
     sizes = [abs(each.points or 0) for each in config.rules if not is_intercept(each.rule)]
+    sizes += [max(map(abs, each.all_points), default=0) for each in config.bands.values()]
     needed = {"max_terms": len(sizes), "points": max(sizes, default=0)}
     unset = needed.keys() - config.model_fields_set
     return config.model_copy(update={key: max(getattr(config, key), needed[key]) for key in unset})

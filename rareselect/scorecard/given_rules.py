@@ -23,6 +23,7 @@ from rareselect.panel.roles import Roles
 from rareselect.runtime.engine import Engine
 from rareselect.sample.inputs import LearnedInputs
 from rareselect.sample.stored import Sample, SampleChunk
+from rareselect.scorecard.bands.given import with_given_bands, read_bands
 from rareselect.scorecard.data import MOST_CARD_ROWS
 from rareselect.scorecard.given import is_intercept, signs_asked, widened
 from rareselect.scorecard.hints import why_unread
@@ -39,6 +40,8 @@ class GivenCard:
 
     rules: tuple[Rule, ...] = ()
     intercept: int | None = None
+    categories: tuple[str, ...] = ()  # the features that are banded by their levels
+    excluded: tuple[str, ...] = ()  # the patterns of `features.exclude`
 
     @property
     def features(self) -> list[str]:
@@ -54,8 +57,11 @@ def read_rules(
     cannot be read or that contradicts another key. No row is read.
     """
     config, problems = pipeline.scorecard, Problems()
-    if not config.enabled or (config.search and not config.rules):
-        return GivenCard(), plan.catalog
+    bare = GivenCard((), config.intercept, tuple(plan.categories), pipeline.features.exclude)
+    if not config.enabled or (config.search and not config.rules and not config.bands):
+        return bare, plan.catalog
+    if config.inputs == "bands":
+        return bare, read_bands(pipeline, plan, roles, learned)
     if not config.rules:
         raise PipelineError(
             "scorecard.search = false leaves a card with no rules. List some in scorecard.rules."
@@ -76,6 +82,8 @@ def read_rules(
                 faults.append("is listed twice. Remove one.")
             problems.add(*(f'scorecard.rules: "{each.rule}" {fault}' for fault in faults))
             rules.append(rule.model_copy(update={"points": each.points or 0}))
+    if intercepts and config.intercept is not None:
+        problems.add(f'scorecard.intercept repeats "{INTERCEPT}" in scorecard.rules. Remove one.')
     if len(intercepts) > 1:
         problems.add(f'scorecard.rules: "{INTERCEPT}" is listed twice. Remove one.')
     if any(abs(points or 0) > _LARGEST_INTERCEPT for points in intercepts):
@@ -89,7 +97,8 @@ def read_rules(
         )
     if problems.errors:
         raise problems.refusal()
-    return GivenCard(tuple(rules), intercepts[0] if intercepts else None), parser.catalog
+    intercept = intercepts[0] if intercepts else config.intercept
+    return replace(bare, rules=tuple(rules), intercept=intercept), parser.catalog
 
 
 def _identity(rule: Rule) -> object:
@@ -163,6 +172,8 @@ def with_given_rules(
         findings = (*learned.findings, Finding("given_rule_unused", message))
         return GivenCard(), replace(learned, findings=findings)
     given, known = read_rules(pipeline, plan, roles, learned.catalog)
+    if config.enabled and config.bands:
+        return given, with_given_bands(engine, pipeline, plan, roles, sample, learned)
     if not (names := given.features):
         return given, learned
     table = sample.tabulate(engine, known.only(names), names, MOST_CARD_ROWS)

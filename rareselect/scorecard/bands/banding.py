@@ -97,16 +97,23 @@ def best_banding(
     limits: Limits,
     *,
     nulls_taken: bool = False,
+    must_cut: bool = False,
 ) -> Banding:
     """Return the bands that gain most within the limits. They may be a single band.
 
-    With `nulls_taken`, another characteristic has a band for the same missing rows already.
+    With `nulls_taken`, another characteristic has a band for the same missing rows already. With
+    `must_cut`, and for a given characteristic, the first cut need not pay its price.
     """
     if not candidate.ordered:
         return Banding(candidate)
     if candidate.given:
         limits = limits._replace(follows_trend=False)
-    steps = _best_steps(candidate, gradient, curvature, limits)
+    if candidate.has_points:
+        steps = Steps(0.0, tuple(range(1, candidate.ordered)), (1,) * (candidate.ordered - 1))
+    else:
+        steps = _best_steps(candidate, gradient, curvature, limits)
+        if not steps.cuts and (must_cut or candidate.given):
+            steps = _best_steps(candidate, gradient, curvature, Limits(2, 0.0, False))
     special = _special_bands(candidate, gradient, curvature, limits, nulls_taken)
     return Banding(candidate, steps.cuts, steps.directions, special)
 
@@ -121,8 +128,6 @@ def _best_steps(candidate: Candidate, gradient: Floats, curvature: Floats, limit
     sign = 1 if candidate.is_category else candidate.subject.sign
     shapes = [(sign,)] if sign else [RISING, FALLING]
     best = max((search.best(shape, most, price) for shape in shapes), key=lambda each: each.gain)
-    if candidate.given and not best.cuts:  # it must be on the card, so one cut is free
-        best = max((search.best(shape, 2, 0.0) for shape in shapes), key=lambda each: each.gain)
     for shape in () if sign else _clear_turns(candidate):
         turned = search.best(shape, most, price)
         if turned.gain > best.gain + _TURN_PRICES * limits.price and _turns(candidate, turned):
@@ -141,7 +146,7 @@ def _clear_turns(candidate: Candidate) -> list[tuple[int, ...]]:
 
 def _turns(candidate: Candidate, steps: Steps) -> bool:
     """Return whether both end bands' event rates clearly differ from the turning band's."""
-    bands = [[*range(*ends)] for ends in pairwise((0, *steps.cuts, candidate.ordered))]
+    bands = [[*range(low, high)] for low, high in pairwise((0, *steps.cuts, candidate.ordered))]
     first = steps.directions[0]
     turning = bands[steps.directions.count(first)]
     return all(first * candidate.contrast(turning, end) >= _TURN_Z for end in (bands[0], bands[-1]))
@@ -174,7 +179,9 @@ def _special_bands(
         has_band = given.missing != "neutral"
     else:
         has_band = candidate.subject.asks_missing and not nulls_taken and differs(nulls, ordered)
-    if candidate.is_cut:
+    if given and given.groups and len(given.points or ()) > len(given.groups):
+        has_others = True
+    elif candidate.is_cut:
         has_others = candidate.is_category and candidate.has_support([OTHER_BIN])
     else:
         has_others = candidate.mass[OTHER_BIN] >= _MANY_OTHERS and differs([OTHER_BIN], ordered)

@@ -55,7 +55,8 @@ class Candidate:
         else:
             has_support = evidence.supported_places(level_of, len(levels) + 1)
             groups = [(each,) for each, kept in zip(levels, has_support, strict=False) if kept]
-            groups = [group for group in groups if group[0] not in subject.barred_levels]
+            barred = subject.barred_levels | _against_signs(subject, evidence, level_of)
+            groups = [group for group in groups if group[0] not in barred]
         place = {level: k for k, group in enumerate(groups) for level in group}
         places = np.array([*(place.get(each, len(groups)) for each in levels), len(groups) + 1])
         group_of, count = places[level_of], len(groups) + 2
@@ -97,9 +98,10 @@ class Candidate:
         """Whether the pipeline gives the bands, so that each ordered bin is one of them."""
         return bool(self.given and (self.given.edges is not None or self.given.groups is not None))
 
-    @cached_property
-    def places(self) -> Ints:
-        return self.bins.astype(np.int64)
+    @property
+    def has_points(self) -> bool:
+        """Whether the pipeline gives the bands' points too."""
+        return bool(self.given and self.given.points is not None)
 
     def sums(self, weight: Floats) -> Floats:
         """Return the sum of the rows' weights in each bin."""
@@ -156,12 +158,23 @@ class Candidate:
         sums = ([each[these].sum(), each[those].sum()] for each in (self.events, self.rows))
         return self.evidence.contrast(*map(np.array, sums))
 
-    @cached_property
-    def ranks(self) -> Floats:
-        """Each ordered bin's middle rank, and NaN for the special bins."""
-        ranks, mass = np.full(self.width, np.nan), self.mass[: self.ordered]
-        ranks[: self.ordered] = mass.cumsum() - mass / 2
-        return ranks
+
+
+    @property
+    def strength(self) -> float:
+        """The information value of its bins, smoothed, less about what chance alone would give."""
+        rate, held = self.events.sum() / self.rows.sum(), self.rows > 0
+        events, others = self.events[held] + 0.5, (self.rows - self.events)[held] + 0.5 / rate
+        events, others = events / events.sum(), others / others.sum()
+        chance = (max(held.sum(), self.levels) - 1) / self.evidence.entities
+        return float((events - others) @ np.log(events / others) - chance)
+
+
+def _against_signs(subject: Subject, evidence: Evidence, level_of: Ints) -> set[str]:
+    """Return the levels whose event rates go against their signs. They are left neutral."""
+    levels, weight = subject.levels or (), evidence.event + evidence.non_event
+    excess = np.bincount(level_of, evidence.event - weight * evidence.event.sum() / weight.sum())
+    return {k for k, sign in subject.level_signs.items() if sign * excess[levels.index(k)] < 0}
 
 
 def _with_codes(subject: Subject, bins: Bins) -> Bins:

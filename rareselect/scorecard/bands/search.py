@@ -1,7 +1,7 @@
 """Choose a card's characteristics and their bands, with real-valued points.
 
 The search adds the characteristic that gains most, cuts each one on the card again with the others
-held still, and refits them all. It ends by trying to replace each characteristic with a better one.
+held still, and refits them all. It stops when no other feature earns its place.
 """
 
 from collections.abc import Iterator, Sequence
@@ -33,7 +33,6 @@ _NEWCOMER, _COMPLEXITY = 0.9, 0.97
 # The chance that noise starts a card, and the levels of the later tests: a survivor's, and the
 # false discovery rate among the other features.
 _FIRST_LEVEL, _SURVIVOR_LEVEL, _DISCOVERY_RATE = 0.02, 0.05, 0.5
-_SWAPS = 1
 
 
 @dataclass(frozen=True)
@@ -78,26 +77,21 @@ class Search:
     def run(self, most: int, deadline: Deadline) -> tuple[Draft, Offer | None]:
         """Return the best draft of at most so many characteristics, and the best one to add."""
         draft = self.start()
-        while len(draft.bandings) < most and not deadline.out_of_time():
-            offer = self.best_offer(draft)
-            if offer is None or not offer.is_earned:
+        while (offer := self.best_offer(draft)) and offer.is_earned:
+            if len(draft.bandings) >= most or deadline.out_of_time():
                 break
             longer = self.recut(self.plus(draft, offer))
             if len(longer.bandings) <= len(draft.bandings) and not self._beats(longer, draft):
                 break
             draft = longer
-        for _ in range(_SWAPS):
-            for candidate in [each.candidate for each in draft.bandings if not each.candidate.given]:
-                if len(draft.bandings) > 1 and not deadline.out_of_time():
-                    draft = self._swapped(draft, candidate)
-        return draft, self.best_offer(draft)
+        return draft, offer
 
     def start(self) -> Draft:
         """Return the draft of the given characteristics alone."""
         given = [Banding(each) for each in self.candidates if each.given]
         draft = self._fitted(given, [np.zeros(0)] * len(given), self.target.loss.log_odds)
-        for _ in range(3 * bool(given)):
-            draft = self.recut(draft)
+        for count in range(3 * bool(given)):
+            draft = self.recut(draft, is_new=not count)
         return draft
 
     def plus(self, draft: Draft, offer: Offer) -> Draft:
@@ -120,8 +114,11 @@ class Search:
         }
         return min(costs, key=costs.__getitem__, default=None)
 
-    def recut(self, draft: Draft) -> Draft:
-        """Choose each characteristic's bands again in turn, on the loss's quadratic model."""
+    def recut(self, draft: Draft, *, is_new: bool = False) -> Draft:
+        """Choose each characteristic's bands again in turn, on the loss's quadratic model.
+
+        The old bands stay if they were better, unless the draft `is_new` and has none yet.
+        """
         bandings, start = list(draft.bandings), draft.coefficients
         residual, curvature = draft.fit.residual.copy(), draft.fit.curvature
         for place, old in enumerate(draft.bandings):
@@ -139,7 +136,6 @@ class Search:
         if bandings == list(draft.bandings):
             return draft
         changed = self._fitted(bandings, start, draft.fit.coefficients[0])
-        is_new = any(each.candidate.given and not each.terms for each in draft.bandings)
         return changed if is_new or self._beats(changed, draft) else draft
 
     def best_offer(self, draft: Draft) -> Offer | None:
@@ -148,17 +144,6 @@ class Search:
         compared = islice(filter(None, offers), _COMPARED)
         return max(compared, key=lambda offer: (offer.is_earned, offer.merit), default=None)
 
-    def _swapped(self, draft: Draft, candidate: Candidate) -> Draft:
-        """Return the draft with a better characteristic in place of this one, if there is any."""
-        held = [each.candidate for each in draft.bandings]
-        if candidate not in held:
-            return draft
-        rest = self.minus(draft, held.index(candidate))
-        offer = self.best_offer(rest)
-        if offer is None or offer.banding.candidate is candidate or not offer.is_earned:
-            return draft
-        other = self.recut(self.plus(rest, offer))
-        return other if self._beats(other, draft) else draft
 
     def _beats(self, one: Draft, other: Draft) -> bool:
         first, second = (
@@ -313,7 +298,8 @@ def _preference(candidate: Candidate) -> float:
 
 def _wrong_term(banding: Banding, coefficients: Floats) -> int | None:
     """Return the coefficient that goes furthest against its direction, if any does."""
-    signs, candidate = np.ones(banding.terms), banding.candidate
+    candidate = banding.candidate
+    signs = np.full(banding.terms, 0.0 if candidate.has_points else 1.0)
     for term, special in enumerate(banding.special, len(banding.cuts)):
         these = np.flatnonzero(banding.band_of_bin == banding.band_of_bin[special]).tolist()
         z = candidate.contrast(these, [*range(candidate.ordered)])

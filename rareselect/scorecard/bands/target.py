@@ -24,6 +24,7 @@ class Target:
         rows: Their positions among the training rows.
         loss: The likelihood that the points are fitted to, with the events weighted up.
         mass: Each row's weight in that likelihood.
+        null_loss: The loss of a card with no characteristics.
         price: What each cut must gain.
     """
 
@@ -47,6 +48,7 @@ class Target:
         self.mass = self.loss.event + self.loss.non_event
         noise = evidence.inflation * (soft.tilt + 1 / soft.tilt) / 2
         self.price = _GUIDED_PRICE if self.is_guided else _PLAIN_PRICE * noise
+        self.null_loss = self.loss.evaluate(np.full(len(self.rows), self.loss.log_odds))[0]
         self._evidence = evidence
 
     @property
