@@ -76,7 +76,9 @@ class GivenBands(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.cuts is not None and self.groups is not None:
-            raise ValueError("it has both cuts and groups. Give a number cuts, or a category groups")
+            raise ValueError(
+                "it has both cuts and groups. Give a number cuts, or a category groups"
+            )
         edges = [(cut, op == ">") for op, cut in self.edges or ()]
         if any(low >= high for low, high in pairwise(edges)):
             raise ValueError("its cuts must rise, with none repeated")
@@ -95,7 +97,9 @@ class GivenBands(Section):
             if self.cuts is None and self.groups is None:
                 raise ValueError("its points need the cuts or the groups that they belong to")
             which = "groups" if self.groups else "cuts"
-            raise ValueError(f"its {which} make {bands} bands, but it has {len(self.points)} points")
+            raise ValueError(
+                f"its {which} make {bands} bands, but it has {len(self.points)} points"
+            )
         return self
 
 
@@ -187,7 +191,9 @@ class ScorecardConfig(Section):
     def _defaults(self) -> dict[str, Any]:
         """Return the defaults that depend on the kind of card, for the keys that are not given."""
         given, inputs = self.model_fields_set, self.inputs
-        if "inputs" not in given and (self.rules or self.loss == "zero_one" or not (_FLIPPED or self.bands)):
+        if "inputs" not in given and (
+            self.rules or self.loss == "zero_one" or not (_FLIPPED or self.bands)
+        ):
             inputs = "rules"
         if inputs == "bands":
             defaults: dict[str, Any] = {"guide": "boosted" if self.search else "none"}
@@ -219,7 +225,10 @@ class ScorecardConfig(Section):
                     f'Write {key} = "{needed}", or remove it.'
                 )
                 raise KeyRuleError(message, f"scorecard.{key}")
-        for key, barred, needed in (("loss", "zero_one", "logistic"), ("inputs", "values", "rules")):
+        for key, barred, needed in (
+            ("loss", "zero_one", "logistic"),
+            ("inputs", "values", "rules"),
+        ):
             if self.is_guided and getattr(self, key) == barred:
                 message = (
                     f'scorecard.guide = "{self.guide}" fits bands or rules to risks, so it cannot go '

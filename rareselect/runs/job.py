@@ -34,7 +34,7 @@ from rareselect.sample.split import Splitter
 from rareselect.sample.stored import require_table_room
 from rareselect.scorecard.explain import scale_problems
 from rareselect.scorecard.given_rules import read_rules
-from rareselect.scorecard.guide import GUIDE_BYTES_PER_FEATURE, library
+from rareselect.scorecard.guide import GUIDE_BYTES_PER_FEATURE
 from rareselect.selection.limits import require_room
 from rareselect.source.dataset import Partition, Source, open_data
 
@@ -107,9 +107,6 @@ def prepare(
     with problems.noted("split.validation_from"):
         if "data.period" not in draft.unsettled:
             Splitter.of(config, None)
-    with problems.noted():
-        if config.scorecard.is_guided:
-            library()
     with problems.noted():
         if config.output.path is not None:
             require_claimable(config.output.path, RUN_LAYOUT)

@@ -106,7 +106,6 @@ class CardData:
         """The inputs by name, as `Card.total` takes them."""
         return {feature.name: feature.values for feature in (*self.inputs, *self.given_inputs)}
 
-
     def total(self, card: Card) -> NDArray[Any]:
         """Return a card's total on each row."""
         if not card.characteristics:

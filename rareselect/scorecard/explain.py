@@ -33,7 +33,9 @@ def explained_card(
     listed = (is_intercept(each.rule) and each.points is not None for each in config.rules)
     if config.intercept is not None or any(listed):
         forced = tuple(dict.fromkeys([*forced, INTERCEPT]))
-    has_choice = config.search or any(each.points is None for each in (*config.rules, *config.bands.values()))
+    has_choice = config.search or any(
+        each.points is None for each in (*config.rules, *config.bands.values())
+    )
     guided = bool(guide and guide.trees and has_choice)
     given = {"scaling": scaling, "reasons": config.reasons, "forced": forced, "guided": guided}
     return scorecard.model_copy(update=given).sealed(catalog), findings

@@ -23,7 +23,7 @@ from rareselect.panel.roles import Roles
 from rareselect.runtime.engine import Engine
 from rareselect.sample.inputs import LearnedInputs
 from rareselect.sample.stored import Sample, SampleChunk
-from rareselect.scorecard.bands.given import with_given_bands, read_bands
+from rareselect.scorecard.bands.given import read_bands, with_given_bands
 from rareselect.scorecard.data import MOST_CARD_ROWS
 from rareselect.scorecard.given import is_intercept, signs_asked, widened
 from rareselect.scorecard.hints import why_unread

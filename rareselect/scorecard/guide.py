@@ -160,7 +160,10 @@ def _boost(
     share = shares[label.astype(np.intp)]
     chance = np.where(share < 1, np.minimum(1, share * relative), 1.0)
     kept, kept_weight = random.random(len(label)) < chance, weight * share / chance
-    rows, held_out = np.flatnonzero(kept & (fold != number)), np.flatnonzero(kept & (fold == number))
+    rows, held_out = (
+        np.flatnonzero(kept & (fold != number)),
+        np.flatnonzero(kept & (fold == number)),
+    )
     bins = binned.bins[:, rows]
     features = np.flatnonzero(bins.min(axis=1, initial=NULL_BIN) < bins.max(axis=1, initial=0))
     if not len(features) or not len(held_out) or len(np.unique(label[rows])) < 2:

@@ -158,8 +158,6 @@ class Candidate:
         sums = ([each[these].sum(), each[those].sum()] for each in (self.events, self.rows))
         return self.evidence.contrast(*map(np.array, sums))
 
-
-
     @property
     def strength(self) -> float:
         """The information value of its bins, smoothed, less about what chance alone would give."""

@@ -4,10 +4,10 @@ from itertools import groupby
 
 import numpy as np
 
+from rareselect.model.bands import Characteristic
 from rareselect.scorecard.bands.banding import Banding
 from rareselect.scorecard.bands.candidates import FIRST_CODE_BIN, OTHER_BIN, Candidate
 from rareselect.scorecard.bins import NULL_BIN
-from rareselect.model.bands import Characteristic
 from rareselect.stats.arrays import Floats, Ints
 
 
@@ -50,7 +50,10 @@ def characteristic_of(banding: Banding, points: Ints) -> Characteristic:
         codes = {code: codes[code] for code in (*given.codes, *codes)}
     special = [*[OTHER_BIN] * candidate.is_category, *codes.values(), NULL_BIN]
     edges = [] if candidate.is_category else [candidate.cuts[run[0] - 1] for run in runs[1:]]
-    groups = tuple(tuple(level for k in run for level in candidate.groups[k]) for run in runs * candidate.is_category)
+    groups = tuple(
+        tuple(level for k in run for level in candidate.groups[k])
+        for run in runs * candidate.is_category
+    )
     if not candidate.is_cut:
         groups = tuple(tuple(sorted(group)) for group in groups)
     return Characteristic(
@@ -82,5 +85,7 @@ def _neutral_points(banding: Banding, points: Ints) -> int:
 
 def _is_against_trend(candidate: Candidate, by_bin: Ints) -> bool:
     """Return whether the events with a value get fewer points, on average, than the other rows."""
-    points, events, rows = (k[: candidate.ordered] for k in (by_bin, candidate.events, candidate.rows))
+    points, events, rows = (
+        k[: candidate.ordered] for k in (by_bin, candidate.events, candidate.rows)
+    )
     return bool(points @ events * rows.sum() < points @ rows * events.sum() - 1e-6)

@@ -118,7 +118,11 @@ def _problem(task: CardTask, target: Target, draft: Draft) -> PointsProblem:
 def _characteristics(draft: Draft, points: Sequence[Ints]) -> list[Characteristic]:
     """Return those that were given, and then those that have points, the most telling first."""
     kept = [
-        (bool(each.candidate.given), float(each.mass @ np.abs(values)), characteristic_of(each, values))
+        (
+            bool(each.candidate.given),
+            float(each.mass @ np.abs(values)),
+            characteristic_of(each, values),
+        )
         for each, values in zip(draft.bandings, points, strict=True)
         if each.candidate.given or values.min() < values.max()
     ]

@@ -52,7 +52,9 @@ def read_bands(
             hint = suggest(name, [*numbers, *plan.categories])
             faults = [f"is not a number or a category that the pipeline builds.{hint}"]
         if name in excluded:
-            faults.append(f'is barred by "{excluded[name]}" in features.exclude. Remove one of them.')
+            faults.append(
+                f'is barred by "{excluded[name]}" in features.exclude. Remove one of them.'
+            )
         problems.add(*(f'scorecard.bands: "{name}" {fault}' for fault in faults))
     if (count := len(config.bands)) > widened(config).max_terms:
         problems.add(

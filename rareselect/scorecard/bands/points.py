@@ -46,7 +46,9 @@ class PointsProblem:
                 weight = _CENTRING * draft.fit.hessian[0, 0]
                 self.hessian[span, span] += weight * np.outer(each.mass, each.mass)
         self.hessian += 1e-9 * np.eye(len(given))
-        is_cut = np.array([k < len(each.cuts) for each in bandings for k in range(each.terms)], bool)
+        is_cut = np.array(
+            [k < len(each.cuts) for each in bandings for k in range(each.terms)], bool
+        )
         steps = to_terms[is_cut]
         self.order = steps[(steps != 0) @ self.free]  # `order @ points` may not be negative
         self.unit, self.start = self._rounded()
@@ -106,7 +108,9 @@ class PointsProblem:
         """Return the log-odds that a point might stand for. Given points settle it, if they can."""
         free, fixed, hessian = self.free, ~self.free, self.hessian
         cross = hessian[fixed][:, free]
-        profile = hessian[fixed][:, fixed] - cross @ np.linalg.solve(hessian[free][:, free], cross.T)
+        profile = hessian[fixed][:, fixed] - cross @ np.linalg.solve(
+            hessian[free][:, free], cross.T
+        )
         weighted = profile @ self.given[fixed]
         slope, curvature = weighted @ self.ideal[fixed], weighted @ self.given[fixed]
         if slope > 1e-3 and curvature > 0:

@@ -132,7 +132,9 @@ class Search:
                 hessian = (centred * weight) @ centred.T + _RIDGE * np.eye(new.terms)
                 bandings[place], start[place] = new, np.linalg.solve(hessian, centred @ gradient)
                 change = start[place] @ new.by_bin - values
-                residual -= curvature * (change - change @ weight / weight.sum())[self._bins[candidate]]
+                residual -= (
+                    curvature * (change - change @ weight / weight.sum())[self._bins[candidate]]
+                )
         if bandings == list(draft.bandings):
             return draft
         changed = self._fitted(bandings, start, draft.fit.coefficients[0])
@@ -143,7 +145,6 @@ class Search:
         offers = (self._offer(draft, each) for each in islice(self._promising(draft), _TRIED))
         compared = islice(filter(None, offers), _COMPARED)
         return max(compared, key=lambda offer: (offer.is_earned, offer.merit), default=None)
-
 
     def _beats(self, one: Draft, other: Draft) -> bool:
         first, second = (
@@ -165,7 +166,10 @@ class Search:
             intercept, start, is_sound = fit.coefficients[0], draft.coefficients, True
             for place, each in enumerate(bandings):
                 if (term := _wrong_term(each, start[place])) is not None:
-                    bandings[place], start[place] = each.without(term), np.delete(start[place], term)
+                    bandings[place], start[place] = (
+                        each.without(term),
+                        np.delete(start[place], term),
+                    )
                     is_sound = False
             kept = [k for k, each in enumerate(bandings) if each.terms or each.candidate.given]
             if is_sound and len(kept) == len(bandings):
@@ -199,7 +203,9 @@ class Search:
         slope = banding.by_bin @ gradient
         coefficients = np.linalg.solve(hessian + _RIDGE * np.eye(banding.terms), slope)
         gain = float(slope @ coefficients / 2) - self.limits.price * banding.terms
-        z = self.target.z_statistic(fit, coefficients @ columns - coefficients @ explained @ fit.design)
+        z = self.target.z_statistic(
+            fit, coefficients @ columns - coefficients @ explained @ fit.design
+        )
         is_earned = gain > self.least_gain and self._is_significant(z, banding, draft)
         return Offer(banding, coefficients, gain * _preference(candidate), is_earned)
 

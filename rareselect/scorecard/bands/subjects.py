@@ -72,7 +72,9 @@ def subjects_of(
             sign={"+": 1, "-": -1, None: 0}[catalog.sign(name, config.signs)],
             size=sizes[name],
             asks_missing=name not in learned.barred_null_tests,
-            barred_levels=frozenset(k for k in levels or () if _fits(level_test(name, k), excluded)),
+            barred_levels=frozenset(
+                k for k in levels or () if _fits(level_test(name, k), excluded)
+            ),
             level_signs=_level_signs(config, name, levels or ()),
             is_survivor=name in kept,
         )
