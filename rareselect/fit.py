@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -10,17 +11,21 @@ from rareselect.errors import Finding
 from rareselect.features.catalog import Catalog, merged
 from rareselect.features.plan import Plan
 from rareselect.features.terms import quoted
+from rareselect.model.domain import Domain
 from rareselect.model.gaps import PeriodCounts
+from rareselect.model.measure_domain import measure_domain
 from rareselect.model.model import Model, TrainingPast, features_of
 from rareselect.model.predictors import Alternatives, Predictor
 from rareselect.model.schema import DataSchema
 from rareselect.model.wording import labels_of
+from rareselect.panel.blocks import read_blocks
 from rareselect.panel.roles import Roles
-from rareselect.runtime.checkpoints import Stages
+from rareselect.runtime import exchange
+from rareselect.runtime.checkpoints import Stages, Workspace
 from rareselect.runtime.engine import Engine
 from rareselect.runtime.progress import log
 from rareselect.sample.inputs import LearnedInputs
-from rareselect.sample.split import TrainingPanel
+from rareselect.sample.split import TRAIN, TrainingPanel
 from rareselect.sample.stored import Sample
 from rareselect.scorecard.explain import explained_card
 from rareselect.scorecard.find import CardSpec, find_card
@@ -82,9 +87,11 @@ def fit(
     """Learn the inputs, select terms among them, and compress the survivors into a card.
 
     The card's risks are those of all the `training` rows if they are given, and else the sample's.
+    Only a model that is given those rows learns its domain, which decides each row's status.
     """
     pipeline, requests = spec.pipeline, read_requests(sample, spec, stages)
     learned, predictors = requests.for_card, list[Predictor]()
+    learned = _with_reach(stages.engine, learned, training)
     findings, selection, card = list(learned.findings), None, None
     if pipeline.selection.model != "none":
         selection = _select(sample, spec, stages, requests.learned)
@@ -99,6 +106,8 @@ def fit(
         predictors.append(scorecard)
         findings += [*card.fit.warnings, *doubts]
     model = _model(stages.engine, sample, spec, learned.catalog, predictors)
+    if training:
+        model = _with_domain(stages, model, training, spec.periods)
     alternatives = _alternatives(model, learned, selection, card)
     return Fitted(model, requests, selection, card, alternatives, tuple(findings))
 
@@ -155,6 +164,39 @@ def _model(
         past=_past(engine, sample, spec.periods.first) if catalog.lifetime else None,
         labels=labels_of(named, catalog, pipeline.features.labels),
     )
+
+
+def _with_reach(
+    engine: Engine, learned: LearnedInputs, training: TrainingPanel | None
+) -> LearnedInputs:
+    """Limit an entity's whole past to training's longest, which changes no training value."""
+    if training is None or not learned.catalog.whole_past:
+        return learned
+    ages = engine.map(partial(_greatest_age, training), training.panel.indexes)
+    return replace(learned, catalog=learned.catalog.with_reach(max(*ages, 1) + 1))
+
+
+def _greatest_age(training: TrainingPanel, location: str) -> int:
+    index, labels = exchange.load(location), training.panel.labels
+    split = training.splitter.assign(labels.labelled(index) if labels else index)
+    return int(index["age"].to_numpy()[split == TRAIN].max(initial=0))
+
+
+def _with_domain(
+    stages: Stages, model: Model, training: TrainingPanel, periods: PeriodCounts
+) -> Model:
+    domain = stages.run("domain", _domain, model, training, periods)
+    return model.model_copy(update={"domain": domain})
+
+
+def _domain(
+    workspace: Workspace, model: Model, training: TrainingPanel, periods: PeriodCounts
+) -> Domain:
+    engine, panel, catalog = workspace.engine, training.panel, model.catalog
+    columns = [*catalog.columns, *model.age_columns(panel.partitions[0].columns)]
+    mask = training.splitter.training
+    blocks = read_blocks(engine, panel, columns, workspace.scratch, mask, catalog.history)
+    return measure_domain(engine, model, blocks, periods)
 
 
 def _past(engine: Engine, sample: Sample, first_period: int) -> TrainingPast:

@@ -54,8 +54,7 @@ def run_job(job: Job, kind: type[AnyRun], *, fresh: bool = False) -> AnyRun:
             tables["folds"] = folds_table(engine, sample, fitted, folds)
         findings += [*doubts, *failures]
 
-        partitions = rows.job.partitions
-        baseline = measure_baseline(engine, fitted, sample, partitions, summary, tables["costs"])
+        baseline = measure_baseline(engine, model, sample, summary, tables["costs"])
         trained = record_fitted_rows(engine, sample, rows.index, rows.job.spec, rows.data.splitter)
         baseline = baseline.model_copy(update={"fitted_rows": trained})
         manifest = run_manifest(rows, sample, fitted, findings, stages)

@@ -41,7 +41,10 @@ def monitor(
     with progress.shown():
         compute, tables = load_compute(overrides or ()), load_joins(joins)
         model = load_model(absolute(run))
-        found = monitor_data(model, data, output, limit, compute, Bounds(start, end), tables)
+        bounds, is_alarm = Bounds(start, end), max_psi is not None
+        found = monitor_data(
+            model, data, output, limit, compute, bounds, tables, for_alarm=is_alarm
+        )
     print_monitoring(found.stability, found.performance, limit)
-    if max_psi is not None and found.drifted:
+    if is_alarm and found.drifted:
         raise Alarm(f"Drift: a change is above {limit} and beyond chance. See stability.parquet.")

@@ -30,7 +30,7 @@ from rareselect.features.compute import Calculator
 from rareselect.model.gaps import PeriodCounts
 from rareselect.model.model import Model
 from rareselect.model.predictors import Alternatives, FeatureValues, Predictor
-from rareselect.model.scoring import Note, note_findings, score_block, take_notes
+from rareselect.model.scoring import Note, note_findings, score_block, take_notes, unusual_values
 from rareselect.model.totals import add_counts, count_totals, scorecard_table
 from rareselect.panel.blocks import Panel, PendingBlock, read_blocks, write_rows
 from rareselect.panel.summary import DataSummary
@@ -159,7 +159,7 @@ def _score(
         frames.append(pl.DataFrame(cards | model.scores(values)))
         losses.add(values, some.chosen("split"), some.chosen("label") * 1.0, some.data_weights)
         bands.add(calculator, values)
-        notes += take_notes(model, calculator, values)
+        notes += take_notes(model, some, unusual_values(model, calculator))
     scores, cell = pl.concat(frames), 2 * block.chosen("split") + block.chosen("label")
     weight = block.data_weights
     totals = [count_totals(each.to_numpy(), cell, weight) for each in scores if each.name.isdigit()]

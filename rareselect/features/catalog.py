@@ -7,7 +7,6 @@ from typing import Literal
 
 from rareselect.config.features import FeaturesConfig
 from rareselect.features.kinds import KINDS, Feature, FeatureKind, Lifetime, Traits, Window
-from rareselect.panel.timeline import WHOLE_HISTORY
 from rareselect.source.values import Column
 
 Sign = Literal["+", "-"]
@@ -115,13 +114,41 @@ class Catalog:
             size[name] = 1 + sum(size[source] for source in feature.sources)
         return size
 
-    def histories(self) -> dict[str, int]:
-        """Return how many periods each feature looks back from its row."""
+    def histories(self, *, whole_past: bool = True) -> dict[str, int]:
+        """Return how many periods each feature looks back, or only its lags and windows do."""
         back: dict[str, int] = {}
         for name, feature in self.features.items():
             inherited = max((back[source] for source in feature.sources), default=0)
-            back[name] = self.kind(name).history(feature) + inherited
+            kind = self.kind(name)
+            own = kind.history(feature) if whole_past or not kind.reads_whole_past else 0
+            back[name] = own + inherited
         return back
+
+    def spans(self, names: Iterable[str]) -> dict[str, list[tuple[int, int]]]:
+        """Return the runs of periods in which these features read each feature of their lineage.
+
+        A run is its newest and its oldest period, counted back from the row's own. For example,
+        `change(x, 3)` reads `x` in `[(0, 0), (3, 3)]`.
+        """
+        read = {name: [(0, 0)] for name in names}
+        for feature in reversed(self.lineage(list(read))):
+            outer = read[feature.name] = _united(read[feature.name])
+            inner = KINDS[feature.kind].spans(feature)
+            for source in feature.sources:
+                read.setdefault(source, []).extend(
+                    (a + c, b + d) for a, b in outer for c, d in inner
+                )
+        return read
+
+    @property
+    def whole_past(self) -> list[Feature]:
+        """The features that themselves read an entity's whole past."""
+        return [each for each in self.features.values() if KINDS[each.kind].reads_whole_past]
+
+    def with_reach(self, reach: int) -> "Catalog":
+        """Return a catalog in which an entity's whole past is its last `reach` periods."""
+        limited = {each.name: replace(each, reach=reach) for each in self.whole_past}
+        return Catalog(dict(self.columns), self.features | limited)
 
     @property
     def history(self) -> int:
@@ -130,7 +157,7 @@ class Catalog:
     @property
     def warm_up(self) -> int:
         """How many periods of history the longest lag or window needs."""
-        return max((back % WHOLE_HISTORY for back in self.histories().values()), default=0)
+        return max(self.histories(whole_past=False).values(), default=0)
 
     @property
     def lifetime(self) -> list[str]:
@@ -156,3 +183,14 @@ def merged(catalogs: Sequence[Catalog]) -> Catalog:
         {name: column for each in catalogs for name, column in each.columns.items()},
         {name: feature for each in catalogs for name, feature in each.features.items()},
     )
+
+
+def _united(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Join the runs of periods that overlap or touch."""
+    runs: list[tuple[int, int]] = []
+    for newest, oldest in sorted(spans):
+        if runs and newest <= runs[-1][1] + 1:
+            runs[-1] = runs[-1][0], max(oldest, runs[-1][1])
+        else:
+            runs.append((newest, oldest))
+    return runs

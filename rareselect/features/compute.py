@@ -74,8 +74,21 @@ class Calculator:
         oldest = _cached(self._windows, periods, lambda: self.timeline.oldest(rows, periods - 1))
         return oldest, rows
 
-    def lifetime(self) -> tuple[Ints, Ints]:
-        return self.timeline.start(self.positions), self.positions
+    def lifetime(self, reach: int) -> tuple[Ints, Ints]:
+        return (
+            self.window(reach) if reach else (self.timeline.start(self.positions), self.positions)
+        )
+
+    def value_age(self, name: str) -> Floats:
+        """Return the periods since a number last had a value, or NaN if it never had one."""
+        return self.timeline.since(~np.isnan(self.everywhere(name)), self.positions)
+
+    def on_every_row(self) -> "Calculator":
+        """Return a calculator for all the block's rows, which shares what this one has computed."""
+        whole = copy(self)
+        whole.positions = np.arange(len(self.timeline.first))
+        whole._lags, whole._windows = {}, {}
+        return whole
 
     def _padded(self, name: str) -> Floats:
         """Return the feature for every row, and then a NaN, so that "no row" (-1) reads as null."""
@@ -83,10 +96,7 @@ class Calculator:
         def compute() -> Floats:
             if isinstance(self.catalog.kind(name), Typed):
                 return np.append(self.series(name).cast(pl.Float64).to_numpy(), np.nan)
-            whole = copy(self)
-            whole.positions = np.arange(len(self.timeline.first))
-            whole._lags, whole._windows = {}, {}
-            return np.append(whole.values(name), np.nan)
+            return np.append(self.on_every_row().values(name), np.nan)
 
         return _cached(self._histories, name, compute)
 

@@ -1,7 +1,6 @@
 """What a model remembers of its training rows, so that new data can be compared with them."""
 
 import polars as pl
-from pydantic import Field
 
 from rareselect.model.card import Frozen
 from rareselect.model.fitted_rows import FittedRows
@@ -22,9 +21,6 @@ class Baseline(Frozen):
     """Measurements of a finished model on its training rows. None of them changes a score."""
 
     references: tuple[Reference, ...] = ()
-    # The digests of each category's values, or None if it had very many.
-    levels: dict[str, tuple[int, ...] | None] = Field(default_factory=dict)
-    complete: tuple[str, ...] = ()  # the features and categories that had no null
     population_share: PopulationShare | None = None
     cutoffs: tuple[Cutoff, ...] = ()
     fitted_rows: FittedRows | None = None

@@ -9,9 +9,7 @@ from rareselect.errors import DataError, InputError
 from rareselect.features.kinds import KINDS, Derived, Feature, Typed
 from rareselect.model.migrations import migrated
 from rareselect.model.model import MODEL_FORMAT, Model
-from rareselect.model.predictors import uncounted
 from rareselect.model.references import Variable
-from rareselect.runtime.progress import log
 
 
 def parse_model(content: bytes, location: str) -> Model:
@@ -22,7 +20,8 @@ def parse_model(content: bytes, location: str) -> Model:
         require_known_format(fields["format_version"], MODEL_FORMAT, location)
         model = Model.model_validate(migrated(fields))
         if (cause := next(_inconsistencies(model), None)) is None:
-            return _without_stale(model, location)
+            _refuse_edited(model, location)
+            return model
     except ValidationError as error:
         first = error.errors()[0]
         cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
@@ -39,21 +38,15 @@ def require_known_format(version: int, latest: int, location: str) -> None:
         )
 
 
-def _without_stale(model: Model, location: str) -> Model:
-    """Drop the counts and the scale of a card that has changed since they were found."""
-    scorecard, catalog = model.scorecard, model.catalog
-    if not scorecard or scorecard.seal in (None, scorecard.sealed(catalog).seal):
-        return model
-    log.warning(
-        f"The card in {location} was edited after the run, so its counts and scale no longer hold. "
-        "scaled_score is null, reason codes are measured from the best attainable points, and the "
-        "probabilities are still those of the run's card. Give the card as scorecard.rules, and "
-        "run the pipeline again."
-    )
-    counts = uncounted(scorecard.card, catalog, scorecard.reasons)
-    return model.with_predictors(
-        scorecard.model_copy(update={"counts": counts, "scaling": None, "seal": None})
-    )
+def _refuse_edited(model: Model, location: str) -> None:
+    """Refuse a card that has changed since its probabilities, counts and scale were found."""
+    scorecard = model.scorecard
+    if scorecard and scorecard.seal not in (None, scorecard.sealed(model.catalog).seal):
+        raise DataError(
+            f"The card in {location} was edited after the run, so its probabilities, counts and "
+            "scale belong to another card. Restore the file, or give the edited card as "
+            "scorecard.bands or scorecard.rules and run the pipeline again."
+        )
 
 
 def _inconsistencies(model: Model) -> Iterator[str]:
@@ -66,7 +59,8 @@ def _inconsistencies(model: Model) -> Iterator[str]:
         yield from _of_feature(model, name, feature)
         earlier[name] = feature
     yield from _undefined([*model.features, *model.catalog.columns], earlier)
-    if model.catalog.history and not model.data.keys.is_panel:
+    yield from _undefined([*model.domain.values, *model.domain.oldest_values], earlier)
+    if model.history and not model.data.keys.is_panel:
         yield "it looks back, but has no entity or no time"
     for predictor in model.predictors.values():
         yield from predictor.faults()
@@ -100,7 +94,6 @@ def _of_feature(model: Model, name: str, feature: Feature) -> Iterator[str]:
         if not all(isinstance(model.catalog.kind(each), Typed) for each in feature.sources):
             yield f'"{name}" reads more than one row'
     yield from _undefined([name] if feature.kind == "column" else [], model.catalog.columns)
-    yield from _undefined(feature.sources if feature.kind == "level" else [], model.baseline.levels)
     yield from _undefined(feature.sources if feature.kind == "code" else [], model.catalog.columns)
 
 

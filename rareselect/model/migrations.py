@@ -145,8 +145,15 @@ def _from_format_2(old: Fields) -> Fields:
     predictors = taken("stepwise", "scorecard")
     if scorecard := predictors.get("scorecard"):
         scorecard["calibration"] = scorecard.pop("risk")
-    baseline = taken("references", "levels", "complete", "population_share", "cutoffs")
-    return old | {"data": data, "predictors": predictors, "baseline": baseline}
+    baseline = taken("references", "population_share", "cutoffs")
+    # These gave warnings and no status, and they still do, so that the model_id stays true.
+    levels, complete = old.pop("levels", {}), old.pop("complete", ())
+    values = {
+        name: {"has_nulls": name not in complete, "levels": levels.get(name)}
+        for name in (*complete, *levels)
+    }
+    domain = {"values": values, "is_advisory": True}
+    return old | {"data": data, "predictors": predictors, "baseline": baseline, "domain": domain}
 
 
 _MIGRATIONS: dict[int, Callable[[Fields], Fields]] = {1: _from_format_1, 2: _from_format_2}

@@ -15,9 +15,11 @@ from rareselect.features.catalog import Catalog
 from rareselect.model.baseline import Baseline
 from rareselect.model.card import Frozen
 from rareselect.model.digest import digest, plain
+from rareselect.model.domain import Domain
 from rareselect.model.predictors import PREDICTORS, FeatureValues, Predictor, Scorecard, Stepwise
 from rareselect.model.schema import DataSchema, narrowed
 from rareselect.panel.joins.spec import Join, joins_to_apply, needed_joins
+from rareselect.panel.timeline import WHOLE_HISTORY
 from rareselect.source.values import Column
 from rareselect.stats.isotonic import StepFunction
 
@@ -43,6 +45,7 @@ class Model(Frozen):
     catalog: Catalog
     predictors: dict[str, SerializeAsAny[Predictor]]
     past: TrainingPast | None = None  # only where a feature summarises an entity's whole past
+    domain: Domain = Field(default_factory=Domain)
     labels: dict[str, str] = Field(default_factory=dict)  # the user's wording, by feature
     baseline: Baseline = Field(default_factory=Baseline)
     _saved_id: str | None = PrivateAttr(default=None)  # kept by `with_float32`
@@ -68,6 +71,7 @@ class Model(Frozen):
         deciding = {"keys", "outcome", "population", "joins"}
         parts = plain(data.model_copy(update={"joins": bare}), deciding)
         parts |= plain(self, {"catalog", "past"})
+        parts |= {} if self.domain.is_advisory else plain(self, {"domain"})
         parts |= {} if data.event_flag_resets else {"event_lapses": False}
         for predictor in self.predictors.values():
             parts |= predictor.identity(self.catalog)
@@ -123,12 +127,17 @@ class Model(Frozen):
 
     @property
     def history(self) -> int:
-        """How many periods before a row its score and its status depend on."""
-        return self.catalog.history
+        """How many periods before a row its score and its status depend on.
+
+        Only the whole past can tell a value that has gone stale from one that was never known.
+        """
+        return WHOLE_HISTORY if self.domain.oldest_values else self.catalog.history
 
     def age_columns(self, available: Collection[str]) -> list[str]:
         """Return the `available` columns that say how old a row of a joined table is."""
-        return []
+        joins = needed_joins(self.data.joins, self.catalog.columns, self.data.keys.time)
+        names = (join.age_column for join in joins if join.time)
+        return [name for name in names if name in available]
 
     @property
     def warm_up(self) -> int:

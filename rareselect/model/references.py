@@ -12,7 +12,7 @@ from rareselect.features.compute import Calculator
 from rareselect.model.card import Frozen, Rule
 from rareselect.stats.arrays import Floats, Ints
 
-Reads = Literal["score", "number", "category", "nulls", "step"]
+Reads = Literal["score", "number", "category", "nulls", "step", "band"]
 
 _DIGESTS = 2**20
 
@@ -66,7 +66,7 @@ class Reference(Frozen):
     Rows whose value is in `without` are left out. None stands for null.
     """
 
-    # A predictor's name, or else input, column, values, step, share, nulls or rule.
+    # A predictor's name, or else characteristic, input, column, values, step, share, nulls or rule.
     kind: str
     name: str
     variable: Variable | Rule
@@ -119,8 +119,9 @@ def read_variable(
     calculator: Calculator,
     values: Mapping[str, Floats],
     scores: Mapping[str, NDArray[Any]],
+    bands: Mapping[str, Ints],
 ) -> NDArray[Any]:
-    """Return a variable for the calculator's rows, given the features and scores already made."""
+    """Return a variable for the calculator's rows, given their features, scores and bands."""
 
     def number(name: str) -> Floats:
         return values[name] if name in values else calculator.values(name)
@@ -131,6 +132,8 @@ def read_variable(
     match variable.reads:
         case "score":
             return scores[name] * 1.0
+        case "band":
+            return bands[name] * 1.0
         case "category":
             return digests(calculator.category(name))
         case "nulls":

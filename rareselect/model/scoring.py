@@ -1,44 +1,53 @@
 """Score blocks of raw rows with a model, and say what was unusual in them."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from rareselect.errors import Finding
+from rareselect.errors import Finding, Verdict
 from rareselect.features.compute import Calculator
 from rareselect.model.gaps import PeriodCounts
 from rareselect.model.model import Model
 from rareselect.model.predictors import PREDICTORS, FeatureValues
-from rareselect.model.references import digests
 from rareselect.panel.rows import PanelSpec
 from rareselect.panel.summary import DataSummary
 from rareselect.panel.timeline import Block
+from rareselect.stats.arrays import Flags
 
 SCORE_COLUMNS: dict[str, pl.DataType] = {
     **{name: dtype for kind in PREDICTORS.values() for name, dtype in kind.columns.items()},
     "status": pl.String(),
     "model_id": pl.String(),
 }
-STATUSES = ("outside_population", "after_event", "short_history", "scored")
+# A row gets the first of these that applies.
+STATUSES = (
+    "outside_population",
+    "after_event",
+    "short_history",
+    "stale_value",
+    "unseen_value",
+    "scored",
+)
 _SLICE_VALUES = 2**21
 _FEWEST_WITH_PAST = 0.01  # of the rows; in training, at least a twentieth had the longest past
-_SURPRISES = {
-    "unplaced": "have no entity or no time, and were scored without history",
-    "null_number": 'have a null "{}", which the training sample lacks; it is filled in',
-    "null_category": 'have a null "{}", which the training sample lacks',
-    "new_level": 'have a "{}" that the training sample lacks; it matches no level',
+
+
+_UNSEEN = {
+    "null": 'a null "{}", and training had none',
+    "level": 'a level of "{}" that training never saw',
+    "number": 'a value of "{}" that training never saw, which looks like a code or an error',
 }
 
 
 class Note(NamedTuple):
-    """A kind of row or entity that scoring counts, and the feature that it concerns."""
+    """A kind of row or entity that scoring counts, and what the rows read."""
 
     kind: str
-    feature: str = ""
+    detail: str = ""
 
 
 def scoring_spec(model: Model, available: Collection[str]) -> PanelSpec:
@@ -56,7 +65,7 @@ def scoring_spec(model: Model, available: Collection[str]) -> PanelSpec:
         keys = replace(keys, entity=None, time=keys.time if model.data.keys.is_panel else None)
     return PanelSpec(
         keys,
-        tuple(model.catalog.columns),
+        (*model.catalog.columns, *model.age_columns(available)),
         outcome if can_end else None,
         looks_back=looks_back,
         for_scoring=True,
@@ -75,10 +84,11 @@ def score_block(
     for some in block.slices(_SLICE_VALUES // (len(model.features) + 8)):
         calculator = Calculator(some, model.catalog)
         values = FeatureValues.of(calculator, model.numbers)
-        notes += take_notes(model, calculator, values)
-        frames.append(_score_columns(model, values))
-    status, model_id = _status(model, periods.first, block), pl.lit(model.model_id)
-    return pl.concat(frames).with_columns(status=status, model_id=model_id), notes
+        unusual = unusual_values(model, calculator)
+        notes += take_notes(model, some, unusual)
+        status = _status(model, periods, calculator, unusual)
+        frames.append(_score_columns(model, values).with_columns(status=status))
+    return pl.concat(frames).with_columns(model_id=pl.lit(model.model_id)), notes
 
 
 def population_findings(model: Model, summary: DataSummary, spec: PanelSpec) -> list[Finding]:
@@ -90,26 +100,48 @@ def population_findings(model: Model, summary: DataSummary, spec: PanelSpec) -> 
     )
 
 
-def take_notes(model: Model, calculator: Calculator, values: FeatureValues) -> Counter[Note]:
-    """Count the rows that hold something unknown to training, and the entities that are young."""
-    index = calculator.block.index
-    notes = Counter[Note]()
-    for name in values.keys() & model.baseline.complete:
-        notes[Note("null_number", name)] = int(np.isnan(values[name]).sum())
-    for name, levels in model.baseline.levels.items():
-        texts = calculator.category(name)
-        notes[Note("null_category", name)] = texts.null_count() * (name in model.baseline.complete)
-        if levels is not None:
-            notes[Note("new_level", name)] = int(
-                (~np.isin(digests(texts.drop_nulls()), levels)).sum()
-            )
+def unusual_values(model: Model, calculator: Calculator) -> dict[Note, Flags]:
+    """Mark the rows that read a stale or an unseen value. Each note says what they read."""
+    marks = {
+        Note("stale_value", f"the {what} is above {oldest:,}, counted in periods"): rows
+        for what, oldest, rows in model.domain.stale(calculator)
+    }
+    for surprise, name, rows in model.domain.unseen(calculator, model.features):
+        marks[Note("unseen_value", _UNSEEN[surprise].format(name))] = rows
+    return marks
+
+
+def outside_domain(
+    model: Model, periods: PeriodCounts, calculator: Calculator, unusual: Mapping[Note, Flags]
+) -> dict[str, Flags]:
+    """Mark the rows to which the model's domain gives each status, if it can give that one."""
+    domain, rows = model.domain, calculator.positions
+    if domain.is_advisory:
+        return {}
+    period, marks = calculator.block.chosen("period"), dict[str, Flags]()
+    if domain.lookbacks:
+        lacking = [
+            each.lacks(periods, calculator.timeline, rows, period) for each in domain.lookbacks
+        ]
+        marks["short_history"] = np.logical_or.reduce(lacking)
+    if domain.values:
+        marks["unseen_value"] = np.zeros(len(rows), bool)
+    for note, marked in unusual.items():
+        marks[note.kind] = marks.get(note.kind, False) | marked
+    return marks
+
+
+def take_notes(model: Model, block: Block, unusual: Mapping[Note, Flags]) -> Counter[Note]:
+    """Count the rows at risk that read unusual values, and the entities that are young."""
+    index, at_risk = block.index, block.chosen("inside") & ~block.chosen("ended")
+    notes = Counter({note: int((marked & at_risk).sum()) for note, marked in unusual.items()})
     if model.catalog.history:
         first, period = index["first"].to_numpy(), index["period"].to_numpy()
         lengths = period[np.roll(first, -1)] - period[first]
         notes[Note("unplaced")] = index.height - int(index["placed"].sum())
         notes[Note("entities")] = len(lengths)
         notes[Note("young_entities")] = int((lengths < max(model.warm_up, 1)).sum())
-    return notes + _past_notes(model, calculator.block)
+    return notes + _past_notes(model, block)
 
 
 def _past_notes(model: Model, block: Block) -> Counter[Note]:
@@ -123,28 +155,44 @@ def _past_notes(model: Model, block: Block) -> Counter[Note]:
 
 
 def note_findings(model: Model, notes: Counter[Note]) -> list[Finding]:
-    findings = [
-        Finding(note.kind, f"{count:,} rows {_SURPRISES[note.kind].format(note.feature)}.")
-        for note, count in sorted(notes.items())
-        if count and note.kind in _SURPRISES
-    ]
+    """Explain what scoring counted. These are warnings, since each row's status says it too."""
+    findings = []
+    for note, count in sorted(notes.items()):
+        status = "" if model.domain.is_advisory else ' They are not given the status "scored".'
+        if count and note.kind == "unseen_value":
+            message = f"{count:,} rows read {note.detail}.{status}"
+            findings.append(Finding("unseen_value", message, verdict=Verdict.WARN))
+        elif count and note.kind == "stale_value":
+            message = (
+                f"In {count:,} rows {note.detail}, which is older than in training. Check whether "
+                f"a feed has stopped.{status}"
+            )
+            findings.append(Finding("stale_value", message, verdict=Verdict.WARN))
+        elif count and note.kind == "unplaced":
+            message = f"{count:,} rows have no entity or no time, and were scored without history."
+            findings.append(Finding("unplaced", message, verdict=Verdict.WARN))
+    if shortage := _history_shortage(model, notes):
+        message = f"The data has too little history: {shortage}"
+        findings.append(Finding("short_history", message, verdict=Verdict.WARN))
+    return findings
+
+
+def _history_shortage(model: Model, notes: Counter[Note]) -> str | None:
     young, entities = notes[Note("young_entities")], notes[Note("entities")]
     if model.past and notes[Note("with_past")] < _FEWEST_WITH_PAST * notes[Note("placed")]:
-        message = (
-            f'The data has too little history: "{model.catalog.lifetime[0]}" summarises an '
-            f"entity's whole past. In training that went back {model.past.longest} periods, and "
-            f"here {'almost ' * bool(notes[Note('with_past')])}no entity's does, so the scores "
-            f"are not comparable. Include at least {model.past.longest + 1} periods."
+        return (
+            f'"{model.catalog.lifetime[0]}" summarises an entity\'s whole past. In training that '
+            f"went back {model.past.longest} periods, and here "
+            f"{'almost ' * bool(notes[Note('with_past')])}no entity's does, so all are scored as "
+            f"younger entities were. Include at least {model.past.longest + 1} periods."
         )
-        findings.append(Finding("short_history", message))
-    elif 2 * young > entities:
-        message = (
-            f"The data has too little history: the model's lags look back {max(model.warm_up, 1)} "
-            f"periods, and {young:,} of {entities:,} entities do not go back that far. They are "
-            "scored as if they were new. Include the earlier periods."
+    if 2 * young > entities:
+        return (
+            f"the model's lags look back {max(model.warm_up, 1)} periods, and {young:,} of "
+            f"{entities:,} entities do not go back that far. They are scored as if they were new. "
+            "Include the earlier periods."
         )
-        findings.append(Finding("short_history", message))
-    return findings
+    return None
 
 
 def _score_columns(model: Model, values: FeatureValues) -> pl.DataFrame:
@@ -160,13 +208,21 @@ def _score_columns(model: Model, values: FeatureValues) -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
-def _status(model: Model, first_period: int, block: Block) -> pl.Series:
+def _status(
+    model: Model, periods: PeriodCounts, calculator: Calculator, unusual: Mapping[Note, Flags]
+) -> pl.Series:
     """Say of each chosen row whether the model was made for it. Every row is scored regardless."""
-    rows = block.index.filter("chosen")
+    chosen, marks = calculator.block.chosen, outside_domain(model, periods, calculator, unusual)
     # Data that starts where training's did gives each row all the past that training gave it.
-    starts_later = model.past is not None and first_period > model.past.first_period
+    starts_later = model.past is not None and periods.first > model.past.first_period
     needed = model.periods_needed if starts_later else model.warm_up
-    is_early = (rows["period"].to_numpy() - first_period < needed) & (needed > 0)
-    is_short = is_early | (rows["age"].to_numpy() < model.warm_up)
-    tests = [~rows["inside"].to_numpy(), rows["ended"].to_numpy(), is_short]
-    return pl.Series(STATUSES).gather(np.select(tests, [0, 1, 2], 3))
+    is_early = (chosen("period") - periods.first < needed) & (needed > 0)
+    is_short = is_early | (chosen("age") < model.warm_up) | marks.get("short_history", False)
+    marks |= {
+        "outside_population": ~chosen("inside"),
+        "after_event": chosen("ended"),
+        "short_history": is_short,
+    }
+    places = sorted(map(STATUSES.index, marks))
+    first = np.select([marks[STATUSES[k]] for k in places], places, STATUSES.index("scored"))
+    return pl.Series(STATUSES).gather(first)

@@ -1,20 +1,31 @@
 """A saved model on new data, by period: the stability of its inputs, and its performance."""
 
 from collections import Counter
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from scipy.special import betainc
 
 from rareselect.errors import Finding
 from rareselect.evaluation import tables
 from rareselect.evaluation.tally import ScoreFile, save_scores, tally
 from rareselect.features.compute import Calculator
+from rareselect.model.gaps import PeriodCounts
 from rareselect.model.model import Model
 from rareselect.model.predictors import PREDICTORS, FeatureValues
 from rareselect.model.references import Reference, Stratum, read_variable
-from rareselect.model.scoring import Note, note_findings, take_notes
+from rareselect.model.scoring import (
+    STATUSES,
+    Note,
+    note_findings,
+    outside_domain,
+    take_notes,
+    unusual_values,
+)
+from rareselect.monitoring.baseline import characteristics_of
 from rareselect.panel.blocks import Panel, PendingBlock, read_blocks
 from rareselect.panel.calendar import Calendar
 from rareselect.panel.summary import DataSummary
@@ -25,7 +36,12 @@ from rareselect.stats.weights import weighted_counts
 
 _FALSE_ALARMS = 0.01  # the chance that noise alone marks any line of the table
 _FEWEST_ROWS = 100
-_WHOLE_MODEL = (*PREDICTORS, "input")  # the kinds that wait for the model's warm-up
+_USUAL_OUTSIDE = 0.01  # the share of rows that may be outside the model's domain by chance
+_WHOLE_MODEL = (
+    *PREDICTORS,
+    "characteristic",
+    "input",
+)  # the kinds that wait for the model's warm-up
 
 
 class _Precision(NamedTuple):
@@ -55,14 +71,20 @@ def measure_drift(
     Return the two tables of `monitor`, and the warnings that `score` would give for those rows.
     """
     catalog, lines, calendar = model.catalog, model.baseline.references, summary.calendar
-    history = max(catalog.history, int(any(line.kind == "step" for line in lines)))
-    blocks = read_blocks(engine, panel, list(catalog.columns), scratch, _at_risk, history)
-    work = partial(_count, model, calendar, engine.budget.chunk_rows(len(catalog.features)))
-    counts, visits, notes, files = engine.sum(work, blocks, "Scoring every row")
+    columns = [*catalog.columns, *model.age_columns(panel.partitions[0].columns)]
+    history = max(model.history, int(any(line.kind == "step" for line in lines)))
+    blocks = read_blocks(engine, panel, columns, scratch, _at_risk, history)
+    slice_rows = engine.budget.chunk_rows(len(catalog.features))
+    work = partial(_count, model, calendar, PeriodCounts.of(summary), slice_rows)
+    counts, visits, outside, notes, files = engine.sum(work, blocks, "Scoring every row")
     precision = _Precision.of(visits)
     stability = pl.concat(
         _stability(model, line, count, calendar, precision)
         for line, count in zip(lines, counts, strict=True)
+    )
+    by_status = _status_lines(model, outside, visits[2], calendar, precision)
+    stability = pl.concat(
+        [stability, *(each.select(stability.columns) for each in by_status)], how="vertical_relaxed"
     )
     if model.data.population and model.baseline.population_share:
         inside = model.baseline.population_share.compare(summary, has_event).with_columns(
@@ -92,27 +114,29 @@ def _at_risk(_: int, index: pl.DataFrame) -> pl.DataFrame:
 
 
 def _count(
-    model: Model, calendar: Calendar, slice_rows: int, pending: PendingBlock
-) -> tuple[tuple[Floats, ...], Floats, Counter[Note], list[ScoreFile]]:
+    model: Model, calendar: Calendar, periods: PeriodCounts, slice_rows: int, pending: PendingBlock
+) -> tuple[tuple[Floats, ...], Floats, Floats, Counter[Note], list[ScoreFile]]:
     """Count a block's rows by period, stratum and bin, and save the scores of the labelled ones.
 
-    Also return the sums that `_Precision` needs.
+    Also return the sums that `_Precision` needs, and the rows outside the model's domain, by status
+    and period. A status that the domain cannot give has NaN.
     """
     block, frames, notes, lines = pending.load(), [], Counter[Note](), model.baseline.references
     dtype: Any = np.float64 if "data_weight" in block.index else np.int64
     shapes = [(len(calendar), line.strata.count, line.bins) for line in lines]
     counts: list[Floats] = [np.zeros(shape, dtype) for shape in shapes]
-    visits = np.zeros((4, len(calendar)))
+    visits, outside = np.zeros((4, len(calendar))), np.zeros((len(STATUSES), len(calendar)))
     for some in block.slices(slice_rows):
         calculator, period = Calculator(some, model.catalog), some.chosen("period")
         values = FeatureValues.of(calculator, model.numbers)
         scores, place = model.scores(values), calendar.place(period)
         weight = some.data_weights
+        bands = {name: values.band_of(each) for name, each in characteristics_of(model).items()}
         lags = {lag for line in lines for lag in line.strata.lags}
         has_lag = {lag: calculator.timeline.back(some.rows, lag) >= 0 for lag in lags}
         strata = {each: each.of(period, has_lag) for each in {line.strata for line in lines}}
         for variable in {line.variable for line in lines}:
-            column = read_variable(variable, calculator, values, scores)
+            column = read_variable(variable, calculator, values, scores, bands)
             for line, count in zip(lines, counts, strict=True):
                 if line.variable == variable:
                     bins = line.bin_of(column)
@@ -123,10 +147,53 @@ def _count(
         arrivals = np.diff(entity * len(calendar) + place, prepend=-1) != 0
         summed = None, arrivals, weight, None if weight is None else weight**2
         visits += [np.bincount(place, each, len(calendar)) for each in summed]
-        notes += take_notes(model, calculator, values)
+        unusual = unusual_values(model, calculator)
+        marks = outside_domain(model, periods, calculator, unusual)
+        for k, status in enumerate(STATUSES):
+            if status in marks:
+                mass = marks[status] * (1.0 if weight is None else weight)
+                outside[k] += np.bincount(place, mass, len(calendar))
+            else:
+                outside[k] = np.nan
+        notes += take_notes(model, some, unusual)
         frames.append(pl.DataFrame(scores))
     file = save_scores(pending, block, block.chosen("label"), pl.concat(frames))
-    return tuple(counts), visits, notes, [file]
+    return tuple(counts), visits, outside, notes, [file]
+
+
+def _status_lines(
+    model: Model, outside: Floats, rows: Floats, calendar: Calendar, precision: _Precision
+) -> Iterator[pl.DataFrame]:
+    """Yield a line for each status of the domain: the share of the rows that it applies to.
+
+    Training had no such rows, so each share is compared with a small allowance.
+    """
+    effective = rows / (precision.typical_weight * precision.repeats)
+    for status, marked in zip(STATUSES, outside, strict=True):
+        if np.isnan(marked).all():
+            continue
+        share = np.minimum(marked / np.where(rows > 0, rows, 1), 1)
+        usual = np.minimum(share, _USUAL_OUTSIDE)
+        now, expected = (np.column_stack([1 - each, each]) for each in (share, usual))
+        waits = model.warm_up if status == "short_history" else 0
+        hits = np.maximum(share * effective, 1e-9)  # The binomial tail, for fractional counts too.
+        yield pl.DataFrame(
+            {
+                "period": calendar.times,
+                "kind": "status",
+                "variable": status,
+                "rows": rows if (rows % 1).any() else rows.astype(np.int64),
+                "psi": stability_index(now, np.array([1.0, 0.0])),
+                "empty_bin": share > 0,
+                "warm_up": calendar.starts < calendar.starts[0] + waits,
+                "share": share,
+                "expected_share": usual,
+                "change": rate_change(now, expected),
+                "p_value": betainc(hits, effective - hits + 1, _USUAL_OUTSIDE),
+                "follows_time": False,
+                "has_enough": True,
+            }
+        ).filter(rows > 0)
 
 
 def _stability(
@@ -155,7 +222,7 @@ def _stability(
             "expected_share": expected[:, 1] if line.is_rate else np.nan,
             "change": change,
             "p_value": p_value,
-            # A summary of the whole past moves as the data grows longer, though nothing changed.
+            # A summary of the whole past depends on how old the entities are.
             "follows_time": line.follows_time or bool(catalog.lifetime),
             "has_enough": rows / precision.typical_weight >= _FEWEST_ROWS * (1 - 1e-9),
         }
@@ -173,9 +240,9 @@ def _like_for_like(
     """Compare each period with training's strata, mixed as the period mixes them.
 
     Return the size of the change, its p-value, and the shares that were expected. The rows of a
-    stratum that training lacked are left out.
+    stratum that training lacked are left out, unless the line is a score, which is always judged.
     """
-    strata = line.by_stratum
+    strata = line.by_stratum if line.features else _with_nearest(line)
     sizes = np.array([each.rows for each in strata])
     counts = counts * (sizes > 0)[:, None]
     rows = counts.sum(axis=(1, 2))[:, None]
@@ -191,6 +258,17 @@ def _like_for_like(
     change = (rate_change if line.is_rate else stability_index)(now, expected)
     effective = rows / (precision.typical_weight * precision.repeats)[:, None]
     return change, homogeneity_p(now * effective, expected * size), expected
+
+
+def _with_nearest(line: Reference) -> tuple[Stratum, ...]:
+    """Return the strata, with the most similar known one in place of each that training lacked."""
+    cycle, strata = line.strata.cycle, line.by_stratum
+    known = [k for k, each in enumerate(strata) if each.rows > 0]
+
+    def nearest(wanted: int) -> int:
+        return min(known, key=lambda k: ((k - wanted) % cycle > 0, abs(k - wanted)), default=wanted)
+
+    return tuple(strata[nearest(k)] for k in range(len(strata)))
 
 
 def _with_verdicts(stability: pl.DataFrame, limit: float) -> pl.DataFrame:

@@ -47,6 +47,10 @@ class Timeline:
         """Return the first row of the entity of each of `rows`."""
         return self._entity_start[rows]
 
+    def elapsed(self, earlier: Ints, rows: Ints) -> Floats:
+        """Return the periods from each of the `earlier` rows to its row of `rows`."""
+        return (self._period[rows] - self._period[earlier]).astype(float)
+
     def since(self, marked: Flags, rows: Ints) -> Floats:
         """Return the periods from the entity's latest marked row to each of `rows`, or NaN."""
         latest = np.maximum.accumulate(np.where(marked, np.arange(len(marked)), -1))[rows]

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from rareselect.config.compute import ComputeConfig
-from rareselect.errors import DataError, Finding
+from rareselect.errors import DataError, Finding, Verdict, listed_findings
 from rareselect.evaluation.tally import require_event_room
 from rareselect.model.model import Model
 from rareselect.model.scoring import population_findings
@@ -30,6 +30,7 @@ class Monitoring:
 
     stability: pl.DataFrame
     performance: pl.DataFrame
+    adjustments: tuple[str, ...]
     warnings: tuple[str, ...]
     path: str | None  # the folder of the tables, if they were written
 
@@ -50,14 +51,21 @@ def monitor_data(
     compute: ComputeConfig,
     bounds: Bounds,
     joins: Mapping[str, Any],
+    *,
+    for_alarm: bool = False,
 ) -> Monitoring:
-    """Compare each period with training. Drift is a change above `limit` and beyond chance."""
+    """Compare each period with training. Drift is a change above `limit` and beyond chance.
+
+    A job that runs this `for_alarm` takes silence to mean no drift. So data on which the scores
+    cannot be judged is refused, unless something else in it has drifted.
+    """
     data = NewData.of(model, open_data(rows), bounds, joins)
     try:
         spec = data.labelled()
     except DataError as error:
         spec = data.unlabelled
-        data.findings.append(Finding("no_outcome", f"{error} So only drift is measured."))
+        message = f"{error} So only drift is measured."
+        data.findings.append(Finding("no_outcome", message, verdict=Verdict.ADJUST))
     spec = data.weighted(spec)
     with data.indexed(spec, output, _LAYOUT, compute) as (engine, folder, index, panel):
         summary = index.summary()
@@ -79,10 +87,12 @@ def monitor_data(
                 "history before it, so the drift of its scores and features cannot be judged. "
                 "Include the earlier periods."
             )
-            data.findings.append(Finding("short_history", message))
+            if for_alarm and not made["stability"]["drifted"].any():
+                raise DataError(f"--max-psi: {message}")
+            data.findings.append(Finding("short_history", message, verdict=Verdict.WARN))
+        listed = {name: tuple(each) for name, each in listed_findings(data.findings).items()}
         if folder.is_kept:
             for name, table in made.items():
                 store.write_parquet(f"{folder.staged}/{name}.parquet", table)
             folder.publish()
-    warnings = tuple(finding.message for finding in data.findings)
-    return Monitoring(**made, warnings=warnings, path=folder.folder if folder.is_kept else None)
+    return Monitoring(**made, **listed, path=folder.folder if folder.is_kept else None)

@@ -15,8 +15,9 @@ from rareselect.features.kinds import KINDS
 from rareselect.features.kinds.moments import Sums
 from rareselect.panel.keys import Keys
 from rareselect.source.values import Column
+from rareselect.sql.float32 import read_column
 from rareselect.sql.history import History
-from rareselect.sql.raw_columns import clean, has_code, stored
+from rareselect.sql.raw_columns import has_code, stored
 
 
 class SqlCalculator:
@@ -49,7 +50,7 @@ class SqlCalculator:
         return n.case((condition, self.target.number(1)), default=self.target.number(0))
 
     def column(self, name: str) -> Value:
-        return clean(self.steps, self.columns[name])
+        return read_column(self.steps, self.columns[name])
 
     def stored_text(self, name: str) -> Node:
         return stored(self.steps, name, "text")

@@ -17,7 +17,8 @@ def chosen_columns(
     """Return the columns that were `asked` for, as names, as "all" or as text with commas.
 
     The default is every `available` column of the predictor `which`, or else of the model's
-    lead. It includes `status` if that needs no further column of the table.
+    lead. It includes `status` if that needs no column for the keys, the event or the population
+    beyond those that the predictor reads.
     """
     kinds, chosen = _kinds(model, which), which or model.lead.name
     offered = [n for n in SCORE_COLUMNS if n in available and _OWNERS.get(n, chosen) in kinds]

@@ -9,12 +9,11 @@ from rareselect.expressions.sql.dialects import Target
 from rareselect.expressions.sql.steps import Steps
 from rareselect.model.model import Model
 from rareselect.model.scoring import SCORE_COLUMNS
-from rareselect.runtime.progress import log
 from rareselect.sql.calculator import SqlCalculator
 from rareselect.sql.columns import chosen_columns
 from rareselect.sql.joins import with_joins
 from rareselect.sql.predictors import Builders, predictor_columns
-from rareselect.sql.raw_columns import FLOAT32_TYPES, stored
+from rareselect.sql.raw_columns import stored
 from rareselect.sql.status import status
 
 
@@ -46,12 +45,6 @@ def scoring_query(
     query = steps.query(outputs)
     target.require_distinct(column.name for column in query.find_all(exp.Column) if column.table)
     query = with_joins(query, target, model.joins(), model.data.keys, joins or {})
-    for column in model.catalog.columns.values() if target.name not in FLOAT32_TYPES else ():
-        if column.float32:
-            log.warning(
-                f'Column "{column.name}" was float32, which {target.name} lacks. Load its values '
-                "as they print: a 0.7 that is widened to 0.69999999 gets other points."
-            )
     return query.sql(target.name, pretty=True, unsupported_level=ErrorLevel.RAISE)
 
 

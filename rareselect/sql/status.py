@@ -1,25 +1,31 @@
 """A row's `status` in SQL, with the meaning that model/scoring.py gives it."""
 
+from collections.abc import Iterator
+
 from sqlglot import exp
 
 from rareselect.expressions.parse import parse_expression
 from rareselect.expressions.sql import nodes as n
+from rareselect.expressions.sql.dialects import Target
 from rareselect.expressions.sql.nodes import Node
 from rareselect.expressions.sql.steps import Steps
 from rareselect.expressions.sql.values import Value, as_number, stripped
 from rareselect.expressions.to_sql import translate
+from rareselect.features.kinds.flags import is_missing
+from rareselect.model.domain import DIGEST_DIGITS, KnownValues
 from rareselect.model.model import Model
 from rareselect.model.scoring import STATUSES
 from rareselect.source.values import Column
 from rareselect.sql.calculator import SqlCalculator
-from rareselect.sql.raw_columns import clean
+from rareselect.sql.float32 import read_column
+from rareselect.sql.raw_columns import stored
 
 _YES = ("1", "1.0", "true", "t", "yes", "y")
 _ZERO, _ONE = n.whole(0), n.whole(1)
 
 
 def status_columns(model: Model) -> list[str]:
-    """Name the columns whose values the status depends on."""
+    """Name the columns that the status reads, apart from those of the predictors."""
     population = model.data.population.names if model.data.population else []
     keys = model.data.keys.names if model.data.can_end or model.periods_needed else []
     return [*keys, *population, *(model.data.outcome.names if model.data.can_end else ())]
@@ -27,7 +33,7 @@ def status_columns(model: Model) -> list[str]:
 
 def status(features: SqlCalculator, model: Model) -> Node:
     """Return the first status that applies to each row."""
-    steps, (outside, ended, short, scored) = features.steps, map(n.text, STATUSES)
+    steps, (outside, ended, short, stale, unseen, scored) = features.steps, map(n.text, STATUSES)
     branches = []
     if population := model.data.population:
         inside = _value(steps, population.condition, population.columns, "data.population")
@@ -35,24 +41,78 @@ def status(features: SqlCalculator, model: Model) -> Node:
     if model.data.can_end:
         outcome = model.data.outcome
         if outcome.names == [outcome.event]:
-            event = clean(steps, outcome.columns[0])
+            event = read_column(steps, outcome.columns[0])
         else:
             event = _value(steps, outcome.event, outcome.columns, "data.event")
         seen = features.history.window(exp.Max, _flag(steps, event, "event"), None, _ZERO)
         branches.append((n.equal(steps.named(seen, "has ended"), _ONE), ended))
     if model.warm_up:
-        age = steps.named(features.history.age(), "age")
+        age = steps.named(features.history.age(None), "age")
         branches.append((n.below(age, n.whole(model.warm_up)), short))
     if model.past and model.periods_needed > model.warm_up:
         first, period = features.history.first_period(), features.history.own_period
         is_early = n.below(n.subtract(period, first), n.whole(model.periods_needed))
         starts_later = n.below(n.whole(model.past.first_period), first)
         branches.append((n.both(starts_later, n.either(n.is_null(period), is_early)), short))
+    if not model.domain.is_advisory:
+        branches += [(features.history.lacks(each), short) for each in model.domain.lookbacks]
+        branches += [(test, stale) for test in _stale(features, model)]
+        branches += [(test, unseen) for test in _unseen(features, model)]
     return n.case(*branches, default=scored) if branches else n.cast(scored, "text")
 
 
+def _stale(features: SqlCalculator, model: Model) -> Iterator[Node]:
+    steps, domain = features.steps, model.domain
+    for name, oldest in domain.oldest_rows.items():
+        yield n.below(n.whole(oldest), stored(steps, name))
+    for name, oldest in domain.oldest_values.items():
+        age = features.history.since(n.negated(n.is_null(features.number(name))), None)
+        yield n.below(n.whole(oldest), steps.named(age, f"age of {name}"))
+
+
+def _unseen(features: SqlCalculator, model: Model) -> Iterator[Node]:
+    spans = model.catalog.spans(model.features)
+    for name, known in model.domain.values.items():
+        is_unseen = n.either(*_surprises(features, name, known))
+        flag = features.steps.named(n.case((is_unseen, _ONE), default=_ZERO), f"unseen {name}")
+        for newest, oldest in spans.get(name, ()):
+            yield n.equal(features.history.highest(flag, newest, oldest) if oldest else flag, _ONE)
+
+
+def _surprises(features: SqlCalculator, name: str, known: KnownValues) -> Iterator[Node]:
+    value, number = features.typed(name), features.target.number
+    if not known.has_nulls:
+        yield is_missing(value)
+    if known.levels is not None:
+        digests = [n.text(f"{digest:0{DIGEST_DIGITS}x}") for digest in known.levels]
+        is_new = n.negated(is_missing(value))
+        if digests:
+            is_new = n.both(is_new, n.negated(n.among(_digest(features.target, value), digests)))
+        yield is_new
+    if known.bounds:
+        yield n.below(value.node, number(known.bounds[0]))
+        yield n.below(number(known.bounds[1]), value.node)
+    if known.codes:
+        yield n.among(value.node, map(n.whole, known.codes))
+
+
+def _digest(target: Target, level: Value) -> Node:
+    """Return a level's `level_digest` in hexadecimal, so that the query need name no level."""
+    text = level.node
+    if level.kind != "text":  # The known levels of a number are all whole.
+        is_small = n.below(n.absolute(text), target.number(1e15))
+        is_whole = n.both(is_small, n.equal(target.floor(text), text))
+        text = n.case(
+            (is_whole, n.cast(n.cast(text, "bigint"), "text")), default=n.text("fraction")
+        )
+    digits = n.call("MD5", text)
+    if target.name == "bigquery":
+        digits = n.call("TO_HEX", digits)
+    return n.call("SUBSTR", digits, _ONE, n.whole(DIGEST_DIGITS))
+
+
 def _value(steps: Steps, text: str, columns: tuple[Column, ...], key: str) -> Value:
-    read = {column.name: clean(steps, column) for column in columns}
+    read = {column.name: read_column(steps, column) for column in columns}
     return translate(parse_expression(text, key), steps, read)
 
 

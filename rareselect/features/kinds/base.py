@@ -12,6 +12,7 @@ from rareselect.config.features import FeaturesConfig
 from rareselect.expressions.sql.nodes import Node
 from rareselect.expressions.sql.values import Value
 from rareselect.features.kinds.protocols import Query, Rows
+from rareselect.panel.timeline import WHOLE_HISTORY
 from rareselect.stats.arrays import Floats
 
 
@@ -20,6 +21,7 @@ class Feature:
     """A value for each row in the data's own units, which may be null.
 
     `kind` is a key of `KINDS`, and `sources` names the features that this one is built from.
+    A feature of an entity's whole past reads only the last `reach` periods, unless that is 0.
     """
 
     kind: str
@@ -27,6 +29,7 @@ class Feature:
     sources: tuple[str, ...] = ()
     periods: int = 0
     text: str = ""
+    reach: int = 0
 
     @property
     def source(self) -> str:
@@ -72,6 +75,7 @@ class FeatureKind(ABC):
     reverses_sign: ClassVar[bool] = False  # whether it has the opposite of its source's sign
     is_flag: ClassVar[bool] = False  # whether it is always 0 or 1
     tests_source: ClassVar[bool] = False  # whether it only says which value the source has
+    reads_whole_past: ClassVar[bool] = False  # whether it reads as far back as its `reach`
     has_operator: ClassVar[bool] = False  # whether its name needs brackets in a product
     # The report's words. In `phrase`, {0} and {1} are the sources in words, {noun} is the first
     # source without "the", and {span} is a length such as "3 months". `note` is the glossary's
@@ -99,7 +103,13 @@ class FeatureKind(ABC):
 
     def history(self, feature: Feature) -> int:
         """Return how many periods further back than its sources the feature looks."""
+        if self.reads_whole_past:
+            return feature.reach - 1 if feature.reach else WHOLE_HISTORY
         return 0
+
+    def spans(self, feature: Feature) -> list[tuple[int, int]]:
+        """Return the newest and the oldest of each run of earlier periods that it reads."""
+        return [(0, self.history(feature))]
 
     def offered(self, config: FeaturesConfig) -> Iterable[int]:
         """Return each value of `periods` for which the pipeline asks for this kind."""

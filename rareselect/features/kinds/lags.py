@@ -9,33 +9,31 @@ from rareselect.config.features import FeaturesConfig
 from rareselect.expressions.sql.nodes import Node
 from rareselect.features.kinds.base import Feature, FeatureKind, finite
 from rareselect.features.kinds.protocols import Query, Rows
-from rareselect.panel.timeline import WHOLE_HISTORY
 from rareselect.stats.arrays import Floats
 
 
 class Last(FeatureKind):
     """The source's latest value, in the row's own period or before it."""
 
-    keeps_sign = True
+    keeps_sign = reads_whole_past = True
     phrase = "the latest known {noun}"
     note = (
         "The latest known value is this {period}'s, or else the most recent one before it. "
-        "It is missing if there has been none."
+        "It is missing if there has been none within the longest history that training had."
     )
 
     def name(self, feature: Feature) -> str:
         return f"last({feature.source})"
 
-    def history(self, feature: Feature) -> int:
-        return WHOLE_HISTORY
-
     def value(self, feature: Feature, rows: Rows) -> Floats:
         values = rows.everywhere(feature.source)
         stops = ~np.isnan(values) | rows.timeline.first
-        return values[np.maximum.accumulate(np.arange(len(values)) * stops)[rows.positions]]
+        latest = np.maximum.accumulate(np.arange(len(values)) * stops)[rows.positions]
+        oldest, _ = rows.lifetime(feature.reach)
+        return np.where(latest >= oldest, values[latest], np.nan)
 
     def sql(self, feature: Feature, query: Query) -> Node:
-        return query.history.last(query.number(feature.source))
+        return query.history.last(query.number(feature.source), feature.reach or None)
 
 
 class Lag(FeatureKind):
@@ -53,6 +51,9 @@ class Lag(FeatureKind):
 
     def history(self, feature: Feature) -> int:
         return feature.periods
+
+    def spans(self, feature: Feature) -> list[tuple[int, int]]:
+        return [(feature.periods, feature.periods)]
 
     def offered(self, config: FeaturesConfig) -> Iterable[int]:
         return config.lags
@@ -72,6 +73,9 @@ class Change(Lag):
         "A change is this {period}'s value minus the earlier one, so a fall is negative. It is "
         "missing if either is missing, or if the entity has no row in the earlier {period}."
     )
+
+    def spans(self, feature: Feature) -> list[tuple[int, int]]:
+        return [(0, 0), *super().spans(feature)]
 
     def offered(self, config: FeaturesConfig) -> Iterable[int]:
         return config.changes

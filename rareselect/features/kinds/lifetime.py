@@ -12,23 +12,26 @@ from rareselect.features.kinds.base import Feature, FeatureKind, Traits
 from rareselect.features.kinds.lags import Last
 from rareselect.features.kinds.moments import ArraySums, less_mean
 from rareselect.features.kinds.protocols import Query, Rows
-from rareselect.panel.timeline import WHOLE_HISTORY, reduce_windows, sum_windows
-from rareselect.stats.arrays import Floats
+from rareselect.panel.timeline import reduce_windows, sum_windows
+from rareselect.stats.arrays import Flags, Floats
 
 
 class Lifetime(FeatureKind):
-    """A summary of all the entity's rows so far, which depends on where the data starts."""
+    """A summary of all the entity's rows so far.
 
+    A fitted model gives it the `reach` of training's longest history. Otherwise a maximum, say,
+    would keep rising as the data grew longer, though nothing else had changed.
+    """
+
+    reads_whole_past = True
     note = (
         '"So far" runs from the entity\'s first row in the data up to and including this '
-        "{period}, and skips missing values. The result is missing if there has been no value."
+        "{period}, but no further back than the longest history that training had. It skips "
+        "missing values, and the result is missing if there has been no value."
     )
 
     def name(self, feature: Feature) -> str:
         return f"{feature.kind}({', '.join(feature.sources)})"
-
-    def history(self, feature: Feature) -> int:
-        return WHOLE_HISTORY
 
     def offered(self, config: FeaturesConfig) -> Iterable[int]:
         return (0,) if config.lifetime else ()
@@ -41,11 +44,13 @@ class MaxEver(Lifetime):
     phrase = "the highest {noun} so far"
 
     def value(self, feature: Feature, rows: Rows) -> Floats:
-        return reduce_windows(np.fmax, rows.everywhere(feature.source), *rows.lifetime())
+        return reduce_windows(
+            np.fmax, rows.everywhere(feature.source), *rows.lifetime(feature.reach)
+        )
 
     def sql(self, feature: Feature, query: Query) -> Node:
         value = query.number(feature.source)
-        return query.history.window(exp.Max, value, None, value)
+        return query.history.window(exp.Max, value, feature.reach or None, value)
 
 
 class MinEver(Lifetime):
@@ -55,11 +60,13 @@ class MinEver(Lifetime):
     phrase = "the lowest {noun} so far"
 
     def value(self, feature: Feature, rows: Rows) -> Floats:
-        return reduce_windows(np.fmin, rows.everywhere(feature.source), *rows.lifetime())
+        return reduce_windows(
+            np.fmin, rows.everywhere(feature.source), *rows.lifetime(feature.reach)
+        )
 
     def sql(self, feature: Feature, query: Query) -> Node:
         value = query.number(feature.source)
-        return query.history.window(exp.Min, value, None, value)
+        return query.history.window(exp.Min, value, feature.reach or None, value)
 
 
 class LessOwnMean(Lifetime):
@@ -70,11 +77,11 @@ class LessOwnMean(Lifetime):
 
     def value(self, feature: Feature, rows: Rows) -> Floats:
         values, latest = rows.everywhere(feature.source), Last().value(feature, rows)
-        return less_mean(ArraySums(*rows.lifetime()), values, latest)
+        return less_mean(ArraySums(*rows.lifetime(feature.reach)), values, latest)
 
     def sql(self, feature: Feature, query: Query) -> Node:
         latest = query.steps.named(Last().sql(feature, query), "latest")
-        sums = query.sums(None)
+        sums = query.sums(feature.reach or None)
         return less_mean(sums, query.number(feature.source), latest)
 
 
@@ -92,10 +99,11 @@ class PeriodsSincePositive(Lifetime):
         return source.has_positives and (source.has_others or source.has_nulls)
 
     def value(self, feature: Feature, rows: Rows) -> Floats:
-        return rows.timeline.since(rows.everywhere(feature.source) > 0, rows.positions)
+        return _since(feature, rows, rows.everywhere(feature.source) > 0)
 
     def sql(self, feature: Feature, query: Query) -> Node:
-        return query.history.since(n.below(query.target.number(0), query.number(feature.source)))
+        is_positive = n.below(query.target.number(0), query.number(feature.source))
+        return query.history.since(is_positive, feature.reach or None)
 
 
 class PeriodsSinceSeen(Lifetime):
@@ -111,10 +119,11 @@ class PeriodsSinceSeen(Lifetime):
         return source.has_nulls
 
     def value(self, feature: Feature, rows: Rows) -> Floats:
-        return rows.timeline.since(~np.isnan(rows.everywhere(feature.source)), rows.positions)
+        return _since(feature, rows, ~np.isnan(rows.everywhere(feature.source)))
 
     def sql(self, feature: Feature, query: Query) -> Node:
-        return query.history.since(n.negated(n.is_null(query.number(feature.source))))
+        is_seen = n.negated(n.is_null(query.number(feature.source)))
+        return query.history.since(is_seen, feature.reach or None)
 
 
 class ShareSeen(Lifetime):
@@ -127,13 +136,16 @@ class ShareSeen(Lifetime):
         return source.has_nulls
 
     def value(self, feature: Feature, rows: Rows) -> Floats:
-        oldest, newest = rows.lifetime()
+        oldest, newest = rows.lifetime(feature.reach)
         seen = sum_windows(~np.isnan(rows.everywhere(feature.source)), oldest, newest)
         return seen / (newest - oldest + 1)
 
     def sql(self, feature: Feature, query: Query) -> Node:
         is_seen = query.flag(n.negated(n.is_null(query.number(feature.source))))
-        seen, rows = (query.history.total(each, None) for each in (is_seen, query.target.number(1)))
+        seen, rows = (
+            query.history.total(each, feature.reach or None)
+            for each in (is_seen, query.target.number(1))
+        )
         return query.target.ratio(seen, rows)
 
 
@@ -145,7 +157,13 @@ class EntityAge(Lifetime):
     note = "The {period}s since an entity's first row are 0 in that row."
 
     def value(self, feature: Feature, rows: Rows) -> Floats:
-        return rows.timeline.since(rows.timeline.first, rows.positions)
+        return rows.timeline.elapsed(*rows.lifetime(feature.reach))
 
     def sql(self, feature: Feature, query: Query) -> Node:
-        return query.history.age()
+        return query.history.age(feature.reach or None)
+
+
+def _since(feature: Feature, rows: Rows, marked: Flags) -> Floats:
+    """Return the periods since the latest marked row, or NaN if none is within reach."""
+    periods = rows.timeline.since(marked, rows.positions)
+    return np.where(periods < feature.reach, periods, np.nan) if feature.reach else periods

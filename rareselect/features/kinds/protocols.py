@@ -48,8 +48,8 @@ class Rows(Protocol):
     def window(self, periods: int) -> tuple[Ints, Ints]:
         """Return the oldest and the newest row in each position's window of so many periods."""
 
-    def lifetime(self) -> tuple[Ints, Ints]:
-        """Return the oldest and the newest row in each position's whole past."""
+    def lifetime(self, reach: int) -> tuple[Ints, Ints]:
+        """Return the oldest and the newest row in each position's past. A reach of 0 is all."""
 
 
 class QueryHistory(Protocol):
@@ -58,7 +58,7 @@ class QueryHistory(Protocol):
     def lag(self, value: Node, periods: int, hint: str) -> Node:
         """Return the value so many periods before. `hint` goes into the SQL column's name."""
 
-    def last(self, value: Node) -> Node:
+    def last(self, value: Node, periods: int | None) -> Node:
         """Return the latest value that is not null."""
 
     def window(
@@ -72,10 +72,10 @@ class QueryHistory(Protocol):
     def once(self, value: Node) -> Node:
         """Return the value in one row of each entity and period, and null in that row's copies."""
 
-    def since(self, condition: Node) -> Node:
+    def since(self, condition: Node, periods: int | None) -> Node:
         """Return the periods since the condition last held, or null if it never has."""
 
-    def age(self) -> Node:
+    def age(self, periods: int | None) -> Node:
         """Return the periods since the entity's first row."""
 
 
