@@ -136,7 +136,8 @@ class Model(Frozen):
     def age_columns(self, available: Collection[str]) -> list[str]:
         """Return the `available` columns that say how old a row of a joined table is."""
         joins = needed_joins(self.data.joins, self.catalog.columns, self.data.keys.time)
-        names = (join.age_column for join in joins if join.time)
+        # With `until` or `max_age`, the pipeline itself says how long a row stays valid.
+        names = (j.age_column for j in joins if j.time and not j.until and j.max_age is None)
         return [name for name in names if name in available]
 
     @property

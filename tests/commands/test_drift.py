@@ -190,11 +190,13 @@ def test_addresses_are_not_kept_and_known_values_get_no_warning(fit, tmp_path, c
         assert text.count("@example.com") == text.count("none@example.com")
         assert name != "model.json" or "hamlet" not in text
     assert (
-        json.loads(Path(folder_of(run), "model.json").read_text())["baseline"]["levels"]["email"]
+        json.loads(Path(folder_of(run), "model.json").read_text())["domain"]["values"]["email"][
+            "levels"
+        ]
         is None
     )
     caplog.clear()
     run.score(frame)
-    assert "lacks" not in caplog.text
+    assert "never saw" not in caplog.text
     run.score(frame.head(7).with_columns(town=pl.lit("village")))
-    assert '7 rows have a "town" that the training sample lacks' in caplog.text
+    assert '7 rows read a level of "town" that training never saw' in caplog.text

@@ -14,6 +14,10 @@ from polars.testing import assert_frame_equal
 from sklearn.metrics import roc_auc_score
 
 import rareselect
+from rareselect.expressions.sql.dialects import Target
+from rareselect.expressions.sql.steps import Steps
+from rareselect.sql.float32 import as_printed
+from rareselect.sql.raw_columns import stored
 from tests.support import folder_of, score_files
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
@@ -103,16 +107,26 @@ def test_format_1_reads_a_float32_as_the_decimal_that_it_prints(caplog):
     assert "float32" not in caplog.text
 
 
-def test_an_edited_cut_changes_the_points_and_the_reasons(card_run, tenths, tmp_path, caplog):
+def test_a_card_that_was_edited_by_hand_is_refused(card_run, tmp_path):
     file = shutil.copytree(folder_of(card_run), tmp_path / "run") / "model.json"
     model = json.loads(file.read_bytes())
     model["predictors"]["scorecard"]["card"]["rules"][0]["conditions"][0]["cut"] = 0.9
     file.write_text(json.dumps(model))
-    edited = rareselect.load(file.parent)
-    assert "was edited" in caplog.text
-    expected = [["util >= 0.9"] * (util >= 0.9) for util in tenths["util"]]
-    assert edited.score(tenths)["reasons"].to_list() == expected
-    assert edited.evaluate(tenths).scorecard["rule"][0] == "util >= 0.9"
+    with pytest.raises(rareselect.InputError, match=r"was edited.*scorecard\.rules"):
+        rareselect.load(file.parent)
+
+
+def test_a_widened_float32_is_read_as_it_prints_in_sql_without_that_type():
+    rng = np.random.default_rng(0)
+    sizes = rng.choice([-1, 1], 3000) * 10 ** rng.uniform(-12, 21, 3000)
+    typed = [float(f"{size:.{1 + k % 7}g}") for k, size in enumerate(sizes)]
+    narrow = pl.Series([*typed, 0.0, 0.5, 1024.0, 1000.0, None], dtype=pl.Float32)
+    widened = pl.DataFrame({"x": [*narrow.cast(pl.Float64), 0.123456789012]})
+    target = Target.named("duckdb")
+    steps = Steps(target, target.table("widened"))
+    query = steps.query({"x": as_printed(steps, stored(steps, "x"))}).sql("duckdb")
+    found = duckdb.from_arrow(widened.to_arrow()).query("widened", query).pl()["x"]
+    assert found.to_list() == [*narrow.cast(pl.String).cast(pl.Float64), 0.123456789012]
 
 
 def test_an_edited_cut_of_format_1_is_quoted_as_edited(tmp_path):

@@ -42,7 +42,7 @@ def test_padded_levels_and_literals_still_match(tmp_path, caplog, edit):
         assert_frame_equal(run.score(frame).select(numbers.columns), numbers, abs_tol=1e-12)
         points = duckdb.from_arrow(frame.to_arrow()).query("t", run.sql("duckdb", "t")).pl()
         assert sorted(points["points"]) == sorted(RELEASED["points"])
-    assert "the training sample lacks; it matches no level" not in caplog.text
+    assert "that training never saw" not in caplog.text
     rule = "housing = 'mortgage' and" if edit is dict else "mortgaged"
     assert run.score(PADDED)["reasons"].explode().str.contains(rule).any()
 

@@ -87,10 +87,14 @@ def test_a_missing_column_is_named(run, frame):
 
 def test_unseen_categories_and_nulls_are_scored_and_counted(fit_all, panel, feature_values, caplog):
     run = fit_all(panel)
-    new = panel.head(3).with_columns(kind=pl.Series(["new", "new", "b"]), x=pl.Series([1, 2, None]))
+    new = (
+        panel.drop("event")
+        .head(3)
+        .with_columns(kind=pl.Series(["new", "new", "b"]), x=pl.Series([1, 2, None]))
+    )
     assert run.score(new)["probability"].is_between(0, 1).sum() == 3
-    assert '2 rows have a "kind" that the training sample lacks' in caplog.text
-    assert '1 rows have a null "x"' in caplog.text
+    assert '2 rows read a level of "kind" that training never saw' in caplog.text
+    assert '1 rows read a null "x"' in caplog.text
     assert feature_values(run, "kind = 'b'", new) == [0, 0, 1]
 
 
@@ -100,8 +104,8 @@ def test_a_null_category_is_counted_if_training_had_none(
 ):
     with_nulls = panel.with_columns(pl.col("kind").replace("c", None))
     run = fit_all(with_nulls if trained_with_nulls else panel)
-    assert run.score(with_nulls)["score"].is_finite().all()
-    note = f'{with_nulls["kind"].null_count():,} rows have a null "kind"'
+    assert run.score(with_nulls.drop("event"))["score"].is_finite().all()
+    note = f'{with_nulls["kind"].null_count():,} rows read a null "kind"'
     assert (note in caplog.text) != trained_with_nulls
 
 

@@ -99,7 +99,7 @@ def test_a_path_scores_like_its_frame(run, typed, tmp_path):
         (("predictors", "stepwise", "calibration", "values"), [], "do not match their cuts"),
         (("catalog", "features"), {}, "not defined"),
         (("catalog", "columns"), {}, "not defined"),
-        (("baseline", "levels"), {}, '"kind" is used but not defined'),
+        (("domain", "values"), {"sort": {}}, '"sort" is used but not defined'),
         (("data", "keys", "time"), None, "looks back"),
         (("baseline", "references", 0, "shares"), [], "shares"),
         (("format_version",), "1", "not a model"),
