@@ -11,7 +11,6 @@ from rareselect.errors import Finding
 from rareselect.features.catalog import Catalog, merged
 from rareselect.features.plan import Plan
 from rareselect.features.terms import quoted
-from rareselect.model.domain import Domain
 from rareselect.model.gaps import PeriodCounts
 from rareselect.model.measure_domain import measure_domain
 from rareselect.model.model import Model, TrainingPast, features_of
@@ -20,7 +19,7 @@ from rareselect.model.schema import DataSchema
 from rareselect.model.wording import labels_of
 from rareselect.panel.blocks import read_blocks
 from rareselect.panel.roles import Roles
-from rareselect.runtime import exchange
+from rareselect.runtime import exchange, store
 from rareselect.runtime.checkpoints import Stages, Workspace
 from rareselect.runtime.engine import Engine
 from rareselect.runtime.progress import log
@@ -107,7 +106,7 @@ def fit(
         findings += [*card.fit.warnings, *doubts]
     model = _model(stages.engine, sample, spec, learned.catalog, predictors)
     if training:
-        model = _with_domain(stages, model, training, spec.periods)
+        model = _with_domain(stages.workspace, model, training, spec.periods)
     alternatives = _alternatives(model, learned, selection, card)
     return Fitted(model, requests, selection, card, alternatives, tuple(findings))
 
@@ -183,20 +182,15 @@ def _greatest_age(training: TrainingPanel, location: str) -> int:
 
 
 def _with_domain(
-    stages: Stages, model: Model, training: TrainingPanel, periods: PeriodCounts
-) -> Model:
-    domain = stages.run("domain", _domain, model, training, periods)
-    return model.model_copy(update={"domain": domain})
-
-
-def _domain(
     workspace: Workspace, model: Model, training: TrainingPanel, periods: PeriodCounts
-) -> Domain:
+) -> Model:
     engine, panel, catalog = workspace.engine, training.panel, model.catalog
     columns = [*catalog.columns, *model.age_columns(panel.partitions[0].columns)]
-    mask = training.splitter.training
-    blocks = read_blocks(engine, panel, columns, workspace.scratch, mask, catalog.history)
-    return measure_domain(engine, model, blocks, periods)
+    mask, scratch = training.splitter.training, f"{workspace.scratch}/domain"
+    blocks = read_blocks(engine, panel, columns, scratch, mask, catalog.history)
+    domain = measure_domain(engine, model, blocks, periods)
+    store.remove(scratch)
+    return model.model_copy(update={"domain": domain})
 
 
 def _past(engine: Engine, sample: Sample, first_period: int) -> TrainingPast:

@@ -123,7 +123,8 @@ def outside_domain(
         lacking = [
             each.lacks(periods, calculator.timeline, rows, period) for each in domain.lookbacks
         ]
-        marks["short_history"] = np.logical_or.reduce(lacking)
+        is_old = calculator.block.chosen("age") >= model.warm_up  # A new entity has lost nothing.
+        marks["short_history"] = np.logical_or.reduce(lacking) & is_old
     if domain.values:
         marks["unseen_value"] = np.zeros(len(rows), bool)
     for note, marked in unusual.items():

@@ -44,6 +44,7 @@ def as_printed(steps: Steps, value: Node) -> Node:
     step = power(2, n.subtract(exponent(2), number(23)))  # from one float32 to the next
     units = named(target.divide(value, step), "units")
     branches = [(n.below(n.call("FLOOR", units), units), value)]
+    is_even = n.equal(target.remainder(units, 2), number(0))
     for digits in _DIGITS:
         places = named(n.subtract(number(digits - 1), exponent(10)), "places")
         scale = power(10, n.absolute(places))
@@ -51,5 +52,6 @@ def as_printed(steps: Steps, value: Node) -> Node:
         fraction = target.divide(nearest(n.multiply(value, scale)), scale)
         decimal = named(n.case((n.below(places, number(0)), whole), default=fraction), "decimal")
         error = n.multiply(n.absolute(n.subtract(decimal, value)), number(2))
-        branches.append((n.below(error, step), decimal))
+        is_tie = n.both(n.equal(error, step), is_even)  # A tie rounds to the even neighbour.
+        branches.append((n.either(n.below(error, step), is_tie), decimal))
     return n.case(*branches, default=value)

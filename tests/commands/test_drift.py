@@ -85,7 +85,7 @@ CHANGES = {
     "a rare flag doubles": ("flag", pl.col("flag") | (pl.col("id") % 40 == 0)),
     "a rare flag vanishes": ("flag", False),
     "a rare code is recoded": ("code", pl.col("code") * 2),
-    "a rare level is recoded": ("kind", pl.col("kind").replace("c", "C")),
+    "a rare level is recoded": ("kind", pl.col("kind").replace("c", "d")),
     "a quarter is skipped": ("quarterly", None),
     "a quarterly value in cents": ("quarterly", pl.col("quarterly") * 100),
     "months become days": ("tenure", pl.col("tenure") * 30),
@@ -151,7 +151,7 @@ def test_a_reference_of_few_entities_is_noise_too(fit, later, tmp_path):
 
 
 def test_monitor_warns_as_score_does(run, later, tmp_path, caplog):
-    frame = later.with_columns(pl.col("kind").replace("c", "C"), pl.when(~BROKEN).then("x"))
+    frame = later.with_columns(pl.col("kind").replace("c", "d"), pl.when(~BROKEN).then("x"))
     stability_of(run, frame, tmp_path)
     said = set(caplog.messages)
     caplog.clear()

@@ -267,3 +267,26 @@ def test_an_alarm_that_cannot_judge_the_scores_is_refused(run, tmp_path):
     assert any("cannot be judged" in each for each in found.warnings)
     with pytest.raises(rareselect.InputError, match=r"--max-psi.*Include the earlier periods"):
         monitor_data(model_of(run), month, None, 0.25, *DEFAULTS, for_alarm=True)
+
+
+def test_each_characteristic_has_one_line_over_its_bands(fit):
+    bands = {"x": {"cuts": [0, 1]}, "region": {"groups": [["north"], ["south", "east"]]}}
+    card = {"enabled": True, "inputs": "bands", "bands": bands, "max_terms": 2}
+    run = fit(
+        frame := book(0),
+        data=RECURRING,
+        selection={"model": "none", "backward": None},
+        scorecard=card,
+    )
+    later = book(1).with_columns(x=pl.col("x") + (T == 5))
+    lines = run.monitor(later).stability.filter(kind="characteristic")
+    assert lines.height == 2 * 12
+    assert lines.filter("drifted").select("variable", "period").rows() == [("x", 5)]
+    then, now = (
+        np.histogram(rows["x"], [-np.inf, 0, 1, np.inf])[0] / rows.height
+        for rows in (frame.filter(T < 11), later.filter(T == 5))
+    )
+    psi = lines.filter(variable="x", period=5)["psi"].item()
+    assert psi == pytest.approx((now - then) @ np.log(now / then))
+    new = later.head(2).with_columns(region=pl.Series(["NORTH", "west"]))
+    assert run.score(new)["status"].to_list() == ["scored", "unseen_value"]
