@@ -1,7 +1,7 @@
 """What each column is for: a key, the event, a number, a category, or nothing."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import PurePath
@@ -169,8 +169,10 @@ def declared_columns(source: Source, config: DataConfig, also: Iterable[str]) ->
     return tuple(configured(source, config, name) for name in sorted(names))
 
 
-def evaluation_faults(source: Source, config: EvaluationConfig, data: DataConfig) -> Iterator[str]:
-    """Say which columns of [evaluation] cannot be used."""
+def evaluation_faults(
+    source: Source, config: EvaluationConfig, numeric: Collection[str]
+) -> Iterator[str]:
+    """Say which columns of [evaluation] cannot be used. Text can be a score if it is `numeric`."""
     for key, names in (("segments", config.segments), ("compare", config.compare)):
         for name in names:
             stored, start = source.columns.get(name), f'evaluation.{key}: column "{name}"'
@@ -181,9 +183,13 @@ def evaluation_faults(source: Source, config: EvaluationConfig, data: DataConfig
                 yield f"{start} cannot be used: it is {stored.problem}."
             elif stored.dtype is None:
                 yield f"evaluation.{key}: {stored.problem}"
-            elif key == "compare" and configured(source, data, name).kind in ("date", "timestamp"):
+            elif key == "compare" and (stored.reading or stored).kind in ("date", "timestamp"):
                 yield f"{start} holds dates, and a score must be a number."
-            elif key == "compare" and configured(source, data, name).kind == "text":
+            elif (
+                key == "compare"
+                and (stored.reading or stored).kind == "text"
+                and name not in numeric
+            ):
                 yield f"{start} holds text. If that spells numbers, list it in data.numeric."
 
 
@@ -221,7 +227,8 @@ def _skipped(source: Source) -> Iterator[Finding]:
             yield Finding("unread_part", message, verdict=Verdict.REFUSE)
             return
     message = (
-        f"{len(source.skipped):,} files beside the data are not Parquet and were not read, "
+        f"{len(source.skipped):,} files beside the data were not read, since they are not "
+        "Parquet, have hidden names, or were never committed or since replaced, "
         f'such as "{source.skipped[0]}".'
     )
     yield Finding("skipped_files", message, verdict=Verdict.ADJUST)

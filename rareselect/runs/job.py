@@ -152,7 +152,7 @@ def _plan(draft: Draft, source: Source, given: Mapping[str, Any], problems: Prob
     roles = replace(roles, findings=(*readings, *roles.findings))
     with problems.noted():
         accepted(roles.findings)
-    problems.add(*evaluation_faults(source, config.evaluation, config.data))
+    problems.add(*evaluation_faults(source, config.evaluation, config.data.numeric))
     budget = MemoryBudget(config.compute.memory_limit)
     if is_sized := draft.unsettled.isdisjoint(_LIMITING_KEYS):
         _require_table_room(config, count_planned(config.features, roles), source)

@@ -96,7 +96,8 @@ def _as_printed(steps: Steps, column: Column, raw: Node, value: Node) -> Node:
         default=raw,
     )
     least, most = (steps.target.number(size) for size in (2.0**-149, 2.0**127))
-    tests = [n.at_least(n.absolute(raw), least), n.below(n.absolute(raw), most)]
+    # These test `value`, since DuckDB can take a NaN in a Parquet file to pass a comparison.
+    tests = [n.at_least(n.absolute(value), least), n.below(n.absolute(value), most)]
     if not column.float32:
         stored_type = n.cast(n.call(function, stored(steps, column.name)), "text")
         tests.insert(0, n.equal(stored_type, n.text(name)))
