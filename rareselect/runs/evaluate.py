@@ -24,7 +24,7 @@ from rareselect.runs.new_data import NewData
 from rareselect.runtime.engine import Engine
 from rareselect.sample.split import Splitter, dropped
 from rareselect.source.dataset import open_data
-from rareselect.source.listing import without_credentials
+from rareselect.source.files import without_credentials
 
 
 def evaluate_data(

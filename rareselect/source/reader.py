@@ -277,7 +277,8 @@ def _decode(
     Unless they are wanted `whole`, the batches are small, so they are never all in memory.
     """
     batches: Iterable[pa.Table]
-    if whole and not extent.is_cut:
+    deleted = extent.file.deleted if isinstance(extent.file, DataFile) else None
+    if whole and not extent.is_cut and not deleted:
         batches = [parquet.read_row_groups(extent.groups, columns, use_threads=False)]
     else:
         batches = (
@@ -289,9 +290,11 @@ def _decode(
                 use_threads=False,
             )
         )
+    if deleted:
+        batches = deleted.live_rows(map(_without_views, batches), parquet.metadata, extent.groups)
     at = -extent.start
     for batch in batches:
-        if at + batch.num_rows > 0:
+        if batch.num_rows and at + batch.num_rows > 0:
             rows = batch.slice(max(-at, 0), extent.rows - max(at, 0))
             yield max(at, 0), _without_views(rows)
         at += batch.num_rows

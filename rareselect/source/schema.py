@@ -143,6 +143,8 @@ class ParquetFooter(Footer):
                 metadata = open_parquet(handle).metadata
         leaves = {leaf.path: k for k, leaf in reversed(list(enumerate(leaves_of(metadata))))}
         groups = [(rows, metadata.row_group(k)) for k, rows in enumerate(self.group_rows) if rows]
+        if self.file.deleted:  # the statistics describe the deleted rows too
+            leaves = {}
         for leaf in map(leaves.get, names):
             yield (
                 (rows, None if leaf is None else chunks.column(leaf).statistics)
@@ -207,14 +209,14 @@ def read_footer(file: DataFile) -> ParquetFooter:
             types[leaf.path] = pa.timestamp("us", "UTC")
         elif leaf.converted_type == "INTERVAL" and leaf.path in types:
             types[leaf.path] = pa.duration("ms")
-    if file.table:  # its partition columns, and any that were added later, are not in the file
-        types = {f.name: types.get(f.name, _plain(f.type)) for f in file.table.schema} | types
+    if file.table:  # a file lacks partition columns and later ones, and may have hidden ones
+        types = {f.name: types.get(f.name, _plain(f.type)) for f in file.table.schema}
     repeated = frozenset(name for name in types if len(schema.get_all_field_indices(name)) > 1)
     omitted = f'a pandas index that "{file.name}" omits; write it with index=True'
     unusable = dict.fromkeys(sorted(_range_indexes(schema)), omitted)
     unusable |= {field.name: _PANDAS_PERIOD for field in schema if _is_pandas_period(field)}
     # Some writers leave the file's own total of rows at 0, so it is never used.
-    group_rows = tuple(metadata.row_group(i).num_rows for i in range(metadata.num_row_groups))
+    group_rows = file.deleted.live_group_rows(metadata)
     unreadable = {name: ColumnType(None, None, reason) for name, reason in unusable.items()}
     return ParquetFooter(file, types, repeated, unreadable, group_rows, metadata)
 

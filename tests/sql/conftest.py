@@ -1,12 +1,8 @@
-"""Databases that run an exported query, and models written out by hand."""
+"""Models that are written out by hand, for the databases to score."""
 
-import os
 from dataclasses import replace
-from types import SimpleNamespace
 
-import duckdb
 import polars as pl
-import psycopg
 import pytest
 import sqlglot
 
@@ -24,80 +20,17 @@ from rareselect.panel.zones import midnight_doubt
 from rareselect.source.values import Column
 from rareselect.sql.query import scoring_query
 from rareselect.stats.isotonic import StepFunction
-from tests.sql.spark import SparkConnection
-from tests.support import scores_of
+from tests.sql.databases import database, each_database  # noqa: F401
 
-# Far from UTC, so that a query which leans on the session's zone fails.
-SESSION_ZONE = "SET TimeZone = 'Pacific/Auckland'"
-TYPES = {
-    pl.Int64: ("integer", "bigint"),
-    pl.Float64: ("number", "float8"),
-    pl.Float32: ("number", "real"),
-    pl.String: ("text", "text"),
-    pl.Boolean: ("boolean", "boolean"),
-    pl.Date: ("date", "date"),
-    pl.Datetime: ("timestamp", "timestamp"),
+KINDS = {
+    pl.Int64: "integer",
+    pl.Float64: "number",
+    pl.Float32: "number",
+    pl.String: "text",
+    pl.Boolean: "boolean",
+    pl.Date: "date",
+    pl.Datetime: "timestamp",
 }
-
-
-def quoted(name):
-    return '"' + name.replace('"', '""') + '"'
-
-
-def load_duckdb(connection, frame, table):
-    connection.register("given", frame.to_arrow())
-    connection.execute(f"CREATE OR REPLACE TEMP TABLE {quoted(table)} AS FROM given")
-
-
-def load_postgres(connection, frame, table):
-    columns = ", ".join(
-        f"{quoted(name)} {TYPES[dtype.base_type()][1]}"
-        + "tz" * bool(getattr(dtype, "time_zone", None))
-        for name, dtype in frame.schema.items()
-    )
-    connection.execute(f"DROP TABLE IF EXISTS pg_temp.{quoted(table)}")
-    connection.execute(f"CREATE TEMP TABLE {quoted(table)} ({columns})")
-    with connection.cursor().copy(f"COPY {quoted(table)} FROM STDIN") as copy:
-        for row in frame.iter_rows():
-            copy.write_row(row)
-
-
-@pytest.fixture(scope="session", params=["duckdb", "postgres", "spark"])
-def database(request, tmp_path_factory):
-    dialect = request.param
-    if dialect == "duckdb":
-        connection, load = duckdb.connect(config={"threads": 1}), load_duckdb
-    elif dialect == "spark":
-        connection, load = SparkConnection(tmp_path_factory), SparkConnection.load
-    elif dsn := os.environ.get("RARESELECT_TEST_POSTGRES"):
-        connection, load = psycopg.connect(dsn, autocommit=True), load_postgres
-    else:
-        pytest.skip("RARESELECT_TEST_POSTGRES is not set")
-    if dialect != "spark":  # which must be in UTC, as docs/sql.md says
-        connection.execute(SESSION_ZONE)
-
-    def check(model, frame, which="stepwise", table="accounts", tolerance=0.0):
-        """The query gives each entity the results that scoring gives it."""
-        load(connection, frame, table)
-        result = "points" if which == "scorecard" else "score"
-        scores = scores_of(model, frame)
-        query = scoring_query(model, dialect, table, which)
-        names = [
-            name for name in ("id", "t") if name in scores and frame[name].dtype != pl.Datetime
-        ]
-        names.append(result)
-        found = connection.execute(f"SELECT {', '.join(names)} FROM ({query}) q")
-        expected = zip(*(scores[name].to_list() for name in names), strict=True)
-        got, wanted = (
-            sorted(rows, key=lambda row: (repr(row[:-1]), row[-1]))
-            for rows in (found.fetchall(), expected)
-        )
-        assert [repr(row[:-1]) for row in got] == [repr(row[:-1]) for row in wanted]
-        close = pytest.approx([row[-1] for row in wanted], rel=tolerance, abs=tolerance)
-        assert [row[-1] for row in got] == close
-
-    with connection:
-        yield SimpleNamespace(dialect=dialect, check=check, load=load, connection=connection)
 
 
 @pytest.fixture(scope="session")
@@ -123,7 +56,7 @@ def model_of():
 
         def column(name):
             dtype, missing = frame.schema[name], (codes or {}).get(name, ())
-            kind, zone = TYPES[dtype.base_type()][0], getattr(dtype, "time_zone", None)
+            kind, zone = KINDS[dtype.base_type()], getattr(dtype, "time_zone", None)
             return Column(name, kind, missing, dtype == pl.Float32, zone)
 
         def add(feature):

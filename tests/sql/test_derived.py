@@ -36,7 +36,8 @@ FRAME = pl.DataFrame(
         "m": pl.Series(drawn([*MOMENTS, None], 5)).dt.replace_time_zone("Asia/Tokyo"),
     }
 )
-EXACT = """
+EXACT = (
+    """
 a + b * 0.1 - -i; a / b; i / 2; a / 49; a % 2; i % -3; abs(a) * sign(b); sqrt(a); floor(a) + ceil(b)
 round(a); round(a * 1.005, 2); round(a, -1); cast(a as int); cast(s as int); try_cast(s as double)
 cast(a / 3 as decimal(9, 2)); f + 1; cast(a as boolean); a > b or f; not (a <= b and f)
@@ -51,7 +52,10 @@ year(d) + quarter(d) * 7 + month(m) * 31 + day(m); week(d); dayofweek(d); hour(m
 extract(isodow from d) + extract(doy from m) * 7; extract(minute from m)
 date_diff('month', d, m); date_diff('quarter', d, m) + date_diff('day', m, d)
 ((((((a + 1) / b + 1) / b + 1) / b + 1) / b + 1) / b + 1) / b; floor(log2(a))
-"""
+""".strip()
+    .replace("\n", "; ")
+    .split("; ")
+)
 ROUNDED = ["ln(a)", "log(a)", "log(a, b)", "exp(a)", "power(a, b)"]
 
 
@@ -59,12 +63,27 @@ def derived(text):
     return "derived", "value", text
 
 
-@pytest.mark.parametrize("text", [*EXACT.strip().replace("\n", "; ").split("; "), *ROUNDED])
+@pytest.mark.parametrize("text", [*EXACT, *ROUNDED])
 def test_expression(database, model_of, parses, text):
     model = model_of(FRAME, derived(text))
     database.check(model, FRAME, tolerance=1e-13 * (text in ROUNDED))
-    if database.dialect == "duckdb":
+    if database.name == "duckdb":
         parses(model)
+
+
+@pytest.mark.zetasql
+@pytest.mark.parametrize("first", range(0, len(EXACT), 8))
+def test_expressions_side_by_side(database, model_of, first):
+    features = (("derived", f"value{k}", text) for k, text in enumerate(EXACT[first : first + 8]))
+    frame = FRAME.gather_every(4)
+    database.check(model_of(frame, *features), frame)
+
+
+@pytest.mark.zetasql
+@pytest.mark.parametrize("zone", [None, "UTC", "Asia/Tokyo"])
+def test_the_zone_of_the_session_moves_no_clock(database, model_of, zone):
+    frame = FRAME.head(20).with_columns(pl.col("m").dt.replace_time_zone(zone))
+    database.check(model_of(frame, derived("hour(m)")), frame)
 
 
 def test_derived_categories(database, model_of):

@@ -84,6 +84,26 @@ def test_history_is_equal_to_the_last_bit(database, model_of, awkward, feature):
     database.check(model_of(awkward, feature, codes={"x": (-999,)}), awkward)
 
 
+@pytest.mark.zetasql
+def test_a_small_card_with_history_gives_every_column(database, model_of, awkward):
+    frame = awkward.filter(pl.col("id") < 12).unique(maintain_order=True)
+    model = model_of(frame, over_time("lag", X, 1), level("kind", "b"))
+    lag, flag = model.stepwise.features
+    tests = Condition(feature=lag, op=">=", cut=0.0), Condition(feature=flag, op="yes")
+    rules = (Rule(conditions=(test,), points=2 + k) for k, test in enumerate(tests))
+    assert database.agrees(with_card(model, *rules), frame)["points"].n_unique() > 2
+
+
+@pytest.mark.zetasql
+def test_nan_among_ordinary_numbers_is_missing(database, model_of):
+    """With no infinity beside it, a Parquet file's statistics say that every value is small."""
+    frame = pl.DataFrame({"id": range(4), "t": [1] * 4, "x": [1.0, np.nan, 3.0, None]})
+    for dtype in (pl.Float64, pl.Float32):
+        typed = frame.cast({"x": dtype})
+        database.check(model_of(typed, X, missing(X)), typed)
+
+
+@pytest.mark.zetasql
 def test_a_blank_entity_has_no_history(database, model_of):
     frame = pl.DataFrame({"id": [" ", " ", "a", "a", "A"], "t": [1, 2, 1, 2, 3], "x": range(5)})
     database.check(model_of(frame, over_time("mean", X, 2)), frame)
@@ -126,6 +146,7 @@ def test_intercept_only(database, model_of, awkward, keys):
         ([dt.date(2024, 1, 1), dt.date(2024, 1, 2), None], ["2024-01-02"], ()),
     ],
 )
+@pytest.mark.zetasql
 def test_categories(database, model_of, values, levels, codes):
     frame = pl.DataFrame({"id": range(len(values)), "t": [1] * len(values), "x": values})
     features = [missing(X), *(level(X, text) for text in levels)]
@@ -138,11 +159,11 @@ def test_names_and_levels_stay_text(database, model_of, parses, table):
     frame = pl.DataFrame({"id": range(len(ODD)), "t": [1] * len(ODD), "x": ODD, **columns})
     twin = ("derived", "X", "length(x)")
     features = [twin, *(level(X, text) for text in ODD), *ODD]
-    model = model_of(frame, *features)
-    database.check(model, frame, table=table)
+    model, levels = model_of(frame, *features), model_of(frame, *features[: len(ODD) + 1])
+    database.check(levels if database.dialect == "bigquery" else model, frame, table=table)
     for tree in parses(model, table=table, dialects=("spark", "snowflake")):
         assert {*ODD, table} <= {node.name for node in tree.find_all(exp.Identifier)}
-    (tree,) = parses(model_of(frame, *features[: len(ODD) + 1]), dialects=("bigquery",))
+    (tree,) = parses(levels, dialects=("bigquery",))  # which refuses some of these as names
     assert set(ODD) <= {node.name for node in tree.find_all(exp.Literal)}
 
 

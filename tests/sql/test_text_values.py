@@ -21,6 +21,7 @@ def reading(model, **changes):
 
 
 @pytest.mark.parametrize("changes", [{}, {"kind": "number", "spelt": True}])
+@pytest.mark.zetasql
 def test_text_with_codes(database, parses, model_of, changes):
     frame = pl.DataFrame({"id": range(len(SPELT)), "t": [1] * len(SPELT), "x": SPELT})
     features = (

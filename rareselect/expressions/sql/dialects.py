@@ -78,7 +78,13 @@ class Target:
         return exp.Neg(this=literal) if value < 0 else literal
 
     def finite(self, value: Node) -> Node:
-        """Return null for NaN and the infinities. NaN fails the test wherever it sorts."""
+        """Return null for NaN and the infinities. NaN fails the comparison wherever it sorts.
+
+        DuckDB would drop that comparison wherever a Parquet file's statistics, which ignore NaN,
+        seem to prove it true.
+        """
+        if self.name == "duckdb":
+            return n.case((n.call("ISFINITE", value), value))
         return n.case((n.at_least(self.number(sys.float_info.max), n.absolute(value)), value))
 
     def arithmetic(self, operator: type[exp.Binary], left: Node, right: Node) -> Node:
@@ -192,6 +198,14 @@ class Target:
                 count = n.multiply(seconds, n.whole(10**6))
             case "snowflake":
                 count = n.call("DATE_PART", exp.var("EPOCH_MICROSECOND"), timestamp)
+            case "bigquery" if zone:
+                count = n.call("UNIX_MICROS", n.call("TIMESTAMP", timestamp, n.text("UTC")))
+            case "bigquery":
+                # TIMESTAMP alone would read a DATETIME in the session's zone. The column may be of
+                # either type, and only a DATETIME's text can take an offset after it.
+                spelt = n.call("CONCAT", n.cast(timestamp, "text"), n.text("+00"))
+                either = n.call("SAFE.TIMESTAMP", spelt), n.call("TIMESTAMP", timestamp)
+                count = n.call("UNIX_MICROS", n.call("COALESCE", *either))
             case _:
                 count = n.call("UNIX_MICROS", n.call("TIMESTAMP", timestamp))
         return n.cast(count, "double")
