@@ -16,10 +16,11 @@ class ComputeConfig(Section):
     """The threads to use on this machine, or the workers to wait for on a cluster. The default is
     one thread for each core, as far as `compute.memory_limit` allows (6 threads in 4GB)."""
     memory_limit: ByteSize = ByteSize(4 * 10**9)
-    """The memory for the whole run on one machine. A bare number counts bytes, and less than 1MB is
-    refused."""
+    """The memory for the whole run on one machine, or for the running tasks of each worker of a
+    cluster. A bare number counts bytes, and less than 1MB is refused."""
     scheduler: str | None = None
-    """The address of a Dask scheduler. Without one, the run stays on this machine."""
+    """The address of a Dask scheduler. A `tls://` address uses the certificate and key that Dask's
+    own configuration names. Without a scheduler, the run stays on this machine."""
     scheduler_file: str | None = None
     """The file in which a Dask scheduler wrote its address, in place of `compute.scheduler`."""
 

@@ -7,7 +7,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 import psutil
@@ -26,13 +26,16 @@ _DAMAGED = {"host": None, "pid": None, "renewed": 0}  # such a lease has long ex
 Check = Callable[[], None]
 
 
-def locked(folder: str) -> AbstractContextManager[Check]:
-    """Lock the folder, and yield a function that raises if the lock has been lost."""
-    return _file_lock(folder) if store.is_local(folder) else _lease(folder)
+def locked(folder: str, keeps_work: bool) -> AbstractContextManager[Check]:
+    """Lock the folder, and yield a function that raises if the lock has been lost.
+
+    Unless the job `keeps_work`, one that succeeds removes the lock and the folder that it lies in.
+    """
+    return _file_lock(folder, keeps_work) if store.is_local(folder) else _lease(folder)
 
 
 @contextmanager
-def _file_lock(folder: str) -> Iterator[Check]:
+def _file_lock(folder: str, keeps_work: bool) -> Iterator[Check]:
     """Take a file lock, which the system frees if the process dies."""
     try:
         os.makedirs(f"{folder}/{WORK}", exist_ok=True)
@@ -43,6 +46,14 @@ def _file_lock(folder: str) -> Iterator[Check]:
         raise PipelineError(f"Cannot write to {folder}: {error.strerror}.") from None
     with lock:
         yield lambda: None
+        if keeps_work:
+            return
+        with suppress(OSError):  # a Windows share refuses to delete an open file
+            os.unlink(f"{folder}/{LOCK}")
+    # NFS and FUSE keep an open file under another name, so its folder can only go after the
+    # release. By then another job may have claimed the folder, and it is then not empty.
+    with suppress(OSError):
+        os.rmdir(f"{folder}/{WORK}")
 
 
 @contextmanager
@@ -72,7 +83,7 @@ def _lease(folder: str) -> Iterator[Check]:
                 if is_ours():
                     write("overwrite")
             except Exception as error:  # a store's client has error types of its own
-                log.warning("Could not renew the lock on %s: %s", folder, error)
+                log.info("Could not renew the lock on %s: %s", folder, error)
 
     def check() -> None:
         if not is_ours():
@@ -83,7 +94,7 @@ def _lease(folder: str) -> Iterator[Check]:
     try:
         write("create")
     except FileExistsError:
-        raise _busy(folder) from None
+        check()  # a request that failed and was repeated may have created it
     except (FileNotFoundError, PermissionError, NotImplementedError) as error:
         raise PipelineError(f"Cannot write to {folder}: {error}") from error
     done = threading.Event()

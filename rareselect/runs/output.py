@@ -65,7 +65,9 @@ class Output:
         self.require_lock()
         publish(self.folder, self._present(), self.layout.seal)
         if not self.layout.keeps_work:  # readers may take the whole folder as one table
-            store.remove(self.work)
+            for name in store.names(self.work):
+                if f"{self.work}/{name}" != self.lock:
+                    store.remove(f"{self.work}/{name}")
 
     def clean(self) -> None:
         """Remove what an unfinished job wrote, except for the checkpoints that it completed."""
@@ -96,7 +98,8 @@ class Output:
 def require_claimable(folder: str, layout: Layout) -> None:
     """Refuse a folder that is foreign or out of reach, and change nothing."""
     with reaching(folder):
-        if isinstance(store.locate(folder)[0], ArrowFSWrapper):  # HDFS, and no file has `commit`
+        system, _ = store.locate(folder)
+        if not store.is_local(folder) and isinstance(system.system, ArrowFSWrapper):  # no `commit`
             raise _unfit_store(folder)
         Output(folder, layout, lambda: None).require_ours()
 
@@ -124,7 +127,7 @@ def _unfit_store(folder: str) -> PipelineError:
 def claim(folder: str, layout: Layout) -> Iterator[Output]:
     """Lock the folder, and clean up after a job that was killed, or after this one if it fails."""
     require_claimable(folder, layout)
-    with locked(folder) as require_lock:
+    with locked(folder, layout.keeps_work) as require_lock:
         output = Output(folder, layout, require_lock)
         if not store.is_local(folder):
             _try_store(output)

@@ -49,6 +49,10 @@ class MemoryBudget:
     def concurrent_tasks(self) -> int:
         return max(2, self.usable // 2 // max(self.task, 1))
 
+    def tasks_within(self, memory: int) -> int:
+        """Return how many tasks a cluster's worker runs at once, given its own memory limit."""
+        return max(1, min(self.concurrent_tasks, memory // 2 // max(self.task, 1)))
+
     def partition_rows(self, largest_group: int, block_rows: int, text_bytes: int = 0) -> int:
         """Return how many file rows one task reads. That is a Parquet row group if it fits, or as
         many small ones as could stay where they are, as one block."""

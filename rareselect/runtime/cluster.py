@@ -5,15 +5,13 @@ it from the work folder if that worker dies.
 """
 
 import asyncio
-import ctypes
 import json
 import logging
-import platform
 import time
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -26,11 +24,12 @@ from distributed.comm.core import CommClosedError
 from threadpoolctl import threadpool_limits
 
 from rareselect.config.compute import ComputeConfig
-from rareselect.errors import ClusterError
-from rareselect.runtime import progress, store
+from rareselect.errors import ClusterError, PipelineError
+from rareselect.runtime import progress
 from rareselect.runtime.budget import MEGABYTE, MemoryBudget
 from rareselect.runtime.engine import Engine, Graph, Result, on_threads
 from rareselect.runtime.fingerprint import code_digest
+from rareselect.runtime.worker import has_any, reuse_memory, run_task, sees
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 600  # a batch system may still be starting the workers, or restarting one
@@ -38,8 +37,11 @@ _ANSWER_SECONDS = 120  # for a worker to import the package, perhaps from a slow
 _POLL_SECONDS = 1
 _SMALL_BYTES = 256 * MEGABYTE  # a pass over these takes about as long as a round trip
 _LOST = (CommClosedError, FutureCancelledError, FuturesCancelledError, asyncio.CancelledError)
+_TLS_KEYS = (
+    "Name the cluster's files in Dask's configuration, as distributed.comm.tls.ca-file, "
+    "distributed.comm.tls.client.cert and distributed.comm.tls.client.key."
+)
 _RESIDENT_SHARE = 0.3  # of the workers' memory; Dask starts to spill at 0.6
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 class _Cluster(Engine):
@@ -66,7 +68,7 @@ class _Cluster(Engine):
             _require_same_code(self._client, joined)
             if self._shared is not None:
                 _require_access(self._client, joined, self._shared)
-            _ask(self._client, joined, _reuse_memory, self.budget.reused)
+            _ask(self._client, joined, reuse_memory, self.budget.reused)
             self._checked.update(joined)
         return list(workers.values())
 
@@ -90,10 +92,23 @@ class _Cluster(Engine):
         return list(self._client.gather(self._hold(graph, keys, label)))
 
     def _hold(self, graph: Graph, keys: list[str], label: str | None) -> list[Any]:
+        graph = {
+            key: Task(key, partial(run_task, self.budget, task.func), *task.args)
+            for key, task in graph.items()
+        }
         with warnings.catch_warnings():
             # Scales are learnt from a table of bounded size, which is sent once and on purpose.
             warnings.filterwarnings("ignore", "Sending large graph")
             futures: list[Future[Any]] = self._client.get(graph, keys, sync=False)
+        try:
+            self._finish(futures, label)
+        except BaseException:
+            with suppress(ClusterError, OSError, *_LOST):  # the first error is the one to report
+                self._cancel(futures, list(graph))
+            raise
+        return futures
+
+    def _finish(self, futures: list[Future[Any]], label: str | None) -> None:
         with progress.task(label, len(futures)) as advance:
             while not self._settled(futures):
                 advance(sum(future.done() for future in futures))
@@ -101,9 +116,20 @@ class _Cluster(Engine):
         if label is not None:  # once a stage or so, however short its tasks
             self._workers(1)
         for future in futures:
+            if future.status in ("error", "cancelled"):
+                future.result()  # raises at once, though others may still be running
+        for future in futures:
             if future.status != "finished":
-                future.result()  # raises the task's own error
-        return futures
+                future.result()
+
+    def _cancel(self, futures: list[Future[Any]], keys: list[str]) -> None:
+        """Wait until none of the tasks is running, so that none writes after the clean-up."""
+        workers, deadline = list(_listed(self._client)), time.monotonic() + _ANSWER_SECONDS
+        self._client.cancel(futures)
+        while workers and time.monotonic() < deadline:
+            answers = _ask(self._client, workers, has_any, keys)
+            workers = [worker for worker, is_busy in answers.items() if is_busy is True]
+            time.sleep(0.05)
 
     def _settled(self, futures: list[Future[Any]]) -> bool:
         """Wait a moment, and say whether all have finished or one has failed."""
@@ -144,12 +170,20 @@ def _quiet_client() -> Iterator[None]:
 
 def _connect(config: ComputeConfig) -> Client:
     address = config.scheduler or _address_in(str(config.scheduler_file))
+    is_tls = address.startswith("tls://")
     try:
+        # The client makes its `Security` from Dask's own configuration.
         return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, RuntimeError) as error:
+    except (OSError, ValueError, RuntimeError, TypeError) as error:
+        if is_tls and isinstance(error, TypeError):  # Dask's word for having no certificate
+            raise PipelineError(
+                f"The Dask scheduler at {address} uses TLS, and no certificate is set. {_TLS_KEYS}"
+            ) from error
         raise ClusterError(
             f"Cannot reach the Dask scheduler at {address} ({error}). Start it, or remove "
             "compute.scheduler and compute.scheduler_file to run on this machine."
+            + f" If it is running, it may have refused the certificate. {_TLS_KEYS}"
+            * is_tls
         ) from error
 
 
@@ -212,29 +246,10 @@ def _require_same_code(client: Client, workers: list[str]) -> None:
 
 
 def _require_access(client: Client, workers: list[str], shared: str) -> None:
-    for worker, seen in _ask(client, workers, _sees, shared).items():
+    for worker, seen in _ask(client, workers, sees, shared).items():
         if seen is not True:
             reason = f" ({seen})" if seen else ""
             raise ClusterError(
                 f"The worker {worker} cannot see {shared}{reason}. Put the output on storage that "
                 "every worker reaches at the same path, and give the workers its credentials."
             )
-
-
-def _reuse_memory(size: int) -> None:
-    """Let a worker keep some freed memory, as a run on one machine does.
-
-    Dask's nanny tells glibc to hand back every freed array, so each new one faults its pages in.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, size)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2 * size)
-
-
-def _sees(shared: str) -> bool | str:
-    """Return a store's failure as text, so that it is not taken for the worker's own."""
-    try:
-        return store.exists(shared)
-    except OSError as error:
-        return str(error)

@@ -10,9 +10,10 @@ expand `*`, `?` and `[]`.
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any, Protocol
 
 import fsspec
@@ -21,10 +22,16 @@ import pyarrow as pa
 
 from rareselect.runtime import memory
 from rareselect.runtime.memory import MemoryFolder as MemoryFolder
+from rareselect.runtime.retries import Retrying, retried
 
 WIDE_INTEGER = pl.Decimal(38, 0)  # how Arrow and Parquet, which lack the type, hold an Int128
 _REQUESTS_AT_ONCE = 16
 _COPIED_AT_ONCE = 2**23  # bytes
+
+
+# A cluster's task puts a function here that raises once its job has ended, so that a task which
+# outlives its job leaves no file behind.
+WRITE_CHECK: ContextVar[Callable[[], None]] = ContextVar("write_check", default=lambda: None)
 
 
 def is_local(location: str) -> bool:
@@ -42,7 +49,8 @@ def locate(location: str) -> tuple[Any, str]:
     if is_local(location):
         return fsspec.filesystem("file"), location
     # Other processes write beside us, so a cached listing would be stale.
-    return fsspec.core.url_to_fs(location, use_listings_cache=False)
+    system, path = fsspec.core.url_to_fs(location, use_listings_cache=False)
+    return Retrying(system), path
 
 
 def exists(location: str) -> bool:
@@ -70,9 +78,14 @@ def reading(location: str) -> AbstractContextManager[Any]:
     return _store(location).reading(location)
 
 
-def writing(location: str) -> AbstractContextManager[Any]:
+@contextmanager
+def writing(location: str) -> Iterator[Any]:
     """Open a file that appears whole or not at all, so that a retried task does no harm."""
-    return _store(location).writing(location)
+    require_wanted = WRITE_CHECK.get()
+    require_wanted()
+    with _store(location).writing(location) as file:
+        yield file
+        require_wanted()
 
 
 def copy(source: str, target: str) -> None:
@@ -87,8 +100,14 @@ def read_bytes(location: str) -> bytes:
 
 
 def write_bytes(location: str, content: bytes) -> None:
-    with writing(location) as file:
-        file.write(content)
+    def write() -> None:
+        with writing(location) as file:
+            file.write(content)
+
+    if is_local(location):
+        write()
+    else:
+        retried(location, write)
 
 
 def read_parquet(location: str) -> pl.DataFrame:
@@ -196,7 +215,7 @@ class _Remote(_Listed):
 
     def reading(self, location: str) -> AbstractContextManager[Any]:
         system, path = locate(location)
-        return system.open(path, cache_type="none")
+        return system.reading(path)
 
     @contextmanager
     def writing(self, location: str) -> Iterator[Any]:

@@ -28,8 +28,8 @@ class Source:
 
     `group_rows` has, for each file, the number of rows in each of its row groups. `hive` names the
     columns that come only from `key=value` folders. `skipped` names the files that lie beside the
-    data but are not Parquet. `layouts` has each file's column names, or none if it has no rows.
-    `sides` hold the columns that were joined from other tables.
+    data but are not Parquet, are hidden or are uncommitted. `layouts` has each file's column names,
+    or none if it has no rows. `sides` hold the columns that were joined from other tables.
     """
 
     files: tuple[DataFile | Frame, ...]

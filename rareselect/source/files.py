@@ -14,18 +14,22 @@ import pyarrow as pa
 from fsspec.utils import glob_translate
 
 from rareselect.errors import DataError, InputError
-from rareselect.source.delta import DeltaVersion, PartitionValues, read_delta_log
+from rareselect.runtime.retries import StoreError, may_pass
+from rareselect.runtime.retries import without_credentials as without_credentials
+from rareselect.source.commits import uncommitted
+from rareselect.source.deletions import DeletedRows
+from rareselect.source.delta import DeltaVersion, LiveFile, PartitionValues, read_delta_log
 from rareselect.source.listing import (
+    PARQUET_SUFFIXES,
     Listing,
     LocalListing,
     RemoteListing,
+    doubtful_folder,
     is_hidden,
     lineage,
     table_format,
 )
-from rareselect.source.listing import without_credentials as without_credentials
 
-_PARQUET_SUFFIXES = (".parquet", ".parq", ".pq", ".pqt")
 _TEXT_TABLE = re.compile(r"\.(csv|tsv)(\.\w+)?$", re.IGNORECASE)
 _MAGIC = (b"PAR1", b"PARE")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -33,7 +37,7 @@ _STAMPS = ("ETag", "etag", "LastModified", "last_modified", "mtime", "updated", 
 _REQUESTS_AT_ONCE = 8
 
 # The logs that have been read, by table, so that all of a job's paths see one version of each.
-_Logs = dict[str, tuple[DeltaVersion, dict[str, PartitionValues]]]
+_Logs = dict[str, tuple[DeltaVersion, dict[str, LiveFile]]]
 
 
 @dataclass(frozen=True)
@@ -41,8 +45,8 @@ class DataFile:
     """One file of a table. `name` is fit to print and store.
 
     `stamp` differs whenever the contents may. `filesystem` is None for a local path. A live file
-    of a Delta table has that `table`, and the `partition` values that its log gives. With
-    `only`, the file is read as if it had no other columns.
+    of a Delta table has that `table`, and the `partition` values and `deleted` rows that its log
+    gives. With `only`, the file is read as if it had no other columns.
     """
 
     name: str
@@ -53,6 +57,7 @@ class DataFile:
     filesystem: Any = field(default=None, repr=False)
     table: DeltaVersion | None = None
     partition: PartitionValues = field(default_factory=dict, compare=False)
+    deleted: DeletedRows = field(default_factory=DeletedRows, repr=False)
     only: frozenset[str] | None = None
 
     @property
@@ -85,22 +90,26 @@ class DataFile:
     def open(self) -> Iterator[Any]:
         """Open the file, and refuse what was read from it if it has changed since it was listed.
 
-        A failure to read or decode it becomes a DataError.
+        A failure to read or decode it becomes a DataError, unless it is one that may pass.
         """
         try:
-            # fsspec would read far ahead, through the columns that are not in use.
             system, path = self.filesystem, self.path
-            with system.open(path, cache_type="none") if system else pa.OSFile(path) as handle:
+            with system.reading(path) if system else pa.OSFile(path) as handle:
                 yield handle
-        except MemoryError:
+        except (MemoryError, StoreError):
             raise
         except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
+            self._require_unchanged()
+            if may_pass(error):
+                raise StoreError(f'Cannot read "{self.name}" ({error}). Run again.') from error
             raise DataError(
                 f'Cannot read "{self.name}": {without_credentials(str(error)).strip()} '
                 "Check its permissions, or export it again if it is damaged."
             ) from error
-        finally:
+        except Exception:
             self._require_unchanged()
+            raise
+        self._require_unchanged()
 
     def _require_unchanged(self) -> None:
         if self.filesystem:
@@ -138,9 +147,12 @@ def reaching(location: str) -> Iterator[None]:
     faults = Exception if "://" in location else (OSError, ValueError)
     try:
         yield
-    except (InputError, MemoryError):
+    except (InputError, MemoryError, StoreError):
         raise
     except faults as error:
+        if may_pass(error):
+            message = f'Cannot reach "{location}" ({error}). Run again later.'
+            raise StoreError(without_credentials(message)) from error
         raise DataError(
             without_credentials(
                 f'Cannot reach "{location}" ({error}). Check the path, and the permissions or '
@@ -149,13 +161,38 @@ def reaching(location: str) -> Iterator[None]:
         ) from error
 
 
+@dataclass(frozen=True)
+class _Listed:
+    """What one path reaches. `is_named` says that it names one file outright.
+
+    `set_aside` names the files that are hidden or uncommitted. `doubtful` has the files in folders
+    that may or may not be meant as hidden, each with the name of that folder.
+    """
+
+    files: list[DataFile]
+    is_named: bool
+    set_aside: set[str]
+    doubtful: list[tuple[DataFile, str]]
+
+
 def find_files(paths: Sequence[str]) -> tuple[list[DataFile], list[str]]:
     """Return the data files, sorted and each once, and the names of the others beside them."""
     found: dict[str, DataFile] = {}
     skipped: set[str] = set()
     logs: _Logs = {}
-    for path in paths:
-        files, is_named = _list(path, logs)
+    listed = [_list(path, logs) for path in paths]
+    reached = {file.name for each in listed for file in each.files}
+    for path, each in zip(paths, listed, strict=True):
+        files, is_named = each.files, each.is_named
+        for file, folder in each.doubtful:
+            if file.name not in reached and _is_data(file):
+                raise DataError(
+                    f'The folder "{folder}" holds Parquet files, and its name starts with "_", '
+                    "which hides it from some programs and not from others. To read it, add it "
+                    "to data.path. To leave it out, set data.path to a glob that does not match "
+                    f'it, such as "{os.path.dirname(folder)}/[!_]*".'
+                )
+        skipped |= each.set_aside - reached
         data = [file for file in files if is_named or file.table or _is_data(file)]
         if not data:
             if table := next((file for file in files if _TEXT_TABLE.search(file.name)), None):
@@ -182,16 +219,18 @@ def not_parquet(file: DataFile) -> DataError:
             "Parquet footer. Copy or export it again, or wait until its writer has finished."
         )
     if _TEXT_TABLE.search(file.name) or (b"\0" not in head and re.search(rb"[,;\t|]", head)):
+        separator = max(",;\t|", key=head.partition(b"\n")[0].decode(errors="ignore").count)
+        options = "infer_schema_length=None" + f", separator={separator!r}" * (separator != ",")
         return DataError(
             f'"{file.name}" looks like CSV, and rareselect reads Parquet. Convert it in Python: '
-            f"import polars; polars.scan_csv({file.name!r}).sink_parquet('data.parquet')"
+            f"import polars; polars.scan_csv({file.name!r}, {options}).sink_parquet('data.parquet')"
         )
     return DataError(f'"{file.name}" is not a Parquet file. Export the table as Parquet.')
 
 
 def _is_data(file: DataFile) -> bool:
     """Say whether a file is Parquet. Hive and Athena write no suffix, so the first bytes count."""
-    if file.name.lower().endswith(_PARQUET_SUFFIXES):
+    if file.name.lower().endswith(PARQUET_SUFFIXES):
         return True
     if file.size < 4:
         return False
@@ -199,11 +238,8 @@ def _is_data(file: DataFile) -> bool:
         return handle.read(4) in _MAGIC
 
 
-def _list(path: str, logs: _Logs) -> tuple[list[DataFile], bool]:
-    """Return the visible files at `path`, and whether it names one file outright.
-
-    However the path reaches a Delta table, it gets only live files from it.
-    """
+def _list(path: str, logs: _Logs) -> _Listed:
+    """List the files at `path`. However it reaches a Delta table, it gets only the live ones."""
     with reaching(path):
         is_remote = "://" in path and not path.startswith("file://")
         listing = RemoteListing(path) if is_remote else LocalListing(path)
@@ -214,9 +250,14 @@ def _list(path: str, logs: _Logs) -> tuple[list[DataFile], bool]:
         if is_pattern:
             base = os.path.dirname(re.split(r"[*?\[]", root)[0])
         names = {root} if is_named else {name for match in matches for name in listing.walk(match)}
-        shown = {name for name in names if not is_hidden(name[len(base) :].lstrip("/" + os.sep))}
-        tables = _delta_tables(listing, shown, matches - names)
-        files = [_describe(listing, name) for name in shown if tables.isdisjoint(lineage(name))]
+        below = {name: name[len(base) :].lstrip("/" + os.sep) for name in names}
+        hidden = {name for name in names if is_hidden(below[name])}
+        doubts = {name: found for name in names - hidden if (found := doubtful_folder(below[name]))}
+        tables = _delta_tables(listing, names - hidden - doubts.keys(), matches - names)
+        plain = {name for name in names if tables.isdisjoint(lineage(name))}
+        shown = plain - hidden - doubts.keys()
+        dead = uncommitted(listing, shown)
+        files = [_describe(listing, name) for name in shown - dead]
         pattern = re.compile(glob_translate(root) if is_pattern else re.escape(root) + "$")
         for table in sorted(tables):
             if (key := listing.name(table)) not in logs:
@@ -226,8 +267,8 @@ def _list(path: str, logs: _Logs) -> tuple[list[DataFile], bool]:
             version, live = logs[key]
             # The log decides, and not the listing: a live file that is absent must be noticed.
             files += [
-                _describe_live(listing, name, version, values)
-                for name, values in live.items()
+                _describe_live(listing, name, version, logged)
+                for name, logged in live.items()
                 if any(above in matches or pattern.match(above) for above in lineage(name))
             ]
         if tables and not files:
@@ -236,7 +277,18 @@ def _list(path: str, logs: _Logs) -> tuple[list[DataFile], bool]:
                 f'"{version.name}" at version {version.number}: any rows there have been deleted '
                 "or replaced. Set data.path to the folder of a table that has rows."
             )
-        return sorted(files, key=lambda file: file.name), is_named
+        if dead and not files:
+            raise DataError(
+                f'"{without_credentials(path)}" holds only files that their writer never '
+                "committed, or has since replaced. Run again when the table has been written."
+            )
+        aside = dead | {name for name in plain & hidden if name.endswith(PARQUET_SUFFIXES)}
+        doubtful = [
+            (_describe(listing, name), listing.name(os.path.join(base, doubts[name])))
+            for name in sorted(plain & doubts.keys())
+        ]
+        files.sort(key=lambda file: file.name)
+        return _Listed(files, is_named, set(map(listing.name, aside)), doubtful)
 
 
 def _delta_tables(listing: Listing, files: set[str], folders: set[str]) -> set[str]:
@@ -272,13 +324,12 @@ def _describe(listing: Listing, path: str) -> DataFile:
     )
 
 
-def _describe_live(
-    listing: Listing, path: str, table: DeltaVersion, partition: PartitionValues
-) -> DataFile:
+def _describe_live(listing: Listing, path: str, table: DeltaVersion, logged: LiveFile) -> DataFile:
     try:
-        return replace(_describe(listing, path), table=table, partition=partition)
+        file = _describe(listing, path)
     except FileNotFoundError:
         raise DataError(
             f'Version {table.number} of the Delta table "{table.name}" lists the file '
             f'"{listing.name(path)}", which is absent. Restore it, or copy the table again.'
         ) from None
+    return replace(file, table=table, partition=logged.partition, deleted=logged.deleted)

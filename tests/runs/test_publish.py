@@ -3,9 +3,12 @@
 import errno
 import os
 import shutil
+from dataclasses import replace
 
+import psutil
 import pytest
 
+from rareselect.runs.lock import LOCK
 from rareselect.runs.output import claim
 from rareselect.runs.publish import EARLIER, WORK
 from tests.runs import kill_publication
@@ -78,3 +81,29 @@ def test_a_failure_between_copies_puts_the_earlier_files_back(tmp_path, monkeypa
     with pytest.raises(OSError, match="No space"):
         publish(tmp_path, NEW)
     assert contents(tmp_path) == OLD
+
+
+def test_a_file_system_that_keeps_open_files_after_their_deletion(tmp_path, monkeypatch):
+    """NFS and FUSE rename such a file, and remove it only when it is closed."""
+    unlink, rmdir = os.unlink, os.rmdir
+
+    def open_files():
+        return {file.path for file in psutil.Process().open_files()}
+
+    def rename_if_open(path, **options):
+        if os.path.basename(path) == "lock" and str(tmp_path / LOCK) in open_files():
+            return os.rename(tmp_path / LOCK, tmp_path / WORK / ".nfs0001")
+        return unlink(path, **options)
+
+    def rmdir_once_closed(path, **options):
+        if (kept := tmp_path / WORK / ".nfs0001").exists() and str(kept) not in open_files():
+            unlink(kept)
+        rmdir(path, **options)
+
+    monkeypatch.setattr(os, "unlink", rename_if_open)
+    monkeypatch.setattr(os, "rmdir", rmdir_once_closed)
+    for files in (OLD, NEW):
+        with claim(str(tmp_path), replace(LAYOUT, keeps_work=False)) as output:
+            stage(output, files)
+            output.publish()
+        assert sorted(os.listdir(tmp_path)) == sorted(files)

@@ -188,7 +188,7 @@ def test_sigterm_on_a_cluster_exits_with_143_and_frees_the_workers(job, cluster,
 
 FAULTS = """
 import resource
-from rareselect.runtime.cluster import _reuse_memory
+from rareselect.runtime.worker import reuse_memory
 
 def faults():
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
@@ -197,7 +197,7 @@ def faults():
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
 
 print(faults())
-_reuse_memory(2**22)
+reuse_memory(2**22)
 print(faults())
 """
 

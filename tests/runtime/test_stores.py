@@ -1,6 +1,7 @@
 """What is asked of a store: few bytes, literal paths, deletes that happen, and whole files."""
 
 import io
+from itertools import count
 
 import fsspec
 import numpy as np
@@ -9,14 +10,16 @@ import pyarrow as pa
 import pyarrow.fs
 import pyarrow.parquet as pq
 import pytest
+from botocore.exceptions import ClientError
 from deltalake import DeltaTable, write_deltalake
 from fsspec.implementations.arrow import ArrowFSWrapper
 from fsspec.implementations.memory import MemoryFileSystem
+from s3fs.errors import translate_boto_error
 
 from rareselect.errors import DataError, PipelineError
 from rareselect.runs.lock import LOCK
 from rareselect.runs.output import claim
-from rareselect.runtime import store
+from rareselect.runtime import retries, store
 from rareselect.source.dataset import open_source, plan_partitions
 from rareselect.source.reader import read_partition
 from tests.runs.harness import contents
@@ -52,12 +55,12 @@ def test_only_the_columns_in_use_are_fetched(bucket, intercept):
     with store.writing(f"{bucket}/data/000000_0") as file:  # its first bytes must be looked at
         pq.write_table(table, file, row_group_size=20_000, use_dictionary=False)
 
-    async def count(send, method, _):
+    async def measure(send, method, _):
         response = await send()
         fetched.append(response["ContentLength"] if method == "get_object" else 0)
         return response
 
-    intercept(count)
+    intercept(measure)
     source, names = open_source([f"{bucket}/data"]), ["c1", "c20", "c38"]
     assert 0 < sum(fetched) < 70_000
     for rows in (None, np.array([5, 39_999])):
@@ -149,3 +152,59 @@ def test_table_formats_on_s3(s3, bucket, tmp_path):
     for path in ("", "/ice/data/a.parquet", "/ice/data/*"):
         with pytest.raises(DataError, match="an Iceberg table"):
             read(bucket + path)
+
+
+def failing(code, status):
+    response = {"Error": {"Code": code}, "ResponseMetadata": {"HTTPStatusCode": status}}
+    return translate_boto_error(ClientError(response, "GetObject"))
+
+
+@pytest.mark.parametrize(("code", "status"), [("SlowDown", 503), ("500", 500), ("Other", 503)])
+def test_a_busy_store_is_retried_and_then_is_no_fault_of_the_input(
+    bucket, intercept, monkeypatch, code, status
+):
+    monkeypatch.setattr(retries, "_PAUSES", (0, 0))
+    store.write_parquet(f"{bucket}/data/a.parquet", pl.DataFrame({"x": [1]}))
+    requests, broken = count(), set()
+
+    async def busy(send, method, _):
+        if method in broken or next(requests) % 7 == 0:
+            raise failing(code, status)
+        return await send()
+
+    intercept(busy)
+    assert read(f"{bucket}/data") == read(f"{bucket}/data/a.parquet") == {"x": [1]}
+    for method in ("get_object", "head_object", "list_objects_v2"):
+        broken = {method}
+        with pytest.raises(OSError, match="is busy or down"):  # which gives status 1
+            read(f"{bucket}/data")
+
+
+def test_results_are_published_to_a_busy_store(bucket, intercept, monkeypatch):
+    monkeypatch.setattr(retries, "_PAUSES", (0,) * 6)
+    requests = count()
+
+    async def busy(send, *_):
+        if next(requests) % 11 == 0:
+            raise failing("InternalError", 500)
+        return await send()
+
+    intercept(busy)
+    publish(bucket, NEW)
+    assert contents(bucket) == NEW
+
+
+def test_a_denied_read_is_refused_and_not_retried(bucket, intercept):
+    store.write_parquet(f"{bucket}/a.parquet", pl.DataFrame({"x": [1]}))
+    denied = []
+
+    async def deny(send, method, _):
+        if method != "get_object":
+            return await send()
+        denied.append(method)
+        raise failing("AccessDenied", 403)
+
+    intercept(deny)
+    with pytest.raises(DataError, match="Check its permissions"):
+        read(bucket)
+    assert len(denied) == 1

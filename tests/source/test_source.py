@@ -40,7 +40,10 @@ def test_a_spark_folder_gives_its_data_files_only(tmp_path):
     for name in ("_SUCCESS", ".part-0.snappy.parquet.crc", "README.md"):
         (root / name).write_text("not data")
     assert read(root) == {"x": [1, 2, 3]}
-    assert open_source([str(root)]).skipped == (str(root / "README.md"),)
+    assert open_source([str(root)]).skipped == (
+        str(root / "README.md"),
+        str(root / "_temporary" / "part-9.parquet"),
+    )
 
 
 def test_each_file_is_read_once_and_linked_folders_are_followed(tmp_path):

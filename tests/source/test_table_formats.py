@@ -1,13 +1,20 @@
 """Delta tables give their live rows, however they are reached. Other formats are refused."""
 
+import base64
 import datetime as dt
 import json
 import shutil
+import string
+import struct
 import sys
+import uuid
+import zlib
 from decimal import Decimal
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, Field, write_deltalake
 from polars.testing import assert_frame_equal
@@ -15,6 +22,8 @@ from polars.testing import assert_frame_equal
 import rareselect
 from rareselect.commands.init.starter import starter_pipeline
 from rareselect.errors import DataError
+from rareselect.source.dataset import open_source, plan_partitions
+from rareselect.source.reader import read_partition
 from tests.source.test_source import read, write
 from tests.support import check_pipeline, score_files
 
@@ -111,16 +120,76 @@ def test_a_damaged_log_is_refused(table, damage):
         read(table)
 
 
-def test_deletion_vectors_are_refused_only_once_they_are_used(table):
-    commit(table, allow("deletionVectors"))
-    assert read(table)["x"] == [2, 3, 4]
-    added = first_action(table, "add")
-    vector = {"storageType": "u", "pathOrInlineDv": "ab^-aqEH.-t@S}K{vb[*k^", "offset": 1}
-    vector |= {"sizeInBytes": 34, "cardinality": 1}
+def z85(data):
+    """Delta's base 85 differs from Python's only in its alphabet."""
+    pythons = string.digits + string.ascii_uppercase + string.ascii_lowercase
+    deltas = string.digits + string.ascii_lowercase + string.ascii_uppercase
+    alphabets = pythons + "!#$%&()*+-;<=>?@^_`{|}~", deltas + ".-:+=^!/*?&<>()[]{}@%$#"
+    return base64.b85encode(data, pad=True).decode().translate(str.maketrans(*alphabets))
+
+
+def delete_rows(root, added, rows, storage):
+    """Commit a deletion vector as Delta's protocol spells it: one Roaring array of positions."""
+    header = 1681511377, 1, 0, 12346, 1, 0, len(rows) - 1, 16
+    bitmap = struct.pack(f"<IQIIIHHI{len(rows)}H", *header, *rows)
+    vector = {"storageType": "i", "pathOrInlineDv": z85(bitmap)}
+    if storage != "inline":
+        name = uuid.UUID(int=2**100 + 7)
+        vector = {"storageType": "u", "pathOrInlineDv": storage + z85(name.bytes), "offset": 1}
+        content = struct.pack(f">BI{len(bitmap)}sI", 1, len(bitmap), bitmap, zlib.crc32(bitmap))
+        (root / storage).mkdir(exist_ok=True)
+        (root / storage / f"deletion_vector_{name}.bin").write_bytes(content)
+    vector |= {"sizeInBytes": len(bitmap), "cardinality": len(rows)}
     removed = {"path": added["path"], "dataChange": True}
-    commit(table, {"remove": removed}, {"add": added | {"deletionVector": vector}})
-    with pytest.raises(DataError, match="uses deletion vectors"):
+    commit(root, {"remove": removed}, {"add": added | {"deletionVector": vector}})
+
+
+@pytest.mark.parametrize("storage", ["inline", "", "ab"])
+def test_deletion_vectors_are_applied(tmp_path, storage):
+    root = tmp_path / "a b"
+    rows = pa.table({"x": range(1000), "s": ["a", "b"] * 500, "k": ["é %2F"] * 1000})
+    write_deltalake(root, rows, partition_by="k")
+    (file,) = root.glob("*/*.parquet")
+    pq.write_table(rows.drop("k"), file, row_group_size=100)
+    commit(root, allow("deletionVectors"))
+    assert len(read(root)["x"]) == 1000
+    gone = [0, 7, *range(200, 300), *range(310, 390), 640]
+    delete_rows(root, first_action(root, "add"), gone, storage)
+    live, source = pl.DataFrame(rows).remove(pl.col("x").is_in(gone)), open_source([str(root)])
+    assert source.rows == live.height
+    for most in (30, 250, 1000):
+        parts = plan_partitions(source, most)
+        assert_frame_equal(pl.concat(read_partition(part, live.columns) for part in parts), live)
+    picks = np.array([600, 0, 199, 198])
+    assert_frame_equal(read_partition(parts[0], live.columns, picks), live[picks])
+
+
+def test_an_absent_deletion_vector_is_refused(table):
+    commit(table, allow("deletionVectors"))
+    delete_rows(table, first_action(table, "add"), [0], "")
+    assert len(read(table)["x"]) == 2
+    next(table.glob("*.bin")).unlink()
+    with pytest.raises(DataError, match="a deletion vector is absent or damaged"):
         read(table)
+
+
+def test_a_period_whose_rows_are_all_deleted_is_not_the_latest(tmp_path, panel, fit_all):
+    root, rows = tmp_path / "cards", panel.sort("t")
+    write_deltalake(root, rows)
+    commit(root, allow("deletionVectors"))
+    gone = rows["t"].eq(10).arg_true().to_list()
+    delete_rows(root, first_action(root, "add"), gone, "inline")
+    score_files(fit_all(panel), root, tmp_path / "scores", start="latest")
+    assert set(pl.read_parquet(tmp_path / "scores/*.parquet")["t"]) == {9}
+
+
+def test_only_the_columns_of_the_schema_are_read(table):
+    (file,) = table.glob("k=2/*.parquet")
+    hidden = {"_row-commit-version-col-4f1c": [7, 8], "_change_type": ["insert", None]}
+    pq.write_table(pa.table({"x": [3, 4], **hidden}), file)
+    write(table / "_change_data/k=2/cdc.parquet", x=[9])
+    assert read(table) == {"x": [2, 3, 4], "k": [1, 2, 2]}
+    assert open_source([str(table)]).skipped == ()
 
 
 def test_column_mapping_is_refused(tmp_path):
