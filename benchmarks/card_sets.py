@@ -19,7 +19,7 @@ from rareselect.scorecard import fit
 from rareselect.scorecard.data import CardData, CardInput
 
 REAL = ("us_bankruptcy", "taiwan_cards", "polish_bankruptcy", "sepsis")
-LOGISTIC = ("selection.model=logistic", "selection.backward=true", "scorecard.loss=logistic")
+LOGISTIC = ("selection.model=logistic", "selection.backward=true", "scorecard.inputs=rules")
 
 
 @dataclass(frozen=True)

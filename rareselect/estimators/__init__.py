@@ -253,7 +253,7 @@ class StepwiseClassifier(_Classifier):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class ScorecardClassifier(_Classifier):
-    """A scorecard of whole points, with the risk at each total as its probability.
+    """A scorecard of whole points, banded by default. The risk at a total is its probability.
 
     Each parameter sets the pipeline key of the same name, and None leaves that key at its default.
     As in any run, every event is fitted, with a weighted sample of the non-events if they are very
@@ -263,7 +263,7 @@ class ScorecardClassifier(_Classifier):
     ----------
     max_terms, loss, inputs, points, c0, c1, miss_cost, signs, max_false_positive_rate
         The keys of [scorecard] that shape the card.
-    rules, search, guide, time_limit, scaling
+    bands, max_bands, min_events, rules, pairs, intercept, search, guide, time_limit, scaling
         The other keys of [scorecard].
     ratios, derived, scale, tails, interactions
         The keys of [features].
@@ -305,6 +305,11 @@ class ScorecardClassifier(_Classifier):
     guide: str | None = _key("scorecard")
     time_limit: float | None = _key("scorecard")
     scaling: Mapping[str, float] | None = _key("scorecard")
+    bands: Mapping[str, Mapping[str, Any]] | None = _key("scorecard")
+    max_bands: int | None = _key("scorecard")
+    min_events: int | None = _key("scorecard")
+    pairs: bool | None = _key("scorecard")
+    intercept: int | None = _key("scorecard")
 
 
 @contextmanager
