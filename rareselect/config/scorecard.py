@@ -38,7 +38,7 @@ def _level_text(level: Any) -> Any:
 
 Level = Annotated[str, BeforeValidator(_level_text)]
 MOST_GIVEN_BANDS = 30
-_FLIPPED = False
+_FLIPPED = True
 
 
 class GivenBands(Section):
