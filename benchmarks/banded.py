@@ -39,7 +39,7 @@ def scored_card(name, peers, *settings):
     with mock.patch.object(find, "_fit_card", timed):
         output = WORK / "runs" / f"{name}_{'rules' if settings else 'banded'}"
         run = rareselect.run(pipeline, output=output, overrides=overrides, fresh=True)
-    card = run.model.scorecard.card
+    card = run._model.scorecard.card
     what = "rules" if settings else f"characteristics in {len(card.lines)} bands"
     print(f"  {card.size} {what}, fitted in {seconds[0]:.1f} s of CPU", flush=True)
     scored = validation_scores(run, pipeline, overrides, peers)

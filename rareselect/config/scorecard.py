@@ -38,7 +38,6 @@ def _level_text(level: Any) -> Any:
 
 Level = Annotated[str, BeforeValidator(_level_text)]
 MOST_GIVEN_BANDS = 30
-_FLIPPED = True
 
 
 class GivenBands(Section):
@@ -191,16 +190,14 @@ class ScorecardConfig(Section):
     def _defaults(self) -> dict[str, Any]:
         """Return the defaults that depend on the kind of card, for the keys that are not given."""
         given, inputs = self.model_fields_set, self.inputs
-        if "inputs" not in given and (
-            self.rules or self.loss == "zero_one" or not (_FLIPPED or self.bands)
-        ):
+        if "inputs" not in given and (self.rules or self.loss == "zero_one"):
             inputs = "rules"
         if inputs == "bands":
             defaults: dict[str, Any] = {"guide": "boosted" if self.search else "none"}
         else:
             defaults = {"inputs": inputs, "guide": "none", "max_terms": 10}
             if not ("guide" in given and self.guide == "boosted"):
-                is_slim = self.rules or inputs == "values" or not _FLIPPED
+                is_slim = self.rules or inputs == "values"
                 defaults |= {"c0": 0.002, "loss": "zero_one" if is_slim else "logistic"}
         return {key: value for key, value in defaults.items() if key not in given}
 
@@ -231,7 +228,7 @@ class ScorecardConfig(Section):
         ):
             if self.is_guided and getattr(self, key) == barred:
                 message = (
-                    f'scorecard.guide = "{self.guide}" fits bands or rules to risks, so it cannot go '
+                    f'scorecard.guide = "{self.guide}" fits a card to risks, so it cannot go '
                     f'with scorecard.{key} = "{barred}". Write {key} = "{needed}", or remove it.'
                 )
                 raise KeyRuleError(message, f"scorecard.{key}", "scorecard.guide")

@@ -67,6 +67,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     categorical: Sequence[str] | None = _key("data")
     numeric: Sequence[str] | None = _key("data")
     missing_codes: Mapping[str, Any] | None = _key("data")
+    trust: Sequence[str] | None = _key("data")
     ratios: Sequence[tuple[str, str]] | str | None = _key("features")
     derived: Mapping[str, str] | None = _key("features")
     scale: str | None = _key("features")
@@ -220,7 +221,7 @@ class StepwiseClassifier(_Classifier):
         The keys of [selection].
     ratios, derived, scale, tails, interactions
         The keys of [features].
-    exclude, categorical, numeric, missing_codes
+    exclude, categorical, numeric, missing_codes, trust
         The keys of [data].
     non_event_rate, workers
         `sample.non_event_rate` and `compute.workers`.
@@ -267,7 +268,7 @@ class ScorecardClassifier(_Classifier):
         The other keys of [scorecard].
     ratios, derived, scale, tails, interactions
         The keys of [features].
-    exclude, categorical, numeric, missing_codes
+    exclude, categorical, numeric, missing_codes, trust
         The keys of [data].
     non_event_rate, workers
         `sample.non_event_rate` and `compute.workers`.

@@ -34,7 +34,7 @@ def card_warnings(
     messages = {}
     total, is_banded = data.total(card), config.inputs == "bands"
     has_points = any(k.points for k in data.given) or any(k.points for k in config.bands.values())
-    flagged = total > 0
+    flagged, key = total > 0, "bands" if is_banded else "rules"
     if solver and solver.status == "time_limit":
         messages["card_time_limit"] = (
             f"The scorecard search stopped at scorecard.time_limit = {config.time_limit:g} s. "
@@ -43,8 +43,8 @@ def card_warnings(
     if is_banded and not card.size:
         price = f" and is worth scorecard.c0 = {config.c0:g}" * bool(config.c0)
         messages["card_no_rules"] = (
-            f"The scorecard is empty: no feature tells events from non-events beyond chance{price}, "
-            f"in bands that have the support of scorecard.min_events = {config.min_events}"
+            f"The scorecard is empty: no feature tells events from non-events beyond chance"
+            f"{price}, in bands that have the support of scorecard.min_events = {config.min_events}"
             f"{' and that follow scorecard.signs' * bool(config.signs)}."
         )
     elif not config.search and not card.size:
@@ -58,7 +58,7 @@ def card_warnings(
     elif has_points and _auc(total, data) < _BACKWARDS:
         messages["card_backwards"] = (
             "The scorecard ranks backwards: events get fewer points than non-events. More points "
-            f"must mean more risk, so negate those in scorecard.{'bands' if is_banded else 'rules'}. "
+            f"must mean more risk, so negate those in scorecard.{key}. "
             "For a score on which higher is safer, set scorecard.scaling."
         )
     elif card.size and data.intercept is not None and flagged.all() == flagged.any():

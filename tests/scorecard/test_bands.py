@@ -64,7 +64,7 @@ def run(frame, data=None, features=None, **scorecard):
 
 
 def on_card(fitted):
-    return {each.feature: each for each in fitted.model.scorecard.card.characteristics}
+    return {each.feature: each for each in fitted._model.scorecard.card.characteristics}
 
 
 @pytest.fixture(scope="module")
@@ -112,7 +112,7 @@ def test_values_never_seen_are_neutral(default):
 
 
 def test_features_off_the_card_are_banded_too(book, default):
-    off = {each.feature for each in default.model.scorecard.profiles}
+    off = {each.feature for each in default._model.scorecard.profiles}
     assert off == set(book.columns) - {"event"} - set(on_card(default))
 
 
@@ -131,10 +131,10 @@ def test_signs_listed_points_and_max_bands_bind(book):
 
 
 def test_a_pasted_card_is_the_same_card(book, default):
-    card = default.model.scorecard.card
+    card = default._model.scorecard.card
     bands = tomllib.loads(bands_toml(card))["scorecard"]["bands"]
     again = run(book, bands=bands, search=False, intercept=card.intercept)
-    assert again.model.scorecard.card == card and again.manifest["solver"] is None
+    assert again._model.scorecard.card == card and again.manifest["solver"] is None
 
 
 def test_given_bands_get_the_points_of_a_logistic_regression(book):
@@ -246,7 +246,9 @@ def test_noise_gives_an_empty_card():
     config, sizes = ScorecardConfig(inputs="bands"), []
     for seed in range(20):
         rng = np.random.default_rng(seed)
-        binned = arrays({f"x{k}": rng.normal(size=1_500) for k in range(12)}, rng.random(1_500) < 0.06)
+        binned = arrays(
+            {f"x{k}": rng.normal(size=1_500) for k in range(12)}, rng.random(1_500) < 0.06
+        )
         guide = fit_guide(binned, seed, 1)
         log_odds = guide.guidance.log_odds if guide.models else None
         task = CardTask(config, binned.data)

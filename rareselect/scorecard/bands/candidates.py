@@ -29,6 +29,7 @@ class Candidate:
     subject: Subject
     evidence: Evidence
     bins: Bins  # (rows,)
+    fine: Bins  # the same before any cuts were given, to tell how two features are related
     cuts: Cuts = ()
     groups: tuple[tuple[str, ...], ...] = ()
     given: GivenBands | None = None
@@ -36,14 +37,15 @@ class Candidate:
 
     @classmethod
     def of_number(
-        cls, subject: Subject, evidence: Evidence, cuts: Cuts, given: GivenBands | None
+        cls, subject: Subject, evidence: Evidence, cuts: Cuts, fine: Bins, given: GivenBands | None
     ) -> Self:
+        """Take the shared binner's `cuts` and its `fine` bins, unless other cuts are given."""
+        bins = fine.copy() if subject.codes else fine
         if given and given.edges is not None:
-            cuts = given.edges
-        elif subject.is_flag:
+            cuts, bins = given.edges, bins_of(subject.values, given.edges)
+        elif subject.is_flag and cuts:
             cuts = [(">=", 1.0)]
-        bins = _with_codes(subject, bins_of(subject.values, cuts))
-        return cls(subject, evidence, bins, cuts, given=given)
+        return cls(subject, evidence, _with_codes(subject, bins), fine, cuts, given=given)
 
     @classmethod
     def of_category(cls, subject: Subject, evidence: Evidence, given: GivenBands | None) -> Self:
@@ -77,7 +79,9 @@ class Candidate:
         bins = _with_codes(subject, np.r_[rank, OTHER_BIN, NULL_BIN].astype(np.uint8)[group_of])
         expected = np.bincount(level_of, evidence.share, len(levels))[: len(levels)]
         common = int((expected * evidence.entities >= _FEWEST_EXPECTED).sum())
-        return cls(subject, evidence, bins, (), merged, given, levels=max(common, len(groups)))
+        return cls(
+            subject, evidence, bins, bins, (), merged, given, levels=max(common, len(groups))
+        )
 
     @property
     def is_category(self) -> bool:

@@ -70,7 +70,7 @@ def characteristic_of(banding: Banding, points: Ints) -> Characteristic:
 
 
 def _given_order(candidate: Candidate) -> list[int]:
-    """Return the ordered bins as the pipeline lists them. The search has groups in order of risk."""
+    """Return the ordered bins as the pipeline lists them, and not in order of risk."""
     if candidate.given and candidate.given.groups:
         return [candidate.groups.index(group) for group in candidate.given.groups]
     return [*range(candidate.ordered)]

@@ -8,7 +8,7 @@ from rareselect.scorecard.data import CardData
 from rareselect.scorecard.loss import likelihood_weights
 from rareselect.stats.arrays import Flags, Floats, Ints
 
-# A level's effect counts towards the spread of all the levels' effects if it expects so many events.
+# A level counts towards the variance of the levels' effects if it expects so many events.
 _FEWEST_EXPECTED = 1.0
 
 

@@ -36,7 +36,8 @@ def candidates_of(config: ScorecardConfig, binned: BinnedRows) -> list[Candidate
     for each in sorted(data.subjects, key=lambda each: order.get(each.name, len(order))):
         given = config.bands.get(each.name)
         if each.levels is None:
-            found.append(Candidate.of_number(each, evidence, binned.cuts[places[each.name]], given))
+            cuts, bins = binned.cuts[places[each.name]], binned.bins[places[each.name]]
+            found.append(Candidate.of_number(each, evidence, cuts, bins, given))
         else:
             found.append(Candidate.of_category(each, evidence, given))
     return found

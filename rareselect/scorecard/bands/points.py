@@ -2,9 +2,9 @@
 
 The points times a unit stand for log-odds. The objective is the logistic loss's quadratic model
 around the real-valued fit, plus SLIM's price for each point. A small further square keeps each
-characteristic centred, so that 0 points stand for an average row. With the Hessian factored as L L',
-the model is half a sum of squares. Each square lies above its tangents, which gives a linear
-program whose size does not depend on the rows.
+characteristic centred, so that 0 points stand for an average row. With the Hessian factored, the
+model is half a sum of squares. Each square lies above its tangents, which gives a linear program
+whose size does not depend on the rows.
 """
 
 from collections.abc import Sequence
@@ -127,7 +127,7 @@ class PointsProblem:
         return np.where(self.free, self.allowed.nearest(real), self.given).astype(np.int64)
 
     def _improved(self, points: Ints, unit: float) -> Ints:
-        """Move one band by one step at a time, in order, for as long as that lowers the objective."""
+        """Move one band a step at a time, keeping the order, while that lowers the objective."""
         points, curvature = points.copy(), unit**2 * np.diag(self.hessian)
         while True:
             slope = unit * self.hessian @ (unit * points - self.ideal)

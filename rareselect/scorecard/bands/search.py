@@ -24,15 +24,16 @@ from rareselect.stats.arrays import Floats
 _RIDGE = 2.0
 _TOLERANCE = 0.05
 # Each step cuts at most _TRIED of the most promising features, until _COMPARED have been of use.
-_TRIED, _COMPARED = 24, 8
+_TRIED, _COMPARED = 24, 6
 # Two features say the same thing if their ranks correlate so highly, or their nulls overlap so far.
 _ALIKE = 0.9
 # What a feature's gain is multiplied by if the selection did not keep it, and for each further
 # feature that it is built from. These decide only among features that gain about the same.
 _NEWCOMER, _COMPLEXITY = 0.9, 0.97
-# The chance that noise starts a card, and the levels of the later tests: a survivor's, and the
-# false discovery rate among the other features.
-_FIRST_LEVEL, _SURVIVOR_LEVEL, _DISCOVERY_RATE = 0.02, 0.05, 0.5
+# The chance that noise starts a card, and the levels of the later tests: a survivor's, and any
+# other feature's. The latter is also kept under the card's share of all the features, as in
+# Benjamini and Hochberg's rule, so it is strict while a few features are chosen from very many.
+_FIRST_LEVEL, _SURVIVOR_LEVEL, _NEWCOMER_LEVEL = 0.02, 0.2, 0.05
 
 
 @dataclass(frozen=True)
@@ -156,7 +157,7 @@ class Search:
         return first < second - 1e-9
 
     def _fitted(self, bandings: list[Banding], start: list[Floats], intercept: float) -> Draft:
-        """Fit the bands. Where a step comes out against its direction, merge its bands and refit."""
+        """Fit the bands. Where a step comes out the wrong way, merge its bands and refit."""
         while True:
             columns = (each.by_bin.take(self._bins[each.candidate], axis=1) for each in bandings)
             design = np.vstack([np.ones(len(self.target.rows)), *columns])
@@ -217,7 +218,7 @@ class Search:
             freedom = max(1, candidate.levels - 1 + len(banding.special))
         elif candidate.ordered <= 2:
             freedom = banding.terms
-        level = min(_SURVIVOR_LEVEL, _DISCOVERY_RATE * (len(draft.bandings) + 1) / features)
+        level = min(_NEWCOMER_LEVEL, (len(draft.bandings) + 1) / features)
         if not (draft.bandings or self.target.is_guided):
             level = _FIRST_LEVEL / features
         elif candidate.subject.is_survivor:
@@ -246,7 +247,7 @@ class Search:
 
     @cached_property
     def _screen(self) -> tuple[sparse.csc_array, Floats, Floats]:
-        """Which bin of each feature each row is in, the sign of each split's trend, and `_preference`.
+        """Each row's bin of each feature, the sign of each split's trend, and `_preference`.
 
         A split that lacks support, or whose trend `scorecard.signs` forbids, has the sign 0.
         """
@@ -268,10 +269,10 @@ class Search:
     def _are_alike(self, one: Candidate, other: Candidate) -> bool:
         """Return whether two features rank the rows that have both in nearly the same order."""
         if (one, other) not in self._alike:
-            width = other.width
-            cells = self._bins[one].astype(np.intp) * width + self._bins[other]
-            table = np.bincount(cells, self.target.mass, one.width * width).reshape(-1, width)
-            table = table[: one.ordered, : other.ordered]
+            rows, width = self.target.rows, max(one.width, other.width)
+            cells = one.fine[rows].astype(np.intp) * width + other.fine[rows]
+            table = np.bincount(cells, self.target.mass, width**2).reshape(width, width)
+            table = table[:NULL_BIN, :NULL_BIN]
             first, second = table.sum(axis=1), table.sum(axis=0)
             x, y = (w.cumsum() - w / 2 - w.sum() / 2 for w in (first, second))
             spread = np.sqrt((first @ x**2) * (second @ y**2))
