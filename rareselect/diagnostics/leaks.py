@@ -221,7 +221,9 @@ def judge(suspect: Suspect, evidence: Evidence) -> str | None:
     is_abrupt = is_decisive or not _is_graded(evidence.rows)
     where = f"the rows where it {suspect.wording} hold {covered:.0%} of the events"
     if events >= 0.99 * rows:
-        is_leak = is_abrupt and (is_whole or count >= _FEWEST_CERTAIN)
+        # The commoner events are, the likelier an honest sign is to be certain of a few of them.
+        is_large = covered >= min(0.5, 2 * (events + other_events) / (rows + other_rows))
+        is_leak = is_abrupt and (is_whole or (is_large and count >= _FEWEST_CERTAIN))
         exceptions = "no" if np.isclose(events, rows, rtol=1e-12) else "almost no"
         return f"{where}, and {exceptions} non-event" if is_leak else None
     throughout = share >= 0.9
