@@ -144,9 +144,9 @@ def characteristics_table(
     findings = [
         Finding(
             "unread_characteristic",
-            f'characteristics.parquet leaves out "{name}", which the model does not read. {why}',
+            f"characteristics.parquet leaves out some features that are not on the card. {why}",
         )
-        for name, why in unreadable.items()
+        for why in dict.fromkeys(unreadable.values())
     ]
     return table.cast(dict.fromkeys(whole, pl.Int64)), findings
 

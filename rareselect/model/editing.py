@@ -27,7 +27,7 @@ def _entry(each: Characteristic) -> str:
     keys = {}
     if each.groups is not None:
         keys["groups"] = _array(_array(map(_text, group)) for group in each.groups)
-    elif not each.is_flag:
+    elif each.cuts and not each.is_flag:
         keys["cuts"] = _array(
             _text(f"> {number_text(cut)}") if is_strict else number_text(cut)
             for cut, is_strict in each.edges

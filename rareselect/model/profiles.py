@@ -1,12 +1,14 @@
 """The characteristics that characteristics.parquet describes, whatever the kind of card."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from rareselect.features.catalog import Catalog
 from rareselect.model.bands import Characteristic
 from rareselect.model.card import Card
 from rareselect.model.characteristics import subjects
 from rareselect.model.predictors import Scorecard
+from rareselect.source.values import FLAG_WORDS
 
 
 def card_subjects(card: Card, catalog: Catalog) -> list[str]:
@@ -26,6 +28,26 @@ def described(scorecard: Scorecard, catalog: Catalog) -> list[Characteristic]:
         for name in card_subjects(card, catalog)
     ]
     return [*own, *known.values()]
+
+
+def discreet_catalog(profiles: Sequence[Characteristic], known: Catalog) -> Catalog:
+    """Return the features of these bands, with no spelling of a level that none of them names.
+
+    The bands list only common levels. A rare one may be personal data, such as a surname.
+    """
+    catalog = known.only(each.feature for each in profiles)
+    named = {level.lower() for each in profiles for group in each.groups or () for level in group}
+    named.update(FLAG_WORDS)
+    written = " ".join(feature.text for feature in catalog.features.values()).lower()
+
+    def is_named(spelling: str) -> bool:
+        return spelling in named or "'{}'".format(spelling.replace("'", "''")) in written
+
+    columns = {
+        name: replace(column, spellings=tuple(s for s in column.spellings if is_named(s.lower())))
+        for name, column in catalog.columns.items()
+    }
+    return replace(catalog, columns=columns)
 
 
 def _as_rules_cut_it(name: str, card: Card, catalog: Catalog) -> Characteristic:

@@ -13,6 +13,7 @@ from rareselect.features.compute import Calculator
 from rareselect.model.calibration import EventScores, event_scores, tempered_by
 from rareselect.model.card import Card
 from rareselect.model.predictors import RuleCount, Scorecard
+from rareselect.model.profiles import discreet_catalog
 from rareselect.model.totals import add_counts, count_totals, first_split
 from rareselect.model.values import FeatureValues
 from rareselect.panel.blocks import PendingBlock
@@ -77,7 +78,7 @@ def calibrate_card(
         counts=tuple(counts),
         forced=fit.forced,
         profiles=fit.others,
-        profile_catalog=catalog.only(each.feature for each in fit.others),
+        profile_catalog=discreet_catalog(fit.others, catalog),
     )
     totals = TotalCounts(
         tuple(by_total["points"]), tuple(by_total["rows"]), tuple(by_total["events"]), typical

@@ -86,8 +86,8 @@ class SqlBands:
     def _level_tests(self, each: Characteristic) -> Iterator[Node]:
         """Yield the test for a null, and then the test for each group of levels."""
         name, value = each.feature, self._features.typed(each.feature)
-        is_null = n.is_null(value.node)
-        if value.kind == "text" and name not in self._features.columns:  # it may be blank
+        is_null, column = n.is_null(value.node), self._features.columns.get(name)
+        if value.kind == "text" and (column is None or column.keeps_blank):
             is_null = n.either(is_null, n.equal(stripped(self._steps, value.node), n.text("")))
         yield is_null
         for group in each.groups or ():

@@ -3,6 +3,7 @@
 import datetime as dt
 import tomllib
 from collections import Counter
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -100,6 +101,7 @@ def banded(model_of, frame):
         made = ("derived", "made", "case when note = 'a' then ' ' else note end")
         codes = {PAY: (-999.0, -1.0), HOME: ("n/a",)}
         model = model_of(frame, *list(VALUES)[:-1], made, codes=codes)
+        model.catalog.columns[HOME] = replace(model.catalog.columns[HOME], keeps_blank=counted)
         card = Card(intercept=intercept, characteristics=boxes)
         shares = [1 / box.size for box in boxes for _ in range(box.size)]
         counts = [RuleCount(rows=1, events=0, mean=mean) for mean in [*shares, 1]]
