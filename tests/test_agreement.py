@@ -152,7 +152,8 @@ def test_the_run_score_evaluate_and_sql_agree(fit, ragged, tmp_path, seed):
         assert (marked["status"] != "outside_population").equals(marked["inside"])
         assert 0.5 < marked["inside"].mean() < 0.9
         labelled = labelled.join(inside.filter("inside"), ["id", "t"], "semi")
-    evaluated = run.evaluate(data, joins=paths, overrides=settings)
+    every_row = [*settings, "evaluation.include_fitted=true"]
+    evaluated = run.evaluate(data, joins=paths, overrides=every_row)
     assert_metrics(evaluated.metrics, "evaluation", labelled)
 
     predictions = run.predictions

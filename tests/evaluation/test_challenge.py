@@ -322,7 +322,7 @@ def test_another_run_scores_each_row_as_its_own_score_does(book, run, rows, tmp_
         str(tmp_path / "out"),
     ]
     command += ["--against", f"{folder_of(other)}/model.json", "--start", "3"]
-    command += ["--set", "compute.memory_limit=4MB"]
+    command += ["--set", "compute.memory_limit=4MB", "--set", "evaluation.include_fitted=true"]
     refused = CliRunner().invoke(app, command).exception
     assert str(refused).startswith("--against: The model needs")
     done = CliRunner().invoke(app, [*command, "--join", f"file={book[0] / 'accounts.parquet'}"])

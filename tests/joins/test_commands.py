@@ -80,7 +80,10 @@ def test_the_event_may_come_from_a_table(book):
     with pytest.raises(InputError, match="--join bureau=PATH"):
         run.evaluate(book.panel, joins=accounts)
     events = book.joined.drop_nulls(["id", "t"]).unique().filter(pl.col("score") < 400).height
-    assert run.evaluate(book.panel, joins=book.tables).manifest["events"] == {"evaluation": events}
+    measured = run.evaluate(
+        book.panel, joins=book.tables, overrides="evaluation.include_fitted=true"
+    )
+    assert measured.manifest["events"] == {"evaluation": events}
 
 
 def test_the_population_and_the_group_may_come_from_a_table(book):
