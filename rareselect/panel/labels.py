@@ -14,6 +14,9 @@ from rareselect.source.values import Column, as_event
 from rareselect.stats.arrays import Flags, Ints
 
 NO_LABEL = -1
+# How the names start of the hidden columns that a table of outcomes brings. One has the period of
+# its next event. The others have the columns that the event reads, as of the end of the period.
+NEXT_EVENT, BY_PERIOD = "period of the next event in ", "at the end of the period, "
 # Why a row is neither fitted nor evaluated, in words that follow "rows that". The first that
 # applies counts.
 EXCLUSIONS = {

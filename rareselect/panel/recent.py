@@ -9,6 +9,7 @@ import polars as pl
 from rareselect.panel.keys import Keys
 from rareselect.panel.periods import period_index
 from rareselect.panel.rows import NO_PERIOD, Bounds
+from rareselect.panel.zones import panel_times
 from rareselect.source.dataset import Source, plan_partitions
 from rareselect.source.files import DataFile
 from rareselect.source.reader import read_partition
@@ -70,6 +71,8 @@ def _periods(source: Source, number: int, file: DataFile, keys: Keys) -> tuple[i
         rows = None if name in footer.types else np.zeros(1, np.int64)
         partitions = plan_partitions(_only(source, [number]), _ROWS_AT_ONCE)
         times = [read_partition(each, [name], rows).to_series().unique() for each in partitions]
-    periods = [period_index(each, keys.period, name).drop_nulls() for each in times]
+    periods = [
+        period_index(panel_times(each, keys), keys.period, name).drop_nulls() for each in times
+    ]
     found = np.concatenate([np.zeros(0, np.int64), *(each.to_numpy() for each in periods)])
     return (int(found.min()), int(found.max())) if len(found) else (NO_PERIOD, NO_PERIOD)

@@ -61,6 +61,11 @@ class Bounds:
     in_pipeline: bool = False
     latest_is_labelled: bool = False  # whether "latest" means the last period that has labels
 
+    @property
+    def is_latest(self) -> bool:
+        """Whether the user has left it to the data to say which period is meant."""
+        return not self.in_pipeline and "latest" in (self.start, self.end)
+
     def periods(self, keys: Keys, latest: int | None = None) -> tuple[int, int]:
         """Return them as period numbers. Until `latest` is known, it bounds nothing."""
 

@@ -30,6 +30,7 @@ from rareselect.runs.output import Layout, Output, start_job
 from rareselect.runtime.engine import Engine
 from rareselect.runtime.progress import log_findings
 from rareselect.source.dataset import Source
+from rareselect.source.schema import ColumnType
 
 
 @dataclass(frozen=True)
@@ -136,15 +137,17 @@ class NewData:
         """Join the tables, and index and check the rows."""
         keyed = replace(spec, keys=self.model.data.keys.among(self.source.columns))
         joined = join_files(engine, self.source, self.tables, keyed, f"{scratch}/joins")
-        source = replace(self.source, sides=joined.sides)
+        ages = [table.join.age_column for table in self.tables if table.join.time]
+        columns = {**self.source.columns, **dict.fromkeys(ages, ColumnType("integer", pl.Int64()))}
+        source = replace(self.source, columns=columns, sides=joined.sides)
         partitions, blocks = divide(source, engine.budget, spec, [*keyed.keys.names, *self.also])
         index = build_index(engine, partitions, spec, blocks, f"{scratch}/index")
-        self.findings.extend(joined.findings(spec, index.wanted))
+        self.findings.extend(accepted(joined.findings(spec, index.wanted)))
         self.shares.update(joined.shares(index.wanted))
         checked = check_periods(index.summary(), spec, lags_of(self.model.catalog))
         self.findings.extend(accepted([*index.findings, *checked]))
         nulls = index.null_counter(partitions, self.model.watched_columns, f"{scratch}/nulls")
-        return index, replace(index.over(partitions), nulls=nulls)
+        return index, replace(index.over(partitions), nulls=nulls, ages=ages)
 
     @contextmanager
     def indexed(

@@ -85,7 +85,9 @@ def _scored(
         new = replace(new, source=source)
     with new.indexed(spec, output, _LAYOUT, compute) as (engine, folder, index, panel):
         mask, summary = None if bounds == WHOLE else _wanted, index.summary()
-        blocks = read_blocks(engine, panel, spec.inputs, folder.scratch, mask, model.history)
+        blocks = read_blocks(
+            engine, panel, [*spec.inputs, *panel.ages], folder.scratch, mask, model.history
+        )
         score = partial(score_block, model, PeriodCounts.of(summary))
         rows, notes = write_rows(engine, panel, blocks, score, keys, f"{folder.staged}/scores")
         if not rows:

@@ -2,6 +2,7 @@
 
 A table is first cut to one row for each key, or for each key and period, so that no join can add a
 row. A row of an as-of table then applies from its own period until that of the key's next row.
+Where rows can stop counting, an earlier row may count again, so the rows are ranked instead.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,19 +10,20 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from rareselect.config.data import Period
 from rareselect.errors import PipelineError
 from rareselect.expressions.sql import nodes as n
 from rareselect.expressions.sql.dialects import Target
 from rareselect.expressions.sql.nodes import Node
 from rareselect.expressions.sql.steps import Steps
-from rareselect.expressions.sql.values import stripped
+from rareselect.expressions.sql.values import DAY, stripped
+from rareselect.panel.joins.keys import NEVER
 from rareselect.panel.joins.spec import Join, needed_joins, quoted
 from rareselect.panel.keys import Keys
 from rareselect.panel.periods import TimeFormat
+from rareselect.panel.zones import has_named_zone
 from rareselect.runtime.progress import log
 from rareselect.source.values import Column
-from rareselect.sql.periods import instant, period_number
+from rareselect.sql.periods import instant, moment, period_number, row_period
 from rareselect.sql.raw_columns import clean, stored
 
 
@@ -33,7 +35,13 @@ def with_joins(
     `tables` names each join's table. The columns of any other join must be in the query's own.
     """
     read = [column.name for column in query.find_all(exp.Column) if column.table]
-    given = needed_joins([join for join in joins if join.name in tables], read, keys.time)
+    aged = [replace(join, columns=(*join.columns, join.age_column)) for join in joins]
+    given = needed_joins([join for join in aged if join.name in tables], read, keys.time)
+    unknown = {join.age_column for join in joins if join.name not in tables}
+    for column in list(query.find_all(exp.Column)):
+        if column.table and column.name in unknown:
+            column.replace(n.cast(exp.Null(), "bigint"))
+    read = [name for name in read if name not in unknown]
     wanted = [*read, *(name for join in given for name in join.panel_keys(keys.time))]
     for join in joins:
         if join.name not in tables and (held := [name for name in join.columns if name in wanted]):
@@ -51,7 +59,11 @@ def with_joins(
         later = {name for each in given[position:] for name in each.columns}
         carried = [name for name in dict.fromkeys(wanted) if name not in later]
         ours = chain.add_steps(_panel_side(Steps(target, panel), join, keys, carried))
-        theirs = _one_row_each(chain, Steps(target, table), join, keys)
+        theirs = chain.add_steps(_table_side(Steps(target, table), join, keys))
+        if join.until:
+            theirs = _counting_rows(chain, target, join, ours, theirs)
+        else:
+            theirs = _one_row_each(chain, target, join, theirs)
         panel = chain.add(_left_join(target, join, ours, theirs, carried))
     query.ctes[0].this.set("from_", exp.From(this=_aliased(panel, "source")))
     result = chain.flattened(query)
@@ -112,80 +124,163 @@ def _key(steps: Steps, column: Column) -> Node:
     return n.cast(clean(steps, column).node, "bigint")
 
 
-def _table_period(steps: Steps, time: Column, form: TimeFormat, period: Period | None) -> Node:
-    """Return the period of a table's row. A weekend's rows belong to the next business day."""
-    if period != "business_day" or form == "integer":
-        return period_number(steps, time, form, period)
-    days = steps.named(n.add(period_number(steps, time, form, "day"), n.whole(3)), "day")
+def _table_period(steps: Steps, time: Column, form: TimeFormat, keys: Keys, weekend: int) -> Node:
+    """Return the period of a table's time. A weekend is business day `weekend`, from 0, of its week."""
+    if keys.period != "business_day" or form == "integer":
+        return period_number(steps, time, form, keys.period, keys.time_zone)
+    day = period_number(steps, time, form, "day", keys.time_zone)
+    days = steps.named(n.add(day, n.whole(3)), "day")
     weekday = steps.named(steps.target.remainder(days, 7), "weekday")
     weeks = n.multiply(steps.target.quotient(days, 7), n.whole(5))
-    within = n.case((n.below(weekday, n.whole(5)), weekday), default=n.whole(5))
+    within = n.case((n.below(weekday, n.whole(5)), weekday), default=n.whole(weekend))
     return n.cast(n.add(weeks, within), "bigint")
 
 
+def _moment(steps: Steps, time: Column, form: TimeFormat, join: Join, keys: Keys) -> Node:
+    """Return a time of a join by date: in UTC if both sides have a zone, and otherwise locally."""
+    assert join.time is not None
+    in_utc = keys.period == "hour" or all(map(has_named_zone, (keys.columns[-1], join.time)))
+    if in_utc and (has_named_zone(time) or form == "iso_text"):
+        return n.cast(instant(steps, time, form), "bigint")
+    zone = None if keys.period == "hour" else keys.time_zone
+    return n.cast(moment(steps, time, form, zone), "bigint")
+
+
 def _panel_side(steps: Steps, join: Join, keys: Keys, carried: Sequence[str]) -> exp.Select:
+    """Select the panel's keys and values. `now` is the time at which an as-of table is read."""
     outputs = {f"key{k}": _key(steps, column) for k, column in enumerate(join.on)}
     if join.time:
         assert keys.time_format is not None, "an as-of join has a time column"
-        outputs["period"] = period_number(steps, keys.columns[-1], keys.time_format, keys.period)
+        outputs["now"] = outputs["period"] = steps.named(row_period(steps, keys), "period")
+        if join.by_date:
+            outputs["now"] = _moment(steps, keys.columns[-1], keys.time_format, join, keys)
     return steps.query(outputs | {f"value{k}": stored(steps, c) for k, c in enumerate(carried)})
 
 
-def _one_row_each(chain: _Chain, steps: Steps, join: Join, keys: Keys) -> exp.Table:
-    """Add the steps that leave one row of a table for each key, or each key and period."""
-    target = steps.target
-    target.require_distinct([*join.table_keys, *join.columns])
-
-    def column(name: str) -> Node:
-        return exp.Column(this=target.identifier(name))
-
-    def named(value: Node, name: str) -> Node:
-        return exp.Alias(this=value, alias=target.identifier(name))
-
+def _table_side(steps: Steps, join: Join, keys: Keys) -> exp.Select:
+    """Select the table's keys and values. An as-of row counts from `start`, and until `stop`."""
+    own = [name for name in join.columns if name != join.age_column]
+    steps.target.require_distinct([*join.table_keys, *own])
     outputs = {f"key{k}": _key(steps, each) for k, each in enumerate(join.table_on)}
-    on = list(outputs)
-    peers, order, kept = on, target.ascending(column(on[0])), n.equal(column("place"), n.whole(1))
     if join.time:
-        assert join.time_format is not None, "the run has read the table's times"
-        period = _table_period(steps, join.time, join.time_format, keys.period)
-        outputs["period"] = n.add(period, n.whole(join.delay))
-        outputs["age"] = n.subtract(n.whole(0), instant(steps, join.time, join.time_format))
-        peers, order = [*on, "period"], target.ascending(column("age"))
-        kept = n.both(kept, n.negated(n.is_null(column("period"))))
-    outputs |= {f"value{k}": stored(steps, name) for k, name in enumerate(join.columns)}
-    rows = chain.add_steps(steps.query(outputs))
-    place = exp.Window(this=exp.RowNumber(), partition_by=list(map(column, peers)), order=order)
-    ranked = chain.add(exp.select(exp.Star(), named(place, "place")).from_(rows))
-    select = exp.select(exp.Star()).from_(ranked).where(kept)
-    if join.time:
-        following = exp.Window(
-            this=exp.Lead(this=column("period")),
-            partition_by=list(map(column, on)),
-            order=target.ascending(column("period")),
+        form = join.time_format
+        assert form is not None, "the run has read the table's times"
+        outputs["period"] = steps.named(_table_period(steps, join.time, form, keys, 5), "period")
+        outputs["start"] = n.add(outputs["period"], n.whole(join.delay))
+        if join.by_date:
+            outputs["start"] = _moment(steps, join.time, form, join, keys)
+        outputs["instant"] = instant(steps, join.time, form)
+    if join.until:
+        outputs["stop"] = _stop(steps, join, keys)
+    return steps.query(outputs | {f"value{k}": stored(steps, name) for k, name in enumerate(own)})
+
+
+def _stop(steps: Steps, join: Join, keys: Keys) -> Node:
+    target, until, form = steps.target, join.until, join.until_format
+    assert until is not None and form is not None, "the run has read the table's times"
+    if not join.by_date:
+        return n.coalesce(_table_period(steps, until, form, keys, 4), n.whole(NEVER))
+    last = _moment(steps, until, form, join, keys)
+    if keys.period != "hour":
+        clock = target.remainder(
+            steps.named(moment(steps, until, form, keys.time_zone), "until"), DAY
         )
-        select = select.select(named(following, "replaced"))
-    return chain.add(select)
+        last = n.add(
+            last, n.case((n.equal(clock, n.whole(0)), n.whole(int(DAY) - 1)), default=n.whole(0))
+        )
+    return n.coalesce(last, n.whole(NEVER))
+
+
+def _column(target: Target, name: str, side: str | None = None) -> Node:
+    return exp.Column(this=target.identifier(name), table=side and exp.to_identifier(side))
+
+
+def _named(target: Target, value: Node, name: str) -> Node:
+    return exp.Alias(this=value, alias=target.identifier(name))
+
+
+def _first_of(
+    chain: _Chain, target: Target, rows: exp.Table, peers: list[str], latest: list[str]
+) -> exp.Select:
+    """Select one row from each group of `peers`: the one with the highest values of `latest`."""
+    negated = [n.subtract(n.whole(0), _column(target, name)) for name in latest]
+    orders = map(target.ascending, negated or [_column(target, peers[0])])
+    place = exp.Window(
+        this=exp.RowNumber(),
+        partition_by=[_column(target, name) for name in peers],
+        order=exp.Order(expressions=[each for order in orders for each in order.expressions]),
+    )
+    ranked = chain.add(exp.select(exp.Star(), _named(target, place, "place")).from_(rows))
+    return exp.select(exp.Star()).from_(ranked).where(n.equal(_column(target, "place"), n.whole(1)))
+
+
+def _key_names(join: Join) -> list[str]:
+    return [f"key{k}" for k in range(len(join.on))]
+
+
+def _same(target: Target, names: Sequence[str]) -> list[Node]:
+    return [
+        n.equal(*(_column(target, name, side) for side in ("panel", "other"))) for name in names
+    ]
+
+
+def _one_row_each(chain: _Chain, target: Target, join: Join, rows: exp.Table) -> exp.Table:
+    """Add the steps that leave one row of a table for each key, or each key and start."""
+    on, start = _key_names(join), _column(target, "start")
+    if not join.time:
+        return chain.add(_first_of(chain, target, rows, on, []))
+    select = _first_of(chain, target, rows, [*on, "start"], ["instant"])
+    following = exp.Window(
+        this=exp.Lead(this=start.copy()),
+        partition_by=[_column(target, name) for name in on],
+        order=target.ascending(start.copy()),
+    )
+    select = select.where(n.negated(n.is_null(start)))
+    return chain.add(select.select(_named(target, following, "replaced")))
+
+
+def _counting_rows(
+    chain: _Chain, target: Target, join: Join, panel: exp.Table, rows: exp.Table
+) -> exp.Table:
+    """Add the steps that leave the latest row that counts, for each key and time of the panel."""
+    on, now = _key_names(join), _column(target, "now", "panel")
+    asked = exp.select(*(_column(target, name) for name in (*on, "now"))).from_(panel).distinct()
+    start, stop = (_column(target, name, "other") for name in ("start", "stop"))
+    counts = n.both(*_same(target, on), n.at_least(now, start), n.at_least(stop, now.copy()))
+    pairs = exp.Select(
+        expressions=[exp.Column(this=exp.Star(), table=exp.to_identifier("other")), now.copy()],
+        from_=exp.From(this=_aliased(chain.add(asked), "panel")),
+        joins=[exp.Join(this=_aliased(rows, "other"), on=counts)],
+    )
+    latest = ["start", "instant", "stop"]
+    return chain.add(_first_of(chain, target, chain.add(pairs), [*on, "now"], latest))
 
 
 def _left_join(
     target: Target, join: Join, panel: exp.Table, table: exp.Table, carried: Sequence[str]
 ) -> exp.Select:
-    def column(side: str, name: str) -> Node:
-        return exp.Column(this=target.identifier(name), table=exp.to_identifier(side))
+    def ours(name: str) -> Node:
+        return _column(target, name, "panel")
 
-    tests = [
-        n.equal(column("panel", f"key{k}"), column("other", f"key{k}")) for k in range(len(join.on))
-    ]
-    if join.time:
-        now, replaced = column("panel", "period"), column("other", "replaced")
-        tests.append(n.at_least(now, column("other", "period")))
-        tests.append(n.either(n.is_null(replaced), n.below(now, replaced)))
+    def theirs(name: str) -> Node:
+        return _column(target, name, "other")
+
+    tests = _same(target, [*_key_names(join), *(["now"] if join.until else [])])
+    if join.time and not join.until:
+        tests.append(n.at_least(ours("now"), theirs("start")))
+        tests.append(
+            n.either(n.is_null(theirs("replaced")), n.below(ours("now"), theirs("replaced")))
+        )
+    age = n.subtract(ours("period"), theirs("period"))
+    if join.max_age is not None:
+        tests.append(n.at_least(n.whole(join.max_age), age.copy()))
+    outputs = {name: ours(f"value{k}") for k, name in enumerate(carried)}
+    outputs |= {
+        name: age if name == join.age_column else theirs(f"value{k}")
+        for k, name in enumerate(join.columns)
+    }
     return exp.Select(
-        expressions=[
-            exp.Alias(this=column(side, f"value{k}"), alias=target.identifier(name))
-            for side, names in (("panel", carried), ("other", join.columns))
-            for k, name in enumerate(names)
-        ],
+        expressions=[_named(target, value, name) for name, value in outputs.items()],
         from_=exp.From(this=_aliased(panel, "panel")),
         joins=[exp.Join(this=_aliased(table, "other"), side="LEFT", on=n.both(*tests))],
     )

@@ -5,7 +5,6 @@ matches its keys, and answers the partitions that asked. A partition then collec
 in side files, from which `read_partition` serves the columns.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,21 +15,21 @@ import numpy as np
 import polars as pl
 
 from rareselect.errors import DataError, Finding
-from rareselect.panel.joins.coverage import Coverage, Tally, lines_of, tally
-from rareselect.panel.joins.match import (
+from rareselect.panel.joins.coverage import Coverage, lines_of, tally
+from rareselect.panel.joins.events import dates_events, next_events
+from rareselect.panel.joins.keys import (
+    SeenTimes,
     distinct_periods,
-    first_equal,
     hash_keys,
-    match_rows,
-    outlived_keys,
     panel_keys,
     settle_times,
-    table_columns,
     table_keys,
 )
+from rareselect.panel.joins.match import ages_of, first_equal, match_rows, table_columns
 from rareselect.panel.joins.spec import Join
 from rareselect.panel.joins.tables import JoinedTable
 from rareselect.panel.keys import Keys, block_of
+from rareselect.panel.labels import BY_PERIOD, NEXT_EVENT, Outcome
 from rareselect.panel.rows import PanelSpec
 from rareselect.runtime import exchange, store
 from rareselect.runtime.engine import Engine
@@ -42,11 +41,10 @@ from rareselect.source.sides import Side, storable, write_side_values
 
 @dataclass(frozen=True)
 class Joined:
-    """What each join met, the files of their columns, and what was noticed in their times."""
+    """What each join met, and the files of their columns."""
 
     coverage: tuple[Coverage, ...] = ()
     sides: tuple[Side, ...] = ()
-    doubts: tuple[Finding, ...] = ()
 
     def joins(self, wanted: tuple[int, int]) -> list[Join]:
         """Return the joins as a model keeps them, given the first and the last period in use."""
@@ -57,14 +55,15 @@ class Joined:
         return {join.name: {"matched": join.matched} for join in self.joins(wanted)}
 
     def findings(self, spec: PanelSpec, wanted: tuple[int, int]) -> list[Finding]:
-        """Judge the tables by the periods in use. `score` does not judge one that gives events."""
-        found, outcome = list(self.doubts), spec.outcome
-        only_labels = set(outcome.names if outcome else ()).difference(spec.inputs)
+        """Judge the tables by the periods in use.
+
+        A table that gives only the event lists only some entities, and is not judged.
+        """
+        found, events = list[Finding](), set(spec.outcome.names if spec.outcome else ())
         for each in self.coverage:
-            if not (spec.for_scoring and only_labels.issuperset(each.join.columns)):
-                found += each.findings(*wanted)
-            if outcome and not spec.for_scoring:
-                found += each.event_findings(outcome, spec.keys.time)
+            if not events.issuperset(set(each.join.columns).difference(each.join.table_keys)):
+                is_scheduled = spec.for_scoring and spec.bounds.is_latest
+                found += each.findings(*wanted, is_scheduled=is_scheduled)
         return found
 
 
@@ -73,6 +72,7 @@ class _JoinPlan:
     """What every task of one join knows. `batches` are the columns that a task holds at once.
 
     `keys` has no time where the panel's is not to be read, and `last` is the pipeline's end.
+    `outcome` is set if rows are to be labelled, and `in_utc` if dates are compared as instants.
     """
 
     join: Join
@@ -83,6 +83,21 @@ class _JoinPlan:
     panel_partitions: int
     table_partitions: int
     folder: str
+    outcome: Outcome | None
+    in_utc: bool
+
+    @property
+    def by_period(self) -> list[str]:
+        """The columns that the event reads. An event happens in its own period, whatever its day."""
+        read = self.outcome.names if self.outcome and self.join.by_date else []
+        return [name for name in read if name in self.join.columns]
+
+    @property
+    def hidden(self) -> tuple[str, ...]:
+        """The columns that the join brings besides the table's own."""
+        dates = self.outcome and dates_events(self.join, self.outcome, self.keys)
+        events = [NEXT_EVENT + self.join.name] if dates else []
+        return self.join.age_column, *events, *(BY_PERIOD + name for name in self.by_period)
 
     def places(self, partition: int) -> str:
         return f"{self.folder}/places-{partition}.arrow"
@@ -101,7 +116,7 @@ class _JoinPlan:
 
     @property
     def answers(self) -> list[Exchange]:
-        """The way back of whether each key matched, and then of each batch of columns."""
+        """The way back of the hidden columns, and then of each batch of columns."""
         return self._each("answers", self.blocks, self.panel_partitions)
 
     def _each(self, name: str, senders: int, receivers: int) -> list[Exchange]:
@@ -121,14 +136,14 @@ def join_files(
     done = Joined()
     for number, table in enumerate(tables):
         source = replace(panel, sides=done.sides)
-        met, sides, doubts = _join(engine, source, table, spec, f"{folder}/{number}")
-        done = Joined((*done.coverage, met), (*done.sides, *sides), (*done.doubts, *doubts))
+        met, sides = _join(engine, source, table, spec, f"{folder}/{number}")
+        done = Joined((*done.coverage, met), (*done.sides, *sides))
     return done
 
 
 def _join(
     engine: Engine, panel: Source, table: JoinedTable, spec: PanelSpec, folder: str
-) -> tuple[Coverage, list[Side], list[Finding]]:
+) -> tuple[Coverage, list[Side]]:
     budget, source, bounds = engine.budget, table.source, spec.bounds
     keys = spec.keys if table.join.time or spec.needs_times else replace(spec.keys, time=None)
     readable = (name for name in table.join.columns if source.columns[name].dtype is not None)
@@ -142,6 +157,7 @@ def _join(
     )
     theirs = theirs or [Partition((), source.columns)]  # a table with no rows matches nothing
     width = budget.partition_columns(max(partition.rows for partition in (*ours, *theirs)))
+    times = (panel, keys.time), (source, join.time.name if join.time else None)
     plan = _JoinPlan(
         join=join,
         keys=keys,
@@ -151,34 +167,35 @@ def _join(
         panel_partitions=len(ours),
         table_partitions=len(theirs),
         folder=folder,
+        outcome=None if spec.for_scoring else spec.outcome,
+        in_utc=keys.period == "hour" or all(_has_zone(*each) for each in times),
     )
     label = f"Joining {join.name}"
     table_times = engine.map(partial(_send_table, plan), list(enumerate(theirs)), label)
     panel_times = engine.map(partial(_ask, plan), list(enumerate(ours)), label)
-    form, findings = settle_times(join, keys, panel_times, table_times)
-    horizon = None  # the last period in which an event of this table could have been seen
-    if join.time and spec.outcome and set(spec.outcome.names).intersection(join.columns):
-        seen = distinct_periods(panel_times, keys.period)
-        horizon = max((each for each in seen if plan.last is None or each <= plan.last), default=0)
+    plan = replace(plan, join=settle_times(join, keys, panel_times, table_times))
     exchange.deliver(engine, plan.asked, *plan.table)
-    outlived = sum(engine.map(partial(_answer, plan, horizon), range(plan.blocks), label))
+    engine.map(partial(_answer, plan), range(plan.blocks), label)
     for spent in (plan.asked, *plan.table):
         spent.discard()
     exchange.deliver(engine, *plan.answers)
     starts = accumulate((partition.rows for partition in ours[:-1]), initial=0)
     collected = engine.map(partial(_collect, plan), list(enumerate(starts)), label)
     store.remove(f"{folder}/scratch")
-    counted: Tally = sum((each for each, _ in collected), Counter())
     delivered = distinct_periods(table_times, keys.period) if join.time else ()
-    met = Coverage(join, lines_of(counted), keys.period, form, delivered, outlived)
-    return met, [side for _, sides in collected for side in sides], findings
+    met = Coverage(plan.join, lines_of([each for each, _ in collected]), keys.period, delivered)
+    return met, [side for _, sides in collected for side in sides]
 
 
-def _send_table(plan: _JoinPlan, order: tuple[int, Partition]) -> pl.Series:
+def _has_zone(source: Source, name: str | None) -> bool:
+    return name is not None and bool(getattr(source.columns[name].dtype, "time_zone", None))
+
+
+def _send_table(plan: _JoinPlan, order: tuple[int, Partition]) -> SeenTimes:
     """Send a partition's rows to their blocks, but for those that can match nothing."""
     number, partition = order
     raw = read_partition(partition, plan.join.table_keys)
-    keys = table_keys(plan.join, plan.keys, raw.get_column)
+    keys = table_keys(plan.join, plan.keys, raw.get_column, plan.in_utc)
     keyed = keys.frame.with_row_index("row").drop_nulls()
     blocks = block_of(hash_keys(plan.join, keyed.drop("row")), plan.blocks)
     grouped, _ = exchange.group(blocks, plan.blocks)
@@ -187,10 +204,10 @@ def _send_table(plan: _JoinPlan, order: tuple[int, Partition]) -> pl.Series:
     for names, way in zip(plan.batches, plan.table[1:], strict=True):
         values = exchange.positional(map(storable, read_partition(partition, names)))
         way.send(number, values[keyed["row"]], blocks)
-    return keys.times
+    return keys.seen
 
 
-def _ask(plan: _JoinPlan, order: tuple[int, Partition]) -> pl.Series:
+def _ask(plan: _JoinPlan, order: tuple[int, Partition]) -> SeenTimes:
     """Send each distinct key once, so that a key which most rows share cannot flood a block.
 
     Also save, for each row, the position at which its answer will arrive.
@@ -198,7 +215,7 @@ def _ask(plan: _JoinPlan, order: tuple[int, Partition]) -> pl.Series:
     number, partition = order
     names = [*plan.join.panel_keys(None), *filter(None, [plan.keys.time])]
     raw = read_partition(partition, list(dict.fromkeys(names)))
-    keys = panel_keys(plan.join, plan.keys, raw.get_column, plan.last)
+    keys = panel_keys(plan.join, plan.keys, raw.get_column, plan.last, plan.in_utc)
     exchange.save(plan.periods(number), keys.periods.to_frame("period"))
     frame = keys.frame
     leaders = first_equal(frame).to_numpy()
@@ -209,36 +226,39 @@ def _ask(plan: _JoinPlan, order: tuple[int, Partition]) -> pl.Series:
     arrival = np.empty(frame.height, np.uint32)
     arrival[distinct] = exchange.arrival(blocks, plan.blocks)
     exchange.save(plan.places(number), pl.DataFrame({"at": arrival[leaders]}))
-    return keys.times
+    return keys.seen
 
 
-def _answer(plan: _JoinPlan, horizon: int | None, block: int) -> int:
-    """Match one block, and send each partition the table's values in the order of its keys.
-
-    With a `horizon`, return the number of keys for which the table outlives the panel.
-    """
-    panel, values = plan.asked.receive(block), dict[str, pl.Series]()
+def _answer(plan: _JoinPlan, block: int) -> None:
+    """Match one block, and send each partition the table's values in the order of its keys."""
+    join, panel, values = plan.join, plan.asked.receive(block), dict[str, pl.Series]()
     senders = panel.drop_in_place("partition").to_numpy()
     for names, way in zip(plan.batches, plan.table[1:], strict=True):
         values |= zip(names, way.receive(block), strict=True)
     table = plan.table[0].receive(block)
-    found = match_rows(plan.join, panel, table, values)
-    plan.answers[0].send(block, found.is_not_null().to_frame("found"), senders)
+    found = match_rows(join, panel, table, values)
+    hidden = [ages_of(join, panel, table, found)]
+    if plan.outcome and dates_events(join, plan.outcome, plan.keys):
+        hidden.append(next_events(join, plan.outcome, plan.keys, (panel, table), values, found))
+    if plan.by_period:
+        of_period = match_rows(replace(join, by_date=False), panel, table, values)
+        hidden += [values[name].gather(of_period) for name in plan.by_period]
+    plan.answers[0].send(block, exchange.positional(map(storable, hidden)), senders)
     for names, way in zip(plan.batches, plan.answers[1:], strict=True):
         way.send(block, exchange.positional(values[name].gather(found) for name in names), senders)
-    return 0 if horizon is None else outlived_keys(plan.join, panel, table, horizon)
 
 
-def _collect(plan: _JoinPlan, order: tuple[int, int]) -> tuple[Tally, list[Side]]:
+def _collect(plan: _JoinPlan, order: tuple[int, int]) -> tuple[pl.DataFrame, list[Side]]:
     """Write a partition's side files. Return them, after a count of its rows that matched."""
     number, start = order
     places, sides = exchange.load(plan.places(number)).to_series(), []
-    for batch, names in enumerate(plan.batches):
-        # The table's time comes last, and is left out if the panel has a column of that name.
-        if brought := tuple(name for name in names if name in plan.join.columns):
+    # The table's time comes last, and is left out if the panel has a column of that name.
+    own = (tuple(name for name in names if name in plan.join.columns) for names in plan.batches)
+    for batch, brought in enumerate([plan.hidden, *own]):
+        if brought:
             values = f"{plan.folder}/values-{number}-{batch}.arrow"
-            write_side_values(values, plan.answers[1 + batch].receive(number))
+            write_side_values(values, plan.answers[batch].receive(number))
             sides.append(Side(values, plan.places(number), brought, start, len(places)))
-    found = plan.answers[0].receive(number).to_series()
+    ages = plan.answers[0].receive(number).to_series()
     periods = exchange.load(plan.periods(number)).to_series()
-    return tally(periods, found.gather(places)), sides
+    return tally(periods, ages.gather(places)), sides

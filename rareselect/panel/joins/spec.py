@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from rareselect.errors import DataError, Finding, PipelineError, suggest
+from rareselect.errors import DataError, Finding, PipelineError, Verdict, suggest
 from rareselect.panel.periods import TimeFormat
 from rareselect.source.values import Column
 
@@ -15,8 +15,12 @@ class Join:
     """A left join that brings `columns`, as of the table's `time` if it has one.
 
     `on` has the key columns as the panel stored them, and `table_on` as the table did.
-    The run sets `time_format`; `matched`, the share of its rows that found a row; and `cadence`,
-    the most periods that had lately passed between the table's deliveries.
+    A join `by_date` compares the two sides' dates. Any other counts a row from `delay` periods
+    after its own. A row stops counting after its `until`, or `max_age` periods after its own.
+
+    The run sets the formats of the times; `matched`, the share of its rows that found a row;
+    `cadence`, the most periods that had lately passed between the table's deliveries; and `oldest`,
+    the greatest age in periods of a row that was matched.
     """
 
     name: str
@@ -51,7 +55,13 @@ class Join:
     @property
     def table_keys(self) -> list[str]:
         """Name the columns that the table is matched by."""
-        return self.panel_keys(self.time.name if self.time else None)
+        ends = [self.until.name] if self.until else []
+        return [*self.panel_keys(self.time.name if self.time else None), *ends]
+
+    @property
+    def expires(self) -> bool:
+        """Whether the table's rows stop counting, so that a panel row may well match none."""
+        return self.until is not None or self.max_age is not None
 
 
 def needed_joins(joins: Sequence[Join], names: Iterable[str], time: str | None) -> tuple[Join, ...]:
@@ -90,7 +100,7 @@ def joins_to_apply(
                     f'The data and the table "{join.name}" both have {quoted(held)}. The '
                     "table's values were used. Leave that join out to use the data's."
                 )
-                findings.append(Finding("joined_twice", message))
+                findings.append(Finding("joined_twice", message, verdict=Verdict.ADJUST))
         elif absent:
             faults.insert(0, f"The model needs {quoted(absent)}. {where_to_get(join)}")
             needed.update(join.panel_keys(time))

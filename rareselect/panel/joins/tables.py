@@ -98,7 +98,9 @@ def _described(
     The panel keeps its own column where the name is excluded, is the table's time, or comes from
     folders on both sides.
     """
-    others = [column for column in table.columns if column not in keys.on]
+    # When a row will stop counting is not known in advance, so that column is never a feature.
+    hidden = {*keys.on, keys.until}.difference({keys.until}.intersection(config.exclude))
+    others = [column for column in table.columns if column not in hidden]
     clashes = [
         column
         for column in others
@@ -124,6 +126,9 @@ def _described(
         columns=tuple(column for column in others if column not in panel.columns),
         time=None if keys.time is None else column(table, keys.time),
         delay=keys.delay or 0,
+        by_date=keys.time is not None and keys.delay is None,
+        until=None if keys.until is None else column(table, keys.until),
+        max_age=keys.max_age,
     )
 
 
