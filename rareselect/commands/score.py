@@ -21,7 +21,11 @@ def score(
     end: End = None,
     joins: Joins = None,
 ) -> None:
-    """Score every row of new data into Parquet. --set takes the keys of [compute]."""
+    """Score every row of new data into Parquet. --set takes the keys of [compute].
+
+    With --start or --end, each entity gets one score in each period. --start latest refuses a
+    period that is only partly loaded.
+    """
     from rareselect.config.load import absolute, load_compute, load_joins
     from rareselect.panel.rows import Bounds
     from rareselect.runs.folder import load_model

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from rareselect.errors import Finding
+from rareselect.errors import Finding, Verdict
 from rareselect.panel.periods import toml_time
 
 _FEWEST_ROWS = 30
@@ -15,7 +15,36 @@ _SHOWN = 5
 
 
 def null_findings(table: pl.DataFrame, time: str | None, since: int = 0) -> Iterator[Finding]:
-    """Name the columns that are empty in some stretch of periods, but not in the others.
+    """Name the columns that are empty in some stretch of periods, but not in the others."""
+    for times, names in _outages(table, since).items():
+        message = f"{_described(time, times, names)} Load what is missing, or use data.start, data.end or data.exclude."
+        yield Finding("null_period", message, verdict=Verdict.WARN)
+
+
+def empty_columns(table: pl.DataFrame, time: str | None, since: int) -> Iterator[Finding]:
+    """Refuse a latest period that has its rows, but in which a column has just become empty."""
+    for times, names in _outages(table, since).items():
+        if times == (toml_time(table["period"][-1]),):
+            advice = (
+                f"Load what is missing, or give --start {times[0]} to score the period as it is."
+            )
+            message = f"{_described(time, times, names)} {advice}"
+            yield Finding("part_loaded_column", message, verdict=Verdict.REFUSE)
+
+
+def _described(time: str | None, times: tuple[str, ...], names: list[str]) -> str:
+    more = f" and {len(names) - _SHOWN:,} more" * (len(names) > _SHOWN)
+    when = (
+        ", ".join(times) if len(times) <= _SHOWN else f"{len(times)} of {times[0]} to {times[-1]}"
+    )
+    return (
+        f'Nearly every row whose "{time}" is {when} has a null {", ".join(names[:_SHOWN])}'
+        f"{more}, unlike the rows of other periods."
+    )
+
+
+def _outages(table: pl.DataFrame, since: int) -> dict[tuple[str, ...], list[str]]:
+    """Return each set of periods in which some columns are empty, with the names of those columns.
 
     Lines before `since` are no concern. Nor is the first period, in which much is not yet known.
     """
@@ -31,16 +60,4 @@ def null_findings(table: pl.DataFrame, time: str | None, since: int = 0) -> Iter
         if starts <= _MOST_OUTAGES and (returns < 2 or (~empty).sum() > returns):
             times = tuple(map(toml_time, lines["period"].filter(empty)))
             outages.setdefault(times, []).append(f'"{name}"')
-    for times, names in outages.items():
-        more = f" and {len(names) - _SHOWN:,} more" * (len(names) > _SHOWN)
-        when = (
-            ", ".join(times)
-            if len(times) <= _SHOWN
-            else f"{len(times)} of {times[0]} to {times[-1]}"
-        )
-        yield Finding(
-            "null_period",
-            f'Nearly every row whose "{time}" is {when} has a null {", ".join(names[:_SHOWN])}'
-            f"{more}, unlike the rows of other periods. Load what is missing, or use data.start, "
-            "data.end or data.exclude.",
-        )
+    return outages

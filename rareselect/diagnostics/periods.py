@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from rareselect.diagnostics.loads import listed, load_findings
 from rareselect.errors import DataError, Finding, Verdict
 from rareselect.panel.labels import EXCLUSIONS
 from rareselect.panel.periods import check_undeclared_period, period_text, time_format, toml_time
@@ -15,10 +16,6 @@ from rareselect.panel.zones import midnight_refusal
 from rareselect.source.values import unnamed
 
 _FEWEST_ROWS = 30  # of a period that another is compared with
-_NEARBY = 6  # periods
-_CYCLES = {"day": 7, "hour": 24}
-_THIN, _CLIFF = 0.8, 0.5  # of the rows to expect: in a dip or at the end, and in a lasting drop
-_FEWEST_EXPECTED_EVENTS = 15
 _LOST_SHARE, _FEWEST_LOST = 0.05, 5
 _SHOWN = 5
 _SECONDS_A_DAY = 86_400
@@ -26,7 +23,7 @@ _SECONDS_A_DAY = 86_400
 
 def check_periods(summary: DataSummary, spec: PanelSpec, lags: Sequence[int] = ()) -> list[Finding]:
     """Return the findings that every command reports. `lags` are how far the features look back."""
-    findings = [] if spec.for_scoring else list(_dropped_rows(summary))
+    findings = [] if spec.for_scoring else [*_dropped_rows(summary), *_unknown_outcomes(summary)]
     if spec.keys.time is None or summary.periods.is_empty():
         return findings
     checks = _Checks(summary, spec, lags)
@@ -34,16 +31,29 @@ def check_periods(summary: DataSummary, spec: PanelSpec, lags: Sequence[int] = (
     if spec.keys.is_panel or spec.for_scoring:
         spacing = list(checks.spacing())
         findings += spacing or [*checks.missing(), *checks.lost_events()]
-        findings += checks.thin()
+        findings += load_findings(summary, spec, *checks.concerned, has_lags=bool(lags))
     return findings
 
 
 def _dropped_rows(summary: DataSummary) -> Iterator[Finding]:
-    """Warn of the rows that a fault of the data, and no rule of the method, leaves unlabelled."""
+    """List the rows that a fault of the data, and no rule of the method, leaves unlabelled."""
     fates = dict.fromkeys(("null_entity", "null_time", "duplicate"), "were dropped")
     for reason, fate in (fates | {"null_event": "serve only as history"}).items():
         if rows := summary.counts.excluded[reason]:
-            yield Finding(reason, f"{rows:,} rows {EXCLUSIONS[reason]}, and {fate}.")
+            yield Finding(
+                reason, f"{rows:,} rows {EXCLUSIONS[reason]}, and {fate}.", verdict=Verdict.ADJUST
+            )
+
+
+def _unknown_outcomes(summary: DataSummary) -> Iterator[Finding]:
+    never, partly = summary.counts.excluded["unknown_outcome"], summary.counts.weighted["rows"]
+    facts = [f"{never:,} rows {EXCLUSIONS['unknown_outcome']}, and were left out."] * bool(never)
+    facts += [
+        f"{partly:,} non-events are seen for only a part of their horizon, and have that share as their weight."
+    ] * bool(partly)
+    if facts:
+        reason = "An outcome is unknown where the event is null, or where a row is missing."
+        yield Finding("unknown_outcome", " ".join([*facts, reason]), verdict=Verdict.ADJUST)
 
 
 @dataclass
@@ -62,9 +72,8 @@ class _Checks:
         # What happens before the start, or after the last outcome that counts, is no concern.
         inside = every[self.early : every.height - self.late]
         reach = max([1, *self.lags]), self.horizon
-        self.periods = inside.filter(
-            pl.col("period").is_between(self.first - reach[0], self.last + reach[1])
-        )
+        self.concerned = self.first - reach[0], self.last + reach[1]
+        self.periods = inside.filter(pl.col("period").is_between(*self.concerned))
         self.number, self.rows = (self.periods[n].to_numpy() for n in ("period", "rows"))
         self.step = self.summary.spacing
         is_weekday = (self.number + 3) % 7 < 5
@@ -81,36 +90,37 @@ class _Checks:
         if doubt and self.spec.needs_times:
             yield Finding("local_midnight", f"data.time: {doubt}", verdict=Verdict.REFUSE)
         try:
-            if keys.is_panel:
+            if keys.is_panel and self.spec.needs_times and not self.spec.trusts_calendar:
                 check_undeclared_period(self.periods["period"], keys.period, str(keys.time))
         except DataError as error:
-            yield Finding(
-                "undeclared_period",
-                str(error),
-                verdict=Verdict.REFUSE if not self.spec.for_scoring else Verdict.WARN,
-            )
+            if self.spec.for_scoring:
+                yield Finding("uneven_times", str(error), verdict=Verdict.WARN)
+            else:
+                yield Finding("undeclared_period", str(error), verdict=Verdict.REFUSE)
 
     def strays(self) -> Iterator[Finding]:
         every = self.summary.periods
         if self.late and every["period"][-self.late] <= self.last:
             apart, edge = every[-self.late :], toml_time(every["time"][-self.late - 1])
-            yield Finding(
-                "late_time",
+            message = (
                 f"{apart['rows'].sum():,} rows have a {self.name} of {self._list(apart)}, well "
                 f"after the last {self.unit} of the others, {edge}. Taken for the end of the data, "
                 "that would count outcomes that are not yet known as non-events. Correct those "
-                f"rows, or set data.end = {edge} (--end, for a saved model).",
-                ("data.end", edge),
-                verdict=Verdict.REFUSE if self.horizon > 0 else Verdict.WARN,
+                f"rows, or set data.end = {edge} (--end, for a saved model)."
             )
+            if self.horizon:
+                yield Finding("late_time", message, ("data.end", edge), verdict=Verdict.REFUSE)
+            else:
+                yield Finding("stray_time", message, ("data.end", edge), verdict=Verdict.WARN)
         if self.early and every["period"][self.early - 1] >= self.first:
             apart, edge = every[: self.early], toml_time(every["time"][self.early])
             yield Finding(
-                "early_time",
+                "stray_time",
                 f"{apart['rows'].sum():,} rows have a {self.name} of {self._list(apart)}, well "
                 f"before the first {self.unit} of the others, {edge}. Correct those rows, or set "
                 f"data.start = {edge} (--start, for a saved model).",
                 ("data.start", edge),
+                verdict=Verdict.WARN,
             )
 
     def spacing(self) -> Iterator[Finding]:
@@ -123,6 +133,7 @@ class _Checks:
                 f'{self.name} has no Saturday or Sunday, but data.period is "day". So {lost}a lag '
                 'across a weekend is null. Set data.period = "business_day".',
                 ("data.period", '"business_day"'),
+                verdict=Verdict.WARN,
             )
         steps = counts.steps or {step: 1}
         if step == 1 or (not counts.steps and len(self.number) < 3):
@@ -137,14 +148,14 @@ class _Checks:
             faults += [f"a lag or window of {', '.join(map(str, odd))} finds almost no row"] * bool(
                 odd
             )
-            yield Finding(
-                "spacing",
+            message = (
                 f"An entity's rows are {'' if is_even else 'about '}{step} apart in {self.name} "
-                f"({step:,} {self.unit}s), so {' and '.join(faults)}. {self._respace(is_even)}",
-                verdict=Verdict.REFUSE
-                if too_short and counts.events["labelling"] < counts.events["gap"]
-                else Verdict.WARN,
+                f"({step:,} {self.unit}s), so {' and '.join(faults)}. {self._respace(is_even)}"
             )
+            if too_short and counts.events["labelling"] < counts.events["gap"]:
+                yield Finding("short_horizon", message, verdict=Verdict.REFUSE)
+            else:
+                yield Finding("spacing", message, verdict=Verdict.WARN)
 
     def missing(self) -> Iterator[Finding]:
         """Name the periods in the middle of the data that have no row at all."""
@@ -157,55 +168,19 @@ class _Checks:
         form = time_format(unnamed(self.periods["time"][:1]), keys.period)
         absent = [period_text(int(number[k]) + self.step, keys.period, form) for k in places]
         count = int((gaps[places] // self.step - 1).sum())
-        yield Finding(
-            "missing_period",
-            f"No row has a {self.name} of {_some(absent, count)}. Events there are unseen, so the "
-            "rows before look safer than they were, and the rows after lack their lags. Load what "
-            "is missing, or keep to one side of it with data.start or data.end.",
-        )
-
-    def thin(self) -> Iterator[Finding]:
-        """Name the periods that lack many of the entities of the one before."""
-        rows, cycle = self.rows, _CYCLES.get(self.spec.keys.period or "", 0)
-        stayed = self.periods["continuing"].to_numpy() if self.spec.keys.is_panel else rows
-        kept = np.minimum(rows[1:] / rows[:-1], 1)
-        for k in np.flatnonzero((stayed[1:] < _THIN * rows[:-1]) & (rows[:-1] >= _FEWEST_ROWS)) + 1:
-            usual = np.median(kept[max(k - 1 - _NEARBY, 0) : k - 1]) if k > 1 else np.median(kept)
-            expected, later = usual * rows[k - 1], rows[k + 1 : k + 1 + _NEARBY]
-            passes = k >= len(rows) - 2 or later.max() > _THIN * expected
-            others = [j for j in (k - cycle, k + cycle) if cycle and 0 < j < len(rows)]
-            if any(kept[j - 1] < _THIN for j in others) and not self.weekdays_only:
-                continue  # a quiet weekend or night
-            when, before = (toml_time(self.periods["time"][int(j)]) for j in (k, k - 1))
-            is_short = rows[k] < min(
-                (_THIN if passes else _CLIFF) * expected, expected - 4 * expected**0.5
-            )
-            if is_short:
-                yield Finding(
-                    "thin_period",
-                    f"{self.name} {when} has {rows[k]:,} rows, where {before} has {rows[k - 1]:,}. "
-                    "If it is not fully loaded, events are unseen and the rows before it look "
-                    f"safer than they were. Load the rest, or set data.end = {before} (--end, for "
-                    "a saved model).",
-                    ("data.end", before)
-                    if k >= len(rows) - 2 and not later.max(initial=0) > _THIN * expected
-                    else None,
-                )
-            elif stayed[k] < _CLIFF * rows[k] * np.median(stayed[1:] / rows[1:]) and (
-                self.lags or self.number[k] > self.first
-            ):
-                yield Finding(
-                    "new_entities",
-                    f"Only {stayed[k]:,} of the {rows[k]:,} entities at {self.name} {when} have an "
-                    f'earlier row. If "{self.spec.keys.entity}" was renumbered or reformatted '
-                    "then, every history is cut there. Mend it, or set data.start or data.end.",
-                )
+        start = f"No row has a {self.name} of {listed(absent, count)}."
+        if self.horizon and not self.spec.trusts_calendar:
+            message = f"{start} The outcomes there are taken to be unknown."
+            yield Finding("missing_period", message, verdict=Verdict.ADJUST)
+        elif self.lags:
+            message = f"{start} The rows after that lack their lags. Load what is missing."
+            yield Finding("missing_history", message, verdict=Verdict.WARN)
 
     def lost_events(self) -> Iterator[Finding]:
-        """Warn if many events label no row, or if a period has none where it should have many."""
+        """Warn if many events label no row, so that there is less to learn from."""
         if not self.labels:
             return
-        fates, events = self.summary.counts.events, self.periods["first_events"].to_numpy()
+        fates = self.summary.counts.events
         entering, reaching = (
             int(self.periods[name][1:].sum()) for name in ("entering_events", "reaching_events")
         )
@@ -221,30 +196,8 @@ class _Checks:
                     "lost_events",
                     f"{lost:,} of {total:,} events label no row, because {why}. Load the missing "
                     "rows, or check data.entity, data.period and data.horizon.",
+                    verdict=Verdict.WARN,
                 )
-        rate, empty = events / self.rows, []
-        would_label = self.number >= self.first + bool(self.horizon)
-        for k in np.flatnonzero((events == 0) & would_label & self.periods["known"].to_numpy()):
-            before, after = (some[some > 0] for some in (rate[max(k - _NEARBY, 0) : k], rate[k:]))
-            is_steady = 2 * len(before) >= min(int(k), _NEARBY) > 0 and (
-                len(after) or k >= len(rate) - 3
-            )
-            if (
-                is_steady
-                and min(before.min(), after[:1].min(initial=1)) * self.rows[k]
-                >= _FEWEST_EXPECTED_EVENTS
-            ):
-                empty.append(int(k))
-        if empty and len(empty) <= len(rate) / 3:
-            edge = toml_time(self.periods["time"][empty[0] - 1])
-            is_trailing = not events[empty[0] :].any()
-            yield Finding(
-                "no_events_in_period",
-                f"No event has a {self.name} of {self._list(self.periods[empty])}, though the "
-                f"{self.unit}s before have many. If they are not recorded yet, make "
-                f"data.event null there{f', or set data.end = {edge}' * is_trailing}.",
-                ("data.end", edge) if is_trailing else None,
-            )
 
     def _respace(self, is_even: bool) -> str:
         step, period = self.step, self.spec.keys.period
@@ -256,9 +209,4 @@ class _Checks:
         return f"Set data.period to the data's own step{f', or {scaled}' * is_even}."
 
     def _list(self, periods: pl.DataFrame) -> str:
-        return _some([toml_time(time) for time in periods["time"][:_SHOWN]], periods.height)
-
-
-def _some(texts: Sequence[str], count: int) -> str:
-    shown = texts[:_SHOWN]
-    return ", ".join(shown) + f" and {count - len(shown):,} more" * (count > len(shown))
+        return listed([toml_time(time) for time in periods["time"][:_SHOWN]], periods.height)

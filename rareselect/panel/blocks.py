@@ -53,7 +53,6 @@ class Panel:
     labels: LabelRule | None = None
     nulls: NullCounter | None = None
     is_weighted: bool = False  # whether the index has the column `data_weight`
-    ages: Sequence[str] = ()  # the hidden columns with the ages of the rows of as-of tables
 
 
 @dataclass(frozen=True)

@@ -15,16 +15,16 @@ import polars as pl
 from rareselect.errors import DataError, Finding
 from rareselect.panel.blocks import Panel, PendingBlock, read_blocks
 from rareselect.panel.casing import miscased_findings
+from rareselect.panel.follow_up import FollowUp
 from rareselect.panel.keys import block_of
-from rareselect.panel.labels import LabelRule
+from rareselect.panel.labels import BY_PERIOD, NEXT_EVENT, LabelRule
 from rareselect.panel.nulls import NullCounter
-from rareselect.panel.periods import time_format
 from rareselect.panel.rows import (
-    NO_PERIOD,
     PanelSpec,
     arrange,
     read_keys,
     require_copies,
+    with_dated_events,
     with_groups,
     with_labels,
 )
@@ -33,7 +33,6 @@ from rareselect.panel.summary import (
     DataSummary,
     count_block,
     merge_periods,
-    strays,
     summarise_periods,
     with_entities,
 )
@@ -60,16 +59,24 @@ class Index:
     in_place: bool
     hashed: int  # the number of blocks, if they are not in place
     counts: Counts
-    wanted: tuple[int, int]  # the first and the last period to use
+    follow_up: FollowUp
     labels: LabelRule
     findings: tuple[Finding, ...]  # of the values in the key and event columns
 
+    @property
+    def wanted(self) -> tuple[int, int]:
+        """The first and the last period to use."""
+        return self.follow_up.wanted
+
     def summary(self) -> DataSummary:
-        return DataSummary(exchange.load(f"{self.folder}/summary.arrow"), self.counts, self.wanted)
+        periods, follow_up = exchange.load(f"{self.folder}/summary.arrow"), self.follow_up
+        doubted = follow_up.part_loaded, follow_up.unrecorded
+        return DataSummary(periods, self.counts, self.wanted, *doubted)
 
     def over(self, partitions: Sequence[Partition]) -> Panel:
         layout = self.blocks, self.repeats, self.in_place, self.hashed
-        return Panel(partitions, *layout, self.labels, is_weighted=self.summary().is_weighted)
+        is_weighted = self.summary().is_weighted or self.labels.weighs
+        return Panel(partitions, *layout, self.labels, is_weighted=is_weighted)
 
     def null_counter(
         self, partitions: Sequence[Partition], columns: Mapping[str, Column], folder: str
@@ -91,8 +98,7 @@ class _Labelling:
     """What every task that labels a block knows. A block that `stays` is a partition's own rows."""
 
     spec: PanelSpec
-    wanted: tuple[int, int]
-    last_known: int
+    follow_up: FollowUp
     keys: Exchange
     stays: bool
     onward: Exchange | None
@@ -113,7 +119,8 @@ def divide(
     Both leave room for long texts, in the columns of `spec` and in those that are read `also`.
     """
     text_bytes = long_text_bytes(source, [*spec.placing, *spec.inputs, *also])
-    block_rows = budget.block_rows(len(spec.inputs), text_bytes)
+    others = set(also).difference(spec.placing, spec.inputs)
+    block_rows = budget.block_rows(len(spec.inputs) + len(others), text_bytes)
     most_rows = budget.partition_rows(source.largest_group, block_rows, text_bytes)
     partitions = plan_partitions(source, 2 * block_rows if spec.reads_alone else most_rows)
     return partitions, -(-source.rows // block_rows)
@@ -126,7 +133,8 @@ def build_index(
 
     Every row that has its keys becomes history, whether or not it gets a label. Different rows
     for one entity and period are refused. Where no row needs one of another partition, each
-    partition is a block.
+    partition is a block. If the labels show that some outcomes are unknown, the rows are labelled
+    once more to allow for that.
     """
     if not partitions:
         raise DataError("The data has no rows. Check data.path.")
@@ -136,7 +144,7 @@ def build_index(
     sent = engine.map(work, list(enumerate(partitions)), "Reading keys")
     summaries, notes, sketches = zip(*sent, strict=True)
     periods = merge_periods(summaries)
-    wanted, last_known = _limits(periods, spec)
+    follow_up = FollowUp.at_face_value(periods, spec)
 
     sizes = [partition.rows for partition in partitions]
     stays = spec.stands_alone or len(partitions) == blocks == 1
@@ -150,11 +158,19 @@ def build_index(
     numbers = range(len(partitions) if in_place else blocks)
     onward = Exchange(f"{scratch}/labelled", labelling, len(numbers))
     plan = _Labelling(
-        spec, wanted, last_known, keys, stays, onward if spec.group or returns else None, folder
+        spec, follow_up, keys, stays, onward if spec.group or returns else None, folder
     )
     by_entity, counts, repeated = engine.sum(
         partial(_label_block, plan), range(labelling), "Labelling"
     )
+    is_dated = any(name.startswith(NEXT_EVENT) for name in partitions[0].columns)
+    summary = with_entities(periods, by_entity)
+    follow_up = follow_up.reconsidered(summary, counts, spec, is_dated=is_dated)
+    if follow_up != plan.follow_up:
+        plan = replace(plan, follow_up=follow_up)
+        by_entity, counts, repeated = engine.sum(
+            partial(_label_block, plan), range(labelling), "Labelling"
+        )
     keys.discard()
     if plan.onward:
         exchange.deliver(engine, onward)
@@ -166,11 +182,15 @@ def build_index(
         names = [name for name, known in partitions[0].columns.items() if known.problem is None]
         compared = names if spec.outcome and not spec.for_scoring else spec.inputs
         pending = read_blocks(engine, Panel(partitions, repeats, (), stays), compared, scratch)
-        engine.map(partial(_compare, spec), pending)
+        engine.map(partial(_compare, spec, follow_up.wanted), pending)
     store.remove(scratch)
     findings = _key_findings(sum(notes, Counter()))
-    labels = LabelRule(spec.outcome.horizon if spec.outcome else 0, last_known)
-    return Index(folder, files, repeats, in_place, blocks, counts, wanted, labels, findings)
+    labels = LabelRule(
+        spec.outcome.horizon if spec.outcome else 0,
+        follow_up.last_known,
+        counts.weighted["rows"] > 0,
+    )
+    return Index(folder, files, repeats, in_place, blocks, counts, follow_up, labels, findings)
 
 
 def _key_findings(notes: Counter[Any]) -> tuple[Finding, ...]:
@@ -178,31 +198,15 @@ def _key_findings(notes: Counter[Any]) -> tuple[Finding, ...]:
     return *unread[:1], *miscased_findings(notes)
 
 
-def _limits(periods: pl.DataFrame, spec: PanelSpec) -> tuple[tuple[int, int], int]:
-    """Return the first and the last period to use, and the last whose events are known.
-
-    Outlying late times are ignored in finding the data's last period. The checks report them.
-    """
-    keys, bounds, horizon = spec.keys, spec.bounds, spec.outcome.horizon if spec.outcome else 0
-    regular = (
-        periods[: periods.height - strays(periods)[1]]
-        if horizon or not bounds.in_pipeline
-        else periods
-    )
-    latest = int(regular["period"].to_numpy().max(initial=NO_PERIOD))
-    last_known = int(regular.filter("known")["period"].to_numpy().max(initial=NO_PERIOD))
-    if keys.time is not None and periods.height and (bounds.start, bounds.end) != (None, None):
-        keys = replace(keys, time_format=time_format(periods["time"][:1], keys.period))
-    wanted = bounds.periods(keys, last_known - horizon if bounds.latest_is_labelled else latest)
-    return wanted, last_known if horizon else -NO_PERIOD
-
-
 def _send_keys(
     spec: PanelSpec, keys: Exchange, folder: str, order: tuple[int, Partition]
 ) -> tuple[pl.DataFrame, Counter[Any], Hashes]:
     """Send a partition's keys to their blocks. Also return a few of its lowest hashes."""
     number, partition = order
-    rows, notes = read_keys(spec, partial(read_partition, partition), partition.rows, number)
+    hidden = [name for name in partition.columns if name.startswith((NEXT_EVENT, BY_PERIOD))]
+    rows, notes = read_keys(
+        spec, partial(read_partition, partition), partition.rows, number, hidden
+    )
     hashes = rows["key"].to_numpy()
     keys.send(number, rows, block_of(hashes, keys.receivers))
     periods = rows.select(pl.when("placed").then("period")).to_series().shrink_dtype()
@@ -236,13 +240,18 @@ def _count_shared(distinct: Exchange, block: int) -> int:
 
 
 def _label(
-    keyed: pl.DataFrame, spec: PanelSpec, wanted: tuple[int, int], last_known: int
+    keyed: pl.DataFrame, spec: PanelSpec, follow_up: FollowUp
 ) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame, Counts]:
+    limits, event = (follow_up.wanted, follow_up.last_known), pl.col("event")
     rows, repeated = arrange(keyed, spec)
-    index, reason, ahead = with_labels(rows, spec.outcome, wanted, last_known)
+    if follow_up.unrecorded:
+        is_believed = event | ~pl.col("period").is_in(follow_up.unrecorded)
+        rows = rows.with_columns(pl.when(is_believed).then(event))
+    rows = with_dated_events(rows, follow_up.last_known)
+    index, reason, ahead = with_labels(rows, spec.outcome, *limits, follow_up.sight)
     copies, events = repeated.filter("again")["event"], index.with_columns(rows["event"])
-    counted = count_block(events, copies, spec.outcome, (reason, ahead), wanted, last_known)
-    return index.drop("label"), repeated, *counted
+    counted = count_block(events, copies, spec.outcome, (reason, ahead), *limits)
+    return index.filter("real").drop("label", "real"), repeated, *counted
 
 
 def _label_block(plan: _Labelling, number: int) -> tuple[list[pl.DataFrame], Counts, int]:
@@ -250,7 +259,7 @@ def _label_block(plan: _Labelling, number: int) -> tuple[list[pl.DataFrame], Cou
     keyed = keys.sent_by(number) if plan.stays else keys.receive(number)
     if plan.stays and spec.content and spec.keys.entity is None:
         keyed = keyed.with_columns(order="key")
-    index, repeated, by_entity, counts = _label(keyed, spec, plan.wanted, plan.last_known)
+    index, repeated, by_entity, counts = _label(keyed, spec, plan.follow_up)
     if onward is None:
         exchange.save(plan.index(number), index)
     elif spec.group:
@@ -272,7 +281,10 @@ def _gather(plan: _Labelling, number: int) -> None:
     exchange.save(plan.index(number), index)
 
 
-def _compare(spec: PanelSpec, pending: PendingBlock) -> None:
+def _compare(spec: PanelSpec, wanted: tuple[int, int], pending: PendingBlock) -> None:
     block = pending.load()
     others = {name: column for name, column in block.raw.items() if name not in spec.keys.names}
-    require_copies(block.index, others, spec)
+    repeated = block.index
+    if spec.drops_copies and not spec.looks_back:  # no score depends on the other periods
+        repeated = repeated.with_columns(pl.col("again") & pl.col("period").is_between(*wanted))
+    require_copies(repeated, others, spec)

@@ -30,6 +30,7 @@ EXCLUSIONS = {
     "after_event": "are at or after the entity's first event",
     "zero_weight": "have a weight of 0",
     "censored": "have a horizon that ends after the data",
+    "unknown_outcome": "have a horizon in which their outcome is never known",
     "straddles_split": "have a horizon that reaches into validation",
 }
 # What becomes of each row in which the event happens, in words that follow "events that".
@@ -59,10 +60,14 @@ class LabelRule:
 
     A row whose horizon passes `last_known`, the last period with known events, has no label even
     if an event is in sight. To keep only such rows would inflate the rate.
+
+    Where some outcomes are unknown, the index's `seen` has the share of each horizon that is known.
+    A non-event with none has no label. If the rule `weighs`, others have that share as a weight.
     """
 
     horizon: int
     last_known: int
+    weighs: bool = False
 
     def is_censored(self, index: pl.DataFrame) -> Flags:
         return index["period"].to_numpy() > self.last_known - self.horizon
@@ -72,6 +77,13 @@ class LabelRule:
         outcome, periods = (index[name].to_numpy() for name in ("outcome", "periods_to_outcome"))
         label = ((outcome == Ending.EVENT) & (periods <= self.horizon)).astype(np.int8)
         label[(outcome == Ending.EXCLUDED) | self.is_censored(index)] = NO_LABEL
+        if "seen" in index:
+            seen = index["seen"].to_numpy()
+            label[(label == 0) & (seen == 0)] = NO_LABEL
+            if self.weighs:
+                own = index["data_weight"].to_numpy() if "data_weight" in index else 1.0
+                weight = own * np.where(label == 0, seen, 1.0)
+                index = index.drop("seen").with_columns(data_weight=weight)
         return index.with_columns(label=label)
 
 

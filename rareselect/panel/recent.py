@@ -1,5 +1,6 @@
 """Leave out the files that hold nothing of the periods to score, or of their history."""
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from rareselect.panel.keys import Keys
+from rareselect.panel.loads import periods_to_judge_by
 from rareselect.panel.periods import period_index
 from rareselect.panel.rows import NO_PERIOD, Bounds
 from rareselect.panel.zones import panel_times
@@ -14,6 +16,7 @@ from rareselect.source.dataset import Source, plan_partitions
 from rareselect.source.files import DataFile
 from rareselect.source.reader import read_partition
 from rareselect.source.schema import read_footer
+from rareselect.stats.arrays import Ints
 
 _ROWS_AT_ONCE = 2**20
 
@@ -33,11 +36,7 @@ def files_needed(
     known = np.unique(ranges[ranges > NO_PERIOD])
     if not len(known):
         return source
-    # The very last period may be a stray value, which only reading the rows would show. So take as
-    # the latest period the last one that follows its predecessor by the usual step.
-    gaps = np.diff(known)
-    latest = known[1 + np.flatnonzero(gaps == gaps.min())[-1]] if len(gaps) else known[0]
-    first, _ = replace(bounds, end=None).periods(keys, int(latest))
+    first, _ = replace(bounds, end=None).periods(keys, _latest(known))
     _, last = replace(bounds, start=None).periods(keys)
     is_old, is_begun = ranges[:, 1] < first - history, ranges[:, 0] <= last
     if not (is_begun & ~is_old).any():
@@ -50,6 +49,36 @@ def files_needed(
     )
     is_dated = ranges[:, 1] > NO_PERIOD
     return _only(replace(source, files=files), np.flatnonzero(is_begun & is_dated).tolist())
+
+
+def recent_rows(source: Source, keys: Keys) -> pl.DataFrame:
+    """Count the `rows` of each of the last periods, reading no column but the time.
+
+    A file of one period is counted from its footer.
+    """
+    name, stored = str(keys.time), [file for file in source.files if isinstance(file, DataFile)]
+    ranges = np.array([_periods(source, number, file, keys) for number, file in enumerate(stored)])
+    latest = _latest(np.unique(ranges[ranges > NO_PERIOD]))
+    first, counts = latest - periods_to_judge_by(keys), Counter[int]()
+    for number in np.flatnonzero(ranges[:, 1] >= first).tolist():
+        if ranges[number, 0] == ranges[number, 1]:
+            counts[int(ranges[number, 0])] += sum(source.group_rows[number])
+            continue
+        for partition in plan_partitions(_only(source, [number]), _ROWS_AT_ONCE):
+            times = panel_times(read_partition(partition, [name]).to_series(), keys)
+            periods = period_index(times, keys.period, name).drop_nulls()
+            counts.update(dict(periods.value_counts().iter_rows()))
+    lines = sorted(line for line in counts.items() if line[0] >= first)
+    return pl.DataFrame(lines, {"period": pl.Int64, "rows": pl.Int64}, orient="row")
+
+
+def _latest(known: Ints) -> int:
+    """Return the last period that follows the one before by the usual step.
+
+    The very last may be a stray value, which only reading the rows would show.
+    """
+    gaps = np.diff(known)
+    return int(known[1 + np.flatnonzero(gaps == gaps.min())[-1]] if len(gaps) else known[0])
 
 
 def _only(source: Source, numbers: list[int]) -> Source:

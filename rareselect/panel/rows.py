@@ -11,6 +11,7 @@ The functions here take rows that are in memory, and make the rows of the index,
     outcome         what next happens to the entity: an `Ending`
     periods_to_outcome  how many periods later that happens
     data_weight     the row's `data.weight`, if the pipeline names one
+    seen            the share of the horizon whose outcome is known, if some outcomes are not
     wanted          whether the row is in the periods to use
     inside          whether the row is in the population
     age             the periods since the entity's first row
@@ -32,11 +33,20 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rareselect.config.base import Time
-from rareselect.errors import DataError, Finding, PipelineError
+from rareselect.errors import DataError, Finding, PipelineError, Verdict
 from rareselect.panel.casing import count_miscased
 from rareselect.panel.keys import Keys, hash_contents, hash_entities, with_number
-from rareselect.panel.labels import EXCLUSIONS, Ending, LabelRule, Outcome, Population
+from rareselect.panel.labels import (
+    BY_PERIOD,
+    EXCLUSIONS,
+    NEXT_EVENT,
+    Ending,
+    LabelRule,
+    Outcome,
+    Population,
+)
 from rareselect.panel.periods import period_index, period_of
+from rareselect.panel.sight import Sight
 from rareselect.panel.timeline import WHOLE_HISTORY, changes
 from rareselect.panel.zones import midnight_doubt, panel_times
 from rareselect.source.values import Column, as_entity, as_validation, examples, trimmed, unnamed
@@ -105,6 +115,8 @@ class PanelSpec:
     population: Population | None = None
     group: Column | None = None
     weight: Column | None = None
+    trusts_calendar: bool = False  # then no period is taken to be incomplete
+    drops_copies: bool = False  # whether scoring, too, keeps one row for each entity and period
 
     @property
     def placing(self) -> list[str]:
@@ -132,11 +144,18 @@ class PanelSpec:
 
 
 def read_keys(
-    spec: PanelSpec, read: Callable[[Sequence[str]], pl.DataFrame], height: int, partition: int = 0
+    spec: PanelSpec,
+    read: Callable[[Sequence[str]], pl.DataFrame],
+    height: int,
+    partition: int = 0,
+    hidden: Sequence[str] = (),
 ) -> tuple[pl.DataFrame, Counter[Any]]:
-    """Read and hash the keys of `height` rows. Also count what is odd in those values."""
+    """Read and hash the keys of `height` rows. Also count what is odd in those values.
+
+    `hidden` names the columns that tables of outcomes have brought for the event.
+    """
     keys, outcome, position = spec.keys, spec.outcome, np.arange(height, dtype=np.uint32)
-    raw, notes = read(spec.placing).get_column, Counter[Any]()
+    raw, notes = read([*spec.placing, *hidden]).get_column, Counter[Any]()
 
     def optional(
         convert: Callable[[], pl.Series], dtype: type[pl.DataType], needed: bool
@@ -146,7 +165,11 @@ def read_keys(
         except DataError as error:
             if needed or not spec.for_scoring:
                 raise
-            notes[Finding("unread_key", f"{error} The scores do not depend on it.")] += 1
+            notes[
+                Finding(
+                    "unread_key", f"{error} The scores do not depend on it.", verdict=Verdict.WARN
+                )
+            ] += 1
             return pl.repeat(None, height, dtype=dtype, eager=True)
 
     rows = {
@@ -156,7 +179,11 @@ def read_keys(
         "period": pl.zeros(height, pl.Int64, eager=True),
     }
     if outcome:
-        rows["event"] = optional(partial(outcome.events, raw), pl.Boolean, False)
+        by_period = {name.removeprefix(BY_PERIOD): name for name in hidden}
+        events = partial(outcome.events, lambda name: raw(by_period.get(name, name)).alias(name))
+        rows["event"] = optional(events, pl.Boolean, False)
+    if dated := {name: raw(name) for name in hidden if name.startswith(NEXT_EVENT)}:
+        rows["next_event"] = pl.DataFrame(dated).min_horizontal()
     if keys.time is not None:
         rows["time"] = panel_times(raw(keys.time), keys)
         convert = partial(period_index, rows["time"], keys.period, keys.time)
@@ -230,7 +257,7 @@ def arrange(rows: pl.DataFrame, spec: PanelSpec) -> tuple[pl.DataFrame, pl.DataF
     again = np.zeros(rows.height, bool)
     if spec.keys.is_panel:
         first |= changes(rows["entity"])
-        if spec.looks_back or not spec.for_scoring:  # otherwise each row is scored as it is
+        if spec.looks_back or spec.drops_copies or not spec.for_scoring:
             again = ~first & ~changes(rows["period"])
         rows = rows.with_columns(first=first, row_key=with_number(key, rows["period"].to_numpy()))
     else:  # equal rows of a flat table are separate observations
@@ -245,8 +272,33 @@ def arrange(rows: pl.DataFrame, spec: PanelSpec) -> tuple[pl.DataFrame, pl.DataF
     return rows.filter(~again), repeated.filter(again | np.roll(again, -1))
 
 
+def with_dated_events(rows: pl.DataFrame, last_known: int) -> pl.DataFrame:
+    """Add a row for each event that a table of outcomes dates where its entity has no row.
+
+    Those rows are not `real`. They label the rows before them, and are then dropped.
+    """
+    if "next_event" not in rows:
+        return rows.with_columns(real=True)
+    period, dated = pl.col("period"), pl.col("next_event")
+    when = pl.max_horizontal(dated, period + 1)
+    is_rowless = pl.col("first").shift(-1, fill_value=True) | (when < period.shift(-1))
+    is_new = pl.col("placed") & ~pl.col("event").fill_null(False) & (dated >= period)
+    follows = rows.select((is_new & is_rowless & (when <= last_known)).fill_null(False)).to_series()
+    taken, real = np.repeat(np.arange(rows.height), 1 + follows.to_numpy()), pl.col("real")
+    rows = rows[taken].with_columns(real=np.diff(taken, prepend=-1) > 0)
+    return rows.with_columns(
+        pl.col("first", "inside") & real,
+        pl.col("event") | ~real,
+        period=pl.when(real).then(period).otherwise(when),
+    ).drop("next_event")
+
+
 def with_labels(
-    rows: pl.DataFrame, outcome: Outcome | None, wanted: tuple[int, int], last_known: int
+    rows: pl.DataFrame,
+    outcome: Outcome | None,
+    wanted: tuple[int, int],
+    last_known: int,
+    sight: Sight | None = None,
 ) -> tuple[pl.DataFrame, NDArray[np.int8], Flags]:
     """Give each arranged row its outcome and its label. No row is dropped.
 
@@ -260,6 +312,9 @@ def with_labels(
     if outcome:
         ending, periods, ended = outcome.look_ahead(first, period, event, last_known)
     ahead = (ending == Ending.EVENT) & (periods <= rule.horizon)
+    if sight:
+        seen = sight.seen(first, period, rows["event"].is_null().to_numpy(), rule.horizon)
+        rows = rows.with_columns(seen=seen)
     tests = {
         "null_entity": rows["entity"].is_null().to_numpy() if "entity" in rows else nothing,
         "null_time": period == NO_PERIOD,
@@ -270,11 +325,12 @@ def with_labels(
         "after_event": ended,
         "zero_weight": rows["data_weight"].to_numpy() == 0 if "data_weight" in rows else nothing,
         "censored": rule.is_censored(rows) if outcome else ~nothing,
+        "unknown_outcome": (seen == 0) & ~ahead if sight else nothing,
     }
     reason = np.full(rows.height, -1, np.int8)
     for position, name in reversed(list(enumerate(EXCLUSIONS))):
         reason[tests.get(name, nothing)] = position
-    ending[(reason >= 0) & (reason != list(EXCLUSIONS).index("censored"))] = Ending.EXCLUDED
+    ending[(reason >= 0) & (reason < list(EXCLUSIONS).index("censored"))] = Ending.EXCLUDED
     is_wanted = ~tests["after_end"] & ~tests["before_start"]
     if wanted != (NO_PERIOD, -NO_PERIOD):
         is_wanted &= ~tests["null_time"]
@@ -320,7 +376,7 @@ def require_copies(repeated: pl.DataFrame, raw: Mapping[str, pl.Series], spec: P
         values = unnamed(trimmed(column))
         values = values.fill_nan(None) if values.dtype.is_float() else values
         differs = repeated["again"] & values.ne_missing(values.shift())
-        if not spec.looks_back or name not in (time, *spec.inputs):
+        if not (spec.looks_back or spec.drops_copies) or name not in (time, *spec.inputs):
             differs &= repeated["event"].is_not_null()
         if not differs.any():
             continue

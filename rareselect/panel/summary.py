@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from rareselect.panel.calendar import Calendar
 from rareselect.panel.keys import Keys
 from rareselect.panel.labels import EVENT_FATES, EXCLUSIONS, Outcome
+from rareselect.panel.sight import median_step
 from rareselect.panel.zones import CLOCK_TOTALS, clock_columns
 from rareselect.stats.arrays import Flags, Ints
 
@@ -36,6 +37,7 @@ class Counts:
     events: Counter[str] = field(default_factory=Counter)  # by EVENT_FATES
     steps: Counter[int] = field(default_factory=Counter)  # to an entity's next row, in the bounds
     runs: Counter[int] = field(default_factory=Counter)  # of events in consecutive rows, by length
+    weighted: Counter[str] = field(default_factory=Counter)  # "rows" whose horizon is partly seen
 
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
@@ -48,8 +50,10 @@ class DataSummary:
     period, time     its number, and its earliest time; null without a time column
     rows, events     the rows read, and those in which the event happens
     known            whether any row's event is known
+    null_events      the rows whose event is not known
     entities         the rows without their copies
     continuing       of those, the ones whose entity has an earlier row
+    returning        of those, the ones that come back after a gap
     first_events     the events that do not repeat an earlier one
     reaching_events  of those, the ones whose horizon goes back to a period that is labelled
     entering_events  of those, the ones in an entity's first row
@@ -65,12 +69,15 @@ class DataSummary:
     periods: pl.DataFrame
     counts: Counts
     wanted: tuple[int, int]  # the first and the last period to use
+    part_loaded: tuple[int, ...] = ()  # the last periods, if their outcomes were left out for that
+    unrecorded: tuple[int, ...] = ()  # the periods whose lack of events was not believed
 
     @property
     def excluded(self) -> dict[str, int]:
-        """The rows that have no label, by their reason. Only weighted data has `zero_weight`."""
-        reasons = (each for each in EXCLUSIONS if each != "zero_weight" or self.is_weighted)
-        return {reason: self.counts.excluded[reason] for reason in reasons}
+        """The rows that have no label, by their reason. Two are listed only where they can apply."""
+        rows = self.counts.excluded
+        applies = {"zero_weight": self.is_weighted, "unknown_outcome": rows["unknown_outcome"] > 0}
+        return {reason: rows[reason] for reason in EXCLUSIONS if applies.get(reason, True)}
 
     @property
     def is_weighted(self) -> bool:
@@ -94,9 +101,7 @@ class DataSummary:
     def spacing(self) -> int:
         """The median step between an entity's rows, or else between the data's periods."""
         steps = self.counts.steps or Counter(np.diff(self.periods["period"].to_numpy()).tolist())
-        sizes = sorted(steps)
-        passed = np.cumsum([steps[size] for size in sizes])
-        return sizes[int(np.searchsorted(passed, passed[-1] / 2))] if sizes else 1
+        return median_step(steps)
 
     def manifest_entries(self) -> dict[str, Any]:
         """Return the manifest's entries on the events and on the spacing of the times."""
@@ -124,12 +129,17 @@ def summarise_periods(rows: pl.DataFrame, keys: Keys) -> pl.DataFrame:
         rows=pl.Series(np.ones(rows.height, np.int64)),
         events=pl.col("event").cast(pl.Int64),
         known=pl.col("event").is_not_null(),
+        null_events=pl.col("event").is_null().cast(pl.Int64),
     )
     return merge_periods([lines.hstack(clock_columns(rows["time"], keys))])
 
 
 def merge_periods(summaries: Iterable[pl.DataFrame]) -> pl.DataFrame:
-    totals = pl.col("rows", "events").sum(), pl.col("time").min(), pl.col("known").any()
+    totals = (
+        pl.col("rows", "events", "null_events").sum(),
+        pl.col("time").min(),
+        pl.col("known").any(),
+    )
     return pl.concat(summaries).group_by("period").agg(*totals, *CLOCK_TOTALS).sort("period")
 
 
@@ -177,6 +187,8 @@ def count_block(
     reason, ahead = labels
     label, inside, ended = (arranged[name].to_numpy() for name in ("label", "inside", "ended"))
     first, period, placed = (arranged[name].to_numpy() for name in ("first", "period", "placed"))
+    real = arranged["real"].to_numpy()
+    reason = np.where(real, reason, -1)
     raw = arranged["event"].fill_null(False).to_numpy()
     event = raw & placed
     horizon = outcome.horizon if outcome else 0
@@ -204,14 +216,16 @@ def count_block(
     rows = np.flatnonzero(event)
     is_new = first[rows] | ~event[rows - 1]
     runs = np.diff(np.append(np.flatnonzero(is_new), len(rows)))
-    is_step = ~first[1:] & (period[1:] >= wanted[0] - _LEAD) & (period[:-1] <= wanted[1])
+    is_step = ~first[1:] & real[1:] & real[:-1] & (period[1:] >= wanted[0] - _LEAD)
+    is_step &= period[:-1] < wanted[1] + max(horizon, 1)
     steps = pl.Series("step", np.diff(period)[is_step]).value_counts(sort=True).head(_MOST_STEPS)
     steps_seen = Counter({size: count for size, count in steps.iter_rows() if size > 0})
     onset = np.zeros(len(event), bool)
     onset[rows] = fates != "repeat"
     flags = {
-        "entities": placed,
-        "continuing": ~first,
+        "entities": placed & real,
+        "continuing": ~first & real,
+        "returning": ~first & real & (np.diff(period, prepend=0) > 1),
         "first_events": onset,
         "reaching_events": onset & reaches,
         "entering_events": onset & reaches & first,
@@ -225,4 +239,9 @@ def count_block(
         flags |= {f"weighted_{name}": flags[name] * weight for name in WEIGHTED}
         flags["squared_weights"] = flags["at_risk"] * weight**2
     by_period = pl.DataFrame({"period": period} | flags).group_by("period").sum()
-    return by_period, Counts(excluded, lost, events, steps_seen, Counter(runs.tolist()))
+    partly = (
+        int(((label == 0) & (arranged["seen"].to_numpy() < 1)).sum()) if "seen" in arranged else 0
+    )
+    return by_period, Counts(
+        excluded, lost, events, steps_seen, Counter(runs.tolist()), Counter(rows=partly)
+    )

@@ -64,7 +64,8 @@ class Job:
 
     def with_joined(self, joined: Joined) -> "Job":
         source = replace(self.source, sides=joined.sides)
-        partitions, _ = divide(source, self.budget, self.spec, self.pipeline.evaluation.columns)
+        also = self.pipeline.evaluation.columns
+        partitions, _ = divide(joined.onto(source), self.budget, self.spec, also)
         return replace(self, source=source, partitions=partitions, joined=joined)
 
     @property
@@ -175,6 +176,7 @@ def _plan(draft: Draft, source: Source, given: Mapping[str, Any], problems: Prob
         population=roles.population,
         group=roles.group,
         weight=roles.weight,
+        trusts_calendar=config.data.time in config.data.trust,
     )
     partitions, blocks = divide(source, budget, spec, config.evaluation.columns)
     job = Job(config, source, roles, plan, spec, budget, partitions, blocks, tables)

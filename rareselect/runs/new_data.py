@@ -9,9 +9,10 @@ import polars as pl
 
 from rareselect.config.compute import ComputeConfig
 from rareselect.config.load import absolute
-from rareselect.diagnostics.nulls import null_findings
+from rareselect.diagnostics.loads import check_latest
+from rareselect.diagnostics.nulls import empty_columns, null_findings
 from rareselect.diagnostics.periods import check_periods
-from rareselect.errors import DataError, Finding, accepted, suggest
+from rareselect.errors import DataError, Finding, Verdict, accepted, suggest
 from rareselect.features.plan import lags_of
 from rareselect.model.model import Model
 from rareselect.panel.blocks import Panel
@@ -30,7 +31,6 @@ from rareselect.runs.output import Layout, Output, start_job
 from rareselect.runtime.engine import Engine
 from rareselect.runtime.progress import log_findings
 from rareselect.source.dataset import Source
-from rareselect.source.schema import ColumnType
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,7 @@ class NewData:
     tables: tuple[JoinedTable, ...] = ()
     also: Sequence[str] = ()  # columns that are read, though the model needs none of them
     shares: dict[str, Any] = field(default_factory=dict)  # that matched, once the rows are indexed
+    recent: pl.DataFrame | None = None  # the rows of the last periods, if some files are left out
 
     @classmethod
     def of(
@@ -121,15 +122,22 @@ class NewData:
             "column, so every row counts once. That is right for a whole population, or for a "
             "plain random sample of one. If the data was sampled in another way, add its weights."
         )
-        self.findings.append(Finding("no_weight", message))
+        self.findings.append(Finding("no_weight", message, verdict=Verdict.ADJUST))
         return spec
 
-    def check_nulls(self, index: Index, panel: Panel) -> pl.DataFrame:
-        """Once the model's columns have been read, warn of their gaps and return their nulls."""
+    def check_nulls(
+        self, index: Index, panel: Panel, *, is_scheduled: bool = False
+    ) -> pl.DataFrame:
+        """Once the model's columns have been read, warn of their gaps and return their nulls.
+
+        A job that `is_scheduled` to score the latest period is refused if a column is empty there.
+        """
         assert panel.nulls, "the panel comes from `indexed`"
         catalog, table = self.model.catalog, panel.nulls.table(index.summary())
         # A window of 3 reads 2 earlier periods, and the files before those may be unread.
         since = index.first_line([min(lag, catalog.history) for lag in lags_of(catalog)])
+        if is_scheduled:
+            accepted(empty_columns(table, self.model.data.keys.time, since))
         self.findings.extend(null_findings(table, self.model.data.keys.time, since))
         return table
 
@@ -137,17 +145,16 @@ class NewData:
         """Join the tables, and index and check the rows."""
         keyed = replace(spec, keys=self.model.data.keys.among(self.source.columns))
         joined = join_files(engine, self.source, self.tables, keyed, f"{scratch}/joins")
-        ages = [table.join.age_column for table in self.tables if table.join.time]
-        columns = {**self.source.columns, **dict.fromkeys(ages, ColumnType("integer", pl.Int64()))}
-        source = replace(self.source, columns=columns, sides=joined.sides)
+        source = joined.onto(self.source)
         partitions, blocks = divide(source, engine.budget, spec, [*keyed.keys.names, *self.also])
         index = build_index(engine, partitions, spec, blocks, f"{scratch}/index")
         self.findings.extend(accepted(joined.findings(spec, index.wanted)))
         self.shares.update(joined.shares(index.wanted))
         checked = check_periods(index.summary(), spec, lags_of(self.model.catalog))
+        checked += check_latest(index.summary(), spec, self.recent)
         self.findings.extend(accepted([*index.findings, *checked]))
         nulls = index.null_counter(partitions, self.model.watched_columns, f"{scratch}/nulls")
-        return index, replace(index.over(partitions), nulls=nulls, ages=ages)
+        return index, replace(index.over(partitions), nulls=nulls)
 
     @contextmanager
     def indexed(

@@ -20,7 +20,7 @@ from rareselect.model.scoring import (
     scoring_spec,
 )
 from rareselect.panel.blocks import read_blocks, write_rows
-from rareselect.panel.recent import files_needed
+from rareselect.panel.recent import files_needed, recent_rows
 from rareselect.panel.rows import WHOLE, Bounds
 from rareselect.runs.new_data import NewData
 from rareselect.runs.output import Layout, Output
@@ -39,7 +39,10 @@ def score_to_folder(
     bounds: Bounds,
     joins: Mapping[str, Any],
 ) -> int:
-    """Write a score for each row, in the order of the data, and return their number."""
+    """Write a score for each row, in the order of the data, and return their number.
+
+    Where `bounds` choose the periods, exact copies of a row of a panel get one score between them.
+    """
     new = NewData.of(model, open_data(data), bounds, joins)
     with _scored(new, output, compute) as (folder, rows):
         folder.publish()
@@ -74,27 +77,28 @@ def _scored(
     """Stage the scores in the output, and yield it with the number of rows."""
     model, keys, bounds = new.model, new.unlabelled.keys, new.bounds
     readable = [name for name, column in new.source.columns.items() if column.dtype is not None]
-    spec = scoring_spec(model, readable)
+    spec = scoring_spec(model, [*readable, *(table.join.age_column for table in new.tables)])
     if bounds != WHOLE:
-        spec = replace(spec, keys=replace(spec.keys, time=keys.time), bounds=bounds)
+        placing = keys if keys.is_panel else replace(spec.keys, time=keys.time)
+        spec = replace(spec, keys=placing, bounds=bounds, drops_copies=keys.is_panel)
         always = []
         if spec.outcome and model.data.event_flag_resets:  # only old files say who had the event
             always = [*keys.names, *spec.outcome.names]
             always += [name for table in new.tables for name in table.join.panel_keys(keys.time)]
         source = files_needed(new.source, keys, bounds, model.history, always)
-        new = replace(new, source=source)
+        is_cut = bounds.is_latest and len(source.files) < len(new.source.files)
+        new = replace(new, source=source, recent=recent_rows(new.source, keys) if is_cut else None)
     with new.indexed(spec, output, _LAYOUT, compute) as (engine, folder, index, panel):
         mask, summary = None if bounds == WHOLE else _wanted, index.summary()
-        blocks = read_blocks(
-            engine, panel, [*spec.inputs, *panel.ages], folder.scratch, mask, model.history
-        )
+        blocks = read_blocks(engine, panel, spec.inputs, folder.scratch, mask, model.history)
         score = partial(score_block, model, PeriodCounts.of(summary))
+        panel = replace(panel, repeats=()) if spec.drops_copies else panel
         rows, notes = write_rows(engine, panel, blocks, score, keys, f"{folder.staged}/scores")
         if not rows:
             raise DataError("No row of the data is between --start and --end.")
         new.findings.extend(note_findings(model, notes))
         new.findings.extend(population_findings(model, summary, spec))
-        new.check_nulls(index, panel)
+        new.check_nulls(index, panel, is_scheduled=bounds.is_latest)
         yield folder, rows
 
 

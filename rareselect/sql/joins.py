@@ -125,7 +125,7 @@ def _key(steps: Steps, column: Column) -> Node:
 
 
 def _table_period(steps: Steps, time: Column, form: TimeFormat, keys: Keys, weekend: int) -> Node:
-    """Return the period of a table's time. A weekend is business day `weekend`, from 0, of its week."""
+    """Return the period of a table's time. A `weekend` is 4 to count as Friday, or 5 as Monday."""
     if keys.period != "business_day" or form == "integer":
         return period_number(steps, time, form, keys.period, keys.time_zone)
     day = period_number(steps, time, form, "day", keys.time_zone)

@@ -18,18 +18,18 @@ _FEWEST_ROWS = 100  # in a period that is judged alone
 _RECENT_GAPS = 12  # between a table's periods, which show how often it is delivered
 
 
-Line = tuple[int | None, int, int, int]  # a period, its rows, those that matched, the oldest match
+Line = tuple[int | None, int, int]  # a period, its rows, and those of them that matched
 
 
 def tally(periods: pl.Series, ages: pl.Series) -> pl.DataFrame:
     """Count a run of the panel's rows by period, given the age of each one's match or null."""
     rows, age = pl.DataFrame({"period": periods, "age": ages.cast(pl.Int64)}), pl.col("age")
-    return rows.group_by("period").agg(rows=pl.len(), matched=age.count(), oldest=age.max())
+    return rows.group_by("period").agg(rows=pl.len(), matched=age.count())
 
 
 def lines_of(tallies: Sequence[pl.DataFrame]) -> tuple[Line, ...]:
     """Add up tallies, as `Coverage` holds them. Rows whose period is not known count under None."""
-    totals = pl.col("rows", "matched").cast(pl.Int64).sum(), pl.col("oldest").max().fill_null(0)
+    totals = pl.col("rows", "matched").cast(pl.Int64).sum()
     return tuple(pl.concat(tallies).group_by("period").agg(totals).sort("period").rows())
 
 
@@ -57,8 +57,7 @@ class Coverage:
     def learned(self, first: int, last: int) -> Join:
         """Return the join as a model keeps it."""
         share, cadence = self.share(first, last), _cadence(self.table_periods)
-        ages = [line[3] for line in self.within(first, last)] if self.join.time else []
-        return replace(self.join, matched=share, cadence=cadence, oldest=max(ages, default=None))
+        return replace(self.join, matched=share, cadence=cadence)
 
     def findings(self, first: int, last: int, *, is_scheduled: bool) -> Iterator[Finding]:
         """Report that few rows match: few outright in a run, and later few beside the run's share.

@@ -64,7 +64,7 @@ def next_events(
 
 
 def _dated(outcome: Outcome, keys: Keys, values: Mapping[str, pl.Series]) -> Iterator[pl.Series]:
-    """Try each of a static table's times as the panel's. Yield the periods where the event holds."""
+    """Try each time of a static table as the panel's. Yield its period where the event holds."""
     time = next(column for column in outcome.columns if column.name == keys.time)
     for column in outcome.columns:
         if column.name not in values or not _are_alike(column.kind, time.kind):

@@ -36,6 +36,7 @@ from rareselect.runtime.engine import Engine
 from rareselect.runtime.exchange import Exchange
 from rareselect.source.dataset import Partition, Source, plan_partitions
 from rareselect.source.reader import long_text_bytes, read_partition
+from rareselect.source.schema import ColumnType
 from rareselect.source.sides import Side, storable, write_side_values
 
 
@@ -45,6 +46,13 @@ class Joined:
 
     coverage: tuple[Coverage, ...] = ()
     sides: tuple[Side, ...] = ()
+
+    def onto(self, source: Source) -> Source:
+        """Return the panel with the joined values, and with the hidden columns of its joins."""
+        integer, columns = ColumnType("integer", pl.Int64()), dict(source.columns)
+        for name in (name for side in self.sides for name in side.columns):
+            columns.setdefault(name, source.columns.get(name.removeprefix(BY_PERIOD), integer))
+        return replace(source, columns=columns, sides=self.sides)
 
     def joins(self, wanted: tuple[int, int]) -> list[Join]:
         """Return the joins as a model keeps them, given the first and the last period in use."""
@@ -88,7 +96,7 @@ class _JoinPlan:
 
     @property
     def by_period(self) -> list[str]:
-        """The columns that the event reads. An event happens in its own period, whatever its day."""
+        """The columns that the event reads. It happens in its own period, whatever its day."""
         read = self.outcome.names if self.outcome and self.join.by_date else []
         return [name for name in read if name in self.join.columns]
 

@@ -18,9 +18,8 @@ class Join:
     A join `by_date` compares the two sides' dates. Any other counts a row from `delay` periods
     after its own. A row stops counting after its `until`, or `max_age` periods after its own.
 
-    The run sets the formats of the times; `matched`, the share of its rows that found a row;
-    `cadence`, the most periods that had lately passed between the table's deliveries; and `oldest`,
-    the greatest age in periods of a row that was matched.
+    The run sets the formats of the times; `matched`, the share of its rows that found a row; and
+    `cadence`, the most periods that had lately passed between the table's deliveries.
     """
 
     name: str
@@ -32,7 +31,6 @@ class Join:
     time_format: TimeFormat | None = None
     matched: float | None = None
     cadence: int | None = None
-    oldest: int | None = None
     by_date: bool = False
     until: Column | None = None
     until_format: TimeFormat | None = None
