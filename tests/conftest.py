@@ -100,12 +100,14 @@ def default_run(fit_default, panel):
 
 @pytest.fixture(scope="session")
 def naive_labels():
-    def labels(frame, horizon=1, recurring=False):
+    def labels(frame, horizon=1, recurring=False, gaps_hide=True):
         """Return the label of each (id, t) that has one, and the other rows' counts by rule."""
         events, last = defaultdict(list), frame["t"].max()
         for entity, t in frame.filter(event=1).select("id", "t").iter_rows():
             events[entity].append(t)
         labelled, dropped = {}, Counter()
+        rows = set(frame.select("id", "t").iter_rows())
+        ends = dict(frame.group_by("id").agg(pl.col("t").max()).iter_rows())
         for entity, t in frame.select("id", "t").iter_rows():
             if horizon == 0:
                 labelled[entity, t] = int(t in events[entity])
@@ -113,6 +115,11 @@ def naive_labels():
                 dropped["after_event"] += 1
             elif t + horizon > last:
                 dropped["censored"] += 1
+            elif gaps_hide and all(
+                (entity, when) not in rows and when < ends[entity]
+                for when in range(t + 1, t + horizon + 1)
+            ):
+                dropped["unknown_outcome"] += 1
             else:
                 labelled[entity, t] = int(any(t < when <= t + horizon for when in events[entity]))
         return labelled, dropped

@@ -41,9 +41,9 @@ def check_latest(
         return []
     when = toml_time(latest["time"])
     message = (
-        f'"{spec.keys.time}" {when} has {judged["entities"][-1]:,} rows, where the periods before it '
-        f"lead one to expect about {loads.expected[loads.last[0]]:,.0f}. So the latest period seems "
-        f"to be only partly loaded. Load the rest, or give --start {when} to use it as it is, or "
+        f'"{spec.keys.time}" {when} has {judged["entities"][-1]:,} rows, where the periods before '
+        f"it suggest about {loads.expected[loads.last[0]]:,.0f}. So the latest period seems to be "
+        f"only partly loaded. Load the rest, or give --start {when} to use it as it is, or "
         "name an earlier period in --start and --end."
     )
     return [Finding("part_loaded_latest", message, verdict=Verdict.REFUSE)]

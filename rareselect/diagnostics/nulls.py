@@ -17,7 +17,8 @@ _SHOWN = 5
 def null_findings(table: pl.DataFrame, time: str | None, since: int = 0) -> Iterator[Finding]:
     """Name the columns that are empty in some stretch of periods, but not in the others."""
     for times, names in _outages(table, since).items():
-        message = f"{_described(time, times, names)} Load what is missing, or use data.start, data.end or data.exclude."
+        advice = "Load what is missing, or use data.start, data.end or data.exclude."
+        message = f"{_described(time, times, names)} {advice}"
         yield Finding("null_period", message, verdict=Verdict.WARN)
 
 

@@ -49,7 +49,8 @@ def _unknown_outcomes(summary: DataSummary) -> Iterator[Finding]:
     never, partly = summary.counts.excluded["unknown_outcome"], summary.counts.weighted["rows"]
     facts = [f"{never:,} rows {EXCLUSIONS['unknown_outcome']}, and were left out."] * bool(never)
     facts += [
-        f"{partly:,} non-events are seen for only a part of their horizon, and have that share as their weight."
+        f"{partly:,} non-events are seen for only a part of their horizon, and have that "
+        "share as their weight."
     ] * bool(partly)
     if facts:
         reason = "An outcome is unknown where the event is null, or where a row is missing."

@@ -49,7 +49,8 @@ def scorecard_table(model: Model) -> pl.DataFrame:
             for text, name in zip(table["rule"], [*names, None], strict=True)
         ],
     }
-    sums = dict.fromkeys(("rows", "events"), pl.Float64) if model.data.weight else {}
+    is_weighted = model.data.weight or any((count.rows or 0) % 1 for count in scorecard.counts)
+    sums = dict.fromkeys(("rows", "events"), pl.Float64) if is_weighted else {}
     return pl.DataFrame(table.to_dict(as_series=False) | columns, _SCORECARD | sums)
 
 

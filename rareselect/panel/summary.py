@@ -74,7 +74,7 @@ class DataSummary:
 
     @property
     def excluded(self) -> dict[str, int]:
-        """The rows that have no label, by their reason. Two are listed only where they can apply."""
+        """The rows that have no label, by their reason. Two are listed only if they apply."""
         rows = self.counts.excluded
         applies = {"zero_weight": self.is_weighted, "unknown_outcome": rows["unknown_outcome"] > 0}
         return {reason: rows[reason] for reason in EXCLUSIONS if applies.get(reason, True)}

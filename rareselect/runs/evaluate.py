@@ -70,7 +70,7 @@ def evaluate_data(
         if other:  # what both runs find in the data is said once
             news = [each for each in other.findings if each not in new.findings]
             new.findings.extend(replace(f, message=f"--against: {f.message}") for f in news)
-        events = tables["metrics"]["events_seen" if spec.weight else "events"][0]
+        events = tables["metrics"]["events_seen" if panel.is_weighted else "events"][0]
         if events in (0, rows):
             held = "only events" if events else "no event"
             message = f"The labelled rows hold {held}, so their AUC is null."

@@ -47,7 +47,9 @@ def test_only_the_periods_in_use_count_towards_the_match(joining, tmp_path, capl
     PANEL.write_parquet(panel := str(tmp_path / "panel.parquet"))
     table.filter(pl.col("id") < 80).write_parquet(fewer := str(tmp_path / "fewer.parquet"))
     output, joins = str(tmp_path / "scores"), {"a": [fewer]}
-    score_files(run, panel, output, start="latest", joins=joins)
+    with pytest.raises(InputError, match=r"Only 80 of 200 rows.*--start"):
+        score_files(run, panel, output, start="latest", joins=joins)
+    score_files(run, panel, output, start=PERIODS - 1, joins=joins)
     assert "Only 80 of 200 rows (40.0%, against 100.0% in training)" in caplog.text
 
 
@@ -73,14 +75,14 @@ def test_rows_after_the_end_are_not_joined(joining):
     assert joining(table, end=7).manifest["joins"]["a"]["matched"] == 1
 
 
-@pytest.mark.parametrize(("delay", "events"), [(0, 40), (1, 20)])
-def test_an_event_that_counts_after_its_entity_has_left_is_a_warning(joining, delay, events):
+@pytest.mark.parametrize("delay", [0, 1])
+def test_an_event_that_counts_after_its_entity_has_left_is_kept(joining, delay):
     panel = PANEL.drop("event").filter((pl.col("id") >= 20) | (pl.col("t") <= 5))
     table = pl.DataFrame({"id": range(40), "seen": 5, "failed": True})
     join = {"on": "id", "time": "seen", "delay": delay}
     run = joining(table, panel, join, horizon=1, event="coalesce(failed, false)", exclude="failed")
-    assert run.manifest["events"]["train"] == events
-    assert ("20 of its keys" in told(run)) == bool(delay)
+    assert run.manifest["events"]["train"] == 40
+    assert "Only" not in told(run)
 
 
 def test_a_panel_column_with_the_name_of_a_tables_time_stays_a_feature(joining):

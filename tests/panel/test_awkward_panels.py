@@ -25,7 +25,8 @@ def assert_same_model(run, expected):
 
 
 def warned(run, *words):
-    return any(all(word in warning for word in words) for warning in run.manifest["warnings"])
+    said = [*run.manifest["warnings"], *run.manifest["adjustments"]]
+    return any(all(word in warning for word in words) for warning in said)
 
 
 @pytest.fixture(scope="module")
@@ -66,22 +67,6 @@ def test_every_form_of_month_is_consecutive(fit_all, panel, lagged_run, time):
 def test_ambiguous_times_are_refused(fit, panel, time, data, message):
     with pytest.raises(InputError, match=message):
         fit(panel.with_columns(t=time), data=data)
-
-
-def test_an_eastern_midnight_stored_as_utc_is_named(fit_all, panel, lagged_run):
-    run = fit_all(panel.with_columns(t=stored_as_utc("Asia/Kolkata")), LAGS, data=MONTHLY)
-    assert warned(run, "2024-07-31 18:30", "local midnight")
-    assert_same_model(run, lagged_run)
-
-
-@pytest.mark.parametrize(("zone", "warns"), [("Europe/London", True), ("America/Denver", False)])
-def test_scoring_counts_rows_that_may_be_local_midnights(fit_all, panel, caplog, zone, warns):
-    run = fit_all(panel.with_columns(t=FIRST_DAY), LAGS, data=MONTHLY)
-    winter = panel.filter(pl.col("t").is_between(3, 8))  # only October begins in summer time
-    run.score(winter.with_columns(t=stored_as_utc(zone)))
-    counted = f'{winter.filter(t=3).height:,} rows have a "t" late in the UTC day'
-    assert (counted in caplog.text) == warns
-    assert ("local midnight" in caplog.text) == warns
 
 
 @pytest.mark.parametrize("change", [{"x": 99.0}, {"event": 1}, {"kind": pl.lit(None, pl.String)}])
@@ -190,3 +175,21 @@ def test_any_column_names_work(fit_all, panel, lagged_run, names):
     assert_series_equal(scores["score"], lagged_run.score(panel)["score"])
     assert scores.to_series(1).to_list() == panel["t"].to_list()
     assert run.sample.rows() == lagged_run.sample.rows()
+
+
+def test_an_eastern_midnight_stored_as_utc_needs_its_zone(fit_all, panel, lagged_run):
+    frame = panel.with_columns(t=stored_as_utc("Asia/Kolkata"))
+    with pytest.raises(InputError, match=r"2024-07-31 18:30.*local midnight.*data\.time_zone"):
+        fit_all(frame, LAGS, data=MONTHLY)
+    assert_same_model(
+        fit_all(frame, LAGS, data=MONTHLY | {"time_zone": "Asia/Kolkata"}), lagged_run
+    )
+
+
+def test_scoring_refuses_rows_that_may_be_local_midnights(fit_all, panel):
+    run = fit_all(panel.with_columns(t=FIRST_DAY), LAGS, data=MONTHLY)
+    winter = panel.filter(pl.col("t").is_between(3, 8))  # only October begins in summer time
+    with pytest.raises(InputError, match="local midnight"):
+        run.score(winter.with_columns(t=stored_as_utc("Europe/London")))
+    western = run.score(winter.with_columns(t=stored_as_utc("America/Denver")))
+    assert western["score"].equals(run.score(winter.with_columns(t=FIRST_DAY))["score"])

@@ -62,11 +62,12 @@ def said(run, tmp_path, caplog):
             "monitor": lambda: run.monitor(file, output=tmp_path / "m", max_psi=1),
         }
         texts = {}
+        caplog.set_level("INFO", "rareselect")
         for name, command in commands.items():
             caplog.clear()
             try:
                 result = command()
-                texts[name] = result if isinstance(result, str) else caplog.text
+                texts[name] = result if isinstance(result, str) else found_in(caplog)
             except InputError as error:
                 texts[name] = f"Refused: {error}"
         return texts
@@ -74,8 +75,13 @@ def said(run, tmp_path, caplog):
     return outputs
 
 
+def found_in(caplog):
+    said = (r.message for r in caplog.records if r.levelname != "INFO" or "Adjusted" in r.message)
+    return " ".join(message for message in said if "may have been fitted to" not in message)
+
+
 def warnings_of(run):
-    return " ".join(run.manifest["warnings"])
+    return " ".join([*run.manifest["warnings"], *run.manifest["adjustments"]])
 
 
 def starter(frame, tmp_path):
@@ -139,7 +145,7 @@ def test_a_stray_early_time_is_named(months, fit):
     [
         (
             (dt.date(2024, 3, 1) > T) | (pl.col("id") % 10 == 0),
-            ['"t" 2024-03-01 has', "data.end = 2024-02-01"],
+            ['"t" 2024-03-01 has', "partly loaded"],
         ),
         ((dt.date(2023, 6, 1) != T) | (pl.col("id") % 2 == 0), ['"t" 2023-06-01 has']),
         (dt.date(2023, 6, 1) != T, ['No row has a "t" of 2023-06-01']),

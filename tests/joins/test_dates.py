@@ -1,0 +1,117 @@
+"""As-of joins by date, rows that stop counting, time zones, and tables that date the events."""
+
+import datetime as dt
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from rareselect import InputError
+from tests.sql.databases import database, each_database  # noqa: F401
+
+T, ID = pl.col("t"), pl.col("id")
+MONTHS = pl.DataFrame({"t": [dt.date(2024, month, 5) for month in range(1, 9)]})
+PANEL = pl.DataFrame({"id": range(60)}).join(MONTHS, how="cross")
+PANEL = PANEL.with_columns(event=(ID * 5 + T.dt.month()) % 7 == 0)
+
+
+def spells():
+    """Overlapping spells that start on any day. Some are open-ended."""
+    rng, rows = np.random.default_rng(0), []
+    for entity in range(60):
+        for day in rng.choice(240, 6, replace=False).tolist():
+            start = dt.date(2023, 12, 20) + dt.timedelta(day)
+            stop = start + dt.timedelta(int(rng.integers(90))) if rng.random() > 0.1 else None
+            rows.append((entity, start, stop, rng.normal()))
+    return pl.DataFrame(rows, ["id", "since", "until", "z"], orient="row")
+
+
+def naive_join(table, delay=None, until=None, max_age=None):
+    def month(date):
+        return 12 * date.year + date.month
+
+    def counts(now, start, stop):
+        clock = (lambda date: date.toordinal()) if delay is None else month
+        is_over = until and stop and clock(now) > clock(stop)
+        is_old = max_age is not None and month(now) - month(start) > max_age
+        return clock(start) + (delay or 0) <= clock(now) and not is_over and not is_old
+
+    rows = table.sort("since", descending=True).rows()
+    found = [
+        next((z for k, start, stop, z in rows if k == entity and counts(now, start, stop)), None)
+        for entity, now, _ in PANEL.rows()
+    ]
+    return PANEL.with_columns(z=pl.Series(found))
+
+
+@pytest.fixture
+def joining(fit_all, tmp_path):
+    def run(panel, table, join, **data):
+        table.write_parquet(path := str(tmp_path / "table.parquet"))
+        joins = {"a": {"path": path, "on": "id"} | join}
+        return fit_all(panel, data={"period": "month", "horizon": 0, "joins": joins} | data)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [{}, {"until": "until"}, {"max_age": 1}, {"delay": 1, "until": "until", "max_age": 2}],
+    ids=str,
+)
+def test_a_row_gets_the_latest_row_that_counts(joining, database, keys):  # noqa: F811
+    table = spells() if "until" in keys else spells().drop("until")
+    run = joining(PANEL, table, {"time": "since"} | keys)
+    assert "z" in run.terms["term"]
+    expected = run.score(naive_join(spells(), **keys))["score"]
+    assert run.score(PANEL, joins={"a": table})["score"].equals(expected)
+    database.agrees(run, PANEL, joins={"a": table})
+
+
+def in_utc(name):
+    local = pl.col(name).cast(pl.Datetime).dt.replace_time_zone("Europe/Berlin")
+    return local.dt.convert_time_zone("UTC")
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [lambda t: t, lambda t: t.dt.replace_time_zone(None), lambda t: t.dt.strftime("%FT%TZ")],
+    ids=["zoned", "naive", "text"],
+)
+def test_local_midnights_are_refused_until_their_zone_is_named(joining, database, stored):  # noqa: F811
+    dates = PANEL.with_columns(T.dt.month_start())
+    table = dates.select("id", since="t", z=np.random.default_rng(0).normal(size=dates.height))
+    panel, utc = (
+        dates.with_columns(stored(in_utc("t"))),
+        table.with_columns(stored(in_utc("since"))),
+    )
+    join = {"time": "since"}
+    for pair in ((dates, utc), (panel, table)):
+        with pytest.raises(InputError, match=r"data\.time_zone"):
+            joining(*pair, join)
+    run = joining(panel, utc, join, time_zone="Europe/Berlin")
+    assert_frame_equal(run.terms, joining(dates, table, join).terms)
+    database.agrees(run, panel, joins={"a": utc})
+
+
+def test_real_utc_times_need_no_zone(joining):
+    hours = np.random.default_rng(0).permutation(240 * 24)[: PANEL.height]
+    since = pl.datetime(2024, 1, 1, time_zone="UTC") + pl.duration(hours=pl.Series(hours))
+    run = joining(PANEL, PANEL.select("id", since=since, z=pl.Series(hours % 5)), {"time": "since"})
+    assert run.manifest["joins"]["a"]["matched"] > 0.5
+
+
+@pytest.mark.parametrize(
+    ("join", "event"),
+    [({"time": "failed"}, "failed IS NOT NULL"), ({}, "coalesce(t >= failed, false)")],
+)
+def test_an_event_after_the_last_row_labels_the_rows_whose_horizon_holds_it(joining, join, event):
+    # The rows of entities 0 to 39 end in March, and their events fall in April to July.
+    panel = PANEL.drop("event").filter((ID >= 40) | (T.dt.month() <= 3)).with_columns(x=ID % 3)
+    table = pl.DataFrame({"id": range(40)}).with_columns(failed=pl.date(2024, 4 + ID % 4, 20))
+    run = joining(panel, table, join, horizon=2, event=event)
+    positive = run.sample.filter(label=1).select(ID, T.dt.month()).rows()
+    expected = [(k, month) for k in range(40) for month in (1, 2, 3) if 4 + k % 4 - month <= 2]
+    assert sorted(positive) == expected
+    assert run.evaluate(panel, joins={"a": table}).metrics["events"][0] == len(expected)
