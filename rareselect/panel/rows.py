@@ -251,6 +251,7 @@ def arrange(rows: pl.DataFrame, spec: PanelSpec) -> tuple[pl.DataFrame, pl.DataF
     order = ["key", "entity", "period"] if spec.keys.is_panel else ["key", "entity"]
     last = [pl.col("event").is_null()] if 0 < rows["event"].null_count() < rows.height else []
     ties = [] if spec.keys.is_panel else ["content", "validation", "data_weight"]
+    ties += ["partition", "row"] if spec.drops_copies else []  # the first copy gets the score
     if not spec.stands_alone:
         rows = rows.sort(*(n for n in order if n in rows), *last, *(n for n in ties if n in rows))
     key, first = rows["key"].to_numpy(), changes(rows["key"])

@@ -3,7 +3,8 @@
 A non-event whose outcome is known in k of its h periods has the actuarial weight k / h. A period
 is unknown if the entity's event is null in it, or if the entity has no row in it but has a later
 one. An entity whose rows end has left, which is a known outcome, unless the next period is itself
-missing or incomplete.
+missing or incomplete, or the event is null in one of its last two rows. To believe those exits,
+while the entities that stay are unseen, would keep only the non-events.
 """
 
 from collections import Counter
@@ -88,6 +89,8 @@ class Sight:
             at = np.searchsorted(starts, period).clip(max=len(starts) - 1)
             resumes = np.where(np.roll(first, -1) & (starts[at] == period), stops[at], resumes)
         gap = self.missed(period, resumes) * self.gaps_hide
+        is_doubtful = is_null | (np.roll(is_null, 1) & ~first & (not self.persists))
+        gap[np.roll(first, -1) & is_doubtful] = WHOLE_HISTORY
         apart = np.minimum(np.diff(period, prepend=0), WHOLE_HISTORY)
         clock = np.cumsum(np.where(first, WHOLE_HISTORY + 1, apart))
         last = np.searchsorted(clock, clock + horizon, side="right") - 1  # within the horizon

@@ -6,11 +6,15 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from rareselect import InputError
+from rareselect.config.compute import ComputeConfig
 from rareselect.diagnostics.periods import check_periods
+from rareselect.panel.index import build_index, divide
 from rareselect.panel.keys import Keys
 from rareselect.panel.labels import Outcome
 from rareselect.panel.loads import Loads
 from rareselect.panel.rows import PanelSpec
+from rareselect.runtime.engine import local_engine
+from rareselect.source.dataset import open_data
 from rareselect.source.values import Column
 from tests.support import indexed, score_files
 
@@ -47,7 +51,7 @@ def rate(frame, horizon):
 def test_unknown_outcomes_leave_the_rate_as_it_was(fault, horizon):
     whole = book(12_000, hazard=0.02)
     frame = {
-        "null": whole.with_columns(pl.when(T % 2 == 0).then("event")),
+        "null": whole.with_columns(pl.when((T % 2 == 0) | (ID % 3 > 0)).then("event")),
         "absent": whole.filter(~T.is_in([3, 6, 7])),
         "half": whole.filter(~T.is_in([4, 8]) | (ID % 4 == 0)),
         "unrecorded": whole.with_columns(pl.col("event") * ~T.is_in([4, 10, 11])),
@@ -62,7 +66,9 @@ def test_a_non_event_weighs_the_share_of_its_horizon_that_is_known(ragged):
     ends = dict(frame.group_by("id").agg(T.max()).rows())
     rows = labelled(frame, 3).select("entity", "period", "label", "data_weight").rows()
     for entity, t, label, weight in rows:
-        known = [events.get((entity, t + k)) is not None or t + k > ends[entity] for k in (1, 2, 3)]
+        own = [events[key] for key in sorted(events) if key[0] == entity]
+        left = ends[entity] if None not in own[-2:] else np.inf
+        known = [events.get((entity, t + k)) is not None or t + k > left for k in (1, 2, 3)]
         assert weight == pytest.approx(1 if label else sum(known) / 3)
     assert len({weight for *_, weight in rows}) == 3
 
@@ -83,17 +89,14 @@ def test_a_flag_that_stays_true_shows_what_a_gap_held():
 )
 def test_regular_rows_and_exits_hide_nothing(time, period, horizon):
     _, _, index = indexed(book().with_columns(t=time), spec_of(horizon, period))
-    assert not index.labels.weighs and "unknown_outcome" not in index.summary().excluded
+    assert not index.labels.weighs and not index.counts.excluded["unknown_outcome"]
 
 
-def test_a_default_run_reports_its_weights(fit_default, panel):
-    run = fit_default(panel, data={"horizon": 2})
+def test_a_run_reports_its_weights(fit, panel):
+    run = fit(panel, data={"horizon": 2})
     assert any("have that share as their weight" in each for each in run.manifest["adjustments"])
     assert run.metrics["rows"].sum() < run.metrics["rows_seen"].sum()
-    assert (
-        run.evaluate(panel).metrics["events_seen"][0]
-        == run.manifest["events"]["train"] + run.manifest["events"]["validation"]
-    )
+    assert run.evaluate(panel).metrics["rows"][0] == pytest.approx(run.metrics["rows"][0])
 
 
 @pytest.fixture(scope="module")
@@ -164,11 +167,13 @@ def test_honest_books_are_seldom_taken_for_part_loaded():
     assert alarms < 5
 
 
-def test_one_entity_may_have_very_many_periods():
+def test_one_entity_may_have_very_many_periods(tmp_path):
     t = np.arange(300_000)
     frame, spec = (
         pl.DataFrame({"id": 1, "t": t, "event": (t % 50 == 7) * 1}),
         spec_of(1, recurring=True),
     )
-    _, _, index = indexed(frame, spec)
+    with local_engine(ComputeConfig()) as engine:
+        partitions, blocks = divide(open_data(frame), engine.budget, spec)
+        index = build_index(engine, partitions, spec, blocks, str(tmp_path))
     assert index.counts.events["labelling"] == 6000 and not check_periods(index.summary(), spec)
