@@ -51,7 +51,7 @@ def read_texts(
         names = [name for name in table.kinds if name in columns and name not in settled]
         settled.update(table.columns)
         spelt = table.spelling(names) if table is tables[0] else table
-        for name, texts in survey_texts(spelt, names, config.missing_codes).items():
+        for name, texts in survey_texts(spelt, names, config.missing_codes, config.entity).items():
             reading, found = _decide(name, texts, uses, is_listed=name in config.categorical)
             if spelt.columns[name] == table.columns[name] or reading.kind == "number":
                 columns[name] = replace(spelt.columns[name], reading=reading)
@@ -196,7 +196,7 @@ def _category(
     """Note how the levels are spelt, so that new data in another case is read as the same.
 
     Levels that differ only by case become the commonest of them, unless the pipeline lists the
-    column or compares it: then they stay apart.
+    column or compares it: then they stay apart. Rare levels are not noted, since they could name people.
     """
     rows = texts.rows or {}
     alike: dict[str, list[str]] = {}
@@ -207,6 +207,7 @@ def _category(
         if texts.has_upper == texts.has_lower:
             return Reading(), findings
         return Reading(case="upper" if texts.has_upper else "lower"), findings
+    alike = {key: levels for key, levels in alike.items() if any(map(texts.is_common, levels))}
     if is_listed or name in uses.columns:
         alike = {key: levels for key, levels in alike.items() if len(levels) == 1}
     if merged := [level for levels in alike.values() for level in levels[1:]]:

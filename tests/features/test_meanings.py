@@ -203,3 +203,13 @@ def test_a_long_note_is_measured_though_the_first_rows_have_none(tmp_path, group
     frame.write_parquet(tmp_path / "notes.parquet", row_group_size=group_rows)
     for data in (frame, str(tmp_path / "notes.parquet")):
         assert 4096 <= long_text_bytes(open_data(data), ["note", "kind"]) < 4200
+
+
+def test_a_level_that_few_entities_hold_is_not_listed(fitted, flat):
+    owner = pl.int_range(pl.len()) // 50
+    town = pl.when(owner < 2).then(pl.lit("Hamlet")).otherwise(pl.lit("City"))
+    run = fitted(
+        flat.with_columns(id=owner, town=town), {"exclude": ["town = 'Hamlet'"]}, entity="id"
+    )
+    query = run.sql("duckdb", "rows", "stepwise")
+    assert "city" in query and "hamlet" not in query.lower()
