@@ -196,7 +196,8 @@ def _category(
     """Note how the levels are spelt, so that new data in another case is read as the same.
 
     Levels that differ only by case become the commonest of them, unless the pipeline lists the
-    column or compares it: then they stay apart. Rare levels are not noted, since they could name people.
+    column or compares it: then they stay apart. Rare levels are not noted, since they could name
+    people.
     """
     rows = texts.rows or {}
     alike: dict[str, list[str]] = {}
