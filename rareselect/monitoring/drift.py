@@ -151,8 +151,8 @@ def _count(
         marks = outside_domain(model, periods, calculator, unusual)
         for k, status in enumerate(STATUSES):
             if status in marks:
-                mass = marks[status] * (1.0 if weight is None else weight)
-                outside[k] += np.bincount(place, mass, len(calendar))
+                marked = marks[status] * (1.0 if weight is None else weight)
+                outside[k] += np.bincount(place, marked, len(calendar))
             else:
                 outside[k] = np.nan
         notes += take_notes(model, some, unusual)

@@ -90,9 +90,15 @@ def monitor_data(
             if for_alarm and not made["stability"]["drifted"].any():
                 raise DataError(f"--max-psi: {message}")
             data.findings.append(Finding("short_history", message, verdict=Verdict.WARN))
-        listed = {name: tuple(each) for name, each in listed_findings(data.findings).items()}
+        listed = listed_findings(data.findings)
         if folder.is_kept:
             for name, table in made.items():
                 store.write_parquet(f"{folder.staged}/{name}.parquet", table)
             folder.publish()
-    return Monitoring(**made, **listed, path=folder.folder if folder.is_kept else None)
+    return Monitoring(
+        made["stability"],
+        made["performance"],
+        tuple(listed["adjustments"]),
+        tuple(listed["warnings"]),
+        path=folder.folder if folder.is_kept else None,
+    )

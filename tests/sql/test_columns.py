@@ -6,13 +6,17 @@ import numpy as np
 import polars as pl
 import pytest
 import sqlglot
+from polars.testing import assert_frame_equal
 from sqlglot import exp
 from typer.testing import CliRunner
 
 from rareselect.cli import app
 from rareselect.errors import PipelineError
 from rareselect.evaluation.results import model_of as saved_model
+from rareselect.features.catalog import Catalog, merged
 from rareselect.model.card import Card, Condition, Rule
+from rareselect.model.domain import Domain, KnownValues, level_digest
+from rareselect.model.gaps import Lookback
 from rareselect.model.model import TrainingPast
 from rareselect.model.predictors import RuleCount, Scorecard, uncounted
 from rareselect.model.scaling import Scaling
@@ -129,6 +133,34 @@ def test_every_status(database, model_of, rows, event):
     past = TrainingPast(first_period=int(event == "word"), usual=3, longest=3)
     model = model.model_copy(update={"data": data, "past": past})
     assert agrees(database, model, frame)["status"].n_unique() == 4
+
+
+def test_the_statuses_of_the_domain(database, model_of, rows):
+    frame = rows.filter(pl.col("t").ne_missing(6)).with_columns(pl.col("kind").replace("a", "é"))
+    features = [over_time("lag", "x", 1), over_time("max", "x", 3), ("last", "y")]
+    model = model_of(frame, *features, ("max_ever", "x"), ("share_seen", "y"))
+    catalog = merged([model.catalog.with_reach(4), Catalog.of([Column("kind", "text")])])
+    level = Condition(feature=catalog.add("level", "kind", text="b"), op="yes")
+    card = Card(intercept=0, rules=(Rule(conditions=(level,), points=1),))
+    scorecard = Scorecard(card=card, calibration=RISK, counts=uncounted(card, catalog, {}))
+    domain = Domain(
+        values={
+            "x": KnownValues(has_nulls=False, bounds=(-2.5, 2.5)),
+            "y": KnownValues(bounds=(0, 9), codes=(8,)),
+            "kind": KnownValues(levels=(level_digest("b"), level_digest("é"))),
+        },
+        lookbacks=(Lookback(newest=1, oldest=1), Lookback(newest=1, oldest=2, usually_absent=1)),
+        oldest_values={"y": 0},
+    )
+    model = model.model_copy(update={"catalog": catalog, "domain": domain})
+    database.load(database.connection, frame, "accounts")
+    model = model.with_predictors(scorecard)
+    scores = scores_of(model, frame).select("id", "t", pl.col("score").round(9), "status")
+    query = scoring_query(model, database.dialect, "accounts", columns="score,status")
+    found = pl.DataFrame(database.connection.execute(query).fetchall(), scores.schema, orient="row")
+    assert_frame_equal(found.with_columns(pl.col("score").round(9)), scores, check_row_order=False)
+    assert {"short_history", "stale_value", "unseen_value", "scored"} <= set(scores["status"])
+    assert set(scores.drop_nulls().filter(t=7)["status"]) <= {"short_history", "after_event"}
 
 
 @pytest.fixture(scope="module")
