@@ -224,3 +224,27 @@ def test_a_key_with_the_name_of_a_score_column_stays_apart(fitted, panel):
     scores = scores_of(model, panel.rename(names))
     assert scores["model_id"].equals(panel["id"]) and scores["model_id_"][0] == model.model_id
     assert returned(scoring_query(model, "duckdb", "t", columns="all")) == scores.columns
+
+
+@pytest.mark.zetasql
+def test_a_gap_a_level_and_a_float32_in_a_short_query(database, fit):
+    rows = [
+        (k, t, (k + t) % 9 == 0, (k * t) % 11 / 10, "ab"[k % 2])
+        for k in range(40)
+        for t in range(6)
+    ]
+    frame = pl.DataFrame(rows, ["id", "t", "event", "x", "kind"], orient="row").cast(
+        {"x": pl.Float32}
+    )
+    run = fit(
+        frame,
+        data={"recurring": True, "trust": ["x", "kind"]},
+        features={"lags": [1], "interactions": 1},
+        selection={"force": ["lag(x, 1)", "kind = 'a'"], "max_terms": 2},
+    )
+    new = frame.filter(pl.col("id") < 4, pl.col("t") != 3).with_columns(
+        pl.col("kind").replace("b", "c")
+    )
+    scores = database.agrees(run, new, columns="score,status")
+    assert scores.filter(t=4)["status"].to_list() == ["short_history"] * 4
+    assert scores.filter(t=5)["status"].to_list() == ["scored", "unseen_value"] * 2
