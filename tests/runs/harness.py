@@ -2,9 +2,8 @@
 
 import json
 import os
+import shutil
 import socket
-import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,6 +18,7 @@ from polars.testing import assert_frame_equal
 import rareselect
 from rareselect.runtime import store
 from rareselect.simulation.write import simulate
+from tests.runs.processes import Python, python
 
 SMALL_MEMORY = "compute.memory_limit=8MB"  # many partitions, buckets and chunks, some on disk
 PATIENCE = 120  # seconds; only a failing test waits this long
@@ -41,6 +41,7 @@ non_event_rate = 0.5
 model = "{model}"
 max_terms = 3
 [scorecard]
+enabled = {card}
 max_terms = 2
 points = 2
 time_limit = 100  # never reached, so the card does not depend on the machine's load
@@ -62,18 +63,24 @@ class Job:
     def run(self, output: Path | str, *overrides: str, fresh: bool = False) -> Any:
         return rareselect.run(self.pipeline, output=output, overrides=overrides, fresh=fresh)
 
+    def copy(self, output: Path) -> Path:
+        """Copy the finished run with its checkpoints, which a run there then resumes from."""
+        return shutil.copytree(self.expected, output)
+
     def arguments(self, output: Path | str, *overrides: str) -> list[str]:
         return ["run", str(self.pipeline), f"--output={output}", *(f"--set={o}" for o in overrides)]
 
 
 @pytest.fixture(scope="session")
 def job(tmp_path_factory: pytest.TempPathFactory) -> Job:
-    return _make_job(tmp_path_factory.mktemp("job"), "linear")
+    """A linear model with no card, which is the quickest to run."""
+    return _make_job(tmp_path_factory.mktemp("job"), "linear", card=False)
 
 
 @pytest.fixture(scope="session")
 def logistic_job(tmp_path_factory: pytest.TempPathFactory) -> Job:
-    return _make_job(tmp_path_factory.mktemp("job"), "logistic")
+    """A logistic model and a card."""
+    return _make_job(tmp_path_factory.mktemp("job"), "logistic", card=True)
 
 
 @pytest.fixture(params=["job", "logistic_job"], ids=["linear", "logistic"])
@@ -82,14 +89,14 @@ def each_job(request: pytest.FixtureRequest) -> Job:
     return request.getfixturevalue(request.param)
 
 
-def _make_job(root: Path, model: str) -> Job:
+def _make_job(root: Path, model: str, card: bool) -> Job:
     simulate(str(root / "simulated"), 1200, 6, 0, lambda *_: None, 0.04)
     rows = pl.read_parquet(root / "simulated/*.parquet", columns=_COLUMNS)
     write_parts(root / "data", rows.partition_by("month"))
-    (root / "pipeline.toml").write_text(_PIPELINE.format(model=model))
+    (root / "pipeline.toml").write_text(_PIPELINE.format(model=model, card=str(card).lower()))
     made = Job(root / "pipeline.toml", rows, root / "expected")
     finished = made.run(made.expected)
-    assert finished.terms.height > 2 and finished.scorecard.height > 1
+    assert finished.terms.height > 2 and (not card or finished.scorecard.height > 1)
     return made
 
 
@@ -139,7 +146,7 @@ def free_port() -> int:
         return probe.getsockname()[1]
 
 
-def wait_until(condition: Callable[[], Any], process: subprocess.Popen[str]) -> None:
+def wait_until(condition: Callable[[], Any], process: Any) -> None:
     deadline = time.monotonic() + PATIENCE
     while not condition():
         assert process.poll() is None, process.communicate()
@@ -147,26 +154,11 @@ def wait_until(condition: Callable[[], Any], process: subprocess.Popen[str]) -> 
         time.sleep(0.02)
 
 
-@contextmanager
-def python(*arguments: Any, log: Path | None = None) -> Iterator[subprocess.Popen[str]]:
-    """A process that imports the package under test, and does not outlive the block."""
-    environment = os.environ | {"PYTHONPATH": str(Path(rareselect.__file__).parents[1])}
-    with open(log or os.devnull, "w") as file:
-        sink = file if log else subprocess.PIPE
-        command = [sys.executable, *map(str, arguments)]
-        streams = {"stdin": subprocess.PIPE, "stdout": sink, "stderr": sink}
-        with subprocess.Popen(command, env=environment, text=True, **streams) as process:
-            try:
-                yield process
-            finally:
-                process.kill()
-
-
-def finish(process: subprocess.Popen[str]) -> tuple[int, str]:
+def finish(process: Python) -> tuple[int, str]:
     """Let a command go on to its end. Return its status and stderr, which has no traceback."""
     _, errors = process.communicate(timeout=PATIENCE)
     assert "Traceback" not in errors, errors
-    return process.returncode, errors
+    return process.poll(), errors
 
 
 def command(*arguments: Any, before: str = "") -> tuple[int, str]:
@@ -183,6 +175,8 @@ from rareselect.selection import stages
 def select(*arguments, select=stages.select, **named):
     print("paused", flush=True)
     sys.stdin.read()
+    from rareselect.report import svg
+    svg.draw = lambda chart: "<svg></svg>"
     return select(*arguments, **named)
 
 stages.select = select
@@ -191,8 +185,8 @@ cli.main()
 
 
 @contextmanager
-def paused_in_selection(*arguments: Any) -> Iterator[subprocess.Popen[str]]:
+def paused_in_selection(*arguments: Any) -> Iterator[Python]:
     """The command line, held with its chunks built until `finish` is called."""
     with python("-c", _PAUSE, *arguments) as process:
-        assert process.stdout.readline() == "paused\n", process.communicate()
+        wait_until(lambda: process.stdout.read_text() == "paused\n", process)
         yield process

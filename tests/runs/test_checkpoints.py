@@ -7,7 +7,6 @@ import pytest
 from tests.runs.harness import assert_same_run
 
 STAGES = ["panel", "split", "sample", "features", "selection", "evaluation"]
-NO_CARD = "scorecard.enabled=false"
 
 
 def cut_short(path):
@@ -24,9 +23,7 @@ def other_digit(path):
 
 @pytest.fixture(scope="module")
 def finished(job, tmp_path_factory):
-    root = tmp_path_factory.mktemp("checkpoints")
-    job.run(root / "run", NO_CARD)
-    return root / "run", shutil.copytree(root / "run", root / "expected")
+    return job.copy(tmp_path_factory.mktemp("checkpoints") / "run"), job.expected
 
 
 @pytest.mark.parametrize(
@@ -43,5 +40,5 @@ def test_only_the_damaged_stages_run_again(job, finished, damages):
     folder, expected = finished
     for stage, (pattern, damage) in damages.items():
         damage(next(folder.glob(f".rareselect/stages/{stage}/*/{pattern}")))
-    assert job.run(folder, NO_CARD).manifest["resumed"] == [s for s in STAGES if s not in damages]
+    assert job.run(folder).manifest["resumed"] == [s for s in STAGES if s not in damages]
     assert_same_run(folder, expected)

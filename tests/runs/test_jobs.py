@@ -82,7 +82,8 @@ def test_a_folder_with_other_files_is_refused_untouched(job, tmp_path, name):
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, "mine")]
 
 
-def test_only_the_stages_that_a_change_affects_run_again(job, tmp_path):
+def test_only_the_stages_that_a_change_affects_run_again(logistic_job, tmp_path):
+    job = logistic_job
     output, data = tmp_path / "run", shutil.copytree(job.data, tmp_path / "data")
 
     def resumed(*overrides, fresh=False):
@@ -119,7 +120,7 @@ def test_only_the_stages_that_a_change_affects_run_again(job, tmp_path):
     "change",
     [
         ["selection.model=none"],
-        ["selection.model=logistic"],
+        ["selection.model=linear"],
         ["scorecard.enabled=false"],
         ["scorecard.enabled=false", "selection.max_terms=1"],
         ["features.interactions=1", "features.scale=raw"],
@@ -127,8 +128,9 @@ def test_only_the_stages_that_a_change_affects_run_again(job, tmp_path):
     ],
     ids=" ".join,
 )
-def test_a_run_resumed_under_other_settings_equals_a_fresh_one(job, tmp_path, change):
-    job.run(tmp_path / "resumed")
+def test_a_run_resumed_under_other_settings_equals_a_fresh_one(logistic_job, tmp_path, change):
+    job = logistic_job
+    job.copy(tmp_path / "resumed")
     assert job.run(tmp_path / "resumed", *change).manifest["resumed"]
     job.run(tmp_path / "fresh", *change)
     assert_same_run(tmp_path / "resumed", tmp_path / "fresh")

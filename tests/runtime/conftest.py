@@ -31,13 +31,12 @@ def s3_endpoint():
 
 
 @pytest.fixture(scope="package")
-def s3(s3_endpoint, tmp_path_factory):
+def s3(s3_endpoint):
     def listening():
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", s3_endpoint)) == 0
 
-    log = tmp_path_factory.mktemp("s3") / "log"
-    with python("-m", "moto.server", "-H", "127.0.0.1", "-p", s3_endpoint, log=log) as server:
+    with python("-m", "moto.server", "-H", "127.0.0.1", "-p", s3_endpoint) as server:
         wait_until(listening, server)
         system = fsspec.filesystem("s3", use_listings_cache=False)
         yield system
@@ -59,25 +58,23 @@ class Cluster:
     def __init__(self, stack, folder):
         self._stack, self._folder = stack, folder
         self.file, self.workers = folder / "scheduler.json", {}
-        self.scheduler = self._start("scheduler", "scheduler", "--port=0")
+        self.scheduler = self._start("scheduler", "--port=0")
         wait_until(lambda: self.file.exists() and "}" in self.file.read_text(), self.scheduler)
         self.address = json.loads(self.file.read_text())["address"]
 
     def add_worker(self):
         name = f"worker-{len(self.workers)}"
         options = ("--no-nanny", "--nthreads=1", "--memory-limit=2GB", f"--name={name}")
-        self.workers[name] = self._start(
-            name, "worker", *options, f"--local-directory={self._folder}"
-        )
+        self.workers[name] = self._start("worker", *options, f"--local-directory={self._folder}")
 
     @property
     def settings(self):
         alive = sum(worker.poll() is None for worker in self.workers.values())
         return f"compute.scheduler={self.address}", f"compute.workers={alive}"
 
-    def _start(self, name, kind, *options):
+    def _start(self, kind, *options):
         arguments = ("-m", "dask", kind, *self._QUIET, f"--scheduler-file={self.file}", *options)
-        return self._stack.enter_context(python(*arguments, log=self._folder / f"{name}.log"))
+        return self._stack.enter_context(python(*arguments))
 
 
 @pytest.fixture(scope="package")

@@ -82,7 +82,6 @@ def test_each_receiver_gets_its_rows_in_the_senders_order(
 
 def test_lanes_change_no_result(job, tmp_path, monkeypatch):
     settings = "split.group=account", "evaluation.segments=['housing']", "sample.method=risk"
-    settings += ("scorecard.enabled=false",)
     job.run(tmp_path / "direct", *settings)
     monkeypatch.setattr(exchange, "LANES", 2)
     with counting() as (_, written):

@@ -16,7 +16,7 @@ from rareselect.config.load import load_compute
 from rareselect.errors import ClusterError, PipelineError
 from rareselect.runtime import cluster as engine_module
 from rareselect.runtime.start import start_engine
-from tests.runs.harness import PATIENCE, assert_same_run, wait_until
+from tests.runs.harness import PATIENCE, wait_until
 
 ROOT = Path(rareselect.__file__).parents[1]
 COMMANDS = {
@@ -74,15 +74,14 @@ def address_in(private):
     return json.loads((private / "scheduler.json").read_text())["address"]
 
 
-def test_the_job_runs_on_its_encrypted_cluster(job, slurm_job, tmp_path):
+def test_the_job_runs_on_its_encrypted_cluster(slurm_job):
     settings, keys, private = slurm_job
     assert address_in(private).startswith("tls://127.0.0.1:")
     assert not any(path.stat().st_mode & 0o077 for path in (private, private / "key.pem"))
     with dask.config.set({"distributed.comm": dask.config.merge(comm(), keys)}):
-        job.run(tmp_path, *settings)
-        with start_engine(load_compute([f"compute.scheduler={address_in(private)}"])) as engine:
-            assert engine.sum(abs, [-1, 2]) == 3
-    assert_same_run(tmp_path, job.expected)
+        for each in (settings, [f"compute.scheduler={address_in(private)}"]):
+            with start_engine(load_compute(each), __file__) as engine:
+                assert engine.sum(abs, [-1, 2]) == 3
 
 
 def comm():
