@@ -168,12 +168,22 @@ def _quiet_client() -> Iterator[None]:
         logger.setLevel(level)
 
 
+class _Client(Client):
+    def start(self, **options: Any) -> None:
+        """Close at once after a failure. Left to the collector, that can block the next client."""
+        try:
+            super().start(**options)
+        except BaseException:
+            self.close()
+            raise
+
+
 def _connect(config: ComputeConfig) -> Client:
     address = config.scheduler or _address_in(str(config.scheduler_file))
     is_tls = address.startswith("tls://")
     try:
         # The client makes its `Security` from Dask's own configuration.
-        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        return _Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, RuntimeError, TypeError) as error:
         if is_tls and isinstance(error, TypeError):  # Dask's word for having no certificate
             raise PipelineError(
