@@ -257,7 +257,7 @@ def arrange(rows: pl.DataFrame, spec: PanelSpec) -> tuple[pl.DataFrame, pl.DataF
     key, first = rows["key"].to_numpy(), changes(rows["key"])
     again = np.zeros(rows.height, bool)
     if spec.keys.is_panel:
-        first |= changes(rows["entity"])
+        first |= changes(rows["entity"]) | changes(rows["placed"])
         if spec.looks_back or spec.drops_copies or not spec.for_scoring:
             again = ~first & ~changes(rows["period"])
         rows = rows.with_columns(first=first, row_key=with_number(key, rows["period"].to_numpy()))

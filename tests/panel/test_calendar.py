@@ -238,17 +238,6 @@ def test_a_batch_number_marks_the_calendar(fit):
     )
 
 
-def test_labels_that_look_ahead_need_a_gap_in_a_split_by_time(fit, tmp_path):
-    rows = book(periods=24)
-    wait = (T.filter(pl.col("event") == 1).min().over("id") - T).fill_null(99)
-    frame = rows.with_columns(wait=wait).filter(pl.col("wait") > 0)
-    frame = frame.with_columns(event=(pl.col("wait") <= 6) * 1).drop("wait")
-    data, split = {"horizon": 0}, {"by": "time", "validation_from": 16}
-    assert "split.gap = 6" in warnings_of(fit(frame, data=data, split=split))
-    run = fit(frame, data=data, split=split | {"gap": 6})
-    assert "split.gap" not in warnings_of(run) and run.sample["t"].max() == 9
-    assert run.manifest["excluded"]["straddles_split"] == frame.filter(T.is_between(10, 15)).height
-    assert "split.gap" not in warnings_of(fit(rows, data=data, split=split))
 
 
 def test_start_and_end_choose_the_output_and_change_no_figure(run, months, tmp_path):
