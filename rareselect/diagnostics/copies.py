@@ -33,7 +33,7 @@ def copy_findings(values: Sequence[Floats], label: Flags, cluster: Ints) -> Iter
     by_chance = np.prod([_chance_of_a_tie(each[rows_of_events]) for each in values])
     if _chance_of_a_tie(contents[rows_of_events]) < 10 * by_chance:
         return
-    others_differ = (alike["others"] > 0).sum() >= 0.8 * alike["others"].sum()
+    others_differ = (alike["others"] > 0).sum() >= 0.8 * int(alike["others"].sum())
     originals = alike["index"].to_numpy()
     if others_differ or any(len(np.unique(v[originals])) > len(originals) / 2 for v in values):
         yield Finding(

@@ -275,7 +275,7 @@ def leaking_columns(
     position, entity = np.arange(len(event)), np.cumsum(first)
     wait = waits(first, position, event, 0 * position)
     seen = np.cumsum(event)
-    at_risk = (seen == (seen - event)[first][entity - 1]) | (horizon == 0)
+    at_risk = np.equal(seen, (seen - event)[first][entity - 1]) | (horizon == 0)
     wait = wait[at_risk]
     fates = Fates((wait >= 0) & (wait <= horizon), wait, np.ones(len(wait)), entity[at_risk])
     found = {}

@@ -73,8 +73,8 @@ def is_shared_sequence(name: str, values: Floats, entity: Ints, order: Ints) -> 
     crowds = np.array([each.mean() for each in np.array_split(counts, 10)])
     if np.sort(widths)[-3] > 1.6 * widths.min() or np.sort(crowds)[-3] > 1.6 * np.sort(crowds)[1]:
         return False
-    ranks = (pl.Series(each).rank().to_numpy() for each in (values, order))
-    if np.ptp(order) and abs(np.corrcoef(*ranks)[0, 1]) > 0.999:
+    ranks = np.array([pl.Series(each).rank().to_numpy() for each in (values, order)])
+    if np.ptp(order) and abs(np.corrcoef(ranks)[0, 1]) > 0.999:
         return True
     # By chance, there are half as many pairs with one value as pairs that are one step apart. If
     # each value is given to k entities, there are (k - 1) / k of that, in any random sample too.
