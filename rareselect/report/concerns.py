@@ -151,10 +151,10 @@ def _bands(view: View) -> Iterator[Concern]:
             off.append(f"{sum(band['rows'] for band in missed) / total:.0%} for {_name(model)}")
     if off:
         text = (
-            f"Many {view.split_name} rows lie in bands whose predicted rate is outside the "
-            f"interval of their observed rate: {listed(off)}."
+            f"Many {view.split_name} rows lie in bands of risk whose predicted rate is outside "
+            f"the interval of their observed rate: {listed(off)}."
         )
-        yield Concern("The risks of the bands are off.", text, "bands")
+        yield Concern("The risk is off for many rows.", text, "bands")
 
 
 def _weakened(view: View, profiles: Sequence[Profile]) -> Iterator[Concern]:

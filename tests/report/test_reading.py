@@ -47,9 +47,9 @@ def test_bands_are_marked_from_their_exact_figures(run):
 def test_errors_that_cancel_are_a_worry_and_one_unlucky_band_is_not(run):
     low, high = (4000, 80, 0.0145, 0.016, 0.025), (3600, 180, 0.06, 0.043, 0.058)
     said = text(headline(with_bands(run, low, high, (2400, 240, 0.1, 0.09, 0.11))))
-    assert "The risks of the bands are off." in said and "76% for the scorecard" in said
+    assert "The risk is off for many rows." in said and "76% for the scorecard" in said
     unlucky = with_bands(run, low, (2400, 240, 0.1, 0.09, 0.11))
-    assert "bands are off" not in text(headline(unlucky))
+    assert "off for many rows" not in text(headline(unlucky))
 
 
 def test_a_warning_does_not_hide_that_later_periods_were_not_tested(run):
