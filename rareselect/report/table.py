@@ -10,7 +10,7 @@ from rareselect.report.view import Row, View, support
 from rareselect.report.wording import between, rate, rates, show
 
 _LONGEST_WORD = 20
-_ROOM = ((9, "double"), (21, "full"))  # for cells of more than so many characters
+_ROOM = ((10, "double"), (21, "full"))  # for cells of more than so many characters
 
 
 @dataclass(frozen=True)

@@ -157,3 +157,10 @@ def test_a_card_that_was_searched_for_is_described_as_bands(fit, frame):
     assert not re.search(r"\brules?\b", said, re.I) and "weakens" not in said
     assert "by weight" in said and "Chosen again in 2 of 2 folds" in said
     assert "characteristics" not in sections(render(replace(run, characteristics=None)))
+
+
+def test_an_empty_card_says_why_and_still_lists_the_features(fit, frame):
+    card = {"enabled": True, "inputs": "bands", "guide": "none"}
+    page = render(fit(frame.select("id", "t", "event", "noise"), **KEYS, scorecard=card))
+    assert "no characteristics: no feature earned a place" in text(section(page, "card"))
+    assert "characteristics" in sections(page)
