@@ -161,6 +161,8 @@ def test_a_card_that_was_searched_for_is_described_as_bands(fit, frame):
 
 def test_an_empty_card_says_why_and_still_lists_the_features(fit, frame):
     card = {"enabled": True, "inputs": "bands", "guide": "none"}
-    page = render(fit(frame.select("id", "t", "event", "noise"), **KEYS, scorecard=card))
+    page = render(
+        fit(frame.select("id", "t", "event", "noise"), **KEYS | {"features": PLAIN}, scorecard=card)
+    )
     assert "no characteristics: no feature earned a place" in text(section(page, "card"))
     assert "characteristics" in sections(page)

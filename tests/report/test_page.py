@@ -199,7 +199,11 @@ def test_a_single_period_is_labelled(run, real_draw):
         ({"selection": {"force": ["y"]}}, "forced; not tested", "card"),
         ({"split": {"by": "none"}}, "Not validated. There are no validation rows", "card"),
         ({"split": {"by": "time", "validation_from": 7}}, "Rows from 7 on were held out", "card"),
-        ({"data": {"time": None, "entity": None}}, "on the same row, for each row.", "periods"),
+        (
+            {"data": {"time": None, "entity": None, "trust": ["x"]}},
+            "on the same row, for each row.",
+            "periods",
+        ),
         ({"scorecard": CARD | {"c0": 0.9}}, "The card has no rules", "card"),
         ({"scorecard": CARD | {"inputs": "values"}}, "for each unit; if missing, take", ""),
         ({"scorecard": CARD, "selection": {"model": "none"}}, "There was no search", "terms"),
