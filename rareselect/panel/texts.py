@@ -132,6 +132,6 @@ def survey_texts(
 
 def _entities(partition: Partition, entity: str | None, first_row: int) -> pl.Series:
     """Return each row's entity. In a table that has none, each row is its own."""
-    if entity in partition.columns and partition.columns[entity].dtype is not None:
+    if entity and entity in partition.columns and partition.columns[entity].dtype is not None:
         return unnamed(read_partition(partition, [entity]).to_series())
     return pl.int_range(first_row, first_row + partition.rows, eager=True)
