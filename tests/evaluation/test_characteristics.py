@@ -8,6 +8,7 @@ from collections import defaultdict
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import rareselect
 from rareselect.evaluation.characteristics import weight_of_evidence
@@ -61,7 +62,7 @@ def test_every_line_is_a_count_of_the_rows(run, book):
     assert table.columns == [*COLUMNS.split(), "woe", "iv", "points"]
     earlier = book.select("id", pl.col("t") + 1, pl.col("x").alias("lag(x, 1)"))
     rows = run.predictions.join(book, ["id", "t"]).join(earlier, ["id", "t"], "left")
-    rows = rows if model.data.weight else rows.with_columns(w=1)
+    rows = rows.with_columns(w="weight" if model.data.weight else 1)
     boxes = [each for each in described(model.scorecard, model.catalog) if each.feature in rows]
     assert {"x", "kind", "z", "town"} <= {each.feature for each in boxes}
     assert set(table.filter("in_card")["characteristic"]) == {"x", "kind"}
@@ -79,7 +80,7 @@ def test_every_line_is_a_count_of_the_rows(run, book):
             assert lines["band"].to_list() == [band.label for band in bands]
             for line in lines.iter_rows(named=True):
                 others, events = sums[line["band"], 0], sums[line["band"], 1]
-                assert (line["rows"], line["events"]) == (others + events, events)
+                assert (line["rows"], line["events"]) == pytest.approx((others + events, events))
                 assert line["event_entities"] == len(entities[line["band"], 1])
                 assert line["share"] == pytest.approx((others + events) / (sums[0] + sums[1]))
                 if others and events:
@@ -102,7 +103,7 @@ def test_features_off_the_card_are_optional(run, book):
     again = run.evaluate(shouted, overrides=["evaluation.include_fitted=true"]).characteristics
     columns = "characteristic", "band", "rows", "events"
     sums = run.characteristics.select(columns).group_by(columns[:2], maintain_order=True).sum()
-    assert again.select(columns).equals(sums)
+    assert_frame_equal(again.select(columns), sums)
     needed = book.drop("y", "z", "town")
     assert names(run.evaluate(needed)) == {
         name for name in names(run) if name in ("x", "kind", "lag(x, 1)", "change(x, 1)")
