@@ -18,7 +18,7 @@ NULL_HANDLING_MODIFIER_IN_AGGREGATE SAFE_FUNCTION_CALL NULLS_FIRST_LAST_IN_ORDER
 DATE_TIME_CONSTRUCTORS DATE_ARITHMETICS ADDITIONAL_STRING_FUNCTIONS EXTENDED_DATE_TIME_SIGNATURES
 BARE_ARRAY_ACCESS INTERVAL_TYPE ALIASES_FOR_STRING_AND_DATE_FUNCTIONS CONCAT_MIXED_TYPES
 """
-# BigQuery has no float32, so such a column is loaded as it prints, as docs/sql.md says.
+# BigQuery has no float32, so such a column is loaded as it prints.
 _TYPES = {pl.Float64: "double", pl.Float32: "double", pl.String: "string", pl.Boolean: "bool"}
 _EPOCH = dt.date(1970, 1, 1)
 _CLOCK_BITS = {"year": 14, "month": 4, "day": 5, "hour": 5, "minute": 6, "second": 6}
