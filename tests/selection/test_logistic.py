@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
+from rareselect.errors import DataError
 from tests.selection import builders, internals, reference
 from tests.selection.builders import CASES, factors, feature_names, run_logistic, sampled
 
@@ -87,9 +88,9 @@ def test_the_gram_screen_is_the_same_in_tiles_and_on_disk(tmp_path, monkeypatch,
 @pytest.mark.parametrize("blur", [0.0, 0.05], ids=["flag", "number"])
 def test_a_column_that_gives_the_label_away_is_named_and_gets_firths_fit(tmp_path, blur):
     frame = builders.gaussian(9).with_columns(outcome=pl.col("y") + blur * pl.col("g")).drop("g")
-    run = run_logistic(tmp_path, frame, selection={"backward": True})
-    (leakage,) = warned(run, "leakage:")
-    assert '"outcome"' in leakage
+    with pytest.raises(DataError, match='"outcome" looks like a leak'):
+        run_logistic(tmp_path, frame)
+    run = run_logistic(tmp_path, frame, data={"trust": ["outcome"]}, selection={"backward": True})
     assert warned(run, "Firth")
     assert "outcome" in factors(run.steps)[0]
     expected = reference.firth(sampled(run, frame), factors(run.terms))
@@ -102,14 +103,14 @@ def test_a_column_that_gives_the_label_away_is_named_and_gets_firths_fit(tmp_pat
 def test_a_flag_with_only_one_kind_of_row_gets_firths_fit(tmp_path, label):
     flag = (pl.col("y") == label) & (pl.col("g") > 0.7)
     frame = builders.gaussian(9).with_columns(g=flag.cast(pl.Float64))
-    run = run_logistic(tmp_path, frame, features={"interactions": 1}, selection={"backward": True})
+    settings = {"data": {"trust": ["g"] * label}, "features": {"interactions": 1}}
+    run = run_logistic(tmp_path, frame, selection={"backward": True}, **settings)
     assert {("a",), ("b",), ("g",)} <= set(factors(run.terms))
     marked = sampled(run, frame).rows["g"].sum()
     named = [f'"g" marks {marked:.0f} sampled rows' in text for text in warned(run, "Firth")]
     assert named == [True] * label
     separating = run.terms.drop_nulls("separates").select("term", "separates")
     assert separating.rows() == [("g", "events" if label else "non-events")]
-    assert not warned(run, "leakage:")
     expected = reference.firth(sampled(run, frame), factors(run.terms))
     assert_allclose(run.terms["estimate"], expected, rtol=1e-4)
     assert run.terms.filter(term="g")["se"].item() > 1
@@ -120,7 +121,8 @@ def test_of_two_separating_terms_only_the_one_that_marks_events_is_a_warning(tmp
         f=((pl.col("y") == 0) & (pl.col("f") > 0.7)) * 1.0,
         g=((pl.col("y") == 0) | (pl.col("g") < 1)) * 1.0,  # its zeros are the events
     )
-    run = run_logistic(tmp_path, frame, features={"interactions": 1}, selection={"force": ["f"]})
+    settings = {"data": {"trust": ["g"]}, "features": {"interactions": 1}}
+    run = run_logistic(tmp_path, frame, selection={"force": ["f"]}, **settings)
     separating = run.terms.drop_nulls("separates").select("term", "separates")
     assert separating.rows() == [("f", "non-events"), ("g", "events")]
     (warning,) = warned(run, "Firth")
