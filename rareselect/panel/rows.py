@@ -179,8 +179,8 @@ def read_keys(
         "period": pl.zeros(height, pl.Int64, eager=True),
     }
     if outcome:
-        by_period = {name.removeprefix(BY_PERIOD): name for name in hidden}
-        events = partial(outcome.events, lambda name: raw(by_period.get(name, name)).alias(name))
+        stored = {n: BY_PERIOD + n if BY_PERIOD + n in hidden else n for n in outcome.names}
+        events = partial(outcome.events, lambda name: raw(stored[name]).alias(name))
         rows["event"] = optional(events, pl.Boolean, False)
     if dated := {name: raw(name) for name in hidden if name.startswith(NEXT_EVENT)}:
         rows["next_event"] = pl.DataFrame(dated).min_horizontal()

@@ -87,6 +87,7 @@ def test_check_prints_a_waterfall_that_adds_up(run, panel):
         "outside_population",
         "after_event",
         "censored",
+        "unknown_outcome",
     ]
     assert panel.height - np.cumsum([step[0] for step in steps])[-1] == steps[-1][1]
     fitted = run.sample.filter(T >= 3)

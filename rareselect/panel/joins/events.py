@@ -43,15 +43,9 @@ def next_events(
     on = sides[0].columns[: len(join.on)]
     panel, table = with_common_types(on, *sides)
     if join.time is None:
-        periods = [
-            pl.repeat(None, table.height, dtype=pl.Int64, eager=True),
-            *_dated(outcome, keys, values),
-        ]
-        return (
-            pl.DataFrame({str(k): each for k, each in enumerate(periods)})
-            .min_horizontal()
-            .gather(found)
-        )
+        never = pl.repeat(None, table.height, dtype=pl.Int64, eager=True)
+        tried = {str(k): each for k, each in enumerate([never, *_dated(outcome, keys, values)])}
+        return pl.DataFrame(tried).min_horizontal().gather(found)
     time = next((c for c in outcome.columns if c.name == keys.time), None)
     now = values[join.time.name] if time and _are_alike(time.kind, join.time.kind) else None
     events = table.filter(_holds(outcome, keys, values, now)).select(*on, "period", next="period")
