@@ -75,7 +75,14 @@ def measure_drift(
     history = max(model.history, int(any(line.kind == "step" for line in lines)))
     blocks = read_blocks(engine, panel, columns, scratch, _at_risk, history)
     slice_rows = engine.budget.chunk_rows(len(catalog.features))
-    work = partial(_count, model, calendar, PeriodCounts.of(summary), slice_rows)
+    work = partial(
+        _count,
+        model,
+        calendar,
+        PeriodCounts.of(summary),
+        slice_rows,
+        is_weighted=summary.is_weighted,
+    )
     counts, visits, outside, notes, files = engine.sum(work, blocks, "Scoring every row")
     precision = _Precision.of(visits)
     stability = pl.concat(
@@ -114,7 +121,13 @@ def _at_risk(_: int, index: pl.DataFrame) -> pl.DataFrame:
 
 
 def _count(
-    model: Model, calendar: Calendar, periods: PeriodCounts, slice_rows: int, pending: PendingBlock
+    model: Model,
+    calendar: Calendar,
+    periods: PeriodCounts,
+    slice_rows: int,
+    pending: PendingBlock,
+    *,
+    is_weighted: bool,
 ) -> tuple[tuple[Floats, ...], Floats, Floats, Counter[Note], list[ScoreFile]]:
     """Count a block's rows by period, stratum and bin, and save the scores of the labelled ones.
 
@@ -122,7 +135,7 @@ def _count(
     and period. A status that the domain cannot give has NaN.
     """
     block, frames, notes, lines = pending.load(), [], Counter[Note](), model.baseline.references
-    dtype: Any = np.float64 if "data_weight" in block.index else np.int64
+    dtype: Any = np.float64 if is_weighted else np.int64
     shapes = [(len(calendar), line.strata.count, line.bins) for line in lines]
     counts: list[Floats] = [np.zeros(shape, dtype) for shape in shapes]
     visits, outside = np.zeros((4, len(calendar))), np.zeros((len(STATUSES), len(calendar)))
@@ -130,7 +143,8 @@ def _count(
         calculator, period = Calculator(some, model.catalog), some.chosen("period")
         values = FeatureValues.of(calculator, model.numbers)
         scores, place = model.scores(values), calendar.place(period)
-        weight = some.data_weights
+        # In unweighted data the index weighs only outcomes, which have no bearing on drift.
+        weight = some.data_weights if is_weighted else None
         bands = {name: values.band_of(each) for name, each in characteristics_of(model).items()}
         lags = {lag for line in lines for lag in line.strata.lags}
         has_lag = {lag: calculator.timeline.back(some.rows, lag) >= 0 for lag in lags}
