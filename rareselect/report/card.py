@@ -101,7 +101,7 @@ def _evidence(view: View, scorecard: Scorecard, place: int) -> str:
     if count.rows is not None and count.events is not None:
         lead = "All " if not rule else "Not zero in " if rule.value_of else "Holds in "
         share = f" ({rate(count.events / count.rows)})" if count.events else ""
-        weighted = ", by weight" if view.model.data.weight else ""
+        weighted = ", by weight" if view.card_counts_weights else ""
         rows, events = counted(count.rows, "training row"), counted(count.events, "event")
         said.append(f"{lead}{rows}, with {events}{share}{weighted}.")
     if text in scorecard.forced:

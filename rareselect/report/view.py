@@ -113,6 +113,11 @@ class View:
         return "effective_events" in self.run.metrics
 
     @property
+    def card_counts_weights(self) -> bool:
+        """Say whether the training counts that the card keeps are sums of weights."""
+        return bool(self.model.data.weight) or (self.is_fitted and self.is_weighted)
+
+    @property
     def entities_heading(self) -> str | None:
         """The heading of a column of entities with an event, or None if that repeats the events."""
         if self.events_repeat:

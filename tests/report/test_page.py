@@ -51,6 +51,7 @@ def test_a_run_publishes_every_section_and_lists_them(run, page):
 def test_the_first_screen_has_the_tables_figures(run):
     said, which = first_screen(run), {"model": "scorecard", "split": "validation"}
     line = run.metrics.filter(**which).row(0, named=True)
+    line |= {name: run.manifest[name]["validation"] for name in ("rows", "events")}  # not weighted
     top = run.lift.filter(**which, top_fraction=0.05).row(0, named=True)
     paired = run.comparisons.filter(**which, against="old").row(0, named=True)
     for phrase in (
@@ -62,7 +63,7 @@ def test_the_first_screen_has_the_tables_figures(run):
         assert phrase.format(**line) in said
     assert f"catches {top['events']:.0f} of the {line['events']} event rows" in said
     assert "range {events_lower:.0f} to {events_upper:.0f}".format(**top) in said
-    assert top["tied_rows"] and f"among {top['tied_rows']:,} rows that tie" in said
+    assert top["tied_rows"] and f"among {top['tied_rows']:,.0f} rows that tie" in said
     assert "ranks better than old" in said
     difference = "{difference:+.3f} ({difference_lower:+.3f} to {difference_upper:+.3f})"
     assert difference.format(**paired) in said
@@ -74,7 +75,7 @@ def test_the_tables_on_the_page_are_the_saved_ones(run, page):
         shown = tables(section(page, name))[0]
         for line, row in zip(shown, saved.filter(**which).to_dicts(), strict=True):
             counts = [number(line[heading]) for heading in ("Rows", "Events", "Event entities")]
-            assert counts == [row["rows"], row["events"], row["event_entities"]]
+            assert counts == [round(row["rows"]), row["events"], row["event_entities"]]
             limits = [number(end) for end in line["95% interval"].split(" to ")]
             assert limits == pytest.approx([row["observed_lower"], row["observed_upper"]], rel=0.05)
     for line in tables(section(page, "costs"))[0]:

@@ -83,9 +83,10 @@ def test_an_evaluation_says_only_what_was_checked(run, frame):
 def test_each_top_has_the_total_to_review_from(run, frame):
     measured = run.evaluate(frame, overrides=["evaluation.predictions=true"])
     for model, column in (("scorecard", "points"), ("stepwise", "score")):
-        scores = measured.predictions[column].sort(descending=True)
+        ranked = measured.predictions.sort(column, descending=True)
+        reached = ranked["weight"].cum_sum()
         for rows, cutoff in measured.lift.filter(model=model).select("rows", "cutoff").rows():
-            assert cutoff == scores[int(np.ceil(rows - 1e-6)) - 1]
+            assert cutoff == ranked.filter(reached >= rows - 1e-6)[column][0]
     page, tops = render(run), run.lift.filter(**JUDGED, top_fraction=0.05)
     (line,) = (n for n in tables(section(page, "performance"))[2] if n["Riskiest"] == "5%")
     assert number(line["Review from"]) == tops["cutoff"].item()
