@@ -15,6 +15,7 @@ from rareselect.stats.arrays import Floats, Ints
 _FEWEST_SHARED = 100  # distinct values of a number that entities share
 _MOST_SHARING = 25  # entities with one value, on average
 _FEWEST_PERIODS = 6
+_LONGEST_CYCLE = 53  # weeks
 _SEQUENCE_WORDS = ID_WORDS | {"seq", "seqno", "sequence", "serial", "rowid", "rownum"}
 # Neighbours are two values that differ by 1. Measured amounts with 40 pairs of neighbours have
 # about 20 ties, and the chance that they have none is below 1 in 10^8.
@@ -93,6 +94,8 @@ def _numbers_periods(values: Floats, period: Ints) -> bool:
     if len(periods) < _FEWEST_PERIODS or (own[place] != values).any() or (own % 1).any():
         return False
     steps = np.diff(own) / np.diff(periods)
+    if steps[0] == 1 and own[0] >= 0 and own[-1] <= _LONGEST_CYCLE:
+        return False  # it may be the month of the year, or the like, in data of a single year
     # A copy of the time column is there on purpose, as when time is the entity's age.
     return bool(steps[0] > 0 and (steps == steps[0]).all() and (own != periods).any())
 

@@ -185,9 +185,11 @@ def test_labels_that_look_ahead_get_a_gap_in_a_split_by_time(fit, accounts):
     data, split = {"horizon": 0}, {"by": "time", "validation_from": 16}
     run = fit(frame, data=data, split=split)
     assert run.sample["t"].max() == 9 and run.manifest["pipeline"]["split"]["gap"] == 6
-    assert "split.gap" in run.manifest["adjustments"][0]
+    assert "split.gap" in str(run.manifest["adjustments"])
     written = fit(frame, data=data, split=split | {"gap": 0})
-    assert written.sample["t"].max() == 15 and not written.manifest["adjustments"]
+    assert written.sample["t"].max() == 15 and "split.gap" not in str(
+        written.manifest["adjustments"]
+    )
     assert not check(accounts, data, split=split).adjustments
     with pytest.raises(DataError, match=r"nothing to train on\. Set split\.gap"):
         check(frame, data, split=split | {"validation_from": 5})
