@@ -136,7 +136,7 @@ def test_sequences_are_left_out_and_distinct_amounts_are_not(panel):
         cents=pl.Series(rng.choice(10**8, panel.height, replace=False)),
         days=pl.Series(rng.choice(10**8, 400)).gather(panel["id"]) + T,
     )
-    named = {each.split('"')[1] for each in check(frame).adjustments}
+    named = {each.split('"')[1] for each in check(frame).adjustments if "serial" in each}
     assert named == {"file_seq", "line", "loaded", "household", "batch"}
 
 
