@@ -297,4 +297,4 @@ def test_the_dynamic_programme_agrees_with_brute_force(shape):
             if limbs == shape and all(supported[each] for each in ends):
                 best = max(best, (sums[0] ** 2 / sums[1]).sum() / 2 - 0.3 * len(cuts))
         found = StepSearch(gradient, curvature, supported, None).best(shape, 4, 0.3)
-        assert found.gain == pytest.approx(best)
+        assert found.gain == pytest.approx(best, abs=1e-4)

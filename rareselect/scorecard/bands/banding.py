@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from rareselect.scorecard.bands.candidates import FIRST_CODE_BIN, OTHER_BIN, Candidate
-from rareselect.scorecard.bands.steps import FALLING, PEAK, RISING, VALLEY, Steps, StepSearch
+from rareselect.scorecard.bands.steps import FALLING, PEAK, RISING, VALLEY, Steps, StepSearch, goes
 from rareselect.scorecard.bins import NULL_BIN
 from rareselect.stats.arrays import Floats, Ints
 
 # The z statistics on the real labels that a special band needs, and that each limb of a turn does.
 _SPECIAL_Z, _TURN_Z = 2.0, 3.0
-_TURN_PRICES = 2  # a turn must gain as much as this many cuts cost
+_TURN_PRICES = 6  # a turn must gain as much as this many cuts cost
 # Rare levels that hold this share of the rows are no exception, so their points are fitted.
 _MANY_OTHERS = 0.25
 
@@ -121,27 +121,22 @@ def best_banding(
 def _best_steps(candidate: Candidate, gradient: Floats, curvature: Floats, limits: Limits) -> Steps:
     """Return the best monotone bands, or bands with one turn if the real labels clearly show it."""
     (most, price, follows_trend), size = limits, candidate.ordered
-    rates = candidate.rates if follows_trend else None
-    search = StepSearch(gradient[:size], curvature[:size], candidate.supported, rates)
+    trends = {way: goes(candidate.rates, way) for way in (1, -1)} if follows_trend else None
+    search = StepSearch(gradient[:size], curvature[:size], candidate.supported, trends)
     if candidate.is_cut:
         most, price = size, 0.0
     sign = 1 if candidate.is_category else candidate.subject.sign
     shapes = [(sign,)] if sign else [RISING, FALLING]
     best = max((search.best(shape, most, price) for shape in shapes), key=lambda each: each.gain)
-    for shape in () if sign else _clear_turns(candidate):
+    for shape in (PEAK, VALLEY):
+        if sign or candidate.turn_evidence[shape[0]] < _TURN_Z:
+            continue
         turned = search.best(shape, most, price)
         if turned.gain > best.gain + _TURN_PRICES * limits.price and _turns(candidate, turned):
             best = turned
     return best
 
 
-def _clear_turns(candidate: Candidate) -> list[tuple[int, ...]]:
-    """Return the shapes with a turn that are worth a search: those that some three bands have."""
-    rates, allowed = candidate.rates, candidate.supported
-    three = allowed[0][:, None] & allowed & allowed[:, -1]
-    first, last = rates[0][:, None], rates[:, -1]
-    peak, valley = (rates > first) & (rates > last), (rates < first) & (rates < last)
-    return [shape for shape, holds in ((PEAK, peak), (VALLEY, valley)) if (three & holds).any()]
 
 
 def _turns(candidate: Candidate, steps: Steps) -> bool:

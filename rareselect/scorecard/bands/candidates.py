@@ -160,7 +160,18 @@ class Candidate:
     def contrast(self, these: list[int], those: list[int]) -> float:
         """Return the z statistic by which the rows of `these` bins are riskier than `those`."""
         sums = ([each[these].sum(), each[those].sum()] for each in (self.events, self.rows))
-        return self.evidence.contrast(*map(np.array, sums))
+        return float(self.evidence.contrast(*map(np.array, sums)))
+
+    @cached_property
+    def turn_evidence(self) -> dict[int, float]:
+        """The most by which a middle band is riskier (1) or safer (-1) than both sides, as a z."""
+        spans = [span_sums(each[: self.ordered]) for each in (self.events, self.rows)]
+        three = self.supported[0][:, None] & self.supported & self.supported[:, -1]
+        z = []
+        for end in (np.s_[0, :, None], np.s_[:, -1]):
+            events, rows = (np.array(np.broadcast_arrays(each, each[end])) for each in spans)
+            z.append(self.evidence.contrast(events, rows) * three)
+        return {way: float(np.minimum(way * z[0], way * z[1]).max()) for way in (1, -1)}
 
     @property
     def strength(self) -> float:

@@ -58,13 +58,15 @@ class Evidence:
         sums = (np.bincount(places, w, count) * 1.0 for w in (self.share, self.share**2))
         return self.is_enough(entities, *sums)
 
-    def contrast(self, events: Floats, rows: Floats) -> float:
-        """Return the z statistic by which the first of two sets of rows is the riskier."""
-        if rows.min() <= 0:
-            return 0.0
-        rate = events.sum() / rows.sum()
-        variance = self.inflation * rate * (1 - rate) * rows.prod() / rows.sum()
-        return float((events[0] - rate * rows[0]) / np.sqrt(variance + 1e-12))
+    def contrast(self, events: Floats, rows: Floats) -> Floats:
+        """Return the z statistic by which the first of two sets of rows is the riskier.
+
+        The first axis of `events` and `rows` is that of the two sets.
+        """
+        both = rows[0] + rows[1] + 1e-12
+        rate = (events[0] + events[1]) / both
+        variance = self.inflation * np.abs(rate * (1 - rate) * rows[0] * rows[1] / both)
+        return np.asarray((events[0] - rate * rows[0]) / np.sqrt(variance + 1e-9))
 
     def level_effects(self, places: Ints, count: int, log_odds: Floats) -> Floats:
         """Return what each place adds to these log-odds, shrunk by empirical Bayes.

@@ -21,7 +21,7 @@ from rareselect.scorecard.logistic import LogisticFit, Ridge, newton
 from rareselect.scorecard.problem import Deadline
 from rareselect.stats.arrays import Floats
 
-_RIDGE = 2.0
+_RIDGE = 4.0
 _TOLERANCE = 0.05
 # Each step cuts at most _TRIED of the most promising features, until _COMPARED have been of use.
 _TRIED, _COMPARED = 24, 6
@@ -30,10 +30,11 @@ _ALIKE = 0.9
 # What a feature's gain is multiplied by if the selection did not keep it, and for each further
 # feature that it is built from. These decide only among features that gain about the same.
 _NEWCOMER, _COMPLEXITY = 0.9, 0.97
-# The chance that noise starts a card, and the levels of the later tests: a survivor's, and any
-# other feature's. The latter is also kept under the card's share of all the features, as in
-# Benjamini and Hochberg's rule, so it is strict while a few features are chosen from very many.
-_FIRST_LEVEL, _SURVIVOR_LEVEL, _NEWCOMER_LEVEL = 0.02, 0.2, 0.05
+# The levels of the tests on the real labels. The first is the chance that noise starts a card. The
+# second is for a feature that is known to matter, so that the only question is whether it adds to
+# the others. The third is for any other feature. It is also kept under the card's share of all the
+# features, as in Benjamini and Hochberg's rule.
+_FIRST_LEVEL, _PROVEN_LEVEL, _NEWCOMER_LEVEL = 0.02, 0.3, 0.02
 
 
 @dataclass(frozen=True)
@@ -221,9 +222,18 @@ class Search:
         level = min(_NEWCOMER_LEVEL, (len(draft.bandings) + 1) / features)
         if not (draft.bandings or self.target.is_guided):
             level = _FIRST_LEVEL / features
-        elif candidate.subject.is_survivor:
-            level = _SURVIVOR_LEVEL
+        elif candidate.subject.is_survivor or (self.target.is_guided and self._stands_alone(banding)):
+            level = _PROVEN_LEVEL
         return z > 0 and chdtrc(freedom, z**2) <= level
+
+    def _stands_alone(self, banding: Banding) -> bool:
+        """Return whether a number's bands differ in their event rates far beyond chance."""
+        candidate = banding.candidate
+        ordered = [*range(candidate.ordered)]
+        splits = [(ordered[cut:], ordered[:cut]) for cut in banding.cuts]
+        splits += [([special], ordered) for special in banding.special]
+        z = max(abs(candidate.contrast(*split)) for split in splits)
+        return not candidate.is_category and chdtrc(2, z**2) <= _FIRST_LEVEL / len(self.candidates)
 
     def _promising(self, draft: Draft) -> Iterator[Candidate]:
         """Yield the features that repeat none on the card, by the gain of their best single cut."""

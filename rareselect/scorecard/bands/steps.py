@@ -6,11 +6,12 @@ programme finds the bands that gain most, less a price for each cut, among those
 has support and the steps between bands follow a given shape.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from rareselect.stats.arrays import Flags, Floats
+from rareselect.stats.arrays import Flags, Floats, Singles
 
 RISING, FALLING, PEAK, VALLEY = (1,), (-1,), (1, -1), (-1, 1)
 Shape = tuple[int, ...]
@@ -30,20 +31,26 @@ def span_sums(by_bin: Floats) -> Floats:
     return below - below[:, None]
 
 
+def goes(values: Floats, direction: int) -> Flags:
+    """Return whether values go this way from the span [h, i) to the span [i, j), at [h, i, j]."""
+    signed = (direction * values).astype(np.float32)
+    return signed[:, :, None] < signed
+
+
 class StepSearch:
     """The bands that one feature could have, at one gradient and curvature.
 
-    `supported[i, j]` says whether bins i to j - 1 may be a band. If the bands' event `rates` are
-    given, in the same layout, a step must go the way that the rates go.
+    `supported[i, j]` says whether bins i to j - 1 may be a band. With `trends`, which has `goes` of
+    the event rates for each direction, a step must go the way that those rates go.
     """
 
     def __init__(
-        self, gradient: Floats, curvature: Floats, supported: Flags, rates: Floats | None
+        self, gradient: Floats, curvature: Floats, supported: Flags, trends: Mapping[int, Flags] | None
     ) -> None:
         sums = span_sums(gradient - curvature * gradient.sum() / (curvature.sum() + 1e-12))
         self._means = sums / (np.abs(span_sums(curvature)) + 1.0)
-        self._gains = np.where(supported, sums * self._means / 2, -np.inf)
-        self._rates, self._allowed = rates, dict[int, Flags]()
+        self._gains = np.where(supported, sums * self._means / 2, -np.inf).astype(np.float32)
+        self._trends, self._known = trends, dict[int, Singles]()
 
     def best(self, shape: Shape, most_bands: int, price: float) -> Steps:
         """Return the best bands of this shape, or a single band if no others pay their price."""
@@ -53,11 +60,16 @@ class StepSearch:
         first[0] = self._gains[0]
         best = {(0, 0): first}
         found, end = 0.0, (0, 0)
-        for k in range(1, min(most_bands, len(first) - 1)):
+        most_cuts = min(most_bands, len(first) - 1) - 1
+        for k in range(1, most_cuts + 1):
+            # The first band starts at bin 0 and the last ends at the last bin, which saves work.
+            starts = slice(1 if k == 1 else None)
+            ends = slice(-1 if k == most_cuts else None, None)
             for limb, direction in enumerate(shape[:k]):
-                before = self._before(best, k, limb)
-                reached = np.where(self._steps(direction), before[:, :, None], -np.inf).max(axis=0)
-                best[k, limb] = reached + self._gains - price
+                before = self._before(best, k, limb)[starts, :, None]
+                reached = (self._barriers(direction)[starts, :, ends] + before).max(axis=0)
+                best[k, limb] = np.full_like(first, -np.inf)
+                best[k, limb][:, ends] = reached + self._gains[:, ends] - np.float32(price)
                 if limb == len(shape) - 1 and best[k, limb][:, -1].max() > found + 1e-9:
                     found, end = float(best[k, limb][:, -1].max()), (k, limb)
         (k, limb), cuts, directions = end, list[int](), list[int]()
@@ -66,24 +78,26 @@ class StepSearch:
             cuts.insert(0, low)
             directions.insert(0, shape[limb])
             before = self._before(best, k, limb)[:, low]
-            start = int(np.where(self._steps(shape[limb])[:, low, high], before, -np.inf).argmax())
+            start = int((self._barriers(shape[limb])[:, low, high] + before).argmax())
             if (k - 1, limb) not in best or best[k - 1, limb][start, low] < before[start]:
                 limb -= 1
             k, low, high = k - 1, start, low
         return Steps(found, tuple(cuts), tuple(directions))
 
     @staticmethod
-    def _before(best: dict[tuple[int, int], Floats], k: int, limb: int) -> Floats:
+    def _before(best: dict[tuple[int, int], Singles], k: int, limb: int) -> Singles:
         """Return the best gains that cut number k can follow, on its own limb or the one before."""
         tables = [best[key] for key in ((k - 1, limb), (k - 1, limb - 1)) if key in best]
         return tables[0] if len(tables) == 1 else np.maximum(*tables)
 
-    def _steps(self, direction: int) -> Flags:
-        """Return whether the step from band [h, i) to band [i, j) goes this way, at [h, i, j]."""
-        if direction not in self._allowed:
-            goes = np.less if direction > 0 else np.greater
-            allowed = goes(self._means[:, :, None], self._means)
-            if self._rates is not None:
-                allowed &= goes(self._rates[:, :, None], self._rates)
-            self._allowed[direction] = allowed
-        return self._allowed[direction]
+
+
+    def _barriers(self, direction: int) -> Singles:
+        """Return 0 where a step may go this way, and minus infinity where it may not."""
+        if direction not in self._known:
+            allowed = goes(self._means, direction)
+            if self._trends is not None:
+                allowed &= self._trends[direction]
+            with np.errstate(divide="ignore"):  # 1 - 1 / 0 is far quicker than np.where
+                self._known[direction] = 1 - 1 / allowed.astype(np.float32)
+        return self._known[direction]
