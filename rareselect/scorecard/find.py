@@ -94,7 +94,7 @@ def _fit_card(
     candidates = candidates_of(config, binned)
     if config.is_guided:
         with progress.task("Boosting the guide", None):
-            guide = fit_guide(binned, spec.seed, workspace.threads)
+            guide = fit_guide(binned, spec.seed)
     with progress.task("Solving the scorecard", None):
         if config.inputs == "bands":
             log_odds = guide.guidance.log_odds if guide and guide.models else None

@@ -1,14 +1,13 @@
 """Boost shallow trees on the binned training rows, for a card to be fitted to their risks."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import threadpool_limits
 
 from rareselect.scorecard.bins import NULL_BIN, BinnedRows, Bins, Cuts
 from rareselect.scorecard.guided.target import Guidance
@@ -71,18 +70,17 @@ class Guide:
     cuts: Mapping[str, Cuts]  # of the features that its trees read, in the order of the inputs
     guidance: Guidance
     record: GuideRecord
-    threads: int
 
     def log_odds(self, bins: Bins) -> Floats:
         """Score rows, given the bins of the features in `cuts`, with shape (features, rows)."""
         used = self.guidance.importance > 0
         every = np.zeros((len(used), bins.shape[1]), np.uint8)
         every[used] = bins
-        with _pool(self.threads) as pool:
-            return np.asarray(np.mean([*pool.map(lambda m: m.log_odds(every), self.models)], 0))
+        with _one_thread():
+            return np.asarray(np.mean([model.log_odds(every) for model in self.models], axis=0))
 
 
-def fit_guide(binned: BinnedRows, seed: int, threads: int) -> Guide:
+def fit_guide(binned: BinnedRows, seed: int) -> Guide:
     """Hold out each fold in turn, and boost a model until its held-out loss stops falling.
 
     The guide is the models' mean. It is dropped if it does not clearly beat a constant out of fold.
@@ -90,20 +88,19 @@ def fit_guide(binned: BinnedRows, seed: int, threads: int) -> Guide:
     data, features = binned.data, len(binned.cuts)
     likelihood = likelihood_weights(data)
     weight, fold = np.add(*likelihood), _assign_folds(data.clusters, data.label, seed)
-    folds, models = int(fold.max()) + 1, list[_FoldModel]()
+    folds = int(fold.max()) + 1
     log_odds, importance = np.zeros(len(fold)), np.zeros(features)
     evidence, design_effect, skill = 0.0, 1.0, 0.0
-    with _pool(threads) as pool:
-        if folds > 1:
-            fitted = pool.map(partial(_boost, binned, weight, fold, seed), range(folds))
-            models = [model for model in fitted if model is not None]
-        if len(models) == folds:
-            scores = np.array([*pool.map(lambda model: model.log_odds(binned.bins), models)])
-            null = weight * _log_loss(np.full(len(fold), likelihood.log_odds), data.label)
-            gains = null - weight * _log_loss(scores[fold, np.arange(len(fold))], data.label)
-            design_effect, gain = _design_effect(gains, data.clusters), _common_gain(models)
-            log_odds, skill = scores.mean(axis=0), gain / float(null.sum())
-            evidence = gain / design_effect
+    with _one_thread():
+        fitted = (_boost(binned, weight, fold, seed, k) for k in range(folds) if folds > 1)
+        models = [model for model in fitted if model is not None]
+        scores = np.array([model.log_odds(binned.bins) for model in models])
+    if len(models) == folds:
+        null = weight * _log_loss(np.full(len(fold), likelihood.log_odds), data.label)
+        gains = null - weight * _log_loss(scores[fold, np.arange(len(fold))], data.label)
+        design_effect, gain = _design_effect(gains, data.clusters), _common_gain(models)
+        log_odds, skill = scores.mean(axis=0), gain / float(null.sum())
+        evidence = gain / design_effect
     if evidence < _LEAST_SKILL:
         models = []
     for model in models:
@@ -117,7 +114,7 @@ def fit_guide(binned: BinnedRows, seed: int, threads: int) -> Guide:
         skill=round(skill, 9),
     )
     cuts = {data.inputs[k].name: binned.cuts[k] for k in np.flatnonzero(importance).tolist()}
-    return Guide(models, cuts, Guidance(log_odds, importance, least_gain), record, threads)
+    return Guide(models, cuts, Guidance(log_odds, importance, least_gain), record)
 
 
 def library() -> str:
@@ -125,12 +122,18 @@ def library() -> str:
     return f"scikit-learn {version('scikit-learn')}"
 
 
-def _pool(threads: int) -> ThreadPoolExecutor:
-    """Return a pool in which each model has one thread, so no sum depends on how many there are."""
+
+
+def _one_thread() -> AbstractContextManager[Any]:
+    """Give the trees one thread, so that no sum depends on the machine.
+
+    The folds are not fitted in threads of our own either: scikit-learn swaps the process's warning
+    filters as it works, and two fits at once would corrupt them.
+    """
     import sklearn.ensemble  # noqa: F401  # its OpenMP must be loaded before it can be limited
 
-    limit = partial(ThreadpoolController().select(user_api="openmp").limit, limits=1)
-    return ThreadPoolExecutor(min(threads, _FOLDS), "guide", limit)
+    limit: AbstractContextManager[Any] = threadpool_limits(1, "openmp")
+    return limit
 
 
 def _assign_folds(clusters: Ints, label: Flags, seed: int) -> Ints:

@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 import statsmodels.api as sm
 from scipy.special import expit
+from threadpoolctl import threadpool_limits
 
 import rareselect
 from rareselect.config.scorecard import ScorecardConfig
@@ -249,7 +250,7 @@ def test_noise_gives_an_empty_card():
         binned = arrays(
             {f"x{k}": rng.normal(size=1_500) for k in range(12)}, rng.random(1_500) < 0.06
         )
-        guide = fit_guide(binned, seed, 1)
+        guide = fit_guide(binned, seed)
         log_odds = guide.guidance.log_odds if guide.models else None
         task = CardTask(config, binned.data)
         sizes.append(fit_banded_card(task, candidates_of(config, binned), log_odds).card.size)
@@ -264,7 +265,11 @@ def two_numbers():
 
 
 def test_the_guide_is_the_same_whatever_the_threads(two_numbers):
-    one, four = (fit_guide(two_numbers, 0, threads).guidance.log_odds for threads in (1, 4))
+    def guided(threads):
+        with threadpool_limits(threads, "openmp"):
+            return fit_guide(two_numbers, 0).guidance.log_odds
+
+    one, four = guided(1), guided(4)
     assert one.std() > 0.5 and np.array_equal(one, four)
 
 
