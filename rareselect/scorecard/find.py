@@ -21,7 +21,12 @@ from rareselect.sample.split import TrainingPanel
 from rareselect.sample.stored import Sample, SampleChunk
 from rareselect.scorecard.assembly import CardTask, measure_whole
 from rareselect.scorecard.bands.fit import candidates_of, fit_banded_card, profiles
-from rareselect.scorecard.bands.subjects import read_levels, subject_names, subjects_of
+from rareselect.scorecard.bands.subjects import (
+    read_levels,
+    read_periods,
+    subject_names,
+    subjects_of,
+)
 from rareselect.scorecard.bins import BinnedRows, Bins, Cuts, bins_of
 from rareselect.scorecard.data import MOST_CARD_ROWS, CardData, CardInput
 from rareselect.scorecard.given import is_whole, widened
@@ -183,7 +188,8 @@ def every_feature(
     categories = [name for name in asked if name in given.categories]
     levels = read_levels(engine, sample, catalog, categories, thinning)
     kept = {name for term in spec.survivors or () for name in term}
-    subjects = subjects_of(config, learned, data.columns, levels, kept, given.excluded)
+    periods = read_periods(engine, sample, thinning) if catalog.warm_up else None
+    subjects = subjects_of(config, learned, data.columns, levels, periods, kept, given.excluded)
     return replace(data, subjects=subjects, preselected=False)
 
 

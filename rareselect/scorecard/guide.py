@@ -122,8 +122,6 @@ def library() -> str:
     return f"scikit-learn {version('scikit-learn')}"
 
 
-
-
 def _one_thread() -> AbstractContextManager[Any]:
     """Give the trees one thread, so that no sum depends on the machine.
 

@@ -216,8 +216,8 @@ def test_the_defaults_follow_the_kind_of_card(keys, card):
 
 def test_levels_beyond_the_commonest_are_grouped_by_risk():
     rng = np.random.default_rng(1)
-    level = np.minimum(rng.integers(0, 80, 16_000), rng.integers(0, 120, 16_000))
-    event = rng.random(len(level)) < np.where(level % 2, 0.25, 0.05)
+    level = np.minimum(rng.integers(0, 80, 12_000), rng.integers(0, 160, 12_000))
+    event = rng.random(len(level)) < np.where(level % 2, 0.4, 0.1)
     frame = pl.DataFrame({"event": event, "branch": [f"b{k}" for k in level]})
     branch = on_card(run(frame))["branch"]
     points = {int(k[1:]): p for group, p in zip(branch.groups, branch.points) for k in group}
@@ -303,3 +303,21 @@ def test_the_dynamic_programme_agrees_with_brute_force(shape):
                 best = max(best, (sums[0] ** 2 / sums[1]).sum() / 2 - 0.3 * len(cuts))
         found = StepSearch(gradient, curvature, supported, None).best(shape, 4, 0.3)
         assert found.gain == pytest.approx(best, abs=1e-4)
+
+
+def test_a_lag_that_is_missing_because_the_data_had_just_begun_is_neutral(fit):
+    rng = np.random.default_rng(4)
+    x, period = rng.normal(size=(500, 6)), np.arange(6)
+    log_odds = np.where(period, 1.5 * np.roll(x, 1, axis=1) - 3.5, -1)
+    event = rng.random(x.shape) < expit(log_odds)
+    keys = {"id": np.arange(500).repeat(6), "t": np.tile(period, 500)}
+    frame = pl.DataFrame(keys | {"x": x.ravel(), "event": event.ravel()})
+    fitted = fit(
+        frame,
+        data={"horizon": 0, "recurring": True},
+        features={"lags": [1]},
+        selection={"model": "none"},
+        scorecard={"enabled": True, "guide": "none"},
+    )
+    lag = on_card(fitted)["lag(x, 1)"]
+    assert max(lag.points) > 0 and lag.points[-1] == 0

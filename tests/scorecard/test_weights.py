@@ -30,7 +30,7 @@ def fitted(keys, data):
     if not config.is_guided:
         return fit_card(config, data, 0)
     binned = BinnedRows.of(data)
-    return fit_guided_card(config, binned, fit_guide(binned, 0, 1).guidance)
+    return fit_guided_card(config, binned, fit_guide(binned, 0).guidance)
 
 
 @pytest.mark.parametrize("keys", SEARCHES)

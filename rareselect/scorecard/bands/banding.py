@@ -137,8 +137,6 @@ def _best_steps(candidate: Candidate, gradient: Floats, curvature: Floats, limit
     return best
 
 
-
-
 def _turns(candidate: Candidate, steps: Steps) -> bool:
     """Return whether both end bands' event rates clearly differ from the turning band's."""
     bands = [[*range(low, high)] for low, high in pairwise((0, *steps.cuts, candidate.ordered))]

@@ -31,10 +31,10 @@ _ALIKE = 0.9
 # feature that it is built from. These decide only among features that gain about the same.
 _NEWCOMER, _COMPLEXITY = 0.9, 0.97
 # The levels of the tests on the real labels. The first is the chance that noise starts a card. The
-# second is for a feature that is known to matter, so that the only question is whether it adds to
-# the others. The third is for any other feature. It is also kept under the card's share of all the
+# second is for a survivor of the selection, of which the only question is whether it adds to the
+# others. The third is for any other feature. It is also kept under the card's share of all the
 # features, as in Benjamini and Hochberg's rule.
-_FIRST_LEVEL, _PROVEN_LEVEL, _NEWCOMER_LEVEL = 0.02, 0.3, 0.02
+_FIRST_LEVEL, _SURVIVOR_LEVEL, _NEWCOMER_LEVEL = 0.02, 0.2, 0.05
 
 
 @dataclass(frozen=True)
@@ -222,18 +222,9 @@ class Search:
         level = min(_NEWCOMER_LEVEL, (len(draft.bandings) + 1) / features)
         if not (draft.bandings or self.target.is_guided):
             level = _FIRST_LEVEL / features
-        elif candidate.subject.is_survivor or (self.target.is_guided and self._stands_alone(banding)):
-            level = _PROVEN_LEVEL
+        elif candidate.subject.is_survivor:
+            level = _SURVIVOR_LEVEL
         return z > 0 and chdtrc(freedom, z**2) <= level
-
-    def _stands_alone(self, banding: Banding) -> bool:
-        """Return whether a number's bands differ in their event rates far beyond chance."""
-        candidate = banding.candidate
-        ordered = [*range(candidate.ordered)]
-        splits = [(ordered[cut:], ordered[:cut]) for cut in banding.cuts]
-        splits += [([special], ordered) for special in banding.special]
-        z = max(abs(candidate.contrast(*split)) for split in splits)
-        return not candidate.is_category and chdtrc(2, z**2) <= _FIRST_LEVEL / len(self.candidates)
 
     def _promising(self, draft: Draft) -> Iterator[Candidate]:
         """Yield the features that repeat none on the card, by the gain of their best single cut."""

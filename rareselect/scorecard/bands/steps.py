@@ -45,7 +45,11 @@ class StepSearch:
     """
 
     def __init__(
-        self, gradient: Floats, curvature: Floats, supported: Flags, trends: Mapping[int, Flags] | None
+        self,
+        gradient: Floats,
+        curvature: Floats,
+        supported: Flags,
+        trends: Mapping[int, Flags] | None,
     ) -> None:
         sums = span_sums(gradient - curvature * gradient.sum() / (curvature.sum() + 1e-12))
         self._means = sums / (np.abs(span_sums(curvature)) + 1.0)
@@ -89,8 +93,6 @@ class StepSearch:
         """Return the best gains that cut number k can follow, on its own limb or the one before."""
         tables = [best[key] for key in ((k - 1, limb), (k - 1, limb - 1)) if key in best]
         return tables[0] if len(tables) == 1 else np.maximum(*tables)
-
-
 
     def _barriers(self, direction: int) -> Singles:
         """Return 0 where a step may go this way, and minus infinity where it may not."""

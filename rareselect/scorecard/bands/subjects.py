@@ -10,11 +10,12 @@ from rareselect.config.scorecard import ScorecardConfig
 from rareselect.features.catalog import Catalog
 from rareselect.features.compute import Calculator
 from rareselect.features.spelling import level_test, matches, squeezed
+from rareselect.panel.timeline import WHOLE_HISTORY
 from rareselect.runtime.engine import Engine
 from rareselect.sample.inputs import LearnedInputs
 from rareselect.sample.stored import Sample, SampleChunk, Thinning
 from rareselect.scorecard.data import Subject
-from rareselect.stats.arrays import Floats
+from rareselect.stats.arrays import Floats, Ints
 
 
 def subject_names(config: ScorecardConfig, learned: LearnedInputs) -> list[str]:
@@ -42,16 +43,33 @@ def _levels(
     return [calculator.category(name).cast(pl.String) for name in names]
 
 
+def read_periods(engine: Engine, sample: Sample, thinning: Thinning) -> Ints:
+    """Return how many periods after the first one each row that the thinning keeps is."""
+    chunks = sample.chunks(engine.budget.chunk_rows(1))
+    periods = np.concatenate(engine.map(partial(_periods, thinning), chunks)).astype(np.int64)
+    return np.asarray(periods - periods.min())
+
+
+def _periods(thinning: Thinning, chunk: SampleChunk) -> Ints:
+    index = chunk.load().index
+    return np.asarray(index["period"].to_numpy()[thinning.weights(index) > 0])
+
+
 def subjects_of(
     config: ScorecardConfig,
     learned: LearnedInputs,
     numbers: Mapping[str, Floats],
     categories: Mapping[str, pl.Series],
+    periods: Ints | None,
     survivors: Collection[str],
     excluded: Sequence[str],
 ) -> tuple[Subject, ...]:
-    """Describe each feature that could be banded. `excluded` has `features.exclude`'s patterns."""
-    catalog, found = learned.catalog, []
+    """Describe each feature that could be banded. `excluded` has `features.exclude`'s patterns.
+
+    The rows' `periods` are needed if any feature looks back. Nulls that mostly mark the start of
+    the data say nothing of an entity, so they get no points.
+    """
+    catalog, found, histories = learned.catalog, [], learned.catalog.histories()
     sizes, kept = catalog.sizes(), {catalog.subject(name) for name in survivors}
     flags = [catalog.features[name] for name in numbers if catalog.features[name].kind == "code"]
     for name in subject_names(config, learned):
@@ -63,6 +81,8 @@ def subjects_of(
             values = numbers[name]
             is_own = catalog.features[name].kind in ("column", "derived")
             is_flag = is_own and bool(((values == 0) | (values == 1) | np.isnan(values)).all())
+        nulls, back = np.isnan(values), histories[name] % WHOLE_HISTORY
+        marks_start = periods is not None and 2 * (periods[nulls] < back).sum() > nulls.sum()
         subject = Subject(
             name,
             values,
@@ -71,7 +91,7 @@ def subjects_of(
             is_flag=is_flag,
             sign={"+": 1, "-": -1, None: 0}[catalog.sign(name, config.signs)],
             size=sizes[name],
-            asks_missing=name not in learned.barred_null_tests,
+            asks_missing=name not in learned.barred_null_tests and not marks_start,
             barred_levels=frozenset(
                 k for k in levels or () if _fits(level_test(name, k), excluded)
             ),
