@@ -94,7 +94,8 @@ def test_the_default_card_finds_each_true_shape_once(default):
     assert score.points[-1] > 0
     assert card["age"].turns and not score.turns
     assert card["owner"].is_flag and card["owner"].points[1] < card["owner"].points[0]
-    points = {k: p for group, p in zip(card["region"].groups, card["region"].points) for k in group}
+    region = card["region"]
+    points = {k: p for group, p in zip(region.groups, region.points, strict=False) for k in group}
     assert min(points[k] for k in "ab") > max(points[k] for k in "cdef")
     assert "noise" not in card and not any(each.against_trend for each in card.values())
     assert all(abs(points) <= 10 for each in card.values() for points in each.points)
@@ -220,7 +221,9 @@ def test_levels_beyond_the_commonest_are_grouped_by_risk():
     event = rng.random(len(level)) < np.where(level % 2, 0.4, 0.1)
     frame = pl.DataFrame({"event": event, "branch": [f"b{k}" for k in level]})
     branch = on_card(run(frame))["branch"]
-    points = {int(k[1:]): p for group, p in zip(branch.groups, branch.points) for k in group}
+    points = {
+        int(k[1:]): p for group, p in zip(branch.groups, branch.points, strict=False) for k in group
+    }
     assert len(points) > 65
     assert np.mean([(p > 0) == bool(k % 2) for k, p in points.items()]) > 0.9
 

@@ -23,7 +23,7 @@ from rareselect.stats.arrays import Floats, Ints
 _UNITS = np.geomspace(0.8, 1.6, 15)
 _CENTRING = 0.02  # the weight of a characteristic's mean, as a share of the total curvature
 _TOUCH = np.array([0.25, 0.6, 1.2])  # where the tangents touch, in standard errors from the start
-_NODES = 60
+_NODES = 25
 
 
 class PointsProblem:

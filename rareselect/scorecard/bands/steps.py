@@ -40,8 +40,8 @@ def goes(values: Floats, direction: int) -> Flags:
 class StepSearch:
     """The bands that one feature could have, at one gradient and curvature.
 
-    `supported[i, j]` says whether bins i to j - 1 may be a band. With `trends`, which has `goes` of
-    the event rates for each direction, a step must go the way that those rates go.
+    `supported[i, j]` says whether bins i to j - 1 may be a band. `trends` has `goes` of the event
+    rates for each direction. If it is given, a step must go the way that those rates go.
     """
 
     def __init__(
