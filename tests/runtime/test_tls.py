@@ -3,6 +3,8 @@
 import json
 import os
 import signal
+import socket
+import ssl
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
@@ -88,14 +90,13 @@ def comm():
     return dask.config.get("distributed.comm")
 
 
-@pytest.mark.parametrize("holds", ["nothing", "no TLS", "the certificate", "another key"])
+@pytest.mark.parametrize("holds", ["nothing", "no TLS", "another key"])
 def test_a_client_without_the_key_is_turned_away(slurm_job, tmp_path, monkeypatch, holds):
     monkeypatch.setattr(engine_module, "_CONNECT_SECONDS", 0.5)
     private, files = slurm_job[2], {}
     address = address_in(private).replace("tls", "tcp" if holds == "no TLS" else "tls")
-    if holds in ("the certificate", "another key"):
-        files["ca-file"] = str(private / "cert.pem")
     if holds == "another key":
+        files["ca-file"] = str(private / "cert.pem")
         files |= {"client.key": f"{tmp_path}/key", "client.cert": f"{tmp_path}/cert"}
         made = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=x -keyout key -out cert"
         subprocess.run(made.split(), cwd=tmp_path, check=True, capture_output=True)
@@ -106,6 +107,20 @@ def test_a_client_without_the_key_is_turned_away(slurm_job, tmp_path, monkeypatc
         start_engine(load_compute([f"compute.scheduler={address}"])),
     ):
         pass
+
+
+def test_the_scheduler_itself_demands_a_key(slurm_job):
+    """Dask's own client would not even try without one."""
+    private = slurm_job[2]
+    context = ssl.create_default_context(cafile=private / "cert.pem")
+    context.check_hostname = False
+    port = int(address_in(private).rpartition(":")[2])
+    with (
+        socket.create_connection(("127.0.0.1", port), PATIENCE) as plain,
+        pytest.raises(ssl.SSLError, match="CERTIFICATE_REQUIRED"),
+        context.wrap_socket(plain) as encrypted,
+    ):
+        encrypted.recv(1)
 
 
 @pytest.mark.parametrize(
