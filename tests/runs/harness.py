@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import socket
 import time
 from collections.abc import Callable, Iterator
@@ -42,6 +41,7 @@ model = "{model}"
 max_terms = 3
 [scorecard]
 enabled = {card}
+inputs = "rules"
 max_terms = 2
 points = 2
 time_limit = 100  # never reached, so the card does not depend on the machine's load
@@ -62,10 +62,6 @@ class Job:
 
     def run(self, output: Path | str, *overrides: str, fresh: bool = False) -> Any:
         return rareselect.run(self.pipeline, output=output, overrides=overrides, fresh=fresh)
-
-    def copy(self, output: Path) -> Path:
-        """Copy the finished run with its checkpoints, which a run there then resumes from."""
-        return shutil.copytree(self.expected, output)
 
     def arguments(self, output: Path | str, *overrides: str) -> list[str]:
         return ["run", str(self.pipeline), f"--output={output}", *(f"--set={o}" for o in overrides)]

@@ -15,8 +15,10 @@ PIPELINE = {
     "features": {"lags": [1], "windows": [2], "interactions": 1},
     "sample": {"non_event_rate": 0.5},
     "selection": {"model": "linear"},
-    "scorecard": {"max_terms": 2, "points": 2},
+    "scorecard": {"inputs": "rules", "max_terms": 2, "points": 2},
 }
+BANDS = "scorecard.inputs=bands scorecard.guide=none"
+BAND_KEYS = ["max_bands=3", "min_events=5", "pairs=false", "bands.x.cuts=[0.0]"]
 # For each stage, changes that it is the first to see. A change may take several keys.
 CHANGES = {
     "joins": ["data.joins.more.on=id"],
@@ -30,6 +32,8 @@ CHANGES = {
         "data.recurring=true",
         "data.population=x>-2",
         "data.weight=w",
+        "data.time_zone=Asia/Tokyo",
+        "data.trust=x",
         "data.start=2024-03",
         "data.end=2024-08",
         'data.exclude=["w","side","firm","other","y"]',
@@ -74,6 +78,8 @@ CHANGES = {
         "scorecard.loss=logistic",
         "scorecard.inputs=values",
         "scorecard.max_terms=3",
+        "scorecard.rules=x>=1 scorecard.search=false scorecard.intercept=-2",
+        *(f"{BANDS} scorecard.{key}" for key in BAND_KEYS),
         "scorecard.points=3",
         "scorecard.c0=0.01",
         "scorecard.c1=0.0001",
@@ -90,6 +96,7 @@ CHANGES = {
         "scorecard.reasons.x=R1",
         "scorecard.enabled=false",
         "evaluation.predictions=true",
+        "evaluation.include_fitted=true",
         "evaluation.segments=side",
         "evaluation.compare.w=+",
     ],

@@ -23,7 +23,8 @@ def other_digit(path):
 
 @pytest.fixture(scope="module")
 def finished(job, tmp_path_factory):
-    return job.copy(tmp_path_factory.mktemp("checkpoints") / "run"), job.expected
+    job.run(folder := tmp_path_factory.mktemp("checkpoints") / "run")
+    return folder, job.expected
 
 
 @pytest.mark.parametrize(

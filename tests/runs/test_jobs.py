@@ -130,7 +130,7 @@ def test_only_the_stages_that_a_change_affects_run_again(logistic_job, tmp_path)
 )
 def test_a_run_resumed_under_other_settings_equals_a_fresh_one(logistic_job, tmp_path, change):
     job = logistic_job
-    job.copy(tmp_path / "resumed")
+    job.run(tmp_path / "resumed")
     assert job.run(tmp_path / "resumed", *change).manifest["resumed"]
     job.run(tmp_path / "fresh", *change)
     assert_same_run(tmp_path / "resumed", tmp_path / "fresh")
