@@ -18,7 +18,7 @@ PIPELINE = {
     "scorecard": {"inputs": "rules", "max_terms": 2, "points": 2},
 }
 BANDS = "scorecard.inputs=bands scorecard.guide=none"
-BAND_KEYS = ["max_bands=3", "min_events=5", "pairs=false", "bands.x.cuts=[0.0]"]
+BAND_KEYS = ["max_bands=3", "min_events=5", "pairs=false", "bands={x={cuts=[0.0]}}"]
 # For each stage, changes that it is the first to see. A change may take several keys.
 CHANGES = {
     "joins": ["data.joins.more.on=id"],
@@ -33,7 +33,6 @@ CHANGES = {
         "data.population=x>-2",
         "data.weight=w",
         "data.time_zone=Asia/Tokyo",
-        "data.trust=x",
         "data.start=2024-03",
         "data.end=2024-08",
         'data.exclude=["w","side","firm","other","y"]',
@@ -64,6 +63,7 @@ CHANGES = {
         'features.ratios=[["x","y"]]',
         "features.derived.z=x+y",
         "features.exclude=y",
+        "data.trust=x",
         "features.interactions=2",
         "selection.force=y",
     ],
@@ -75,7 +75,7 @@ CHANGES = {
         "selection.backward=false",
     ],
     "scorecard": [
-        "scorecard.loss=logistic",
+        "scorecard.loss=zero_one",
         "scorecard.inputs=values",
         "scorecard.max_terms=3",
         "scorecard.rules=x>=1 scorecard.search=false scorecard.intercept=-2",
@@ -96,7 +96,6 @@ CHANGES = {
         "scorecard.reasons.x=R1",
         "scorecard.enabled=false",
         "evaluation.predictions=true",
-        "evaluation.include_fitted=true",
         "evaluation.segments=side",
         "evaluation.compare.w=+",
     ],
@@ -157,4 +156,5 @@ def test_every_key_is_among_the_changes():
         keys |= {f"{section}.{key}" for key in fields}
     settings = [each for changes in CHANGES.values() for c in changes for each in c.split()]
     changed = {".".join(each.partition("=")[0].split(".")[:2]) for each in settings}
-    assert keys - changed == {"data.path"}  # test_jobs.py changes the files themselves
+    # test_jobs.py changes the files themselves, and only `evaluate` reads the other key.
+    assert keys - changed == {"data.path", "evaluation.include_fitted"}
