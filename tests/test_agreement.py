@@ -54,7 +54,9 @@ def awkward(ragged, seed):
         id=pl.when(~sometimes(0.01)).then("id"),
         t=pl.when(~sometimes(0.01)).then("t"),
         x=pl.col("x").round(1).cast(pl.Float32 if seed % 2 else pl.Float64),
-        side=pl.when(pl.col("id") % 3 == 0).then(pl.lit("validation")).otherwise(pl.lit("train")),
+        side=pl.when(pl.col("id") // 2 % 3 == 0)
+        .then(pl.lit("validation"))
+        .otherwise(pl.lit("train")),
     )
     return pl.concat([frame, frame.drop_nulls(["id", "t"]).head(30)])
 
@@ -79,29 +81,37 @@ def take_apart(frame, seed):
 
 
 def naive_rows(frame, horizon, recurring=False):
-    """Return the id, t and label of each row that has a label, row by row from the definition."""
+    """Return the id, t, label and weight of each labelled row, one by one from the definition."""
     known = frame.drop_nulls(["id", "t", "event"]).unique(["id", "t"])
     last, rows = known["t"].max(), []
     for (entity,), own in known.group_by("id"):
         events = own.filter(event=1)["t"].to_list()
+        ending = sorted(frame.filter(id=entity)["t"].drop_nulls().unique())[-2:]
+        left = ending[-1] if set(ending) <= set(own["t"]) else np.inf
         for t in own["t"]:
             if horizon == 0:
-                rows.append((entity, t, int(t in events)))
+                rows.append((entity, t, int(t in events), 1.0))
             elif t + horizon <= last and (recurring or all(when > t for when in events)):
-                rows.append((entity, t, int(any(t < when <= t + horizon for when in events))))
-    return pl.DataFrame(rows, ["id", "t", "label"], orient="row")
+                ahead = range(t + 1, t + horizon + 1)
+                label = int(any(when in ahead for when in events))
+                seen = sum(when in own["t"] or when > left for when in ahead)
+                rows.append((entity, t, label, 1.0 if label else seen / horizon))
+    return pl.DataFrame(rows, ["id", "t", "label", "share"], orient="row").filter(
+        pl.col("share") > 0
+    )
 
 
 def assert_metrics(table, split, rows):
     for model, (score, probability) in MODELS.items():
         y, ranked, risk = rows["label"], rows[score], rows[probability]
+        weights = {"sample_weight": rows["share"]}
         expected = {
-            "rows": len(y),
+            "rows": rows["share"].sum(),
             "events": y.sum(),
-            "auc": metrics.roc_auc_score(y, ranked),
-            "average_precision": metrics.average_precision_score(y, ranked),
-            "brier": metrics.brier_score_loss(y, risk),
-            "log_loss": metrics.log_loss(y, risk),
+            "auc": metrics.roc_auc_score(y, ranked, **weights),
+            "average_precision": metrics.average_precision_score(y, ranked, **weights),
+            "brier": metrics.brier_score_loss(y, risk, **weights),
+            "log_loss": metrics.log_loss(y, risk, **weights),
         }
         found = table.filter(model=model, split=split).select(*expected).row(0, named=True)
         assert found == pytest.approx(expected, rel=1e-10)
@@ -160,8 +170,8 @@ def test_the_run_score_evaluate_and_sql_agree(fit, ragged, tmp_path, seed):
     sides = labelled.join(predictions.select("id", "t", "split"), ["id", "t"])
     assert sides.height == labelled.height - run.manifest["excluded"]["straddles_split"]
     assert_frame_equal(
-        predictions,
-        sides,
+        predictions.drop("weight", strict=False),
+        sides.drop("share"),
         check_row_order=False,
         check_column_order=False,
         check_dtypes=False,
