@@ -1,9 +1,15 @@
 """Small panels, a quick way to run them, and row-by-row references to compare with."""
 
 import json
+import os
 import shutil
 from collections import Counter, defaultdict
 from functools import partial
+
+# The tests' tables are so small that waking a library's threads costs more than the work does.
+os.environ.setdefault("POLARS_MAX_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import numpy as np
 import polars as pl

@@ -1,5 +1,6 @@
 """The command line: its output streams, exit statuses and messages."""
 
+import os
 import re
 import signal
 import subprocess
@@ -129,7 +130,10 @@ def example(tmp_path_factory):
     """The shipped pipeline's run, and the process that made it."""
     folder = tmp_path_factory.mktemp("example")
     line = [sys.executable, "-m", "rareselect", "run", EXAMPLE, "--output", "run"]
-    done = subprocess.run(line, cwd=folder, capture_output=True, encoding="utf-8", check=False)
+    threads = os.environ | {"POLARS_MAX_THREADS": "2"}  # the other tests use only one
+    done = subprocess.run(
+        line, cwd=folder, env=threads, capture_output=True, encoding="utf-8", check=False
+    )
     assert done.returncode == 0, done.stderr
     return rareselect.load(folder / "run"), done
 

@@ -31,6 +31,7 @@ class Calculator:
         self.positions = block.rows if positions is None else positions
         self.columns: Mapping[str, Column] = catalog.columns
         self._series: dict[str, pl.Series] = {}
+        self._category: dict[str, pl.Series] = {}
         self._histories: dict[str, Floats] = {}
         self._lags: dict[int, Ints] = {}
         self._windows: dict[int, Ints] = {}
@@ -50,6 +51,12 @@ class Calculator:
         return {name: self.values(name) for name in self.catalog.by_column(names)}
 
     def category(self, name: str) -> pl.Series:
+        """Keep the last category that was read, since its levels are computed one after another."""
+        if name not in self._category:
+            self._category = {name: self._read_category(name)}
+        return self._category[name]
+
+    def _read_category(self, name: str) -> pl.Series:
         if name not in self.catalog.columns:
             return as_text(self.series(name).gather(self.positions), trim=False)
         raw = unnamed(self.block.raw[name]).gather(self.positions).alias(name)

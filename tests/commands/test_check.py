@@ -1,6 +1,7 @@
 """`check` lists every problem as `run` does, and sizes a job as the run turns out."""
 
 import re
+import socket
 import tempfile
 
 import numpy as np
@@ -102,7 +103,12 @@ def test_the_counts_are_the_runs_and_nothing_is_left(write, tmp_path, monkeypatc
     path, temporary = write(), tmp_path / "temporary"
     temporary.mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(temporary))
-    text = check_pipeline(path, ["compute.scheduler=tcp://127.0.0.1:1"])
+    with socket.create_server(("127.0.0.1", 0)) as cluster:
+        cluster.setblocking(False)
+        address = f"tcp://127.0.0.1:{cluster.getsockname()[1]}"
+        text = check_pipeline(path, [f"compute.scheduler={address}"])
+        with pytest.raises(BlockingIOError):  # nobody has called
+            cluster.accept()
     assert not (tmp_path / "out").exists() and not list(temporary.iterdir())
     run = rareselect.run(path)
     assert figure(text, "Candidates") == run.manifest["candidates"]
