@@ -94,6 +94,7 @@ class Calculator:
         """Return a calculator for all the block's rows, which shares what this one has computed."""
         whole = copy(self)
         whole.positions = np.arange(len(self.timeline.first))
+        whole._category = {}  # which was read at the other positions
         whole._lags, whole._windows = {}, {}
         return whole
 
