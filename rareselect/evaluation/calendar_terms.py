@@ -58,7 +58,7 @@ def _readings(model: Model, values: dict[str, Floats]) -> Iterator[TermReading]:
     for each in model.scorecard.card.characteristics if model.scorecard else ():
         if (name := each.feature) in values:
             what, band = f'The characteristic "{name}"', each.band_of_numbers(values[name])
-            if np.isnan(values[name]).any():
+            if np.isnan(values[name]).any() and not each.bands[-1].is_neutral:
                 yield reading(what, name, np.isnan(values[name]), tests_null=True)
             yield from (reading(what, name, band == k) for k in range(each.size - 1))
             yield reading(what, name, None)

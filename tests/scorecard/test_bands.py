@@ -324,3 +324,4 @@ def test_a_lag_that_is_missing_because_the_data_had_just_begun_is_neutral(fit):
     )
     lag = on_card(fitted)["lag(x, 1)"]
     assert max(lag.points) > 0 and lag.points[-1] == 0
+    assert not any("stretch of the calendar" in each for each in fitted.manifest["warnings"])

@@ -131,7 +131,7 @@ class Candidate:
 
     @cached_property
     def _cells(self) -> tuple[Ints, Ints]:
-        return self.evidence.event_cells(self.bins)
+        return self.evidence.event_cells(self.bins.astype(np.int64))
 
     @cached_property
     def _shares(self) -> tuple[Floats, Floats]:

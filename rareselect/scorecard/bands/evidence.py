@@ -54,8 +54,10 @@ class Evidence:
 
     def supported_places(self, places: Ints, count: int) -> Flags:
         """Return whether the rows at each of `count` places have support."""
-        entities = np.bincount(self.event_cells(places)[1], minlength=count) * 1.0
-        sums = (np.bincount(places, w, count) * 1.0 for w in (self.share, self.share**2))
+        entities = np.bincount(self.event_cells(places)[1], minlength=count).astype(np.float64)
+        sums = (
+            np.bincount(places, w, count).astype(np.float64) for w in (self.share, self.share**2)
+        )
         return self.is_enough(entities, *sums)
 
     def contrast(self, events: Floats, rows: Floats) -> Floats:

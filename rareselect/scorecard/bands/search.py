@@ -23,7 +23,7 @@ from rareselect.stats.arrays import Floats
 
 _RIDGE = 4.0
 _TOLERANCE = 0.05
-# Each step cuts at most _TRIED of the most promising features, until _COMPARED have been of use.
+# Each step bands the _TRIED most promising features, or only _COMPARED if one of them earns a place.
 _TRIED, _COMPARED = 24, 6
 # Two features say the same thing if their ranks correlate so highly, or their nulls overlap so far.
 _ALIKE = 0.9
@@ -144,9 +144,13 @@ class Search:
 
     def best_offer(self, draft: Draft) -> Offer | None:
         """Return the best characteristic to add, preferring one that has earned its place."""
-        offers = (self._offer(draft, each) for each in islice(self._promising(draft), _TRIED))
-        compared = islice(filter(None, offers), _COMPARED)
-        return max(compared, key=lambda offer: (offer.is_earned, offer.merit), default=None)
+        offers = list[Offer]()
+        for candidate in islice(self._promising(draft), _TRIED):
+            if offer := self._offer(draft, candidate):
+                offers.append(offer)
+            if len(offers) >= _COMPARED and any(each.is_earned for each in offers):
+                break
+        return max(offers, key=lambda offer: (offer.is_earned, offer.merit), default=None)
 
     def _beats(self, one: Draft, other: Draft) -> bool:
         first, second = (
@@ -265,6 +269,7 @@ class Search:
         trend = np.sign(rates[0] - rates[1]) * (support.min(axis=0) >= 1)
         signs = np.array([1 if k.is_category else k.subject.sign for k in self.candidates])
         trend[:, : NULL_BIN - 1] *= trend[:, : NULL_BIN - 1] * signs[:, None] >= 0
+        trend[:, NULL_BIN - 1] *= [each.subject.asks_missing for each in self.candidates]
         return indicators, trend, np.array([*map(_preference, self.candidates)])
 
     def _are_alike(self, one: Candidate, other: Candidate) -> bool:

@@ -101,5 +101,5 @@ class StepSearch:
             if self._trends is not None:
                 allowed &= self._trends[direction]
             with np.errstate(divide="ignore"):  # 1 - 1 / 0 is far quicker than np.where
-                self._known[direction] = 1 - 1 / allowed.astype(np.float32)
+                self._known[direction] = np.asarray(1 - 1 / allowed.astype(np.float32), np.float32)
         return self._known[direction]

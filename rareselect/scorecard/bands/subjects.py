@@ -67,11 +67,14 @@ def subjects_of(
     """Describe each feature that could be banded. `excluded` has `features.exclude`'s patterns.
 
     The rows' `periods` are needed if any feature looks back. Nulls that mostly mark the start of
-    the data say nothing of an entity, so they get no points.
+    the data say nothing of an entity, so they get no points. But if a feature repeats the time,
+    then the time is each entity's age, and the data has no one start.
     """
     catalog, found, histories = learned.catalog, [], learned.catalog.histories()
     sizes, kept = catalog.sizes(), {catalog.subject(name) for name in survivors}
     flags = [catalog.features[name] for name in numbers if catalog.features[name].kind == "code"]
+    if periods is not None and any(np.ptp(each - periods) == 0 for each in numbers.values()):
+        periods = None
     for name in subject_names(config, learned):
         levels, is_flag = None, False
         if name in categories:
