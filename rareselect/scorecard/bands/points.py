@@ -23,7 +23,7 @@ from rareselect.stats.arrays import Floats, Ints
 _UNITS = np.geomspace(0.8, 1.6, 15)
 _CENTRING = 0.02  # the weight of a characteristic's mean, as a share of the total curvature
 _TOUCH = np.array([0.25, 0.6, 1.2])  # where the tangents touch, in standard errors from the start
-_NODES = 25
+_FEWEST_NODES, _WORK = 25, 500  # the node limit is the work divided by the number of free bands
 
 
 class PointsProblem:
@@ -90,7 +90,8 @@ class PointsProblem:
             program.constraints.append(self.order[:, free] @ change >= -self.order @ self.start)
         growth = [np.abs(start + way) - np.abs(start) for way in (down, up)]
         priced = self.price * (growth[0] @ lowered + growth[1] @ raised)
-        status, bound = program.solve(np.ones(len(start)) @ square + priced, _NODES, deadline)
+        nodes = max(_FEWEST_NODES, _WORK // len(start))
+        status, bound = program.solve(np.ones(len(start)) @ square + priced, nodes, deadline)
         found = self.start.copy()
         found[free] += np.rint(change.value).astype(np.int64)
         best = min(self.start, self._improved(found, unit), key=lambda p: self.value(p, unit))

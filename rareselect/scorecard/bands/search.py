@@ -23,7 +23,7 @@ from rareselect.stats.arrays import Floats
 
 _RIDGE = 4.0
 _TOLERANCE = 0.05
-# Each step bands the _TRIED most promising features, or only _COMPARED if one of them earns a place.
+# Each step bands the _TRIED most promising features, or only _COMPARED if one earns a place.
 _TRIED, _COMPARED = 24, 6
 # Two features say the same thing if their ranks correlate so highly, or their nulls overlap so far.
 _ALIKE = 0.9

@@ -82,7 +82,7 @@ def subjects_of(
             values = (categories[name].rank("dense").cast(pl.Float64) - 1).to_numpy()
         else:
             values = numbers[name]
-            is_own = catalog.features[name].kind in ("column", "derived")
+            is_own = catalog.features[name].kind in ("column", "derived", "unmatched")
             is_flag = is_own and bool(((values == 0) | (values == 1) | np.isnan(values)).all())
         nulls, back = np.isnan(values), histories[name] % WHOLE_HISTORY
         marks_start = periods is not None and 2 * (periods[nulls] < back).sum() > nulls.sum()
