@@ -7,15 +7,8 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
-from enum import StrEnum
 
-
-class Verdict(StrEnum):
-    """What follows from a finding."""
-
-    ADJUST = "adjust"  # the right reading is plain, so it is applied and listed
-    REFUSE = "refuse"  # the data cannot say which reading is right, so the user must
-    WARN = "warn"  # the result is right either way
+from rareselect.verdicts import VERDICTS, Verdict
 
 
 @dataclass(frozen=True)
@@ -29,7 +22,10 @@ class Finding:
     kind: str
     message: str
     fix: tuple[str, str] | None = None
-    verdict: Verdict = Verdict.WARN
+
+    @property
+    def verdict(self) -> Verdict:
+        return VERDICTS[self.kind]
 
 
 class InputError(Exception):

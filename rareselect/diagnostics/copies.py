@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from rareselect.errors import Finding, Verdict
+from rareselect.errors import Finding
 from rareselect.panel.keys import hash_contents
 from rareselect.stats.arrays import Flags, Floats, Ints
 
@@ -43,7 +43,6 @@ def copy_findings(values: Sequence[Floats], label: Flags, cluster: Ints) -> Iter
             "would enter the model and validate well. Keep one of each, since rare events need no "
             "oversampling here. Or set split.group to a column that is the same for all the "
             "copies of a row.",
-            verdict=Verdict.REFUSE,
         )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from rareselect.errors import Finding, Verdict
+from rareselect.errors import Finding
 from rareselect.panel.loads import Loads
 from rareselect.panel.periods import toml_time
 from rareselect.panel.rows import PanelSpec
@@ -46,7 +46,7 @@ def check_latest(
         f"only partly loaded. Load the rest, or give --start {when} to use it as it is, or "
         "name an earlier period in --start and --end."
     )
-    return [Finding("part_loaded_latest", message, verdict=Verdict.REFUSE)]
+    return [Finding("part_loaded_latest", message)]
 
 
 def load_findings(
@@ -76,7 +76,7 @@ def load_findings(
             f"{fall(at)} It seems to be only partly loaded, so the outcomes end at {when(at - 1)}, "
             f"the last whole period. To use the data as it is, {key} {when(-1)}."
         )
-        yield Finding("part_loaded_period", message, verdict=Verdict.ADJUST)
+        yield Finding("part_loaded_period", message)
     if empty := [
         int(at)
         for at in np.flatnonzero(number.is_in(summary.unrecorded))
@@ -87,23 +87,23 @@ def load_findings(
             "though the periods before have many. So the events there are taken to be unrecorded, "
             f"and the outcomes to be unknown. {as_it_is}"
         )
-        yield Finding("no_events_in_period", message.strip(), verdict=Verdict.ADJUST)
+        yield Finding("no_events_in_period", message.strip())
     if spec.trusts_calendar:
         return
     loads = Loads.of(periods, spec.keys)
     for at in concerning(loads.dips) if labels else ():
         message = f"{fall(at)} The outcomes of the entities that it lacks are taken to be unknown."
-        yield Finding("incomplete_period", message, verdict=Verdict.ADJUST)
+        yield Finding("incomplete_period", message)
     for at in concerning(loads.cliffs) if labels else ():
         message = (
             f"{fall(at)} The entities that it lacks do not come back, so they count as having left "
             "without an event. If their rows are missing, load them, or set data.end."
         )
-        yield Finding("many_exits", message, verdict=Verdict.WARN)
+        yield Finding("many_exits", message)
     is_judged = labels or (spec.bounds.in_pipeline and spec.bounds.end is not None)
     for at in concerning([*loads.dips, *loads.last]) if not is_judged else ():
         message = f"{fall(at)} If it is only partly loaded, the results cover only the rows it has."
-        yield Finding("thin_period", message, verdict=Verdict.WARN)
+        yield Finding("thin_period", message)
     for at in loads.renumbered:
         if first < number[at] <= last and (has_lags or number[at] > summary.wanted[0]):
             outcomes = ", and the outcomes of the entities that vanish are unknown" * labels
@@ -112,7 +112,7 @@ def load_findings(
                 f'{when(at)} have an earlier row, as if "{spec.keys.entity}" was renumbered. The '
                 f"histories of the others start there{outcomes}. {as_it_is}"
             )
-            yield Finding("new_entities", message.strip(), verdict=Verdict.ADJUST)
+            yield Finding("new_entities", message.strip())
 
 
 def listed(texts: Sequence[str], count: int) -> str:

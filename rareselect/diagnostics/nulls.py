@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from rareselect.errors import Finding, Verdict
+from rareselect.errors import Finding
 from rareselect.panel.periods import toml_time
 
 _FEWEST_ROWS = 30
@@ -19,7 +19,7 @@ def null_findings(table: pl.DataFrame, time: str | None, since: int = 0) -> Iter
     for times, names in _outages(table, since).items():
         advice = "Load what is missing, or use data.start, data.end or data.exclude."
         message = f"{_described(time, times, names)} {advice}"
-        yield Finding("null_period", message, verdict=Verdict.WARN)
+        yield Finding("null_period", message)
 
 
 def empty_columns(table: pl.DataFrame, time: str | None, since: int) -> Iterator[Finding]:
@@ -30,7 +30,7 @@ def empty_columns(table: pl.DataFrame, time: str | None, since: int) -> Iterator
                 f"Load what is missing, or give --start {times[0]} to score the period as it is."
             )
             message = f"{_described(time, times, names)} {advice}"
-            yield Finding("part_loaded_column", message, verdict=Verdict.REFUSE)
+            yield Finding("part_loaded_column", message)
 
 
 def _described(time: str | None, times: tuple[str, ...], names: list[str]) -> str:

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from rareselect.config.sections import Pipeline
-from rareselect.errors import Finding, Verdict
+from rareselect.errors import Finding
 from rareselect.panel.periods import TimeFormat, period_of
 from rareselect.panel.summary import DataSummary
 
@@ -33,7 +33,7 @@ def needed_gap(
             "labels depend on its events, are left out. To choose another number, set split.gap."
         )
         fix = "split.gap", str(ahead)
-        return ahead, [Finding("overlapping_labels", message, fix, verdict=Verdict.ADJUST)]
+        return ahead, [Finding("overlapping_labels", message, fix)]
     why = (
         f"A gap of {ahead} periods would leave nothing to train on"
         if is_counted
@@ -44,7 +44,7 @@ def needed_gap(
         f"events of the validation periods. {why}. Set split.gap to the periods that a label looks "
         "ahead, or to 0 if it tells only of its own period."
     )
-    return None, [Finding("unknown_gap", message, verdict=Verdict.REFUSE)]
+    return None, [Finding("unknown_gap", message)]
 
 
 def periods_looked_ahead(summary: DataSummary, event: str) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from rareselect.diagnostics.loads import listed, load_findings
-from rareselect.errors import DataError, Finding, Verdict
+from rareselect.errors import DataError, Finding
 from rareselect.panel.labels import EXCLUSIONS
 from rareselect.panel.periods import check_undeclared_period, period_text, time_format, toml_time
 from rareselect.panel.rows import PanelSpec
@@ -40,9 +40,7 @@ def _dropped_rows(summary: DataSummary) -> Iterator[Finding]:
     fates = dict.fromkeys(("null_entity", "null_time", "duplicate"), "were dropped")
     for reason, fate in (fates | {"null_event": "serve only as history"}).items():
         if rows := summary.counts.excluded[reason]:
-            yield Finding(
-                reason, f"{rows:,} rows {EXCLUSIONS[reason]}, and {fate}.", verdict=Verdict.ADJUST
-            )
+            yield Finding(reason, f"{rows:,} rows {EXCLUSIONS[reason]}, and {fate}.")
 
 
 def _unknown_outcomes(summary: DataSummary) -> Iterator[Finding]:
@@ -54,7 +52,7 @@ def _unknown_outcomes(summary: DataSummary) -> Iterator[Finding]:
     ] * bool(partly)
     if facts:
         reason = "An outcome is unknown where the event is null, or where a row is missing."
-        yield Finding("unknown_outcome", " ".join([*facts, reason]), verdict=Verdict.ADJUST)
+        yield Finding("unknown_outcome", " ".join([*facts, reason]))
 
 
 @dataclass
@@ -89,15 +87,15 @@ class _Checks:
         keys = self.spec.keys
         doubt = midnight_refusal(self.periods, keys.period, str(keys.time))
         if doubt and self.spec.needs_times:
-            yield Finding("local_midnight", f"data.time: {doubt}", verdict=Verdict.REFUSE)
+            yield Finding("local_midnight", f"data.time: {doubt}")
         try:
             if keys.is_panel and self.spec.needs_times and not self.spec.trusts_calendar:
                 check_undeclared_period(self.periods["period"], keys.period, str(keys.time))
         except DataError as error:
             if self.spec.for_scoring:
-                yield Finding("uneven_times", str(error), verdict=Verdict.WARN)
+                yield Finding("uneven_times", str(error))
             else:
-                yield Finding("undeclared_period", str(error), verdict=Verdict.REFUSE)
+                yield Finding("undeclared_period", str(error))
 
     def strays(self) -> Iterator[Finding]:
         every = self.summary.periods
@@ -110,9 +108,9 @@ class _Checks:
                 f"rows, or set data.end = {edge} (--end, for a saved model)."
             )
             if self.horizon:
-                yield Finding("late_time", message, ("data.end", edge), verdict=Verdict.REFUSE)
+                yield Finding("late_time", message, ("data.end", edge))
             else:
-                yield Finding("stray_time", message, ("data.end", edge), verdict=Verdict.WARN)
+                yield Finding("stray_time", message, ("data.end", edge))
         if self.early and every["period"][self.early - 1] >= self.first:
             apart, edge = every[: self.early], toml_time(every["time"][self.early])
             yield Finding(
@@ -121,7 +119,6 @@ class _Checks:
                 f"before the first {self.unit} of the others, {edge}. Correct those rows, or set "
                 f"data.start = {edge} (--start, for a saved model).",
                 ("data.start", edge),
-                verdict=Verdict.WARN,
             )
 
     def spacing(self) -> Iterator[Finding]:
@@ -134,7 +131,6 @@ class _Checks:
                 f'{self.name} has no Saturday or Sunday, but data.period is "day". So {lost}a lag '
                 'across a weekend is null. Set data.period = "business_day".',
                 ("data.period", '"business_day"'),
-                verdict=Verdict.WARN,
             )
         steps = counts.steps or {step: 1}
         if step == 1 or (not counts.steps and len(self.number) < 3):
@@ -154,9 +150,9 @@ class _Checks:
                 f"({step:,} {self.unit}s), so {' and '.join(faults)}. {self._respace(is_even)}"
             )
             if too_short and counts.events["labelling"] < counts.events["gap"]:
-                yield Finding("short_horizon", message, verdict=Verdict.REFUSE)
+                yield Finding("short_horizon", message)
             else:
-                yield Finding("spacing", message, verdict=Verdict.WARN)
+                yield Finding("spacing", message)
 
     def missing(self) -> Iterator[Finding]:
         """Name the periods in the middle of the data that have no row at all."""
@@ -172,10 +168,10 @@ class _Checks:
         start = f"No row has a {self.name} of {listed(absent, count)}."
         if self.horizon and not self.spec.trusts_calendar:
             message = f"{start} The outcomes there are taken to be unknown."
-            yield Finding("missing_period", message, verdict=Verdict.ADJUST)
+            yield Finding("missing_period", message)
         elif self.lags:
             message = f"{start} The rows after that lack their lags. Load what is missing."
-            yield Finding("missing_history", message, verdict=Verdict.WARN)
+            yield Finding("missing_history", message)
 
     def lost_events(self) -> Iterator[Finding]:
         """Warn if many events label no row, so that there is less to learn from."""
@@ -197,7 +193,6 @@ class _Checks:
                     "lost_events",
                     f"{lost:,} of {total:,} events label no row, because {why}. Load the missing "
                     "rows, or check data.entity, data.period and data.horizon.",
-                    verdict=Verdict.WARN,
                 )
 
     def _respace(self, is_even: bool) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from rareselect.diagnostics.contents import ID_WORDS, ends_with, is_identifier
-from rareselect.errors import Finding, Verdict
+from rareselect.errors import Finding
 from rareselect.stats.arrays import Floats, Ints
 
 _FEWEST_SHARED = 100  # distinct values of a number that entities share
@@ -46,7 +46,7 @@ def serial_findings(
             f'Column "{name}" {what}, as a serial number does, so it is left out with every '
             "feature that is built from it. If it is a measurement, list it in data.trust."
         )
-        yield name, Finding("sequence", message, verdict=Verdict.ADJUST)
+        yield name, Finding("sequence", message)
 
 
 def is_shared_sequence(name: str, values: Floats, entity: Ints, order: Ints) -> bool:

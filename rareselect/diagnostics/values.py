@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from rareselect.diagnostics.contents import is_identifier
-from rareselect.errors import Finding, Verdict
+from rareselect.errors import Finding
 
 MOST_LEVELS = 50  # how many of a category's levels get an indicator
 _SHOWN = 3
@@ -23,7 +23,6 @@ def category_findings(
             "identifier",
             f'Column "{name}" has a different value in almost every row, so it is left out as '
             "an identifier.",
-            verdict=Verdict.ADJUST,
         )
         return
     if len(values) > MOST_LEVELS:
@@ -32,7 +31,6 @@ def category_findings(
             f'Column "{name}" has {len(values):,} values. The {MOST_LEVELS} most common get an '
             "indicator, and so does any other with clearly more than its share of the events; the "
             "rest are pooled.",
-            verdict=Verdict.ADJUST,
         )
     if not is_case_folded:
         yield from _split_by_case(name, values)

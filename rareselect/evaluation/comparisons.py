@@ -12,7 +12,7 @@ from itertools import product
 import numpy as np
 import polars as pl
 
-from rareselect.errors import Finding, Verdict
+from rareselect.errors import Finding
 from rareselect.evaluation.challenge import Challenge, Comparator
 from rareselect.evaluation.clusters import BlockClusters
 from rareselect.evaluation.order import task_shares
@@ -226,7 +226,7 @@ def _unscored(
         rest = "covers only the others" if unscored < rows else "is empty"
         many = f"{unscored / rows:.0%} by weight" if is_weighted else f"{unscored:,.0f} of {rows:,}"
         message = f"{_who(other)} leaves rows unscored. {many} {why}, so the comparison {rest}."
-        yield Finding("unscored_rows", message, verdict=Verdict.WARN)
+        yield Finding("unscored_rows", message)
 
 
 def _backwards(other: Comparator, ranked: LineRanking) -> Finding | None:
@@ -240,12 +240,12 @@ def _backwards(other: Comparator, ranked: LineRanking) -> Finding | None:
         return None
     seen = f"{_who(other)} ranks the rows backwards, with an AUC of {ranked.auc[largest]:.3f}"
     if other.is_model:
-        return Finding("reversed_model", f"{seen}.", verdict=Verdict.WARN)
+        return Finding("reversed_model", f"{seen}.")
     sign, meaning = ("-", "safer") if other.sign > 0 else ("+", "riskier")
     message = (
         f'{seen}, so it was compared as if a higher value is {meaning}. To say so, write "{sign}".'
     )
-    return Finding("reversed_score", message, verdict=Verdict.ADJUST)
+    return Finding("reversed_score", message)
 
 
 def _who(other: Comparator) -> str:

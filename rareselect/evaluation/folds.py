@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from rareselect.config.sections import Pipeline
-from rareselect.errors import Finding, InputError, Verdict
+from rareselect.errors import Finding, InputError
 from rareselect.features.catalog import Catalog, merged
 from rareselect.features.scales import balance
 from rareselect.fit import FitSpec, Fitted, fit
@@ -57,7 +57,7 @@ def fold_findings(pipeline: Pipeline, sample: Sample, rests: Sequence[Sample]) -
                 f"{key}: every sampled training {what} is in one fold, so nothing can be fitted "
                 f"without it. Too few {clusters} have one. Remove selection.folds."
             )
-            yield Finding("empty_fold", message, verdict=Verdict.REFUSE)
+            yield Finding("empty_fold", message)
             return
     if (fewest := min(sample.events - rest.events for rest in rests)) < _FEW_EVENTS:
         yield Finding(

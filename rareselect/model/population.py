@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from rareselect.errors import Finding, Verdict
+from rareselect.errors import Finding
 from rareselect.model.card import Frozen
 from rareselect.panel.labels import Population
 from rareselect.panel.periods import toml_time
@@ -81,7 +81,7 @@ class PopulationShare(Frozen):
             f"{what}. In training, {self.share:.1%} were. Check the values of {names}: a row in "
             "which the condition is null counts as outside."
         )
-        return [Finding("population_share", message, verdict=Verdict.WARN)]
+        return [Finding("population_share", message)]
 
 
 def _bins(share: Floats) -> Floats:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from rareselect.errors import Finding, Verdict
+from rareselect.errors import Finding
 from rareselect.features.compute import Calculator
 from rareselect.model.gaps import PeriodCounts
 from rareselect.model.model import Model
@@ -162,19 +162,19 @@ def note_findings(model: Model, notes: Counter[Note]) -> list[Finding]:
         status = "" if model.domain.is_advisory else ' They are not given the status "scored".'
         if count and note.kind == "unseen_value":
             message = f"{count:,} rows read {note.detail}.{status}"
-            findings.append(Finding("unseen_value", message, verdict=Verdict.WARN))
+            findings.append(Finding("unseen_value", message))
         elif count and note.kind == "stale_value":
             message = (
                 f"In {count:,} rows {note.detail}, which is older than in training. Check whether "
                 f"a feed has stopped.{status}"
             )
-            findings.append(Finding("stale_value", message, verdict=Verdict.WARN))
+            findings.append(Finding("stale_value", message))
         elif count and note.kind == "unplaced":
             message = f"{count:,} rows have no entity or no time, and were scored without history."
-            findings.append(Finding("unplaced", message, verdict=Verdict.WARN))
+            findings.append(Finding("unplaced", message))
     if shortage := _history_shortage(model, notes):
         message = f"The data has too little history: {shortage}"
-        findings.append(Finding("short_history", message, verdict=Verdict.WARN))
+        findings.append(Finding("short_history", message))
     return findings
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import polars as pl
 from sqlglot import exp
 
-from rareselect.errors import Finding, PipelineError, Verdict
+from rareselect.errors import Finding, PipelineError
 from rareselect.expressions.literals import respelt
 from rareselect.expressions.parse import Expression, parse_expression, syntax_tree
 from rareselect.expressions.to_polars import evaluate
@@ -78,4 +78,4 @@ def _refusal(key: str, name: str, values: str, spellings: str, effect: str = "")
         f'same, compare upper("{name}") with text in capitals. If they do not, name both, as in '
         "x = 'CO' AND x <> 'co'."
     )
-    return Finding("miscased_literal", message, verdict=Verdict.REFUSE)
+    return Finding("miscased_literal", message)

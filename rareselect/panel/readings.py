@@ -10,7 +10,7 @@ import polars as pl
 from sqlglot import exp
 
 from rareselect.config.data import DataConfig
-from rareselect.errors import Finding, PipelineError, Verdict
+from rareselect.errors import Finding, PipelineError
 from rareselect.expressions.parse import Expression, parse_expression
 from rareselect.expressions.to_polars import evaluate
 from rareselect.expressions.typing import kind_of
@@ -142,7 +142,7 @@ def _read_as_numbers(name: str, texts: Texts) -> Finding:
         f'Column "{name}" is text that spells numbers, so it is read as numbers{absent}. If its '
         "values are codes, list it in data.categorical."
     )
-    return Finding("numbers_as_text", message, verdict=Verdict.ADJUST)
+    return Finding("numbers_as_text", message)
 
 
 def _among_words(name: str, texts: Texts) -> Finding:
@@ -154,7 +154,7 @@ def _among_words(name: str, texts: Texts) -> Finding:
         "all its values are codes, list it in data.categorical."
     )
     fix = (f"data.missing_codes.{json.dumps(name)}", codes)
-    return Finding("words_among_numbers", message, fix, verdict=Verdict.REFUSE)
+    return Finding("words_among_numbers", message, fix)
 
 
 def _formatted(name: str, odd: list[str], amounts: list[str]) -> Finding:
@@ -187,7 +187,7 @@ def _formatted(name: str, odd: list[str], amounts: list[str]) -> Finding:
         f'"{odd[-1]}", which are not read by guesswork. {remedy}{plain} If its values are codes, '
         "list it in data.categorical."
     )
-    return Finding("formatted_numbers", message, fix, verdict=Verdict.REFUSE)
+    return Finding("formatted_numbers", message, fix)
 
 
 def _category(
@@ -218,7 +218,7 @@ def _category(
             f'commonest: "{example}" as "{alike[example.lower()][0]}". To keep them apart, list '
             "it in data.categorical."
         )
-        findings.append(Finding("merged_case", message, verdict=Verdict.ADJUST))
+        findings.append(Finding("merged_case", message))
     return Reading(spellings=tuple(sorted(levels[0] for levels in alike.values()))), findings
 
 

@@ -11,7 +11,7 @@ from sqlglot import exp
 from rareselect.config.data import DataConfig
 from rareselect.config.evaluation import EvaluationConfig
 from rareselect.config.sample import SplitConfig
-from rareselect.errors import Finding, PipelineError, Problems, Verdict, suggest
+from rareselect.errors import Finding, PipelineError, Problems, suggest
 from rareselect.expressions.literals import padding_findings, with_blanks_as_null, without_padding
 from rareselect.expressions.parse import Expression, parse_expression
 from rareselect.expressions.typing import kind_of
@@ -155,7 +155,7 @@ def assign_roles(
         group=next(map(column, present(split.group)), None),
         weight=next(map(column, present(config.weight)), None),
         findings=(
-            *(Finding("unused_column", message, verdict=Verdict.ADJUST) for message in left_out),
+            *(Finding("unused_column", message) for message in left_out),
             *_skipped(source),
             *(padding_findings(condition) if condition else ()),
         ),
@@ -224,14 +224,14 @@ def _skipped(source: Source) -> Iterator[Finding]:
                 f'"{name}" is named like the data\'s files, but is not Parquet, so its rows would '
                 "be missing. Convert it, or leave it out with a data.path that ends in *.parquet."
             )
-            yield Finding("unread_part", message, verdict=Verdict.REFUSE)
+            yield Finding("unread_part", message)
             return
     message = (
         f"{len(source.skipped):,} files beside the data were not read, since they are not "
         "Parquet, have hidden names, or were never committed or since replaced, "
         f'such as "{source.skipped[0]}".'
     )
-    yield Finding("skipped_files", message, verdict=Verdict.ADJUST)
+    yield Finding("skipped_files", message)
 
 
 def _unknown_names(source: Source, config: DataConfig, split: SplitConfig) -> Iterator[str]:

@@ -33,7 +33,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rareselect.config.base import Time
-from rareselect.errors import DataError, Finding, PipelineError, Verdict
+from rareselect.errors import DataError, Finding, PipelineError
 from rareselect.panel.casing import count_miscased
 from rareselect.panel.keys import Keys, hash_contents, hash_entities, with_number
 from rareselect.panel.labels import (
@@ -165,11 +165,7 @@ def read_keys(
         except DataError as error:
             if needed or not spec.for_scoring:
                 raise
-            notes[
-                Finding(
-                    "unread_key", f"{error} The scores do not depend on it.", verdict=Verdict.WARN
-                )
-            ] += 1
+            notes[Finding("unread_key", f"{error} The scores do not depend on it.")] += 1
             return pl.repeat(None, height, dtype=dtype, eager=True)
 
     rows = {

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from rareselect.config.sample import SplitConfig
-from rareselect.errors import DataError, Finding, Verdict
+from rareselect.errors import DataError, Finding
 from rareselect.model.fitted_rows import EventSketch, FittedRows, event_hashes
 from rareselect.panel.blocks import Panel
 from rareselect.panel.index import Index
@@ -66,7 +66,7 @@ class Overlap:
                 "measured here gave them to training. To keep them, set "
                 "evaluation.include_fitted = true."
             )
-            yield Finding("fitted_rows", message, verdict=Verdict.ADJUST)
+            yield Finding("fitted_rows", message)
         elif self.rows:
             message = (
                 f"{self.rows:,} of the rows are ones that a model may have been fitted to, so the "

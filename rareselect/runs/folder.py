@@ -23,7 +23,6 @@ from rareselect.runs.migrations import migrated_model, migrated_tables
 from rareselect.runs.output import Layout, Output, claim
 from rareselect.runs.publish import EARLIER
 from rareselect.runtime import store
-from rareselect.runtime.progress import log
 from rareselect.source.files import reaching
 
 FOLDER_FORMAT = 3
@@ -125,9 +124,9 @@ def load_model(location: str) -> Model:
         and store.exists(card)
         and not card_table(model.scorecard.card).equals(_table(card)[:, :2])
     ):
-        log.warning(
-            f"The card in {folder}/model.json was edited after the run. Scores follow the edit, "
-            "but the run's tables and the card's probabilities do not."
+        raise DataError(
+            f"The card in {folder}/model.json was edited after the run, so its probabilities no "
+            "longer hold. Give the card as scorecard.bands or scorecard.rules, and run again."
         )
     manifest = _manifest(_read(f"{folder}/{_MANIFEST}"), folder)
     return migrated_model(_version(manifest), model, partial(_table, costs))

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from rareselect.config.compute import ComputeConfig
-from rareselect.errors import DataError, Finding, Verdict, listed_findings
+from rareselect.errors import DataError, Finding, listed_findings
 from rareselect.evaluation.tally import require_event_room
 from rareselect.model.model import Model
 from rareselect.model.scoring import population_findings
@@ -65,7 +65,7 @@ def monitor_data(
     except DataError as error:
         spec = data.unlabelled
         message = f"{error} So only drift is measured."
-        data.findings.append(Finding("no_outcome", message, verdict=Verdict.ADJUST))
+        data.findings.append(Finding("no_outcome", message))
     spec = data.weighted(spec)
     with data.indexed(spec, output, _LAYOUT, compute) as (engine, folder, index, panel):
         summary = index.summary()
@@ -89,7 +89,7 @@ def monitor_data(
             )
             if for_alarm and not made["stability"]["drifted"].any():
                 raise DataError(f"--max-psi: {message}")
-            data.findings.append(Finding("short_history", message, verdict=Verdict.WARN))
+            data.findings.append(Finding("short_history", message))
         listed = listed_findings(data.findings)
         if folder.is_kept:
             for name, table in made.items():

@@ -12,7 +12,7 @@ from rareselect.config.load import absolute
 from rareselect.diagnostics.loads import check_latest
 from rareselect.diagnostics.nulls import empty_columns, null_findings
 from rareselect.diagnostics.periods import check_periods
-from rareselect.errors import DataError, Finding, Verdict, accepted, suggest
+from rareselect.errors import DataError, Finding, accepted, suggest
 from rareselect.features.plan import lags_of
 from rareselect.model.model import Model
 from rareselect.panel.blocks import Panel
@@ -122,7 +122,7 @@ class NewData:
             "column, so every row counts once. That is right for a whole population, or for a "
             "plain random sample of one. If the data was sampled in another way, add its weights."
         )
-        self.findings.append(Finding("no_weight", message, verdict=Verdict.ADJUST))
+        self.findings.append(Finding("no_weight", message))
         return spec
 
     def check_nulls(

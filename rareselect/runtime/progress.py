@@ -8,7 +8,8 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
-from rareselect.errors import Finding, Verdict, accepted
+from rareselect.errors import Finding, accepted
+from rareselect.verdicts import Verdict
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -18,7 +18,7 @@ from rareselect.diagnostics.leaks import (
     number_suspects,
 )
 from rareselect.diagnostics.serials import serial_findings
-from rareselect.errors import DataError, Finding, Verdict, accepted
+from rareselect.errors import DataError, Finding, accepted
 from rareselect.features.catalog import Catalog
 from rareselect.features.compute import Calculator
 from rareselect.features.names import InputNames
@@ -155,7 +155,6 @@ def _leak_findings(
                 f'"{name}" looks like a leak: in training, {reason}. If its values were filled in '
                 f"or changed after the event, {removal}. If they are known at the time of their "
                 f'row, add "{trusted}" to data.trust.',
-                verdict=Verdict.REFUSE,
             )
 
 

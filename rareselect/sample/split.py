@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from rareselect.config.sample import SplitConfig
 from rareselect.config.sections import Pipeline
 from rareselect.diagnostics.leaks import waits
-from rareselect.errors import DataError, Finding, Verdict
+from rareselect.errors import DataError, Finding
 from rareselect.features.catalog import Catalog
 from rareselect.panel.blocks import Panel, PendingBlock, read_blocks
 from rareselect.panel.index import Index
@@ -184,7 +184,7 @@ class SplitCounts:
                 f'split.column "{config.column}", which flatters validation. Recode that column, '
                 'or use split.by = "entity". If a group may be on both sides, remove split.group.'
             )
-            yield Finding("divided_groups", message, verdict=Verdict.REFUSE)
+            yield Finding("divided_groups", message)
 
 
 def count_splits(engine: Engine, index: Index, splitter: Splitter) -> SplitCounts:

@@ -31,50 +31,55 @@ def card_warnings(
     solver: SolverReport | None,
 ) -> tuple[Finding, ...]:
     """Warn of a search cut short, of a card with no rules, and of a useless cut-off."""
-    messages = {}
+    findings = []
     total, is_banded = data.total(card), config.inputs == "bands"
     has_points = any(k.points for k in data.given) or any(k.points for k in config.bands.values())
     flagged, key = total > 0, "bands" if is_banded else "rules"
     if solver and solver.status == "time_limit":
-        messages["card_time_limit"] = (
+        message = (
             f"The scorecard search stopped at scorecard.time_limit = {config.time_limit:g} s. "
             "The card meets every constraint, but a rerun may give another. Raise the limit."
         )
+        findings.append(Finding("card_time_limit", message))
     if is_banded and not card.size:
         price = f" and is worth scorecard.c0 = {config.c0:g}" * bool(config.c0)
-        messages["card_no_rules"] = (
+        message = (
             f"The scorecard is empty: no feature tells events from non-events beyond chance"
             f"{price}, in bands that have the support of scorecard.min_events = {config.min_events}"
             f"{' and that follow scorecard.signs' * bool(config.signs)}."
         )
+        findings.append(Finding("card_no_rules", message))
     elif not config.search and not card.size:
-        messages["card_no_rules"] = (
+        message = (
             "The scorecard has no rules: scorecard.rules gives none, and scorecard.search = false."
         )
+        findings.append(Finding("card_no_rules", message))
     elif data.inputs and not card.size:
-        messages["card_no_rules"] = (
-            f"The scorecard has no rules: {_why_empty(config, frontier, data)}"
-        )
+        message = f"The scorecard has no rules: {_why_empty(config, frontier, data)}"
+        findings.append(Finding("card_no_rules", message))
     elif has_points and _auc(total, data) < _BACKWARDS:
-        messages["card_backwards"] = (
+        message = (
             "The scorecard ranks backwards: events get fewer points than non-events. More points "
             f"must mean more risk, so negate those in scorecard.{key}. "
             "For a score on which higher is safer, set scorecard.scaling."
         )
+        findings.append(Finding("card_backwards", message))
     elif card.size and data.intercept is not None and flagged.all() == flagged.any():
         which = "all" if flagged.any() else "none"
-        messages[f"card_flags_{which}"] = (
+        message = (
             f"With (intercept) at {data.intercept} points, the scorecard flags {which} of the "
             f"sampled training rows. Remove {intercept_key(config)} to have it fitted."
         )
+        findings.append(Finding("card_flags_all" if flagged.any() else "card_flags_none", message))
     elif card.size and not flagged.any():
         capped = config.max_false_positive_rate is not None
         remedy = "raise scorecard.max_false_positive_rate or " if capped else ""
-        messages["card_flags_none"] = (
+        message = (
             "The scorecard ranks rows but flags none: no cut-off that is allowed does better than "
             f"flagging nothing. To flag some, {remedy}raise scorecard.miss_cost."
         )
-    return tuple(Finding(kind, message) for kind, message in messages.items())
+        findings.append(Finding("card_flags_none", message))
+    return tuple(findings)
 
 
 def intercept_key(config: ScorecardConfig) -> str:

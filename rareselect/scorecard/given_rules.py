@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from rareselect.config.scorecard import GivenRule, ScorecardConfig
 from rareselect.config.sections import Pipeline
-from rareselect.errors import Finding, PipelineError, Problems, Verdict, accepted, suggest
+from rareselect.errors import Finding, PipelineError, Problems, accepted, suggest
 from rareselect.features.catalog import Catalog
 from rareselect.features.compute import Calculator
 from rareselect.features.names import InputNames, possible_features
@@ -207,7 +207,7 @@ def _absent_levels(
                 hint += " If only a few non-events have it, raise sample.non_event_rate."
             message = f'scorecard.rules: "{feature.name}" names a level that "{feature.source}" '
             message += f"has in no sampled training row.{hint}"
-            yield feature.name, Finding("given_level_absent", message, verdict=Verdict.REFUSE)
+            yield feature.name, Finding("given_level_absent", message)
 
 
 def _count_levels(catalog: Catalog, name: str, chunk: SampleChunk) -> tuple[Counter[str]]:
@@ -239,17 +239,15 @@ def _uninformative_rules(
                     f'"{column.name}" and in all that reads it, which "is missing" tests.'
                 )
         yield Finding(
-            "given_rule_constant",
+            "given_rule_constant" if refuses else "given_points_constant",
             f"{message} Correct or remove it.",
-            verdict=Verdict.REFUSE if refuses else Verdict.WARN,
         )
     for (one, first), (other, second) in combinations(varying, 2):
         is_same = np.array_equal(first, second, equal_nan=True)
         if is_same or np.array_equal(1 - first, second):
             yield Finding(
-                "given_rules_alike",
+                "given_points_alike" if one.points and other.points else "given_rules_alike",
                 f'scorecard.rules: "{one.text}" and "{other.text}" are '
                 f"{'the same' if is_same else 'opposites'} on {where}, so one rule would do for "
                 "both. Remove one.",
-                verdict=Verdict.REFUSE if not (one.points and other.points) else Verdict.WARN,
             )

@@ -238,8 +238,6 @@ def test_a_batch_number_marks_the_calendar(fit):
     )
 
 
-
-
 def test_start_and_end_choose_the_output_and_change_no_figure(run, months, tmp_path):
     months.write_parquet(file := str(tmp_path / "new.parquet"))
     whole, inside = run.score(months), T.is_between(dt.date(2023, 5, 1), dt.date(2023, 8, 1))

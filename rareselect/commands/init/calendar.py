@@ -9,7 +9,7 @@ from rareselect.config.compute import ComputeConfig
 from rareselect.config.data import DataConfig
 from rareselect.config.sample import SplitConfig
 from rareselect.diagnostics.periods import check_periods
-from rareselect.errors import DataError, Finding, Problems, Verdict
+from rareselect.errors import DataError, Finding, Problems
 from rareselect.panel.index import build_index, divide
 from rareselect.panel.periods import toml_time
 from rareselect.panel.roles import assign_roles
@@ -17,6 +17,7 @@ from rareselect.panel.rows import PanelSpec
 from rareselect.panel.summary import DataSummary, strays
 from rareselect.runtime.engine import local_engine
 from rareselect.source.dataset import Source
+from rareselect.verdicts import Verdict
 
 _MOST_ROWS = 50_000_000  # whose keys are read
 _SHORT_EXTRACT = 0.1  # the first period's share of the rows
@@ -39,7 +40,7 @@ def calendar_findings(
         try:
             summary = build_index(engine, partitions, spec, blocks, folder).summary()
         except DataError as error:
-            return [Finding("refused", str(error), verdict=Verdict.REFUSE)]
+            return [Finding("refused", str(error))]
     findings = check_periods(summary, spec, [] if keys.spacing else [keys.step])
     findings += [] if keys.spacing else _start(summary)
     # A run makes its own adjustments, so they need no key.

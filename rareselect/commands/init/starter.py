@@ -25,7 +25,7 @@ from rareselect.commands.init.leaks import guess_leaks
 from rareselect.commands.init.zones import local_dates, midnight_zone
 from rareselect.config.data import DataConfig
 from rareselect.config.load import absolute
-from rareselect.errors import DataError, Finding, Verdict
+from rareselect.errors import DataError, Finding
 from rareselect.panel.keys import hash_entities
 from rareselect.panel.periods import period_index
 from rareselect.panel.preview import Preview, Rows
@@ -35,6 +35,7 @@ from rareselect.panel.timeline import changes
 from rareselect.source.dataset import Source
 from rareselect.source.values import as_entity, as_number, as_validation
 from rareselect.stats.arrays import Flags
+from rareselect.verdicts import Verdict
 
 _MOST_ROWS, _FEWEST_ROWS, _MOST_VALUES = 100_000, 5_000, 5_000_000
 _REGULAR = 0.8  # With this share of equal steps, rows are periods and not spells.

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from rareselect.config.data import Period
-from rareselect.errors import Finding, Verdict
+from rareselect.errors import Finding
 from rareselect.panel.joins.spec import Join, quoted
 from rareselect.panel.periods import period_text
 
@@ -80,15 +80,15 @@ class Coverage:
             is_beyond_chance = usual * rows - matched > 4 * (usual * rows) ** 0.5
             if is_scheduled and usual >= _LOW_STATIC_SHARE and is_beyond_chance:
                 message += " To score the period as it is, name it in --start."
-                yield Finding("part_loaded_table", message, verdict=Verdict.REFUSE)
+                yield Finding("part_loaded_table", message)
             else:
-                yield Finding("low_match", message, verdict=Verdict.WARN)
+                yield Finding("low_match", message)
         elif latest is not None and usual >= _LOW_STATIC_SHARE:
             matched, rows = self.count(latest, latest)
             if rows >= _FEWEST_ROWS and matched < _LOW_SHARE_OF_USUAL * usual * rows:
                 against = against or f", against {usual:.1%} in all periods"
                 message = self._few(matched, rows, " of the last period", against)
-                yield Finding("low_match", message, verdict=Verdict.WARN)
+                yield Finding("low_match", message)
         if latest is not None:  # a row that is matched by date need not see its own period
             yield from self._stale(latest - join.delay - join.by_date)
 
@@ -116,7 +116,6 @@ class Coverage:
                 f'The table "{self.join.name}" has no row after {last} and up to {wanted}, which '
                 "the data could use. The latest rows get old values from it. Load what is "
                 f"missing, set {self.join.key}.max_age, or end earlier with data.end or --end.",
-                verdict=Verdict.WARN,
             )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from rareselect.errors import DataError, Finding, PipelineError, Verdict, suggest
+from rareselect.errors import DataError, Finding, PipelineError, suggest
 from rareselect.panel.periods import TimeFormat
 from rareselect.source.values import Column
 
@@ -98,7 +98,7 @@ def joins_to_apply(
                     f'The data and the table "{join.name}" both have {quoted(held)}. The '
                     "table's values were used. Leave that join out to use the data's."
                 )
-                findings.append(Finding("joined_twice", message, verdict=Verdict.ADJUST))
+                findings.append(Finding("joined_twice", message))
         elif absent:
             faults.insert(0, f"The model needs {quoted(absent)}. {where_to_get(join)}")
             needed.update(join.panel_keys(time))

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 
 from rareselect.config.scorecard import ScorecardConfig
-from rareselect.errors import Finding, Verdict
+from rareselect.errors import Finding
 from rareselect.model.bands import Characteristic
 from rareselect.model.card import Card
 from rareselect.scorecard.assembly import CardTask
@@ -159,12 +159,10 @@ def _given_findings(
                 f"{key} has {thin} band{'s' * (thin > 1)} with less support than "
                 f"scorecard.min_events = {config.min_events}. Such a band shares the points of a "
                 "neighbour. To set them apart, give the points or lower that key.",
-                verdict=Verdict.ADJUST,
             )
         if len(set(each.points)) == 1:
             yield Finding(
                 "given_bands_idle",
                 f"{key} has the same points in every band, because beside the other "
                 "characteristics it adds too little to earn one. Give its points, or remove it.",
-                verdict=Verdict.WARN,
             )
