@@ -51,7 +51,10 @@ def print_summary(run: RunResults) -> None:
             console.print(Text("The same card as a tree", "bold"), Text(tree), "", sep="\n")
         if solver := run.manifest["solver"]:
             end = f"{solver['status']}, with a gap of {solver['gap']:.1%}; scope: {solver['scope']}"
-            if scorecard and scorecard.guided and scorecard.card.rules:
+            if scorecard and scorecard.guided and not scorecard.card.rules:
+                tested = "Each characteristic that the search added was tested on the real events."
+                console.print(Text(f"The points follow a boosted guide. {tested}"))
+            elif scorecard and scorecard.guided:
                 console.print(
                     Text("Fitted to a boosted guide: no line passed a significance test.")
                 )

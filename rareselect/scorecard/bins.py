@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import ROUND_FLOOR, Decimal
 from functools import cached_property
+from itertools import product
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -24,10 +25,14 @@ class CutGrid(NamedTuple):
     quantiles: Floats
     slack: Floats | float  # the share of the weight that rounding may move across each cut
     draws: float  # the cuts are placed on a systematic sample of about this many rows
+    is_plain: bool = False  # whether cuts prefer fives, and use ">" only after a common value
 
 
 _FINE = np.array([0.005, 0.01, 0.02, *np.arange(1, 24) / 24, 0.98, 0.99, 0.995])
 FINE = CutGrid(_FINE, np.minimum(0.015, 0.3 * np.minimum(_FINE, 1 - _FINE)), 4096)
+# A committee reads a band's ends, so they may move further to become round.
+ROUND = CutGrid(_FINE, np.minimum(0.035, 0.45 * np.minimum(_FINE, 1 - _FINE)), 4096, is_plain=True)
+_COMMON_VALUE = 0.05  # the share of the weight at which one value, such as 0, is a case of its own
 # A search that tries every combination of several features' cuts can afford fewer of them.
 COARSE = CutGrid(np.array([0.02, *np.arange(1, 16) / 16, 0.98]), 0.015, math.inf)
 # The ranges of the share of a false-positive cap that the two cuts in a tail may use.
@@ -110,15 +115,18 @@ def histograms(bins: Bins, *weights: Floats) -> Floats:
     return sums
 
 
-def roundest(low: float, high: float) -> float:
-    """Return the number in (low, high] with the fewest digits, and of those the most central."""
+def roundest(low: float, high: float, *, fives: bool = False) -> float:
+    """Return the number in (low, high] with the fewest digits, and of those the most central.
+
+    With `fives`, a last digit of 5 is preferred to any other.
+    """
     if low < 0 <= high:
         return 0.0
     start, end = Decimal(repr(low)), Decimal(repr(high))
     middle = (start + end) / 2
     top = max(abs(start), abs(end)).adjusted()
-    for exponent in range(top, top - 17, -1):
-        step = Decimal(1).scaleb(exponent)
+    for exponent, digit in product(range(top, top - 17, -1), (5, 1) if fives else (1,)):
+        step = Decimal(digit).scaleb(exponent)
         below = (middle / step).to_integral_value(ROUND_FLOOR) * step
         inside = [cut for cut in (below + step, below) if low < float(cut) <= high]
         if inside:
@@ -152,10 +160,19 @@ def choose_cuts(values: Floats, mass: Floats, grid: CutGrid, alarms: Floats | No
             starts, ends = _tails(np.bincount(level_of, alarms).cumsum())
             first, last = np.r_[first, starts], np.r_[last, ends]
     cuts: dict[int, tuple[Operator, float]] = {}
+    is_whole = bool((levels == np.rint(levels)).all() and np.abs(levels).max() < 2**52)
     gaps = zip(levels[first].tolist(), levels[last + 1].tolist(), strict=True)
     for low, high in dict.fromkeys(gaps):
-        cut = roundest(low, high)
-        if _digits(low) < _digits(cut):
+        cut = roundest(low, high, fives=grid.is_plain)
+        is_strict = _digits(low) < _digits(cut)
+        if is_strict and grid.is_plain:
+            place = int(np.searchsorted(levels, low))
+            is_common = not place or below[place] - below[place - 1] >= _COMMON_VALUE
+            if not is_common and len(below) > len(quantiles):
+                cut, is_strict = low, False
+            elif is_whole:
+                cut, is_strict = low + 1, False
+        if is_strict:
             cuts.setdefault(int(np.searchsorted(levels, low, side="right")), (">", low))
         else:
             cuts.setdefault(int(np.searchsorted(levels, cut)), (">=", cut))

@@ -27,7 +27,7 @@ from rareselect.scorecard.bands.subjects import (
     subject_names,
     subjects_of,
 )
-from rareselect.scorecard.bins import BinnedRows, Bins, Cuts, bins_of
+from rareselect.scorecard.bins import FINE, ROUND, BinnedRows, Bins, Cuts, bins_of
 from rareselect.scorecard.data import MOST_CARD_ROWS, CardData, CardInput
 from rareselect.scorecard.given import is_whole, widened
 from rareselect.scorecard.given_rules import GivenCard
@@ -95,7 +95,8 @@ def _fit_card(
 ) -> tuple[CardFit, Guide | None]:
     """Fit the guide, if there is one, and the card. Then band the features that are not on it."""
     engine, config, guide = workspace.engine, spec.config, None
-    binned = BinnedRows.of(every_feature(engine, spec, sample, learned))
+    grid = FINE if config.is_guided and config.inputs == "rules" else ROUND
+    binned = BinnedRows.of(every_feature(engine, spec, sample, learned), grid)
     candidates = candidates_of(config, binned)
     if config.is_guided:
         with progress.task("Boosting the guide", None):

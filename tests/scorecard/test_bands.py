@@ -19,8 +19,8 @@ from rareselect.scorecard.bands.fit import candidates_of, fit_banded_card
 from rareselect.scorecard.bands.points import PointsProblem
 from rareselect.scorecard.bands.search import Search
 from rareselect.scorecard.bands.steps import FALLING, PEAK, RISING, VALLEY, StepSearch, span_sums
-from rareselect.scorecard.bands.target import Target
-from rareselect.scorecard.bins import BinnedRows
+from rareselect.scorecard.bands.target import LabelledSample
+from rareselect.scorecard.bins import ROUND, BinnedRows, choose_cuts
 from rareselect.scorecard.data import CardData, CardInput, Subject
 from rareselect.scorecard.guide import fit_guide
 from rareselect.scorecard.problem import Deadline, PointSet
@@ -90,8 +90,8 @@ def test_the_default_card_finds_each_true_shape_once(default):
     card = on_card(default)
     (score,) = (each for name, each in card.items() if name.startswith("score"))
     assert (np.diff(score.points[: score.value_bands]) < 0).all()
-    assert 3 <= score.value_bands <= 5 and all(cut % 5 == 0 for cut in score.cuts)
-    assert score.points[-1] > 0
+    assert 3 <= score.value_bands <= 5 and all(cut % 10 == 0 for cut in score.cuts)
+    assert score.points[-1] > 0 and not score.strict and not card["age"].strict
     assert card["age"].turns and not score.turns
     assert card["owner"].is_flag and card["owner"].points[1] < card["owner"].points[0]
     region = card["region"]
@@ -278,7 +278,7 @@ def test_the_guide_is_the_same_whatever_the_threads(two_numbers):
 
 def test_the_whole_points_are_the_best_in_order_near_the_rounded_ones(two_numbers):
     candidates = candidates_of(ScorecardConfig(inputs="bands"), two_numbers)
-    search = Search(candidates, Target(candidates[0].evidence, candidates, None), 4, 0.0)
+    search = Search(candidates, LabelledSample(candidates[0].evidence, candidates, None), 4, 0.0)
     draft, _ = search.run(2, Deadline(60))
     given = np.full(sum(each.terms + 1 for each in draft.bandings), np.nan)
     problem = PointsProblem(draft, given, PointSet.parse(3), 0.0)
@@ -325,3 +325,11 @@ def test_a_lag_that_is_missing_because_the_data_had_just_begun_is_neutral(fit):
     lag = on_card(fitted)["lag(x, 1)"]
     assert max(lag.points) > 0 and lag.points[-1] == 0
     assert not any("stretch of the calendar" in each for each in fitted.manifest["warnings"])
+
+
+def test_cuts_are_strict_only_after_a_common_value_of_a_fractional_number():
+    rng = np.random.default_rng(5)
+    count, amount = rng.poisson(1, 5_000) * 1.0, rng.normal(size=5_000).clip(0)
+    counts, amounts = (choose_cuts(each, np.ones(5_000), ROUND) for each in (count, amount))
+    assert counts[:3] == [(">=", 1), (">=", 2), (">=", 3)]
+    assert amounts[0] == (">", 0) and {op for op, _ in amounts[1:]} == {">="}

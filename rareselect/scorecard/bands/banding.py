@@ -8,7 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from rareselect.scorecard.bands.candidates import FIRST_CODE_BIN, OTHER_BIN, Candidate
-from rareselect.scorecard.bands.steps import FALLING, PEAK, RISING, VALLEY, Steps, StepSearch, goes
+from rareselect.scorecard.bands.steps import (
+    FALLING,
+    PEAK,
+    RISING,
+    VALLEY,
+    OrderedBands,
+    StepSearch,
+    goes,
+)
 from rareselect.scorecard.bins import NULL_BIN
 from rareselect.stats.arrays import Floats, Ints
 
@@ -109,7 +117,9 @@ def best_banding(
     if candidate.given:
         limits = limits._replace(follows_trend=False)
     if candidate.has_points:
-        steps = Steps(0.0, tuple(range(1, candidate.ordered)), (1,) * (candidate.ordered - 1))
+        steps = OrderedBands(
+            0.0, tuple(range(1, candidate.ordered)), (1,) * (candidate.ordered - 1)
+        )
     else:
         steps = _best_steps(candidate, gradient, curvature, limits)
         if not steps.cuts and (must_cut or candidate.given):
@@ -118,7 +128,9 @@ def best_banding(
     return Banding(candidate, steps.cuts, steps.directions, special)
 
 
-def _best_steps(candidate: Candidate, gradient: Floats, curvature: Floats, limits: Limits) -> Steps:
+def _best_steps(
+    candidate: Candidate, gradient: Floats, curvature: Floats, limits: Limits
+) -> OrderedBands:
     """Return the best monotone bands, or bands with one turn if the real labels clearly show it."""
     (most, price, follows_trend), size = limits, candidate.ordered
     trends = {way: goes(candidate.rates, way) for way in (1, -1)} if follows_trend else None
@@ -137,7 +149,7 @@ def _best_steps(candidate: Candidate, gradient: Floats, curvature: Floats, limit
     return best
 
 
-def _turns(candidate: Candidate, steps: Steps) -> bool:
+def _turns(candidate: Candidate, steps: OrderedBands) -> bool:
     """Return whether both end bands' event rates clearly differ from the turning band's."""
     bands = [[*range(low, high)] for low, high in pairwise((0, *steps.cuts, candidate.ordered))]
     first = steps.directions[0]

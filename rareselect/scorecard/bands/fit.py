@@ -14,8 +14,8 @@ from rareselect.scorecard.bands.candidates import Candidate
 from rareselect.scorecard.bands.characteristic import characteristic_of, given_points
 from rareselect.scorecard.bands.evidence import Evidence
 from rareselect.scorecard.bands.points import PointsProblem
-from rareselect.scorecard.bands.search import Draft, Search
-from rareselect.scorecard.bands.target import Target
+from rareselect.scorecard.bands.search import CardDraft, Search
+from rareselect.scorecard.bands.target import LabelledSample
 from rareselect.scorecard.bins import BinnedRows
 from rareselect.scorecard.problem import PointSet
 from rareselect.scorecard.result import CardFit, SolverReport, Stopped
@@ -52,7 +52,7 @@ def fit_banded_card(
     empty = {0: task.measure(_card(task, []))}
     if not offered:
         return task.assemble(empty, 0, None)
-    target = Target(offered[0].evidence, offered, guide)
+    target = LabelledSample(offered[0].evidence, offered, guide)
     least_gain = max(config.c0, _LEAST_SAVING) * target.null_loss
     search = Search(offered, target, config.max_bands, least_gain)
     draft, offer = search.run(config.max_terms, task.deadline)
@@ -110,13 +110,13 @@ def profiles(
     return tuple(found)
 
 
-def _problem(task: CardTask, target: Target, draft: Draft) -> PointsProblem:
+def _problem(task: CardTask, target: LabelledSample, draft: CardDraft) -> PointsProblem:
     given = np.concatenate([given_points(each) for each in draft.bandings])
     allowed = PointSet.parse(task.config.points)
     return PointsProblem(draft, given, allowed, task.c1 * target.null_loss)
 
 
-def _characteristics(draft: Draft, points: Sequence[Ints]) -> list[Characteristic]:
+def _characteristics(draft: CardDraft, points: Sequence[Ints]) -> list[Characteristic]:
     """Return those that were given, and then those that have points, the most telling first."""
     kept = [
         (
@@ -139,7 +139,7 @@ def _card(task: CardTask, characteristics: Sequence[Characteristic]) -> Card:
     return card.model_copy(update={"intercept": intercept})
 
 
-def _shorter(search: Search, draft: Draft) -> Iterator[Draft]:
+def _shorter(search: Search, draft: CardDraft) -> Iterator[CardDraft]:
     """Yield the drafts that are left as the weakest characteristic is removed, again and again."""
     while (place := search.weakest(draft)) is not None:
         yield (draft := search.minus(draft, place))

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from rareselect.scorecard.bands.banding import Banding
-from rareselect.scorecard.bands.search import Draft
+from rareselect.scorecard.bands.search import CardDraft
 from rareselect.scorecard.problem import Deadline, PointSet
 from rareselect.scorecard.result import Status
 from rareselect.stats.arrays import Floats, Ints
@@ -32,7 +32,7 @@ class PointsProblem:
     `given` has each band's points, or NaN where they are to be fitted. `price` is that of a point.
     """
 
-    def __init__(self, draft: Draft, given: Floats, allowed: PointSet, price: float) -> None:
+    def __init__(self, draft: CardDraft, given: Floats, allowed: PointSet, price: float) -> None:
         self.allowed, self.price, bandings = allowed, price, draft.bandings
         ends = accumulate((each.terms + 1 for each in bandings), initial=0)
         self.spans = [slice(*pair) for pair in pairwise(ends)]

@@ -15,7 +15,7 @@ from scipy.special import chdtrc
 
 from rareselect.scorecard.bands.banding import Banding, Limits, best_banding
 from rareselect.scorecard.bands.candidates import Candidate
-from rareselect.scorecard.bands.target import Target
+from rareselect.scorecard.bands.target import LabelledSample
 from rareselect.scorecard.bins import NULL_BIN
 from rareselect.scorecard.logistic import LogisticFit, Ridge, newton
 from rareselect.scorecard.problem import Deadline
@@ -38,7 +38,7 @@ _FIRST_LEVEL, _SURVIVOR_LEVEL, _NEWCOMER_LEVEL = 0.02, 0.2, 0.05
 
 
 @dataclass(frozen=True)
-class Draft:
+class CardDraft:
     """Some characteristics, and the fit of their bands' real-valued points."""
 
     bandings: tuple[Banding, ...]
@@ -69,14 +69,18 @@ class Search:
     """The search for one card. `least_gain` is what a characteristic must lower the loss by."""
 
     def __init__(
-        self, candidates: Sequence[Candidate], target: Target, most_bands: int, least_gain: float
+        self,
+        candidates: Sequence[Candidate],
+        target: LabelledSample,
+        most_bands: int,
+        least_gain: float,
     ) -> None:
         self.candidates, self.target, self.least_gain = candidates, target, least_gain
         self.limits = Limits(most_bands, target.price)
         self._bins = {each: each.bins[target.rows] for each in candidates}
         self._alike: dict[tuple[Candidate, Candidate], bool] = {}
 
-    def run(self, most: int, deadline: Deadline) -> tuple[Draft, Offer | None]:
+    def run(self, most: int, deadline: Deadline) -> tuple[CardDraft, Offer | None]:
         """Return the best draft of at most so many characteristics, and the best one to add."""
         draft = self.start()
         while (offer := self.best_offer(draft)) and offer.is_earned:
@@ -88,7 +92,7 @@ class Search:
             draft = longer
         return draft, offer
 
-    def start(self) -> Draft:
+    def start(self) -> CardDraft:
         """Return the draft of the given characteristics alone."""
         given = [Banding(each) for each in self.candidates if each.given]
         draft = self._fitted(given, [np.zeros(0)] * len(given), self.target.loss.log_odds)
@@ -96,16 +100,16 @@ class Search:
             draft = self.recut(draft, is_new=not count)
         return draft
 
-    def plus(self, draft: Draft, offer: Offer) -> Draft:
+    def plus(self, draft: CardDraft, offer: Offer) -> CardDraft:
         start = [*draft.coefficients, offer.coefficients / 2]
         return self._fitted([*draft.bandings, offer.banding], start, draft.fit.coefficients[0])
 
-    def minus(self, draft: Draft, place: int) -> Draft:
+    def minus(self, draft: CardDraft, place: int) -> CardDraft:
         bandings, start = list(draft.bandings), draft.coefficients
         del bandings[place], start[place]
         return self._fitted(bandings, start, draft.fit.coefficients[0])
 
-    def weakest(self, draft: Draft) -> int | None:
+    def weakest(self, draft: CardDraft) -> int | None:
         """Return the place of the characteristic with the least Wald statistic, unless given."""
         fit = draft.fit
         costs = {
@@ -116,7 +120,7 @@ class Search:
         }
         return min(costs, key=costs.__getitem__, default=None)
 
-    def recut(self, draft: Draft, *, is_new: bool = False) -> Draft:
+    def recut(self, draft: CardDraft, *, is_new: bool = False) -> CardDraft:
         """Choose each characteristic's bands again in turn, on the loss's quadratic model.
 
         The old bands stay if they were better, unless the draft `is_new` and has none yet.
@@ -142,7 +146,7 @@ class Search:
         changed = self._fitted(bandings, start, draft.fit.coefficients[0])
         return changed if is_new or self._beats(changed, draft) else draft
 
-    def best_offer(self, draft: Draft) -> Offer | None:
+    def best_offer(self, draft: CardDraft) -> Offer | None:
         """Return the best characteristic to add, preferring one that has earned its place."""
         offers = list[Offer]()
         for candidate in islice(self._promising(draft), _TRIED):
@@ -152,7 +156,7 @@ class Search:
                 break
         return max(offers, key=lambda offer: (offer.is_earned, offer.merit), default=None)
 
-    def _beats(self, one: Draft, other: Draft) -> bool:
+    def _beats(self, one: CardDraft, other: CardDraft) -> bool:
         first, second = (
             each.fit.objective
             + self.limits.price * (len(each.fit.coefficients) - 1)
@@ -161,14 +165,14 @@ class Search:
         )
         return first < second - 1e-9
 
-    def _fitted(self, bandings: list[Banding], start: list[Floats], intercept: float) -> Draft:
+    def _fitted(self, bandings: list[Banding], start: list[Floats], intercept: float) -> CardDraft:
         """Fit the bands. Where a step comes out the wrong way, merge its bands and refit."""
         while True:
             columns = (each.by_bin.take(self._bins[each.candidate], axis=1) for each in bandings)
             design = np.vstack([np.ones(len(self.target.rows)), *columns])
             begin = np.concatenate([[intercept], *start])
             fit = newton(self.target.loss, Ridge(_RIDGE), design, begin, _TOLERANCE)
-            draft = Draft(tuple(bandings), fit)
+            draft = CardDraft(tuple(bandings), fit)
             intercept, start, is_sound = fit.coefficients[0], draft.coefficients, True
             for place, each in enumerate(bandings):
                 if (term := _wrong_term(each, start[place])) is not None:
@@ -195,7 +199,7 @@ class Search:
         )
         return best_banding(candidate, gradient, curvature, self.limits, nulls_taken=bool(taken))
 
-    def _offer(self, draft: Draft, candidate: Candidate) -> Offer | None:
+    def _offer(self, draft: CardDraft, candidate: Candidate) -> Offer | None:
         """Band a feature, and measure what it would gain once the whole card was refitted."""
         fit = draft.fit
         gradient, curvature = (self._sums(candidate, w) for w in (fit.residual, fit.curvature))
@@ -215,7 +219,7 @@ class Search:
         is_earned = gain > self.least_gain and self._is_significant(z, banding, draft)
         return Offer(banding, coefficients, gain * _preference(candidate), is_earned)
 
-    def _is_significant(self, z: float, banding: Banding, draft: Draft) -> bool:
+    def _is_significant(self, z: float, banding: Banding, draft: CardDraft) -> bool:
         """Test a characteristic on the real labels, allowing for the choice of it and its bands."""
         candidate, features = banding.candidate, len(self.candidates)
         freedom = 1 if self.target.is_guided else 2 * banding.terms
@@ -230,7 +234,7 @@ class Search:
             level = _SURVIVOR_LEVEL
         return z > 0 and chdtrc(freedom, z**2) <= level
 
-    def _promising(self, draft: Draft) -> Iterator[Candidate]:
+    def _promising(self, draft: CardDraft) -> Iterator[Candidate]:
         """Yield the features that repeat none on the card, by the gain of their best single cut."""
         held = [each.candidate for each in draft.bandings]
         if len(held) == len(self.candidates):

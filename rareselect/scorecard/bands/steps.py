@@ -17,7 +17,7 @@ RISING, FALLING, PEAK, VALLEY = (1,), (-1,), (1, -1), (-1, 1)
 Shape = tuple[int, ...]
 
 
-class Steps(NamedTuple):
+class OrderedBands(NamedTuple):
     """Bands of ordered bins. Each cut is the number of bins below it."""
 
     gain: float  # over a single band, less the price of the cuts
@@ -56,7 +56,7 @@ class StepSearch:
         self._gains = np.where(supported, sums * self._means / 2, -np.inf).astype(np.float32)
         self._trends, self._known = trends, dict[int, Singles]()
 
-    def best(self, shape: Shape, most_bands: int, price: float) -> Steps:
+    def best(self, shape: Shape, most_bands: int, price: float) -> OrderedBands:
         """Return the best bands of this shape, or a single band if no others pay their price."""
         # best[k, limb][i, j] is the most that bins 0 to j - 1 gain with k cuts, of which the last
         # is at i and belongs to that limb of the shape.
@@ -86,7 +86,7 @@ class StepSearch:
             if (k - 1, limb) not in best or best[k - 1, limb][start, low] < before[start]:
                 limb -= 1
             k, low, high = k - 1, start, low
-        return Steps(found, tuple(cuts), tuple(directions))
+        return OrderedBands(found, tuple(cuts), tuple(directions))
 
     @staticmethod
     def _before(best: dict[tuple[int, int], Singles], k: int, limb: int) -> Singles:

@@ -17,7 +17,7 @@ _LABEL_SHARE = 0.25
 _GUIDED_PRICE, _PLAIN_PRICE = 0.2, 2.0
 
 
-class Target:
+class LabelledSample:
     """A sample of the training rows, labelled with the guide's risks or with their own events.
 
     Attributes:
