@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rareselect.config.scorecard import ScorecardConfig
+from rareselect.config.scorecard import GivenBands, GivenRule, ScorecardConfig
 from rareselect.config.sections import Pipeline
 from rareselect.errors import Finding
 from rareselect.features.catalog import Catalog
@@ -33,9 +33,8 @@ def explained_card(
     listed = (is_intercept(each.rule) and each.points is not None for each in config.rules)
     if config.intercept is not None or any(listed):
         forced = tuple(dict.fromkeys([*forced, INTERCEPT]))
-    has_choice = config.search or any(
-        each.points is None for each in (*config.rules, *config.bands.values())
-    )
+    entries: list[GivenRule | GivenBands] = [*config.rules, *config.bands.values()]
+    has_choice = config.search or any(each.points is None for each in entries)
     guided = bool(guide and guide.trees and has_choice)
     given = {"scaling": scaling, "reasons": config.reasons, "forced": forced, "guided": guided}
     return scorecard.model_copy(update=given).sealed(catalog), findings

@@ -53,7 +53,7 @@ class _FoldModel:
         step = max(1, _VALUES_AT_ONCE // len(self.features))
         parts = (bins[self.features, at : at + step] for at in range(0, bins.shape[1], step))
         scores = [self.trees.decision_function(_matrix(part)) for part in parts]
-        return np.concatenate(scores) + self.offset
+        return np.asarray(np.concatenate(scores) + self.offset, np.float64)
 
     def importance(self, inputs: int) -> Floats:
         """Return what the splits on each input gained. scikit-learn has no public name for it."""

@@ -217,7 +217,9 @@ class Search:
             fit, coefficients @ columns - coefficients @ explained @ fit.design
         )
         is_earned = gain > self.least_gain and self._is_significant(z, banding, draft)
-        return Offer(banding, coefficients, gain * _preference(candidate), is_earned)
+        return Offer(
+            banding, coefficients.astype(np.float64), gain * _preference(candidate), is_earned
+        )
 
     def _is_significant(self, z: float, banding: Banding, draft: CardDraft) -> bool:
         """Test a characteristic on the real labels, allowing for the choice of it and its bands."""
