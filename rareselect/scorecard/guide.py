@@ -59,7 +59,9 @@ class _FoldModel:
         """Return what the splits on each input gained. scikit-learn has no public name for it."""
         nodes = np.concatenate([tree.nodes for (tree,) in self.trees._predictors])
         splits = nodes[nodes["is_leaf"] == 0]
-        return np.bincount(self.features[splits["feature_idx"]], splits["gain"], inputs) * 1.0
+        return np.bincount(self.features[splits["feature_idx"]], splits["gain"], inputs).astype(
+            float
+        )
 
 
 @dataclass(frozen=True)
