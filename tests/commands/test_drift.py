@@ -47,16 +47,15 @@ def book(seed, entities=4000, periods=12, late=0.0):
     return frame.with_columns(event=pl.col("event") < 1 / (1 + (-risk).exp()))
 
 
-def fit_book(fit, frame, seed=0):
+def fit_book(fit, frame, **card):
     derived = {"used": 'cash / "limit"', "other": "CASE WHEN kind = 'c' THEN x ELSE 0 END"}
     return fit(
         frame,
-        seed=seed,
         data={"horizon": 0},
         sample={"non_event_rate": 0.3},
         features={"lags": [1], "interactions": 1, "scale": "raw", "derived": derived},
         selection={"threshold": 0.0, "max_terms": 40},
-        scorecard={"enabled": True, "max_terms": 2, "time_limit": 1},
+        scorecard={"enabled": True, "guide": "none", "max_terms": 2} | card,
     )
 
 
@@ -67,7 +66,7 @@ def stability_of(run, frame, folder):
 
 @pytest.fixture(scope="module")
 def run(fit):
-    return fit_book(fit, book(0))
+    return fit_book(fit, book(0), inputs="rules", loss="zero_one", time_limit=1)
 
 
 @pytest.fixture(scope="module")
@@ -179,7 +178,7 @@ def test_addresses_are_not_kept_and_known_values_get_no_warning(fit, tmp_path, c
     )
     run = fit(
         frame,
-        data={"horizon": 0},
+        data={"horizon": 0, "trust": ["email"]},
         sample={"non_event_rate": 0.6},
         features={"interactions": 1},
         selection={"max_terms": 3},

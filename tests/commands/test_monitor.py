@@ -23,7 +23,8 @@ def frame(ragged):
 def run(fit, frame):
     features = {"lags": [2], "interactions": 1}
     selection = {"threshold": 0.0, "max_terms": 7}
-    return fit(frame, features=features, selection=selection, scorecard={"enabled": True})
+    card = {"enabled": True, "guide": "none"}
+    return fit(frame, features=features, selection=selection, scorecard=card)
 
 
 @pytest.fixture
@@ -52,7 +53,7 @@ def test_the_index_is_the_textbooks_and_needs_no_event_column(run, frame, monito
     references = json.loads(Path(folder_of(run), "model.json").read_text())["baseline"][
         "references"
     ]
-    (reference,) = (each for each in references if each["name"] == "x")
+    (reference,) = (each for each in references if (each["kind"], each["name"]) == ("input", "x"))
     then = np.array(reference["shares"][:-1])
     assert then == pytest.approx(0.1, abs=0.005)
     assert reference["edges"] == pytest.approx(
@@ -60,7 +61,7 @@ def test_the_index_is_the_textbooks_and_needs_no_event_column(run, frame, monito
     )
     bins = np.digitize(moved.filter(t=9)["x"], reference["edges"], right=True)
     now = np.bincount(bins) / len(bins)
-    (found,) = stability.filter("drifted", variable="x").iter_rows(named=True)
+    (found,) = stability.filter("drifted", kind="input", variable="x").iter_rows(named=True)
     assert found["period"] == 9
     assert found["psi"] == pytest.approx(np.sum((now - then) * np.log(now / then)))
     assert performance.is_empty()
@@ -68,7 +69,7 @@ def test_the_index_is_the_textbooks_and_needs_no_event_column(run, frame, monito
 
 def test_a_bin_that_is_empty_on_one_side_gives_a_finite_flagged_index(frame, monitor):
     stability, _ = monitor(frame.with_columns(x=pl.when(pl.col("t") != 8).then("x")))
-    (found,) = stability.filter(variable="x", period=8).iter_rows(named=True)
+    (found,) = stability.filter(kind="input", variable="x", period=8).iter_rows(named=True)
     assert np.isfinite(found["psi"]) and found["empty_bin"] and found["drifted"]
 
 

@@ -21,7 +21,7 @@ def case(fit, ragged, naive_labels):
         frame,
         split={"by": "column", "column": "split"},
         sample={"non_event_rate": 0.5},
-        scorecard={"enabled": True, "loss": "logistic", "max_terms": 6, "c0": 0.0005},
+        scorecard={"enabled": True, "inputs": "rules", "max_terms": 6, "c0": 0.0005},
     )
     labels, _ = naive_labels(frame)
     label = pl.Series([labels.get(key) for key in frame.select("id", "t").iter_rows()])

@@ -26,7 +26,8 @@ def frame(ragged):
 
 @pytest.fixture(scope="module")
 def run(fit, frame):
-    card, split = {"enabled": True, "max_terms": 3}, {"by": "column", "column": "side"}
+    card = {"enabled": True, "max_terms": 3, "guide": "none"}
+    split = {"by": "column", "column": "side"}
     return fit(frame, files=1, split=split, features={"lags": [1]}, scorecard=card)
 
 

@@ -22,7 +22,7 @@ COLUMNS = {"stepwise": ("score", "probability"), "scorecard": ("points", "points
 # Flags give heavily tied scores. The small memory limit spreads rows over many buckets.
 SETUPS = {
     "distinct": (builders.gaussian, {"compute": {"memory_limit": "8MB"}}),
-    "tied": (builders.sparse_flags, {"scorecard": {"enabled": True, "max_terms": 3}}),
+    "tied": (builders.sparse_flags, {"scorecard": {"enabled": True, "guide": "none"}}),
     "panel": (builders.clustered, builders.HORIZON),
 }
 

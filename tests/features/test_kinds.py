@@ -94,7 +94,7 @@ def test_a_new_kind_is_one_object(fit_all, panel, feature_values, monkeypatch):
             return query.history.window(exp.Min, value, feature.periods, value)
 
     monkeypatch.setitem(KINDS, "lowest", Min())
-    card = {"enabled": True, "max_terms": 1, "signs": {"lowest(x, 3)": "+"}}
+    card = {"enabled": True, "guide": "none", "max_terms": 1, "signs": {"lowest(x, 3)": "+"}}
     run, rows = fit_all(panel, {"windows": [3]}, scorecard=card), panel.sort("id", "t")
     expected = rows.select(pl.col("x").rolling_min_by("t", "3i").over("id"))["x"]
     assert feature_values(run, "lowest(x, 3)", rows) == expected.to_list()

@@ -80,7 +80,7 @@ def test_a_model_may_read_the_age_and_no_column(fit, frame, tmp_path):
     rng = np.random.default_rng(1)
     event = rng.random(frame.height) < 0.01 * frame["t"].to_numpy()
     rows = frame.with_columns(event=event, days_late=pl.col("id") % 2)
-    card = {"enabled": True, "max_terms": 1, "signs": {"entity_age()": "+"}}
+    card = {"enabled": True, "loss": "zero_one", "max_terms": 1, "signs": {"entity_age()": "+"}}
     run = fit(rows, data={"horizon": 0}, features={"lifetime": True}, scorecard=card)
     assert model_of(run).features == ["entity_age()"]
     rows.select("id", "t").write_parquet(data := str(tmp_path / "keys.parquet"))

@@ -167,7 +167,7 @@ def test_each_missing_code_has_its_own_effect(fit, safe):
     run = fit(
         frame,
         data=data | {"missing_codes": {"bureau": [safe, -2, -3]}},
-        scorecard={"enabled": True, "max_terms": 2, "loss": "logistic"},
+        scorecard={"enabled": True, "max_terms": 2, "inputs": "rules"},
     )
     scores = run.score(frame)
     for each in range(3):

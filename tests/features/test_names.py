@@ -57,6 +57,6 @@ def test_a_column_named_like_a_missing_flag_is_excluded_apart_from_it(
         data={"horizon": 0},
         features={"exclude": [excluded]},
         selection={"model": "none"},
-        scorecard={"enabled": True, "max_terms": 1, "points": 1},
+        scorecard={"enabled": True, "loss": "zero_one", "max_terms": 1, "points": 1},
     )
     assert run.scorecard["rule"][0].rstrip("'").endswith("missing") == is_tested

@@ -21,7 +21,7 @@ from rareselect.sql.raw_columns import stored
 from tests.support import folder_of, score_files
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
-ONE_RULE = {"enabled": True, "max_terms": 1}
+ONE_RULE = {"enabled": True, "loss": "zero_one", "max_terms": 1}
 
 
 def test_rows_with_a_null_label_are_still_history(fit):

@@ -133,7 +133,7 @@ def pipeline(panel, tmp_path_factory):
         selection = { model = "linear", max_terms = 2 }
         output = { path = "run" }
         [scorecard]
-        loss = "logistic"
+        inputs = "rules"
         max_terms = 3
         scaling = { score = 600, odds = 50, pdo = 20 }
         reasons = { x = "R1", "lag(y, *)" = "R2", "kind = 'zzz'" = "R3", "y and x" = "R4" }

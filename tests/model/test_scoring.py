@@ -28,7 +28,7 @@ def frame(panel):
 
 @pytest.fixture(scope="module")
 def run(fit, frame):
-    card = {"enabled": True, "max_terms": 4, "time_limit": 5}
+    card = {"enabled": True, "max_terms": 4, "guide": "none"}
     return fit(frame, features={"lags": [1]}, scorecard=card)
 
 
@@ -111,7 +111,8 @@ def test_a_null_category_is_counted_if_training_had_none(
 
 @pytest.mark.parametrize("keys", [{}, {"entity": None, "time": None}], ids=["panel", "flat"])
 def test_a_model_without_terms_scores_every_row_alike(fit, panel, tmp_path, keys):
-    run = fit(panel, data=keys, selection={"threshold": 99.0}, scorecard={"enabled": True})
+    card = {"enabled": True, "inputs": "rules"}  # which reads only the selection's survivors
+    run = fit(panel, data=keys, selection={"threshold": 99.0}, scorecard=card)
     assert run.terms["term"].to_list() == ["(intercept)"]
     assert run.manifest["warnings"]
     scores = run.score(panel)

@@ -21,13 +21,20 @@ LINEAR = {
 _NOT_FEATURES = ("id", "month", "y", "part")
 
 
-def run_linear(folder, frame, **sections):
-    """Run the paper's method on a frame with `id` and `y`; `sections` add or replace keys."""
-    home = Path(tempfile.mkdtemp(dir=folder))
-    frame.write_parquet(home / "data.parquet")
-    data = {"path": str(home / "data.parquet"), "entity": "id", "event": "y"}
+def run_linear(folder, frame, *, saved=False, **sections):
+    """Run the paper's method on a frame with `id` and `y`; `sections` add or replace keys.
+
+    A run that is `saved`, or that has `compute` keys, reads a file and writes under `folder`. The
+    others stay in memory, which is quicker.
+    """
+    data = {"entity": "id", "event": "y"}
     base = LINEAR | {"data": data | ({"time": "month"} if "month" in frame.columns else {})}
     pipeline = {name: base.get(name, {}) | sections.get(name, {}) for name in base | sections}
+    if not saved and "compute" not in sections:
+        return rareselect.run(pipeline, data=frame)
+    home = Path(tempfile.mkdtemp(dir=folder))
+    frame.write_parquet(home / "data.parquet")
+    pipeline["data"]["path"] = str(home / "data.parquet")
     return rareselect.run(pipeline, output=home / "run")
 
 

@@ -129,7 +129,8 @@ def test_a_lasting_flag_that_misses_a_few_entities_events_is_not_selected(tmp_pa
 
 
 def test_a_column_that_equals_the_label_ends_the_search(tmp_path):
-    run = run_linear(tmp_path, builders.gaussian(9).with_columns(outcome=pl.col("y") * 1.0))
+    frame = builders.gaussian(9).with_columns(outcome=pl.col("y") * 1.0)
+    run = run_linear(tmp_path, frame, data={"trust": ["outcome"]})
     assert factors(run.steps) == [("outcome",)]
     assert_allclose(run.terms["estimate"], [0, 1], atol=1e-12)
     assert run.metrics["auc"].item() == 1

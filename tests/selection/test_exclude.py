@@ -51,6 +51,6 @@ def test_an_excluded_missing_indicator_is_no_rule_either(fit, panel, exclude):
         data={"horizon": 0},
         features={"exclude": exclude},
         selection={"model": "none"},
-        scorecard={"enabled": True, "max_terms": 1, "points": 1},
+        scorecard={"enabled": True, "loss": "zero_one", "max_terms": 1, "points": 1},
     )
     assert run.scorecard["rule"][0].endswith(" missing") != bool(exclude)

@@ -137,7 +137,7 @@ def test_a_term_reads_back_as_itself_whatever_the_names(names, data):
 )
 def test_the_schema_alone_refuses_a_wrong_term(tmp_path, odd, selection, message):
     with pytest.raises(PipelineError, match=message):
-        run_linear(tmp_path, odd, selection=selection, scorecard={"enabled": True})
+        run_linear(tmp_path, odd, saved=True, selection=selection, scorecard={"enabled": True})
     assert not list(tmp_path.glob("*/run"))
 
 
@@ -153,5 +153,5 @@ def test_the_schema_alone_refuses_a_wrong_term(tmp_path, odd, selection, message
 )
 def test_the_sample_refuses_a_term_that_can_have_no_estimate(tmp_path, odd, force, message):
     with pytest.raises(DataError, match=message):
-        run_linear(tmp_path, odd, selection={"force": force})
+        run_linear(tmp_path, odd, saved=True, selection={"force": force})
     assert not list(tmp_path.glob("*/run/.rareselect/stages/selection"))
