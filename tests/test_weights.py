@@ -35,7 +35,7 @@ PANEL = {
     "data": {"entity": "id", "time": "month", "event": "y", "horizon": 3, "weight": "w"}
     | {"exclude": ["rival"], "population": "b > -1.5"},
     "features": {"lags": [1], "changes": [], "windows": [], "interactions": 1},
-    "scorecard": {"max_terms": 3, "loss": "logistic", "scaling": {}},
+    "scorecard": {"max_terms": 3, "guide": "none", "scaling": {}},
     "evaluation": {"segments": ["region"], "compare": {"rival": "+"}, "predictions": True},
     "compute": {"workers": 1},
 }
@@ -269,8 +269,8 @@ def test_the_cards_counts_and_risks_are_weighted(run, scored):
 def test_the_sample_speaks_for_its_population(run):
     whole = panel_population(5, 25_000)
     truth, estimate = run.evaluate(whole), run.evaluate(by_entity(whole, 5))
-    assert any("every row counts once" in each for each in truth.manifest["warnings"])
-    assert not estimate.manifest["warnings"]
+    assert any("every row counts once" in each for each in truth.manifest["adjustments"])
+    assert not estimate.manifest["warnings"] and not estimate.manifest["adjustments"]
     assert truth.metrics["rows"].dtype == pl.Int64
     assert estimate.manifest["events"]["evaluation"] == estimate.metrics["events_seen"][0]
     assert estimate.metrics["rows"][0] == pytest.approx(truth.metrics["rows"][0], rel=0.05)
@@ -287,8 +287,8 @@ def test_monitor_compares_weighted_shares(run):
     whole = panel_population(6, 8_000)
     drawn = by_entity(whole, 6)
     weighted, plain = run.monitor(drawn), run.monitor(whole)
-    assert not weighted.drifted and not weighted.warnings
-    assert not plain.drifted and "every row counts once" in plain.warnings[0]
+    assert not weighted.drifted and not weighted.warnings and not weighted.adjustments
+    assert not plain.drifted and "every row counts once" in plain.adjustments[0]
     rates = (each.performance["predicted"].mean() for each in (weighted, plain))
     assert next(rates) == pytest.approx(next(rates), rel=0.15)
     # Only the weights move: the same rows now stand for a far riskier population.
@@ -353,12 +353,13 @@ def test_weights_that_leave_no_event_are_refused():
         fit(FLAT, frame)
 
 
-def test_weights_in_text_follow_data_numeric():
+def test_weights_in_text_are_read_as_numbers():
     frame = stratified(rows=10_000)
     text = frame.with_columns(pl.col("w").cast(pl.String))
+    spelt = fit(FLAT, text)
+    assert any('"w"' in each for each in spelt.manifest["adjustments"])
     with pytest.raises(rareselect.InputError, match=r'"w" holds text.*data\.numeric'):
-        fit(FLAT, text)
-    spelt = fit(FLAT, text, data={"numeric": ["w"]})
+        fit(FLAT, text.with_columns(w=pl.lit("heavy")))
     assert_frame_equal(spelt.terms, fit(FLAT, frame).terms)
     assert_frame_equal(spelt.evaluate(text).metrics, spelt.evaluate(frame).metrics)
     with pytest.raises(rareselect.InputError, match=r"data\.weight.*heavy"):
