@@ -6,7 +6,7 @@ for their event when the data ends. So the search is for a *mark*, such as a lev
 range of values, that has next to no exceptions.
 
 A sample cannot show that exceptions are absent, since it lacks most non-events. It only nominates
-`suspects`. Their `Evidence` is then counted on all the rows, and `judge` decides.
+`suspects`. Their `LeakEvidence` is then counted on all the rows, and `judge` decides.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -160,7 +160,7 @@ def _is_suspect(marked: Flags, fates: Fates) -> bool:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class LeakEvidence:
     """What the rows say of one suspect. It adds up over blocks of whole entities.
 
     Attributes:
@@ -196,8 +196,8 @@ class Evidence:
         """The share of the events that are marked."""
         return float(self.rows[0, 2] / self.rows[:, 2].sum())
 
-    def __add__(self, other: "Evidence") -> "Evidence":
-        return Evidence(
+    def __add__(self, other: "LeakEvidence") -> "LeakEvidence":
+        return LeakEvidence(
             self.rows + other.rows,
             self.non_events + other.non_events,
             self.reprieved + other.reprieved,
@@ -205,7 +205,7 @@ class Evidence:
         )
 
 
-def judge(suspect: Suspect, evidence: Evidence) -> str | None:
+def judge(suspect: Suspect, evidence: LeakEvidence) -> str | None:
     """Return a phrase that says why a suspect looks like a leak, or None if it does not."""
     rows, _, events = evidence.rows[0]
     other_rows, other_doomed, other_events = evidence.rows[1:].sum(axis=0)
@@ -281,7 +281,7 @@ def leaking_columns(
     found = {}
     for name, column in columns.items():
         values, suspects = _suspects_of(name, column.filter(at_risk), fates)
-        reasons = (judge(each, Evidence.count(each, values, fates)) for each in suspects)
+        reasons = (judge(each, LeakEvidence.count(each, values, fates)) for each in suspects)
         if reason := next(filter(None, reasons), None):
             found[name] = reason
     return found

@@ -19,7 +19,7 @@ from rareselect.report.wording import listed, opening, show
 
 
 @dataclass(frozen=True)
-class Band:
+class BoxLine:
     """A line of a box. A row that it fits gets the points of the card's rules at `holding`.
 
     It fits where all its `tests` hold. If it is `per_unit`, the points multiply the value.
@@ -39,7 +39,7 @@ class BandTable:
 
     characteristic: str
     title: str
-    bands: list[Band]
+    bands: list[BoxLine]
     rules: list[int]
 
 
@@ -90,15 +90,17 @@ def _boxes(
     for place, rule in rules.items():
         if place not in steps:
             fill = "" if rule.fill is None else f"; if missing, take {show(rule.fill, 'exact')}"
-            yield BandTable(name, title, [Band((f"for each unit{fill}",), (place,), True)], [place])
+            yield BandTable(
+                name, title, [BoxLine((f"for each unit{fill}",), (place,), True)], [place]
+            )
         elif not bands:
             tests, otherwise = words.conditions(
                 rule.conditions or [Condition(feature=rule.features[0], op="yes")]
             )
-            yield BandTable(name, title, [Band(tests, (place,)), Band((otherwise,))], [place])
+            yield BandTable(name, title, [BoxLine(tests, (place,)), BoxLine((otherwise,))], [place])
 
 
-def _bands(subject: str, rules: dict[int, Rule], catalog: Catalog) -> list[Band] | None:
+def _bands(subject: str, rules: dict[int, Rule], catalog: Catalog) -> list[BoxLine] | None:
     """Return the lines of one feature, or None if it is read both as a number and as a category."""
     names = dict.fromkeys(name for rule in rules.values() for name in rule.features)
     tests = [catalog.features[name] for name in names if name != subject]
@@ -138,7 +140,7 @@ def _bands(subject: str, rules: dict[int, Rule], catalog: Catalog) -> list[Band]
     missing = "missing in any other way" if codes else "missing"
     missing += f" (blank, or {listed(others, len(others), 'or')})" if others else ""
     lines.append((missing, _Case(np.nan)))
-    return [Band((text,), holding(case)) for text, case in lines]
+    return [BoxLine((text,), holding(case)) for text, case in lines]
 
 
 def _range(edges: Sequence[float], first: int, last: int) -> str:

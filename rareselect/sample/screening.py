@@ -10,8 +10,8 @@ import polars as pl
 
 from rareselect.diagnostics.copies import copy_findings
 from rareselect.diagnostics.leaks import (
-    Evidence,
     Fates,
+    LeakEvidence,
     Suspect,
     judge,
     level_suspects,
@@ -164,7 +164,7 @@ def _training_rows(splitter: Splitter, _: int, index: pl.DataFrame) -> pl.DataFr
 
 def _count(
     catalog: Catalog, names: Sequence[str], suspects: Sequence[Suspect], pending: PendingBlock
-) -> list[Evidence]:
+) -> list[LeakEvidence]:
     block = pending.load()
     values, weight = Calculator(block, catalog).by_name(names), block.data_weights
     fates = Fates(
@@ -173,4 +173,4 @@ def _count(
         np.ones(len(block.rows)) if weight is None else weight,
         np.cumsum(block.index["first"].to_numpy())[block.rows],
     )
-    return [Evidence.count(suspect, values, fates) for suspect in suspects]
+    return [LeakEvidence.count(suspect, values, fates) for suspect in suspects]

@@ -162,7 +162,7 @@ def reaching(location: str) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class _Listed:
+class _Reached:
     """What one path reaches. `is_named` says that it names one file outright.
 
     `set_aside` names the files that are hidden or uncommitted. `doubtful` has the files in folders
@@ -238,7 +238,7 @@ def _is_data(file: DataFile) -> bool:
         return handle.read(4) in _MAGIC
 
 
-def _list(path: str, logs: _Logs) -> _Listed:
+def _list(path: str, logs: _Logs) -> _Reached:
     """List the files at `path`. However it reaches a Delta table, it gets only the live ones."""
     with reaching(path):
         is_remote = "://" in path and not path.startswith("file://")
@@ -288,7 +288,7 @@ def _list(path: str, logs: _Logs) -> _Listed:
             for name in sorted(plain & doubts.keys())
         ]
         files.sort(key=lambda file: file.name)
-        return _Listed(files, is_named, set(map(listing.name, aside)), doubtful)
+        return _Reached(files, is_named, set(map(listing.name, aside)), doubtful)
 
 
 def _delta_tables(listing: Listing, files: set[str], folders: set[str]) -> set[str]:
