@@ -46,6 +46,9 @@ from rareselect.source.values import Column
 from rareselect.stats.hashing import Hashes
 
 _SKETCH = 64  # the lowest hashes of each partition, which show at once that entities are spread
+# A block has room for so many further columns. New blocks would mean a new fit, which naming a
+# few segments must not cause.
+_SPARE_COLUMNS = 16
 _MOST_BLOCKS = 2  # a partition with the rows of more blocks than this cannot be one
 
 
@@ -119,8 +122,8 @@ def divide(
     Both leave room for long texts, in the columns of `spec` and in those that are read `also`.
     """
     text_bytes = long_text_bytes(source, [*spec.placing, *spec.inputs, *also])
-    others = set(also).difference(spec.placing, spec.inputs)
-    block_rows = budget.block_rows(len(spec.inputs) + len(others), text_bytes)
+    others = len(set(also).difference(spec.placing, spec.inputs))
+    block_rows = budget.block_rows(len(spec.inputs) + max(0, others - _SPARE_COLUMNS), text_bytes)
     most_rows = budget.partition_rows(source.largest_group, block_rows, text_bytes)
     partitions = plan_partitions(source, 2 * block_rows if spec.reads_alone else most_rows)
     return partitions, -(-source.rows // block_rows)

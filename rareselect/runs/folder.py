@@ -15,6 +15,7 @@ import polars as pl
 
 from rareselect.errors import DataError
 from rareselect.evaluation.results import EvaluationResults, RunResults, model_of, table_names
+from rareselect.model.card import Card
 from rareselect.model.formats import parse_model, require_known_format
 from rareselect.model.model import Model
 from rareselect.model.totals import card_table
@@ -119,17 +120,19 @@ def load_model(location: str) -> Model:
     folder = _complete(location)
     model = load_model(f"{folder}/{_MODEL}")
     card, costs = (f"{folder}/{name}.parquet" for name in ("scorecard", "costs"))
-    if (
-        model.scorecard
-        and store.exists(card)
-        and not card_table(model.scorecard.card).equals(_table(card)[:, :2])
-    ):
+    if model.scorecard and store.exists(card) and not _is_printed(model.scorecard.card, card):
         raise DataError(
             f"The card in {folder}/model.json was edited after the run, so its probabilities no "
             "longer hold. Give the card as scorecard.bands or scorecard.rules, and run again."
         )
     manifest = _manifest(_read(f"{folder}/{_MANIFEST}"), folder)
     return migrated_model(_version(manifest), model, partial(_table, costs))
+
+
+def _is_printed(card: Card, location: str) -> bool:
+    """Say whether a scorecard.parquet shows this card, whose levels may have lost their padding."""
+    lines = pl.col("rule").str.replace_all(r"\s", ""), "points"
+    return card_table(card).select(lines).equals(_table(location).select(lines))
 
 
 def manifest_of(**entries: Any) -> dict[str, Any]:

@@ -118,7 +118,7 @@ def test_data_that_cannot_be_measured_is_refused(run, frame, change, message):
 def test_what_is_unusual_in_the_data_is_in_the_manifest(run, frame):
     measured = run.evaluate(frame.with_columns(event=0, x=pl.when(pl.col("t") != 4).then("x")))
     warnings = " ".join(measured.manifest["warnings"])
-    assert "hold no event" in warnings and 'have a null "x"' in warnings
+    assert "hold no event" in warnings and 'read a null "x"' in warnings
     assert measured.metrics["auc"].to_list() == [None, None]
 
 
@@ -136,6 +136,8 @@ def test_a_run_and_an_evaluation_never_overwrite_each_other(run, frame, tmp_path
 def test_a_notebook_shows_the_card_and_the_headline_figures(run):
     shown = run._repr_html_()
     assert "&lt;i&gt;" in shown and "<i>" not in shown
-    assert all(rule in html.unescape(shown) for rule in run.scorecard["rule"][:-1])
+    bands = run.characteristics.filter("in_card", pl.col("rows") > 0)
+    assert bands.height > 3
+    assert all(each in html.unescape(shown) for each in (*bands["characteristic"], *bands["band"]))
     for auc in run.metrics.filter(split="validation")["auc"]:
         assert f"AUC {auc:.3f}" in shown

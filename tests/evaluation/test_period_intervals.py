@@ -6,7 +6,8 @@ import pytest
 from scipy.stats import binomtest, rankdata
 
 LIMITS = ("observed_lower", "observed_upper", "auc_lower", "auc_upper")
-PLAIN = {"features": {"interactions": 1, "tails": False}, "data": {"horizon": 0}}
+DATA = {"horizon": 0, "trust": ["t"]}  # the last period really has no event
+PLAIN = {"features": {"interactions": 1, "tails": False}, "data": DATA}
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +54,7 @@ def test_copies_within_a_cluster_are_no_further_evidence(fit, run, frame):
 
 
 def test_the_scale_of_the_weights_does_not_matter(fit, run, frame):
-    keys = PLAIN | {"data": {"horizon": 0, "weight": "w"}}
+    keys = PLAIN | {"data": DATA | {"weight": "w"}}
     periods = fit(frame.with_columns(w=pl.when("event").then(50.0).otherwise(500)), **keys).periods
     assert widths(periods, "auc") == pytest.approx(widths(run.periods, "auc"))
     plain = run.periods["observed_upper"].to_numpy()

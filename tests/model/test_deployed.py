@@ -16,9 +16,10 @@ from sklearn.metrics import roc_auc_score
 import rareselect
 from rareselect.expressions.sql.dialects import Target
 from rareselect.expressions.sql.steps import Steps
+from rareselect.runs.folder import load_model
 from rareselect.sql.float32 import as_printed
 from rareselect.sql.raw_columns import stored
-from tests.support import folder_of, score_files
+from tests.support import folder_of, score_files, scores_of
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
 ONE_RULE = {"enabled": True, "loss": "zero_one", "max_terms": 1}
@@ -135,7 +136,10 @@ def test_an_edited_cut_of_format_1_is_quoted_as_edited(tmp_path):
     condition = model["scorecard"]["card"]["rules"][0]["conditions"][0]
     stale, condition["cut"] = condition["text"], condition["cut"] * 0.5
     file.write_text(json.dumps(model))
-    scores = rareselect.load(file.parent).score(pl.read_parquet(FORMAT_1 / "rows.parquet"))
+    with pytest.raises(rareselect.InputError, match="was edited"):
+        rareselect.load(file.parent)
+    # On its own, a model.json of this format has nothing that could show the edit.
+    scores = scores_of(load_model(str(file)), pl.read_parquet(FORMAT_1 / "rows.parquet"))
     quoted = " ".join(scores["reasons"].explode().drop_nulls().unique())
     assert f"{condition['feature']} {condition['op']} {condition['cut']:g}" in quoted
     assert stale not in quoted

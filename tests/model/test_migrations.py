@@ -20,9 +20,13 @@ RELEASED = pl.read_parquet(FORMAT_1 / "scores.parquet")
 def loaded(folder, edit):
     """Open a copy of the fixture's run, with `edit` applied to each JSON object of its model."""
     file = shutil.copytree(FORMAT_1 / "run", folder / "run") / "model.json"
-    text = file.read_text()
+    text, card = file.read_text(), pl.read_parquet(file.with_name("scorecard.parquet"))
     for level in ("mortgage", "own", "rent"):
         text = text.replace(f'"{level}"', f'"{level:10}"').replace(f"'{level}'", f"'{level:10}'")
+        card = card.with_columns(pl.col("rule").str.replace(f"'{level}'", f"'{level:10}'"))
+    if edit is as_derived:
+        card = card.with_columns(pl.col("rule").str.replace("housing = 'mortgage  '", "mortgaged"))
+    card.write_parquet(file.with_name("scorecard.parquet"))
     file.write_text(json.dumps(json.loads(text, object_hook=edit)))
     return rareselect.load(file.parent)
 

@@ -186,11 +186,9 @@ def edited(run, folder, path, change):
 @pytest.mark.parametrize(
     ("path", "change", "matters"),
     [
-        ("predictors.scorecard.card.intercept", 77, True),
         ("predictors.scorecard.calibration.values.0", 1e-9, True),
         ("predictors.scorecard.reasons.x", "R9", True),
         ("predictors.stepwise.terms.0.estimate", 9.0, True),
-        ("catalog.columns.x.float32", True, True),
         ("data.outcome.recurring", True, True),
         ("predictors.scorecard.reasons.y", "R9", False),
         ("baseline.cutoffs", [], False),
@@ -202,11 +200,17 @@ def test_only_an_edit_that_can_change_a_score_changes_it(run, tmp_path, path, ch
     assert (edited(run, tmp_path, path, change).model_id != run.manifest["model_id"]) == matters
 
 
-def test_an_edited_card_loses_its_counts_and_its_scale(run, panel, tmp_path, caplog):
-    model = edited(run, tmp_path, "predictors.scorecard.card.rules.0.points", 50)
-    assert "scaled_score is null" in caplog.text
-    assert all(count.rows is None and count.events is None for count in model.scorecard.counts)
-    assert scores_of(model, panel)["scaled_score"].is_null().all()
+@pytest.mark.parametrize(
+    ("path", "change"),
+    [
+        ("predictors.scorecard.card.intercept", 77),
+        ("predictors.scorecard.card.rules.0.points", 50),
+        ("catalog.columns.x.float32", True),
+    ],
+)
+def test_an_edit_of_the_card_or_of_what_it_reads_is_refused(run, tmp_path, path, change):
+    with pytest.raises(rareselect.InputError, match="was edited after the run"):
+        edited(run, tmp_path, path, change)
 
 
 def test_new_words_and_a_new_scale_repeat_no_fit(run, earlier):

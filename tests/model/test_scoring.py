@@ -65,6 +65,7 @@ def test_the_printed_card_alone_reproduces_the_points(run, frame):
     lines = []
     for rule, points in run.scorecard.select("rule", "points").rows():
         rule = re.sub(r"lag\((\w), 1\)", r"\1_1", rule).replace("missing", "null")
+        rule = rule.replace("kind is any other value", "kind not in ('a', 'b', 'c')")
         lines.append(f"if({rule.replace('(intercept)', 'true')}, {points}, 0)")
     totals = duckdb.from_arrow(rows.to_arrow()).select(" + ".join(lines)).fetchall()
     assert [total for (total,) in totals] == run.score(frame)["points"].to_list()
