@@ -60,11 +60,11 @@ def test_sql_and_monitor_still_take_the_model(saved, tmp_path):
 def test_the_recorded_pipeline_is_still_valid(saved, tmp_path):
     pipeline = rareselect.load(saved / "run").manifest["pipeline"]
     data = pipeline["data"]
-    data["path"] = str(Path(__file__).parents[1] / "sample_parquet")
-    if joins := data.get("joins"):
-        simulate(str(tmp_path / "book"), 1500, event_rate=0.02, tables=True)
-        for name, table in (joins | {"panel": data}).items():
-            table["path"] = str(tmp_path / "book" / name)
+    joins, book = data.get("joins") or {}, tmp_path / "book"
+    simulate(str(book), 1000, event_rate=0.02, tables=bool(joins))
+    data["path"] = str(book / "panel" if joins else book)
+    for name, table in joins.items():
+        table["path"] = str(book / name)
     smaller = ["selection.max_terms=2", "features.interactions=1", "scorecard.enabled=false"]
     smaller += ["selection.force=[]", "features.lifetime=false"]
     assert rareselect.run(pipeline, output=tmp_path / "run", overrides=smaller).terms.height == 3

@@ -48,6 +48,12 @@ def pooled_results(view: View, model: str) -> pl.DataFrame:
     A period is thin if it has few events and few were predicted, so a period whose events went
     missing stays in sight. Within a pool, rows are still ranked only against their own period.
     """
+    if model not in view.pooled:
+        view.pooled[model] = _pooled(view, model)
+    return view.pooled[model]
+
+
+def _pooled(view: View, model: str) -> pl.DataFrame:
     lead, rows, events = view.periods(view.models[0]), pl.col("rows"), pl.col("events")
     typical = pl.Series(
         [view.typical_weights(split).event for split in lead["split"]], dtype=pl.Float64

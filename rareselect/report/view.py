@@ -1,7 +1,7 @@
 """Which rows of a run's tables the report features, and what it calls their periods."""
 
 import datetime as dt
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -20,10 +20,14 @@ _PERIOD_LAYOUTS = {"day": "%Y-%m-%d", "business_day": "%Y-%m-%d", "month": "%Y-%
 
 @dataclass(frozen=True)
 class View:
-    """A run, and the split that it is judged on."""
+    """A run, and the split that it is judged on.
+
+    `pooled` keeps each model's pooled results by period, which many parts of a page read.
+    """
 
     run: Any  # a EvaluationResults, which is a RunResults if `is_fitted`
     split: str
+    pooled: dict[str, pl.DataFrame] = field(default_factory=dict, init=False, compare=False)
 
     @classmethod
     def of(cls, run: EvaluationResults) -> Self:

@@ -65,6 +65,8 @@ class Column:
 
     def category(self, values: pl.Series) -> pl.Series:
         """Return the values as the text of levels, with null for whatever means missing."""
+        if self.kind == "text" and not self.keeps_blank:
+            return self.clean(values)
         is_narrow = self.float32 and values.dtype.is_float()
         if self.kind in ("text", "boolean") or is_narrow or self.spelt or self.unit:
             values = self.clean(values)
