@@ -54,7 +54,7 @@ def test_a_column_named_like_a_missing_flag_is_excluded_apart_from_it(
     )
     run = fit(
         frame,
-        data={"horizon": 0},
+        data={"horizon": 0, "trust": ["x"]},
         features={"exclude": [excluded]},
         selection={"model": "none"},
         scorecard={"enabled": True, "loss": "zero_one", "max_terms": 1, "points": 1},

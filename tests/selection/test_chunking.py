@@ -21,7 +21,9 @@ SELECTION = {"threshold": 1.5, "max_terms": 5}
 def whole(request, tmp_path_factory):
     case, model = request.param
     build, settings = CASES[case]
-    frame, settings = build(6), settings | {"selection": SELECTION | {"model": model}}
+    frame = build(6).head(3500)  # four blocks, and a sample of several chunks
+    settings = settings | {"selection": SELECTION | {"model": model}}
+    settings["sample"] = {"non_event_rate": 0.6 if case == "clustered" else 0.4}
     run = run_linear(tmp_path_factory.mktemp("whole"), frame, **settings)
     assert run.steps.height == 5
     return frame, settings, run

@@ -48,7 +48,7 @@ def test_an_excluded_missing_indicator_is_no_rule_either(fit, panel, exclude):
     gone = (pl.col("event") == 1) & (pl.col("t") % 2 == 0)
     run = fit(
         panel.select("id", "t", "event", x=pl.when(~gone).then("x")),
-        data={"horizon": 0},
+        data={"horizon": 0, "trust": ["x"]},
         features={"exclude": exclude},
         selection={"model": "none"},
         scorecard={"enabled": True, "loss": "zero_one", "max_terms": 1, "points": 1},
