@@ -39,6 +39,7 @@ _ADJUSTED = {
     "reversed_score": "The other score is compared with its other sign.",
     "no_outcome": "Only drift is measured.",
     "no_weight": "Every row weighs the same.",
+    "card_support_lowered": "With very few event entities, a line needs the support of half.",
     "given_band_thin": "The band that lacks support shares the points of a neighbour.",
 }
 
