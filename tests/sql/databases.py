@@ -9,8 +9,9 @@ are marked `zetasql`, unless RARESELECT_TEST_BIGQUERY is set.
 
 import os
 import uuid
+from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import duckdb
@@ -40,7 +41,25 @@ _POSTGRES_TYPES = {
     pl.Date: "date",
     pl.Datetime: "timestamp",
     pl.Duration: "interval",
+    pl.Time: "time",
 }
+
+
+_SCORES, _QUERIES = {}, {}
+
+
+def scored_once(model, frame):
+    """Score a frame, or recall its scores. Every database is compared with the same ones."""
+    if (key := (model.model_dump_json(), frame.serialize())) not in _SCORES:
+        _SCORES[key] = scores_of(model, frame)
+    return _SCORES[key]
+
+
+def query_once(model, *arguments, **options):
+    """Write a query, or recall it. DuckDB's tables and its Parquet files take the same one."""
+    if (key := (model.model_dump_json(), arguments, *options.items())) not in _QUERIES:
+        _QUERIES[key] = scoring_query(model, *arguments, **options)
+    return _QUERIES[key]
 
 
 @dataclass(frozen=True)
@@ -80,8 +99,8 @@ class Database:
 
     def check(self, model, frame, which="stepwise", table="accounts", tolerance=0.0):
         """Assert that the query gives each row the score, or the points, that scoring gives it."""
-        scores = scores_of(model, frame)
-        query = scoring_query(model, self.dialect, table, which)
+        scores = scored_once(model, frame)
+        query = query_once(model, self.dialect, table, which)
         names = [
             name for name in ("id", "t") if name in scores and frame[name].dtype != pl.Datetime
         ]
@@ -96,34 +115,40 @@ class Database:
         assert [row[-1] for row in got] == close
 
 
-@pytest.fixture(scope="session", params=["duckdb", "parquet", "postgres", "bigquery", "spark"])
-def each_database(request, tmp_path_factory):
-    name = dialect = request.param
+@pytest.fixture(scope="session")
+def each_database(tmp_path_factory):
+    """Yield a function that connects to a database by its name, once in a session."""
+    with ExitStack() as stack:
+        yield cache(partial(_connect, stack, tmp_path_factory))
+
+
+@pytest.fixture(params=["duckdb", "parquet", "postgres", "bigquery", "spark"])
+def database(each_database, request):
+    is_wanted = request.node.get_closest_marker("zetasql") or os.getenv("RARESELECT_TEST_BIGQUERY")
+    if request.param == "bigquery" and not is_wanted:
+        pytest.skip("RARESELECT_TEST_BIGQUERY is not set")
+    return each_database(request.param)
+
+
+def _connect(stack, folders, name):
+    dialect = name
     if name == "duckdb":
         connection, load = duckdb.connect(config={"threads": 1}), _load_duckdb
     elif name == "parquet":
         dialect, connection = "duckdb", duckdb.connect(config={"threads": 1})
-        load = partial(_load_parquet, tmp_path_factory.mktemp("parquet"))
+        load = partial(_load_parquet, folders.mktemp("parquet"))
     elif name == "bigquery":
         connection, load = ZetaSqlConnection(_ZONE), ZetaSqlConnection.load
     elif name == "spark":  # which must be in UTC, as docs/sql.md says
-        connection, load = SparkConnection(tmp_path_factory), SparkConnection.load
+        connection, load = SparkConnection(folders), SparkConnection.load
     elif dsn := os.environ.get("RARESELECT_TEST_POSTGRES"):
         connection, load = psycopg.connect(dsn, autocommit=True), _load_postgres
     else:
         pytest.skip("RARESELECT_TEST_POSTGRES is not set")
+    stack.enter_context(connection)
     if dialect in ("duckdb", "postgres"):
         connection.execute(f"SET TimeZone = '{_ZONE}'")
-    with connection:
-        yield Database(name, dialect, connection, load)
-
-
-@pytest.fixture
-def database(each_database, request):
-    is_wanted = request.node.get_closest_marker("zetasql") or os.getenv("RARESELECT_TEST_BIGQUERY")
-    if each_database.name == "bigquery" and not is_wanted:
-        pytest.skip("RARESELECT_TEST_BIGQUERY is not set")
-    return each_database
+    return Database(name, dialect, connection, load)
 
 
 def _quoted(name):

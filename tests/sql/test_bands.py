@@ -149,6 +149,13 @@ def test_the_query_equals_score(database, banded, frame, intercept, counted):
     agrees(database, banded(intercept, counted), frame)
 
 
+@pytest.mark.zetasql
+def test_a_short_query_of_numbers_levels_and_codes_equals_score(database, banded, frame):
+    assert database.agrees(banded(boxes=BOXES[1:4]), frame.head(40))["points"].n_unique() > 5
+    model = banded(boxes=BOXES[:1])
+    assert database.agrees(model, frame.head(40), columns="points")["points"].n_unique() == 7
+
+
 def test_the_points_are_one_case_for_each_characteristic(banded, parses):
     tree = sqlglot.parse_one(scoring_query(banded(), "duckdb", "t", columns="points"), "duckdb")
     named = [each for each in tree.find_all(sqlglot.exp.Alias) if "_points_" in each.alias]

@@ -26,6 +26,7 @@ from rareselect.panel.labels import Outcome, Population
 from rareselect.source.values import Column
 from rareselect.sql.query import scoring_query
 from rareselect.stats.isotonic import StepFunction
+from tests.sql.databases import query_once, scored_once
 from tests.sql.features import over_time
 from tests.support import folder_of, scores_of
 
@@ -37,9 +38,9 @@ RISK = StepFunction(tuple(np.nextafter([-3.0, 0.0, 4.0], np.inf).tolist()), (0.0
 def agrees(database, model, frame):
     """Compare every column exactly, and return the scores."""
     database.load(database.connection, frame, "accounts")
-    scores = scores_of(model, frame)
+    scores = scored_once(model, frame)
     scores = scores.select(column for column in scores if column.null_count() < len(column))
-    query = scoring_query(model, database.dialect, "accounts", columns="all")
+    query = query_once(model, database.dialect, "accounts", columns="all")
     found = pl.DataFrame(database.connection.execute(query).fetchall(), scores.schema, orient="row")
     assert sorted(found.rows(), key=repr) == sorted(scores.rows(), key=repr)
     return scores
@@ -226,8 +227,8 @@ def test_a_key_with_the_name_of_a_score_column_stays_apart(fitted, panel):
     assert returned(scoring_query(model, "duckdb", "t", columns="all")) == scores.columns
 
 
-@pytest.mark.zetasql
-def test_a_gap_a_level_and_a_float32_in_a_short_query(database, fit):
+@pytest.fixture(scope="module")
+def short(fit):
     rows = [
         (k, t, (k + t) % 9 == 0, (k * t) % 11 / 10, "ab"[k % 2])
         for k in range(40)
@@ -242,6 +243,12 @@ def test_a_gap_a_level_and_a_float32_in_a_short_query(database, fit):
         features={"lags": [1], "interactions": 1},
         selection={"force": ["lag(x, 1)", "kind = 'a'"], "max_terms": 2},
     )
+    return run, frame
+
+
+@pytest.mark.zetasql
+def test_a_gap_a_level_and_a_float32_in_a_short_query(database, short):
+    run, frame = short
     new = frame.filter(pl.col("id") < 4, pl.col("t") != 3).with_columns(
         pl.col("kind").replace("b", "c")
     )

@@ -64,11 +64,16 @@ def derived(text):
 
 
 @pytest.mark.parametrize("text", [*EXACT, *ROUNDED])
-def test_expression(database, model_of, parses, text):
+def test_expression(database, model_of, text):
     model = model_of(FRAME, derived(text))
     database.check(model, FRAME, tolerance=1e-13 * (text in ROUNDED))
-    if database.name == "duckdb":
-        parses(model)
+
+
+def test_the_other_dialects_parse(model_of, parses):
+    """The next test executes the exact expressions in BigQuery's dialect."""
+    for texts, more in ((EXACT, ()), (ROUNDED, ("bigquery",))):
+        features = (("derived", f"value{k}", text) for k, text in enumerate(texts))
+        parses(model_of(FRAME, *features), dialects=("spark", "snowflake", *more))
 
 
 @pytest.mark.zetasql

@@ -65,7 +65,7 @@ def test_lags_follow_the_calendar(database, model_of, parses, period, form):
     lags = (over_time("lag", "x", periods) for periods in (1, 3))
     model = model_of(frame, *lags, period=period)
     database.check(model, frame)
-    if database.dialect == "duckdb":
+    if database.name == "duckdb":
         parses(model)
 
 

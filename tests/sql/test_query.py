@@ -62,11 +62,12 @@ def test_a_fitted_run(database, fitted, awkward, parses):
     model, month = fitted
     assert model.catalog.columns["x"].float32
     assert model.data.keys.columns[1].zone == "Asia/Tokyo"
-    assert model.scorecard.card.rules
+    assert model.scorecard.card.characteristics
     frame = awkward.with_columns(pl.col("x").cast(pl.Float32), t=month)
     for which in ("scorecard", "stepwise"):
         database.check(model, frame, which, tolerance=1e-9 * (which == "stepwise"))
-        parses(model, which)
+        if database.name == "duckdb":
+            parses(model, which)
 
 
 @pytest.mark.parametrize(
@@ -161,6 +162,8 @@ def test_names_and_levels_stay_text(database, model_of, parses, table):
     features = [twin, *(level(X, text) for text in ODD), *ODD]
     model, levels = model_of(frame, *features), model_of(frame, *features[: len(ODD) + 1])
     database.check(levels if database.dialect == "bigquery" else model, frame, table=table)
+    if database.name != "duckdb":  # what follows is the same for every database
+        return
     for tree in parses(model, table=table, dialects=("spark", "snowflake")):
         assert {*ODD, table} <= {node.name for node in tree.find_all(exp.Identifier)}
     (tree,) = parses(levels, dialects=("bigquery",))  # which refuses some of these as names

@@ -34,7 +34,8 @@ def test_text_with_codes(database, parses, model_of, changes):
     scores = scores_of(model, frame)
     assert (scores["score"][6:10] - scores["score"][11]).to_list() == [1, 2, 2, 0]
     database.check(model, frame)
-    parses(model)
+    if database.name == "duckdb":
+        parses(model)
 
 
 def test_keys_and_levels_are_read_without_their_padding(database, model_of):

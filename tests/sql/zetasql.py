@@ -20,6 +20,7 @@ BARE_ARRAY_ACCESS INTERVAL_TYPE ALIASES_FOR_STRING_AND_DATE_FUNCTIONS CONCAT_MIX
 """
 # BigQuery has no float32, so such a column is loaded as it prints.
 _TYPES = {pl.Float64: "double", pl.Float32: "double", pl.String: "string", pl.Boolean: "bool"}
+_TYPES |= {pl.Date: "date", pl.Time: "time"}
 _EPOCH = dt.date(1970, 1, 1)
 _CLOCK_BITS = {"year": 14, "month": 4, "day": 5, "hour": 5, "minute": 6, "second": 6}
 
@@ -70,6 +71,7 @@ class ZetaSqlConnection(AbstractContextManager):
         part = self._tables[table] = self._messages.EvaluateQueryRequest()
         described = part.simple_catalog.table.add(name=table)
         frame = frame.with_columns(pl.col(pl.Float32).cast(pl.String).cast(pl.Float64))
+        frame = frame.with_columns(pl.col(pl.Duration).to_physical())  # as Parquet stores it
         kinds = list(map(_kind, frame.dtypes))
         for name, kind in zip(frame.columns, kinds, strict=True):
             described.column.add(name=name).type.type_kind = f"TYPE_{kind.upper()}"
@@ -97,7 +99,7 @@ def _kind(dtype):
         return "timestamp" if dtype.time_zone else "datetime"
     if dtype.is_integer():
         return "int64"
-    return "date" if dtype == pl.Date else _TYPES[dtype.base_type()]
+    return _TYPES[dtype.base_type()]
 
 
 def _encode(cell, kind, value):
@@ -111,6 +113,9 @@ def _encode(cell, kind, value):
             packed = packed << bits | getattr(value, field)
         cell.datetime_value.bit_field_datetime_seconds = packed
         cell.datetime_value.nanos = 1000 * value.microsecond
+    elif kind == "time":
+        cell.time_value = (value.hour << 12 | value.minute << 6 | value.second) << 30
+        cell.time_value |= 1000 * value.microsecond
     else:
         setattr(cell, f"{kind}_value", (value - _EPOCH).days if kind == "date" else value)
 
