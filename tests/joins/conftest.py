@@ -4,7 +4,7 @@ import pytest
 
 import rareselect
 from tests.joins.book import make_book, prejoined, write_book
-from tests.sql.conftest import database  # noqa: F401
+from tests.sql.databases import database, each_database  # noqa: F401
 
 
 @pytest.fixture(scope="session")

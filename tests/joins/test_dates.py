@@ -8,7 +8,6 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from rareselect import InputError
-from tests.sql.databases import database, each_database  # noqa: F401
 
 T, ID = pl.col("t"), pl.col("id")
 MONTHS = pl.DataFrame({"t": [dt.date(2024, month, 5) for month in range(1, 9)]})
@@ -45,28 +44,44 @@ def naive_join(table, delay=None, until=None, max_age=None):
     return PANEL.with_columns(z=pl.Series(found))
 
 
-@pytest.fixture
-def joining(fit_all, tmp_path):
+@pytest.fixture(scope="module")
+def joining(fit_all, tmp_path_factory):
     def run(panel, table, join, **data):
-        table.write_parquet(path := str(tmp_path / "table.parquet"))
+        table.write_parquet(path := str(tmp_path_factory.mktemp("join") / "table.parquet"))
         joins = {"a": {"path": path, "on": "id"} | join}
         return fit_all(panel, data={"period": "month", "horizon": 0, "joins": joins} | data)
 
     return run
 
 
-@pytest.mark.parametrize(
-    "keys",
-    [{}, {"until": "until"}, {"max_age": 1}, {"delay": 1, "until": "until", "max_age": 2}],
+@pytest.fixture(
+    scope="module",
+    params=[
+        {},
+        {"until": "until"},
+        {"max_age": 1},
+        {"delay": 1, "until": "until", "max_age": 2},
+    ],
     ids=str,
 )
-def test_a_row_gets_the_latest_row_that_counts(joining, database, keys):  # noqa: F811
+def with_spells(joining, request):
+    keys = request.param
     table = spells() if "until" in keys else spells().drop("until")
-    run = joining(PANEL, table, {"time": "since"} | keys)
+    return joining(PANEL, table, {"time": "since"} | keys), table, keys
+
+
+def test_a_row_gets_the_latest_row_that_counts(with_spells):
+    run, table, keys = with_spells
     assert "z" in run.terms["term"]
     expected = run.score(naive_join(spells(), **keys))["score"]
     assert run.score(PANEL, joins={"a": table})["score"].equals(expected)
-    database.agrees(run, PANEL, joins={"a": table})
+
+
+@pytest.mark.zetasql
+def test_the_query_gets_the_latest_row_that_counts(with_spells, database):
+    run, table, _ = with_spells
+    entities = 6 if database.name == "bigquery" else 60  # ZetaSQL joins slowly
+    database.agrees(run, PANEL.filter(entities > ID), joins={"a": table.filter(entities > ID)})
 
 
 def in_utc(name):
@@ -74,24 +89,34 @@ def in_utc(name):
     return local.dt.convert_time_zone("UTC")
 
 
-@pytest.mark.parametrize(
-    "stored",
-    [lambda t: t, lambda t: t.dt.replace_time_zone(None), lambda t: t.dt.strftime("%FT%TZ")],
-    ids=["zoned", "naive", "text"],
-)
-def test_local_midnights_are_refused_until_their_zone_is_named(joining, database, stored):  # noqa: F811
-    dates = PANEL.with_columns(T.dt.month_start())
-    table = dates.select("id", since="t", z=np.random.default_rng(0).normal(size=dates.height))
-    panel, utc = (
-        dates.with_columns(stored(in_utc("t"))),
-        table.with_columns(stored(in_utc("since"))),
-    )
-    join = {"time": "since"}
-    for pair in ((dates, utc), (panel, table)):
+STORED = {
+    "zoned": lambda t: t,
+    "naive": lambda t: t.dt.replace_time_zone(None),
+    "text": lambda t: t.dt.strftime("%FT%TZ"),
+}
+DATES = PANEL.with_columns(T.dt.month_start())
+DATED = DATES.select("id", since="t", z=np.random.default_rng(0).normal(size=DATES.height))
+SINCE = {"time": "since"}
+
+
+@pytest.fixture(scope="module", params=STORED)
+def midnights(joining, request):
+    """A run that names the zone of its local midnights, and its panel and table in UTC."""
+    panel = DATES.with_columns(STORED[request.param](in_utc("t")))
+    utc = DATED.with_columns(STORED[request.param](in_utc("since")))
+    return joining(panel, utc, SINCE, time_zone="Europe/Berlin"), panel, utc
+
+
+def test_local_midnights_are_refused_until_their_zone_is_named(joining, midnights):
+    run, panel, utc = midnights
+    for pair in ((DATES, utc), (panel, DATED)):
         with pytest.raises(InputError, match=r"data\.time_zone"):
-            joining(*pair, join)
-    run = joining(panel, utc, join, time_zone="Europe/Berlin")
-    assert_frame_equal(run.terms, joining(dates, table, join).terms)
+            joining(*pair, SINCE)
+    assert_frame_equal(run.terms, joining(DATES, DATED, SINCE).terms)
+
+
+def test_the_query_reads_local_midnights_in_their_zone(midnights, database):
+    run, panel, utc = midnights
     database.agrees(run, panel, joins={"a": utc})
 
 

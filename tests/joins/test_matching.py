@@ -83,14 +83,15 @@ def test_frames_join_as_duckdb_joins_them(book):
     assert_frame_equal(book.run.score(book.joined.drop("score"), joins=lazy), expected)
 
 
-def assert_query_scores(database, run, panel, tables):
+def assert_query_scores(database, run, panel, tables, scores=None):
     # The query's own steps must not hide tables that have their names.
     names = dict(zip(tables, ("step1", "step_2"), strict=False))
     for name, frame in (("panel", panel), *((names[key], tables[key]) for key in tables)):
         database.load(database.connection, frame, name)
     query = run.sql(database.dialect, "panel", joins=names, columns="score")
     found = sorted(row[-1] for row in database.connection.execute(query).fetchall())
-    assert found == pytest.approx(sorted(run.score(panel, joins=tables)["score"]), abs=1e-9)
+    scores = run.score(panel, joins=tables) if scores is None else scores
+    assert found == pytest.approx(sorted(scores["score"]), abs=1e-9)
 
 
 def test_the_query_joins_alike_and_adds_no_row(book, database):
@@ -99,9 +100,10 @@ def test_the_query_joins_alike_and_adds_no_row(book, database):
     assert_query_scores(database, book.run, partly, {"bureau": book.tables["bureau"]})
 
 
-@pytest.mark.parametrize("form", ["%Y-%m-%dT%H:%M:%S+02:00", "%Y/%-m/%-d", "%Y%m%d", "%Y-%m"])
-def test_the_latest_report_of_a_period_wins_in_each_form_of_time(book, database, tmp_path, form):
-    written = pl.col("reported").dt.strftime(form)
+@pytest.fixture(scope="module", params=["%Y-%m-%dT%H:%M:%S+02:00", "%Y/%-m/%-d", "%Y%m%d", "%Y-%m"])
+def with_text_times(book, tmp_path_factory, request):
+    """A run on reports whose times are text, its tables, and the scores of the joined copy."""
+    written, tmp_path = pl.col("reported").dt.strftime(request.param), tmp_path_factory.mktemp("t")
     bureau = (
         book.tables["bureau"]
         .drop_nulls()
@@ -112,9 +114,17 @@ def test_the_latest_report_of_a_period_wins_in_each_form_of_time(book, database,
     setting = f"data.joins.bureau.path={tmp_path / 'bureau.parquet'}"
     run = rareselect.run(book.pipeline, output=tmp_path / "run", overrides=[setting])
     tables = {"accounts": accounts, "bureau": texts}
-    expected = run.score(prejoined(book.panel, accounts, bureau))
+    return run, tables, run.score(prejoined(book.panel, accounts, bureau))
+
+
+def test_the_latest_report_of_a_period_wins_in_each_form_of_time(book, with_text_times):
+    run, tables, expected = with_text_times
     assert_frame_equal(run.score(book.panel, joins=tables), expected)
-    assert_query_scores(database, run, book.panel, tables)
+
+
+def test_the_query_reads_each_form_of_time(book, database, with_text_times):
+    run, tables, expected = with_text_times
+    assert_query_scores(database, run, book.panel, tables, expected)
 
 
 def test_a_report_of_a_weekend_counts_from_monday(fit_all, database, tmp_path):
