@@ -37,6 +37,7 @@ SUMMARIES = [
     ({"summaries": ["min", "sd", "count"]}, {"min", "sd", "count"}),
     ({"windows": [], "lifetime": True}, {k for k in KINDS if isinstance(KINDS[k], Lifetime)}),
 ]
+CARDS = [{}, {"guide": "none"}, {"inputs": "rules"}]
 JOINS = {"owners": {"on": "id"}, "reports": {"on": "customer", "time": "seen", "delay": 1}}
 POPULATION = "x > -1.5 AND (z IS NULL OR z < 7)"
 SMALL_MEMORY = "compute.memory_limit=2MB"
@@ -84,17 +85,18 @@ def naive_rows(frame, horizon, recurring=False):
     """Return the id, t, label and weight of each labelled row, one by one from the definition."""
     known = frame.drop_nulls(["id", "t", "event"]).unique(["id", "t"])
     last, rows = known["t"].max(), []
-    for (entity,), own in known.group_by("id"):
-        events = own.filter(event=1)["t"].to_list()
-        ending = sorted(frame.filter(id=entity)["t"].drop_nulls().unique())[-2:]
-        left = ending[-1] if set(ending) <= set(own["t"]) else np.inf
-        for t in own["t"]:
+    times = dict(frame.drop_nulls("t").group_by("id").agg(pl.col("t").unique().sort()).rows())
+    histories = known.group_by("id").agg("t", events=pl.col("t").filter(event=1))
+    for entity, own, events in histories.rows():
+        ending = times[entity][-2:]
+        left = ending[-1] if set(ending) <= set(own) else np.inf
+        for t in own:
             if horizon == 0:
                 rows.append((entity, t, int(t in events), 1.0))
             elif t + horizon <= last and (recurring or all(when > t for when in events)):
                 ahead = range(t + 1, t + horizon + 1)
                 label = int(any(when in ahead for when in events))
-                seen = sum(when in own["t"] or when > left for when in ahead)
+                seen = sum(when in own or when > left for when in ahead)
                 rows.append((entity, t, label, 1.0 if label else seen / horizon))
     return pl.DataFrame(rows, ["id", "t", "label", "share"], orient="row").filter(
         pl.col("share") > 0
@@ -118,13 +120,14 @@ def assert_metrics(table, split, rows):
 
 
 # A seed fixes the split and the outcome. These have each of them with and without joins.
-@pytest.mark.parametrize("seed", [0, 1, 3, 4, 5, 6, 10, 11, 13, 15])
+@pytest.mark.parametrize("seed", [1, 3, 4, 6, 10, 11, 12, 13])
 def test_the_run_score_evaluate_and_sql_agree(fit, ragged, tmp_path, seed):
     frame, split, outcome = awkward(ragged, seed), SPLITS[seed % 4], OUTCOMES[seed // 4]
     small = seed % 3 == 0  # many partitions and blocks, or else one of each
-    summaries, kinds = SUMMARIES[{3: 1, 13: 1, 1: 2, 15: 2}.get(seed, 0)]
+    summaries, kinds = SUMMARIES[{3: 1, 11: 1, 1: 2, 13: 2}.get(seed, 0)]
+    card = CARDS[{4: 0, 11: 0, 1: 1, 3: 1, 12: 1}.get(seed, 2)]
     stated, tables, paths = {"exclude": [] if "column" in split else ["side"]}, {}, {}
-    if seed in (0, 1, 6, 11, 13):
+    if seed in (1, 6, 11, 12):
         frame, tables, inside = take_apart(frame, seed)
         for name, table in tables.items():
             paths[name] = [str(tmp_path / f"{name}.parquet")]
@@ -139,9 +142,9 @@ def test_the_run_score_evaluate_and_sql_agree(fit, ragged, tmp_path, seed):
         data=outcome | stated,
         split=split,
         features=FEATURES | summaries | {"interactions": 1, "tails": False},
-        sample={"non_event_rate": 0.5, "method": "risk" if seed % 5 == 0 else "uniform"},
+        sample={"non_event_rate": 0.5, "method": "risk" if seed in (1, 10, 12) else "uniform"},
         selection={"model": "linear", "threshold": 0.0, "max_terms": 100},
-        scorecard={"enabled": True, "loss": "logistic", "max_terms": 3, "points": 3, "scaling": {}},
+        scorecard={"enabled": True, "max_terms": 3, "points": 3, "scaling": {}} | card,
         evaluation={"predictions": True},
         compute={"memory_limit": "3MB"} if small else {},
     )

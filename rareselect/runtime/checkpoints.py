@@ -10,7 +10,8 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Concatenate, ParamSpec, TypeVar, get_type_hints
+from functools import cache
+from typing import Any, Concatenate, ParamSpec, TypeVar, get_type_hints
 
 import pyarrow as pa
 from pydantic import TypeAdapter
@@ -22,6 +23,8 @@ from rareselect.runtime.progress import log
 
 Saved = TypeVar("Saved")
 Arguments = ParamSpec("Arguments")
+
+_adapter_of: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)  # which is slow to build
 
 
 @dataclass(frozen=True)
@@ -100,7 +103,7 @@ class Stages:
         It is always decoded from JSON, so that a new and a resumed result give later stages the
         same key.
         """
-        adapter = TypeAdapter(kind)
+        adapter: TypeAdapter[Saved] = _adapter_of(kind)
         if (text := _saved_result(name, folder)) is not None:
             self.resumed.append(name)
         else:

@@ -15,6 +15,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import rareselect
+from rareselect.evaluation.results import model_of
+from rareselect.runs import folder as run_folder
 from rareselect.runtime import store
 from rareselect.simulation.write import simulate
 from tests.runs.processes import Python, python
@@ -40,11 +42,8 @@ non_event_rate = 0.5
 model = "{model}"
 max_terms = 3
 [scorecard]
-enabled = {card}
-inputs = "rules"
-max_terms = 2
-points = 2
 time_limit = 100  # never reached, so the card does not depend on the machine's load
+{card}
 """
 
 
@@ -67,16 +66,34 @@ class Job:
         return ["run", str(self.pipeline), f"--output={output}", *(f"--set={o}" for o in overrides)]
 
 
+@pytest.fixture(scope="module", autouse=True)
+def real_render() -> Iterator[Callable[..., str]]:
+    """Runs in this process write an empty report, to save time. Yields the real function."""
+    render = run_folder.render
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(run_folder, "render", lambda results: "<html></html>")
+        yield render
+
+
 @pytest.fixture(scope="session")
 def job(tmp_path_factory: pytest.TempPathFactory) -> Job:
     """A linear model with no card, which is the quickest to run."""
-    return _make_job(tmp_path_factory.mktemp("job"), "linear", card=False)
+    return _make_job(tmp_path_factory.mktemp("job"), "linear", "enabled = false")
 
 
 @pytest.fixture(scope="session")
 def logistic_job(tmp_path_factory: pytest.TempPathFactory) -> Job:
-    """A logistic model and a card."""
-    return _make_job(tmp_path_factory.mktemp("job"), "logistic", card=True)
+    """A logistic model and a small card of rules."""
+    card = 'inputs = "rules"\nmax_terms = 2\npoints = 2'
+    return _make_job(tmp_path_factory.mktemp("job"), "logistic", card)
+
+
+@pytest.fixture(scope="session")
+def banded_job(tmp_path_factory: pytest.TempPathFactory) -> Job:
+    """A logistic model and the default card, which has bands and a guide."""
+    made = _make_job(tmp_path_factory.mktemp("job"), "logistic", "")
+    assert model_of(rareselect.load(made.expected)).scorecard.card.characteristics
+    return made
 
 
 @pytest.fixture(params=["job", "logistic_job"], ids=["linear", "logistic"])
@@ -85,14 +102,15 @@ def each_job(request: pytest.FixtureRequest) -> Job:
     return request.getfixturevalue(request.param)
 
 
-def _make_job(root: Path, model: str, card: bool) -> Job:
+def _make_job(root: Path, model: str, card: str) -> Job:
     simulate(str(root / "simulated"), 1200, 6, 0, lambda *_: None, 0.04)
     rows = pl.read_parquet(root / "simulated/*.parquet", columns=_COLUMNS)
     write_parts(root / "data", rows.partition_by("month"))
-    (root / "pipeline.toml").write_text(_PIPELINE.format(model=model, card=str(card).lower()))
+    (root / "pipeline.toml").write_text(_PIPELINE.format(model=model, card=card))
     made = Job(root / "pipeline.toml", rows, root / "expected")
     finished = made.run(made.expected)
-    assert finished.terms.height > 2 and (not card or finished.scorecard.height > 1)
+    assert finished.terms.height > 2
+    assert "enabled = false" in card or finished.scorecard.height > 1
     return made
 
 
@@ -171,8 +189,8 @@ from rareselect.selection import stages
 def select(*arguments, select=stages.select, **named):
     print("paused", flush=True)
     sys.stdin.read()
-    from rareselect.report import svg
-    svg.draw = lambda chart: "<svg></svg>"
+    from rareselect.runs import folder
+    folder.render = lambda results: "<html></html>"
     return select(*arguments, **named)
 
 stages.select = select

@@ -12,7 +12,8 @@ _FORKS.set_forkserver_preload(
     [
         *("pytest", "polars", "pyarrow.parquet", "pyarrow.compute", "pandas", "fsspec", "sqlglot"),
         *("scipy.special", "scipy.linalg", "scipy.sparse", "scipy.optimize", "distributed"),
-        *("pydantic.main", "typer", "rich.progress", "jinja2", "filelock"),
+        *("pydantic.main", "typer", "rich.progress", "jinja2", "filelock", "s3fs"),
+        *("rareselect.cli", "rareselect.api", "rareselect.pipeline"),
     ]
 )
 _START = """

@@ -14,7 +14,7 @@ from rareselect.stats.hashing import Draw, mix, uniform
 from tests.selection import builders
 
 FOLDS = 3
-CARD = {"enabled": True, "inputs": "rules", "max_terms": 2, "points": 2, "time_limit": 100}
+CARD = {"enabled": True, "loss": "zero_one", "max_terms": 2, "points": 2, "time_limit": 100}
 SEARCH = {"model": "logistic", "threshold": 1.5, "max_terms": 4, "force": ["e"]}
 
 

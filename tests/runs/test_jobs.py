@@ -54,6 +54,18 @@ def test_a_signal_leaves_the_earlier_run_and_a_rerun_resumes(job, tmp_path, numb
     assert not unfinished(output)
 
 
+def test_the_default_card_is_the_same_after_a_kill_and_from_its_checkpoint(banded_job, tmp_path):
+    with paused_in_selection(*banded_job.arguments(tmp_path)) as process:
+        process.kill()
+        assert finish(process)[0] == -9
+    assert banded_job.run(tmp_path).manifest["resumed"] == ["panel", "split", "sample", "features"]
+    assert_same_run(tmp_path, banded_job.expected)
+
+    shutil.rmtree(tmp_path / ".rareselect/stages/evaluation")
+    assert banded_job.run(tmp_path).manifest["resumed"][-1] == "scorecard"
+    assert_same_run(tmp_path, banded_job.expected)
+
+
 def test_a_write_that_fails_frees_its_scratch_and_leaves_the_earlier_run(job, tmp_path):
     output = with_earlier_run(job, tmp_path / "run")
     largest = max(path.stat().st_size for path in job.expected.glob(".rareselect/**/*.arrow"))
@@ -116,6 +128,13 @@ def test_only_the_stages_that_a_change_affects_run_again(logistic_job, tmp_path)
     assert rareselect.load(output).manifest["rows"]["read"] < job.rows.height
 
 
+@pytest.fixture(scope="module")
+def rerun_folder(logistic_job, tmp_path_factory):
+    """A finished run. A test that changes it ends by running the job in it again."""
+    logistic_job.run(folder := tmp_path_factory.mktemp("rerun"))
+    return folder
+
+
 @pytest.mark.parametrize(
     "change",
     [
@@ -128,15 +147,16 @@ def test_only_the_stages_that_a_change_affects_run_again(logistic_job, tmp_path)
     ],
     ids=" ".join,
 )
-def test_a_run_resumed_under_other_settings_equals_a_fresh_one(logistic_job, tmp_path, change):
+def test_a_run_resumed_under_other_settings_equals_a_fresh_one(
+    logistic_job, rerun_folder, tmp_path, change
+):
     job = logistic_job
-    job.run(tmp_path / "resumed")
-    assert job.run(tmp_path / "resumed", *change).manifest["resumed"]
-    job.run(tmp_path / "fresh", *change)
-    assert_same_run(tmp_path / "resumed", tmp_path / "fresh")
+    assert job.run(rerun_folder, *change).manifest["resumed"]
+    job.run(tmp_path, *change)
+    assert_same_run(rerun_folder, tmp_path)
 
-    job.run(tmp_path / "resumed")
-    assert_same_run(tmp_path / "resumed", job.expected)
+    job.run(rerun_folder)
+    assert_same_run(rerun_folder, job.expected)
 
 
 def test_file_layout_row_order_and_workers_do_not_change_the_results(each_job, tmp_path):

@@ -9,7 +9,16 @@ from contextlib import ExitStack
 import fsspec
 import pytest
 
-from tests.runs.harness import each_job, free_port, job, logistic_job, python, wait_until  # noqa: F401
+from tests.runs.harness import (  # noqa: F401
+    banded_job,
+    each_job,
+    free_port,
+    job,
+    logistic_job,
+    python,
+    real_render,
+    wait_until,
+)
 
 
 @pytest.fixture(scope="package")

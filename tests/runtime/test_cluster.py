@@ -68,6 +68,12 @@ def test_chunks_stay_put_and_a_worker_killed_during_selection_changes_nothing(
     assert_same_run(tmp_path, each_job.expected)
 
 
+def test_two_workers_give_the_default_card_of_one_machine(banded_job, cluster, tmp_path):
+    assert cluster.settings[1] == "compute.workers=2"
+    banded_job.run(tmp_path, *cluster.settings)
+    assert_same_run(tmp_path, banded_job.expected)
+
+
 def test_bad_data_found_by_a_worker_exits_with_2(job, cluster, tmp_path):
     twin = job.rows.head(1).with_columns(pl.col("balance") + 1)
     write_parts(tmp_path / "data", [job.rows, twin])

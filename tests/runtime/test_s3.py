@@ -21,7 +21,8 @@ from tests.support import score_files
 
 
 @pytest.mark.parametrize("where", ["here", "cluster"])
-def test_run_and_score_from_and_to_s3(job, s3, bucket, request, where):
+def test_run_and_score_from_and_to_s3(job, s3, bucket, request, monkeypatch, real_render, where):
+    monkeypatch.setattr("rareselect.runs.folder.render", real_render)  # it too must hold no secret
     compute = request.getfixturevalue("cluster").settings if where == "cluster" else ()
     write_parts(f"{bucket}/data", list(job.rows.iter_slices(4000)))
     job.run(f"{bucket}/run", f"data.path={bucket}/data", *compute)

@@ -9,6 +9,7 @@ from polars.testing import assert_frame_equal
 
 import rareselect
 from rareselect.commands.init.starter import starter_pipeline
+from tests.runs.harness import real_render  # noqa: F401
 from tests.support import score_files
 
 SMALL = ["compute.memory_limit=1MB"]
