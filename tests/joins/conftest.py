@@ -4,6 +4,7 @@ import pytest
 
 import rareselect
 from tests.joins.book import make_book, prejoined, write_book
+from tests.runs.harness import real_render  # noqa: F401
 from tests.sql.databases import database, each_database  # noqa: F401
 
 

@@ -1,5 +1,7 @@
 """Keys, events and names as warehouses export them, through a whole run and its scores."""
 
+from functools import partial
+
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal, assert_series_equal
@@ -27,6 +29,17 @@ def assert_same_model(run, expected):
 def warned(run, *words):
     said = [*run.manifest["warnings"], *run.manifest["adjustments"]]
     return any(all(word in warning for word in words) for warning in said)
+
+
+@pytest.fixture(scope="module")
+def fit_stepwise(fit_default):
+    """Fit with every default, except that there is no card."""
+    return partial(fit_default, scorecard={"enabled": False})
+
+
+@pytest.fixture(scope="module")
+def stepwise_run(fit_stepwise, panel):
+    return fit_stepwise(panel)
 
 
 @pytest.fixture(scope="module")
@@ -92,19 +105,19 @@ def test_scoring_repeats_a_copys_score_and_refuses_a_conflict(panel, lagged_run)
         lagged_run.score(pl.concat([panel, panel.head(1).with_columns(x=99.0)]))
 
 
-def test_null_keys_and_events_are_dropped_and_counted(fit_default, panel, default_run):
+def test_null_keys_and_events_are_dropped_and_counted(fit_stepwise, panel, stepwise_run):
     others = panel.with_columns(pl.col("id") + 10_000)
     nulls = [
         others.head(count).with_columns(pl.lit(None, pl.Int64).alias(name))
         for name, count in (("id", 3), ("t", 4), ("event", 5))
     ]
-    run = fit_default(pl.concat([panel, *nulls]))
+    run = fit_stepwise(pl.concat([panel, *nulls]))
     counts = [run.manifest["excluded"][f"null_{role}"] for role in ("entity", "time", "event")]
     assert counts == [3, 4, 5]
     assert warned(run, "3 rows", "entity")
     assert warned(run, "4 rows", "time")
     assert warned(run, "5 rows", "event")
-    assert_same_model(run, default_run)
+    assert_same_model(run, stepwise_run)
 
 
 @pytest.mark.parametrize(
@@ -117,8 +130,8 @@ def test_null_keys_and_events_are_dropped_and_counted(fit_default, panel, defaul
     ],
     ids=["stays 1", "boolean", "float", "text"],
 )
-def test_every_form_of_event_gives_one_model(fit_default, panel, default_run, event):
-    assert_same_model(fit_default(panel.with_columns(event=event)), default_run)
+def test_every_form_of_event_gives_one_model(fit_stepwise, panel, stepwise_run, event):
+    assert_same_model(fit_stepwise(panel.with_columns(event=event)), stepwise_run)
 
 
 @pytest.mark.parametrize(("no", "yes"), [(0, 2), ("no", "bankrupt"), (0.0, 0.5)])
@@ -133,26 +146,26 @@ def test_training_rows_of_one_class_are_refused(fit, panel, value, message):
         fit(panel.with_columns(event=value), data={"horizon": 0})
 
 
-def test_an_identifier_is_left_out_with_a_warning(fit_default, panel, default_run):
-    run = fit_default(panel.with_columns(reference=pl.format("r{}-{}", "id", "t")))
+def test_an_identifier_is_left_out_with_a_warning(fit_stepwise, panel, stepwise_run):
+    run = fit_stepwise(panel.with_columns(reference=pl.format("r{}-{}", "id", "t")))
     assert warned(run, '"reference"', "identifier")
-    assert_same_model(run, default_run)
+    assert_same_model(run, stepwise_run)
 
 
-def test_lists_structs_and_bytes_are_left_out_with_a_warning(fit_default, panel, default_run):
+def test_lists_structs_and_bytes_are_left_out_with_a_warning(fit_stepwise, panel, stepwise_run):
     nested = {"many": pl.concat_list("x"), "pair": pl.struct("x", "y"), "raw": pl.lit(b"\xff")}
-    run = fit_default(panel.with_columns(**nested))
+    run = fit_stepwise(panel.with_columns(**nested))
     assert all(warned(run, f'"{name}"', "left out") for name in nested)
-    assert_same_model(run, default_run)
+    assert_same_model(run, stepwise_run)
 
 
 def test_duplicate_constant_and_null_columns_are_ignored_and_listed(
-    fit_default, panel, default_run
+    fit_stepwise, panel, stepwise_run
 ):
-    run = fit_default(panel.with_columns(x2=pl.col("x"), same=3, empty=pl.lit(None, pl.Float64)))
+    run = fit_stepwise(panel.with_columns(x2=pl.col("x"), same=3, empty=pl.lit(None, pl.Float64)))
     expected = {"x2": "the same as x", "same": "constant", "empty": "all null"}
     assert run.manifest["ignored_features"] == expected
-    assert_same_model(run, default_run)
+    assert_same_model(run, stepwise_run)
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ def named(fit, panel, tmp_path_factory):
             data={"entity": entity, "time": time, "event": event},
             split={"by": "column", "column": split},
             features={"lags": [1], "ratios": [[x, y]]},
-            scorecard={"enabled": True, "max_terms": 1, "time_limit": 1},
+            scorecard={"enabled": True, "max_terms": 1, "guide": "none"},
         )
         page = Path(folder_of(run), "report.html").read_text()
         assert "<script>" not in page

@@ -8,6 +8,7 @@ from polars.testing import assert_frame_equal
 
 import rareselect
 from rareselect import InputError
+from tests.runs.harness import real_render  # noqa: F401
 from tests.support import score_files
 
 
@@ -54,7 +55,7 @@ def written(panel, tmp_path_factory):
             "data": {"path": str(folder), **keys, **data},
             "features": {"lags": [1], "ratios": [["x", "y"]]},
             "sample": {"non_event_rate": 0.5},
-            "scorecard": {"max_terms": 1},
+            "scorecard": {"max_terms": 1, "guide": "none"},
         }
         run = rareselect.run(pipeline, output=output / "run")
         score_files(run, folder, output / "scores")

@@ -53,6 +53,12 @@ def results(folder, table, *overrides, **options):
     }
 
 
+@pytest.fixture(scope="module")
+def panel(ragged):
+    """Just over the 1,024 rows of the smallest partition."""
+    return ragged(entities=180)
+
+
 def retyped(frame, **types):
     table = frame.to_arrow(compat_level=pl.CompatLevel.oldest())
     return table.cast(pa.schema((f.name, types.get(f.name, f.type)) for f in table.schema))

@@ -50,14 +50,16 @@ _SCORES, _QUERIES = {}, {}
 
 def scored_once(model, frame):
     """Score a frame, or recall its scores. Every database is compared with the same ones."""
-    if (key := (model.model_dump_json(), frame.serialize())) not in _SCORES:
+    if (key := (model.model_dump_json(warnings=False), frame.serialize())) not in _SCORES:
         _SCORES[key] = scores_of(model, frame)
     return _SCORES[key]
 
 
 def query_once(model, *arguments, **options):
     """Write a query, or recall it. DuckDB's tables and its Parquet files take the same one."""
-    if (key := (model.model_dump_json(), arguments, *options.items())) not in _QUERIES:
+    if (
+        key := (model.model_dump_json(warnings=False), arguments, *options.items())
+    ) not in _QUERIES:
         _QUERIES[key] = scoring_query(model, *arguments, **options)
     return _QUERIES[key]
 
