@@ -29,7 +29,7 @@ def calendar_term_findings(
         return []
     table = sample.tabulate(engine, model.catalog, model.numbers, _MOST_ROWS)
     values = dict(zip(model.numbers, table.values, strict=True))
-    if any(np.ptp(each - table.period) == 0 for each in table.values):
+    if any(np.ptp(values[name] - table.period) == 0 for name in values.keys() & offered):
         return []
     return stretch_findings(_readings(model, values), time, calendar, table.period, table.weight)
 
