@@ -111,7 +111,8 @@ class Catalog:
         """Return each feature's complexity: 1 for a column, 2 for its lag, 3 for a ratio."""
         size: dict[str, int] = {}
         for name, feature in self.features.items():
-            size[name] = 1 + sum(size[source] for source in feature.sources)
+            named = feature.sources if self.kind(name).names_sources else ()
+            size[name] = 1 + sum(size[source] for source in named)
         return size
 
     def histories(self, *, whole_past: bool = True) -> dict[str, int]:

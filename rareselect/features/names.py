@@ -14,6 +14,7 @@ from rareselect.features.kinds import Traits
 from rareselect.features.plan import Plan
 from rareselect.features.scales import TAILS
 from rareselect.features.spelling import level_prefix, matches, squeezed, tail_name
+from rareselect.features.unmatched import add_row_flags
 
 _QUOTED_TEXT = re.compile(r"(?:[^']|'')*")
 
@@ -25,6 +26,7 @@ def possible_features(plan: Plan, learned: Catalog | None = None) -> tuple[Catal
     the names that they have in `learned`.
     """
     catalog, numbers = plan.copy_catalog(), list(plan.numbers)
+    numbers += add_row_flags(plan, catalog)
     catalog.features.update(learned.features if learned else {})
     for number in plan.numbers:
         for has_nulls in (False, True):

@@ -37,6 +37,7 @@ class Plan:
     findings: tuple[Finding, ...] = ()
     barred: dict[str, str] = field(default_factory=dict)  # columns that give no feature, and why
     trusted: tuple[str, ...] = ()  # the columns in data.trust
+    tables: dict[str, tuple[str, ...]] = field(default_factory=dict)  # each join's columns
 
     @property
     def columns(self) -> tuple[str, ...]:

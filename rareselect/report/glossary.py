@@ -56,7 +56,7 @@ class Glossary:
 
     def _condition(self, condition: Condition, is_strict: bool) -> str:
         name, op = condition.feature, condition.op
-        if op in ("yes", "no") and self._catalog.kind(name).tests_source:
+        if op in ("yes", "no") and self._catalog.kind(name).denial:
             return self._spelt(name, denied=op == "no")
         if op in ("missing", "present"):
             return f"{self[name]} is {'not ' * (op == 'present')}missing"

@@ -82,4 +82,4 @@ def listed(items: Iterable[str], most: int = 5, joint: str = "and") -> str:
 
 def opening(phrase: str) -> str:
     """Start a heading or a sentence. A column's name keeps its case."""
-    return "T" + phrase[1:] if phrase.startswith("the ") else phrase
+    return phrase[0].upper() + phrase[1:] if phrase.startswith(("the ", "no row in ")) else phrase

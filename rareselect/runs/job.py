@@ -159,6 +159,7 @@ def _plan(draft: Draft, source: Source, given: Mapping[str, Any], problems: Prob
         _require_table_room(config, count_planned(config.features, roles), source)
     unlabelled = config.resolved_features.model_copy(update={"labels": {}})  # they change no fit
     plan = plan_features(unlabelled, roles, problems)
+    plan = replace(plan, tables={join.name: join.columns for join in joins})
     content = tuple(roles.columns[name] for name in (*roles.numbers, *roles.categories))
     split_column = config.split.column if config.split.by == "column" else None
     bounds = Bounds(config.data.start, config.data.end, in_pipeline=True)

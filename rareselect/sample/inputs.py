@@ -23,6 +23,7 @@ from rareselect.features.plan import Plan
 from rareselect.features.requests import idle_patterns, read_forced, request_findings
 from rareselect.features.scales import Input
 from rareselect.features.terms import TermNotation
+from rareselect.features.unmatched import add_row_flags, settle_row_flags
 from rareselect.runtime.engine import Engine
 from rareselect.sample.stored import Sample, SampleChunk, Thinning, require_table_room
 from rareselect.source.values import Column
@@ -53,7 +54,8 @@ class LearnedInputs:
         empty: Whether each feature or category with no information is "constant" or "all null".
         lengths: One feature for each kind and number of periods, preferring one that is not empty.
         copies: Inputs that equal another one. They are used only if they are forced.
-        barred_null_tests: The features whose missing flag `features.exclude` rules out.
+        barred_null_tests: The features whose missing flag `features.exclude` rules out, or whose
+            nulls only say that a joined table has no row.
         forced: The terms of `selection.force`.
         refusals: Why each forced term that the sample cannot give is refused.
         private: Levels of categories with very many levels. These may be personal data, such as a
@@ -163,6 +165,7 @@ def learn_inputs(
     names = [name for name in found.features if name not in excluded]
     require_table_room(len(names), sample.rows, engine.budget)
     table = sample.tabulate(engine, catalog, names, _MOST_ROWS)
+    unoffered, repeating = settle_row_flags(catalog, dict(zip(names, table.values, strict=True)))
     nullable = [n for n, values in zip(names, table.values, strict=True) if np.isnan(values).any()]
     indicators = {name: catalog.add("missing", name) for name in nullable}
     work = partial(summarise_inputs, plan.config, catalog, indicators, table.label, table.weight)
@@ -178,6 +181,7 @@ def learn_inputs(
         raise DataError(f"{which} is constant, null or an identifier in the training rows.")
     forced, refusals = read_forced(force, plan, catalog, usable, found.private)
     wanted = {name for term in forced for name in term}
+    allowed = [each for each in allowed if each.input.name not in unoffered - wanted]
     kept, redundant = _without_duplicates(catalog, allowed, found.private, wanted)
     place = {each.input.name: position for position, each in enumerate(kept, 1)}
     rows = len(table.label)
@@ -213,7 +217,7 @@ def learn_inputs(
         forced=tuple(tuple(sorted(place[name] for name in term)) for term in forced),
         refusals=tuple(refusals),
         private=tuple(sorted(found.private)),
-        barred_null_tests=tuple(owner for role, owner in barred if role == "missing"),
+        barred_null_tests=(*(owner for role, owner in barred if role == "missing"), *repeating),
     )
 
 
@@ -251,6 +255,7 @@ def survey(engine: Engine, plan: Plan, sample: Sample) -> Survey:
         if changes:
             found.features += found.catalog.add_histories(name, plan.config, Traits.of(traits))
     found.features += found.catalog.add_sourceless(plan.config)
+    found.features += add_row_flags(plan, found.catalog)
     for name, values, weights, events in zip(
         plan.categories, seen[::3], seen[1::3], seen[2::3], strict=True
     ):

@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rareselect.config.scorecard import ScorecardConfig
-from rareselect.errors import Finding, PipelineError
+from rareselect.errors import Finding, PipelineError, Verdict
 from rareselect.model.card import Card, Rule
 from rareselect.model.totals import INTERCEPT
 from rareselect.scorecard.candidates import CandidateRule
 from rareselect.scorecard.data import CardData
 from rareselect.scorecard.diagnostics import card_warnings, intercept_key
+from rareselect.scorecard.evidence import Evidence
 from rareselect.scorecard.given import given_terms, unsupported_points, widened
 from rareselect.scorecard.loss import (
     Likelihood,
@@ -41,6 +42,7 @@ class CardTask:
         costs: What each row costs if the card gets it wrong. These choose the cut-off.
         loss: The loss on the real labels, which every reported figure uses.
         c1: The price of a point.
+        evidence: What tells whether a rule has support.
         given: The terms that must be on the card. They come first in every pool of terms.
     """
 
@@ -51,6 +53,7 @@ class CardTask:
         is_logistic = config.loss == "logistic"
         self.loss: Loss = LogisticLoss(*likelihood_weights(data)) if is_logistic else self.costs
         self.c1 = price_of_point(self.config, self.costs)
+        self.evidence = Evidence(data, config.min_events)
         self.given = given_terms(self.config, data)
 
     @property
@@ -128,6 +131,7 @@ class CardTask:
         frontier = tuple(cards[each] for each in sorted(cards) if each)
         forced = tuple(term.rule.text for term in self.given)
         stopped = self._why_stopped(max(cards), capped)
+        is_lowered = config.search and size > 0 and self.evidence.min_events < config.min_events
         return CardFit(
             card=best.card,
             objective=best.objective,
@@ -141,6 +145,7 @@ class CardTask:
             forced=forced,
             warnings=(
                 *([self._capped_warning(size)] if stopped == "cap" else []),
+                *([self._lowered_support()] if is_lowered else []),
                 *card_warnings(config, data, best.card, frontier, solver),
                 *unsupported_points(data, best.card, forced, self.loss),
             ),
@@ -172,7 +177,17 @@ class CardTask:
             f"The scorecard has only {size} of the rules that the guide supports. With (intercept) "
             f"at {self.data.intercept} points, longer cards do no better within "
             f"scorecard.max_false_positive_rate = {self.config.max_false_positive_rate:g}. Remove "
-            "(intercept) from scorecard.rules, so that the cut-off can meet the cap.",
+            f"{intercept_key(self.config)}, so that the cut-off can meet the cap.",
+            verdict=Verdict.WARN,
+        )
+
+    def _lowered_support(self) -> Finding:
+        return Finding(
+            "card_support_lowered",
+            f"Only {self.evidence.entities} entities have an event in training, so no cut could "
+            f"leave scorecard.min_events = {self.config.min_events} on each side. Each line of "
+            f"the card has the support of {self.evidence.min_events} instead.",
+            verdict=Verdict.ADJUST,
         )
 
 

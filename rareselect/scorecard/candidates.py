@@ -12,10 +12,11 @@ from rareselect.errors import PipelineError
 from rareselect.model.card import Condition, Rule
 from rareselect.scorecard.bins import COARSE, BinnedRows
 from rareselect.scorecard.conditions import Claims, FeatureConditions, compatible
-from rareselect.scorecard.data import CardData, CardInput
+from rareselect.scorecard.data import CardInput
+from rareselect.scorecard.evidence import Evidence
 from rareselect.scorecard.logistic import RIDGE, spread
 from rareselect.scorecard.loss import ZeroOneLoss
-from rareselect.stats.arrays import Flags, Floats
+from rareselect.stats.arrays import Flags, Floats, Ints
 
 # Beyond this, float64 totals lose their units digit.
 _LARGEST_TOTAL = 1e13
@@ -34,6 +35,8 @@ class CandidateRule:
 class RuleSet(Protocol):
     """The candidate rules on one input, or on one product of inputs."""
 
+    possible: int  # how many rules it had before the labels were asked for their support
+
     def __len__(self) -> int: ...
 
     def build(self, index: int) -> CandidateRule:
@@ -46,13 +49,17 @@ class RuleSet(Protocol):
 class ConjunctionSet:
     """The "and" rules that take one condition from each of some inputs.
 
-    A rule is left out if it holds on too few rows, if one of its conditions excludes too few
+    A rule is left out if it lacks support, if one of its conditions excludes too few
     rows that the others let through, or if its conditions ask for points of opposite signs.
     Only if `stepped` may a feature have several one-condition rules on a card.
     """
 
     def __init__(
-        self, inputs: Sequence[FeatureConditions], min_support: int, stepped: bool
+        self,
+        inputs: Sequence[FeatureConditions],
+        evidence: Evidence,
+        fewest_rows: int,
+        stepped: bool,
     ) -> None:
         self._stepped = stepped
         self._inputs = inputs
@@ -65,17 +72,22 @@ class ConjunctionSet:
         counts = self._histogram(None)
         masks = [feature.masks for feature in inputs]
         support = _masked_sums(masks, counts)
-        valid = support >= min_support
+        valid = support >= fewest_rows
         for axis, mask in enumerate(masks):
             without = [*masks[:axis], np.ones((1, mask.shape[1])), *masks[axis + 1 :]]
-            valid &= _masked_sums(without, counts) - support >= min_support
+            valid &= _masked_sums(without, counts) - support >= fewest_rows
         signs = np.ix_(*(feature.sign * feature.directions for feature in inputs))
         up = reduce(np.logical_or, (sign > 0 for sign in signs))
         down = reduce(np.logical_or, (sign < 0 for sign in signs))
         valid &= ~(up & down)
         if len(inputs) == 1:
             valid[1::2] = False  # a negated rule only repeats the rule with opposite points
+        self.possible = int(valid.sum())
+        valid &= reduce(np.logical_and.outer, (feature.usable for feature in inputs))
         self._rules = np.flatnonzero(valid)
+        if len(inputs) > 1:  # each condition has support on both sides already
+            sums = np.array([self._by_rule(self._histogram(each)) for each in evidence.tallies])
+            self._rules = self._rules[evidence.supported_sets(sums, self._holds)]
         self._signs = (up.astype(np.int8) - down).ravel()[self._rules]
 
     def __len__(self) -> int:
@@ -88,6 +100,12 @@ class ConjunctionSet:
         return _masked_sums([feature.masks for feature in self._inputs], histogram).ravel()[
             self._rules
         ]
+
+    def _holds(self, indices: Ints, rows: Ints) -> Flags:
+        """Return whether each of some rules holds on each of some rows."""
+        picks = np.unravel_index(self._rules[indices], [len(p.conditions) for p in self._inputs])
+        chosen = zip(self._inputs, picks, strict=True)
+        return reduce(np.logical_and, ((p.masks > 0)[pick][:, p.bins[rows]] for p, pick in chosen))
 
     def build(self, index: int) -> CandidateRule:
         picks = np.unravel_index(self._rules[index], [len(p.conditions) for p in self._inputs])
@@ -139,6 +157,8 @@ def _masked_sums(masks: Sequence[Floats], histogram: NDArray[Any]) -> Floats:
 class ValueSet:
     """Holds the one rule that gives points per unit of an input. Nulls take its weighted median."""
 
+    possible = 1
+
     def __init__(self, feature: CardInput, weight: Floats) -> None:
         self._feature = feature
         if feature.is_flag:
@@ -164,23 +184,24 @@ class ValueSet:
 
 
 def conjunction_sets(
-    data: CardData, cap: float | None = None, *, stepped: bool = False
+    evidence: Evidence, cap: float | None = None, *, stepped: bool = False, pairs: bool = True
 ) -> list[RuleSet]:
-    """Return the yes/no rules of each input and each product.
+    """Return the yes/no rules of each input and, with `pairs`, of each product.
 
     Cuts lie at quantiles that weigh events and non-events equally. A feature's product with
     itself gives intervals. A `cap` on the false-positive rate adds cuts in the tails.
     """
+    data = evidence.data
     rows = BinnedRows.of(data, COARSE, cap)
-    features = [FeatureConditions.of(rows, place) for place in range(len(data.inputs))]
+    features = [FeatureConditions.of(rows, evidence, place) for place in range(len(data.inputs))]
     products = dict.fromkeys(tuple(sorted(product)) for product in data.products)
     choices = [[each] for each in features] + [
         [_thinned(features[i], product.count(i) > 1, len(product) > 2) for i in product]
         for product in products
-        if len(product) > 1
+        if pairs and len(product) > 1
     ]
     rule_sets = (
-        ConjunctionSet(inputs, rows.min_support, stepped)
+        ConjunctionSet(inputs, evidence, rows.min_support, stepped)
         for inputs in choices
         if all(each.conditions for each in inputs)
     )
@@ -197,15 +218,20 @@ def _thinned(feature: FeatureConditions, repeated: bool, coarse: bool) -> Featur
         if condition.cut not in skipped and not (repeated and condition.or_missing)
     ]
     conditions = tuple(feature.conditions[index] for index in keep)
-    return FeatureConditions(feature.bins, conditions, feature.masks[keep], feature.sign)
+    return FeatureConditions(
+        feature.bins, conditions, feature.masks[keep], feature.usable[keep], feature.sign
+    )
 
 
-def value_sets(data: CardData, largest_points: int) -> list[RuleSet]:
-    """Return a set of one rule for each input that varies."""
+def value_sets(evidence: Evidence, largest_points: int) -> list[RuleSet]:
+    """Return a set of one rule for each input that varies. A flag needs support on each side."""
+    data = evidence.data
     rule_sets: list[RuleSet] = []
     for feature in data.inputs:
         known = feature.values[~np.isnan(feature.values)]
         if not len(known) or known.min() == known.max():
+            continue
+        if feature.is_flag and not evidence.supported_places(known.astype(np.int64), 2).all():
             continue
         require_small(feature.name, known, largest_points)
         rule_sets.append(ValueSet(feature, data.weight))

@@ -13,13 +13,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rareselect.model.card import Condition, Operator, Rule
-from rareselect.scorecard.bins import MOST_CUTS, NULL_BIN, BinnedRows, Bins
+from rareselect.scorecard.bins import BINS, MOST_CUTS, NULL_BIN, BinnedRows, Bins, histograms
+from rareselect.scorecard.evidence import Evidence
 from rareselect.stats.arrays import Flags, Floats, Ints
 
 CONDITIONS = 4 * MOST_CUTS
 _CUT, _NULLS_ABOVE, IS_LOW = np.unravel_index(np.arange(CONDITIONS), (MOST_CUTS, 2, 2))
 # Whether each condition holds in each bin, with shape (CONDITIONS, BINS).
 MASKS: Flags = np.c_[np.arange(NULL_BIN) > _CUT[:, None], _NULLS_ABOVE] != IS_LOW[:, None]
+_NEGATION = np.arange(CONDITIONS) ^ 1
+_CLEAR = 2.0  # the z statistic by which two sides of a cut differ
 _OPPOSITE: dict[Operator, Operator] = {">=": "<", ">": "<="}
 _DIRECTION = {">=": 1, ">": 1, "yes": 1, "<": -1, "<=": -1, "no": -1}
 # Two rules whose correlation is above this say the same thing.
@@ -49,13 +52,48 @@ def _existing(binned: BinnedRows, place: int) -> Flags:
     return np.asarray((len(binned.cuts[place]) > _CUT) & (has_nulls | (_NULLS_ABOVE == 0)))
 
 
-def usable_conditions(binned: BinnedRows) -> Flags:
-    """Return which conditions have enough rows on both sides, with shape (features, CONDITIONS)."""
-    support = binned.counts @ MASKS.T
-    usable: Flags = np.minimum(support, len(binned.data.label) - support) >= binned.min_support
-    for place, codes in enumerate(usable):
-        codes &= _existing(binned, place)
+def usable_conditions(binned: BinnedRows, evidence: Evidence) -> Flags:
+    """Return which conditions a searched rule may have, with shape (features, CONDITIONS)."""
+    usable = [_usable(binned, evidence, place) for place in range(len(binned.bins))]
+    return np.array(usable, np.bool_).reshape(-1, CONDITIONS)
+
+
+def _usable(binned: BinnedRows, evidence: Evidence, place: int) -> Flags:
+    """Return which of a feature's codes have support on both sides, among the values present.
+
+    Without that, `errors < 700` could get its points for meaning `errors is not missing`.
+    """
+    bins, present = binned.bins[place], MASKS & (np.arange(BINS) != NULL_BIN)
+    sums = histograms(bins[None], *evidence.tallies)[:, 0] @ present.T
+    sides = evidence.supported_sets(sums, lambda codes, rows: present[codes][:, bins[rows]])
+    usable = _existing(binned, place) & sides & sides[_NEGATION]
+    if binned.counts[place, NULL_BIN]:
+        usable &= _places_nulls_fairly(binned, evidence, place, present)
     return usable
+
+
+def _places_nulls_fairly(
+    binned: BinnedRows, evidence: Evidence, place: int, present: Flags
+) -> Flags:
+    """Return which codes do not hide a test of missingness in a cut.
+
+    If the nulls outnumber the values that they join, what the cut says of that side must clearly be
+    true of those values too. If no rule may ask about the nulls, they join the larger side,
+    whatever their risk.
+    """
+    weights = evidence.event, evidence.event + evidence.non_event, evidence.mass
+    sums = histograms(binned.bins[place][None], *weights)[:, 0]
+    codes = np.arange(CONDITIONS)
+    joined = np.where(MASKS[:, NULL_BIN], codes, _NEGATION)
+    nulls, own, other = sums[:, NULL_BIN], *(present[k] @ sums.T for k in (joined, joined ^ 1))
+    if not binned.data.inputs[place].asks_missing:
+        return np.asarray(own[:, 2] >= other[:, 2])
+    fair = own[:, 2] >= nulls[2]
+    for code in np.flatnonzero(~fair & _existing(binned, place)):
+        sides = own[code], own[code] + nulls
+        z, with_nulls = (evidence.contrast(*np.c_[side[:2], other[code, :2]]) for side in sides)
+        fair[code] = z * np.sign(with_nulls) >= _CLEAR
+    return np.asarray(fair)
 
 
 @dataclass(frozen=True)
@@ -65,22 +103,26 @@ class FeatureConditions:
     bins: Bins  # (rows,); the null bin directly follows the others, to keep joint histograms small
     conditions: tuple[Condition, ...]  # on the training rows, condition `i ^ 1` negates `i`
     masks: Floats  # (conditions, bins), 1 where the condition holds
+    usable: Flags  # (conditions,), whether a searched rule may have it
     sign: int  # the sign that points for high values must have, or 0 for either
 
     @classmethod
-    def of(cls, binned: BinnedRows, place: int) -> Self:
+    def of(cls, binned: BinnedRows, evidence: Evidence, place: int) -> Self:
         """List the tests of whether the input at `place` is missing, and then those of its cuts."""
         feature, last = binned.data.inputs[place], len(binned.cuts[place]) + 1
         kinds = np.flatnonzero(_existing(binned, place))
+        usable = _usable(binned, evidence, place)[kinds]
         conditions = [condition_of(binned, place * CONDITIONS + kind) for kind in kinds.tolist()]
         masks = MASKS[kinds][:, [*range(last), NULL_BIN]]
         if binned.counts[place, NULL_BIN] and feature.asks_missing:
+            is_null = (binned.bins[place] == NULL_BIN).astype(np.int64)
+            usable = np.r_[[evidence.supported_places(is_null, 2).all()] * 2, usable]
             conditions[:0] = [
                 Condition(feature=feature.name, op=op) for op in ("missing", "present")
             ]
             masks = np.vstack([np.arange(last + 1) == last, np.arange(last + 1) != last, masks])
         bins = np.minimum(binned.bins[place], last)
-        return cls(bins, tuple(conditions), masks.astype(np.float64), feature.required_sign)
+        return cls(bins, tuple(conditions), masks.astype(np.float64), usable, feature.required_sign)
 
     @cached_property
     def directions(self) -> Ints:

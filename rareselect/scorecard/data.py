@@ -91,11 +91,13 @@ class CardData:
         if self.label[kept].all() or not self.label[kept].any():
             raise DataError("A scorecard needs both events and non-events among the training rows.")
         put = partial(object.__setattr__, self)
+        if not len(self.clusters):
+            put("clusters", np.arange(len(kept)))
         if not kept.all():
             for name in ("inputs", "given_inputs"):
                 put(name, tuple(replace(x, values=x.values[kept]) for x in getattr(self, name)))
             put("label", self.label[kept])
-            put("clusters", self.clusters[kept] if len(self.clusters) else self.clusters)
+            put("clusters", self.clusters[kept])
         # Rounding removes the last bits, which depend on the weights' scale and could break ties.
         weight = self.weight[kept]
         fraction, exponent = np.frexp(weight / weight[self.label].max())

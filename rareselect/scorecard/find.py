@@ -217,7 +217,7 @@ def card_data(
             values,
             catalog.kind(name).is_flag,
             catalog.sign(name, config.signs),
-            size=sizes[name],
+            size=sizes[catalog.subject(name) if catalog.features[name].kind == "missing" else name],
             asks_missing=name not in learned.barred_null_tests,
         )
         for name, values in zip(names, table.values, strict=True)

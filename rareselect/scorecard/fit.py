@@ -14,6 +14,7 @@ from rareselect.scorecard.beam import beam_search
 from rareselect.scorecard.candidates import CandidateRule, RuleSet, conjunction_sets, value_sets
 from rareselect.scorecard.data import CardData
 from rareselect.scorecard.diagnostics import generalisation_bound
+from rareselect.scorecard.evidence import Evidence
 from rareselect.scorecard.given import clear_signs, is_whole
 from rareselect.scorecard.loss import (
     TIE,
@@ -59,7 +60,7 @@ def fit_card(config: ScorecardConfig, data: CardData, seed: int) -> CardFit:
     if is_whole(config, data):
         return measure_whole(config, data)
     task = CardTask(config, data)
-    rule_sets = _rule_sets(task.config, data) if config.search else []
+    rule_sets = _rule_sets(task.config, task.evidence) if config.search else []
     if config.loss == "logistic":
         solved = _solve_logistic(task, rule_sets)
     else:
@@ -72,17 +73,18 @@ def fit_card(config: ScorecardConfig, data: CardData, seed: int) -> CardFit:
     # The bound counts cards that were fixed before the data was seen, as an edited one was not.
     bound = None
     if not data.given and data.intercept is None:
-        candidates = sum(map(len, rule_sets))
+        candidates = sum(rule_set.possible for rule_set in rule_sets)
         bound = generalisation_bound(task.config, data, best.card, task.costs, candidates)
     return task.assemble(cards, chosen.size, solver, bound=bound)
 
 
-def _rule_sets(config: ScorecardConfig, data: CardData) -> list[RuleSet]:
+def _rule_sets(config: ScorecardConfig, evidence: Evidence) -> list[RuleSet]:
     if config.inputs == "values":
-        return value_sets(data, PointSet.parse(config.points).largest)
+        return value_sets(evidence, PointSet.parse(config.points).largest)
     # Ranking needs graded risk, and a cap needs a stricter cut than the one that separates best.
     cap = config.max_false_positive_rate
-    return conjunction_sets(data, cap, stepped=config.loss == "logistic" or cap is not None)
+    stepped = config.loss == "logistic" or cap is not None
+    return conjunction_sets(evidence, cap, stepped=stepped, pairs=config.pairs)
 
 
 def _solve_with_supported_signs(

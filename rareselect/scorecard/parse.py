@@ -132,7 +132,11 @@ class RuleParser:
         for sign in re.finditer(r"==?", text):
             for name in self.names(text[: sign.start()]):
                 yield from self._equalities(name, text[sign.end() :].strip())
-        yield from (_equal(name, 1, True) for name in self.names(text) if name in self.booleans)
+        for name in self._numbers(text):
+            if self.catalog.kind(name).is_flag:
+                yield (Condition(feature=name, op="yes"),)
+            elif name in self.booleans:
+                yield _equal(name, 1, True)
 
     def _equalities(self, name: str, literal: str) -> Iterator[Conjunction]:
         """Yield the readings of `name = literal`: a missing code, a level or a number."""

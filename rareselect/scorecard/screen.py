@@ -227,7 +227,7 @@ class _Screen:
         leaders = []
         for rule_set in rule_sets:
             gains = rule_set.gains(fit.residual, fit.curvature, claims)
-            charge, top = _SEARCH_CHARGE * math.log(len(rule_set)), int(gains.argmax())
+            charge, top = _SEARCH_CHARGE * math.log(rule_set.possible), int(gains.argmax())
             if gains[top] > 0:
                 leaders.append(_Leader(float(gains[top]) - charge, charge, top, rule_set))
         if not leaders:

@@ -4,7 +4,7 @@ To add a kind, write a subclass in this package and list it in `KINDS`. Fitting,
 monitoring, the report and the exported SQL then all have it.
 """
 
-from rareselect.features.kinds import flags, lags, lifetime, rowwise, windows
+from rareselect.features.kinds import flags, lags, lifetime, rowwise, unmatched, windows
 from rareselect.features.kinds.base import Feature, FeatureKind, Traits, Typed
 from rareselect.features.kinds.lifetime import Lifetime
 from rareselect.features.kinds.rowwise import Derived
@@ -19,6 +19,7 @@ KINDS: dict[str, FeatureKind] = {
     "level": flags.Level(),
     "missing": flags.Missing(),
     "code": flags.Code(),
+    "unmatched": unmatched.Unmatched(),
     "last": lags.Last(),
     "lag": lags.Lag(),
     "change": lags.Change(),

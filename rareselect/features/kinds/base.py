@@ -76,12 +76,13 @@ class FeatureKind(ABC):
     is_flag: ClassVar[bool] = False  # whether it is always 0 or 1
     tests_source: ClassVar[bool] = False  # whether it only says which value the source has
     reads_whole_past: ClassVar[bool] = False  # whether it reads as far back as its `reach`
+    names_sources: ClassVar[bool] = True  # whether a reader must know its sources to follow it
     has_operator: ClassVar[bool] = False  # whether its name needs brackets in a product
     # The report's words. In `phrase`, {0} and {1} are the sources in words, {noun} is the first
     # source without "the", and {span} is a length such as "3 months". `note` is the glossary's
     # definition of the kind, which says when its value is missing.
     phrase: ClassVar[str] = "{name}"
-    denial: ClassVar[str] = ""  # the opposite of `phrase`, for a kind that tests its source
+    denial: ClassVar[str] = ""  # the opposite of `phrase`, for a kind that is a yes or a no
     note: ClassVar[str] = ""
 
     def name(self, feature: Feature) -> str:

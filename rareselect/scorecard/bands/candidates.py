@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 
 from rareselect.config.scorecard import GivenBands
-from rareselect.scorecard.bands.evidence import Evidence
 from rareselect.scorecard.bands.steps import span_sums
 from rareselect.scorecard.bins import NULL_BIN, Bins, Cuts, bins_of
 from rareselect.scorecard.data import Subject
+from rareselect.scorecard.evidence import Evidence
 from rareselect.stats.arrays import Flags, Floats, Ints
 
 # The special bins are NULL_BIN, then this one for the levels of no group, then the missing codes.

@@ -12,11 +12,11 @@ from rareselect.scorecard.assembly import CardTask
 from rareselect.scorecard.bands.banding import Limits, best_banding
 from rareselect.scorecard.bands.candidates import Candidate
 from rareselect.scorecard.bands.characteristic import characteristic_of, given_points
-from rareselect.scorecard.bands.evidence import Evidence
 from rareselect.scorecard.bands.points import PointsProblem
 from rareselect.scorecard.bands.search import CardDraft, Search
 from rareselect.scorecard.bands.target import LabelledSample
 from rareselect.scorecard.bins import BinnedRows
+from rareselect.scorecard.evidence import Evidence
 from rareselect.scorecard.problem import PointSet
 from rareselect.scorecard.result import CardFit, SolverReport, Stopped
 from rareselect.stats.arrays import Floats, Ints

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rareselect.scorecard.bands.candidates import Candidate
-from rareselect.scorecard.bands.evidence import Evidence
+from rareselect.scorecard.evidence import Evidence
 from rareselect.scorecard.guided.target import SoftLabels
 from rareselect.scorecard.logistic import LogisticFit
 from rareselect.scorecard.loss import Likelihood

@@ -12,7 +12,7 @@ from rareselect.scorecard.bins import BinnedRows
 from rareselect.scorecard.candidates import CandidateRule
 from rareselect.scorecard.conditions import condition_of, holds
 from rareselect.scorecard.guided.growth import DraftCard, grow
-from rareselect.scorecard.guided.points import whole_points
+from rareselect.scorecard.rounding import whole_points
 from rareselect.scorecard.guided.target import Guidance, SoftLabels
 from rareselect.scorecard.loss import LogisticLoss
 from rareselect.scorecard.mip import solve_tangents
@@ -29,16 +29,15 @@ def fit_guided_card(config: ScorecardConfig, binned: BinnedRows, guidance: Guida
     the best card. The intercept, and every loss that is reported, come from the real labels.
     """
     task = CardTask(config, binned.data)
-    given, deadline = task.given, task.deadline
+    deadline = task.deadline
     # A cap that binds the points is checked on every row, so none may be thinned away.
     target = SoftLabels.of(task.data, guidance.log_odds, thin=not task.cap_binds_points)
     null = LogisticLoss(*target.loss).null
     c0 = max(config.c0, guidance.least_gain / null)
-    most = task.config.max_terms if config.search else len(given)
 
     rules: dict[int, list[Rule]] = {}
     solutions: dict[int, Solution] = {}
-    for draft in grow(binned, target, guidance.importance, given, most, c0 * null, deadline):
+    for draft in grow(task, binned, target, guidance.importance, c0 * null):
         terms, flips = _terms(task, binned, draft)
         problem = replace(task.problem(terms, target.rows, target.loss, task.costs), c0=c0)
         hessian = draft.fit.profile_hessian() * np.outer(flips, flips)

@@ -1,18 +1,18 @@
 """Grow a card with real coefficients in rounds: propose rules, exchange them, and refit."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from rareselect.scorecard.assembly import CardTask
 from rareselect.scorecard.bins import BinnedRows
-from rareselect.scorecard.candidates import CandidateRule
+from rareselect.scorecard.conditions import usable_conditions
 from rareselect.scorecard.guided.pool import PoolBuilder
 from rareselect.scorecard.guided.proposals import Codes, Proposer
 from rareselect.scorecard.guided.swaps import SwapSearch
 from rareselect.scorecard.guided.target import SoftLabels
 from rareselect.scorecard.logistic import LogisticFit
-from rareselect.scorecard.problem import Deadline
 from rareselect.stats.arrays import Floats, Ints
 
 # The sizes of the frontier. A round may add several rules, since each costs a pass over the rows.
@@ -31,19 +31,15 @@ class DraftCard:
 
 
 def grow(
-    binned: BinnedRows,
-    target: SoftLabels,
-    importance: Floats,
-    given: Sequence[CandidateRule],
-    max_terms: int,
-    price: float,
-    deadline: Deadline,
+    task: CardTask, binned: BinnedRows, target: SoftLabels, importance: Floats, price: float
 ) -> Iterator[DraftCard]:
     """Yield the given rules alone, and then the card after each round.
 
     A rule must lower the loss by `price`. The work is fixed by `max_terms`, so that a rerun gives
     the same cards unless the deadline passes.
     """
+    given, config = task.given, task.config
+    max_terms = config.max_terms if config.search else len(given)
     fixed = np.array([term.values[target.rows] for term in given], np.bool_)
     fixed = fixed.reshape(len(given), len(target.rows))
     start = np.r_[target.loss.log_odds, np.zeros(len(given))]
@@ -51,11 +47,13 @@ def grow(
     yield draft
     if max_terms == len(given):
         return
-    proposer, builder = Proposer(binned, target, importance), PoolBuilder(binned, given)
+    usable = usable_conditions(binned, task.evidence)
+    proposer = Proposer(binned, usable, target, importance, pairs=config.pairs)
+    builder = PoolBuilder(binned, task.evidence, given)
     kept: list[Codes] = []
     sizes = [size for size in _SIZES if len(given) < size < max_terms]
     for size in [*sizes, *[max_terms] * _LAST_ROUNDS]:
-        if deadline.out_of_time():
+        if task.deadline.out_of_time():
             return
         rules = [*dict.fromkeys([*draft.rules, *kept, *proposer.propose(draft.rules, draft.fit)])]
         if not rules:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from rareselect.scorecard.bins import BinnedRows
 from rareselect.scorecard.candidates import CandidateRule
 from rareselect.scorecard.conditions import CONDITIONS, MAX_CORRELATION, direction, holds
+from rareselect.scorecard.evidence import Evidence
 from rareselect.scorecard.guided.proposals import Codes
 from rareselect.stats.arrays import Flags, Floats, Ints
 
@@ -92,8 +93,11 @@ class RulePool:
 class PoolBuilder:
     """Builds each round's pool, and caches the rows on which each condition holds."""
 
-    def __init__(self, binned: BinnedRows, given: Sequence[CandidateRule]) -> None:
-        self._binned, self._given = binned, given
+    def __init__(
+        self, binned: BinnedRows, evidence: Evidence, given: Sequence[CandidateRule]
+    ) -> None:
+        self._binned, self._evidence, self._given = binned, evidence, given
+        self._is_supported = cache(self._pair_has_support)
         self._weighting = weighting = _Weighting(binned.data.label, binned.data.weight)
         self._bits = cache(lambda code: weighting.packed(holds(binned.bins, code)))
         self._width = max([2, *(len(term.rule.conditions) for term in given)])
@@ -115,6 +119,8 @@ class PoolBuilder:
         excludes = narrower - support >= np.maximum(binned.min_support, _EXCLUDES * narrower)
         asked = binned.signs[features] * directions
         eligible = (support >= binned.min_support) & (~is_pair | excludes)
+        for pair in np.flatnonzero(eligible & is_pair):  # each condition has support already
+            eligible[pair] = self._is_supported(rules[pair])
         eligible &= asked.max(axis=1) * asked.min(axis=1) >= 0
         steps = self._steps[features].max(axis=1).clip(max=4)
         claims = np.array([_padded(each, self._width) for each in self._claims], np.int64)
@@ -131,6 +137,10 @@ class PoolBuilder:
             eligible=np.r_[np.zeros(given, np.bool_), eligible],
             simplicity=np.r_[np.ones(given), np.where(is_pair, _AND, 1) * _STEP**steps],
         )
+
+    def _pair_has_support(self, codes: Codes) -> bool:
+        first, second = (holds(self._binned.bins, code) for code in codes)
+        return self._evidence.has_support(first & second)
 
 
 def _padded(items: Sequence[object], width: int) -> list[object]:

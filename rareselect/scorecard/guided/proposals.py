@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from rareselect.scorecard.bins import BINS, BinnedRows, histograms
-from rareselect.scorecard.conditions import CONDITIONS, IS_LOW, MASKS, holds, usable_conditions
+from rareselect.scorecard.conditions import CONDITIONS, IS_LOW, MASKS, holds
 from rareselect.scorecard.guided.target import RIDGE, SoftLabels
 from rareselect.scorecard.logistic import LogisticFit
 from rareselect.stats.arrays import Flags, Floats
@@ -24,8 +24,16 @@ _NEW_PARENTS = 4
 class Proposer:
     """Scores every one-condition rule, and the "and" rules that extend the card's conditions."""
 
-    def __init__(self, binned: BinnedRows, target: SoftLabels, importance: Floats) -> None:
-        self._binned, self._usable = binned, usable_conditions(binned)
+    def __init__(
+        self,
+        binned: BinnedRows,
+        usable: Flags,
+        target: SoftLabels,
+        importance: Floats,
+        *,
+        pairs: bool,
+    ) -> None:
+        self._binned, self._usable, self._allows_pairs = binned, usable, pairs
         self._bins = np.ascontiguousarray(binned.bins[:, target.rows])
         self._partners = np.sort(np.argsort(-importance, kind="stable")[:_PARTNERS])
         count, rows = len(self._partners), len(target.rows)
@@ -49,7 +57,8 @@ class Proposer:
         parents = [code for codes in card for code in codes]
         parents += [codes[0] ^ 1 for codes in card if len(codes) == 1]
         parents += [code ^ side for code in singles[:_NEW_PARENTS] for side in (0, 1)]
-        pairs = self._pairs(list(dict.fromkeys(parents)), fit) if parents else ()
+        parents = list(dict.fromkeys(parents))
+        pairs = self._pairs(parents, fit) if parents and self._allows_pairs else ()
         return [*((code,) for code in singles), *pairs, *self._neighbours(card)]
 
     def _holds(self, code: int) -> Flags:

@@ -1,5 +1,6 @@
 """What the real labels say of a set of rows: whether it has support, and how risky it is."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +11,20 @@ from rareselect.stats.arrays import Flags, Floats, Ints
 
 # A level counts towards the variance of the levels' effects if it expects so many events.
 _FEWEST_EXPECTED = 1.0
+# In a small portfolio, a `min_events` up to the default may be lowered as far as this.
+_USUAL_SUPPORT, _LEAST_SUPPORT = 10, 2
+_MOST_CELLS = 2**22  # of sets by event rows, in memory at once
+
+
+def needed_support(data: CardData, min_events: int) -> int:
+    """Return `min_events`, or half the event entities if no cut could leave so many on each side.
+
+    A value above the default is a demand, and is never lowered.
+    """
+    if min_events > _USUAL_SUPPORT:
+        return min_events
+    entities = len(np.unique(data.clusters[data.label]))
+    return min(min_events, max(entities // 2, _LEAST_SUPPORT))
 
 
 class Evidence:
@@ -24,7 +39,7 @@ class Evidence:
     """
 
     def __init__(self, data: CardData, min_events: int) -> None:
-        self.data, self.min_events = data, min_events
+        self.data, self.min_events = data, needed_support(data, min_events)
         self.event, self.non_event = likelihood_weights(data)
         self.mass = (self.event / self.event.sum() + self.non_event / self.non_event.sum()) / 2
         self._events = np.flatnonzero(data.label)
@@ -59,6 +74,37 @@ class Evidence:
             np.bincount(places, w, count).astype(np.float64) for w in (self.share, self.share**2)
         )
         return self.is_enough(entities, *sums)
+
+    @cached_property
+    def tallies(self) -> Floats:
+        """The four weights of each row whose sums over a set of rows `supported_sets` needs."""
+        first = np.zeros(len(self.share))
+        first[self._events[np.unique(self._entity, return_index=True)[1]]] = 1
+        return np.array([first, self.data.label, self.share, self.share**2])
+
+    def supported_sets(self, sums: Floats, holds: Callable[[Ints, Ints], Flags]) -> Flags:
+        """Return whether each of some sets of rows, which may overlap, has support.
+
+        `sums` has the sums of `tallies`, with shape (4, sets). A set has at least as many event
+        entities as first events, and at most as many as event rows. Where those bounds do not
+        settle it, `holds(sets, rows)` is asked which of these rows are in each of these sets.
+        """
+        fewest, most, share, squares = sums
+        supported = self.is_enough(fewest, share, squares)
+        unsettled = np.flatnonzero(~supported & (most >= self.min_events))
+        order = np.argsort(self._entity, kind="stable")
+        starts = np.flatnonzero(np.diff(self._entity[order], prepend=-1))
+        step = max(1, _MOST_CELLS // len(order))
+        for sets in (unsettled[at : at + step] for at in range(0, len(unsettled), step)):
+            seen = np.logical_or.reduceat(holds(sets, self._events[order]), starts, axis=1)
+            supported[sets] = seen.sum(axis=1) >= self.min_events
+        return supported
+
+    def has_support(self, rows: Flags) -> bool:
+        """Return whether these rows have support."""
+        if len(np.unique(self._entity[rows[self._events]])) >= self.min_events:
+            return True
+        return bool(self.supported_places(rows.astype(np.int64), 2)[1])
 
     def contrast(self, events: Floats, rows: Floats) -> Floats:
         """Return the z statistic by which the first of two sets of rows is the riskier.
