@@ -164,8 +164,8 @@ def test_the_example_recovers_the_simulators_drivers(example):
     assert not stamp.search(done.stdout)
 
 
-def test_the_guided_example_gives_a_long_card_and_no_warning(tmp_path):
-    pipeline = EXAMPLE.with_name("bankruptcy_guided.toml")
+def test_the_example_for_real_work_gives_a_banded_card_and_no_warning(tmp_path):
+    pipeline = EXAMPLE.with_name("scorecard.toml")
     run = rareselect.run(pipeline, output=tmp_path / "run")
     assert run.scorecard.height > 15 and run.manifest["warnings"] == []
     against = run.comparisons.filter(model="scorecard", split="validation")

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rareselect.config.scorecard import ScorecardConfig
-from rareselect.errors import Finding, PipelineError, Verdict
+from rareselect.errors import Finding, PipelineError
 from rareselect.model.card import Card, Rule
 from rareselect.model.totals import INTERCEPT
 from rareselect.scorecard.candidates import CandidateRule
@@ -178,7 +178,6 @@ class CardTask:
             f"at {self.data.intercept} points, longer cards do no better within "
             f"scorecard.max_false_positive_rate = {self.config.max_false_positive_rate:g}. Remove "
             f"{intercept_key(self.config)}, so that the cut-off can meet the cap.",
-            verdict=Verdict.WARN,
         )
 
     def _lowered_support(self) -> Finding:
@@ -187,7 +186,6 @@ class CardTask:
             f"Only {self.evidence.entities} entities have an event in training, so no cut could "
             f"leave scorecard.min_events = {self.config.min_events} on each side. Each line of "
             f"the card has the support of {self.evidence.min_events} instead.",
-            verdict=Verdict.ADJUST,
         )
 
 

@@ -103,7 +103,7 @@ def _why_empty(config: ScorecardConfig, frontier: tuple[FrontierCard, ...], data
         config.loss == "logistic" and any(found.loss < 1 - 1e-9 for found in frontier)
     ):
         return f"none was found to be worth scorecard.c0 = {config.c0:g}. Lower it."
-    binding = [] if data.intercept is None else ["the (intercept) in scorecard.rules"]
+    binding = [] if data.intercept is None else ["the given intercept"]
     if config.loss == "zero_one" and config.max_false_positive_rate is not None:
         binding.append(f"scorecard.max_false_positive_rate = {config.max_false_positive_rate:g}")
     if config.loss == "zero_one" and config.miss_cost != "balanced":
@@ -111,7 +111,10 @@ def _why_empty(config: ScorecardConfig, frontier: tuple[FrontierCard, ...], data
     if any(feature.sign for feature in data.inputs):
         binding.append("scorecard.signs")
     if not binding:
-        return "none was found that tells events from non-events."
+        return (
+            "none was found that tells events from non-events, and that has the support of "
+            f"scorecard.min_events = {config.min_events}."
+        )
     return (
         f"under {' and '.join(binding)}, no card was found that does better than treating all "
         f"rows alike. Change {'it' if len(binding) == 1 else 'one of them'}, or raise "

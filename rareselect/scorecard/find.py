@@ -165,7 +165,7 @@ def _without_skill(config: ScorecardConfig, fit: CardFit) -> CardFit:
     message = (
         "The boosted guide did not clearly beat a constant on the training rows that it had not "
         f"seen, so {outcome}. The features say little, {signs}or there are too few events. "
-        "Without scorecard.guide, a card is fitted to the events themselves."
+        'With scorecard.guide = "none", a card is fitted to the events themselves.'
     )
     others = (each for each in fit.warnings if each.kind != "card_no_rules")
     warnings = (Finding("guide_no_skill", message), *others)

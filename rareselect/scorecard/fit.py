@@ -10,11 +10,11 @@ import numpy as np
 from rareselect.config.scorecard import ScorecardConfig
 from rareselect.errors import PipelineError
 from rareselect.scorecard.assembly import CardTask, measure_whole, reads_better_negated
-from rareselect.scorecard.beam import beam_search
 from rareselect.scorecard.candidates import CandidateRule, RuleSet, conjunction_sets, value_sets
 from rareselect.scorecard.data import CardData
 from rareselect.scorecard.diagnostics import generalisation_bound
 from rareselect.scorecard.evidence import Evidence
+from rareselect.scorecard.frontier import logistic_frontier
 from rareselect.scorecard.given import clear_signs, is_whole
 from rareselect.scorecard.loss import (
     TIE,
@@ -148,11 +148,11 @@ def _solve_zero_one(
 
 
 def _solve_logistic(task: CardTask, rule_sets: Sequence[RuleSet]) -> _Solved:
-    """Choose a pool, run the beam search, and solve the tangent program near its best card."""
+    """Choose a pool, round its logistic fits, and solve the tangent program near the best."""
     weights, deadline = likelihood_weights(task.data), task.deadline
     terms, _ = choose_pool(rule_sets, weights, task.config.max_terms, deadline, given=task.given)
     problem: Problem[LogisticLoss] = _merged_problem(task, terms, weights)
-    if not (frontier := beam_search(problem, deadline)):
+    if not (frontier := logistic_frontier(problem, deadline)):
         raise task.unmet_cap()
     result = solve_tangents(problem, frontier, deadline)
     return _Solved(terms, frontier, result, whole=False)

@@ -148,14 +148,11 @@ class Quadratic(NamedTuple):
     """The loss near some totals, with the offset refitted.
 
     Adding d to the terms' log-odds changes it by about `d @ hessian @ d / 2 - slope @ d`.
-    The refitted offset keeps the log-odds at `centre_odds` where the terms are at `centres`.
     """
 
     scale: float
     slope: Floats
     hessian: Floats
-    centres: Floats
-    centre_odds: float
 
 
 @dataclass(frozen=True)
@@ -224,19 +221,6 @@ class LogisticLoss:
             prob = np.exp(np.maximum(odds - softplus, -40))
         return PlattFit(loss / self.null, float(scale), float(offset - scale * centre))
 
-    def optimistic_loss(self, odds: Floats) -> float:
-        """Return a cheap, low estimate of the loss of log-odds once they are calibrated.
-
-        It is their loss as they stand, less twice what a Newton step on scale and offset saves.
-        """
-        likelihood = Likelihood(self.event, self.non_event)
-        loss, risk = likelihood.evaluate(odds)
-        residual, curvature = likelihood.derivatives(risk)
-        x = odds - curvature @ odds / curvature.sum()
-        saved = residual.sum() ** 2 / curvature.sum()
-        saved += (residual @ x) ** 2 / (curvature @ (x * x) + 1e-12)
-        return float(loss - saved) / self.null
-
     def long_steps(self, columns: Floats, odds: Floats) -> tuple[Floats, Floats]:
         """Try some multiples of each column's Newton step. Return the best step and its loss.
 
@@ -260,14 +244,13 @@ class LogisticLoss:
         prob = 1 / (1 + np.exp(-(scale * total + offset).clip(-30, 30)))
         curvature = self._weight * prob * (1 - prob)
         centres = columns @ curvature / curvature.sum()
-        centre_odds = scale * float(total @ curvature / curvature.sum()) + offset
         centred = columns - centres[:, None]
         slope = centred @ (self.event - self._weight * prob)
         centred *= np.sqrt(curvature)
         hessian = centred @ centred.T
         # Duplicate or constant columns would make it singular.
         hessian[np.diag_indices_from(hessian)] += 1e-6 * np.diag(hessian) + 1e-9
-        return Quadratic(scale, slope / self.null, hessian / self.null, centres, centre_odds)
+        return Quadratic(scale, slope / self.null, hessian / self.null)
 
 
 class Likelihood(NamedTuple):

@@ -243,7 +243,7 @@ def solve_tangents(
     program = Program()
     unit = problem.loss.null
     total = problem.total(start.points)
-    scale, slope, hessian, *_ = problem.loss.quadratic(problem.columns, total)
+    scale, slope, hessian = problem.loss.quadratic(problem.columns, total)
     gains = np.where(slope * problem.signs < 0, 0, slope**2 / np.diag(hessian))
     box = _trust_region(problem, start, gains)
     free = np.flatnonzero(box.low < box.high)

@@ -9,7 +9,7 @@ import pytest
 import rareselect
 from tests.selection import builders
 
-EXAMPLE = Path(__file__).parents[2] / "pipelines" / "bankruptcy_logistic.toml"
+EXAMPLE = Path(__file__).parents[2] / "pipelines" / "scorecard.toml"
 
 
 def test_the_logistic_example_finds_real_drivers_and_no_leakage(tmp_path):

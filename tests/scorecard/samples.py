@@ -2,7 +2,14 @@
 
 import numpy as np
 
+from rareselect.config.scorecard import ScorecardConfig
 from rareselect.scorecard.data import CardData, CardInput
+
+
+def rules_config(**keys):
+    """Return the settings of a card of rules, with SLIM's loss unless a guide needs another."""
+    loss = "logistic" if "guide" in keys else "zero_one"
+    return ScorecardConfig(**{"inputs": "rules", "loss": loss} | keys)
 
 
 def tiny(seed, levels=2, rows=80):

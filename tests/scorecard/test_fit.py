@@ -10,13 +10,12 @@ import pyarrow as pa
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from rareselect.config.scorecard import ScorecardConfig
 from rareselect.errors import DataError, PipelineError
 from rareselect.scorecard import fit, mip, scip
 from rareselect.scorecard.data import CardData, CardInput
 from rareselect.scorecard.fit import fit_card
 from rareselect.scorecard.result import CardFit
-from tests.scorecard.samples import loans, tiny, totals
+from tests.scorecard.samples import loans, rules_config, tiny, totals
 
 
 def enumerated(config, data, sizes, c1):
@@ -54,7 +53,7 @@ def test_a_tiny_card_equals_enumeration(monkeypatch, searched, inputs, levels, k
         monkeypatch.setattr(fit, "best_of", lambda frontier: frontier[0])
     data = tiny(len(sizes) + len(keys), levels)
     data = replace(data, inputs=tuple(replace(feature, sign=sign) for feature in data.inputs))
-    config = ScorecardConfig(inputs=inputs, **keys)
+    config = rules_config(inputs=inputs, **keys)
     result = fit_card(config, data, 0)
     assert result.objective == pytest.approx(enumerated(config, data, sizes, result.c1), abs=1e-10)
     assert (result.solver.status, result.solver.scope, result.solver.gap) == (
@@ -65,7 +64,7 @@ def test_a_tiny_card_equals_enumeration(monkeypatch, searched, inputs, levels, k
 
 
 def test_the_default_c1_costs_neither_accuracy_nor_sparsity():
-    default, free = (fit_card(ScorecardConfig(c1=c1), tiny(0), 0) for c1 in (None, 0.0))
+    default, free = (fit_card(rules_config(c1=c1), tiny(0), 0) for c1 in (None, 0.0))
     assert default.c1 > 0
     assert len(default.card.rules) > 1
     assert (default.loss, len(default.card.rules)) == (free.loss, len(free.card.rules))
@@ -73,8 +72,8 @@ def test_the_default_c1_costs_neither_accuracy_nor_sparsity():
 
 def test_the_card_finds_the_drivers_repeats_and_prints_as_sql():
     (data, _), (fresh, risk) = loans(0), loans(1)
-    result = fit_card(ScorecardConfig(), data, 0)
-    assert result == fit_card(ScorecardConfig(), data, 0)
+    result = fit_card(rules_config(), data, 0)
+    assert result == fit_card(rules_config(), data, 0)
     assert result == CardFit.model_validate_json(result.model_dump_json())
     assert result.solver.scope == "restricted"
     assert set(result.card.features) == {"late", "bureau", "use", "rents"}
@@ -100,7 +99,7 @@ def test_constraints_hold_on_every_card(loss, inputs, points, sizes):
     signed = tuple(replace(f, sign="+") if f.name in ("bureau", "use") else f for f in data.inputs)
     weight = np.where(data.label, 1.0, 10 + data.columns["late"])
     data = replace(data, inputs=signed, weight=weight)
-    config = ScorecardConfig(
+    config = rules_config(
         loss=loss, inputs=inputs, points=points, max_terms=3, max_false_positive_rate=0.05
     )
     result = fit_card(config, data, 0)
@@ -127,7 +126,7 @@ def test_useless_inputs_leave_only_the_intercept(loss, null_loss, inputs):
     )
     for features, products in (((), ()), (useless, ((0, 1), (1, 2)))):
         given = replace(data, inputs=features, products=products)
-        result = fit_card(ScorecardConfig(loss=loss, inputs=inputs), given, 0)
+        result = fit_card(rules_config(loss=loss, inputs=inputs), given, 0)
         assert (result.card.rules, result.card.intercept) == ((), 0)
         assert result.loss == pytest.approx(null_loss)
         assert bool(result.warnings) == bool(features)
@@ -138,7 +137,7 @@ def test_useless_inputs_leave_only_the_intercept(loss, null_loss, inputs):
 def test_a_duplicated_leak_gives_one_rule(loss, inputs):
     data, _ = loans(0, 500)
     leaks = tuple(CardInput(name, data.label * 1.0) for name in ("leak", "copy"))
-    config = ScorecardConfig(loss=loss, inputs=inputs)
+    config = rules_config(loss=loss, inputs=inputs)
     result = fit_card(config, replace(data, inputs=data.inputs + leaks), 0)
     assert result.loss == pytest.approx(0, abs=1e-9)
     assert [rule.points for rule in result.card.rules] == [1]
@@ -147,32 +146,32 @@ def test_a_duplicated_leak_gives_one_rule(loss, inputs):
 def test_unusable_data_is_refused():
     data = tiny(0)
     with pytest.raises(DataError, match="both events and non-events"):
-        fit_card(ScorecardConfig(), replace(data, label=np.zeros(80, dtype=bool)), 0)
+        fit_card(rules_config(), replace(data, label=np.zeros(80, dtype=bool)), 0)
     huge = replace(data, inputs=(CardInput("id", np.arange(80) * 1e15),))
     with pytest.raises(PipelineError, match='"id"'):
-        fit_card(ScorecardConfig(inputs="values"), huge, 0)
+        fit_card(rules_config(inputs="values"), huge, 0)
 
 
 def test_a_time_limit_is_reported():
-    result = fit_card(ScorecardConfig(time_limit=1e-9), tiny(0), 0)
+    result = fit_card(rules_config(time_limit=1e-9), tiny(0), 0)
     assert result.card.rules
     assert result.solver.status == "time_limit"
     assert [warning.kind for warning in result.warnings] == ["card_time_limit"]
     with pytest.raises(PipelineError, match="before any card was found"):
-        fit_card(ScorecardConfig(time_limit=1e-9), loans(0)[0], 0)
+        fit_card(rules_config(time_limit=1e-9), loans(0)[0], 0)
 
 
 def test_scip_holds_the_start_before_it_solves_anything(monkeypatch):
-    expected = fit_card(ScorecardConfig(), tiny(0), 0).card
+    expected = fit_card(rules_config(), tiny(0), 0).card
     monkeypatch.setattr(mip, "_WHOLE_WORK", 0)
-    result = fit_card(ScorecardConfig(), tiny(0), 0)
+    result = fit_card(rules_config(), tiny(0), 0)
     assert (result.card, result.solver.status) == (expected, "node_limit")
     assert result.card.rules
     assert result.solver.gap > 0
 
 
 def test_near_integers_from_scip_are_rounded(monkeypatch):
-    expected = fit_card(ScorecardConfig(), tiny(0), 0).card
+    expected = fit_card(rules_config(), tiny(0), 0).card
     assert expected.rules
     solve = scip._StartedScip._solve
 
@@ -182,13 +181,13 @@ def test_near_integers_from_scip_are_rounded(monkeypatch):
 
     monkeypatch.setattr(scip._StartedScip, "_solve", inexact)
     monkeypatch.setattr(fit, "best_of", lambda frontier: frontier[0])
-    assert fit_card(ScorecardConfig(), tiny(0), 0).card == expected
+    assert fit_card(rules_config(), tiny(0), 0).card == expected
 
 
 def test_a_solve_with_no_solution_is_an_error(monkeypatch):
     monkeypatch.setattr(scip, "_optimise", lambda model: None)
     with pytest.raises(RuntimeError, match="SCIP stopped"):
-        fit_card(ScorecardConfig(), tiny(0), 0)
+        fit_card(rules_config(), tiny(0), 0)
 
 
 def test_a_signal_stops_scip_and_gives_no_card(monkeypatch):
@@ -217,7 +216,7 @@ def test_a_signal_stops_scip_and_gives_no_card(monkeypatch):
     previous = signal.signal(signal.SIGTERM, stop)
     try:
         with pytest.raises(StoppedError):
-            fit_card(ScorecardConfig(inputs="values"), data, 0)
+            fit_card(rules_config(inputs="values"), data, 0)
     finally:
         signal.signal(signal.SIGTERM, previous)
     assert statuses == ["userinterrupt"]
@@ -225,7 +224,7 @@ def test_a_signal_stops_scip_and_gives_no_card(monkeypatch):
 
 @pytest.mark.parametrize("loss", ["zero_one", "logistic"])
 def test_the_frontier_goes_past_the_chosen_card(loss):
-    result = fit_card(ScorecardConfig(loss=loss, max_terms=6, c0=0.02), loans(0)[0], 0)
+    result = fit_card(rules_config(loss=loss, max_terms=6, c0=0.02), loans(0)[0], 0)
     sizes = [len(found.card.rules) for found in result.frontier]
     assert sizes == list(range(1, len(sizes) + 1))
     assert min(result.frontier, key=lambda found: found.objective).card == result.card
@@ -234,9 +233,9 @@ def test_the_frontier_goes_past_the_chosen_card(loss):
 
 def test_each_size_of_a_tiny_frontier_is_near_enumeration():
     data = tiny(3, levels=3)
-    result = fit_card(ScorecardConfig(inputs="values", points=3, c0=0.2), data, 0)
+    result = fit_card(rules_config(inputs="values", points=3, c0=0.2), data, 0)
     for size in (1, 2, 3):
-        config = ScorecardConfig(max_terms=size, c0=0.0)
+        config = rules_config(max_terms=size, c0=0.0)
         least = min(found.loss for found in result.frontier[:size])
         assert -1e-12 < least - enumerated(config, data, [1, 2, 3], 0) < 0.01
 
@@ -246,7 +245,7 @@ def test_a_tight_cap_finds_the_tail_that_it_allows():
     x = rng.random(6000)
     label = rng.random(6000) < np.where(x > 0.996, 0.8, 0.3 * x)
     data = CardData((CardInput("x", x),), (), label, np.ones(6000))
-    flagged = totals(fit_card(ScorecardConfig(max_false_positive_rate=0.002), data, 0), data) > 0
+    flagged = totals(fit_card(rules_config(max_false_positive_rate=0.002), data, 0), data) > 0
     assert flagged[~label].mean() <= 0.002
     assert flagged[x > 0.996].mean() > 0.8
 
@@ -262,7 +261,7 @@ def test_a_tight_cap_finds_the_tail_that_it_allows():
     ],
 )
 def test_a_card_that_flags_nothing_names_the_cause(keys, message):
-    result = fit_card(ScorecardConfig(**keys), tiny(0, rows=800), 0)
+    result = fit_card(rules_config(**keys), tiny(0, rows=800), 0)
     (warning,) = result.warnings
     assert message in warning.message
     assert warning.kind == ("card_flags_none" if result.card.rules else "card_no_rules")
@@ -274,6 +273,6 @@ def test_rare_pure_flags_reach_a_screened_pool():
     x = rng.random((100, 1000)) < np.r_[np.full(6, 0.006), np.full(94, 0.3)][:, None]
     label = x[:6].any(axis=0) | (rng.random(1000) < 0.02 + 0.1 * x[6:30].mean(axis=0))
     inputs = tuple(CardInput(f"x{k}", values * 1.0) for k, values in enumerate(x))
-    config = ScorecardConfig(inputs="values", miss_cost=1.0, max_terms=6, c0=0.001)
+    config = rules_config(inputs="values", miss_cost=1.0, max_terms=6, c0=0.001)
     result = fit_card(config, CardData(inputs, (), label, np.ones(1000)), 0)
     assert result.loss <= np.mean(x[:6].any(axis=0) != label) + 1e-12

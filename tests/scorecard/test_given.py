@@ -5,12 +5,11 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 
-from rareselect.config.scorecard import ScorecardConfig
 from rareselect.errors import PipelineError
 from rareselect.model.card import Condition, Rule
 from rareselect.scorecard import fit
 from rareselect.scorecard.fit import fit_card
-from tests.scorecard.samples import loans, tiny, totals
+from tests.scorecard.samples import loans, rules_config, tiny, totals
 
 
 def cut(name, op, at, points=0):
@@ -65,7 +64,7 @@ def test_a_zero_one_card_equals_enumeration(
     if not searched:  # which leaves the work to the MIP
         monkeypatch.setattr(fit, "best_of", lambda frontier: frontier[min(frontier)])
     data = giving(tiny(3, 2 if inputs == "rules" else 3), points, inputs, intercept)
-    config = ScorecardConfig(inputs=inputs, **keys)
+    config = rules_config(inputs=inputs, **keys)
     result = fit_card(config, data, 0)
     best = least_zero_one(config, data, allowed_cards(config, points, sizes), result.c1)
     assert result.objective == pytest.approx(best, abs=1e-10)
@@ -79,7 +78,7 @@ def test_a_zero_one_card_equals_enumeration(
 )
 def test_a_logistic_card_equals_enumeration(points, intercept, cap):
     data = giving(tiny(1, rows=300), points, intercept=intercept)
-    config = ScorecardConfig(loss="logistic", points=2, max_false_positive_rate=cap)
+    config = rules_config(loss="logistic", points=2, max_false_positive_rate=cap)
     result, best = fit_card(config, data, 0), np.inf
     x, y = np.array([each.values for each in data.inputs]), data.label * 1.0
     null = sm.Logit(y, np.ones(len(y))).fit(disp=0).llf
@@ -97,7 +96,7 @@ def test_given_rules_stay_as_written_on_every_card_of_a_screened_frontier(loss):
     # The first would be turned into its negation, and the second is worth nothing.
     rules = cut("late", "<", 33), cut("noise", ">", 0.1), cut("use", ">", 0.9, 2)
     data = replace(loans(0, 2000)[0], given=rules)
-    result = fit_card(ScorecardConfig(loss=loss, max_terms=5), data, 0)
+    result = fit_card(rules_config(loss=loss, max_terms=5), data, 0)
     assert result.forced == ("late < 33", "noise > 0.1", "use > 0.9")
     assert [len(each.card.rules) for each in result.frontier] == [3, 4, 5]
     assert result.stopped == "max_terms"
@@ -111,7 +110,7 @@ def test_given_rules_stay_as_written_on_every_card_of_a_screened_frontier(loss):
 
 
 def test_a_whole_card_gets_the_best_intercept():
-    config, data = ScorecardConfig(search=False), giving(tiny(0), {"a": 3, "b": -2})
+    config, data = rules_config(search=False), giving(tiny(0), {"a": 3, "b": -2})
     result = fit_card(config, data, 0)
     assert result.loss + 2 * config.c0 == pytest.approx(
         least_zero_one(config, data, [np.array([3, -2, 0])], 0)
@@ -123,6 +122,6 @@ def test_a_whole_card_gets_the_best_intercept():
 @pytest.mark.parametrize("loss", ["zero_one", "logistic"])
 @pytest.mark.parametrize("search", [True, False])
 def test_a_cap_that_a_given_intercept_breaks_is_refused(loss, search):
-    config = ScorecardConfig(loss=loss, search=search, points=2, max_false_positive_rate=0.01)
+    config = rules_config(loss=loss, search=search, points=2, max_false_positive_rate=0.01)
     with pytest.raises(PipelineError, match=r"max_false_positive_rate = 0\.01 is not met"):
         fit_card(config, giving(tiny(0), {"a": 1}, intercept=9), 0)

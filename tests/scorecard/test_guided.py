@@ -18,7 +18,7 @@ from rareselect.model.card import Card
 from rareselect.runs.job import prepare
 from rareselect.sample import split as splitting
 
-GUIDED = {"enabled": True, "guide": "boosted", "max_terms": 12}
+GUIDED = {"enabled": True, "inputs": "rules", "guide": "boosted", "max_terms": 12}
 ROWS = 4800
 
 

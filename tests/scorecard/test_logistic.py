@@ -5,15 +5,14 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 
-from rareselect.config.scorecard import ScorecardConfig
 from rareselect.errors import PipelineError
 from rareselect.scorecard import fit
 from rareselect.scorecard.data import CardData, CardInput
 from rareselect.scorecard.fit import fit_card
 from rareselect.scorecard.loss import LogisticLoss
-from tests.scorecard.samples import loans, tiny, totals
+from tests.scorecard.samples import loans, rules_config, tiny, totals
 
-LOGISTIC = ScorecardConfig(loss="logistic")
+LOGISTIC = rules_config(loss="logistic")
 
 
 def reference_loss(total, label):
@@ -53,7 +52,7 @@ def test_the_loss_equals_statsmodels(unit):
 )
 def test_a_tiny_card_equals_enumeration(keys, values):
     data = tiny(1, levels=3, rows=200)
-    config = ScorecardConfig(loss="logistic", inputs="values", **keys)
+    config = rules_config(loss="logistic", inputs="values", **keys)
     result = fit_card(config, data, 0)
     x = np.array([feature.values for feature in data.inputs])
     objectives = [
@@ -71,7 +70,7 @@ def test_scip_mends_a_poor_start(monkeypatch):
     def poor(problem, _):
         return {0: problem.complete(np.zeros(3, int)), 2: problem.complete(np.array([5, 5, 0]))}
 
-    monkeypatch.setattr(fit, "beam_search", poor)
+    monkeypatch.setattr(fit, "logistic_frontier", poor)
     result = fit_card(LOGISTIC, flags([2, 1.2, 0.8], [0.4] * 3, -2, 8000), 0)
     assert [rule.text for rule in result.card.rules] == ["x0", "x1", "x2"]
 
@@ -84,7 +83,7 @@ def test_small_rules_survive_beside_a_dominant_one():
 
 def test_the_points_ignore_the_sampling_rate_and_the_cut_off_does_not():
     data, _ = loans(0)
-    config = ScorecardConfig(loss="logistic", miss_cost=10.0)
+    config = rules_config(loss="logistic", miss_cost=10.0)
     sampled, whole = (fit_card(config, d, 0) for d in (data, replace(data, weight=np.ones(4000))))
     assert sampled == fit_card(config, data, 0)
     assert sampled.loss == pytest.approx(whole.loss)
@@ -107,4 +106,17 @@ def test_weights_undo_sampling_by_risk():
 
 def test_no_time_gives_no_false_card():
     with pytest.raises(PipelineError, match="before any card was found"):
-        fit_card(ScorecardConfig(loss="logistic", time_limit=1e-9), loans(0)[0], 0)
+        fit_card(rules_config(loss="logistic", time_limit=1e-9), loans(0)[0], 0)
+
+
+def test_a_heavy_tailed_value_is_not_passed_over():
+    rng = np.random.default_rng(0)
+    ratio, other = rng.normal(size=(2, 3000))
+    label = rng.logistic(size=3000) < 2 * ratio + 0.7 * other - 3
+    ratio[np.flatnonzero(~label)[:5]] = -1e4
+    data = CardData(
+        (CardInput("ratio", ratio), CardInput("other", other)), (), label, np.ones(3000)
+    )
+    card = fit_card(rules_config(loss="logistic", inputs="values"), data, 0).card
+    points = {rule.value_of: rule.points for rule in card.rules}
+    assert points["ratio"] / points["other"] == pytest.approx(2 / 0.7, rel=0.3)

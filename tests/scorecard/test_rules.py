@@ -5,10 +5,12 @@ from rareselect.scorecard.bins import COARSE, BinnedRows, roundest
 from rareselect.scorecard.candidates import conjunction_sets
 from rareselect.scorecard.conditions import FeatureConditions
 from rareselect.scorecard.data import CardData, CardInput
+from rareselect.scorecard.evidence import Evidence
 
 
 def all_terms(data):
-    return [rule_set.build(i) for rule_set in conjunction_sets(data) for i in range(len(rule_set))]
+    rule_sets = conjunction_sets(Evidence(data, 10))
+    return [rule_set.build(i) for rule_set in rule_sets for i in range(len(rule_set))]
 
 
 @pytest.mark.parametrize(
@@ -31,7 +33,7 @@ def conditions_of(values):
     data = CardData(
         (CardInput("x", values),), (), np.arange(len(values)) % 2 == 0, np.ones(len(values))
     )
-    return FeatureConditions.of(BinnedRows.of(data, COARSE), 0).conditions
+    return FeatureConditions.of(BinnedRows.of(data, COARSE), Evidence(data, 10), 0).conditions
 
 
 def test_close_cuts_print_distinctly():

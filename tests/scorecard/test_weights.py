@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 
-from rareselect.config.scorecard import ScorecardConfig
 from rareselect.errors import DataError
 from rareselect.scorecard.bins import BinnedRows
 from rareselect.scorecard.data import CardData, CardInput
@@ -15,7 +14,7 @@ from rareselect.scorecard.guide import fit_guide
 from rareselect.scorecard.guided.fit import fit_guided_card
 from rareselect.scorecard.logistic import LogisticFit, Ridge, newton
 from rareselect.scorecard.loss import Likelihood, cost_weights, likelihood_weights, mistake_costs
-from tests.scorecard.samples import loans, tiny
+from tests.scorecard.samples import loans, rules_config, tiny
 
 SEARCHES = [
     {"max_false_positive_rate": 0.1},
@@ -26,7 +25,7 @@ SEARCHES = [
 
 
 def fitted(keys, data):
-    config = ScorecardConfig(max_terms=3, **keys)
+    config = rules_config(max_terms=3, **keys)
     if not config.is_guided:
         return fit_card(config, data, 0)
     binned = BinnedRows.of(data)
@@ -61,7 +60,7 @@ def test_the_score_statistic_of_noise_stays_near_one_under_unequal_weights(scale
     rng = np.random.default_rng(0)
     label = rng.random(4000) < 0.1
     data = CardData((), (), label, 1000 * rng.lognormal(0, 1.2, 4000))
-    by_cost = cost_weights(mistake_costs(ScorecardConfig(), data))
+    by_cost = cost_weights(mistake_costs(rules_config(), data))
     fit = LogisticFit.intercept_only(by_cost if scaled == "costs" else likelihood_weights(data))
     gains = fit.entry_gains(rng.normal(size=(400, 4000)), np.zeros(400))
     # Weights that were only scaled to a mean of 1 would give a mean of over 2.
@@ -72,7 +71,7 @@ def test_a_heavy_row_is_not_support_for_a_rule():
     label = np.arange(500) < 100
     rare = CardInput("rare", 1.0 * (np.arange(500) < 3), is_flag=True)
     data = CardData((rare,), (), label, np.where(rare.values, 1e4, 1.0))
-    assert not fit_card(ScorecardConfig(), data, 0).card.rules
+    assert not fit_card(rules_config(), data, 0).card.rules
 
 
 @pytest.mark.parametrize("soft", [False, True])

@@ -12,12 +12,12 @@ from rareselect.scorecard.bins import BinnedRows
 from rareselect.scorecard.candidates import CandidateRule
 from rareselect.scorecard.conditions import condition_of, holds
 from rareselect.scorecard.guided.growth import DraftCard, grow
-from rareselect.scorecard.rounding import whole_points
 from rareselect.scorecard.guided.target import Guidance, SoftLabels
 from rareselect.scorecard.loss import LogisticLoss
 from rareselect.scorecard.mip import solve_tangents
 from rareselect.scorecard.problem import Solution
 from rareselect.scorecard.result import CardFit
+from rareselect.scorecard.rounding import whole_points
 from rareselect.stats.arrays import Floats
 
 
