@@ -24,7 +24,7 @@ def logistic_frontier(problem: Problem[LogisticLoss], deadline: Deadline) -> dic
     frontier: dict[int, Solution] = {}
 
     def offer(points: Ints) -> None:
-        card = problem.complete(problem.with_given(points))
+        card = problem.complete(_in_lowest_terms(problem, problem.with_given(points)))
         rival = frontier.get(card.size)
         if np.isfinite(card.objective) and (rival is None or card.beats(rival)):
             frontier[card.size] = card
@@ -42,6 +42,14 @@ def logistic_frontier(problem: Problem[LogisticLoss], deadline: Deadline) -> dic
                 for points in _roundings(problem, real):
                     offer(points)
     return frontier
+
+
+def _in_lowest_terms(problem: Problem[LogisticLoss], points: Ints) -> Ints:
+    """Divide out the points' common factor, where no constraint depends on their scale."""
+    if not points.any() or problem.fixed.any() or problem.cap is not None:
+        return points
+    lowest = points // np.gcd.reduce(points)
+    return lowest if (problem.allowed.nearest(lowest) == lowest).all() else points
 
 
 def _roundings(problem: Problem[LogisticLoss], real: Floats) -> Iterator[Ints]:

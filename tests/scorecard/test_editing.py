@@ -1,7 +1,6 @@
 """A card is copied from a run into its pipeline, edited, and run again."""
 
 import sys
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -11,7 +10,6 @@ from polars.testing import assert_frame_equal
 import rareselect
 from rareselect.errors import InputError
 from rareselect.runs.job import prepare
-from tests.support import folder_of
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +38,7 @@ def pipeline(frame, tmp_path_factory):
             "features": {"lags": [1], "interactions": 1} | (features or {}),
             "sample": {"non_event_rate": 1.0},
             "selection": {"model": "linear"},
-            "scorecard": keys,
+            "scorecard": {"inputs": "rules", "loss": "zero_one"} | keys,
             "output": {"path": str(folder / "run")},
         }
 
@@ -172,10 +170,9 @@ def test_a_rule_that_changes_no_decision_gets_the_sign_of_its_risk(fit):
         assert run.scorecard.filter(rule="late > 0")["points"].sign().item() == sign
 
 
-def test_points_that_reward_safety_are_called_backwards(pipeline):
-    run = rareselect.run(pipeline(**whole({"twin < 25": 40, "score is not missing": 30})))
-    assert "ranks backwards" in warnings_of(run) and "miss_cost" not in warnings_of(run)
-    assert "Ranks backwards." in Path(folder_of(run), "report.html").read_text()
+def test_points_that_reward_safety_are_refused_as_backwards(pipeline):
+    with pytest.raises(InputError, match=r"ranks backwards.*negate those in scorecard\.rules"):
+        rareselect.run(pipeline(**whole({"twin < 25": 40, "score is not missing": 30})))
 
 
 def test_a_cut_on_a_missing_code_is_explained(pipeline):

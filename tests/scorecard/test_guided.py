@@ -49,14 +49,14 @@ def guided(fit, frame):
         }
         part = pl.when("held").then(pl.lit("validation")).otherwise(pl.lit("train"))
         rows = rows.with_columns(part=part).drop("held")
-        return fit(rows, scorecard=GUIDED | (card or {}), **{"files": 1} | defaults | sections)
+        return fit(rows, scorecard=GUIDED | (card or {}), **defaults | sections)
 
     return run
 
 
 @pytest.fixture(scope="module")
 def run(guided):
-    return guided()
+    return guided(files=1)
 
 
 def card_of(run) -> Card:
@@ -90,7 +90,7 @@ def test_the_card_comes_near_the_truth_and_is_compared_with_the_guide(run, frame
     assert line["difference_lower"] < line["difference"] < line["difference_upper"]
     manifest = run.manifest
     assert manifest["guide"]["rows"] == manifest["rows"]["sample"]
-    assert manifest["guide"]["trees"] > 0 and "lightgbm" in manifest["versions"]
+    assert manifest["guide"]["trees"] > 0 and "scikit-learn" in manifest["versions"]
     assert (manifest["scorecard"]["bound"], manifest["solver"]["scope"]) == (None, "approximate")
     assert manifest["pipeline"]["scorecard"]["loss"] == "logistic"
 
@@ -177,13 +177,13 @@ def test_the_card_needs_no_guide_to_be_scored_queried_or_copied(guided, run, fra
         "import sys, polars, rareselect\n"
         "run = rareselect.load(sys.argv[1])\n"
         "run.score(polars.read_parquet(sys.argv[2])), run.sql('duckdb', 'panel')\n"
-        "assert 'lightgbm' not in sys.modules"
+        "assert 'sklearn' not in sys.modules"
     )
     data = Path(run.path).parent / "data" / "0.parquet"
     subprocess.run([sys.executable, "-c", script, str(run.path), data], check=True)
 
 
-def test_every_constraint_holds_at_once(guided, frame, capfd):
+def test_every_constraint_holds_at_once(guided, frame):
     given = [{"rule": "noise >= 1 and use >= 0.5 and score > 600", "points": -2}, "days late >= 17"]
     card = {"rules": given, "points": [1, 2, 5], "max_terms": 8, "max_false_positive_rate": 0.05}
     made = guided(
@@ -191,7 +191,6 @@ def test_every_constraint_holds_at_once(guided, frame, capfd):
         features={"exclude": ["home = *"], "interactions": 1},
         sample={"non_event_rate": 0.5, "method": "risk"},
     )
-    assert "LightGBM" not in "".join(capfd.readouterr())
     points = {rule.text: rule.points for rule in card_of(made).rules}
     assert 5 < len(points) <= 8
     assert {abs(each) for each in points.values()} <= {1, 2, 5}
@@ -239,12 +238,12 @@ def test_what_a_guide_cannot_fit_is_refused(run, keys):
 def test_the_guide_is_in_no_file(run):
     files = [path for path in Path(run.path).rglob("*") if path.is_file()]
     assert any("stages" in path.parts for path in files)
-    assert not any(b"leaf_value" in path.read_bytes() for path in files)
+    assert not any(b"TreePredictor" in path.read_bytes() for path in files)
 
 
 def test_a_cap_that_holds_the_card_back_is_named(guided):
     rules = [{"rule": "days late >= 30", "points": 4}, {"rule": "(intercept)", "points": -5}]
-    made = guided(card={"rules": rules, "max_false_positive_rate": 0.05})
+    made = guided(card={"rules": rules, "max_false_positive_rate": 0.01})
     assert made.manifest["scorecard"]["stopped"] == "cap" and made.scorecard.height <= 12
     assert any("Remove (intercept)" in warning for warning in made.manifest["warnings"])
 

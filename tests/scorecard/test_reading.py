@@ -7,12 +7,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from rareselect.config.scorecard import ScorecardConfig
 from rareselect.model.card import Card, Condition, Rule
 from rareselect.model.tree import decision_tree
 from rareselect.scorecard.data import CardData, CardInput
 from rareselect.scorecard.fit import fit_card
-from tests.scorecard.samples import loans, tiny
+from tests.scorecard.samples import loans, rules_config, tiny
 
 
 def at_least(feature, cut, points):
@@ -27,7 +26,7 @@ def test_no_card_has_a_redundant_or_contradictory_pair(loss):
     label = rng.logistic(size=5000) < 1.5 * slope - hump**2 + 0.7 * dip**2 - 1
     columns = {"slope": slope, "twin": slope + rng.normal(0, 0.02, 5000), "hump": hump, "dip": dip}
     data = CardData(tuple(CardInput(*item) for item in columns.items()), (), label, np.ones(5000))
-    result = fit_card(ScorecardConfig(loss=loss, c0=0.0), data, 0)
+    result = fit_card(rules_config(loss=loss, c0=0.0), data, 0)
     assert len(result.card.rules) >= 3
     repeats = len(result.card.features) < len(result.card.rules)
     assert repeats == (loss == "logistic")
@@ -72,7 +71,7 @@ def test_only_small_cards_of_rules_have_a_tree():
 
 def test_the_bound_is_the_papers_on_plain_rows():
     data = replace(tiny(0, levels=3), weight=np.ones(80))
-    result = fit_card(ScorecardConfig(inputs="values", miss_cost=1.0, points=5), data, 0)
+    result = fit_card(rules_config(inputs="values", miss_cost=1.0, points=5), data, 0)
     hypotheses = 11**3 * 33
     slack = math.sqrt((math.log(hypotheses) - math.log(0.05)) / (2 * 80))
     assert result.bound.value == pytest.approx(result.loss + slack)
@@ -81,7 +80,7 @@ def test_the_bound_is_the_papers_on_plain_rows():
 
 def test_the_bound_names_each_broken_condition():
     data = replace(loans(0, 500)[0], repeated_entities=True, preselected=True)
-    bound = fit_card(ScorecardConfig(max_terms=2), data, 0).bound
+    bound = fit_card(rules_config(max_terms=2), data, 0).bound
     assert not bound.holds
     assert bound.rows < 500
     for reason in ("weights the rows", "several rows", "inputs were selected", "cuts were chosen"):

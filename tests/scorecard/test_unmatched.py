@@ -56,7 +56,7 @@ def test_a_missing_row_is_named_everywhere_and_can_be_given(book, kind):
     assert not any(text.startswith("work_phone is") for text in points)
     assert "No row in applicants" in Path(run.path, "report.html").read_text()
 
-    scores = run.score(panel, joins={"applicants": table}, reasons=True)
+    scores = run.score(panel, joins={"applicants": table})
     absent = scores.join(table, "id", how="anti")
     assert absent["reason_codes"].list.contains("No application").all()
     assert (scores["status"] == "scored").all()

@@ -119,7 +119,7 @@ class PoolBuilder:
         excludes = narrower - support >= np.maximum(binned.min_support, _EXCLUDES * narrower)
         asked = binned.signs[features] * directions
         eligible = (support >= binned.min_support) & (~is_pair | excludes)
-        for pair in np.flatnonzero(eligible & is_pair):  # each condition has support already
+        for pair in np.flatnonzero(eligible & is_pair).tolist():  # its conditions have support
             eligible[pair] = self._is_supported(rules[pair])
         eligible &= asked.max(axis=1) * asked.min(axis=1) >= 0
         steps = self._steps[features].max(axis=1).clip(max=4)
