@@ -149,7 +149,7 @@ def test_the_run_score_evaluate_and_sql_agree(fit, ragged, tmp_path, seed):
         compute={"memory_limit": "3MB"} if small else {},
     )
     used = {feature.kind for feature in model_of(run).catalog.features.values()}
-    assert used == set(KINDS).difference({"code"}, *(k for _, k in SUMMARIES)) | kinds
+    assert used == set(KINDS).difference({"code", "unmatched"}, *(k for _, k in SUMMARIES)) | kinds
     assert run.scorecard.height > 1
 
     frame.write_parquet(data := str(tmp_path / "data.parquet"), row_group_size=700)
