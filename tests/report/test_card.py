@@ -202,9 +202,10 @@ def test_a_card_on_values_says_what_a_missing_one_counts_as(run, frame, accounts
 def test_every_kind_has_words_in_the_panels_own_period(key):
     kind, sources = KINDS[key], ("{a}", "b")[: KINDS[key].sources]
     words = kind.words(Feature(key, "{a} b", sources, 4, "z"), sources, "week")
-    assert all(source in words for source in sources) and "period" not in words
+    named = sources if kind.names_sources else ["z"]
+    assert all(name in words for name in named) and "period" not in words
     assert ("4 weeks" in words) == ("4" in kind.name(Feature(key, "", sources, 4)))
     assert (words == "{a} b") == (key in ("column", "derived"))
-    assert bool(kind.denial) == kind.tests_source
+    assert bool(kind.denial) == kind.is_flag
     assert "{" not in kind.note.format(period="week")
     assert kind.note or kind.tests_source or key == "column"
