@@ -121,7 +121,7 @@ def _bands(subject: str, rules: dict[int, Rule], catalog: Catalog) -> list[BoxLi
         return tuple(place for place, rule in rules.items() if rule.values(columns)[0])
 
     if catalog.kind(subject).is_flag:  # which is never missing
-        return [Band((text,), holding(_Case(value))) for text, value in (("yes", 1), ("no", 0))]
+        return [BoxLine((text,), holding(_Case(value))) for text, value in (("yes", 1), ("no", 0))]
     column = catalog.columns.get(subject)
     if levels:
         lines = [(f'"{level}"', _Case(0, level)) for level in sorted(levels)]
