@@ -66,7 +66,10 @@ def test_the_model_is_that_of_the_joined_copy(book, tmp_path):
     (tmp_path / "p.toml").write_text(PIPELINE)
     copy = rareselect.run(tmp_path / "p.toml", output=tmp_path / "run")
     assert {"income", "score", "lag(score, 1)"} <= set(copy.terms["term"])
-    assert_frame_equal(book.run.terms, copy.terms)
+    # Only the run that made the join can name the cause of the nulls.
+    names = {"income is missing": "no row in accounts"}
+    assert book.run.terms["term"].equals(copy.terms["term"].replace(names))
+    assert_frame_equal(*(run.terms.select(pl.selectors.numeric()) for run in (book.run, copy)))
     assert_frame_equal(book.run.metrics, copy.metrics)
     shares = {name: join["matched"] for name, join in book.run.manifest["joins"].items()}
     assert shares == {
