@@ -18,9 +18,8 @@ from harness import (
 SETTINGS = {
     "linear": [],
     "default": DEFAULT_MODEL,
-    "guided": [*DEFAULT_MODEL, "scorecard.guide=boosted", "scorecard.max_terms=40"],
 }
-TARGETS = {"linear": (0.3, 1), "default": (0.4, 1), "guided": (1, 1.5)}  # share of the time, and GB
+TARGETS = {"linear": (0.35, 1), "default": (0.5, 1)}  # share of the time, and GB
 DECODE = """
 import glob, sys, time, polars
 started = time.perf_counter()

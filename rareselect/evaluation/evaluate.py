@@ -90,7 +90,7 @@ def evaluate_model(
     blocks = read_blocks(engine, data.panel, columns, scratch, data.splitter.labelled, history)
     slice_rows = engine.budget.chunk_rows(len(tried.catalog.features))
     scored = engine.map(
-        partial(_score, model, tried, described, data.challenge, slice_rows),
+        partial(_score, model, tried, described, data.challenge, slice_rows, bool(alternatives)),
         blocks,
         "Scoring every row",
     )
@@ -119,9 +119,7 @@ def evaluate_model(
         rows = next(iter(tallies.values()))[1].by_cell.sum(axis=(1, 2))
         made["steps"] = step_figures(np.sum([block.losses for block in scored], axis=0), rows)
         made["frontier"] = card_figures(totals)
-    # Skip warnings about unseen values on training data.
-    notes = sum((block.notes for block in scored), Counter[Note]())
-    findings = [] if alternatives else note_findings(model, notes)
+    findings = note_findings(model, sum((block.notes for block in scored), Counter[Note]()))
     findings += _uneven_weights(made["metrics"])
     if model.scorecard:
         splits = {name: whole.typical_weights(k) for k, name in enumerate(data.splitter.names)}
@@ -146,6 +144,7 @@ def _score(
     described: Described,
     challenge: Challenge,
     slice_rows: int,
+    is_training_data: bool,
     pending: PendingBlock,
 ) -> _BlockScores:
     block, losses, notes = pending.load(), StepLosses(tried.steps), Counter[Note]()
@@ -159,7 +158,8 @@ def _score(
         frames.append(pl.DataFrame(cards | model.scores(values)))
         losses.add(values, some.chosen("split"), some.chosen("label") * 1.0, some.data_weights)
         bands.add(calculator, values)
-        notes += take_notes(model, some, unusual_values(model, calculator))
+        if not is_training_data:  # which needs no warnings about unseen values
+            notes += take_notes(model, some, unusual_values(model, calculator))
     scores, cell = pl.concat(frames), 2 * block.chosen("split") + block.chosen("label")
     weight = block.data_weights
     totals = [count_totals(each.to_numpy(), cell, weight) for each in scores if each.name.isdigit()]
