@@ -101,7 +101,9 @@ class Sight:
             since = np.maximum(rows, np.maximum.accumulate(rows * ~is_null)[last])
         beyond = np.minimum(gap[last], (end - self._ticks(period[last])) // self.step)
         due = (end - self._ticks(period)) // self.step
-        known = np.maximum(due - (unknown[last] - unknown[since] + beyond), 0)
+        # Rounding to steps must not hide a row that is there, although it is off the usual step.
+        stated = np.cumsum(~is_null)
+        known = np.maximum(due - (unknown[last] - unknown[since] + beyond), stated[last] > stated)
         return np.where(horizon < self.step, 1.0, known / np.maximum(due, 1))
 
     def _ticks(self, period: Ints) -> Ints:

@@ -216,7 +216,7 @@ def test_times_in_long_steps_are_named_and_read(fit, tmp_path, step):
 def test_a_term_that_marks_the_extracts_first_month_is_named(fit, tmp_path):
     frame = book(2500, 5)
     frame = frame.with_columns(event=pl.col("event") | ((T == 1) & (pl.col("id") % 6 == 0)) * 1)
-    settings = {"features": LAG, "scorecard": {"enabled": True, "max_terms": 3, "loss": "logistic"}}
+    settings = {"features": LAG, "scorecard": {"enabled": True, "max_terms": 3, "inputs": "rules"}}
     found = fit(frame, **settings).manifest["warnings"]
     for what in ("term", "rule"):
         assert any(

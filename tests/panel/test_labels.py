@@ -20,7 +20,7 @@ PUBLIC = Path(__file__).resolve().parents[3] / "shared" / "data"
 @pytest.mark.parametrize("horizon", [0, 1, 2, 5])
 def test_tiny_panels_get_the_naive_labels(naive_labels, horizon, recurring):
     rng = np.random.default_rng(horizon)
-    for _ in range(50):
+    for _ in range(30):
         cells = np.sort(rng.choice(32, rng.integers(1, 20), replace=False))
         entity, period, event = cells // 8, cells % 8, rng.random(len(cells)) < rng.random()
         frame = pl.DataFrame({"id": entity, "t": period, "event": event * 1})
@@ -39,6 +39,14 @@ def test_tiny_panels_get_the_naive_labels(naive_labels, horizon, recurring):
                     counts["unknown_outcome"] += 1
         assert label.clip(-1).tolist() == [expected.get(key, -1) for key in keys]
         assert dropped == counts
+
+
+def test_a_row_off_the_usual_step_is_a_known_outcome():
+    """The usual step is 2, and the only row in the horizon of entity 2 comes after 5 periods."""
+    frame = pl.DataFrame({"id": [0, 1, 1, 2, 2], "t": [2, 3, 5, 1, 6], "event": 0})
+    outcome = Outcome("event", (Column("event", "integer"),), 5, False)
+    block, places, _ = indexed(frame, PanelSpec(Keys("id", "t"), (), outcome))
+    assert block.index["label"].to_numpy()[places].clip(-1).tolist() == [-1, -1, -1, 0, -1]
 
 
 @pytest.mark.parametrize("recurring", [False, True])

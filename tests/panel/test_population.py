@@ -158,11 +158,12 @@ def test_groups_that_cannot_work_are_named(fit, panel):
     with pytest.raises(InputError, match=r'id \d+ has two values of "customer"'):
         fit(panel.with_columns(customer=pl.col("id") + (T > 5)), split={"group": "customer"})
     side = pl.when(pl.col("id") % 2 == 0).then(pl.lit("train")).otherwise(pl.lit("validation"))
-    run = fit(
-        panel.with_columns(side=side), split={"by": "column", "column": "side", "group": "kind"}
-    )
-    warnings = " ".join(run.manifest["warnings"])
-    assert 'only 3 values of "kind"' in warnings and "on both sides" in warnings
+    with pytest.raises(InputError, match=r'3 values of "kind" have rows on both sides'):
+        fit(
+            panel.with_columns(side=side), split={"by": "column", "column": "side", "group": "kind"}
+        )
+    run = fit(panel, split={"group": "kind"})
+    assert 'only 3 values of "kind"' in " ".join(run.manifest["warnings"])
 
 
 @pytest.mark.parametrize("layout", ["dates", "hive", "text"])
