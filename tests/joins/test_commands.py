@@ -37,7 +37,11 @@ def test_score_evaluate_and_monitor_give_what_joined_data_gives(book):
     for command, name in (("score", "*"), ("evaluate", "metrics"), ("monitor", "stability")):
         call(f"{command} {book.run.path} panel --output {command}-1 {BOTH}")
         call(f"{command} {book.run.path} joined.parquet --output {command}-2")
-        assert_frame_equal(*(pl.read_parquet(f"{command}-{k}/{name}.parquet") for k in (1, 2)))
+        found, expected = (pl.read_parquet(f"{command}-{k}/{name}.parquet") for k in (1, 2))
+        if command == "monitor":  # data that is joined already does not tell how old a report is
+            assert found.filter(variable="stale_value").height == 8
+            found = found.remove(variable="stale_value")
+        assert_frame_equal(found, expected)
     tables = {"accounts": book.tables["accounts"], "bureau": Path("bureau")}
     measured = book.run.evaluate(book.panel, joins=tables)
     assert_frame_equal(measured.metrics, pl.read_parquet("evaluate-2/metrics.parquet"))
@@ -97,7 +101,7 @@ def test_the_population_and_the_group_may_come_from_a_table(book):
         run.evaluate(book.panel, joins=joins).metrics, run.evaluate(book.joined).metrics
     )
     call("score run panel --output out --start latest --join accounts=accounts.parquet")
-    latest = run.score(book.joined).filter(t=book.panel["t"].max())
+    latest = run.score(book.joined).filter(t=book.panel["t"].max()).unique(maintain_order=True)
     assert_frame_equal(pl.read_parquet("out/*.parquet").drop_nulls("id"), latest.drop_nulls("id"))
 
 

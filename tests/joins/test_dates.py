@@ -60,7 +60,7 @@ def joining(fit_all, tmp_path_factory):
         {},
         {"until": "until"},
         {"max_age": 1},
-        {"delay": 1, "until": "until", "max_age": 2},
+        pytest.param({"delay": 1, "until": "until", "max_age": 2}, marks=pytest.mark.zetasql),
     ],
     ids=str,
 )
@@ -77,7 +77,6 @@ def test_a_row_gets_the_latest_row_that_counts(with_spells):
     assert run.score(PANEL, joins={"a": table})["score"].equals(expected)
 
 
-@pytest.mark.zetasql
 def test_the_query_gets_the_latest_row_that_counts(with_spells, database):
     run, table, _ = with_spells
     entities = 6 if database.name == "bigquery" else 60  # ZetaSQL joins slowly

@@ -138,7 +138,9 @@ def test_a_report_of_a_weekend_counts_from_monday(fit_all, database, tmp_path):
     table = table.with_columns(value=pl.col("id") % 4)
     table.write_parquet(tmp_path / "table.parquet")
     joins = {"a": {"path": str(tmp_path / "table.parquet"), "on": "id", "time": "t"}}
-    run = fit_all(panel, data={"period": "business_day", "horizon": 0, "joins": joins})
+    run = fit_all(
+        panel, data={"period": "business_day", "horizon": 0, "joins": joins, "trust": ["value"]}
+    )
     joined = panel.with_columns(value=pl.when(pl.col("t") > days[1]).then(pl.col("id") % 4))
     assert run.manifest["joins"]["a"]["matched"] == 0.5
     assert_frame_equal(run.score(panel, joins={"a": table}), run.score(joined))
