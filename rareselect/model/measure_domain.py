@@ -99,9 +99,10 @@ def _look(model: Model, pending: PendingBlock) -> _Seen:
         return _Seen(set(), {}, {}, {}, {}, None)
     period, entity = block.index["period"], block.index["first"].cum_sum()
     seen = _Seen(set(), {}, {}, {}, {}, int(block.chosen("period").max()))
-    spans = catalog.spans(model.features)
+    spans, shared = catalog.spans(model.features), Calculator(block, catalog)
     for name in _row_wise(model):
-        calculator = Calculator(block, catalog)  # which holds one feature at a time
+        # Columns are held one at a time. Derived values are kept, since they may read one another.
+        calculator = Calculator(block, catalog) if name in catalog.columns else shared
         if spans[name] != [(0, 0)]:
             calculator = calculator.on_every_row()
         rows = calculator.positions

@@ -1,6 +1,6 @@
 """A row's `status` in SQL, with the meaning that model/scoring.py gives it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from sqlglot import exp
 
@@ -21,6 +21,7 @@ from rareselect.sql.float32 import read_column
 from rareselect.sql.raw_columns import stored
 
 _YES = ("1", "1.0", "true", "t", "yes", "y")
+_MERGED_FLAGS = 16
 _ZERO, _ONE = n.whole(0), n.whole(1)
 
 
@@ -71,12 +72,24 @@ def _stale(features: SqlCalculator, model: Model) -> Iterator[Node]:
 
 
 def _unseen(features: SqlCalculator, model: Model) -> Iterator[Node]:
-    spans = model.catalog.spans(model.features)
+    """Yield tests, any of which shows that the score reads a value that training never saw.
+
+    They are merged a few at a time. A query that carried a flag for each of a long chain of derived
+    values to its end would take a database minutes to plan.
+    """
+
+    def flag(tests: Iterable[Node], hint: str) -> Node:
+        return features.steps.named(n.case((n.either(*tests), _ONE), default=_ZERO), hint)
+
+    spans, waiting, windowed = model.catalog.spans(model.features), list[Node](), list[Node]()
     for name, known in model.domain.values.items():
-        is_unseen = n.either(*_surprises(features, name, known))
-        flag = features.steps.named(n.case((is_unseen, _ONE), default=_ZERO), f"unseen {name}")
+        own = flag(_surprises(features, name, known), f"unseen {name}")
         for newest, oldest in spans.get(name, ()):
-            yield n.equal(features.history.highest(flag, newest, oldest) if oldest else flag, _ONE)
+            found = features.history.highest(own, newest, oldest) if oldest else own
+            (windowed if oldest else waiting).append(n.equal(found, _ONE))
+        if len(waiting) >= _MERGED_FLAGS:
+            waiting = [n.equal(flag(waiting, "any unseen"), _ONE)]
+    yield from (*waiting, *windowed)
 
 
 def _surprises(features: SqlCalculator, name: str, known: KnownValues) -> Iterator[Node]:

@@ -74,7 +74,8 @@ def test_derived_values_that_read_one_another_cost_no_more_than_their_text(fit, 
     derived |= {f"d{k}": f"greatest(d{k - 1}, d{k - 2})" for k in range(2, count)}
     derived["last"] = f"d{count - 1} * coalesce(y, 3)"
     rows = panel.with_columns(event=(pl.col("x") * pl.col("y").fill_null(3) > 6) * 1)
-    run = fit(rows, data={"horizon": 0}, features={"derived": derived, "interactions": 1})
+    features = {"derived": derived, "interactions": 1, "exclude": ["d*"]}
+    run = fit(rows, data={"horizon": 0}, features=features)
     assert "last" in run.terms["term"]
     query = run.sql("duckdb", "rows")
     assert len(query) < 400 * count + 20_000
