@@ -62,5 +62,5 @@ def test_the_scale_of_the_weights_does_not_matter(fit, run, frame):
 
 
 def test_monitoring_gives_the_same_intervals(run, frame):
-    monitored = run.monitor(frame).performance.select(LIMITS).to_numpy()
+    monitored = run.monitor(frame, end=5).performance.select(LIMITS).to_numpy()
     assert monitored == pytest.approx(run.periods.select(LIMITS).to_numpy(), nan_ok=True)
