@@ -62,13 +62,16 @@ def committee(tmp_path_factory):
 
 def test_the_committee_gets_its_card_and_a_query_that_equals_score(committee):
     fitted, card = (rareselect.load(committee / "runs" / name) for name in ("fitted", "card"))
-    printed = re.findall(r"^\| `(.+)` \| (.\d+) \|$", page("committee"), re.M)
-    shown = [(rule, int(points.replace("\N{MINUS SIGN}", "-"))) for rule, points in printed]
-    assert fitted.scorecard.select("rule", "points").rows() == shown
-    given = tomllib.loads((committee / "edited.toml").read_text())["scorecard"]["rules"]
-    rules = card.scorecard.filter("forced")
-    assert set(rules["rule"]) == {each["rule"] if "points" in each else each for each in given}
-    assert rules.filter(rule="fees > 0")["points"].item() == 5
+    for name, shown in tomllib.loads(blocks("committee", "text")[0])["scorecard"]["bands"].items():
+        points = fitted.scorecard.filter(characteristic=name)["points"].to_list()
+        assert points[: len(shown["points"])] == shown["points"]
+        lower = fitted.characteristics.filter(characteristic=name, split="train")["lower"]
+        assert lower.drop_nulls().to_list()[1:] == [float(str(c).strip(">")) for c in shown["cuts"]]
+    given = tomllib.loads((committee / "edited.toml").read_text())["scorecard"]["bands"]
+    assert set(card.scorecard["characteristic"].drop_nulls()) == given.keys()
+    assert card.scorecard.filter(rule="fees > 0")["points"].item() == 4
+    bureau = card.scorecard.filter(characteristic="bureau_score")["points"]
+    assert bureau[-1] == bureau.max()
     assert card.terms.filter("forced")["term"].to_list() == ["days_late"]
     assert {"selection", "scorecard"} <= set(card.manifest["resumed"])
     assert card.manifest["warnings"] == []
@@ -93,7 +96,7 @@ def test_the_committee_gets_its_card_and_a_query_that_equals_score(committee):
 def test_the_tutorial_ends_in_a_query_that_gives_the_scored_points(tutorial):
     run = rareselect.load(tutorial / "runs" / "first")
     assert "selection" in run.manifest["resumed"]
-    assert 1 < run.scorecard.height <= 6
+    assert 1 < run.scorecard["characteristic"].drop_nulls().n_unique() <= 5
     database = duckdb.connect()
     for name in ("panel", "accounts", "bureau"):
         database.read_parquet(str(tutorial / "book" / name / "*.parquet")).to_table(name)
