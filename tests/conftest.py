@@ -19,6 +19,8 @@ import rareselect
 from rareselect.report import svg
 from tests.support import folder_of
 
+pytest.register_assert_rewrite("tests.runs.harness")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def real_draw():
