@@ -18,7 +18,6 @@ from rareselect.runs.output import start_job
 from rareselect.runs.results import run_manifest, run_tables
 from rareselect.runs.stages import label_rows, measure, sample_rows
 from rareselect.runtime.checkpoints import Stages, Workspace, discard_all
-from rareselect.runtime.engine import thread_count
 from rareselect.runtime.progress import log_findings
 
 AnyRun = TypeVar("AnyRun", bound=RunResults)
@@ -33,7 +32,7 @@ def run_job(job: Job, kind: type[AnyRun], *, fresh: bool = False) -> AnyRun:
     with start_job(pipeline.output.path, RUN_LAYOUT, pipeline.compute) as (engine, output):
         if fresh:
             discard_all(output.work)
-        workspace = Workspace(engine, output.work, thread_count(pipeline.compute))
+        workspace = Workspace(engine, output.work)
         stages = Stages(workspace, checkpoints=output.is_kept)
 
         rows = label_rows(job, stages, f"{output.scratch}/challenge")

@@ -163,7 +163,11 @@ ROWS, LABELS = np.arange(8.0).reshape(4, 2), [0, 1, 0, 1]
         ({}, {"X": np.arange(4.0)}, "Reshape your data"),
         ({}, {"X": "loans.parquet"}, "X"),
         ({}, {"X": [[1, 2], [3], [4], [5]]}, "X"),
-        ({}, {"X": pd.DataFrame({"a": [1, "?", 2, 3]})}, '"a" must hold values of one type'),
+        (
+            {},
+            {"X": pd.DataFrame({"a": [1, "low", "high", "low"]})},
+            '"a" must hold values of one type',
+        ),
         ({}, {"y": [0, 1, 2, 1]}, "Only binary"),
         ({}, {"y": ["a", None, "b", "a"]}, "null"),
         ({}, {"y": [0, 1]}, "one value for each"),
@@ -181,6 +185,14 @@ def test_a_wrong_argument_gets_a_short_refusal(parameters, arguments, message):
     with pytest.raises(rareselect.InputError, match=message) as refusal:
         ScorecardClassifier(**parameters).fit(**{"X": ROWS, "y": LABELS} | arguments)
     assert isinstance(refusal.value, ValueError) and len(str(refusal.value)) < 300
+
+
+def test_a_word_for_missing_among_numbers_is_a_null(loans):
+    X, y = loans[0][["y"]], loans[1]
+    X = X.mask(X["y"].abs() < 0.1)
+    marked = X.astype(object).fillna("?")
+    plain, spelt = (StepwiseClassifier(max_terms=1).fit(each, y) for each in (X, marked))
+    np.testing.assert_allclose(spelt.predict_proba(marked), plain.predict_proba(X))
 
 
 def test_only_the_estimators_import_scikit_learn():

@@ -81,21 +81,22 @@ class GivenBands(Section):
         edges = [(cut, op == ">") for op, cut in self.edges or ()]
         if any(low >= high for low, high in pairwise(edges)):
             raise ValueError("its cuts must rise, with none repeated")
-        if self.groups is not None and not (self.groups and all(self.groups)):
+        if not all(self.groups or ()):
             raise ValueError("it has an empty group. List some levels in each, or remove groups")
         levels = Counter(level for group in self.groups or () for level in group)
         if repeated := [level for level, count in levels.items() if count > 1]:
             raise ValueError(f'its groups list "{repeated[0]}" twice. A level is in only one band')
-        bands = len(self.groups) if self.groups else len(edges) + 1
+        is_grouped = self.groups is not None
+        bands = len(edges) + 1 if self.groups is None else len(self.groups)
         if bands > MOST_GIVEN_BANDS:
             raise ValueError(f"it has {bands} bands, and the most is {MOST_GIVEN_BANDS}")
         if self.points is None:
             if self.all_points:
                 raise ValueError("points for missing values or codes need the other bands' points")
-        elif len(self.points) not in (bands, bands + bool(self.groups)):
+        elif len(self.points) not in (max(bands, 1), bands + is_grouped):
             if self.cuts is None and self.groups is None:
                 raise ValueError("its points need the cuts or the groups that they belong to")
-            which = "groups" if self.groups else "cuts"
+            which = "groups" if is_grouped else "cuts"
             raise ValueError(
                 f"its {which} make {bands} bands, but it has {len(self.points)} points"
             )

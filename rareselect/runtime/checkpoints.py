@@ -33,7 +33,6 @@ class Workspace:
 
     engine: Engine
     folder: str
-    threads: int = 1  # for work that this process does itself
 
     @property
     def scratch(self) -> str:

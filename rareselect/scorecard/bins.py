@@ -135,7 +135,7 @@ def roundest(low: float, high: float, *, fives: bool = False) -> float:
 
 
 def _digits(value: float) -> int:
-    return len(Decimal(repr(value)).normalize().as_tuple().digits) if value else 0
+    return len(repr(value).partition("e")[0].replace(".", "").strip("-0"))
 
 
 def choose_cuts(values: Floats, mass: Floats, grid: CutGrid, alarms: Floats | None = None) -> Cuts:

@@ -7,9 +7,11 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
+from scipy import sparse
+from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
-from rareselect.scorecard.bins import NULL_BIN, BinnedRows, Bins, Cuts
+from rareselect.scorecard.bins import BINS, NULL_BIN, BinnedRows, Bins, Cuts
 from rareselect.scorecard.guided.target import Guidance
 from rareselect.scorecard.loss import likelihood_weights
 from rareselect.scorecard.result import GuideRecord
@@ -22,6 +24,7 @@ _FOLDS = 4
 # many for each of those, or _FEWEST_ROWS if that is more.
 _MOST_RARE_ROWS, _ROWS_PER_RARE_ROW, _FEWEST_ROWS = 4_000, 5, 2_000
 _FEATURES_A_SPLIT, _FEWEST_FEATURES = 0.3, 8
+_MOST_FEATURES, _LISTED_A_ROUND = 80, 4
 # The log-likelihood that a guide must gain out of fold, counted as if rows were independent.
 _LEAST_SKILL = 3.0
 # A rule must gain at least _LEAST_GAIN, and at least _DOUBT divided by the guide's evidence.
@@ -171,6 +174,9 @@ def _boost(
     features = np.flatnonzero(bins.min(axis=1, initial=NULL_BIN) < bins.max(axis=1, initial=0))
     if not len(features) or not len(held_out) or len(np.unique(label[rows])) < 2:
         return None
+    if len(features) > _MOST_FEATURES:
+        signs = binned.signs[features]
+        features = features[_shortlist(bins[features], label[rows], kept_weight[rows], signs)]
     trees = HistGradientBoostingClassifier(
         **_SETTINGS,
         max_features=min(1.0, max(_FEATURES_A_SPLIT, _FEWEST_FEATURES / len(features))),
@@ -187,6 +193,36 @@ def _boost(
     )
     gains = (trees.validation_score_ - trees.validation_score_[0]) * kept_weight[held_out].sum()
     return _FoldModel(trees, features, float(np.log(shares[0] / shares[1])), gains)
+
+
+def _shortlist(bins: Bins, label: Flags, weight: Floats, signs: Ints) -> Ints:
+    """Return the positions of the features that a model is offered, if there are too many.
+
+    Each round lists the few whose best single split gains most, and then takes a Newton step on the
+    best one's bins. So later rounds find what the earlier features left, not more of their kind.
+    """
+    count, rows = bins.shape
+    places = bins.T + np.arange(count, dtype=np.int32) * BINS
+    cells = np.ones(places.size, np.float32), places.ravel(), np.arange(rows + 1) * count
+    indicators = sparse.csc_array(cells, (count * BINS, rows))
+    log_odds = np.full(rows, np.log(weight[label].sum() / weight[~label].sum()))
+    is_listed, ridge = np.zeros(count, bool), _SETTINGS["l2_regularization"]
+    for _ in range(_MOST_FEATURES // _LISTED_A_ROUND):
+        risk = expit(log_odds)
+        derivatives = weight * (label - risk), weight * risk * (1 - risk)
+        sums = np.array([indicators @ k.astype(np.float32) for k in derivatives], np.float64)
+        sums = sums.reshape(2, count, BINS)
+        below = sums[..., :NULL_BIN].cumsum(axis=2)
+        below = np.concatenate([below, below + sums[..., NULL_BIN:]], axis=2)  # nulls go either way
+        above = sums.sum(axis=2, keepdims=True) - below
+        low, high = (side[0] / (side[1] + ridge) for side in (below, above))
+        gains = ((low * below[0] + high * above[0]) * ((high - low) * signs[:, None] >= 0)).max(1)
+        is_listed[np.argsort(np.where(is_listed, 1, -gains), kind="stable")[:_LISTED_A_ROUND]] = (
+            True
+        )
+        best = gains.argmax()
+        log_odds += (sums[0, best] / (sums[1, best] + ridge)).clip(-2, 2)[bins[best]]
+    return np.flatnonzero(is_listed)
 
 
 def _common_gain(models: Sequence[_FoldModel]) -> float:

@@ -333,3 +333,44 @@ def test_cuts_are_strict_only_after_a_common_value_of_a_fractional_number():
     counts, amounts = (choose_cuts(each, np.ones(5_000), ROUND) for each in (count, amount))
     assert counts[:3] == [(">=", 1), (">=", 2), (">=", 3)]
     assert amounts[0] == (">", 0) and {op for op, _ in amounts[1:]} == {">="}
+
+
+@pytest.mark.parametrize("levels", [2, 400])
+def test_a_category_that_parts_only_its_nulls_can_be_pasted(levels):
+    rng = np.random.default_rng(6)
+    absent = rng.random(1_000) < 0.2
+    names = [None if gone else f"k{rng.integers(levels)}" for gone in absent]
+    frame = pl.DataFrame({"event": rng.random(1_000) < np.where(absent, 0.4, 0.08), "kind": names})
+    data = {"categorical": ["kind"]}
+    card = run(frame, data, bands={"kind": {}}, search=False)._model.scorecard.card
+    (kind,) = card.characteristics
+    assert len(kind.groups) == (levels == 2) and kind.points[-1] > max(kind.points[:-1])
+    keys = tomllib.loads(bands_toml(card))["scorecard"]
+    pasted = run(frame, data, **keys, search=False, intercept=card.intercept)
+    assert pasted._model.scorecard.card == card
+
+
+def test_noise_is_rare_on_a_card_beside_real_signal():
+    config, noise = ScorecardConfig(), 0
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(18, 2_500))
+        label = rng.random(2_500) < expit(x[0] - 0.8 * x[1] + 0.6 * x[2] - 3)
+        binned = arrays({f"x{k}": values for k, values in enumerate(x)}, label)
+        log_odds = fit_guide(binned, seed).guidance.log_odds
+        fit = fit_banded_card(
+            CardTask(config, binned.data), candidates_of(config, binned), log_odds
+        )
+        assert {"x0", "x1", "x2"} <= set(fit.card.features)
+        noise += fit.card.size - 3
+    assert noise <= 2
+
+
+def test_the_guide_finds_a_weak_feature_behind_many_copies_of_a_strong_one():
+    rng = np.random.default_rng(7)
+    strong, weak = rng.normal(size=(2, 1_500))
+    copies = {f"x{k}": strong + rng.normal(0, 0.2, 1_500) for k in range(120)}
+    label = rng.random(1_500) < expit(2 * strong + weak - 3)
+    guide = fit_guide(arrays(copies | {"weak": weak}, label), 0)
+    assert all(len(each.features) < 120 and 120 in each.features for each in guide.models)
+    assert guide.guidance.importance[120] > 0.1 * guide.guidance.importance.sum()

@@ -20,7 +20,8 @@ from rareselect.scorecard.bands.steps import (
 from rareselect.scorecard.bins import NULL_BIN
 from rareselect.stats.arrays import Floats, Ints
 
-# The z statistics on the real labels that a special band needs, and that each limb of a turn does.
+# The z statistics on the real labels that a special band needs, as do the cuts beside one, and that
+# each limb of a turn needs.
 _SPECIAL_Z, _TURN_Z = 2.0, 3.0
 _TURN_PRICES = 6  # a turn must gain as much as this many cuts cost
 # Rare levels that hold this share of the rows are no exception, so their points are fitted.
@@ -57,6 +58,8 @@ class Banding:
         """Each bin's band, or -1 if it is neutral. A code with no band of its own is a null."""
         band, ordered = np.full(self.candidate.width, -1), np.arange(self.candidate.ordered)
         band[ordered] = np.searchsorted(self.cuts, ordered, side="right")
+        if not len(ordered):  # a category with no groups has one band for all its levels
+            band[OTHER_BIN] = 0
         for place, special in sorted(enumerate(self.special), key=lambda each: each[1]):
             band[special] = len(self.cuts) + 1 + place
             if special == NULL_BIN:
@@ -112,11 +115,11 @@ def best_banding(
     With `nulls_taken`, another characteristic has a band for the same missing rows already. With
     `must_cut`, and for a given characteristic, the first cut need not pay its price.
     """
-    if not candidate.ordered:
-        return Banding(candidate)
     if candidate.given:
         limits = limits._replace(follows_trend=False)
-    if candidate.has_points:
+    if not candidate.ordered:
+        steps = OrderedBands(0.0)
+    elif candidate.has_points:
         steps = OrderedBands(
             0.0, tuple(range(1, candidate.ordered)), (1,) * (candidate.ordered - 1)
         )
@@ -125,7 +128,16 @@ def best_banding(
         if not steps.cuts and (must_cut or candidate.given):
             steps = _best_steps(candidate, gradient, curvature, Limits(2, 0.0, False))
     special = _special_bands(candidate, gradient, curvature, limits, nulls_taken)
+    if special and not (must_cut or candidate.given or _has_trend(candidate, steps)):
+        # The special bands may earn the characteristic its place, which says nothing for its cuts.
+        steps = OrderedBands(0.0)
     return Banding(candidate, steps.cuts, steps.directions, special)
+
+
+def _has_trend(candidate: Candidate, steps: OrderedBands) -> bool:
+    """Return whether the real event rates clearly differ, as the points would, across some cut."""
+    z = candidate.cut_evidence[list(steps.cuts)] * steps.directions
+    return len(set(steps.directions)) > 1 or bool((z >= _SPECIAL_Z).any())
 
 
 def _best_steps(
@@ -161,7 +173,7 @@ def _special_bands(
     candidate: Candidate, gradient: Floats, curvature: Floats, limits: Limits, nulls_taken: bool
 ) -> tuple[int, ...]:
     """Return the special bins that have support and evidence, or that the pipeline asks for."""
-    given, ordered = candidate.given, [*range(candidate.ordered)]
+    given, ordered = candidate.given, [*range(candidate.ordered)] or [OTHER_BIN]
 
     def differs(these: list[int], those: list[int]) -> bool:
         if not candidate.rows[these].any() or not candidate.has_support(these):
@@ -184,7 +196,9 @@ def _special_bands(
         has_band = given.missing != "neutral"
     else:
         has_band = candidate.subject.asks_missing and not nulls_taken and differs(nulls, ordered)
-    if given and given.groups and len(given.points or ()) > len(given.groups):
+    if not candidate.ordered:
+        has_others = False
+    elif given and given.groups and len(given.points or ()) > len(given.groups):
         has_others = True
     elif candidate.is_cut:
         has_others = candidate.is_category and candidate.has_support([OTHER_BIN])

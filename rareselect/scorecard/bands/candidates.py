@@ -163,6 +163,22 @@ class Candidate:
         return float(self.evidence.contrast(*map(np.array, sums)))
 
     @cached_property
+    def cut_evidence(self) -> Floats:
+        """The z statistic by which the rows above each cut are riskier, or 0 without support."""
+        spans = (span_sums(each[: self.ordered]) for each in (self.events, self.rows))
+        z = self.evidence.contrast(*(np.array([each[:, -1], each[0]]) for each in spans))
+        return np.asarray(z * (self.supported[0] & self.supported[:, -1]))
+
+    @cached_property
+    def own_evidence(self) -> float:
+        """The largest z statistic of any cut or special bin, with no other feature considered."""
+        ordered = [*range(self.ordered)]
+        special = [k for k in range(NULL_BIN, self.width) if self.rows[k] and self.has_support([k])]
+        return float(
+            np.abs([*self.cut_evidence, *(self.contrast([k], ordered) for k in special)]).max()
+        )
+
+    @cached_property
     def turn_evidence(self) -> dict[int, float]:
         """The most by which a middle band is riskier (1) or safer (-1) than both sides, as a z."""
         spans = [span_sums(each[: self.ordered]) for each in (self.events, self.rows)]

@@ -23,7 +23,7 @@ from rareselect.stats.arrays import Floats, Ints
 
 _PROFILES = 50
 # A characteristic must save at least this share of the loss, even if `c0` asks for less.
-_LEAST_SAVING = 0.0003
+_LEAST_SAVING = 0.0001
 _PROFILE_PRICE = 2.0  # what a cut must gain in a feature that is banded alone, in log-likelihood
 
 

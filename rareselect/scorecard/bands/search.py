@@ -21,7 +21,7 @@ from rareselect.scorecard.logistic import LogisticFit, Ridge, newton
 from rareselect.scorecard.problem import Deadline
 from rareselect.stats.arrays import Floats
 
-_RIDGE = 4.0
+_RIDGE = 1.0
 _TOLERANCE = 0.05
 # Each step bands the _TRIED most promising features, or only _COMPARED if one earns a place.
 _TRIED, _COMPARED = 24, 6
@@ -31,10 +31,12 @@ _ALIKE = 0.9
 # feature that it is built from. These decide only among features that gain about the same.
 _NEWCOMER, _COMPLEXITY = 0.9, 0.97
 # The levels of the tests on the real labels. The first is the chance that noise starts a card. The
-# second is for a survivor of the selection, of which the only question is whether it adds to the
-# others. The third is for any other feature. It is also kept under the card's share of all the
-# features, as in Benjamini and Hochberg's rule.
-_FIRST_LEVEL, _SURVIVOR_LEVEL, _NEWCOMER_LEVEL = 0.02, 0.2, 0.05
+# second is for a feature that is known to predict, of which the only question is whether it adds to
+# the others. Any other feature is held to Benjamini and Hochberg's rule at the third.
+_FIRST_LEVEL, _PROVEN_LEVEL, _FALSE_DISCOVERIES = 0.02, 0.2, 0.1
+# A feature is known to predict if the selection kept it, or if alone it reaches this z statistic,
+# which no search among features and cuts would find in noise.
+_PROVEN_Z = 6.0
 
 
 @dataclass(frozen=True)
@@ -224,16 +226,23 @@ class Search:
     def _is_significant(self, z: float, banding: Banding, draft: CardDraft) -> bool:
         """Test a characteristic on the real labels, allowing for the choice of it and its bands."""
         candidate, features = banding.candidate, len(self.candidates)
-        freedom = 1 if self.target.is_guided else 2 * banding.terms
+        is_guided, is_survivor = self.target.is_guided, candidate.subject.is_survivor
+        is_proven = is_guided and (is_survivor or candidate.own_evidence >= _PROVEN_Z)
         if candidate.is_category:
             freedom = max(1, candidate.levels - 1 + len(banding.special))
+        elif is_proven:
+            freedom = 1
         elif candidate.ordered <= 2:
             freedom = banding.terms
-        level = min(_NEWCOMER_LEVEL, (len(draft.bandings) + 1) / features)
-        if not (draft.bandings or self.target.is_guided):
+        else:
+            # A guide smooths the bands, so they follow the labels' noise less closely.
+            freedom = banding.terms + 1 if is_guided else 2 * banding.terms
+        if not (draft.bandings or is_guided):
             level = _FIRST_LEVEL / features
-        elif candidate.subject.is_survivor:
-            level = _SURVIVOR_LEVEL
+        elif is_proven or is_survivor:
+            level = _PROVEN_LEVEL
+        else:
+            level = _FALSE_DISCOVERIES * (len(draft.bandings) + 1) / features
         return z > 0 and chdtrc(freedom, z**2) <= level
 
     def _promising(self, draft: CardDraft) -> Iterator[Candidate]:

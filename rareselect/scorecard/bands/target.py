@@ -12,9 +12,9 @@ from rareselect.scorecard.loss import Likelihood
 from rareselect.stats.arrays import Floats
 
 # The real labels' share of a guided target. They restore what the guide smooths away.
-_LABEL_SHARE = 0.25
+_LABEL_SHARE = 0.2
 # What a cut must gain in log-likelihood: with a guide, which has little noise, and without one.
-_GUIDED_PRICE, _PLAIN_PRICE = 0.2, 2.0
+_GUIDED_PRICE, _PLAIN_PRICE = 0.07, 2.0
 
 
 class LabelledSample:
