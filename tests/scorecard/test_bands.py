@@ -22,7 +22,7 @@ from rareselect.scorecard.bands.steps import FALLING, PEAK, RISING, VALLEY, Step
 from rareselect.scorecard.bands.target import LabelledSample
 from rareselect.scorecard.bins import ROUND, BinnedRows, choose_cuts
 from rareselect.scorecard.data import CardData, CardInput, Subject
-from rareselect.scorecard.guide import fit_guide
+from rareselect.scorecard.guide import _SETTINGS, fit_guide
 from rareselect.scorecard.problem import Deadline, PointSet
 
 ROWS = 6_000
@@ -215,7 +215,8 @@ def test_the_defaults_follow_the_kind_of_card(keys, card):
     assert (config.inputs, config.loss, config.guide, config.max_terms, config.c0) == card
 
 
-def test_levels_beyond_the_commonest_are_grouped_by_risk():
+def test_levels_beyond_the_commonest_are_grouped_by_risk(monkeypatch):
+    monkeypatch.setitem(_SETTINGS, "max_iter", 20)  # trees learn one level at a time, slowly
     rng = np.random.default_rng(1)
     level = np.minimum(rng.integers(0, 80, 12_000), rng.integers(0, 160, 12_000))
     event = rng.random(len(level)) < np.where(level % 2, 0.4, 0.1)
@@ -341,8 +342,9 @@ def test_a_category_that_parts_only_its_nulls_can_be_pasted(levels):
     absent = rng.random(1_000) < 0.2
     names = [None if gone else f"k{rng.integers(levels)}" for gone in absent]
     frame = pl.DataFrame({"event": rng.random(1_000) < np.where(absent, 0.4, 0.08), "kind": names})
-    data = {"categorical": ["kind"]}
-    card = run(frame, data, bands={"kind": {}}, search=False)._model.scorecard.card
+    # No level of the 400 has the support of a band, so only an entry puts that category on a card.
+    data, bands = {"categorical": ["kind"]}, {} if levels == 2 else {"kind": {}}
+    card = run(frame, data, bands=bands, guide="none")._model.scorecard.card
     (kind,) = card.characteristics
     assert len(kind.groups) == (levels == 2) and kind.points[-1] > max(kind.points[:-1])
     keys = tomllib.loads(bands_toml(card))["scorecard"]

@@ -22,7 +22,7 @@ from rareselect.stats.arrays import Floats, Ints
 # The units that are tried, as multiples of the one that gives the largest band the most points.
 _UNITS = np.geomspace(0.8, 1.6, 15)
 _CENTRING = 0.02  # the weight of a characteristic's mean, as a share of the total curvature
-_TOUCH = np.array([0.25, 0.6, 1.2])  # where the tangents touch, in standard errors from the start
+_TOUCH = np.array([0.25, 0.6, 1.2, 2.2])  # where tangents touch, in standard errors from the start
 _FEWEST_NODES, _WORK = 25, 500  # the node limit is the work divided by the number of free bands
 
 
