@@ -7,7 +7,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from rareselect.features.compute import Calculator
 from rareselect.fit import read_requests
-from rareselect.model.predictors import FeatureValues
+from rareselect.model.values import FeatureValues
 from rareselect.panel.blocks import read_blocks
 from rareselect.runs.folder import load_model
 from rareselect.runs.job import prepare

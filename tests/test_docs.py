@@ -123,6 +123,7 @@ def test_the_commands_of_a_task_page_run(name, tutorial, monkeypatch):
         assert done.exit_code == 0, done.output
 
 
+@pytest.mark.filterwarnings("error::sklearn.exceptions.FitFailedWarning")
 @pytest.mark.parametrize("name", ["../README", *pages_with("python")])
 def test_the_python_of_a_page_runs(name, tutorial, monkeypatch, capsys):
     if not (link := tutorial / "sample_parquet").exists():

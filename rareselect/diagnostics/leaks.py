@@ -29,6 +29,7 @@ _FEWEST_IN_LEVEL = 5  # events, for a level to be part of a mark
 # Of 30 honest signs that come true four times in five, all come true once in 800 times.
 _FEWEST_CERTAIN = 30
 _MANY_CERTAIN = 100
+_CROWDING = 5  # the event rate of the rows beside a mark, over that of the rows further away
 _LEAST_LIFT = 4  # the event rate of the marked rows, over that of the others
 
 
@@ -238,10 +239,16 @@ def judge(suspect: Suspect, evidence: LeakEvidence) -> str | None:
 
 
 def _is_graded(rows: Floats) -> bool:
-    """Return whether risk rises towards the mark, as from 30 to 60 to 90 days past due."""
+    """Return whether risk rises towards the mark, as from 30 to 60 to 90 days past due.
+
+    A measurement that nearly separates the events leaves few of them outside the mark, so the rate
+    beside it is low. Those few then crowd up against it, which the misses of a leak do not.
+    """
     (near_rows, near_doomed, _), (far_rows, far_doomed, _) = rows[1:]
     near, far = near_doomed / (near_rows or 1), far_doomed / (far_rows or 1)
-    return bool(near >= 0.5 or (far_rows > 0 and near >= max(0.1, 2 * far)))
+    crowds = near > _CROWDING * far and 4 * near_doomed >= far_doomed
+    rises = crowds or near >= max(0.1, 2 * far)
+    return bool(near >= 0.5 or (far_rows > 0 and rises))
 
 
 def _are_in_no_hurry(wait: Floats, marked: Flags, purity: float) -> bool:

@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rareselect.model.predictors import FeatureValues, Stepwise, product
+from rareselect.model.predictors import Stepwise, product
+from rareselect.model.values import FeatureValues
 from rareselect.sample.split import SPLITS
 from rareselect.stats import ranking
 from rareselect.stats.arrays import Floats

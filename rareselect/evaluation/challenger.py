@@ -6,7 +6,7 @@ import polars as pl
 
 from rareselect.features.compute import Calculator
 from rareselect.model.model import Model
-from rareselect.model.predictors import FeatureValues
+from rareselect.model.values import FeatureValues
 from rareselect.runtime import exchange
 from rareselect.runtime.engine import Engine
 from rareselect.sample.split import SPLITS, VALIDATION

@@ -29,9 +29,10 @@ from rareselect.features.catalog import merged
 from rareselect.features.compute import Calculator
 from rareselect.model.gaps import PeriodCounts
 from rareselect.model.model import Model
-from rareselect.model.predictors import Alternatives, FeatureValues, Predictor
+from rareselect.model.predictors import Alternatives, Predictor
 from rareselect.model.scoring import Note, note_findings, score_block, take_notes, unusual_values
 from rareselect.model.totals import add_counts, count_totals, scorecard_table
+from rareselect.model.values import FeatureValues
 from rareselect.panel.blocks import Panel, PendingBlock, read_blocks, write_rows
 from rareselect.panel.summary import DataSummary
 from rareselect.panel.timeline import Block

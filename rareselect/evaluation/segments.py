@@ -14,7 +14,6 @@ import numpy as np
 import polars as pl
 
 from rareselect.evaluation.order import RankSearch, Values, order_statistics
-from rareselect.model.card import number_text
 from rareselect.model.other_columns import (
     MISSING,
     OTHER,
@@ -22,6 +21,7 @@ from rareselect.model.other_columns import (
     ordered_values,
     text_values,
 )
+from rareselect.model.records import number_text
 from rareselect.panel.keys import block_of, hash_entities
 from rareselect.runtime import exchange
 from rareselect.runtime.engine import Engine

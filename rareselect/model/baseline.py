@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from rareselect.model.card import Frozen
 from rareselect.model.fitted_rows import FittedRows
 from rareselect.model.population import PopulationShare
+from rareselect.model.records import Frozen
 from rareselect.model.references import Reference
 
 

@@ -9,8 +9,8 @@ import polars as pl
 from pydantic import Field
 
 from rareselect.features.compute import Calculator
-from rareselect.model.card import Frozen
 from rareselect.model.gaps import Lookback
+from rareselect.model.records import Frozen
 from rareselect.model.references import digests
 from rareselect.stats.arrays import Flags
 

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from rareselect.model.card import Frozen
+from rareselect.model.records import Frozen
 from rareselect.panel.summary import DataSummary
 from rareselect.panel.timeline import Timeline, reduce_windows
 from rareselect.stats.arrays import Flags, Ints

@@ -13,11 +13,12 @@ from pydantic import Field, PrivateAttr, SerializeAsAny, field_validator
 from rareselect.errors import DataError, Finding, suggest
 from rareselect.features.catalog import Catalog
 from rareselect.model.baseline import Baseline
-from rareselect.model.card import Frozen
 from rareselect.model.digest import digest, plain
 from rareselect.model.domain import Domain
-from rareselect.model.predictors import PREDICTORS, FeatureValues, Predictor, Scorecard, Stepwise
+from rareselect.model.predictors import PREDICTORS, Predictor, Scorecard, Stepwise
+from rareselect.model.records import Frozen
 from rareselect.model.schema import DataSchema, narrowed
+from rareselect.model.values import FeatureValues
 from rareselect.panel.joins.spec import Join, joins_to_apply, needed_joins
 from rareselect.panel.timeline import WHOLE_HISTORY
 from rareselect.source.values import Column

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from rareselect.model.card import Frozen
+from rareselect.model.records import Frozen
 from rareselect.source.values import Column, unnamed
 from rareselect.stats.arrays import Floats, Ints
 

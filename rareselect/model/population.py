@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from rareselect.errors import Finding
-from rareselect.model.card import Frozen
+from rareselect.model.records import Frozen
 from rareselect.panel.labels import Population
 from rareselect.panel.periods import toml_time
 from rareselect.panel.summary import WEIGHTED, DataSummary

@@ -23,7 +23,7 @@ from rareselect.features.compute import Calculator
 from rareselect.features.scales import Input
 from rareselect.model.band_reasons import BandReasons, leading_bands, lines_held
 from rareselect.model.bands import Characteristic
-from rareselect.model.card import Card, Frozen
+from rareselect.model.card import Card
 from rareselect.model.digest import digest, plain, plain_dataclass
 from rareselect.model.reasons import (
     ReasonCode,
@@ -34,8 +34,9 @@ from rareselect.model.reasons import (
     points_added,
     reason_codes,
 )
+from rareselect.model.records import Frozen
 from rareselect.model.scaling import Scaling
-from rareselect.model.values import FeatureValues as FeatureValues
+from rareselect.model.values import FeatureValues
 from rareselect.model.wording import rule_wording
 from rareselect.stats.arrays import Floats
 from rareselect.stats.isotonic import StepFunction

@@ -9,7 +9,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rareselect.features.compute import Calculator
-from rareselect.model.card import Frozen, Rule
+from rareselect.model.card import Rule
+from rareselect.model.records import Frozen
 from rareselect.stats.arrays import Floats, Ints
 
 Reads = Literal["score", "number", "category", "nulls", "step", "band"]

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rareselect.model.card import Card, Frozen
+from rareselect.model.card import Card
+from rareselect.model.records import Frozen
 from rareselect.stats.arrays import Ints
 
 

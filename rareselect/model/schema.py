@@ -6,8 +6,8 @@ from typing import Self
 
 from pydantic import Field
 
-from rareselect.model.card import Frozen
 from rareselect.model.other_columns import OtherColumns
+from rareselect.model.records import Frozen
 from rareselect.panel.joins.spec import Join, require_known
 from rareselect.panel.keys import Keys
 from rareselect.panel.labels import Outcome, Population

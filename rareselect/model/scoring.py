@@ -12,7 +12,8 @@ from rareselect.errors import Finding
 from rareselect.features.compute import Calculator
 from rareselect.model.gaps import PeriodCounts
 from rareselect.model.model import Model
-from rareselect.model.predictors import PREDICTORS, FeatureValues
+from rareselect.model.predictors import PREDICTORS
+from rareselect.model.values import FeatureValues
 from rareselect.panel.rows import PanelSpec
 from rareselect.panel.summary import DataSummary
 from rareselect.panel.timeline import Block

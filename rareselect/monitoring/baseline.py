@@ -17,10 +17,10 @@ from rareselect.features.catalog import Catalog
 from rareselect.features.compute import Calculator
 from rareselect.model.bands import Characteristic
 from rareselect.model.baseline import Baseline, cutoffs_of
-from rareselect.model.card import Rule, number_text
+from rareselect.model.card import Rule
 from rareselect.model.model import Model
 from rareselect.model.population import PopulationShare
-from rareselect.model.predictors import FeatureValues
+from rareselect.model.records import number_text
 from rareselect.model.references import (
     Reads,
     Reference,
@@ -31,6 +31,7 @@ from rareselect.model.references import (
     is_value,
     read_variable,
 )
+from rareselect.model.values import FeatureValues
 from rareselect.panel.summary import DataSummary
 from rareselect.runtime.engine import Engine
 from rareselect.sample.stored import Sample, SampleChunk, Thinning

@@ -15,7 +15,7 @@ from rareselect.evaluation.tally import ScoreFile, save_scores, tally
 from rareselect.features.compute import Calculator
 from rareselect.model.gaps import PeriodCounts
 from rareselect.model.model import Model
-from rareselect.model.predictors import PREDICTORS, FeatureValues
+from rareselect.model.predictors import PREDICTORS
 from rareselect.model.references import Reference, Stratum, read_variable
 from rareselect.model.scoring import (
     STATUSES,
@@ -25,6 +25,7 @@ from rareselect.model.scoring import (
     take_notes,
     unusual_values,
 )
+from rareselect.model.values import FeatureValues
 from rareselect.monitoring.baseline import characteristics_of
 from rareselect.panel.blocks import Panel, PendingBlock, read_blocks
 from rareselect.panel.calendar import Calendar

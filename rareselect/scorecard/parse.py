@@ -12,7 +12,8 @@ from typing import cast
 from rareselect.errors import PipelineError
 from rareselect.features.catalog import Catalog
 from rareselect.features.spelling import NameIndex
-from rareselect.model.card import Condition, Operator, Rule, number_text
+from rareselect.model.card import Condition, Operator, Rule
+from rareselect.model.records import number_text
 
 NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
 AND = re.compile(r"(?<=[\s)'\"])and(?=[\s(])", re.IGNORECASE)

@@ -4,7 +4,8 @@ from typing import Literal
 
 from rareselect.errors import Finding
 from rareselect.model.bands import Characteristic
-from rareselect.model.card import Card, Frozen
+from rareselect.model.card import Card
+from rareselect.model.records import Frozen
 
 Status = Literal["optimal", "node_limit", "time_limit"]
 Scope = Literal["global", "restricted", "approximate"]

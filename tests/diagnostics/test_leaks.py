@@ -208,3 +208,14 @@ def test_time_that_is_an_age_marks_no_calendar(fit, is_copied):
         features["derived"] = {"age": "t"}
     run = fit(frame, features=features, selection={"force": ["age"]})
     assert not run.manifest["warnings"] and not run.manifest["adjustments"]
+
+
+def test_a_measurement_that_nearly_separates_the_events_is_no_leak():
+    """Its few misses lie just short of the cut. Those of a leak lie anywhere."""
+    label = np.arange(1300) >= 1230
+    honest = np.arange(1300.0)
+    leak = honest.copy()
+    honest[[1230, 1231, 1232, 1233]] = 1228.5, 1220.5, 900.5, 700.5
+    leak[[1230, 1231, 1232, 1233]] = 100.5, 400.5, 900.5, 700.5
+    columns = {"honest": pl.Series(honest), "leak": pl.Series(leak)}
+    assert leaking_columns(columns, label, None, 0).keys() == {"leak"}
