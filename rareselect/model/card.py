@@ -14,8 +14,6 @@ from rareselect.model.records import Frozen, number_text
 from rareselect.model.values import FeatureValues
 from rareselect.stats.arrays import Flags
 
-__all__ = ["Card", "Columns", "Condition", "Frozen", "Line", "Operator", "Rule", "number_text"]
-
 Operator = Literal[">=", "<", ">", "<=", "missing", "present", "yes", "no"]
 Columns = Mapping[str, NDArray[Any]]
 
