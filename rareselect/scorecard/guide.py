@@ -31,13 +31,13 @@ _LEAST_SKILL = 3.0
 _LEAST_GAIN, _DOUBT = 0.1, 6.0
 _VALUES_AT_ONCE = 2**20
 _SETTINGS = {
-    "learning_rate": 0.15,
-    "max_iter": 300,
+    "learning_rate": 0.2,
+    "max_iter": 200,
     "max_depth": 3,
     "l2_regularization": 10.0,
     "max_bins": NULL_BIN,
     "early_stopping": True,
-    "n_iter_no_change": 8,
+    "n_iter_no_change": 6,
 }
 _AS_NUMBER = np.r_[np.arange(NULL_BIN), np.nan]
 

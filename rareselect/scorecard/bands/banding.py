@@ -176,20 +176,21 @@ def _special_bands(
     given, ordered = candidate.given, [*range(candidate.ordered)] or [OTHER_BIN]
 
     def differs(these: list[int], those: list[int]) -> bool:
-        if not candidate.rows[these].any() or not candidate.has_support(these):
+        if not candidate.rows[these].any():
             return False
         sums = np.array([[w[bins].sum() for bins in (these, those)] for w in (gradient, curvature)])
         means = sums[0] / (sums[1] + 1.0)
         step, z = means[0] - means[1], candidate.contrast(these, those)
         gain = step**2 * sums[1].prod() / (sums[1].sum() + 1e-12) / 2
         agrees = step * z > 0 or not limits.follows_trend
-        return bool(gain > limits.price and abs(z) >= _SPECIAL_Z and agrees)
+        is_clear = gain > limits.price and abs(z) >= _SPECIAL_Z and agrees
+        return bool(is_clear and candidate.has_support(these))
 
     codes = dict(enumerate(candidate.subject.codes, FIRST_CODE_BIN))
     if given and given.points is not None:
         own = [place for place, code in codes.items() if code in given.codes]
     else:
-        apart = candidate.has_support([NULL_BIN]) and differs([NULL_BIN], ordered)
+        apart = bool(codes) and differs([NULL_BIN], ordered)
         own = [k for k in codes if differs([k], ordered) or (apart and differs([k], [NULL_BIN]))]
     nulls = [NULL_BIN, *(place for place in codes if place not in own)]
     if given and given.missing is not None:

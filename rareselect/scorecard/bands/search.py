@@ -34,8 +34,8 @@ _NEWCOMER, _COMPLEXITY = 0.9, 0.97
 # second is for a feature that is known to predict, of which the only question is whether it adds to
 # the others. Any other feature is held to Benjamini and Hochberg's rule at the third.
 _FIRST_LEVEL, _PROVEN_LEVEL, _FALSE_DISCOVERIES = 0.02, 0.2, 0.1
-# A feature is known to predict if the selection kept it, or if alone it reaches this z statistic,
-# which no search among features and cuts would find in noise.
+# A feature is known to predict if alone it reaches this z statistic, which no search among features
+# and cuts would find in noise. To survive the selection is no proof: noise can be in a product.
 _PROVEN_Z = 6.0
 
 
@@ -226,11 +226,10 @@ class Search:
     def _is_significant(self, z: float, banding: Banding, draft: CardDraft) -> bool:
         """Test a characteristic on the real labels, allowing for the choice of it and its bands."""
         candidate, features = banding.candidate, len(self.candidates)
-        is_guided, is_survivor = self.target.is_guided, candidate.subject.is_survivor
-        is_proven = is_guided and (is_survivor or candidate.own_evidence >= _PROVEN_Z)
+        is_guided, is_proven = self.target.is_guided, candidate.own_evidence >= _PROVEN_Z
         if candidate.is_category:
             freedom = max(1, candidate.levels - 1 + len(banding.special))
-        elif is_proven:
+        elif is_proven and is_guided:
             freedom = 1
         elif candidate.ordered <= 2:
             freedom = banding.terms
@@ -239,7 +238,7 @@ class Search:
             freedom = banding.terms + 1 if is_guided else 2 * banding.terms
         if not (draft.bandings or is_guided):
             level = _FIRST_LEVEL / features
-        elif is_proven or is_survivor:
+        elif is_proven:
             level = _PROVEN_LEVEL
         else:
             level = _FALSE_DISCOVERIES * (len(draft.bandings) + 1) / features
