@@ -33,7 +33,7 @@ _NEWCOMER, _COMPLEXITY = 0.9, 0.97
 # The levels of the tests on the real labels. The first is the chance that noise starts a card. The
 # second is for a feature that is known to predict, of which the only question is whether it adds to
 # the others. Any other feature is held to Benjamini and Hochberg's rule at the third.
-_FIRST_LEVEL, _PROVEN_LEVEL, _FALSE_DISCOVERIES = 0.02, 0.2, 0.1
+_FIRST_LEVEL, _PROVEN_LEVEL, _FALSE_DISCOVERIES = 0.02, 0.2, 0.05
 # A feature is known to predict if alone it reaches this z statistic, which no search among features
 # and cuts would find in noise. To survive the selection is no proof: noise can be in a product.
 _PROVEN_Z = 6.0
