@@ -76,7 +76,7 @@ class DataConfig(Section):
     exclude: Names = ()
     """Names or globs of columns from which no feature is built, not even a derived one."""
     trust: Names = ()
-    """Columns that look like an identifier or a leak, and are neither. They are used as features,
+    """Columns that look like a serial number or a leak, and are neither. They are used as features,
     and are not checked. Listing the time column says that the calendar is as intended, so that no
     period is taken to be incomplete."""
     categorical: Names = ()
