@@ -376,3 +376,14 @@ def test_the_guide_finds_a_weak_feature_behind_many_copies_of_a_strong_one():
     guide = fit_guide(arrays(copies | {"weak": weak}, label), 0)
     assert all(len(each.features) < 120 and 120 in each.features for each in guide.models)
     assert guide.guidance.importance[120] > 0.1 * guide.guidance.importance.sum()
+
+
+def test_a_few_small_risky_levels_among_many_reach_the_card():
+    rng = np.random.default_rng(8)
+    dealer, x = rng.integers(0, 150, 15_000), rng.normal(size=15_000)
+    event = rng.random(15_000) < expit(x - 5.2 + 3.3 * (dealer < 4))
+    frame = pl.DataFrame({"event": event, "x": x, "dealer": [f"d{k}" for k in dealer]})
+    pipeline = {"data": {"event": "event"}, "split": {"by": "none"}, "scorecard": {"guide": "none"}}
+    found = on_card(rareselect.run(pipeline, data=frame))["dealer"]
+    assert {"d0", "d1", "d2", "d3"} <= set(sum(found.groups, ()))
+    assert min(found.points[: len(found.groups)]) > found.points[len(found.groups)]

@@ -171,7 +171,17 @@ class Candidate:
 
     @cached_property
     def own_evidence(self) -> float:
-        """The largest z statistic of any cut or special bin, with no other feature considered."""
+        """The largest z statistic of any cut or special bin, with no other feature considered.
+
+        A category's bins were ordered by the labels, so it sets each level against the rest.
+        """
+        if self.is_category:
+            evidence, count = self.evidence, len(self.subject.levels or ())
+            level = np.nan_to_num(self.subject.values, nan=count).astype(np.int64)
+            weights = evidence.event, evidence.event + evidence.non_event
+            sums = (np.bincount(level, each, count + 1) for each in weights)
+            z = evidence.contrast(*(np.array([each, each.sum() - each]) for each in sums))
+            return float(np.abs(z * evidence.supported_places(level, count + 1)).max())
         ordered = [*range(self.ordered)]
         special = [k for k in range(NULL_BIN, self.width) if self.rows[k] and self.has_support([k])]
         return float(

@@ -227,7 +227,9 @@ class Search:
         """Test a characteristic on the real labels, allowing for the choice of it and its bands."""
         candidate, features = banding.candidate, len(self.candidates)
         is_guided, is_proven = self.target.is_guided, candidate.own_evidence >= _PROVEN_Z
-        if candidate.is_category:
+        if candidate.is_category and is_proven and candidate.subject.is_survivor:
+            freedom = banding.terms  # a few risky levels would drown in a test of them all
+        elif candidate.is_category:
             freedom = max(1, candidate.levels - 1 + len(banding.special))
         elif is_proven and is_guided:
             freedom = 1
