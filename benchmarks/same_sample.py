@@ -62,9 +62,11 @@ def validation_scores(run, pipeline, overrides, peers):
     scorers = {name: peer(x, label, key) for name, peer in peers.items()}
     parts = []
     for block in (each.load() for each in pending):
-        index, values = table(block, splitter.assign(block.index) == VALIDATION)
+        chosen = splitter.assign(block.index) == VALIDATION
+        index, values = table(block, chosen)
         scores = {name: scorer(matrix(values)) for name, scorer in scorers.items()}
-        scores |= model.scores(FeatureValues(values, index.height))
+        calculator = Calculator(block, model.catalog, np.flatnonzero(chosen))
+        scores |= model.scores(FeatureValues.of(calculator, model.numbers))
         parts.append(index.select(pl.col("^(key|entity|time|label)$")).with_columns(**scores))
     store.remove(scratch)
     return pl.concat(parts)
