@@ -48,6 +48,8 @@ _REFUSED = {
     "leakage": "data.exclude or data.trust",
     "copied_events": "split.group",
     "divided_groups": "split.group or split.by",
+    "label_as_event": "data.horizon",
+    "null_for_no_event": "coalesce in data.event, or data.trust",
     "unknown_gap": "split.gap",
     "local_midnight": "data.time_zone",
     "late_time": "data.end",

@@ -1,6 +1,6 @@
 """Find the columns that are empty in some periods and filled in the others."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import polars as pl
@@ -22,15 +22,27 @@ def null_findings(table: pl.DataFrame, time: str | None, since: int = 0) -> Iter
         yield Finding("null_period", message)
 
 
-def empty_columns(table: pl.DataFrame, time: str | None, since: int) -> Iterator[Finding]:
-    """Refuse a latest period that has its rows, but in which a column has just become empty."""
-    for times, names in _outages(table, since).items():
-        if times == (toml_time(table["period"][-1]),):
-            advice = (
-                f"Load what is missing, or give --start {times[0]} to score the period as it is."
-            )
-            message = f"{_described(time, times, names)} {advice}"
-            yield Finding("part_loaded_column", message)
+def empty_columns(
+    table: pl.DataFrame, time: str | None, since: int, filled: Collection[str]
+) -> Iterator[Finding]:
+    """Refuse a latest period that has its rows, but in which a column has just become empty.
+
+    A model with no lags reads no earlier period to compare with. Training then stands in for
+    them: `filled` are the columns that it had in every period.
+    """
+    if table.is_empty():
+        return
+    last = table["period"][-1]
+    if table["period"].n_unique() > since + 1:
+        names = _outages(table, since).get((toml_time(last),), [])
+    else:
+        is_empty = (pl.col("null_share") >= _NEARLY_ALL) & (pl.col("rows") >= _FEWEST_ROWS)
+        empty = table.filter(is_empty, pl.col("period") == last)["column"]
+        names = [f'"{name}"' for name in empty if name in filled]
+    if names:
+        when = toml_time(last)
+        advice = f"Load what is missing, or give --start {when} to score the period as it is."
+        yield Finding("part_loaded_column", f"{_described(time, (when,), names)} {advice}")
 
 
 def _described(time: str | None, times: tuple[str, ...], names: list[str]) -> str:

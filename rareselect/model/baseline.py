@@ -25,6 +25,17 @@ class Baseline(Frozen):
     cutoffs: tuple[Cutoff, ...] = ()
     fitted_rows: FittedRows | None = None
 
+    @property
+    def filled_columns(self) -> set[str]:
+        """The columns that had a value in most of the rows of every period of training."""
+        return {
+            name
+            for each in self.references
+            if each.kind == "nulls" and each.strata.cycle == 1 and not each.follows_time
+            if each.usual and each.usual[1] < 0.5
+            for name in each.features
+        }
+
 
 def cutoffs_of(costs: pl.DataFrame) -> tuple[Cutoff, ...]:
     """Return the cut-offs that costs.parquet lists."""

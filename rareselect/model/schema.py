@@ -25,6 +25,7 @@ class DataSchema(Frozen):
     # Whether the event flag can return to false. If it can, only an entity's earlier rows say
     # whether it has had the event.
     event_flag_resets: bool = True
+    trusts_calendar: bool = False  # whether data.trust lists the time column
     joins: tuple[Join, ...] = ()  # every join of the pipeline, whether or not the model needs it
     other_columns: OtherColumns = Field(default_factory=OtherColumns)  # for `evaluate` alone
 

@@ -71,6 +71,7 @@ def scoring_spec(model: Model, available: Collection[str]) -> PanelSpec:
         looks_back=looks_back,
         for_scoring=True,
         population=model.data.population,
+        trusts_calendar=model.data.trusts_calendar,
     )
 
 

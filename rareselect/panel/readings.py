@@ -25,6 +25,12 @@ _CODE_NAME = re.compile(
     r"(?:^|[^A-Za-z]|(?<=[a-z])(?=[A-Z]))"
     r"(?i:id|key|ssn|code|type|category|class|group|segment|region|zip|zipcode|postcode)[^A-Za-z]*$"
 )
+_AMOUNT_NAME = re.compile(
+    r"(?:^|[^A-Za-z]|(?<=[a-z])(?=[A-Z]))"
+    r"(?i:score|fico|amount|amt|balance|bal|income|salary|limit|age|days|dpd|months|count|ltv|dti)"
+    r"(?:$|[^a-z])"
+)
+_NUMBERING_NAME = re.compile(r"(?i)(?:^|[^a-z])(?:no|nr|num|number|ref|cd|band|bucket)[^a-z]*$")
 _MOST_WORDS = 5  # With more, a column is a category, some of whose levels are digits.
 _FEW_LEVELS = 20  # So few levels lose little as a category, so a doubt about them is no refusal.
 _SHORTEST_IDENTIFIER, _MOST_DIGITS = 8, 15
@@ -98,14 +104,17 @@ def _decide(
     name: str, texts: Texts, uses: _Uses, *, is_listed: bool
 ) -> tuple[Reading, list[Finding]]:
     """`is_listed` says that the column is in data.categorical."""
-    amounts = [*texts.numbers, *texts.formatted]
-    if is_listed or texts.padded or len(texts.words) > _MOST_WORDS:
+    amounts = [*texts.numbers, *texts.formatted, *texts.padded]
+    # Leading zeros and several words are signs of codes, unless the name says otherwise.
+    seems_coded = bool(texts.padded) or len(texts.words) > _MOST_WORDS
+    is_amount = _names_an_amount(name) and len(amounts) > max(_FEW_LEVELS, 4 * len(texts.words))
+    if is_listed or (seems_coded and not is_amount):
         return _category(name, texts, uses, is_listed=is_listed)
     if texts.times and not amounts and not texts.words:
         kind: Kind = "date" if max(map(len, texts.times)) <= len("2024-12-31") else "timestamp"
         if not uses.needs_text(name, kind):
             return Reading(kind, tuple(texts.absent)), []
-    elif amounts and not texts.times and not _are_codes(name, amounts):
+    elif amounts and not texts.times and (is_amount or not _are_codes(name, amounts)):
         odd = texts.formatted or _grouped_by_points(texts.numbers)
         is_text = uses.needs_text(name, "number")
         if not odd and not texts.words and not is_text:
@@ -117,6 +126,12 @@ def _decide(
             if odd:
                 return Reading(is_feature=False), []
     return _category(name, texts, uses, is_listed=False)
+
+
+def _names_an_amount(name: str) -> bool:
+    """Recognise a name such as bureau_score, but not score_code or limit_no."""
+    is_code = _CODE_NAME.search(name) or _NUMBERING_NAME.search(name)
+    return bool(_AMOUNT_NAME.search(name)) and not is_code
 
 
 def _are_codes(name: str, numbers: list[str]) -> bool:

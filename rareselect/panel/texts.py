@@ -18,7 +18,8 @@ _COLUMNS_AT_ONCE = 8
 _SIGNS = r"[-+−(\s]*"  # noqa: RUF001
 _CURRENCY = r"([A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|kr\.?)?"
 _DIGITS = r"([0-9]{1,3}([,.'’\s][0-9]{3})+|[0-9]{1,2}(,[0-9]{2})+,[0-9]{3}|[0-9]+)([.,][0-9]+)?"  # noqa: RUF001
-_FORMATTED = rf"^{_SIGNS}{_CURRENCY}{_SIGNS}{_DIGITS}\s*(%|{_CURRENCY})[-)]?$"
+_UNIT = r"%|(?i:(day|week|month|year|yr|point|pt)s?|bps|km|kg)"
+_FORMATTED = rf"^{_SIGNS}{_CURRENCY}{_SIGNS}{_DIGITS}\s*({_UNIT}|{_CURRENCY})[-)]?$"
 _MISSING_WORDS = (
     "na",
     "n/a",

@@ -96,6 +96,7 @@ class NewData:
             tuple(self.model.catalog.columns),
             bounds=self.bounds,
             population=self.model.data.population,
+            trusts_calendar=self.model.data.trusts_calendar,
         )
 
     def labelled(self) -> PanelSpec:
@@ -137,7 +138,8 @@ class NewData:
         # A window of 3 reads 2 earlier periods, and the files before those may be unread.
         since = index.first_line([min(lag, catalog.history) for lag in lags_of(catalog)])
         if is_scheduled:
-            accepted(empty_columns(table, self.model.data.keys.time, since))
+            filled = self.model.baseline.filled_columns
+            accepted(empty_columns(table, self.model.data.keys.time, since, filled))
         self.findings.extend(null_findings(table, self.model.data.keys.time, since))
         return table
 

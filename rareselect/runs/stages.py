@@ -10,6 +10,7 @@ from rareselect.config.features import FeaturesConfig
 from rareselect.config.scorecard import ScorecardConfig
 from rareselect.config.sections import Pipeline
 from rareselect.config.selection import SelectionConfig
+from rareselect.diagnostics.events import event_findings
 from rareselect.diagnostics.nulls import null_findings
 from rareselect.diagnostics.overlap import needed_gap
 from rareselect.diagnostics.periods import check_periods
@@ -96,6 +97,7 @@ def label_rows(job: Job, stages: Stages, scratch: str) -> Labelled:
     index = stages.run("panel", _index, job.partitions, job.spec, job.blocks)
     summary, panel = index.summary(), index.over(job.partitions)
     findings += [*index.findings, *check_periods(summary, job.spec, job.plan.lags)]
+    findings += event_findings(summary, roles.outcome, pipeline.data)
     findings = accepted(findings)
     keys = _with_time_format(roles.keys, summary)
     gap, overlaps = needed_gap(summary, pipeline, keys.time_format)
@@ -119,6 +121,7 @@ def label_rows(job: Job, stages: Stages, scratch: str) -> Labelled:
         group=roles.group,
         weight=roles.weight,
         event_flag_resets=summary.event_flag_resets,
+        trusts_calendar=job.spec.trusts_calendar,
         joins=tuple(job.joined.joins(job.wanted)),
         other_columns=others.model_copy(update={"segments": pooled}),
     )
