@@ -279,7 +279,7 @@ def leaking_columns(
     for a flat table. The horizon is counted in rows.
     """
     first = np.ones(len(event), bool) if first is None else first
-    position, entity = np.arange(len(event)), np.cumsum(first)
+    position, entity = np.arange(len(event)), np.cumsum(first, dtype=np.int64)
     wait = waits(first, position, event, 0 * position)
     seen = np.cumsum(event)
     at_risk = np.equal(seen, (seen - event)[first][entity - 1]) | (horizon == 0)
