@@ -55,8 +55,8 @@ def results(folder, table, *overrides, **options):
 
 @pytest.fixture(scope="module")
 def panel(ragged):
-    """Just over the 1,024 rows of the smallest partition."""
-    return ragged(entities=180)
+    """Enough rows that the scores are written in several parts."""
+    return ragged(entities=400)
 
 
 def retyped(frame, **types):
