@@ -4,6 +4,7 @@ On a task page, `sh` and `python` blocks run in the tutorial's folder. A `bash` 
 commands that a test cannot run, such as those that start a cluster.
 """
 
+import contextlib
 import inspect
 import json
 import os
@@ -39,20 +40,38 @@ def blocks(name, language):
     return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
 
 
-def walked_through(name, tmp_path_factory):
+def run_command(line):
+    command, target = re.fullmatch(r"(.*?)(?: > ([\w.]+))?", line).groups()
+    program, *arguments = shlex.split(command, comments=True)
+    assert program == "rareselect"
+    done = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    if target:
+        Path(target).write_text(done.stdout, encoding="utf-8")
+
+
+def walked_through(name, tmp_path_factory, *changes):
+    """Run a page's script. Its own commands run in this process, and the rest in a shell."""
     folder = tmp_path_factory.mktemp(name)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    script = "".join(blocks(name, "sh"))
-    done = subprocess.run(
-        ["bash", "-ec", script], cwd=folder, env=os.environ | {"PATH": path}, capture_output=True
-    )
-    assert done.returncode == 0, done.stderr.decode()
+    script = "".join(blocks(name, "sh")).replace("\\\n", "")
+    for old, new in changes:
+        assert old in script
+        script = script.replace(old, new)
+    with contextlib.chdir(folder):
+        for found in re.finditer(r"^.*<<'(\w+)'\n(?s:.*?)^\1$|^.+$", script, re.M):
+            if found[0].startswith("rareselect "):
+                run_command(found[0])
+                continue
+            shell = ["bash", "-ec", found[0]]
+            done = subprocess.run(shell, env=os.environ | {"PATH": path}, capture_output=True)
+            assert done.returncode == 0, done.stderr.decode()
     return folder
 
 
 @pytest.fixture(scope="module")
 def tutorial(tmp_path_factory):
-    return walked_through("tutorial", tmp_path_factory)
+    return walked_through("tutorial", tmp_path_factory, ("--accounts 8000", "--accounts 3000"))
 
 
 @pytest.fixture(scope="module")
@@ -117,10 +136,7 @@ def pages_with(language):
 def test_the_commands_of_a_task_page_run(name, tutorial, monkeypatch):
     monkeypatch.chdir(tutorial)
     for command in "".join(blocks(name, "sh")).replace("\\\n", "").splitlines():
-        program, *arguments = shlex.split(command, comments=True)
-        assert program == "rareselect"
-        done = CliRunner().invoke(app, arguments, catch_exceptions=False)
-        assert done.exit_code == 0, done.output
+        run_command(command)
 
 
 @pytest.mark.filterwarnings("error::sklearn.exceptions.FitFailedWarning")

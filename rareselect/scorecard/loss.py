@@ -18,7 +18,7 @@ TIE = 1e-13
 # How many intercepts a scan of real-valued terms tries, around the likeliest one.
 _WINDOW = 64
 _NEWTON_STEPS = 100
-_STRETCHES = np.array([3.0, 12.0])
+_STRETCHES = np.array([1.0, 3.0, 12.0])
 _TOLERANCE = 1e-12
 
 

@@ -367,7 +367,7 @@ def test_three_accounts_do_not_make_a_near_certain_risk(fit):
         frame,
         data={"horizon": 12},
         selection={"threshold": 1.0, "max_terms": 1},
-        scorecard={"enabled": True, "inputs": "rules", "max_terms": 1},
+        scorecard={"enabled": True, "inputs": "rules", "max_terms": 1, "min_events": 1},
     )
     top = run.risk.row(-1, named=True)
     assert (top["rows"], top["events"], top["entities"], top["event_entities"]) == (36, 36, 3, 3)
