@@ -36,10 +36,10 @@ def timed(function, part):
 
 def run_once():
     import rareselect
-    from rareselect import pipeline
+    from rareselect import fit, pipeline
     from rareselect.evaluation import calendar_terms
     from rareselect.panel import index, nulls
-    from rareselect.runs import stages
+    from rareselect.runs import job, stages
     from rareselect.sample import inputs
 
     parts = {
@@ -54,6 +54,8 @@ def run_once():
             (inputs.Plan, "check_category"),
             (inputs, "request_findings", "count_codes"),
         ],
+        "texts": [(job, "read_texts")],
+        "statuses": [(fit, "_with_domain")],
         "leaks": [(stages, "screen_sample")],
         "references": [(pipeline, "measure_baseline")],
     }

@@ -1,7 +1,6 @@
 """Redraw gains.svg, the README's chart, from a run of the Taiwan card panel.
 
-rareselect run benchmarks/pipelines/taiwan_cards.toml --set selection.model=logistic \\
-    --set selection.backward=true --set scorecard.loss=logistic
+rareselect run benchmarks/pipelines/taiwan_cards.toml --set scorecard.max_terms=3
 python docs/images/gains.py runs/taiwan_cards
 """
 
