@@ -16,12 +16,27 @@ def simulate(
     tables: Annotated[
         bool, typer.Option("--tables", help="Write three raw tables: panel, accounts and bureau.")
     ] = False,
+    bad_year: Annotated[
+        int | None, typer.Option(metavar="YEAR", help="A year in which more accounts fail.")
+    ] = None,
+    payoffs: Annotated[
+        bool, typer.Option("--payoffs", help="Mark each closing account's last row in paid_off.")
+    ] = False,
 ) -> None:
     """Write a simulated card panel with a known hazard."""
+    from rareselect.simulation.scenario import Scenario
     from rareselect.simulation.write import simulate as write
 
+    scenario = Scenario(bad_year, payoffs)
     with progress.shown(), progress.task("Simulating accounts", accounts) as advance:
         made = write(
-            folder, accounts, months, seed, lambda done, _: advance(done), event_rate, tables
+            folder,
+            accounts,
+            months,
+            seed,
+            lambda done, _: advance(done),
+            event_rate,
+            tables,
+            scenario,
         )
     print(f"Wrote {made.rows:,} simulated rows with {made.events:,} events to {folder}")

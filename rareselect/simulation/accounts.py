@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from rareselect.simulation.hazard import DRIVERS, NO_BUREAU_FILE, true_hazard
+from rareselect.simulation.scenario import USUAL, Scenario
 from rareselect.stats.arrays import Flags, Floats, Ints
 
 _FIRST_YEAR = 2024
@@ -41,12 +42,17 @@ class Holders:
 
 
 def simulate_block(
-    rng: np.random.Generator, accounts: range, months: int, event_rate: float
+    rng: np.random.Generator,
+    accounts: range,
+    months: int,
+    event_rate: float,
+    scenario: Scenario = USUAL,
 ) -> list[pl.DataFrame]:
     """Return one frame per month, with a row for each of `accounts` that is open in it."""
     holders = draw_holders(rng, len(accounts), months)
     owners = np.arange(len(accounts))
-    return live(rng, accounts, holders, owners, bureau_files(rng, holders), months, event_rate)
+    bureau = bureau_files(rng, holders)
+    return live(rng, accounts, holders, owners, bureau, months, event_rate, scenario)
 
 
 def first_day(month: int) -> dt.date:
@@ -62,6 +68,7 @@ def live(
     bureau: Iterator[pl.DataFrame],
     months: int,
     event_rate: float,
+    scenario: Scenario = USUAL,
 ) -> list[pl.DataFrame]:
     """Return each month's open accounts, given what `bureau` says of every account in each.
 
@@ -90,11 +97,14 @@ def live(
     for month, frame in enumerate(frames):
         present = opened[month] & ~gone
         event = pl.Series("bankrupt", bankrupt, pl.Int8)
-        written.append(frame.insert_column(2, event).filter(present))
         at_risk = present & ~bankrupt
-        files_next_month = at_risk & (rng.random(n)[owners] < hazard[month])
+        chance = scenario.hazard(hazard[month], first_day(month + 1).year, frame["region"])
+        files_next_month = at_risk & (rng.random(n)[owners] < chance)
         # Only survivors close, so that attrition never hides an event.
         closes = at_risk & ~files_next_month & (rng.random(n) < _MONTHLY_ATTRITION)
+        if scenario.payoffs:
+            frame.insert_column(2, pl.Series("paid_off", closes, pl.Int8))
+        written.append(frame.insert_column(2, event).filter(present))
         gone, bankrupt = gone | bankrupt | closes, files_next_month
     return written
 

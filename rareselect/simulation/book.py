@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from rareselect.simulation.accounts import Holders, bureau_files, draw_holders, first_day, live
+from rareselect.simulation.scenario import USUAL, Scenario
 from rareselect.stats.arrays import Ints
 
 TABLES = ("panel", "accounts", "bureau")
@@ -18,7 +19,11 @@ _OF_ACCOUNT = ("paperless", "annual_fee", "noise_fixed", "product", "channel", "
 
 
 def simulate_book(
-    rng: np.random.Generator, accounts: range, months: int, event_rate: float
+    rng: np.random.Generator,
+    accounts: range,
+    months: int,
+    event_rate: float,
+    scenario: Scenario = USUAL,
 ) -> Iterator[tuple[str, pl.DataFrame]]:
     """Yield the block's frames, each with the start of its file's path.
 
@@ -45,7 +50,8 @@ def simulate_book(
     latest = np.maximum.accumulate(reported * np.arange(months + 1)[:, None])
     stacked = pl.concat(files)
     known = (stacked[each[owners] * len(customers) + owners] for each in latest)
-    for month, frame in enumerate(live(rng, accounts, holders, owners, known, months, event_rate)):
+    frames = live(rng, accounts, holders, owners, known, months, event_rate, scenario)
+    for month, frame in enumerate(frames):
         yield (
             f"panel/{first_day(month):%Y-%m}-",
             frame.drop(holders.columns.columns + stacked.columns),

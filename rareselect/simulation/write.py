@@ -6,7 +6,7 @@ Files are staged under hidden names, and replace only files that a simulation wr
 import json
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from numbers import Integral
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from rareselect.errors import InputError, PipelineError
 from rareselect.simulation.accounts import first_day, simulate_block
 from rareselect.simulation.book import TABLES, simulate_book
 from rareselect.simulation.hazard import DEFAULT_EVENT_RATE, intercept
+from rareselect.simulation.scenario import USUAL, Scenario
 
 BLOCK_ROWS = 600_000
 _MAX_MONTHS = 600
@@ -40,6 +41,7 @@ def simulate(
     progress: Callable[[int, int], None] | None = None,
     event_rate: float = DEFAULT_EVENT_RATE,
     tables: bool = False,
+    scenario: Scenario = USUAL,
 ) -> Simulated:
     """Write a simulated panel into `folder`, replacing any earlier simulation there.
 
@@ -51,11 +53,15 @@ def simulate(
     _check_count("The number of months", months, 2, _MAX_MONTHS)
     _check_count("The seed", seed, 0)
     intercept(event_rate)
+    if scenario.bad_year is not None:
+        years = first_day(0).year, first_day(months - 1).year
+        _check_count("The bad year", scenario.bad_year, *years)
     folder = Path(folder)
     _prepare(folder)
     settings = json.dumps(
         {"accounts": accounts, "months": months, "seed": seed, "event_rate": event_rate}
-        | ({"tables": True} if tables else {}),
+        | ({"tables": True} if tables else {})
+        | ({} if scenario == USUAL else asdict(scenario)),
         default=int,
     )
     block_size = BLOCK_ROWS // months
@@ -65,7 +71,7 @@ def simulate(
         for number, done in enumerate(range(0, accounts, block_size)):
             block = range(done + 1, min(done + block_size, accounts) + 1)
             rng = np.random.default_rng([seed, number])
-            for start, frame in frames(rng, block, months, event_rate):
+            for start, frame in frames(rng, block, months, event_rate, scenario):
                 if frame.height:
                     path = folder / f"{start}part-{number:03d}.parquet"
                     path.parent.mkdir(exist_ok=True)
@@ -84,9 +90,9 @@ def simulate(
 
 
 def _flat_panel(
-    rng: np.random.Generator, accounts: range, months: int, event_rate: float
+    rng: np.random.Generator, accounts: range, months: int, event_rate: float, scenario: Scenario
 ) -> Iterator[tuple[str, pl.DataFrame]]:
-    for month, frame in enumerate(simulate_block(rng, accounts, months, event_rate)):
+    for month, frame in enumerate(simulate_block(rng, accounts, months, event_rate, scenario)):
         yield f"{first_day(month):%Y-%m}-", frame
 
 
