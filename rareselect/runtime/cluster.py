@@ -72,6 +72,13 @@ class _Cluster(Engine):
             self._checked.update(joined)
         return list(workers.values())
 
+    def parallelism(self) -> int:
+        budget = self.budget
+        return sum(
+            min(each["nthreads"], budget.tasks_within(each["memory_limit"] or budget.limit))
+            for each in self._workers(1)
+        )
+
     def together(
         self,
         work: Callable[[Engine, list[Any]], Result],

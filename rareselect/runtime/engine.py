@@ -78,6 +78,10 @@ class Engine(ABC):
         return work(self, list(handles))
 
     @abstractmethod
+    def parallelism(self) -> int:
+        """Return how many tasks can run at once now. No result may depend on it."""
+
+    @abstractmethod
     def _compute(self, graph: Graph, keys: list[str], label: str | None) -> list[Any]: ...
 
     @abstractmethod
@@ -87,10 +91,13 @@ class Engine(ABC):
 class _Threads(Engine):
     """Arrow, Polars and BLAS release the interpreter lock, so threads keep the cores busy."""
 
-    def __init__(self, pool: ThreadPoolExecutor, budget: MemoryBudget) -> None:
-        self._pool = pool
+    def __init__(self, pool: ThreadPoolExecutor, threads: int, budget: MemoryBudget) -> None:
+        self._pool, self._threads = pool, threads
         self.budget = budget
         self.resident_bytes = budget.resident
+
+    def parallelism(self) -> int:
+        return self._threads
 
     def _compute(self, graph: Graph, keys: list[str], label: str | None) -> list[Any]:
         with progress.task(label, len(graph)) as advance:
@@ -114,10 +121,11 @@ def local_engine(config: ComputeConfig) -> Iterator[Engine]:
     """Yield an engine on this machine's threads, each of which gets one thread of BLAS."""
     budget = MemoryBudget(config.memory_limit)
     _keep_freed_pages(budget.reused)
-    pool = ThreadPoolExecutor(thread_count(config), thread_name_prefix="rareselect")
+    threads = thread_count(config)
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="rareselect")
     try:
         with threadpool_limits(1):
-            yield _Threads(pool, budget)
+            yield _Threads(pool, threads, budget)
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -136,8 +144,9 @@ def on_threads(
     work: Callable[[Engine, list[Any]], Result], budget: MemoryBudget, threads: int, *items: Any
 ) -> Result:
     """Run `work` inside a task, with an engine that never leaves the process."""
-    with ThreadPoolExecutor(min(threads, budget.concurrent_tasks)) as pool:
-        return work(_Threads(pool, budget), list(items))
+    threads = min(threads, budget.concurrent_tasks)
+    with ThreadPoolExecutor(threads) as pool:
+        return work(_Threads(pool, threads, budget), list(items))
 
 
 def _each(function: Callable[[Any], Any], items: Sequence[Any]) -> Graph:

@@ -1,17 +1,22 @@
 """Frames that pass between tasks, through Arrow files in the work folder.
 
 If every receiver read from every sender, the reads would grow with the square of the rows. So a
-sender writes one file with a batch for each of a fixed number of lanes, and a lane's task passes
-over those files once, and leaves one file for each of its receivers. Tasks, files and reads are
-then in proportion to the senders and the receivers. See docs/scale.md.
+sender writes one file with a batch for each of a fixed number of lanes. The senders are divided
+into teams, and a relay task sorts one team's rows of one lane by receiver, into one file. A
+receiver then reads one file for each team.
+
+There are as many teams as keep every worker busy, and only the relays and their files know how
+many. For given workers, tasks, files and reads are in proportion to the senders and the receivers.
+See docs/scale.md.
 """
 
 import os
+import struct
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, chain
 
 import numpy as np
 import polars as pl
@@ -24,6 +29,9 @@ from rareselect.runtime.engine import Engine
 LANES = 16
 _ADDRESS = "receiver"
 _SMALLEST_RUN = 2**20  # bytes
+# A relay's file opens with one of these for each receiver: the number of teams, and the start and
+# the size of that receiver's rows.
+_ENTRY = struct.Struct("<3Q")
 _ONE_THREAD = pa.ipc.IpcReadOptions(use_threads=False)
 
 
@@ -57,10 +65,9 @@ class Exchange:
         """Return a receiver's rows by sender, and each sender's in the order that it gave them."""
         if self.is_direct:
             return receive(map(self._sent, range(self.senders)), receiver)
-        with store.reading(self._delivered(receiver)) as file:
-            runs, tables = pa.BufferReader(getattr(file, "read_buffer", file.read)()), []
-        while runs.tell() < runs.size():
-            tables.append(pa.ipc.open_stream(runs, options=_ONE_THREAD).read_all())
+        teams, tables = self._relayed_to(receiver, 0)
+        for team in range(1, teams):
+            tables += self._relayed_to(receiver, team)[1]
         return _frame(tables)
 
     def sent_by(self, sender: int) -> pl.DataFrame:
@@ -73,44 +80,58 @@ class Exchange:
         """Free the files, once every receiver has finished."""
         store.remove(self.folder)
 
-    def relay(self, lane: int, run_bytes: int) -> None:
-        """Write the file of each receiver of a lane.
+    def relay(self, lane: int, team: int, teams: int, run_bytes: int) -> None:
+        """Write what one of `teams` equal teams of senders sent to a lane, in order of receiver.
 
-        The lane need not fit in memory. Runs of it are sorted by receiver into a temporary file,
+        The rows need not fit in memory. Runs of them are sorted by receiver into a temporary file,
         from which each receiver's pieces are then copied.
         """
-        first, stop = (-(-k * self.receivers // LANES) for k in (lane, lane + 1))
-        pieces: list[list[tuple[int, int]]] = [[] for _ in range(first, stop)]
+        receivers, senders = _share(self.receivers, lane, LANES), _share(self.senders, team, teams)
+        pieces: list[list[tuple[int, int]]] = [[] for _ in receivers]
         near = os.path.dirname(self._sent(0)) if store.is_local(self.folder) else None
         with tempfile.SpooledTemporaryFile(run_bytes, dir=near) as spool:
-            for run in self._runs(lane, run_bytes):
-                order, counts = group(run[_ADDRESS].to_numpy() - first, len(pieces))
+            for run in self._runs(lane, senders, run_bytes):
+                order, counts = group(run[_ADDRESS].to_numpy() - receivers.start, len(pieces))
                 rows = run.drop_columns(_ADDRESS).take(order)
                 for places, count, end in zip(pieces, counts, accumulate(counts), strict=True):
                     start = spool.tell()
                     with pa.ipc.new_stream(spool, rows.schema) as writer:
                         writer.write_table(rows.slice(end - count, count))
                     places.append((start, spool.tell() - start))
-            for receiver, places in enumerate(pieces, first):
-                with store.writing(self._delivered(receiver)) as file:
-                    for start, size in places:
-                        spool.seek(start)
-                        file.write(spool.read(size))
+            sizes = [sum(size for _, size in places) for places in pieces]
+            starts = accumulate(sizes[:-1], initial=_ENTRY.size * len(sizes))
+            with store.writing(self._relayed(lane, team)) as file:
+                file.write(b"".join(map(partial(_ENTRY.pack, teams), starts, sizes)))
+                for start, size in chain(*pieces):
+                    spool.seek(start)
+                    file.write(spool.read(size))
 
-    def _runs(self, lane: int, run_bytes: int) -> Iterator[pa.Table]:
+    def _runs(self, lane: int, senders: range, run_bytes: int) -> Iterator[pa.Table]:
         tables, held = [], 0
-        for sender in range(self.senders):
+        for sender in senders:
             tables.append(_batch(self._sent(sender), lane))
             held += tables[-1].get_total_buffer_size()
-            if held >= run_bytes or sender == self.senders - 1:
+            if held >= run_bytes or sender == senders[-1]:
                 run, tables, held = _stacked(tables), [], 0
                 yield run
+
+    def _relayed_to(self, receiver: int, team: int) -> tuple[int, list[pa.Table]]:
+        """Return the number of teams, and the rows that one of them sent to a receiver."""
+        lane = receiver * LANES // self.receivers
+        with store.reading(self._relayed(lane, team)) as file:
+            file.seek(_ENTRY.size * _share(self.receivers, lane, LANES).index(receiver))
+            teams, start, size = _ENTRY.unpack(file.read(_ENTRY.size))
+            file.seek(start)
+            runs, tables = pa.BufferReader(getattr(file, "read_buffer", file.read)(size)), []
+        while runs.tell() < runs.size():
+            tables.append(pa.ipc.open_stream(runs, options=_ONE_THREAD).read_all())
+        return teams, tables
 
     def _sent(self, sender: int) -> str:
         return f"{self.folder}/sent/{sender}.arrow"
 
-    def _delivered(self, receiver: int) -> str:
-        return f"{self.folder}/delivered/{receiver}.arrows"
+    def _relayed(self, lane: int, team: int) -> str:
+        return f"{self.folder}/delivered/{lane}-{team}.arrows"
 
 
 def deliver(engine: Engine, *exchanges: Exchange) -> None:
@@ -118,9 +139,12 @@ def deliver(engine: Engine, *exchanges: Exchange) -> None:
     relayed = [each for each in exchanges if not each.is_direct]
     if not relayed:
         return
-    lanes = [(each, lane) for each in relayed for lane in range(LANES)]
+    relays, threads = [], engine.parallelism() // len(relayed)
+    for each in relayed:
+        teams = max(1, min(threads, each.senders) // LANES)
+        relays += [(each, lane, team, teams) for team in range(teams) for lane in range(LANES)]
     run_bytes = max(engine.budget.task // 8, _SMALLEST_RUN)
-    engine.map(partial(_relay, run_bytes), lanes, "Exchanging rows")
+    engine.map(partial(_relay, run_bytes), relays, "Exchanging rows")
     for each in relayed:
         store.remove(f"{each.folder}/sent")
 
@@ -165,8 +189,13 @@ def load_columns(location: str, names: Collection[str]) -> pl.DataFrame:
         return _frame([pa.ipc.open_file(file, options=options).read_all()]).select(names)
 
 
-def _relay(run_bytes: int, order: tuple[Exchange, int]) -> None:
-    order[0].relay(order[1], run_bytes)
+def _relay(run_bytes: int, order: tuple[Exchange, int, int, int]) -> None:
+    Exchange.relay(*order, run_bytes)
+
+
+def _share(total: int, part: int, parts: int) -> range:
+    """Return the numbers below `total` for which `number * parts // total` is `part`."""
+    return range(-(-part * total // parts), -(-(part + 1) * total // parts))
 
 
 def _route(location: str, frame: pl.DataFrame, receiver: NDArray[np.integer], count: int) -> None:

@@ -60,10 +60,11 @@ def sent_rows(sender, receivers):
 
 
 @pytest.mark.parametrize(
-    ("senders", "receivers", "place"), [(3, 40, "disk"), (40, 37, "disk"), (4, 5, "s3")]
+    ("senders", "receivers", "workers", "place"),
+    [(3, 40, 2, "disk"), (40, 37, 2, "disk"), (40, 37, 22, "disk"), (7, 5, 512, "s3")],
 )
 def test_each_receiver_gets_its_rows_in_the_senders_order(
-    senders, receivers, place, tmp_path, request, monkeypatch
+    senders, receivers, workers, place, tmp_path, request, monkeypatch
 ):
     monkeypatch.setattr(exchange, "_SMALLEST_RUN", 1)
     monkeypatch.setattr(exchange, "LANES", 3)
@@ -73,6 +74,7 @@ def test_each_receiver_gets_its_rows_in_the_senders_order(
         frames.append(sent_rows(sender, receivers))
         way.send(sender, frames[-1], frames[-1]["to"].to_numpy())
     with start_engine(load_compute([TINY_MEMORY])) as engine:  # many runs a lane
+        monkeypatch.setattr(engine, "parallelism", lambda: workers)
         exchange.deliver(engine, way)
     assert store.names(folder) == ["sent" if senders == 3 else "delivered"]
     every = pl.concat(frames, how="vertical_relaxed")
@@ -80,13 +82,37 @@ def test_each_receiver_gets_its_rows_in_the_senders_order(
         assert_frame_equal(way.receive(receiver), every.filter(to=receiver))
 
 
-def test_lanes_change_no_result(job, tmp_path, monkeypatch):
+@pytest.mark.parametrize("workers", [4, 64, 512])
+def test_every_worker_gets_a_relay_and_files_stay_linear(workers, tmp_path, monkeypatch):
+    """The relays are counted and not run. The test above shows that they are right."""
+    relays = []
+    with start_engine(load_compute([])) as engine:
+        monkeypatch.setattr(engine, "parallelism", lambda: workers)
+        monkeypatch.setattr(engine, "map", lambda _, items, label: relays.append(len(items)))
+        for parties in (1000, 10_000):
+            exchange.deliver(engine, Exchange(str(tmp_path), parties, parties))
+    assert relays == [max(workers, exchange.LANES)] * 2
+
+
+def test_a_relay_writes_one_file_and_a_receiver_reads_one_of_each_team(tmp_path, monkeypatch):
+    way, rows = Exchange(str(tmp_path), 64, 20), np.arange(20)
+    with counting() as (counts, _), start_engine(load_compute([])) as engine:
+        monkeypatch.setattr(engine, "parallelism", lambda: 64)
+        for sender in range(way.senders):
+            way.send(sender, pl.DataFrame({"sender": np.full(20, sender)}), rows)
+        exchange.deliver(engine, way)
+        assert all(way.receive(k)["sender"].to_list() == list(range(64)) for k in rows.tolist())
+    assert (counts["tasks"], counts["files"], counts["reads"]) == (64, 64 + 64, 64 * 16 + 20 * 4)
+
+
+def test_lanes_and_teams_change_no_result(job, tmp_path, monkeypatch):
     settings = "split.group=account", "evaluation.segments=['housing']", "sample.method=risk"
     job.run(tmp_path / "direct", *settings)
     monkeypatch.setattr(exchange, "LANES", 2)
+    monkeypatch.setattr(engine_module._Threads, "parallelism", lambda _: 6)
     with counting() as (_, written):
         job.run(tmp_path / "lanes", *settings, SMALL_MEMORY)
-    assert any("/delivered/" in location for location in written)
+    assert any("/delivered/1-1" in location for location in written)
     assert_same_run(tmp_path / "lanes", tmp_path / "direct")
 
 
