@@ -102,22 +102,44 @@ def clopper_pearson(hits: Floats | float, misses: Floats | float) -> tuple[Float
     return lower, np.where(misses == 0, 1, betaincinv(hits + 1, misses, 0.975))
 
 
+class EffectiveCounts(NamedTuple):
+    """The independent events and non-events that each line is worth as evidence of its rate."""
+
+    hits: Floats
+    misses: Floats
+    ratio: Floats  # how many times as heavy a non-event is as an event
+
+    def interval(self) -> tuple[Floats, Floats]:
+        """Return Clopper and Pearson's limits, with their odds taken back to the population's.
+
+        For a case-control sample of independent rows, that is the exact interval.
+        """
+        lower, upper = clopper_pearson(self.hits, self.misses)
+        return population_rate(lower, self.ratio), population_rate(upper, self.ratio)
+
+
 def rate_interval(
     sums: ClusterSums,
     event_run: Floats | float,
     unseen_weights: TypicalWeights | Floats = UNWEIGHTED,
 ) -> tuple[Floats, Floats]:
-    """Return the limits of each line's event rate.
+    """Return the 95% limits of each line's event rate."""
+    return effective_counts(sums, event_run, unseen_weights).interval()
 
-    They are Clopper and Pearson's, for the number of independent rows that would have the variance
-    between clusters. A line with few events cannot show how its events cluster, so that variance
-    counts one more event than was seen, of the `event_run` rows that one labels in the whole split.
-    Where that is NaN, an event is taken to label all of a cluster's rows.
 
-    With sampling weights, the limits are found for the effective numbers of events and non-events,
-    and their odds are then multiplied back to the population's. For a case-control sample of
-    independent rows, that is the exact interval. `unseen_weights` are those of the whole
-    split, or those of each line's split with shape (2, lines).
+def effective_counts(
+    sums: ClusterSums,
+    event_run: Floats | float,
+    unseen_weights: TypicalWeights | Floats = UNWEIGHTED,
+) -> EffectiveCounts:
+    """Return the numbers of independent rows that would have the variance between clusters.
+
+    A line with few events cannot show how its events cluster, so that variance counts one more
+    event than was seen, of the `event_run` rows that one labels in the whole split. Where that is
+    NaN, an event is taken to label all of a cluster's rows.
+
+    With sampling weights, events and non-events are each counted in their own typical weight.
+    `unseen_weights` are those of the whole split, or of each line's split with shape (2, lines).
     """
     from scipy.special import stdtrit  # slow to import, and scoring does not need it
 
@@ -140,9 +162,7 @@ def rate_interval(
     effect = (between + unseen**2) / (events * (1 - rate) + unseen)
     few, many = (stdtrit(np.maximum(n - 1, 1), 0.975) for n in (sums.clusters, sums.rows_seen))
     trials = rows / np.clip(effect * (few / many) ** 2, 1, largest)
-    lower, upper = clopper_pearson(trials * rate, trials * (1 - rate))
-    ratio = non_event_weight / event_weight
-    return population_rate(lower, ratio), population_rate(upper, ratio)
+    return EffectiveCounts(trials * rate, trials * (1 - rate), non_event_weight / event_weight)
 
 
 def share_interval(
