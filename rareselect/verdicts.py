@@ -115,6 +115,7 @@ _WARNED = {
     "no_events": "The figures that cannot be computed are null.",
     "few_groups": "No estimate changes, and the message says how far to trust the intervals.",
     "no_group": "No estimate changes, and the message says what the intervals assume.",
+    "no_protected": "No score needs the column, and its lines are left out.",
     "uneven_weights": "The intervals allow for the weights.",
     "few_events": "Only folds.parquet is affected, and its counts are true.",
     "failed_fold": "folds.parquet counts the folds that were fitted.",

@@ -18,6 +18,9 @@ class EvaluationConfig(Section):
     compare: dict[str, Literal["+", "-"]] = {}
     """Existing scores to compare the models with, such as `{ bureau_score = "-" }`. `"-"` means
     that a higher score is safer, and `"+"` that it is riskier."""
+    protected: Names = ()
+    """Columns such as sex or age, which are never features. fairness.parquet compares how the
+    models treat their groups."""
     include_fitted: StrictBool = False
     """Have `evaluate` also measure the rows that the model, or the one given with `--against`, was
     fitted to. They flatter it, so by default they are left out."""
@@ -25,4 +28,4 @@ class EvaluationConfig(Section):
     @property
     def columns(self) -> list[str]:
         """Return the columns that are read only to judge the model."""
-        return list(dict.fromkeys([*self.segments, *self.compare]))
+        return list(dict.fromkeys([*self.segments, *self.protected, *self.compare]))

@@ -1,4 +1,4 @@
-"""Settle what a model is challenged with: the segments, and the scores that it must beat."""
+"""Settle what a model is challenged with: segments, protected groups and scores to beat."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -32,24 +32,33 @@ class Comparator:
 
 @dataclass(frozen=True)
 class Challenge:
-    """The segments, each with its column, and the other scores. By default there are none."""
+    """Segments and protected groups, each with its column, and other scores. By default, none."""
 
     segments: tuple[tuple[Column, Segmentation], ...] = ()
     comparators: tuple[Comparator, ...] = ()
+    protected: tuple[tuple[Column, Segmentation], ...] = ()
 
     def __bool__(self) -> bool:
-        return bool(self.segments or self.comparators)
+        return bool(self.segments or self.comparators or self.protected)
 
     @property
     def columns(self) -> list[str]:
-        return [c.name for c, _ in self.segments] + [c.column.name for c in self.comparators]
+        divided = [column.name for column, _ in (*self.segments, *self.protected)]
+        return divided + [each.column.name for each in self.comparators]
+
+    @property
+    def pooled(self) -> tuple[Segmentation, ...]:
+        """The divisions that depend on the data, which later evaluations reuse."""
+        both = dict((*self.segments, *self.protected))
+        return tuple(each for each in both.values() if each.is_pooled)
 
     def values(self, block: Block) -> dict[str, pl.Series]:
         """Return the segments and the other scores of a block's chosen rows, named by position."""
         found = {}
-        for k, (column, segmentation) in enumerate(self.segments):
-            segment = segmentation.segment_of(column, _chosen(block, column))
-            found[f"segment{k}"] = pl.Series(segment.astype(np.uint8))
+        for kind, divisions in (("segment", self.segments), ("protected", self.protected)):
+            for k, (column, segmentation) in enumerate(divisions):
+                segment = segmentation.segment_of(column, _chosen(block, column))
+                found[f"{kind}{k}"] = pl.Series(segment.astype(np.uint8))
         for k, other in enumerate(self.comparators):
             score = other.sign * ordered_values(other.column, _chosen(block, other.column))
             found[f"against{k}"] = pl.Series(score, nan_to_null=True)
@@ -80,7 +89,7 @@ def plan_challenge(
     )
     as_text = {
         columns[name]: columns[name].kind in ("text", "boolean") or name in known.categorical
-        for name in config.segments
+        for name in (*config.segments, *config.protected)
     }
     blocks = read_blocks(engine, replace(panel, nulls=None), config.columns, scratch, labelled, 0)
     ways = [
@@ -89,12 +98,16 @@ def plan_challenge(
     engine.map(
         partial(_read, as_text, comparators, ways), blocks, "Reading the evaluation's columns"
     )
-    kept, segments = {each.column: each for each in known.segments if each.is_pooled}, []
+    kept, divided = {each.column: each for each in known.segments if each.is_pooled}, {}
     for way, (column, is_text) in zip(ways, as_text.items(), strict=True):
         find = text_segments if is_text else ordered_segments
-        segments.append((column, kept.get(column.name) or find(engine, column, way)))
+        divided[column.name] = column, kept.get(column.name) or find(engine, column, way)
     store.remove(scratch)
-    return Challenge(tuple(segments), comparators)
+    segments, protected = (
+        tuple(divided[name] for name in dict.fromkeys(names))
+        for names in (config.segments, config.protected)
+    )
+    return Challenge(segments, comparators, protected)
 
 
 def _as_score(column: Column) -> Column:

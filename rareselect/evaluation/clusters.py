@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rareselect.evaluation.tables import BANDS, band_of
+from rareselect.evaluation.tables import BANDS, band_of, observed_limits
 from rareselect.model.model import Model
 from rareselect.model.totals import add_counts, count_totals
 from rareselect.panel.timeline import Block
@@ -55,6 +55,13 @@ class EntityCounts:
     def totals(self) -> tuple[pl.Series, ClusterSums]:
         points, *sums = self.by_total.filter(pl.col("rows") > 0)
         return points, ClusterSums(*(each.to_numpy() for each in sums))
+
+
+def split_limits(sums: ClusterSums, whole: ClusterSums, width: int) -> dict[str, Floats]:
+    """Return the limits of the observed rates, in a table with `width` lines for each split."""
+    split = np.arange(len(sums.rows)) // width
+    unseen = np.array([whole.unseen_weights(each) for each in split.tolist()]).T
+    return observed_limits(sums, whole.event_run[split], unseen)
 
 
 def count_entities(

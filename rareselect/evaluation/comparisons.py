@@ -5,7 +5,7 @@ of segments or comparisons.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import product
 
@@ -14,17 +14,17 @@ import polars as pl
 
 from rareselect.errors import Finding
 from rareselect.evaluation.challenge import Challenge, Comparator
-from rareselect.evaluation.clusters import BlockClusters
+from rareselect.evaluation.clusters import BlockClusters, split_limits
+from rareselect.evaluation.fairness import fairness_table
+from rareselect.evaluation.lines import Flagging, Lines, segment_sums
 from rareselect.evaluation.order import task_shares
-from rareselect.evaluation.tables import observed_limits
 from rareselect.evaluation.tally import ScoreFile, weights_of, with_weights
 from rareselect.model.model import Model
-from rareselect.model.other_columns import Segmentation
 from rareselect.panel.timeline import Block
 from rareselect.runtime import exchange
 from rareselect.runtime.engine import Engine
 from rareselect.stats.arrays import Floats, Ints
-from rareselect.stats.intervals import ClusterSums, cluster_sums
+from rareselect.stats.intervals import ClusterSums
 from rareselect.stats.isotonic import StepFunction
 from rareselect.stats.placements import (
     GROUPS,
@@ -36,47 +36,8 @@ from rareselect.stats.placements import (
     paired,
 )
 from rareselect.stats.ranking import share
-from rareselect.stats.weights import weighted_counts
 
 _MANY_UNSCORED = 0.2  # of the rows
-
-
-@dataclass(frozen=True)
-class Flagging:
-    """A model flags the rows above `cut`, and this `share` of those at it."""
-
-    cut: float = 0.0
-    share: float = 0.0
-
-
-@dataclass(frozen=True)
-class _Lines:
-    """The lines of a table: one for each split, or for each segment of each split."""
-
-    splits: tuple[str, ...]
-    is_weighted: bool
-    field: str | None = None
-    segmentation: Segmentation | None = None
-
-    @property
-    def width(self) -> int:
-        return len(self.segmentation.names) if self.segmentation else 1
-
-    def __len__(self) -> int:
-        return len(self.splits) * self.width
-
-    def of(self, rows: pl.DataFrame) -> Ints:
-        split = rows["cell"].to_numpy().astype(np.int64) // 2
-        return split * self.width + (rows[self.field].to_numpy() if self.field else 0)
-
-    def table(self, names: Mapping[str, str], figures: Mapping[str, Floats | Ints]) -> pl.DataFrame:
-        labels = {name: [text] * len(self) for name, text in names.items()}
-        labels["split"] = [split for split in self.splits for _ in range(self.width)]
-        if self.segmentation:
-            labels["column"] = [self.segmentation.column] * len(self)
-            labels["value"] = self.segmentation.names * len(self.splits)
-        table = pl.DataFrame({**labels, **figures}).fill_nan(None)
-        return table if self.is_weighted else table.cast({"rows": pl.Int64, "events": pl.Int64})
 
 
 def save_challenged(
@@ -106,7 +67,7 @@ def challenge_tables(
     """Return the tables that were asked for, and what was found about the other scores."""
     shares = task_shares([file.location for file in files])
     rank = partial(_rank, engine, shares, pl.concat(file.events for file in files))
-    overall = _Lines(splits, "weight" in files[0].events)
+    overall = Lines(splits, "weight" in files[0].events)
     divisions = [
         replace(overall, field=f"segment{k}", segmentation=s)
         for k, (_, s) in enumerate(challenge.segments)
@@ -116,13 +77,18 @@ def challenge_tables(
         work = partial(_segment_sums, name, probability, flagging[name], lines)
         sums, expected, flagged = engine.sum(work, [file.location for file in files])
         (ranked,), _ = rank([pl.col(name)], lines)
-        split = np.repeat(np.arange(len(splits)), lines.width)
-        unseen = np.array([whole.unseen_weights(each) for each in split.tolist()]).T
-        limits = observed_limits(ClusterSums(*sums), whole.event_run[split], unseen)
+        limits = split_limits(ClusterSums(*sums), whole, lines.width)
         figures = _segment_figures(ClusterSums(*sums), expected, flagged, ranked, limits)
         present[lines] = ranked.rows > 0
         table = lines.table({"model": name}, figures).filter(present[lines])
         frames.setdefault("segments", []).append(table)
+    groupings = [
+        replace(overall, field=f"protected{k}", segmentation=s)
+        for k, (_, s) in enumerate(challenge.protected)
+    ]
+    if groupings:
+        locations = [file.location for file in files]
+        frames["fairness"] = [fairness_table(engine, model, groupings, locations, flagging, whole)]
     present[overall] = whole.rows[: len(splits)] > 0
     rivals = []
     for k, other in enumerate(challenge.comparators):
@@ -147,7 +113,7 @@ def _rank(
     shares: Sequence[Sequence[str]],
     events: pl.DataFrame,
     scores: list[pl.Expr],
-    lines: _Lines,
+    lines: Lines,
 ) -> tuple[list[LineRanking], RankedRows]:
     """Rank each line by each of the scores, on the rows that have them all."""
     positives = _ranked_rows(events, scores, lines)
@@ -156,7 +122,7 @@ def _rank(
     return list(map(LineRanking.of, cells, positives, others)), positives[0]
 
 
-def _ranked_rows(rows: pl.DataFrame, scores: list[pl.Expr], lines: _Lines) -> list[RankedRows]:
+def _ranked_rows(rows: pl.DataFrame, scores: list[pl.Expr], lines: Lines) -> list[RankedRows]:
     if any(each.has_nulls() for each in rows.select(scores)):
         rows = rows.filter(each.is_not_null() for each in scores)
     line, group = lines.of(rows), rows["group"].to_numpy().astype(np.int64)
@@ -165,7 +131,7 @@ def _ranked_rows(rows: pl.DataFrame, scores: list[pl.Expr], lines: _Lines) -> li
 
 
 def _count_others(
-    cells: list[LineCells], scores: list[pl.Expr], lines: _Lines, locations: list[str]
+    cells: list[LineCells], scores: list[pl.Expr], lines: Lines, locations: list[str]
 ) -> tuple[NonEventSums, ...]:
     totals: list[NonEventSums] = []
     for location in locations:
@@ -177,21 +143,9 @@ def _count_others(
 
 
 def _segment_sums(
-    name: str, probability: StepFunction, flagging: Sequence[Flagging], lines: _Lines, location: str
+    name: str, probability: StepFunction, flagging: Sequence[Flagging], lines: Lines, location: str
 ) -> tuple[Floats, Floats, Floats]:
-    """Return each line's `ClusterSums`, its sum of probabilities and its flagged rows."""
-    rows = exchange.load(location)
-    cell, entity, cluster = (
-        rows[n].to_numpy().astype(np.int64) for n in ("cell", "entity", "cluster")
-    )
-    line, score = lines.of(rows), rows[name].to_numpy()
-    cut, at_cut = np.array([(each.cut, each.share) for each in flagging])[cell // 2].T
-    weight = weights_of(rows)
-    expected, flagged = (
-        weighted_counts(line, values if weight is None else values * weight, len(lines))
-        for values in (probability(score), (score > cut) + (score == cut) * at_cut)
-    )
-    return cluster_sums(line, len(lines), cell % 2, entity, cluster, weight), expected, flagged
+    return segment_sums(name, probability, flagging, lines, exchange.load(location))
 
 
 def _segment_figures(

@@ -14,7 +14,9 @@ from rareselect.evaluation.alternatives import StepLosses, card_figures, step_fi
 from rareselect.evaluation.challenge import Challenge
 from rareselect.evaluation.characteristics import BandCounts, Described, characteristics_table
 from rareselect.evaluation.clusters import BlockClusters, EntityCounts, count_entities
-from rareselect.evaluation.comparisons import Flagging, challenge_tables, save_challenged
+from rareselect.evaluation.comparisons import challenge_tables, save_challenged
+from rareselect.evaluation.fairness import points_columns
+from rareselect.evaluation.lines import Flagging
 from rareselect.evaluation.order import OrderStatistic
 from rareselect.evaluation.tally import (
     ScoreAxis,
@@ -156,7 +158,8 @@ def _score(
         calculator = Calculator(some, tried.catalog)
         values = FeatureValues.of(calculator, sorted(names))
         cards = {str(k): card.total(values, values.rows) for k, card in enumerate(tried.cards)}
-        frames.append(pl.DataFrame(cards | model.scores(values)))
+        parts = points_columns(model, values) if challenge.protected else {}
+        frames.append(pl.DataFrame(cards | model.scores(values) | parts))
         losses.add(values, some.chosen("split"), some.chosen("label") * 1.0, some.data_weights)
         bands.add(calculator, values)
         if not is_training_data:  # which needs no warnings about unseen values
@@ -168,7 +171,8 @@ def _score(
     file = save_scores(pending, block, cell, own)
     if challenge:
         location = f"{pending.scratch}/challenged-{pending.number}.arrow"
-        challenged = save_challenged(location, challenge, block, cell, own)
+        explained = own.hstack(scores.select("^points[0-9]+$"))
+        challenged = save_challenged(location, challenge, block, cell, explained)
     entities = count_entities(model, BlockClusters.of(block), cell, scores, weight)
     return _BlockScores(file, challenged, losses.sums, totals, entities, bands, notes)
 

@@ -26,6 +26,7 @@ class EvaluationResults:
     segments: pl.DataFrame | None
     comparisons: pl.DataFrame | None
     segment_comparisons: pl.DataFrame | None
+    fairness: pl.DataFrame | None
     folds: pl.DataFrame | None
     _model: Model
     _location: str | None  # the folder, if the results were saved

@@ -42,7 +42,7 @@ class Segmentation(Frozen):
 
 
 class OtherColumns(Frozen):
-    """The pipeline's missing codes and types, and the segments that its run made.
+    """The pipeline's missing codes, types and protected columns, and its run's segments.
 
     None of it changes a score.
     """
@@ -50,6 +50,7 @@ class OtherColumns(Frozen):
     columns: tuple[Column, ...] = ()
     categorical: tuple[str, ...] = ()
     segments: tuple[Segmentation, ...] = ()
+    protected: tuple[str, ...] = ()
 
 
 def ordered_values(column: Column, raw: pl.Series) -> Floats:

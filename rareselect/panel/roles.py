@@ -78,6 +78,7 @@ def assign_roles(
     split: SplitConfig,
     problems: Problems,
     joined_times: Iterable[str] = (),
+    protected: Iterable[str] = (),
 ) -> Roles:
     """Check the pipeline's column names against the files, and note all that are wrong.
 
@@ -103,6 +104,7 @@ def assign_roles(
 
     read_by_event = condition.columns if condition else present(config.event)
     barred = dict.fromkeys(excluded_columns(source, config.exclude), "in data.exclude")
+    barred |= dict.fromkeys(present(*protected), "in evaluation.protected")
     if condition is None or config.periods_ahead == 0:
         barred |= dict.fromkeys(read_by_event, "the event")
     for name, role in (
@@ -173,8 +175,8 @@ def evaluation_faults(
     source: Source, config: EvaluationConfig, numeric: Collection[str]
 ) -> Iterator[str]:
     """Say which columns of [evaluation] cannot be used. Text can be a score if it is `numeric`."""
-    for key, names in (("segments", config.segments), ("compare", config.compare)):
-        for name in names:
+    for key in ("segments", "protected", "compare"):
+        for name in getattr(config, key):
             stored, start = source.columns.get(name), f'evaluation.{key}: column "{name}"'
             if stored is None:
                 hint = suggest(name, source.columns)

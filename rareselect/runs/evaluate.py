@@ -45,8 +45,10 @@ def evaluate_data(
     config, compute = load_settings(overrides)
     source, bounds = open_data(data), replace(bounds, latest_is_labelled=True)
     places = _joins_of_each([model, *([against.model] if against else [])], joins)
-    also = [*config.columns, *offered_columns(model, source, places[0])]
+    protected = model.data.other_columns.protected
+    also = [*config.columns, *protected, *offered_columns(model, source, places[0])]
     new = NewData.of(model, source, bounds, places[0], also)
+    config = _with_protected(new, config)
     _require_evaluation_columns(new, config)
     other = against.open(model, source, bounds, places[1]) if against else None
     spec = _panel_spec(new)
@@ -96,6 +98,18 @@ def _joins_of_each(models: Sequence[Model], given: Mapping[str, Any]) -> list[di
     known = [[join.name for join in model.data.joins] for model in models]
     require_known(given, dict.fromkeys(name for names in known for name in names))
     return [{name: table for name, table in given.items() if name in names} for names in known]
+
+
+def _with_protected(new: NewData, config: EvaluationConfig) -> EvaluationConfig:
+    """Unless others are named, measure the run's own protected columns, where the data has them."""
+    if "protected" in config.model_fields_set:
+        return config
+    protected = new.model.data.other_columns.protected
+    present = tuple(name for name in protected if name in new.source.kinds)
+    for name in sorted({*protected} - {*present}):
+        message = f'The data has no protected column "{name}", so its groups are not compared.'
+        new.findings.append(Finding("no_protected", message))
+    return config.model_copy(update={"protected": present})
 
 
 def _require_evaluation_columns(new: NewData, config: EvaluationConfig) -> None:

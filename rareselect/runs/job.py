@@ -149,7 +149,9 @@ def _plan(draft: Draft, source: Source, given: Mapping[str, Any], problems: Prob
     )
     joins = [table.join for table in tables]
     times = [join.time.name for join in joins if join.time and join.time.name in join.columns]
-    roles = assign_roles(source, config.data, config.split, problems, times)
+    roles = assign_roles(
+        source, config.data, config.split, problems, times, config.evaluation.protected
+    )
     roles = replace(roles, findings=(*readings, *roles.findings))
     with problems.noted():
         accepted(roles.findings)

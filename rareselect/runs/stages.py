@@ -113,7 +113,7 @@ def label_rows(job: Job, stages: Stages, scratch: str) -> Labelled:
     challenge = plan_challenge(
         stages.engine, job.source, panel, splitter.labelled, pipeline.evaluation, others, scratch
     )
-    pooled = tuple(each for _, each in challenge.segments if each.is_pooled)
+    kept = {"segments": challenge.pooled, "protected": pipeline.evaluation.protected}
     schema = DataSchema(
         keys=keys,
         outcome=roles.outcome,
@@ -123,7 +123,7 @@ def label_rows(job: Job, stages: Stages, scratch: str) -> Labelled:
         event_flag_resets=summary.event_flag_resets,
         trusts_calendar=job.spec.trusts_calendar,
         joins=tuple(job.joined.joins(job.wanted)),
-        other_columns=others.model_copy(update={"segments": pooled}),
+        other_columns=others.model_copy(update=kept),
     )
     spec = FitSpec(pipeline, roles, job.plan, schema, PeriodCounts.of(summary))
     data = LabelledData(panel, summary, splitter, challenge)

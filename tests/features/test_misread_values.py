@@ -226,7 +226,7 @@ def test_init_proposes_the_keys_and_points_out_the_rest(panel, tmp_path, monkeyp
     assert data["exclude"] == ["n"] and "numeric" not in data
     assert data["missing_codes"] == {"bureau": ["no file"]}
     assert '# missing_codes = { "bureau" = ["no file"], "days_employed" = [365243] }' in text
-    assert 'exclude them: ["CODE_GENDER", "marital_status"]' in prose
+    assert 'their groups: ["CODE_GENDER", "marital_status"]' in prose
     (tmp_path / "pipeline.toml").write_text(text)
     (warning,) = (line for line in check_pipeline("pipeline.toml").splitlines() if "Warn" in line)
     assert "events label no row" in warning  # the panel has gaps

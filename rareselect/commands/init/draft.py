@@ -146,7 +146,8 @@ def column_lines(
     if protected := list(filter(is_protected, rows)):
         lines += comment(
             "CHECK: these names suggest protected attributes, which the law may keep out of a "
-            f"decision. They are features unless you exclude them: {_array(protected)}."
+            "decision. They are features unless you exclude them, or list them in "
+            f"evaluation.protected, which also compares their groups: {_array(protected)}."
         )
     excluded = dict.fromkeys(name for names in exclusions.values() for name in names)
     lines.append(f"exclude = {_array(excluded)}")
