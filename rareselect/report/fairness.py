@@ -21,7 +21,7 @@ def groups(view: View) -> Iterator[tuple[str, HtmlTable]]:
     columns = {
         "Group": lambda row: str(row["value"]),
         **counts(view),
-        "Flagged": lambda row: rate(row["flagged"]),
+        "Flagged": lambda row: show(row["flagged"], ".1%"),
         "Ratio": lambda row: "reference" if _is_reference(row) else show(row["ratio"], ".2f"),
         "Ratio's 95% interval": _ratio_interval,
         "Predicted": lambda row: rate(row["predicted"], support(row)),
