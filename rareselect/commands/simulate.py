@@ -14,7 +14,7 @@ def simulate(
     seed: int = 0,
     event_rate: Annotated[float, typer.Option(help="Events per account-month.")] = 0.0075,
     tables: Annotated[
-        bool, typer.Option("--tables", help="Write three raw tables: panel, accounts and bureau.")
+        bool, typer.Option("--tables", help="Write raw tables: panel, accounts, bureau, payments.")
     ] = False,
     bad_year: Annotated[
         int | None, typer.Option(metavar="YEAR", help="A year in which more accounts fail.")

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, StrictBool, StrictInt
 
 from rareselect.config.base import Counts, Names, Section, Wording, listed
 
-Summary = Literal["mean", "max", "min", "sd", "count"]
+Summary = Literal["mean", "max", "min", "sum", "sd", "count"]
 Summaries = Annotated[tuple[Summary, ...], BeforeValidator(listed), Field(min_length=1)]
 
 
@@ -21,8 +21,8 @@ class FeaturesConfig(Section):
     windows: Counts = ()
     """Add summaries of the last so many periods, counting the row's own."""
     summaries: Summaries = ("mean", "max")
-    """The summaries of each window: any of `mean`, `max`, `min`, `sd` and `count`. `count` is the
-    number of periods in which the value was above zero or true."""
+    """The summaries of each window: any of `mean`, `max`, `min`, `sum`, `sd` and `count`. `count`
+    is the number of periods in which the value was above zero or true."""
     lifetime: StrictBool = False
     """Add summaries of the entity's whole past, such as the periods since it was last late."""
     carry_forward: StrictBool = False

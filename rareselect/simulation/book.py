@@ -1,4 +1,4 @@
-"""Simulate a block of accounts as a bank stores them: statements, accounts and bureau reports."""
+"""Simulate a block of accounts as a bank stores them: statements, accounts, reports, payments."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,10 +8,11 @@ import numpy as np
 import polars as pl
 
 from rareselect.simulation.accounts import Holders, bureau_files, draw_holders, first_day, live
+from rareselect.simulation.payments import payment_log
 from rareselect.simulation.scenario import USUAL, Scenario
 from rareselect.stats.arrays import Ints
 
-TABLES = ("panel", "accounts", "bureau")
+TABLES = ("panel", "accounts", "bureau", "payments")
 
 _NEW_CUSTOMER = 0.6  # the chance that an account does not belong to the previous one's customer
 _REPORTED = 0.4  # the chance of a customer's report in a month
@@ -28,7 +29,7 @@ def simulate_book(
     """Yield the block's frames, each with the start of its file's path.
 
     The hazard reads the bureau's latest report from before the row's month. So it is a function
-    of the three tables, joined with a delay of one period.
+    of the first three tables, joined with a delay of one period.
     """
     is_first = np.append(True, rng.random(len(accounts) - 1) < _NEW_CUSTOMER)
     owners = np.cumsum(is_first) - 1
@@ -56,6 +57,8 @@ def simulate_book(
             f"panel/{first_day(month):%Y-%m}-",
             frame.drop(holders.columns.columns + stacked.columns),
         )
+    for month, payments in enumerate(payment_log(rng, frames)):
+        yield f"payments/{first_day(month):%Y-%m}-", payments
 
 
 def _accounts_of(rng: np.random.Generator, people: Holders, owners: Ints, months: int) -> Holders:

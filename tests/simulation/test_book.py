@@ -28,7 +28,7 @@ def book(tmp_path_factory):
 
 
 def test_the_tables_share_only_their_keys(book):
-    panel, accounts, bureau = book
+    panel, accounts, bureau, _ = book
     assert set(panel.columns) & {*accounts.columns, *bureau.columns} == {"account"}
     assert set(accounts.columns) & set(bureau.columns) == {"customer"}
     assert accounts["account"].sort().to_list() == list(range(1, 12_001))
@@ -58,9 +58,23 @@ def test_the_hazard_reads_the_reports_of_earlier_months(book):
 
 
 def test_a_customers_accounts_tend_to_fail_together(book):
-    panel, accounts, _ = book
+    panel, accounts, *_ = book
     events = panel.filter(bankrupt=1).join(accounts, "account")
     assert events.select("customer", "month").is_duplicated().mean() > 0.2
+
+
+def test_payments_add_up_to_the_statements_and_cash_warns_of_a_bankruptcy(book):
+    panel, *_, payments = book
+    left = pl.col("bankrupt").reverse().cum_count().reverse() - 1
+    is_warning = (left.is_between(1, 3) & pl.col("bankrupt").any()).over("account")
+    panel = panel.cast({"bankrupt": pl.Boolean}).sort("month").with_columns(warning=is_warning)
+    rows = payments.with_columns(month=pl.col("posted").dt.month_start())
+    rows = rows.join(panel, ["account", "month"])
+    assert rows.height == payments.height
+    paid = rows.group_by("account", "month").agg(pl.col("amount").sum() - pl.first("payment"))
+    assert paid.height == (panel["payment"] > 0).sum() and paid["amount"].abs().max() < 1e-6
+    shares = rows.group_by("warning").agg((pl.col("channel") == "cash").mean()).sort("warning")
+    assert shares["channel"].to_list() == pytest.approx([0.08, 0.25], rel=0.08)
 
 
 def test_either_layout_replaces_the_other_but_no_file_of_the_users(tmp_path):
@@ -71,7 +85,7 @@ def test_either_layout_replaces_the_other_but_no_file_of_the_users(tmp_path):
     flat = names()
     command = ["simulate", str(tmp_path), "--accounts", "1", "--months", "2", "--tables"]
     assert CliRunner().invoke(app, command).exit_code == 0
-    assert names() == ["accounts", "bureau", "panel"]
+    assert names() == ["accounts", "bureau", "panel", "payments"]
     (own := tmp_path / "bureau" / "part-000.parquet").write_text("mine")
     with pytest.raises(InputError, match=r"bureau/part-000\.parquet"):
         simulate(tmp_path, 20, months=3)

@@ -226,7 +226,7 @@ def feature_lines(rows: Rows, keys: PanelGuess | None) -> list[str]:
         is_narrow = len(numbers) <= _MOST_NUMBERS_WITH_LAGS
         lines += [f"changes = [{keys.step}]", f"{'' if is_narrow else '# '}lags = [{keys.step}]"]
         lines.append(f"# windows = [{3 * keys.step}]")
-        lines.append('# summaries = ["mean", "max", "count"]  # of each window; also "min", "sd"')
+        lines.append('# summaries = ["mean", "max", "count"]  # of each window; also "sum", "sd"')
         lines.append("# lifetime = true  # such as the periods since a value was last above zero")
         gappy = sum(0 < values.count() < len(values) / 2 for values in numbers.values())
         if 4 * gappy > len(numbers):

@@ -26,6 +26,7 @@ KINDS: dict[str, FeatureKind] = {
     "mean": windows.Mean(),
     "max": windows.Max(),
     "min": windows.Min(),
+    "sum": windows.Sum(),
     "sd": windows.StandardDeviation(),
     "count": windows.TimesPositive(),
     "max_ever": lifetime.MaxEver(),

@@ -79,6 +79,14 @@ def standard_deviation(sums: Sums[_T], value: _T, lowest: _T, highest: _T) -> _T
     return sums.divide(sums.root(variance), sums.number(_BASE))
 
 
+def summed(sums: Sums[_T], value: _T) -> _T:
+    """Return the sum of each window's values. That of 0.1, 0.2 and 0.6 is exactly 0.9."""
+    totals = {place: sums.total(digit) for place, digit in _digits(sums, value).items()}
+    count = sums.count(value)
+    one_or_null = sums.divide(count, count)
+    return sums.multiply(sums.divide(_joined(sums, totals), sums.number(_BASE)), one_or_null)
+
+
 def less_mean(sums: Sums[_T], value: _T, latest: _T) -> _T:
     """Return `latest`, which is one of each window's values, less the mean of them all."""
     totals = {place: sums.total(digit) for place, digit in _digits(sums, value).items()}

@@ -10,7 +10,7 @@ from rareselect.config.features import FeaturesConfig, Summary
 from rareselect.expressions.sql import nodes as n
 from rareselect.expressions.sql.nodes import Node
 from rareselect.features.kinds.base import Feature, FeatureKind, Traits, finite
-from rareselect.features.kinds.moments import ArraySums, standard_deviation
+from rareselect.features.kinds.moments import ArraySums, standard_deviation, summed
 from rareselect.features.kinds.protocols import Query, Rows
 from rareselect.panel.timeline import reduce_windows, sum_windows
 from rareselect.stats.arrays import Floats
@@ -84,6 +84,23 @@ class TimesPositive(Window):
     def sql(self, feature: Feature, query: Query) -> Node:
         is_positive = n.below(query.target.number(0), query.number(feature.source))
         return query.history.total(query.flag(is_positive), feature.periods)
+
+
+class Sum(Window):
+    """The sum of the values that the window has, or null if it has none."""
+
+    summary = "sum"
+    phrase = "the total {noun} in the last {span} (this one included)"
+    note = (
+        "A total over the last few {period}s skips those with no row or a missing value. It is "
+        "missing only if none of them has a value."
+    )
+
+    def value(self, feature: Feature, rows: Rows) -> Floats:
+        return summed(ArraySums(*rows.window(feature.periods)), rows.everywhere(feature.source))
+
+    def sql(self, feature: Feature, query: Query) -> Node:
+        return summed(query.sums(feature.periods), query.number(feature.source))
 
 
 class StandardDeviation(Window):
