@@ -6,7 +6,7 @@ from zoneinfo import available_timezones
 
 from pydantic import BeforeValidator, Field, StrictBool, StrictFloat, StrictInt, model_validator
 
-from rareselect.config.base import MOST_PERIODS, KeyRuleError, Names, Section, Time, listed
+from rareselect.config.base import MOST_PERIODS, Counts, KeyRuleError, Names, Section, Time, listed
 from rareselect.errors import suggest
 
 Period = Literal["hour", "day", "business_day", "week", "month", "quarter", "year"]
@@ -34,6 +34,36 @@ class JoinConfig(Section):
     the row never stops. It needs `time`."""
     max_age: Periods | None = None
     """For how many periods after its own a row of the table still counts. It needs `time`."""
+    log: StrictBool = False
+    """The table has many rows for a key and period, such as payments. The panel then gets summaries
+    of the rows that were known by each of its own. It needs `time`."""
+    by: str | None = None
+    """A column of the log, such as a payment's channel. The summaries are also made within each of
+    its common levels."""
+    values: Names | None = None
+    """The log's columns to summarise. The default is its numeric and true/false columns, apart from
+    identifiers. With `[]`, its rows are only counted."""
+    windows: Annotated[Counts, Field(min_length=1)] = (1, 3, 12)
+    """The lengths of the log's windows, in periods. Each includes the row's own period, or ends
+    `delay` periods before it."""
+
+    def log_fault(self, key: str) -> str | None:
+        """Say what is wrong with the keys that describe a log, if anything is."""
+        for option in () if self.log else ("by", "values", "windows"):
+            if getattr(self, option) != JoinConfig.model_fields[option].default:
+                return f"{key}.{option} needs {key}.log = true. Add that, or remove it."
+        if self.log and self.until is not None:
+            return f"{key}.until cannot go with {key}.log: a log's rows count in their windows."
+        for option, names in (("by", [self.by]), ("values", self.values or ())):
+            if taken := [name for name in names if name and name in (self.time, *self.on)]:
+                return f'{key}.{option} names "{taken[0]}", which is its time or one of its keys.'
+        longest = max(self.windows) - 1 + (self.delay or 0)
+        if self.log and self.max_age is not None and self.max_age < longest:
+            return (
+                f"{key}.max_age is less than the {longest} periods that its longest window looks "
+                f"back. Raise max_age, or shorten {key}.windows."
+            )
+        return None
 
 
 class DataConfig(Section):
@@ -129,10 +159,12 @@ class DataConfig(Section):
     def _check_joins(self) -> Self:
         for name, join in self.joins.items():
             key = f"data.joins.{name}"
-            for option in ("delay", "until", "max_age"):
+            for option in ("delay", "until", "max_age", "log"):
                 if getattr(join, option) and join.time is None:
                     message = f"{key}.{option} needs {key}.time. Name the table's time column."
                     raise KeyRuleError(message, "data.joins")
+            if fault := join.log_fault(key):
+                raise KeyRuleError(fault, "data.joins")
             if join.until is not None and join.until in (join.time, *join.on):
                 message = f'{key}.until names "{join.until}", which is its time or one of its keys.'
                 raise KeyRuleError(message, "data.joins")

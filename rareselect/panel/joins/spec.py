@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from rareselect.errors import DataError, Finding, PipelineError, suggest
+from rareselect.panel.joins.aggregates import Aggregate, Log
 from rareselect.panel.periods import TimeFormat
 from rareselect.source.values import Column
 
@@ -17,6 +18,7 @@ class Join:
     `on` has the key columns as the panel stored them, and `table_on` as the table did.
     A join `by_date` compares the two sides' dates. Any other counts a row from `delay` periods
     after its own. A row stops counting after its `until`, or `max_age` periods after its own.
+    The columns of a `log` are not its own, but summaries of the rows that count.
 
     The run sets the formats of the times; `matched`, the share of its rows that found a row; and
     `cadence`, the most periods that had lately passed between the table's deliveries.
@@ -35,6 +37,21 @@ class Join:
     until: Column | None = None
     until_format: TimeFormat | None = None
     max_age: int | None = None
+    log: Log | None = None
+
+    def only(self, columns: tuple[str, ...]) -> "Join":
+        """Return the join that brings only these of its columns."""
+        return replace(self, columns=columns, log=self.log and self.log.only(columns))
+
+    @property
+    def aggregates(self) -> tuple[Aggregate, ...]:
+        """The features that a log brings, or none for any other table."""
+        return self.log.aggregates if self.log else ()
+
+    @property
+    def stored_columns(self) -> list[str]:
+        """Name the table's columns that give the join's."""
+        return [column.name for column in self.log.columns] if self.log else list(self.columns)
 
     @property
     def age_column(self) -> str:
@@ -67,7 +84,7 @@ def needed_joins(joins: Sequence[Join], names: Iterable[str], time: str | None) 
     wanted, kept = set(names), list[Join]()
     for join in reversed(joins):
         if columns := tuple(name for name in join.columns if name in wanted):
-            kept.insert(0, replace(join, columns=columns))
+            kept.insert(0, join.only(columns))
             wanted.update(join.panel_keys(time))
     return tuple(kept)
 
@@ -91,7 +108,7 @@ def joins_to_apply(
         columns = tuple(name for name in join.columns if name in needed | wanted)
         absent = [name for name in columns if name in needed and name not in available]
         if join.name in given and columns:
-            chosen.insert(0, replace(join, columns=columns))
+            chosen.insert(0, join.only(columns))
             needed.update(join.panel_keys(time))
             if held := [name for name in columns if name in available]:
                 message = (
@@ -137,7 +154,7 @@ def require_joinable(
     """
     sides = (
         ("the data", join.panel_keys(time), panel),
-        (f'the table "{join.name}"', [*join.table_keys, *join.columns], table),
+        (f'the table "{join.name}"', [*join.table_keys, *join.stored_columns], table),
     )
     for side, names, known in sides:
         for name in names:
