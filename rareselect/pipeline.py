@@ -3,6 +3,7 @@
 docs/architecture.md follows one column through them, from its file to a card's points.
 """
 
+from dataclasses import replace
 from typing import TypeVar
 
 from rareselect.errors import accepted
@@ -46,7 +47,8 @@ def run_job(job: Job, kind: type[AnyRun], *, fresh: bool = False) -> AnyRun:
         findings += calendar_term_findings(engine, model, sample, summary.calendar, offered)
 
         wanted = model, fitted.alternatives, rows.data, pipeline.evaluation.predictions
-        measured, doubts = stages.run("evaluation", measure, *wanted)
+        measured, doubts, grades = stages.run("evaluation", measure, *wanted, pipeline.calibration)
+        fitted = replace(fitted, model=(model := model.with_grades(grades)))
         tables = run_tables(engine, rows, sample, fitted, measured, output.staged)
         folds, failures = fit_folds(drawn.fold_samples, drawn.spec, fitted, stages)
         if drawn.fold_samples:

@@ -92,6 +92,11 @@ class DataConfig(Section):
     1 on a panel and 0 on a flat table."""
     recurring: StrictBool = False
     """Keep an entity at risk after its event, so that it can have another."""
+    exit: str | None = None
+    """A 0/1, true/false or yes/no column, or a SQL condition, that is true when an entity leaves
+    and can no longer have the event, as a loan does when it is paid off. With it, an entity that
+    vanishes with neither has an unknown outcome. Without it, vanishing is an exit. The column is
+    not a feature, but those that a condition reads still are."""
     population: str | None = None
     """A SQL condition, such as `"days_late < 30"`. Only the rows that meet it are fitted and
     evaluated. It may read excluded columns, and it is saved with the model."""
@@ -139,6 +144,12 @@ class DataConfig(Section):
                 "Name both, or use horizon = 0 if the event column is already the label."
             )
             raise KeyRuleError(message, "data.horizon", "data.entity", "data.time")
+        if self.exit is not None and not self.periods_ahead:
+            message = (
+                "data.exit needs data.entity, data.time and a data.horizon of 1 or more. A "
+                "ready-made label has already counted the exits in its own way."
+            )
+            raise KeyRuleError(message, "data.exit", "data.horizon", "data.entity", "data.time")
         for key in ("period", "time_zone", "start", "end"):
             if getattr(self, key) is not None and self.time is None:
                 message = f"data.{key} needs data.time. Name the time column, or remove it."
@@ -149,7 +160,7 @@ class DataConfig(Section):
                 f'"Europe/Berlin" or "UTC".{suggest(self.time_zone, sorted(available_timezones()))}'
             )
             raise KeyRuleError(message, "data.time_zone")
-        for first, second in combinations(("entity", "time", "event"), 2):
+        for first, second in combinations(("entity", "time", "exit", "event"), 2):
             if (name := getattr(self, first)) and name == getattr(self, second):
                 keys = f"data.{first}", f"data.{second}"
                 raise KeyRuleError(f'{" and ".join(keys)} both name "{name}".', *keys)

@@ -5,6 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, StrictInt, model_validator
 
 from rareselect.config.base import KeyRuleError, Section
+from rareselect.config.calibration import CalibrationConfig
 from rareselect.config.compute import ComputeConfig, OutputConfig
 from rareselect.config.data import DataConfig
 from rareselect.config.evaluation import EvaluationConfig
@@ -25,6 +26,7 @@ class Pipeline(Section):
     sample: SampleConfig = SampleConfig()
     selection: SelectionConfig = SelectionConfig()
     scorecard: ScorecardConfig = ScorecardConfig()
+    calibration: CalibrationConfig = CalibrationConfig()
     evaluation: EvaluationConfig = EvaluationConfig()
     compute: ComputeConfig = ComputeConfig()
     output: OutputConfig = OutputConfig()
@@ -47,6 +49,14 @@ class Pipeline(Section):
         if set(self.features.summaries) - {"mean", "max"} and not self.features.windows:
             message = "features.summaries has no effect without features.windows, such as [6, 12]."
             raise KeyRuleError(message, "features.summaries", "features.windows")
+        if self.calibration.horizons and not self.data.periods_ahead:
+            message = (
+                "calibration.horizons needs a panel whose event is dated: data.entity, data.time "
+                "and a data.horizon of 1 or more. A ready-made label does not say when it happened."
+            )
+            raise KeyRuleError(
+                message, "calibration.horizons", "data.horizon", "data.entity", "data.time"
+            )
         if self.split.by == "time" and self.data.time is None:
             raise KeyRuleError('split.by = "time" needs data.time.', "split.by", "data.time")
         if self.scorecard.is_guided and "guide" in self.evaluation.compare:

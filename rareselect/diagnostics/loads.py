@@ -94,7 +94,7 @@ def load_findings(
     for at in concerning(loads.dips) if labels else ():
         message = f"{fall(at)} The outcomes of the entities that it lacks are taken to be unknown."
         yield Finding("incomplete_period", message)
-    for at in concerning(loads.cliffs) if labels else ():
+    for at in concerning(loads.cliffs) if labels and not spec.exit else ():
         message = (
             f"{fall(at)} The entities that it lacks do not come back, so they count as having left "
             "without an event. If their rows are missing, load them, or set data.end."

@@ -23,7 +23,11 @@ _SECONDS_A_DAY = 86_400
 
 def check_periods(summary: DataSummary, spec: PanelSpec, lags: Sequence[int] = ()) -> list[Finding]:
     """Return the findings that every command reports. `lags` are how far the features look back."""
-    findings = [] if spec.for_scoring else [*_dropped_rows(summary), *_unknown_outcomes(summary)]
+    findings = (
+        []
+        if spec.for_scoring
+        else [*_dropped_rows(summary), *_unknown_outcomes(summary, spec), *_exits(summary, spec)]
+    )
     if spec.keys.time is None or summary.periods.is_empty():
         return findings
     checks = _Checks(summary, spec, lags)
@@ -43,7 +47,7 @@ def _dropped_rows(summary: DataSummary) -> Iterator[Finding]:
             yield Finding(reason, f"{rows:,} rows {EXCLUSIONS[reason]}, and {fate}.")
 
 
-def _unknown_outcomes(summary: DataSummary) -> Iterator[Finding]:
+def _unknown_outcomes(summary: DataSummary, spec: PanelSpec) -> Iterator[Finding]:
     never, partly = summary.counts.excluded["unknown_outcome"], summary.counts.weighted["rows"]
     facts = [f"{never:,} rows {EXCLUSIONS['unknown_outcome']}, and were left out."] * bool(never)
     facts += [
@@ -52,7 +56,32 @@ def _unknown_outcomes(summary: DataSummary) -> Iterator[Finding]:
     ] * bool(partly)
     if facts:
         reason = "An outcome is unknown where the event is null, or where a row is missing."
+        if vanished := summary.counts.leavers["vanished"]:
+            reason += f" {vanished:,} entities vanish with neither an event nor an exit."
+            if spec.exit and not summary.counts.leavers["later_exits"]:
+                reason += f' No entity has the exit "{spec.exit.event}".'
         yield Finding("unknown_outcome", " ".join([*facts, reason]))
+
+
+def _exits(summary: DataSummary, spec: PanelSpec) -> Iterator[Finding]:
+    """Refuse an exit that does not say when it happens, and list the events that follow one."""
+    if not spec.exit or not spec.outcome:
+        return
+    at_once, later = (summary.counts.leavers[name] for name in ("first_row_exits", "later_exits"))
+    if spec.bounds.in_pipeline and at_once and not later:
+        yield Finding(
+            "undated_exit",
+            f'data.exit: "{spec.exit.event}" is true from the first row of {at_once:,} entities, '
+            "and never becomes true later. So it says who leaves, but not when. Make it true from "
+            'the period of the exit, as in "month >= closed_on". To leave those entities out, use '
+            "data.population.",
+        )
+    if late := summary.counts.events["after_exit"]:
+        yield Finding(
+            "event_after_exit",
+            f"{late:,} rows have the event after their entity's exit, and label no row. If an "
+            "entity can still have the event then, data.exit must not be true for it.",
+        )
 
 
 @dataclass

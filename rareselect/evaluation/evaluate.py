@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from rareselect.config.calibration import CalibrationConfig
 from rareselect.errors import Finding
 from rareselect.evaluation import tables
 from rareselect.evaluation.alternatives import StepLosses, card_figures, step_figures
@@ -16,6 +17,9 @@ from rareselect.evaluation.characteristics import BandCounts, Described, charact
 from rareselect.evaluation.clusters import BlockClusters, EntityCounts, count_entities
 from rareselect.evaluation.comparisons import challenge_tables, save_challenged
 from rareselect.evaluation.fairness import points_columns
+from rareselect.evaluation.graded_rows import followed_rows, save_graded, spare_scores
+from rareselect.evaluation.grades import grade_tables
+from rareselect.evaluation.grading import fit_grades
 from rareselect.evaluation.lines import Flagging
 from rareselect.evaluation.order import OrderStatistic
 from rareselect.evaluation.tally import (
@@ -62,6 +66,7 @@ class LabelledData:
 class _BlockScores:
     file: ScoreFile
     challenged: ScoreFile | None
+    graded: str | None
     losses: Floats  # (steps, splits), summed over rows
     totals: list[pl.DataFrame]  # the counts by total of each alternative card
     entities: EntityCounts
@@ -76,13 +81,15 @@ def evaluate_model(
     scratch: str,
     predictions: str | None = None,
     alternatives: Alternatives | None = None,
-) -> tuple[dict[str, pl.DataFrame], list[Finding]]:
-    """Measure a model on every row of each split. Return the tables by name, and any findings.
+    grading: CalibrationConfig | None = None,
+) -> tuple[dict[str, pl.DataFrame], list[Finding], Model]:
+    """Measure a model on every row of each split. Return tables by name, findings and the model.
 
     The first pass scores the rows, and the second counts them between the events' scores, which
     gives exact ranks with no sort. A run's evaluation stage and `evaluate` are both this function.
     With `predictions`, each row's scores are also written to that folder. `alternatives` are
-    measured beside a model that has just been fitted.
+    measured beside a model that has just been fitted. Such a model also gains the grades that
+    `grading` asks for, since they need the scores of all its training rows.
     """
     tried = alternatives or Alternatives(model.catalog)
     described = Described.of(model, data.panel.partitions[0].columns)
@@ -90,13 +97,17 @@ def evaluate_model(
     columns = [*tried.catalog.columns, *data.challenge.columns]
     columns += model.age_columns(data.panel.partitions[0].columns)
     history = max(tried.catalog.history, model.history)
-    blocks = read_blocks(engine, data.panel, columns, scratch, data.splitter.labelled, history)
+    grading = grading if grading and grading.grades else None
+    mask = followed_rows(model, data.splitter, data.panel, grading)
+    blocks = read_blocks(engine, data.panel, columns, scratch, mask, history)
     slice_rows = engine.budget.chunk_rows(len(tried.catalog.features))
-    scored = engine.map(
-        partial(_score, model, tried, described, data.challenge, slice_rows, bool(alternatives)),
-        blocks,
-        "Scoring every row",
-    )
+    uses = bool(alternatives), bool(grading or model.grades)
+    work = partial(_score, model, tried, described, data.challenge, slice_rows, *uses)
+    scored = engine.map(work, blocks, "Scoring every row")
+    graded, findings = [block.graded for block in scored if block.graded], list[Finding]()
+    if grading:
+        grades, findings = fit_grades(engine, model, graded, grading)
+        model = model.with_grades(grades)
     files = [block.file for block in scored]
     entities = EntityCounts.total([b.entities for b in scored])
     tallies = tally(engine, model, files, data.summary.calendar)
@@ -122,7 +133,8 @@ def evaluate_model(
         rows = next(iter(tallies.values()))[1].by_cell.sum(axis=(1, 2))
         made["steps"] = step_figures(np.sum([block.losses for block in scored], axis=0), rows)
         made["frontier"] = card_figures(totals)
-    findings = note_findings(model, sum((block.notes for block in scored), Counter[Note]()))
+    made |= grade_tables(engine, model, graded, data.splitter.names) if model.grades else {}
+    findings += note_findings(model, sum((block.notes for block in scored), Counter[Note]()))
     findings += _uneven_weights(made["metrics"])
     if model.scorecard:
         splits = {name: whole.typical_weights(k) for k, name in enumerate(data.splitter.names)}
@@ -138,7 +150,7 @@ def evaluate_model(
             engine, model, data.challenge, saved, data.splitter.names, flagging, whole
         )
         made, findings = made | more, findings + doubts
-    return made, findings
+    return made, findings, model
 
 
 def _score(
@@ -148,6 +160,7 @@ def _score(
     challenge: Challenge,
     slice_rows: int,
     is_training_data: bool,
+    is_graded: bool,
     pending: PendingBlock,
 ) -> _BlockScores:
     block, losses, notes = pending.load(), StepLosses(tried.steps), Counter[Note]()
@@ -174,7 +187,11 @@ def _score(
         explained = own.hstack(scores.select("^points[0-9]+$"))
         challenged = save_challenged(location, challenge, block, cell, explained)
     entities = count_entities(model, BlockClusters.of(block), cell, scores, weight)
-    return _BlockScores(file, challenged, losses.sums, totals, entities, bands, notes)
+    graded = None
+    if is_graded:
+        spare = spare_scores(model, block, slice_rows)
+        graded = save_graded(model, pending, block, own[model.lead.name].to_numpy(), spare)
+    return _BlockScores(file, challenged, graded, losses.sums, totals, entities, bands, notes)
 
 
 def _predict(

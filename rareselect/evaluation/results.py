@@ -21,6 +21,8 @@ class EvaluationResults:
     scorecard: pl.DataFrame
     risk: pl.DataFrame
     characteristics: pl.DataFrame | None
+    grades: pl.DataFrame | None
+    term_structure: pl.DataFrame | None
     data_periods: pl.DataFrame | None
     data_nulls: pl.DataFrame | None
     segments: pl.DataFrame | None

@@ -39,7 +39,7 @@ from rareselect.stats.ranking import (
 )
 from rareselect.stats.weights import weighted_counts
 
-_GROUPS = 40  # of entities, for the jackknife
+GROUPS = 40  # of entities, for the jackknife
 _MOST_COUNTS = 2**18  # of a split and label, by group or period; beyond, neighbouring cells merge
 _BYTES_PER_EVENT = 250
 _ROUNDING = 1e-4  # of a row: the error that makes 0.07 * 100 exceed 7 is far less
@@ -132,7 +132,7 @@ def save_scores(
     pending: PendingBlock, block: Block, cell: np.ndarray, scores: pl.DataFrame
 ) -> ScoreFile:
     """Save the chosen rows' scores. `cell` is 2 * split + label, and -1 skips a row."""
-    group = (block.chosen("key") % _GROUPS).astype(np.uint8)
+    group = (block.chosen("key") % GROUPS).astype(np.uint8)
     rows = scores.with_columns(cell=cell, group=group, period=block.chosen("period"))
     cluster = BlockClusters.of(block).cluster.astype(np.uint32)
     rows = with_weights(rows.with_columns(cluster=cluster), block)
@@ -242,9 +242,9 @@ def _with_event_placements(
     others, weight = counted.by_period[:, 0].reshape(-1, width), weights_of(events)
     outranked = share(others.cumsum(axis=1) - others / 2, others.sum(axis=1, keepdims=True))
     values = outranked[line, cell] * (1 if weight is None else weight)
-    sums = np.bincount(line * _GROUPS + events["group"].to_numpy(), values, len(others) * _GROUPS)
+    sums = np.bincount(line * GROUPS + events["group"].to_numpy(), values, len(others) * GROUPS)
     placements = counted.placements.copy()
-    placements[:, 1] = sums.reshape(2, -1, _GROUPS)
+    placements[:, 1] = sums.reshape(2, -1, GROUPS)
     return counted._replace(placements=placements)
 
 
@@ -294,8 +294,8 @@ def _count(axis: ScoreAxis, score: Floats, rows: _Rows, periods: int) -> Tally:
         return count(line * width + merged, lines * width).reshape(2, 2, lines, width)
 
     def by_period_and_group(values: Floats | None) -> Floats:
-        place = rows.period * _GROUPS + rows.group
-        return count(place, periods * _GROUPS, values).reshape(2, 2, periods, _GROUPS)
+        place = rows.period * GROUPS + rows.group
+        return count(place, periods * GROUPS, values).reshape(2, 2, periods, GROUPS)
 
     cell, cells = cell_of(score, axis.edges), len(axis.edges) + 1
     step, rates = cell_of(score, np.array(axis.probability.cuts)), np.array(axis.probability.values)
@@ -305,7 +305,7 @@ def _count(axis: ScoreAxis, score: Floats, rows: _Rows, periods: int) -> Tally:
     return Tally(
         by_cell=by_cell,
         by_probability=count(step, len(rates)),
-        by_group=count_within(rows.group, _GROUPS),
+        by_group=count_within(rows.group, GROUPS),
         by_period=count_within(rows.period, periods),
         expected=count(rows.period, periods, rates[step] * (1 if weight is None else weight)),
         within=axis.within.histogram(*others),

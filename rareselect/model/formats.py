@@ -64,6 +64,8 @@ def _inconsistencies(model: Model) -> Iterator[str]:
         yield "it looks back, but has no entity or no time"
     for predictor in model.predictors.values():
         yield from predictor.faults()
+    if model.grades and model.predictors:
+        yield from model.grades.faults(model.lead.calibration)
     for reference in model.baseline.references:
         yield from _undefined(reference.features, earlier)
         if isinstance(reference.variable, Variable) and not reference.features:

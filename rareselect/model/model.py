@@ -3,7 +3,7 @@
 It is plain data, so loading it from model.json runs no code.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -15,6 +15,7 @@ from rareselect.features.catalog import Catalog
 from rareselect.model.baseline import Baseline
 from rareselect.model.digest import digest, plain
 from rareselect.model.domain import Domain
+from rareselect.model.grades import Grades
 from rareselect.model.predictors import PREDICTORS, Predictor, Scorecard, Stepwise
 from rareselect.model.records import Frozen
 from rareselect.model.schema import DataSchema, narrowed
@@ -45,6 +46,7 @@ class Model(Frozen):
     data: DataSchema
     catalog: Catalog
     predictors: dict[str, SerializeAsAny[Predictor]]
+    grades: Grades | None = None  # of the lead predictor
     past: TrainingPast | None = None  # only where a feature summarises an entity's whole past
     domain: Domain = Field(default_factory=Domain)
     labels: dict[str, str] = Field(default_factory=dict)  # the user's wording, by feature
@@ -66,12 +68,12 @@ class Model(Frozen):
         if self._saved_id:
             return self._saved_id
         data = self.data
-        read = [*self.scored_columns, *data.keys.names, *data.outcome.names]
+        read = [*self.scored_columns, *data.keys.names, *data.outcome.names, *data.exit_names]
         joins = needed_joins(data.joins, read, data.keys.time)
         bare = tuple(replace(join, matched=None, cadence=None) for join in joins)
-        deciding = {"keys", "outcome", "population", "joins"}
+        deciding = {"keys", "outcome", "exit", "population", "joins"}
         parts = plain(data.model_copy(update={"joins": bare}), deciding)
-        parts |= plain(self, {"catalog", "past"})
+        parts |= plain(self, {"catalog", "past", "grades"})
         parts |= {} if self.domain.is_advisory else plain(self, {"domain"})
         parts |= {} if data.event_flag_resets else {"event_lapses": False}
         for predictor in self.predictors.values():
@@ -121,6 +123,17 @@ class Model(Frozen):
         """Return the model with these predictors in place of those that have their names."""
         replaced = self.predictors | {each.name: each for each in predictors}
         return self.model_validate(dict(self) | {"predictors": replaced})
+
+    def with_calibrations(self, calibrations: Mapping[str, StepFunction]) -> Self:
+        """Return the model with other calibrations, by predictor. Its grades move with them."""
+        model = self.with_predictors(
+            *(self.predictors[name].with_calibration(each) for name, each in calibrations.items())
+        )
+        change = self.lead.calibration, model.lead.calibration, self.data.outcome.horizon
+        return model.with_grades(self.grades and self.grades.moved(*change))
+
+    def with_grades(self, grades: Grades | None) -> Self:
+        return self.model_copy(update={"grades": grades})
 
     def with_baseline(self, baseline: Baseline) -> Self:
         """Return the model with what was measured of it on its training rows."""

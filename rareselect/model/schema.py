@@ -10,7 +10,7 @@ from rareselect.model.other_columns import OtherColumns
 from rareselect.model.records import Frozen
 from rareselect.panel.joins.spec import Join, require_known
 from rareselect.panel.keys import Keys
-from rareselect.panel.labels import Outcome, Population
+from rareselect.panel.labels import Exit, Outcome, Population
 from rareselect.source.values import Column
 
 
@@ -19,6 +19,7 @@ class DataSchema(Frozen):
 
     keys: Keys
     outcome: Outcome
+    exit: Exit | None = None
     population: Population | None = None
     group: Column | None = None  # the column whose values are the clusters
     weight: Column | None = None
@@ -35,10 +36,15 @@ class DataSchema(Frozen):
         return self.keys.is_panel and self.outcome.horizon > 0 and not self.outcome.recurring
 
     @property
+    def exit_names(self) -> list[str]:
+        """The columns that `data.exit` reads."""
+        return self.exit.names if self.exit else []
+
+    @property
     def optional_columns(self) -> list[str]:
         """The columns that place, label, group or weigh rows, which new data need not have."""
         others = (column.name for column in (self.group, self.weight) if column)
-        return [*self.keys.names, *self.outcome.names, *others]
+        return [*self.keys.names, *self.outcome.names, *self.exit_names, *others]
 
     def require_joins(self, given: Iterable[str]) -> None:
         """Refuse the name of a table that the pipeline did not join."""
@@ -46,7 +52,7 @@ class DataSchema(Frozen):
 
     def with_float32(self, float32: Collection[str]) -> Self:
         """Return the schema as it reads data in which these columns are float32."""
-        parts = {"outcome": self.outcome, "population": self.population}
+        parts = {"outcome": self.outcome, "exit": self.exit, "population": self.population}
         return self.model_copy(
             update={
                 name: replace(part, columns=tuple(narrowed(c, float32) for c in part.columns))

@@ -28,6 +28,7 @@ SCORE_COLUMNS: dict[str, pl.DataType] = {
 STATUSES = (
     "outside_population",
     "after_event",
+    "after_exit",
     "short_history",
     "stale_value",
     "unseen_value",
@@ -51,10 +52,17 @@ class Note(NamedTuple):
     detail: str = ""
 
 
+def score_columns(model: Model) -> dict[str, pl.DataType]:
+    """Return the columns that a model gives each row. Only one with grades has theirs."""
+    *scores, status, model_id = SCORE_COLUMNS.items()
+    ours = [*scores, *(model.grades.columns.items() if model.grades else ()), status, model_id]
+    return dict(ours)
+
+
 def scoring_spec(model: Model, available: Collection[str]) -> PanelSpec:
     """Say how to place rows for scoring, in data that has the `available` columns.
 
-    Entities are brought together only for a model that looks back, or to see who has had the event.
+    Entities are brought together only for a model that looks back, or to see who is still at risk.
     """
     keys = model.data.keys.among(available)
     looks_back = bool(model.catalog.history)
@@ -62,7 +70,9 @@ def scoring_spec(model: Model, available: Collection[str]) -> PanelSpec:
     can_end = (
         model.data.can_end and keys.is_panel and all(name in available for name in outcome.names)
     )
-    if not looks_back and not can_end:
+    can_exit = keys.is_panel and all(name in available for name in model.data.exit_names)
+    leaving = model.data.exit if can_exit else None
+    if not looks_back and not can_end and not leaving:
         keys = replace(keys, entity=None, time=keys.time if model.data.keys.is_panel else None)
     return PanelSpec(
         keys,
@@ -71,6 +81,7 @@ def scoring_spec(model: Model, available: Collection[str]) -> PanelSpec:
         looks_back=looks_back,
         for_scoring=True,
         population=model.data.population,
+        exit=leaving,
         trusts_calendar=model.data.trusts_calendar,
     )
 
@@ -201,13 +212,16 @@ def _history_shortage(model: Model, notes: Counter[Note]) -> str | None:
 def _score_columns(model: Model, values: FeatureValues) -> pl.DataFrame:
     """Return every score column. Those of a predictor that the model lacks are null."""
     columns = {
-        n: pl.repeat(None, values.rows, dtype=t, eager=True) for n, t in SCORE_COLUMNS.items()
+        n: pl.repeat(None, values.rows, dtype=t, eager=True)
+        for n, t in score_columns(model).items()
     }
     for name, score in model.scores(values).items():
         predictor = model.predictors[name]
         columns[predictor.score_column] = pl.Series(score)
         columns[predictor.probability_column] = pl.Series(predictor.calibration(score))
         columns |= predictor.explain(values, score, model.catalog)
+        if model.grades and predictor is model.lead:
+            columns |= model.grades.values(score)
     return pl.DataFrame(columns)
 
 
@@ -221,9 +235,11 @@ def _status(
     needed = model.periods_needed if starts_later else model.warm_up
     is_early = (chosen("period") - periods.first < needed) & (needed > 0)
     is_short = is_early | (chosen("age") < model.warm_up) | marks.get("short_history", False)
+    has_left = chosen("exited") if "exited" in calculator.block.index else np.zeros_like(is_short)
     marks |= {
         "outside_population": ~chosen("inside"),
-        "after_event": chosen("ended"),
+        "after_event": chosen("ended") & ~has_left,
+        "after_exit": has_left,
         "short_history": is_short,
     }
     places = sorted(map(STATUSES.index, marks))

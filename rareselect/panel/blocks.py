@@ -27,7 +27,8 @@ from rareselect.source.dataset import Partition
 from rareselect.source.reader import read_partition
 from rareselect.stats.arrays import Flags
 
-# Takes a block's number and its index, and returns the same rows with a `chosen` column.
+# Takes a block's number and its index, and returns the same rows with a `chosen` column. Rows
+# that a further column marks as `spare` are not chosen, but are loaded as if they were.
 Mask = Callable[[int, pl.DataFrame], pl.DataFrame]
 # Returns a row for each chosen row of a block, and counts of whatever it noticed.
 RowFunction = Callable[[Block], tuple[pl.DataFrame, Counter[Any]]]
@@ -170,7 +171,7 @@ def _labelled(index: pl.DataFrame, labels: LabelRule | None) -> pl.DataFrame:
 
 
 def _needed(index: pl.DataFrame, history: int) -> Flags:
-    chosen = index["chosen"].to_numpy()
+    chosen = (index["chosen"] | index.get_column("spare", default=False)).to_numpy()
     return Block(index, {}).timeline.leading_to(chosen, history) if history else chosen
 
 

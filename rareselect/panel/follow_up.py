@@ -12,6 +12,8 @@ from rareselect.panel.rows import NO_PERIOD, PanelSpec
 from rareselect.panel.sight import Sight
 from rareselect.panel.summary import Counts, strays
 
+_FEWEST_FOLLOWED = 5  # events that a table dates long after their entity's last row
+
 
 @dataclass(frozen=True)
 class FollowUp:
@@ -74,7 +76,11 @@ class FollowUp:
             sight = replace(sight, gaps_hide=False, blind=()) if is_dated else sight
             has_nulls = periods.filter(pl.col("period") <= limits.last_known)["null_events"].sum()
             has_gaps = sight.gaps_hide and np.any(np.array(list(counts.steps)) >= 1.5 * sight.step)
-            sight = sight if has_nulls or has_gaps or sight.blind or len(empty) else None
+            # A table that goes on recording the events of vanished entities has not lost them.
+            if counts.leavers["vanished"] and counts.leavers["followed"] < _FEWEST_FOLLOWED:
+                sight = replace(sight, vanishing_hides=True)
+            is_partial = has_nulls or has_gaps or sight.blind or sight.vanishing_hides or len(empty)
+            sight = sight if is_partial else None
         return type(self)(
             wanted, limits.last_known, tuple(thin.tolist()), tuple(empty.tolist()), sight
         )

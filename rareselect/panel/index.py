@@ -15,9 +15,10 @@ import polars as pl
 from rareselect.errors import DataError, Finding
 from rareselect.panel.blocks import Panel, PendingBlock, read_blocks
 from rareselect.panel.casing import miscased_findings
+from rareselect.panel.exits import with_exits
 from rareselect.panel.follow_up import FollowUp
 from rareselect.panel.keys import block_of
-from rareselect.panel.labels import BY_PERIOD, NEXT_EVENT, LabelRule
+from rareselect.panel.labels import BY_PERIOD, NEXT_EVENT, NEXT_EXIT, LabelRule
 from rareselect.panel.nulls import NullCounter
 from rareselect.panel.rows import (
     PanelSpec,
@@ -28,6 +29,7 @@ from rareselect.panel.rows import (
     with_groups,
     with_labels,
 )
+from rareselect.panel.sight import median_step
 from rareselect.panel.summary import (
     Counts,
     DataSummary,
@@ -192,6 +194,7 @@ def build_index(
         spec.outcome.horizon if spec.outcome else 0,
         follow_up.last_known,
         counts.weighted["rows"] > 0,
+        median_step(counts.steps),
     )
     return Index(folder, files, repeats, in_place, blocks, counts, follow_up, labels, findings)
 
@@ -206,7 +209,9 @@ def _send_keys(
 ) -> tuple[pl.DataFrame, Counter[Any], Hashes]:
     """Send a partition's keys to their blocks. Also return a few of its lowest hashes."""
     number, partition = order
-    hidden = [name for name in partition.columns if name.startswith((NEXT_EVENT, BY_PERIOD))]
+    hidden = [
+        name for name in partition.columns if name.startswith((NEXT_EVENT, NEXT_EXIT, BY_PERIOD))
+    ]
     rows, notes = read_keys(
         spec, partial(read_partition, partition), partition.rows, number, hidden
     )
@@ -251,10 +256,15 @@ def _label(
         is_believed = event | ~pl.col("period").is_in(follow_up.unrecorded)
         rows = rows.with_columns(pl.when(is_believed).then(event))
     rows = with_dated_events(rows, follow_up.last_known)
+    rows = with_exits(rows, recurring=bool(spec.outcome and spec.outcome.recurring))
     index, reason, ahead = with_labels(rows, spec.outcome, *limits, follow_up.sight)
     copies, events = repeated.filter("again")["event"], index.with_columns(rows["event"])
     counted = count_block(events, copies, spec.outcome, (reason, ahead), *limits)
-    return index.filter("real").drop("label", "real"), repeated, *counted
+    return (
+        index.filter("real").drop("label", "real", "late_event", strict=False),
+        repeated,
+        *counted,
+    )
 
 
 def _label_block(plan: _Labelling, number: int) -> tuple[list[pl.DataFrame], Counts, int]:

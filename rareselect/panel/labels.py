@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import ClassVar
 
 import numpy as np
 import polars as pl
@@ -15,8 +16,10 @@ from rareselect.stats.arrays import Flags, Ints
 
 NO_LABEL = -1
 # How the names start of the hidden columns that a table of outcomes brings. One has the period of
-# its next event. The others have the columns that the event reads, as of the end of the period.
-NEXT_EVENT, BY_PERIOD = "period of the next event in ", "at the end of the period, "
+# its next event, and one of its next exit. The others have the columns that those read, as of the
+# end of the period.
+NEXT_EVENT, NEXT_EXIT = "period of the next event in ", "period of the next exit in "
+BY_PERIOD = "at the end of the period, "
 # Why a row is neither fitted nor evaluated, in words that follow "rows that". The first that
 # applies counts.
 EXCLUSIONS = {
@@ -28,6 +31,7 @@ EXCLUSIONS = {
     "outside_population": "are outside the population",
     "null_event": "have a null event",
     "after_event": "are at or after the entity's first event",
+    "after_exit": "are at or after the entity's exit",
     "zero_weight": "have a weight of 0",
     "censored": "have a horizon that ends after the data",
     "unknown_outcome": "have a horizon in which their outcome is never known",
@@ -37,6 +41,7 @@ EXCLUSIONS = {
 EVENT_FATES = {
     "labelling": "label a row",
     "repeat": "follow the entity's first event",
+    "after_exit": "follow the entity's exit",
     "first_row": "are in the entity's first row, so that no row comes before them",
     "gap": "have no row within the horizon before them",
     "excluded_rows": "could label only rows that are left out",
@@ -51,7 +56,8 @@ class Ending(IntEnum):
     EXCLUDED = -1  # the row is neither fitted nor evaluated, at any horizon
     CENSORED = 0  # the data ends first
     EVENT = 1
-    EXIT = 2  # the entity's rows end before the data does, without an event
+    EXIT = 2  # the entity leaves without an event
+    LOST = 3  # its rows end before the data does, and what became of it is not known
 
 
 @dataclass(frozen=True)
@@ -63,11 +69,13 @@ class LabelRule:
 
     Where some outcomes are unknown, the index's `seen` has the share of each horizon that is known.
     A non-event with none has no label. If the rule `weighs`, others have that share as a weight.
+    An entity's rows are usually `step` periods apart.
     """
 
     horizon: int
     last_known: int
     weighs: bool = False
+    step: int = 1
 
     def is_censored(self, index: pl.DataFrame) -> Flags:
         return index["period"].to_numpy() > self.last_known - self.horizon
@@ -82,8 +90,8 @@ class LabelRule:
             label[(label == 0) & (seen == 0)] = NO_LABEL
             if self.weighs:
                 own = index["data_weight"].to_numpy() if "data_weight" in index else 1.0
-                weight = own * np.where(label == 0, seen, 1.0)
-                index = index.drop("seen").with_columns(data_weight=weight)
+                share = np.where(label == 0, seen, 1.0)
+                index = index.drop("seen").with_columns(data_weight=own * share, seen_weight=share)
         return index.with_columns(label=label)
 
 
@@ -106,13 +114,13 @@ class Population:
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """The event, which is a column's name or a condition on `columns`, and how far ahead it is."""
+class Happening:
+    """Something that happens in a row. `event` is a column's name, or a condition on `columns`."""
+
+    key: ClassVar[str]  # of the pipeline
 
     event: str
     columns: tuple[Column, ...]
-    horizon: int
-    recurring: bool
 
     @property
     def names(self) -> list[str]:
@@ -122,19 +130,37 @@ class Outcome:
         """Return whether each row is an event, or null where that is not known."""
         if self.names == [self.event]:
             (column,), values = self.columns, raw(self.event)
-            return as_event(
-                column.clean(values) if column.missing_codes or column.spelt else values, self.event
-            )
-        cleaned = {column.name: column.clean(raw(column.name)) for column in self.columns}
-        return as_event(evaluate(parse_expression(self.event, "data.event"), cleaned), self.event)
+            values = column.clean(values) if column.missing_codes or column.spelt else values
+        else:
+            cleaned = {column.name: column.clean(raw(column.name)) for column in self.columns}
+            values = evaluate(parse_expression(self.event, self.key), cleaned)
+        return as_event(values, self.event, self.key)
+
+
+@dataclass(frozen=True)
+class Exit(Happening):
+    """The entity leaves, and can no longer have the event."""
+
+    key = "data.exit"
+
+
+@dataclass(frozen=True)
+class Outcome(Happening):
+    """The event, and how far ahead it is predicted."""
+
+    key = "data.event"
+
+    horizon: int
+    recurring: bool
 
     def look_ahead(
-        self, first: Flags, period: Ints, event: Flags, last_known: int
+        self, first: Flags, period: Ints, event: Flags, exited: Flags, last_known: int
     ) -> tuple[NDArray[np.int8], Ints, Flags]:
         """Follow rows that are sorted by entity and period, with `first` marking each entity's.
 
         Return each row's next `Ending`, the periods until it, and whether the row is at or after
         an event that ends the entity's risk. `last_known` is the last period with known events.
+        An entity leaves with the first of its rows that has `exited`, or else after its last row.
         """
         ended = np.zeros(len(event), bool)
         if not self.horizon or not len(event):
@@ -146,6 +172,10 @@ class Outcome:
         if not self.recurring:
             ended = seen > (seen - event)[first][entity - 1]
         gone = period[np.roll(first, -1)][entity - 1] + 1  # the first period without the entity
+        if len(exits := np.flatnonzero(exited & (first | ~np.roll(exited, 1)))):
+            leaves = gone[first]
+            leaves[entity[exits] - 1] = period[exits]
+            gone = leaves[entity - 1]
         ending = np.where(gone <= last_known, np.int8(Ending.EXIT), np.int8(Ending.CENSORED))
         ending[in_sight] = Ending.EVENT
         when = np.where(in_sight, period[upcoming], np.minimum(gone, last_known))

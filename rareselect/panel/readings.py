@@ -50,7 +50,15 @@ def read_texts(
     """
     uses = _Uses.of(source, config, derived)
     joined_by = (name for join in config.joins.values() for name in (*join.on, join.time))
-    settled = {*keys, *joined_by, *config.numeric, config.entity, config.time, config.event}
+    settled = {
+        *keys,
+        *joined_by,
+        *config.numeric,
+        config.entity,
+        config.time,
+        config.event,
+        config.exit,
+    }
     settled |= set(excluded_columns(source, config.exclude)) - uses.columns
     columns, findings = dict(source.columns), list[Finding]()
     for table in tables:
@@ -74,7 +82,11 @@ class _Uses:
 
     @classmethod
     def of(cls, source: Source, config: DataConfig, derived: Mapping[str, str]) -> "_Uses":
-        conditions = {"data.event": config.event, "data.population": config.population}
+        conditions = {
+            "data.event": config.event,
+            "data.exit": config.exit,
+            "data.population": config.population,
+        }
         texts = [("", key, sql) for key, sql in conditions.items() if sql not in source.columns]
         texts += [(name, f"features.derived.{name}", sql) for name, sql in derived.items()]
         parsed = []

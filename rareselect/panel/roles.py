@@ -16,7 +16,7 @@ from rareselect.expressions.literals import padding_findings, with_blanks_as_nul
 from rareselect.expressions.parse import Expression, parse_expression
 from rareselect.expressions.typing import kind_of
 from rareselect.panel.keys import Keys
-from rareselect.panel.labels import Outcome, Population
+from rareselect.panel.labels import Exit, Outcome, Population
 from rareselect.source.dataset import Source
 from rareselect.source.schema import Kind
 from rareselect.source.values import Column
@@ -41,6 +41,7 @@ class Roles:
     weight: Column | None
     findings: tuple[Finding, ...]
     trusted: tuple[str, ...] = ()  # the columns in data.trust
+    exit: Exit | None = None
 
 
 def configured(source: Source, config: DataConfig, name: str) -> Column:
@@ -97,7 +98,10 @@ def assign_roles(
     condition = None
     with problems.noted("data.event"):
         kinds = {name: column(name).kind for name in source.kinds}
-        condition = _event_condition(source, config.event, kinds)
+        condition = _condition(source, config.event, kinds, "data.event")
+    leaving = None
+    with problems.noted("data.exit"):
+        leaving = None if config.exit is None else _exit(config.exit, source, column)
 
     def present(*names: str | None) -> list[str]:
         return [name for name in names if name is not None and name in source.columns]
@@ -112,6 +116,7 @@ def assign_roles(
         (config.entity, "the entity"),
         (split_column, "the split"),
         (config.weight, "the weight"),
+        (config.exit if config.exit in source.columns else None, "the exit"),
     ):
         if name is not None:
             barred[name] = role
@@ -140,7 +145,12 @@ def assign_roles(
     left_out += [
         f'Column "{name}" holds dates, so it is used only through features.derived.'
         for name in dates
-        if name not in (*categories, *read_by_event, *(population.names if population else ()))
+        if name
+        not in (
+            *categories,
+            *read_by_event,
+            *(n for each in (population, leaving) if each for n in each.names),
+        )
     ]
     problems.add(*_unmatched(source, config, [columns[name] for name in plain]))
     keys = tuple(map(column, present(config.entity, config.time)))
@@ -162,6 +172,7 @@ def assign_roles(
             *(padding_findings(condition) if condition else ()),
         ),
         trusted=config.trust,
+        exit=leaving,
     )
 
 
@@ -268,7 +279,12 @@ def _weight_faults(source: Source, config: DataConfig, split: SplitConfig) -> It
     if (name := config.weight) is None or name not in source.kinds:
         return
     start, kind = f'data.weight: column "{name}"', configured(source, config, name).kind
-    roles = {config.entity: "entity", config.time: "time", config.event: "event"}
+    roles = {
+        config.entity: "entity",
+        config.time: "time",
+        config.event: "event",
+        config.exit: "exit",
+    }
     if role := (roles | {split.column: "split", split.group: "group"}).get(name):
         yield f"{start} is already the {role}. Name a column of sampling weights."
     elif kind in ("date", "timestamp"):
@@ -277,17 +293,33 @@ def _weight_faults(source: Source, config: DataConfig, split: SplitConfig) -> It
         yield f"{start} holds text. If that spells numbers, list it in data.numeric."
 
 
-def _event_condition(source: Source, event: str, kinds: dict[str, Kind]) -> Expression | None:
+def _condition(source: Source, event: str, kinds: dict[str, Kind], key: str) -> Expression | None:
+    """Read `data.event` or `data.exit`. Return None if it is the name of a column."""
     if event in source.columns:
         return None
     if not set(event) & set("<>=(\"'") and (hint := suggest(event, source.columns)):
         is_sql = {"is", "in", "or", "and", "not", "between"} & set(event.lower().split())
         if not is_sql:
-            raise PipelineError(f'data.event: the data has no column "{event}".{hint}')
-    condition = as_written(parse_expression(event, "data.event"), kinds)
+            raise PipelineError(f'{key}: the data has no column "{event}".{hint}')
+    condition = as_written(parse_expression(event, key), kinds)
     if kind_of(condition, kinds) not in ("boolean", "number"):
-        raise PipelineError(f"data.event: {event!r} must be a condition, true for an event.")
+        raise PipelineError(
+            f"{key}: {event!r} must be a condition, true for an {key.removeprefix('data.')}."
+        )
     return condition
+
+
+def _exit(text: str, source: Source, column: Callable[[str], Column]) -> Exit:
+    kinds = {name: column(name).kind for name in source.kinds}
+    condition = _condition(source, text, kinds, "data.exit")
+    source.require(condition.columns if condition else [text])
+    if condition is None:
+        return Exit(text, (column(text),))
+    if not condition.columns:
+        raise PipelineError(
+            f"data.exit: {text!r} reads no column. Name the one that shows an exit."
+        )
+    return Exit(condition.text, tuple(as_operand(column(name)) for name in condition.columns))
 
 
 def _population(text: str, source: Source, column: Callable[[str], Column]) -> Population:

@@ -12,10 +12,12 @@ The functions here take rows that are in memory, and make the rows of the index,
     periods_to_outcome  how many periods later that happens
     data_weight     the row's `data.weight`, if the pipeline names one
     seen            the share of the horizon whose outcome is known, if some outcomes are not
+    in_sight        how many periods pass before the first such unknown one
     wanted          whether the row is in the periods to use
     inside          whether the row is in the population
     age             the periods since the entity's first row
-    ended           whether the row is at or after an event that ends the entity's risk
+    ended           whether the row is at or after an event or an exit that ends the entity's risk
+    exited          whether it is an exit, if the pipeline has `data.exit`
     validation      the split column's value, if there is one
     order           the hash that would have chosen the row's block, where a flat table stays put
 
@@ -40,13 +42,15 @@ from rareselect.panel.labels import (
     BY_PERIOD,
     EXCLUSIONS,
     NEXT_EVENT,
+    NEXT_EXIT,
     Ending,
+    Exit,
     LabelRule,
     Outcome,
     Population,
 )
 from rareselect.panel.periods import period_index, period_of
-from rareselect.panel.sight import Sight
+from rareselect.panel.sight import Sight, periods_in_sight
 from rareselect.panel.timeline import WHOLE_HISTORY, changes
 from rareselect.panel.zones import midnight_doubt, panel_times
 from rareselect.source.values import Column, as_entity, as_validation, examples, trimmed, unnamed
@@ -113,6 +117,7 @@ class PanelSpec:
     bounds: Bounds = WHOLE
     for_scoring: bool = False  # then only what a score depends on is ever refused
     population: Population | None = None
+    exit: Exit | None = None
     group: Column | None = None
     weight: Column | None = None
     trusts_calendar: bool = False  # then no period is taken to be incomplete
@@ -121,7 +126,7 @@ class PanelSpec:
     @property
     def placing(self) -> list[str]:
         """The columns that place and label a row."""
-        parts = self.keys, self.outcome, self.population
+        parts = self.keys, self.outcome, self.exit, self.population
         names = [name for part in parts if part for name in part.names]
         names += filter(None, [self.split_column])
         names += [column.name for column in (self.group, self.weight) if column]
@@ -174,12 +179,15 @@ def read_keys(
         "event": pl.repeat(None, height, dtype=pl.Boolean, eager=True),
         "period": pl.zeros(height, pl.Int64, eager=True),
     }
-    if outcome:
-        stored = {n: BY_PERIOD + n if BY_PERIOD + n in hidden else n for n in outcome.names}
-        events = partial(outcome.events, lambda name: raw(stored[name]).alias(name))
-        rows["event"] = optional(events, pl.Boolean, False)
-    if dated := {name: raw(name) for name in hidden if name.startswith(NEXT_EVENT)}:
-        rows["next_event"] = pl.DataFrame(dated).min_horizontal()
+
+    def in_period(name: str) -> pl.Series:
+        return raw(BY_PERIOD + name if BY_PERIOD + name in hidden else name).alias(name)
+
+    for role, happening, prefix in (("event", outcome, NEXT_EVENT), ("exit", spec.exit, NEXT_EXIT)):
+        if happening:
+            rows[role] = optional(partial(happening.events, in_period), pl.Boolean, False)
+        if dated := {name: raw(name) for name in hidden if name.startswith(prefix)}:
+            rows[f"next_{role}"] = pl.DataFrame(dated).min_horizontal()
     if keys.time is not None:
         rows["time"] = panel_times(raw(keys.time), keys)
         convert = partial(period_index, rows["time"], keys.period, keys.time)
@@ -270,24 +278,35 @@ def arrange(rows: pl.DataFrame, spec: PanelSpec) -> tuple[pl.DataFrame, pl.DataF
 
 
 def with_dated_events(rows: pl.DataFrame, last_known: int) -> pl.DataFrame:
-    """Add a row for each event that a table of outcomes dates where its entity has no row.
+    """Add a row for each event or exit that a table dates where its entity has no row.
 
     Those rows are not `real`. They label the rows before them, and are then dropped.
     """
-    if "next_event" not in rows:
+    period, roles = pl.col("period"), [role for role in ("event", "exit") if f"next_{role}" in rows]
+    if not roles:
         return rows.with_columns(real=True)
-    period, dated = pl.col("period"), pl.col("next_event")
-    when = pl.max_horizontal(dated, period + 1)
+    # Each is still to come if it is not yet true in the row.
+    upcoming = {
+        role: pl.when(~pl.col(role).fill_null(False), pl.col(f"next_{role}") >= period).then(
+            pl.max_horizontal(f"next_{role}", period + 1)
+        )
+        for role in roles
+    }
+    when = pl.min_horizontal(upcoming.values())
     is_rowless = pl.col("first").shift(-1, fill_value=True) | (when < period.shift(-1))
-    is_new = pl.col("placed") & ~pl.col("event").fill_null(False) & (dated >= period)
-    follows = rows.select((is_new & is_rowless & (when <= last_known)).fill_null(False)).to_series()
+    is_added = pl.col("placed") & is_rowless & (when <= last_known)
+    follows = rows.select(is_added.fill_null(False)).to_series()
     taken, real = np.repeat(np.arange(rows.height), 1 + follows.to_numpy()), pl.col("real")
     rows = rows[taken].with_columns(real=np.diff(taken, prepend=-1) > 0)
     return rows.with_columns(
         pl.col("first", "inside") & real,
-        pl.col("event") | ~real,
+        *(
+            pl.when(real).then(role).otherwise(when.eq_missing(upcoming.get(role)))
+            for role in ("event", "exit")
+            if role in rows
+        ),
         period=pl.when(real).then(period).otherwise(when),
-    ).drop("next_event")
+    ).drop(f"next_{role}" for role in roles)
 
 
 def with_labels(
@@ -306,12 +325,18 @@ def with_labels(
     event, nothing = rows["event"].fill_null(False).to_numpy(), np.zeros(rows.height, bool)
     rule = LabelRule(outcome.horizon if outcome else 0, last_known)
     ending, periods, ended = np.full(rows.height, Ending.EXCLUDED, np.int8), 0 * period, nothing
+    exited = rows["exited"].to_numpy() if "exited" in rows else nothing
     if outcome:
-        ending, periods, ended = outcome.look_ahead(first, period, event, last_known)
+        ending, periods, ended = outcome.look_ahead(first, period, event, exited, last_known)
     ahead = (ending == Ending.EVENT) & (periods <= rule.horizon)
     if sight:
-        seen = sight.seen(first, period, rows["event"].is_null().to_numpy(), rule.horizon)
-        rows = rows.with_columns(seen=seen)
+        is_null = rows["event"].is_null().to_numpy()
+        gap = sight.gaps(first, period, is_null, exited)
+        seen = sight.seen(first, period, is_null, gap, rule.horizon)
+        rows = rows.with_columns(seen=seen, in_sight=periods_in_sight(first, period, is_null, gap))
+        ending[(ending == Ending.EXIT) & (gap[np.roll(first, -1)] > 0)[np.cumsum(first) - 1]] = (
+            Ending.LOST
+        )
     tests = {
         "null_entity": rows["entity"].is_null().to_numpy() if "entity" in rows else nothing,
         "null_time": period == NO_PERIOD,
@@ -320,6 +345,7 @@ def with_labels(
         "outside_population": ~rows["inside"].to_numpy(),
         "null_event": rows["event"].is_null().to_numpy() if outcome else nothing,
         "after_event": ended,
+        "after_exit": exited,
         "zero_weight": rows["data_weight"].to_numpy() == 0 if "data_weight" in rows else nothing,
         "censored": rule.is_censored(rows) if outcome else ~nothing,
         "unknown_outcome": (seen == 0) & ~ahead if sight else nothing,
@@ -336,7 +362,7 @@ def with_labels(
         outcome=ending,
         periods_to_outcome=np.clip(periods, 0, WHOLE_HISTORY).astype(np.int32),
         wanted=is_wanted,
-        ended=ended & placed,
+        ended=(ended | exited) & placed,
         age=age,
     )
     return rule.labelled(index), reason, ahead

@@ -4,7 +4,8 @@ A non-event whose outcome is known in k of its h periods has the actuarial weigh
 is unknown if the entity's event is null in it, or if the entity has no row in it but has a later
 one. An entity whose rows end has left, which is a known outcome, unless the next period is itself
 missing or incomplete, or the event is null in one of its last two rows. To believe those exits,
-while the entities that stay are unseen, would keep only the non-events.
+while the entities that stay are unseen, would keep only the non-events. If the pipeline says when
+an entity exits, any other whose rows end is lost from sight.
 """
 
 from collections import Counter
@@ -13,6 +14,7 @@ from typing import Self
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from rareselect.panel.keys import Keys
 from rareselect.panel.loads import FEWEST_ENTITIES, Loads
@@ -39,6 +41,7 @@ class Sight:
     persists: bool = False
     # An entity whose last row is in the first period of a pair is out of sight until the second.
     blind: tuple[tuple[int, int], ...] = ()
+    vanishing_hides: bool = False  # whether rows that end without an exit leave the outcome unknown
 
     @classmethod
     def of(
@@ -77,12 +80,12 @@ class Sight:
         apart = self._ticks(after) - self._ticks(before)
         return np.maximum((apart + self.step // 2) // self.step - 1, 0)
 
-    def seen(self, first: Flags, period: Ints, is_null: Flags, horizon: int) -> Floats:
-        """Return the share of each row's horizon in which its entity's outcome is known.
+    def gaps(self, first: Flags, period: Ints, is_null: Flags, exited: Flags) -> Ints:
+        """Count the rows that are due after each row and would have shown its entity's outcome.
 
         The rows are sorted by entity and period, and `first` marks each entity's first.
         """
-        rows, following = np.arange(len(first)), np.roll(period, -1)
+        following = np.roll(period, -1)
         resumes = np.where(np.roll(first, -1), period, following)
         if self.blind:
             starts, stops = np.array(self.blind).T
@@ -90,7 +93,12 @@ class Sight:
             resumes = np.where(np.roll(first, -1) & (starts[at] == period), stops[at], resumes)
         gap = self.missed(period, resumes) * self.gaps_hide
         is_doubtful = is_null | (np.roll(is_null, 1) & ~first & (not self.persists))
-        gap[np.roll(first, -1) & is_doubtful] = WHOLE_HISTORY
+        gap[np.roll(first, -1) & (is_doubtful | self.vanishing_hides)] = WHOLE_HISTORY
+        return np.where(exited, 0, gap)
+
+    def seen(self, first: Flags, period: Ints, is_null: Flags, gap: Ints, horizon: int) -> Floats:
+        """Return the share of each row's horizon in which its entity's outcome is known."""
+        rows = np.arange(len(first))
         apart = np.minimum(np.diff(period, prepend=0), WHOLE_HISTORY)
         clock = np.cumsum(np.where(first, WHOLE_HISTORY + 1, apart))
         last = np.searchsorted(clock, clock + horizon, side="right") - 1  # within the horizon
@@ -110,6 +118,15 @@ class Sight:
         """Number the periods in which rows can fall."""
         cycles, place = np.divmod(period, len(self.phases))
         return np.asarray(cycles * sum(self.phases) + np.cumsum(self.phases)[place])
+
+
+def periods_in_sight(first: Flags, period: Ints, is_null: Flags, gap: Ints) -> NDArray[np.int32]:
+    """Return how many periods follow each row before the first in which the outcome is unknown."""
+    is_last, rows = np.roll(first, -1), np.arange(len(first))
+    is_break = (gap > 0) | (np.roll(is_null, -1) & ~is_last)
+    stop = np.minimum.accumulate(np.where(is_break | is_last, rows, len(rows))[::-1])[::-1]
+    periods = np.where(is_break[stop], period[stop] - period, WHOLE_HISTORY)
+    return np.minimum(periods, WHOLE_HISTORY).astype(np.int32)
 
 
 def median_step(steps: Counter[int]) -> int:

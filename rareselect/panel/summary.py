@@ -14,6 +14,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rareselect.panel.calendar import Calendar
+from rareselect.panel.exits import count_leavers
 from rareselect.panel.keys import Keys
 from rareselect.panel.labels import EVENT_FATES, EXCLUSIONS, Outcome
 from rareselect.panel.sight import median_step
@@ -38,6 +39,7 @@ class Counts:
     steps: Counter[int] = field(default_factory=Counter)  # to an entity's next row, in the bounds
     runs: Counter[int] = field(default_factory=Counter)  # of events in consecutive rows, by length
     weighted: Counter[str] = field(default_factory=Counter)  # "rows" whose horizon is partly seen
+    leavers: Counter[str] = field(default_factory=Counter)  # as `count_leavers` names them
 
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
@@ -74,9 +76,10 @@ class DataSummary:
 
     @property
     def excluded(self) -> dict[str, int]:
-        """The rows that have no label, by their reason. Two are listed only if they apply."""
+        """The rows that have no label, by their reason. Some are listed only if they apply."""
         rows = self.counts.excluded
-        applies = {"zero_weight": self.is_weighted, "unknown_outcome": rows["unknown_outcome"] > 0}
+        applies = {reason: rows[reason] > 0 for reason in ("after_exit", "unknown_outcome")}
+        applies["zero_weight"] = self.is_weighted
         return {reason: rows[reason] for reason in EXCLUSIONS if applies.get(reason, True)}
 
     @property
@@ -104,9 +107,16 @@ class DataSummary:
         return median_step(steps)
 
     def manifest_entries(self) -> dict[str, Any]:
-        """Return the manifest's entries on the events and on the spacing of the times."""
-        fates = {fate: self.counts.events[fate] for fate in EVENT_FATES}
-        return {"event_rows": fates, "spacing": self.spacing}
+        """Return the manifest's entries on the events, the exits and the spacing of the times."""
+        events = self.counts.events
+        fates = {fate: events[fate] for fate in EVENT_FATES if events[fate] or fate != "after_exit"}
+        return {"event_rows": fates, "left_early": self.left_early, "spacing": self.spacing}
+
+    @property
+    def left_early(self) -> dict[str, int] | None:
+        """The non-events, and those that left within their horizon. None at a horizon of 0."""
+        names, leavers = ("non_events", "exited", "lost", "never_seen"), self.counts.leavers
+        return {name: leavers[name] for name in names} if leavers["non_events"] else None
 
     def table(self) -> pl.DataFrame:
         """Return data_periods.parquet. Where a line covers several periods, it has their sums."""
@@ -201,6 +211,8 @@ def count_block(
     events = Counter(fates.tolist()) + Counter(
         unplaced=int((raw & ~placed).sum()), duplicate=int(copies.sum())
     )
+    exited = arranged["exited"].to_numpy() if "exited" in arranged else np.zeros(len(raw), bool)
+    events["after_exit"] = int(arranged["late_event"].sum()) if "late_event" in arranged else 0
     excluded, lost = (
         Counter(
             dict(
@@ -229,7 +241,7 @@ def count_block(
         "first_events": onset,
         "reaching_events": onset & reaches,
         "entering_events": onset & reaches & first,
-        "lapsed": ended & ~event,
+        "lapsed": ended & ~event & ~exited,
         "inside": placed & inside,
         "at_risk": placed & ~ended,
         "at_risk_inside": placed & ~ended & inside,
@@ -242,6 +254,7 @@ def count_block(
     partly = (
         int(((label == 0) & (arranged["seen"].to_numpy() < 1)).sum()) if "seen" in arranged else 0
     )
+    leavers = count_leavers(arranged, reason == list(EXCLUSIONS).index("unknown_outcome"), horizon)
     return by_period, Counts(
-        excluded, lost, events, steps_seen, Counter(runs.tolist()), Counter(rows=partly)
+        excluded, lost, events, steps_seen, Counter(runs.tolist()), Counter(rows=partly), leavers
     )

@@ -12,6 +12,7 @@ import polars as pl
 
 from rareselect.report import challenge
 from rareselect.report.characteristics import Profile
+from rareselect.report.grades import understated
 from rareselect.report.performance import band_fault
 from rareselect.report.view import Row, View, support
 from rareselect.report.wording import MODELS, counted, listed, rate
@@ -38,8 +39,19 @@ def concerns(view: View, profiles: Sequence[Profile]) -> list[Concern]:
     if view.models and view.metrics(view.models[0])["auc"] is not None:
         checks = _chance, _few_events, _gap, _within, _level, _bands, _segments, _limit, _unstable
         found += [concern for check in checks for concern in check(view)]
-        found += _weakened(view, profiles)
+        found += [*_weakened(view, profiles), *_grades(view)]
     return found
+
+
+def _grades(view: View) -> Iterator[Concern]:
+    if view.run.grades is None or view.split == "train":
+        return
+    lines = view.run.grades.filter(split=view.split)
+    is_large = pl.col("observed") > _BAND_RATIO * pl.col("predicted")
+    if failed := list(lines.filter(is_large, pl.col("grade").is_in(understated(lines)))["grade"]):
+        names = f"{'grade' if len(failed) == 1 else 'grades'} {listed(map(str, failed))}"
+        text = f"The event rate is above the predicted one, beyond chance, in {names}."
+        yield Concern("A grade fails its back-test.", text, "grades")
 
 
 def _name(model: str) -> str:

@@ -6,6 +6,7 @@ import jinja2
 from markupsafe import Markup
 
 from rareselect.evaluation.results import EvaluationResults
+from rareselect.panel.exits import left_early_text
 from rareselect.report import (
     card,
     challenge,
@@ -13,6 +14,7 @@ from rareselect.report import (
     charts,
     fairness,
     fit,
+    grades,
     performance,
     record,
     risk,
@@ -65,6 +67,8 @@ def _environment() -> jinja2.Environment:
         "charts": charts,
         "fairness": fairness,
         "fit": fit,
+        "grades": grades,
+        "left_early_text": left_early_text,
         "performance": performance,
         "record": record,
         "wording": wording,

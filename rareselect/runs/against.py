@@ -143,6 +143,7 @@ def _differences(ours: Model, theirs: Model) -> Iterator[Finding]:
     def settings(model: Model) -> dict[str, object]:
         keys, outcome = model.data.keys, model.data.outcome
         placed = {"entity": keys.entity, "time": keys.time, "period": keys.period}
+        placed["exit"] = model.data.exit.event if model.data.exit else None
         return placed | {name: getattr(outcome, name) for name in ("event", "horizon", "recurring")}
 
     def shown(value: object) -> str:

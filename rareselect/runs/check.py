@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from rareselect.errors import Finding, listed_findings
 from rareselect.fit import read_requests
+from rareselect.panel.exits import left_early_text
 from rareselect.panel.labels import EXCLUSIONS
 from rareselect.runs.folder import RUN_LAYOUT
 from rareselect.runs.job import Job
@@ -61,7 +62,10 @@ def check_job(job: Job, *, needs_output: bool = False) -> Check:
     warnings = listed["warnings"] + _warnings(job, rows.splits)
     if needs_output and pipeline.output.path is None:
         warnings.append("The pipeline has no output.path, so run needs --output.")
-    facts = _counts(rows.job, rows.splits) + _work(rows.job, rows.splits, size)
+    facts = _counts(rows.job, rows.splits)
+    if left := rows.data.summary.left_early:
+        facts.append(("Left early", left_early_text(left, has_exit=job.roles.exit is not None)))
+    facts += _work(rows.job, rows.splits, size)
     return Check(facts, warnings, listed["adjustments"])
 
 

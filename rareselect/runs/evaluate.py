@@ -66,7 +66,7 @@ def evaluate_data(
             name = against.name(run)
             labelled = with_other_scores(engine, other, name, labelled, f"{scratch}/against")
         predictions = folder.staged if config.predictions else None
-        tables, findings = evaluate_model(engine, new.model, labelled, scratch, predictions)
+        tables, findings, _ = evaluate_model(engine, new.model, labelled, scratch, predictions)
         new.findings.extend(findings)
         tables |= {"data_periods": summary.table(), "data_nulls": new.check_nulls(index, panel)}
         if other:  # what both runs find in the data is said once
@@ -156,5 +156,6 @@ def _challenge(
     """Plan the segments and comparisons, with each column read as the model's run read it."""
     model, others = new.model, new.model.data.other_columns
     saved = *model.data.outcome.columns, *model.watched_columns.values(), *others.columns
+    saved += model.data.exit.columns if model.data.exit else ()
     known = others.model_copy(update={"columns": saved})
     return plan_challenge(engine, new.source, panel, splitter.labelled, config, known, scratch)

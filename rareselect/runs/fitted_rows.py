@@ -123,7 +123,8 @@ def _training_rows(
     every row of the training periods may have been fitted.
     """
     schema, columns = data.model.data, data.source.columns
-    needed = [*schema.keys.names, *schema.outcome.names, *(each.name for each in record.content)]
+    needed = [*schema.keys.names, *schema.outcome.names, *schema.exit_names]
+    needed += [each.name for each in record.content]
     if any(name not in columns for name in needed):
         return None
     group = schema.group if schema.group and schema.group.name in columns else None

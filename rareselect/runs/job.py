@@ -177,6 +177,7 @@ def _plan(draft: Draft, source: Source, given: Mapping[str, Any], problems: Prob
         bool(plan.history),
         bounds,
         population=roles.population,
+        exit=roles.exit,
         group=roles.group,
         weight=roles.weight,
         trusts_calendar=config.data.time in config.data.trust,

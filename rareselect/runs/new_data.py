@@ -61,6 +61,7 @@ class NewData:
         """
         require_one_table(source, model.data.keys.names, model.data.outcome.names)
         read = [*model.catalog.columns.values(), *model.data.outcome.columns]
+        read += model.data.exit.columns if model.data.exit else ()
         read += model.data.population.columns if model.data.population else ()
         read += [
             key
@@ -90,23 +91,28 @@ class NewData:
     @property
     def unlabelled(self) -> PanelSpec:
         """Places the rows by whichever of the model's keys the data has."""
-        keys = self.model.data.keys.among(self.source.columns)
+        data, known = self.model.data, self.source.columns
+        keys = data.keys.among(known)
+        can_exit = keys.is_panel and all(name in known for name in data.exit_names)
         return PanelSpec(
             keys,
             tuple(self.model.catalog.columns),
             bounds=self.bounds,
             population=self.model.data.population,
+            exit=data.exit if can_exit else None,
             trusts_calendar=self.model.data.trusts_calendar,
         )
 
     def labelled(self) -> PanelSpec:
         """Label the rows as the model's own were, or refuse data that lacks a column for it."""
         keys, outcome, known = self.model.data.keys, self.model.data.outcome, self.source.columns
-        for name in [*outcome.names, *(keys.names if outcome.horizon else ())]:
+        exits = self.model.data.exit_names
+        for name in [*outcome.names, *(keys.names if outcome.horizon else ()), *exits]:
             if name not in known:
                 advice = [f" {where_to_get(j)}" for j in self.model.joins() if name in j.columns]
+                what = "exits that data.exit names" if name in exits else f'event "{outcome.event}"'
                 raise DataError(
-                    f'The data cannot give the event "{outcome.event}": it has no column '
+                    f"The data cannot give the {what}: it has no column "
                     f'"{name}".{"".join(advice) or suggest(name, known)}'
                 )
         return replace(self.unlabelled, outcome=outcome)

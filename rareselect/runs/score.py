@@ -13,10 +13,10 @@ from rareselect.errors import DataError
 from rareselect.model.gaps import PeriodCounts
 from rareselect.model.model import Model
 from rareselect.model.scoring import (
-    SCORE_COLUMNS,
     note_findings,
     population_findings,
     score_block,
+    score_columns,
     scoring_spec,
 )
 from rareselect.panel.blocks import read_blocks, write_rows
@@ -54,14 +54,15 @@ def score_to_frame(model: Model, data: Any, joins: Mapping[str, Any]) -> pl.Data
     data = collected(data, "the frame")
     new = NewData.of(model, open_data(data), WHOLE, joins)
     keys = new.unlabelled.keys
-    headings = keys.headings(SCORE_COLUMNS)
+    columns = score_columns(model)
+    headings = keys.headings(columns)
     if new.source.rows:
         with _scored(new, None, ComputeConfig()) as (folder, _):
             parts = (f"{folder.staged}/{name}" for name in store.names(folder.staged))
             scores = pl.concat(map(store.read_parquet, parts))
     else:
         types = {shown: new.source.columns[name].dtype for name, shown in headings.items()}
-        own = zip(keys.beside(SCORE_COLUMNS), SCORE_COLUMNS.values(), strict=True)
+        own = zip(keys.beside(columns), columns.values(), strict=True)
         scores = pl.DataFrame(schema=types | dict(own))
     if not new.source.is_frame:
         return scores
@@ -82,8 +83,10 @@ def _scored(
         placing = keys if keys.is_panel else replace(spec.keys, time=keys.time)
         spec = replace(spec, keys=placing, bounds=bounds, drops_copies=keys.is_panel)
         always = []
-        if spec.outcome and model.data.event_flag_resets:  # only old files say who had the event
-            always = [*keys.names, *spec.outcome.names]
+        # Only the old files say who has had the event, or has left.
+        endings = [spec.outcome if model.data.event_flag_resets else None, spec.exit]
+        if any(endings):
+            always = [*keys.names, *(name for each in endings if each for name in each.names)]
             always += [name for table in new.tables for name in table.join.panel_keys(keys.time)]
         source = files_needed(new.source, keys, bounds, model.history, always)
         is_cut = bounds.is_latest and len(source.files) < len(new.source.files)

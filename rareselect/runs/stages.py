@@ -6,6 +6,7 @@ Each stage is a function of frozen values, which `Stages.run` resumes from its c
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from rareselect.config.calibration import CalibrationConfig
 from rareselect.config.features import FeaturesConfig
 from rareselect.config.scorecard import ScorecardConfig
 from rareselect.config.sections import Pipeline
@@ -19,9 +20,11 @@ from rareselect.errors import Finding, accepted
 from rareselect.evaluation.challenge import plan_challenge
 from rareselect.evaluation.evaluate import LabelledData, evaluate_model
 from rareselect.evaluation.folds import fold_findings
+from rareselect.evaluation.grading import horizon_findings
 from rareselect.evaluation.tally import require_event_room
 from rareselect.fit import FitSpec, fit
 from rareselect.model.gaps import PeriodCounts
+from rareselect.model.grades import Grades
 from rareselect.model.model import Model
 from rareselect.model.other_columns import OtherColumns
 from rareselect.model.predictors import Alternatives
@@ -107,6 +110,7 @@ def label_rows(job: Job, stages: Stages, scratch: str) -> Labelled:
     splitter = Splitter.of(pipeline, keys.time_format)
     splits = stages.run("split", _split, index, splitter)
     require_event_room(sum(splits.events), job.budget)
+    accepted(horizon_findings(stages.engine, panel, splitter, pipeline.calibration.horizons))
     # The columns of [evaluation] are read now, so that a fault in them stops the job early.
     declared = declared_columns(job.source, pipeline.data, pipeline.evaluation.columns)
     others = OtherColumns(columns=declared, categorical=pipeline.data.categorical)
@@ -117,6 +121,7 @@ def label_rows(job: Job, stages: Stages, scratch: str) -> Labelled:
     schema = DataSchema(
         keys=keys,
         outcome=roles.outcome,
+        exit=roles.exit,
         population=roles.population,
         group=roles.group,
         weight=roles.weight,
@@ -167,16 +172,17 @@ def measure(
     alternatives: Alternatives,
     data: LabelledData,
     with_predictions: bool,
-) -> tuple[str, list[Finding]]:
-    """Measure the model on every labelled row. Return the folder of its tables, and findings."""
+    grading: CalibrationConfig,
+) -> tuple[str, list[Finding], Grades | None]:
+    """Measure the model on every labelled row. Return its tables' folder, findings and grades."""
     folder = f"{workspace.folder}/tables"
     predictions = folder if with_predictions else None
-    tables, findings = evaluate_model(
-        workspace.engine, model, data, workspace.scratch, predictions, alternatives
+    tables, findings, graded = evaluate_model(
+        workspace.engine, model, data, workspace.scratch, predictions, alternatives, grading
     )
     for name, table in tables.items():
         store.write_parquet(f"{folder}/{name}.parquet", table)
-    return folder, findings
+    return folder, findings, graded.grades
 
 
 def _join(

@@ -206,6 +206,7 @@ def count_splits(engine: Engine, index: Index, splitter: Splitter) -> SplitCount
             f"{'only events' if splits.events[0] else 'no events'} (validation has "
             f"{splits.events[1]:,} events in {splits.rows[1]:,} rows; {dropped(excluded)}). "
             "Check data.event, data.horizon, data.period, data.population, "
+            f"{'data.exit, ' * ('after_exit' in excluded)}"
             f"{'data.weight, ' * ('zero_weight' in excluded)}data.start, data.end and [split]."
         )
     return splits

@@ -287,7 +287,7 @@ def parse_times(text: pl.Series) -> pl.Series:
     return _apply(text, pl.coalesce(parsed))
 
 
-def as_event(series: pl.Series, name: str) -> pl.Series:
+def as_event(series: pl.Series, name: str, key: str = "data.event") -> pl.Series:
     """Return Boolean, with null for NaN and blank text. `name` is the column's, for messages."""
     values = unnamed(series)
     if values.dtype == pl.Boolean:
@@ -299,9 +299,9 @@ def as_event(series: pl.Series, name: str) -> pl.Series:
         events, unknown = _look_up(values, FLAG_WORDS | {"": None, "nan": None})
     if len(unknown):
         raise DataError(
-            f'data.event: column "{name}" must hold 0/1, true/false or yes/no, but it holds '
-            f"{examples(unknown)}. Recode it, or make data.event a SQL condition that is true "
-            "for an event."
+            f'{key}: column "{name}" must hold 0/1, true/false or yes/no, but it holds '
+            f"{examples(unknown)}. Recode it, or make {key} a SQL condition that is true "
+            f"for an {key.removeprefix('data.')}."
         )
     return events.alias(series.name)
 

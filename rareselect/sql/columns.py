@@ -5,10 +5,14 @@ from collections.abc import Collection, Sequence
 from rareselect.errors import PipelineError, suggest
 from rareselect.model.model import Model
 from rareselect.model.predictors import PREDICTORS
-from rareselect.model.scoring import SCORE_COLUMNS
+from rareselect.model.scoring import score_columns
 from rareselect.sql.status import status_columns
 
-_OWNERS = {column: name for name, kind in PREDICTORS.items() for column in kind.columns}
+
+def _owners(model: Model) -> dict[str, str]:
+    """Return the predictor that each column comes from."""
+    own = {column: name for name, kind in PREDICTORS.items() for column in kind.columns}
+    return own | dict.fromkeys(model.grades.columns if model.grades else (), model.lead.name)
 
 
 def chosen_columns(
@@ -21,9 +25,10 @@ def chosen_columns(
     beyond those that the predictor reads.
     """
     kinds, chosen = _kinds(model, which), which or model.lead.name
-    offered = [n for n in SCORE_COLUMNS if n in available and _OWNERS.get(n, chosen) in kinds]
+    owners = _owners(model)
+    offered = [n for n in score_columns(model) if n in available and owners.get(n, chosen) in kinds]
     if asked is None:
-        own = [name for name in offered if _OWNERS.get(name, chosen) == chosen]
+        own = [name for name in offered if owners.get(name, chosen) == chosen]
         catalog = model.catalog.only(model.predictors[chosen].features)
         read = {*catalog.columns, *(model.data.keys.names if catalog.history else ())}
         return [name for name in own if name != "status" or set(status_columns(model)) <= read]
@@ -53,9 +58,11 @@ def _kinds(model: Model, which: str | None) -> list[str]:
 
 
 def _why_not(model: Model, name: str, available: Collection[str], offered: Sequence[str]) -> str:
-    if name not in SCORE_COLUMNS:
+    if name == "grade" and not model.grades:
+        return '"grade" needs calibration.grades, and this run has none.'
+    if name not in score_columns(model):
         return f'"{name}" is not a score column.{suggest(name, offered)}'
-    if (owner := _OWNERS[name]) not in model.predictors:
+    if (owner := _owners(model)[name]) not in model.predictors:
         return f'"{name}" comes from the {owner} model, and this run has none.'
     if name not in available:
         return f'"{name}" needs scorecard.scaling, and this card has no scale.'

@@ -49,8 +49,8 @@ class History:
         """Aggregate the last so many periods, or all. A row that lacks a key gets `alone`."""
         return self._if_keyed(self._recent(function(this=value), periods), alone)
 
-    def highest(self, value: Node, newest: int, oldest: int) -> Node:
-        """Return the highest value from `oldest` to `newest` periods before, or null."""
+    def highest(self, value: Node, newest: int, oldest: int | None) -> Node:
+        """Return the highest value from `oldest` (None for any) to `newest` periods before."""
         found = self._over(exp.Max(this=value), oldest, newest)
         return self._steps.named(self._if_keyed(found, exp.Null() if newest else value), "highest")
 

@@ -1,7 +1,7 @@
 """The score columns of each kind of predictor, in SQL."""
 
 from collections.abc import Callable
-from functools import cache, singledispatch
+from functools import cache, partial, singledispatch
 from itertools import pairwise
 from math import inf, nextafter
 
@@ -9,6 +9,7 @@ from rareselect.expressions.sql import nodes as n
 from rareselect.expressions.sql.dialects import Target
 from rareselect.expressions.sql.nodes import Node
 from rareselect.features.scales import Input
+from rareselect.model.grades import Grades, horizon_column
 from rareselect.model.predictors import Predictor, Scorecard, Stepwise
 from rareselect.sql.bands import SqlBands
 from rareselect.sql.calculator import SqlCalculator
@@ -27,6 +28,19 @@ def predictor_columns(predictor: Predictor, features: SqlCalculator) -> Builders
         return _step(features.steps.target, predictor.calibration, score())
 
     return builders | {predictor.probability_column: probability}
+
+
+def grade_columns(grades: Grades, target: Target, score: Callable[[], Node]) -> Builders:
+    """Return a function for the grade, and one for the risk at each horizon."""
+
+    def risk(function: StepFunction) -> Node:
+        return _step(target, function, score())
+
+    def grade() -> Node:
+        return n.cast(_step(target, grades.steps, score(), whole=True), "bigint")
+
+    risks = {horizon_column(h): partial(risk, each) for h, each in grades.horizons.items()}
+    return {"grade": grade, **risks}
 
 
 @singledispatch
@@ -52,17 +66,17 @@ def _scorecard_columns(scorecard: Scorecard, features: SqlCalculator) -> Builder
     }
 
 
-def _step(target: Target, function: StepFunction, value: Node) -> Node:
+def _step(target: Target, function: StepFunction, value: Node, *, whole: bool = False) -> Node:
     """Apply a step function. A cut just above 3 is written as `3 >= value`, which is the same."""
     branches = []
-    for cut, height in zip(function.cuts, function.values, strict=False):
+    *heights, last = (n.whole(int(v)) if whole else target.number(v) for v in function.values)
+    for cut, height in zip(function.cuts, heights, strict=True):
         before = nextafter(cut, -inf)
         if len(repr(before + 0.0)) < len(repr(cut)):
             test = n.at_least(target.number(before), value)
         else:
             test = n.below(value, target.number(cut))
-        branches.append((test, target.number(height)))
-    last = target.number(function.values[-1])
+        branches.append((test, height))
     return n.case(*branches, default=last) if branches else last
 
 

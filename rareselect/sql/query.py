@@ -8,11 +8,11 @@ from rareselect.expressions.sql import nodes as n
 from rareselect.expressions.sql.dialects import Target
 from rareselect.expressions.sql.steps import Steps
 from rareselect.model.model import Model
-from rareselect.model.scoring import SCORE_COLUMNS
+from rareselect.model.scoring import score_columns
 from rareselect.sql.calculator import SqlCalculator
 from rareselect.sql.columns import chosen_columns
 from rareselect.sql.joins import with_joins
-from rareselect.sql.predictors import Builders, predictor_columns
+from rareselect.sql.predictors import Builders, grade_columns, predictor_columns
 from rareselect.sql.raw_columns import stored
 from rareselect.sql.status import status
 
@@ -37,7 +37,7 @@ def scoring_query(
     names = chosen_columns(model, builders, which, columns)
     folded = set(map(target.folded, names))
     ours = {
-        *SCORE_COLUMNS,
+        *score_columns(model),
         *(name for name in model.data.keys.names if target.folded(name) in folded),
     }
     outputs = {shown: stored(steps, name) for name, shown in model.data.keys.headings(ours).items()}
@@ -56,4 +56,7 @@ def _builders(features: SqlCalculator, model: Model) -> Builders:
     }
     for predictor in model.predictors.values():
         builders |= predictor_columns(predictor, features)
+    if model.grades:
+        score = builders[model.lead.score_column]
+        builders |= grade_columns(model.grades, features.steps.target, score)
     return builders

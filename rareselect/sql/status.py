@@ -15,6 +15,7 @@ from rareselect.features.kinds.flags import is_missing
 from rareselect.model.domain import DIGEST_DIGITS, KnownValues
 from rareselect.model.model import Model
 from rareselect.model.scoring import STATUSES
+from rareselect.panel.labels import Happening
 from rareselect.source.values import Column
 from rareselect.sql.calculator import SqlCalculator
 from rareselect.sql.float32 import read_column
@@ -28,25 +29,28 @@ _ZERO, _ONE = n.whole(0), n.whole(1)
 def status_columns(model: Model) -> list[str]:
     """Name the columns that the status reads, apart from those of the predictors."""
     population = model.data.population.names if model.data.population else []
-    keys = model.data.keys.names if model.data.can_end or model.periods_needed else []
-    return [*keys, *population, *(model.data.outcome.names if model.data.can_end else ())]
+    endings = [*(model.data.outcome.names if model.data.can_end else ()), *model.data.exit_names]
+    keys = model.data.keys.names if model.data.can_end or endings or model.periods_needed else []
+    return [*keys, *population, *endings]
 
 
 def status(features: SqlCalculator, model: Model) -> Node:
     """Return the first status that applies to each row."""
-    steps, (outside, ended, short, stale, unseen, scored) = features.steps, map(n.text, STATUSES)
+    steps = features.steps
+    outside, ended, left, short, stale, unseen, scored = map(n.text, STATUSES)
     branches = []
     if population := model.data.population:
         inside = _value(steps, population.condition, population.columns, "data.population")
         branches.append((n.equal(_flag(steps, inside, "inside"), _ZERO), outside))
+    leaves = _happens(steps, model.data.exit) if model.data.exit else None
     if model.data.can_end:
-        outcome = model.data.outcome
-        if outcome.names == [outcome.event]:
-            event = read_column(steps, outcome.columns[0])
-        else:
-            event = _value(steps, outcome.event, outcome.columns, "data.event")
-        seen = features.history.window(exp.Max, _flag(steps, event, "event"), None, _ZERO)
-        branches.append((n.equal(steps.named(seen, "has ended"), _ONE), ended))
+        event = _happens(steps, model.data.outcome)
+        if leaves:  # an event counts up to the period of the exit, and not after it
+            is_gone = n.equal(features.history.highest(leaves, 1, None), _ONE)
+            event = steps.named(n.case((is_gone, _ZERO), default=event), "event before exit")
+        branches.append((n.equal(_so_far(features, event), _ONE), ended))
+    if leaves:
+        branches.append((n.equal(_so_far(features, leaves), _ONE), left))
     if model.warm_up:
         age = steps.named(features.history.age(None), "age")
         branches.append((n.below(age, n.whole(model.warm_up)), short))
@@ -60,6 +64,20 @@ def status(features: SqlCalculator, model: Model) -> Node:
         branches += [(test, stale) for test in _stale(features, model)]
         branches += [(test, unseen) for test in _unseen(features, model)]
     return n.case(*branches, default=scored) if branches else n.cast(scored, "text")
+
+
+def _happens(steps: Steps, happening: Happening) -> Node:
+    """Return 1 in the rows in which the event, or the exit, happens, and 0 in the others."""
+    if happening.names == [happening.event]:
+        value = read_column(steps, happening.columns[0])
+    else:
+        value = _value(steps, happening.event, happening.columns, happening.key)
+    return _flag(steps, value, happening.key.removeprefix("data."))
+
+
+def _so_far(features: SqlCalculator, flag: Node) -> Node:
+    """Return 1 from an entity's first row with the flag onwards."""
+    return features.steps.named(features.history.window(exp.Max, flag, None, _ZERO), "has ended")
 
 
 def _stale(features: SqlCalculator, model: Model) -> Iterator[Node]:

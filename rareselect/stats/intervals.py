@@ -117,6 +117,13 @@ class EffectiveCounts(NamedTuple):
         lower, upper = clopper_pearson(self.hits, self.misses)
         return population_rate(lower, self.ratio), population_rate(upper, self.ratio)
 
+    def understated_p(self, predicted: Floats) -> Floats:
+        """Return the p-value of Jeffreys' one-sided test that the rate is above the `predicted`."""
+        from scipy.special import betainc  # slow to import, and scoring does not need it
+
+        as_sampled = population_rate(predicted, 1 / self.ratio)
+        return np.asarray(betainc(self.hits + 0.5, self.misses + 0.5, as_sampled))
+
 
 def rate_interval(
     sums: ClusterSums,

@@ -10,7 +10,7 @@ from rareselect.panel.joins.keys import table_periods
 from rareselect.panel.joins.match import with_common_types
 from rareselect.panel.joins.spec import Join
 from rareselect.panel.keys import Keys
-from rareselect.panel.labels import Outcome
+from rareselect.panel.labels import Happening
 from rareselect.panel.zones import local_times
 from rareselect.source.values import unnamed
 
@@ -18,19 +18,19 @@ _UNITS = {"hour": "1h", "week": "1w", "month": "1mo", "quarter": "1q", "year": "
 _FAMILIES = {"timestamp": "date", "number": "integer"}
 
 
-def dates_events(join: Join, outcome: Outcome, keys: Keys) -> bool:
-    """Say whether a table gives the times of events.
+def dates_events(join: Join, outcome: Happening, keys: Keys) -> bool:
+    """Say whether a table gives the times of events, or of exits.
 
     An as-of table does if the event reads it. A static one does if the event compares it with the
     panel's time, as `month >= default_date` would.
     """
     is_read = not set(outcome.names).isdisjoint(join.columns)
-    return is_read and outcome.horizon > 0 and (join.time is not None or keys.time in outcome.names)
+    return is_read and (join.time is not None or keys.time in outcome.names)
 
 
 def next_events(
     join: Join,
-    outcome: Outcome,
+    outcome: Happening,
     keys: Keys,
     sides: tuple[pl.DataFrame, pl.DataFrame],
     values: Mapping[str, pl.Series],
@@ -57,7 +57,7 @@ def next_events(
     return periods.scatter(pairs["asked"], pairs["next"])
 
 
-def _dated(outcome: Outcome, keys: Keys, values: Mapping[str, pl.Series]) -> Iterator[pl.Series]:
+def _dated(outcome: Happening, keys: Keys, values: Mapping[str, pl.Series]) -> Iterator[pl.Series]:
     """Try each time of a static table as the panel's. Yield its period where the event holds."""
     time = next(column for column in outcome.columns if column.name == keys.time)
     for column in outcome.columns:
@@ -84,7 +84,7 @@ def _are_alike(kind: str, other: str) -> bool:
 
 
 def _holds(
-    outcome: Outcome, keys: Keys, values: Mapping[str, pl.Series], now: pl.Series | None
+    outcome: Happening, keys: Keys, values: Mapping[str, pl.Series], now: pl.Series | None
 ) -> pl.Series:
     """Mark the table's rows that make the event true at the times `now`, with no panel row.
 

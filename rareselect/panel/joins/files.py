@@ -29,7 +29,7 @@ from rareselect.panel.joins.match import ages_of, first_equal, match_rows, table
 from rareselect.panel.joins.spec import Join
 from rareselect.panel.joins.tables import JoinedTable
 from rareselect.panel.keys import Keys, block_of
-from rareselect.panel.labels import BY_PERIOD, NEXT_EVENT, Outcome
+from rareselect.panel.labels import BY_PERIOD, NEXT_EVENT, NEXT_EXIT, Exit, Happening, Outcome
 from rareselect.panel.rows import PanelSpec
 from rareselect.runtime import exchange, store
 from rareselect.runtime.engine import Engine
@@ -65,9 +65,10 @@ class Joined:
     def findings(self, spec: PanelSpec, wanted: tuple[int, int]) -> list[Finding]:
         """Judge the tables by the periods in use.
 
-        A table that gives only the event lists only some entities, and is not judged.
+        A table that gives only the event or the exit lists only some entities, and is not judged.
         """
-        found, events = list[Finding](), set(spec.outcome.names if spec.outcome else ())
+        found = list[Finding]()
+        events = {name for each in (spec.outcome, spec.exit) if each for name in each.names}
         for each in self.coverage:
             if not events.issuperset(set(each.join.columns).difference(each.join.table_keys)):
                 is_scheduled = spec.for_scoring and spec.bounds.is_latest
@@ -80,7 +81,8 @@ class _JoinPlan:
     """What every task of one join knows. `batches` are the columns that a task holds at once.
 
     `keys` has no time where the panel's is not to be read, and `last` is the pipeline's end.
-    `outcome` is set if rows are to be labelled, and `in_utc` if dates are compared as instants.
+    `outcome` and `exit` are set if rows are to be labelled, and `in_utc` if dates are compared as
+    instants.
     """
 
     join: Join
@@ -92,20 +94,29 @@ class _JoinPlan:
     table_partitions: int
     folder: str
     outcome: Outcome | None
+    exit: Exit | None
     in_utc: bool
 
     @property
     def by_period(self) -> list[str]:
-        """The columns that the event reads. It happens in its own period, whatever its day."""
-        read = self.outcome.names if self.outcome and self.join.by_date else []
-        return [name for name in read if name in self.join.columns]
+        """The columns that the event and the exit read, which count whatever their day."""
+        read = (name for each in (self.outcome, self.exit) if each for name in each.names)
+        return [n for n in dict.fromkeys(read) if self.join.by_date and n in self.join.columns]
+
+    @property
+    def dated(self) -> dict[str, Happening]:
+        """The event and the exit, where this table dates them, by their hidden columns."""
+        looks_ahead = self.outcome is not None and self.outcome.horizon > 0
+        return {
+            start + self.join.name: each
+            for start, each in ((NEXT_EVENT, self.outcome), (NEXT_EXIT, self.exit))
+            if each and looks_ahead and dates_events(self.join, each, self.keys)
+        }
 
     @property
     def hidden(self) -> tuple[str, ...]:
         """The columns that the join brings besides the table's own."""
-        dates = self.outcome and dates_events(self.join, self.outcome, self.keys)
-        events = [NEXT_EVENT + self.join.name] if dates else []
-        return self.join.age_column, *events, *(BY_PERIOD + name for name in self.by_period)
+        return self.join.age_column, *self.dated, *(BY_PERIOD + name for name in self.by_period)
 
     def places(self, partition: int) -> str:
         return f"{self.folder}/places-{partition}.arrow"
@@ -176,6 +187,7 @@ def _join(
         table_partitions=len(theirs),
         folder=folder,
         outcome=None if spec.for_scoring else spec.outcome,
+        exit=None if spec.for_scoring else spec.exit,
         in_utc=keys.period == "hour" or all(_has_zone(*each) for each in times),
     )
     label = f"Joining {join.name}"
@@ -246,8 +258,8 @@ def _answer(plan: _JoinPlan, block: int) -> None:
     table = plan.table[0].receive(block)
     found = match_rows(join, panel, table, values)
     hidden = [ages_of(join, panel, table, found)]
-    if plan.outcome and dates_events(join, plan.outcome, plan.keys):
-        hidden.append(next_events(join, plan.outcome, plan.keys, (panel, table), values, found))
+    for happening in plan.dated.values():
+        hidden.append(next_events(join, happening, plan.keys, (panel, table), values, found))
     if plan.by_period:
         of_period = match_rows(replace(join, by_date=False), panel, table, values)
         hidden += [values[name].gather(of_period) for name in plan.by_period]
