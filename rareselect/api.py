@@ -14,6 +14,7 @@ from rareselect.config.base import Time
 from rareselect.config.load import Overrides, absolute, load_compute
 from rareselect.errors import PipelineError
 from rareselect.evaluation.results import EvaluationResults, RunResults
+from rareselect.monitoring.outcomes import Limits
 from rareselect.panel.joins.tables import given_tables
 from rareselect.panel.rows import Bounds
 from rareselect.report.page import render_summary
@@ -130,13 +131,16 @@ class Run(_Results, RunResults):
         end: Time | None = None,
         joins: Mapping[str, Any] | None = None,
         max_psi: float = USUAL_PSI,
+        min_auc: float | None = None,
+        max_rate_ratio: float | None = None,
     ) -> Monitoring:
         """Measure the model's drift and performance by period, as `rareselect monitor` does."""
         if not isinstance(max_psi, int | float) or not max_psi >= 0:
             raise PipelineError(f"max_psi takes a number of 0 or more, and got {max_psi!r}.")
         folder = None if output is None else _location(output, "output")
         compute, bounds, tables = load_compute(overrides), _bounds(start, end), given_tables(joins)
-        return monitor_data(self._model, data, folder, max_psi, compute, bounds, tables)
+        limits = Limits(min_auc, max_rate_ratio)
+        return monitor_data(self._model, data, folder, max_psi, limits, compute, bounds, tables)
 
     def sql(
         self,

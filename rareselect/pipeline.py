@@ -11,6 +11,7 @@ from rareselect.evaluation.calendar_terms import calendar_term_findings
 from rareselect.evaluation.folds import fit_folds, folds_table
 from rareselect.evaluation.results import RunResults
 from rareselect.fit import fit
+from rareselect.model.baseline import aucs_of
 from rareselect.monitoring.baseline import measure_baseline
 from rareselect.runs.fitted_rows import record_fitted_rows
 from rareselect.runs.folder import RUN_LAYOUT, finish
@@ -57,7 +58,8 @@ def run_job(job: Job, kind: type[AnyRun], *, fresh: bool = False) -> AnyRun:
 
         baseline = measure_baseline(engine, model, sample, summary, tables["costs"])
         trained = record_fitted_rows(engine, sample, rows.index, rows.job.spec, rows.data.splitter)
-        baseline = baseline.model_copy(update={"fitted_rows": trained})
+        aucs = aucs_of(tables["metrics"])
+        baseline = baseline.model_copy(update={"fitted_rows": trained, "aucs": aucs})
         manifest = run_manifest(rows, sample, fitted, findings, stages)
         results = finish(kind, output, model.with_baseline(baseline), manifest, tables)
     log_findings(findings)

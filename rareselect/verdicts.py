@@ -128,6 +128,7 @@ _WARNED = {
     "unscored_rows": "Both scores are measured on the same rows.",
     "reversed_model": "A model has no sign to mistake, so its backward ranking is the result.",
     "unread_characteristic": "No score needs the column, and its lines are left out.",
+    "failed_outcomes": "The advice is the result, and a limit turns it into an exit status.",
     # Scoring
     "short_history": "The rows concerned say so in their status.",
     "missing_history": "The rows concerned say so in their status.",

@@ -25,6 +25,18 @@ def monitor(
         float | None,
         typer.Option(min=0, help="Exit with status 3 if a change is above this and beyond chance."),
     ] = None,
+    min_auc: Annotated[
+        float | None,
+        typer.Option(metavar="A", help="Exit with status 3 if an AUC is under A beyond chance."),
+    ] = None,
+    max_rate_ratio: Annotated[
+        float | None,
+        typer.Option(
+            metavar="K",
+            help="Exit with status 3 if the event rate is over K times the predicted, or under "
+            "1/K of it, beyond chance.",
+        ),
+    ] = None,
     overrides: Settings = None,
     start: Start = None,
     end: End = None,
@@ -33,18 +45,23 @@ def monitor(
     """Measure a model's drift and performance by period. --set takes the keys of [compute]."""
     from rareselect.commands.summary import print_monitoring
     from rareselect.config.load import absolute, load_compute, load_joins
+    from rareselect.monitoring.outcomes import Limits
     from rareselect.panel.rows import Bounds
     from rareselect.runs.folder import load_model
     from rareselect.runs.monitor import USUAL_PSI, monitor_data
 
     limit = USUAL_PSI if max_psi is None else max_psi
+    limits = Limits(min_auc, max_rate_ratio)
     with progress.shown():
         compute, tables = load_compute(overrides or ()), load_joins(joins)
         model = load_model(absolute(run))
         bounds, is_alarm = Bounds(start, end), max_psi is not None
         found = monitor_data(
-            model, data, output, limit, compute, bounds, tables, for_alarm=is_alarm
+            model, data, output, limit, limits, compute, bounds, tables, for_alarm=is_alarm
         )
-    print_monitoring(found.stability, found.performance, limit)
+    print_monitoring(found, limit)
+    alarms = list(found.alarms)
     if is_alarm and found.drifted:
-        raise Alarm(f"Drift: a change is above {limit} and beyond chance. See stability.parquet.")
+        alarms += [f"Drift: a change is above {limit} and beyond chance. See stability.parquet."]
+    if alarms:
+        raise Alarm("\n".join(alarms))

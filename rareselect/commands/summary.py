@@ -14,8 +14,11 @@ from rareselect.model.card import Card
 from rareselect.model.editing import bands_toml
 from rareselect.model.totals import INTERCEPT
 from rareselect.model.tree import decision_tree
+from rareselect.report.advice import HEADLINES
+from rareselect.report.monitoring import judged_lines, worst_lines
 from rareselect.report.view import View
 from rareselect.report.wording import show
+from rareselect.runs.monitor import Monitoring
 
 _LOG_WIDTH = 200
 _SCOPES = {
@@ -108,11 +111,9 @@ def print_performance(run: EvaluationResults, folder: str) -> None:
     console.print(Text(f"{folder}: {run._location}"), soft_wrap=True)
 
 
-def print_monitoring(stability: pl.DataFrame, performance: pl.DataFrame, limit: float) -> None:
-    console = _console()
-    judged = stability.filter(~pl.col("warm_up") & ~pl.col("follows_time"))
-    worst = judged.sort("drifted", "change", descending=True, maintain_order=True)
-    worst = worst.unique(["kind", "variable"], keep="first", maintain_order=True).head(10)
+def print_monitoring(found: Monitoring, limit: float) -> None:
+    console, stability = _console(), found.stability
+    judged, worst = judged_lines(stability), worst_lines(stability).head(10)
     title = (
         f"{stability['drifted'].sum():,} of {judged.height:,} lines have drifted: their change is "
         f"above {limit}, and beyond chance. The worst period of the worst variables:"
@@ -127,8 +128,9 @@ def print_monitoring(stability: pl.DataFrame, performance: pl.DataFrame, limit: 
     }
     formats |= {"expected_share": ".2%", "change": ".3f", "p_value": ".1g", "drifted": ""}
     _print(console, title, worst, formats)
-    if not performance.is_empty():
-        latest = performance.group_by("model", maintain_order=True).tail(6)
+    if not found.outcomes.is_empty():
+        periods = found.outcomes.filter(periods=1).rename({"first": "period"})
+        latest = periods.group_by("model", maintain_order=True).tail(6)
         formats = {
             "model": "",
             "period": "",
@@ -136,8 +138,11 @@ def print_monitoring(stability: pl.DataFrame, performance: pl.DataFrame, limit: 
             "events": "amount",
             "predicted": ".2%",
         }
-        formats |= {"observed": ".2%", "auc": ".3f", "lift_top_5": ".1f"}
+        formats |= {"observed": ".2%", "auc": ".3f", "auc_lower": ".3f", "auc_upper": ".3f"}
         _print(console, "The latest periods whose outcomes have matured", latest, formats)
+    console.print(Text(HEADLINES[found.advice], "bold"))
+    console.print(Text("\n".join(found.reasons)), soft_wrap=True)
+    console.print(Text(f"Report: {found.path}/report.html"), soft_wrap=True)
 
 
 def _marked(frame: pl.DataFrame, formats: dict[str, str]) -> tuple[pl.DataFrame, dict[str, str]]:

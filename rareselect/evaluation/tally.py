@@ -129,14 +129,18 @@ def weights_of(scores: pl.DataFrame) -> Floats | None:
 
 
 def save_scores(
-    pending: PendingBlock, block: Block, cell: np.ndarray, scores: pl.DataFrame
+    pending: PendingBlock,
+    block: Block,
+    cell: np.ndarray,
+    scores: pl.DataFrame,
+    stem: str = "scores",
 ) -> ScoreFile:
     """Save the chosen rows' scores. `cell` is 2 * split + label, and -1 skips a row."""
     group = (block.chosen("key") % GROUPS).astype(np.uint8)
     rows = scores.with_columns(cell=cell, group=group, period=block.chosen("period"))
     cluster = BlockClusters.of(block).cluster.astype(np.uint32)
     rows = with_weights(rows.with_columns(cluster=cluster), block)
-    location = f"{pending.scratch}/scores-{pending.number}.arrow"
+    location = f"{pending.scratch}/{stem}-{pending.number}.arrow"
     exchange.save(location, rows.filter(cell >= 0))
     return ScoreFile(location, rows.filter((cell > 0) & (cell % 2 == 1)))
 

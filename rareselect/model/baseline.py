@@ -1,6 +1,7 @@
 """What a model remembers of its training rows, so that new data can be compared with them."""
 
 import polars as pl
+from pydantic import Field
 
 from rareselect.model.fitted_rows import FittedRows
 from rareselect.model.population import PopulationShare
@@ -17,6 +18,19 @@ class Cutoff(Frozen):
     train_cost: float
 
 
+class KnownAuc(Frozen):
+    """How well a predictor ranked the rows of one period in its run, and the 95% lower limit."""
+
+    auc: float
+    lower: float
+
+    @property
+    def limit(self) -> float:
+        """The AUC at which a fifth of the Gini is lost, or up to half if the run was so unsure."""
+        gain = self.auc - 0.5
+        return round(min(0.5 + 0.8 * gain, max(self.lower, 0.5 + 0.5 * gain)), 3)
+
+
 class Baseline(Frozen):
     """Measurements of a finished model on its training rows. None of them changes a score."""
 
@@ -24,6 +38,8 @@ class Baseline(Frozen):
     population_share: PopulationShare | None = None
     cutoffs: tuple[Cutoff, ...] = ()
     fitted_rows: FittedRows | None = None
+    calibrated_rows: FittedRows | None = None  # those to which `recalibrate` fitted probabilities
+    aucs: dict[str, KnownAuc] = Field(default_factory=dict)  # by predictor
 
     @property
     def filled_columns(self) -> set[str]:
@@ -41,3 +57,14 @@ def cutoffs_of(costs: pl.DataFrame) -> tuple[Cutoff, ...]:
     """Return the cut-offs that costs.parquet lists."""
     lines = costs.select(*Cutoff.model_fields).iter_rows(named=True)
     return tuple(Cutoff(**line) for line in lines)
+
+
+def aucs_of(metrics: pl.DataFrame) -> dict[str, KnownAuc]:
+    """Return each predictor's lowest AUC in metrics.parquet, overall or within periods."""
+    known = dict[str, KnownAuc]()
+    for line in metrics.drop_nulls("auc").iter_rows(named=True):
+        auc = min(line["auc"], line.get("auc_within_periods") or 1)
+        lower = auc - line["auc"] + (line["auc_lower"] or 0)
+        if line["model"] not in known or auc < known[line["model"]].auc:
+            known[line["model"]] = KnownAuc(auc=auc, lower=lower)
+    return known

@@ -17,6 +17,7 @@ from rareselect.model.digest import digest, plain
 from rareselect.model.domain import Domain
 from rareselect.model.grades import Grades
 from rareselect.model.predictors import PREDICTORS, Predictor, Scorecard, Stepwise
+from rareselect.model.recalibration import Recalibration
 from rareselect.model.records import Frozen
 from rareselect.model.schema import DataSchema, narrowed
 from rareselect.model.values import FeatureValues
@@ -51,6 +52,7 @@ class Model(Frozen):
     domain: Domain = Field(default_factory=Domain)
     labels: dict[str, str] = Field(default_factory=dict)  # the user's wording, by feature
     baseline: Baseline = Field(default_factory=Baseline)
+    recalibration: Recalibration | None = None
     _saved_id: str | None = PrivateAttr(default=None)  # kept by `with_float32`
 
     @field_validator("predictors", mode="before")
@@ -73,7 +75,7 @@ class Model(Frozen):
         bare = tuple(replace(join, matched=None, cadence=None) for join in joins)
         deciding = {"keys", "outcome", "exit", "population", "joins"}
         parts = plain(data.model_copy(update={"joins": bare}), deciding)
-        parts |= plain(self, {"catalog", "past", "grades"})
+        parts |= plain(self, {"catalog", "past", "grades", "recalibration"})
         parts |= {} if self.domain.is_advisory else plain(self, {"domain"})
         parts |= {} if data.event_flag_resets else {"event_lapses": False}
         for predictor in self.predictors.values():

@@ -27,6 +27,7 @@ from rareselect.model.scoring import (
 )
 from rareselect.model.values import FeatureValues
 from rareselect.monitoring.baseline import characteristics_of
+from rareselect.monitoring.outcomes import JudgedRows, Limits, judge_outcomes, save_judged
 from rareselect.panel.blocks import Panel, PendingBlock, read_blocks
 from rareselect.panel.calendar import Calendar
 from rareselect.panel.summary import DataSummary
@@ -65,16 +66,18 @@ def measure_drift(
     summary: DataSummary,
     has_event: bool,
     limit: float,
+    judged: JudgedRows,
+    limits: Limits,
     scratch: str,
 ) -> tuple[dict[str, pl.DataFrame], list[Finding]]:
-    """Compare each period's rows at risk with training.
+    """Compare each period's rows at risk with training, and test the outcomes of the `judged` ones.
 
-    Return the two tables of `monitor`, and the warnings that `score` would give for those rows.
+    Return the tables of `monitor`, and the warnings that `score` would give for those rows.
     """
     catalog, lines, calendar = model.catalog, model.baseline.references, summary.calendar
     columns = [*catalog.columns, *model.age_columns(panel.partitions[0].columns)]
     history = max(model.history, int(any(line.kind == "step" for line in lines)))
-    blocks = read_blocks(engine, panel, columns, scratch, _at_risk, history)
+    blocks = read_blocks(engine, panel, columns, scratch, judged.at_risk, history)
     slice_rows = engine.budget.chunk_rows(len(catalog.features))
     work = partial(
         _count,
@@ -83,8 +86,9 @@ def measure_drift(
         PeriodCounts.of(summary),
         slice_rows,
         is_weighted=summary.is_weighted,
+        judges_all=judged.are_all,
     )
-    counts, visits, outside, notes, files = engine.sum(work, blocks, "Scoring every row")
+    counts, visits, outside, notes, files, new = engine.sum(work, blocks, "Scoring every row")
     precision = _Precision.of(visits)
     stability = pl.concat(
         _stability(model, line, count, calendar, precision)
@@ -103,22 +107,18 @@ def measure_drift(
             has_enough=True,
         )
         stability = pl.concat([stability, inside.select(stability.columns)])
+    tallies = tally(engine, model, files, calendar)
+    of_new = tallies if judged.are_all else tally(engine, model, new, calendar)
     performance = [
         tables.periods(counted.periods(0), calendar).select(pl.lit(name).alias("model"), pl.all())
-        for name, (_, counted) in tally(engine, model, files, calendar).items()
+        for name, (_, counted) in tallies.items()
     ]
     made = {
         "stability": _with_verdicts(stability, limit),
         "performance": pl.concat(performance).fill_nan(None),
+        "outcomes": judge_outcomes(engine, model, new, of_new, calendar, limits),
     }
     return made, note_findings(model, notes)
-
-
-def _at_risk(_: int, index: pl.DataFrame) -> pl.DataFrame:
-    at_risk = pl.col("placed") & pl.col("wanted") & pl.col("inside") & ~pl.col("ended")
-    if "data_weight" in index:
-        at_risk &= pl.col("data_weight") > 0
-    return index.with_columns(chosen=at_risk)
 
 
 def _count(
@@ -129,11 +129,13 @@ def _count(
     pending: PendingBlock,
     *,
     is_weighted: bool,
-) -> tuple[tuple[Floats, ...], Floats, Floats, Counter[Note], list[ScoreFile]]:
+    judges_all: bool,
+) -> tuple[tuple[Floats, ...], Floats, Floats, Counter[Note], list[ScoreFile], list[ScoreFile]]:
     """Count a block's rows by period, stratum and bin, and save the scores of the labelled ones.
 
     Also return the sums that `_Precision` needs, and the rows outside the model's domain, by status
-    and period. A status that the domain cannot give has NaN.
+    and period. A status that the domain cannot give has NaN. The first file has every labelled row,
+    and the second those that are judged.
     """
     block, frames, notes, lines = pending.load(), [], Counter[Note](), model.baseline.references
     dtype: Any = np.float64 if is_weighted else np.int64
@@ -172,8 +174,10 @@ def _count(
                 outside[k] = np.nan
         notes += take_notes(model, some, unusual)
         frames.append(pl.DataFrame(scores))
-    file = save_scores(pending, block, block.chosen("label"), pl.concat(frames))
-    return tuple(counts), visits, outside, notes, [file]
+    scored = pl.concat(frames)
+    new = save_judged(pending, block, scored)
+    every = new if judges_all else save_scores(pending, block, block.chosen("label"), scored)
+    return tuple(counts), visits, outside, notes, [every], [new]
 
 
 def _status_lines(

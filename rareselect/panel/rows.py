@@ -119,6 +119,7 @@ class PanelSpec:
     population: Population | None = None
     exit: Exit | None = None
     group: Column | None = None
+    groups_may_change: bool = False  # then an entity with several groups is in its latest
     weight: Column | None = None
     trusts_calendar: bool = False  # then no period is taken to be incomplete
     drops_copies: bool = False  # whether scoring, too, keeps one row for each entity and period
@@ -377,7 +378,8 @@ def with_groups(index: pl.DataFrame, spec: PanelSpec) -> pl.DataFrame:
     entity = np.cumsum(index["first"].to_numpy()) - 1
     known = index["group"].is_not_null().to_numpy()
     owners, groups = entity[known], index["group"].drop_nulls()
-    if len(clashes := np.flatnonzero(changes(groups)[1:] & (np.diff(owners) == 0))):
+    clashes = np.flatnonzero(changes(groups)[1:] & (np.diff(owners) == 0))
+    if len(clashes) and not spec.groups_may_change:
         at = int(clashes[0])
         raise DataError(
             f"split.group: {spec.keys.entity} {index['entity'].filter(known)[at]} has two values "

@@ -12,7 +12,7 @@ from rareselect.report.wording import MODELS, SPLITS, percent
 
 _BLUE, _ORANGE, _GREY, _BLACK = "#1f5fa8", "#c8601a", "#7a838c", "#1c2329"
 # Markers differ as well as colours, for a page printed in grey.
-_LOOKS: dict[str, tuple[str, str]] = dict.fromkeys(MODELS, (_GREY, "^-")) | {
+LOOKS: dict[str, tuple[str, str]] = dict.fromkeys(MODELS, (_GREY, "^-")) | {
     "scorecard": (_BLUE, "o-"),
     "stepwise": (_ORANGE, "s-"),
     "train": (_GREY, "o--"),
@@ -33,7 +33,7 @@ def gains(view: View) -> Chart | None:
         x, y, lower, upper = _lists(
             lift, "top_fraction", "captured", "captured_lower", "captured_upper"
         )
-        series.append(Series(MODELS[model], x, y, *_LOOKS[model], interval=(lower, upper)))
+        series.append(Series(MODELS[model], x, y, *LOOKS[model], interval=(lower, upper)))
     chance = [10 ** (k / 10) for k in range(-30, 1)]
     return Chart(
         "gains",
@@ -56,7 +56,7 @@ def calibration(view: View) -> Chart | None:
     for model in view.models:
         columns = "predicted", "observed", "observed_lower", "observed_upper"
         x, y, lower, upper = _lists(charted_bands(view, model), *columns)
-        colour, style = _LOOKS[model]
+        colour, style = LOOKS[model]
         series += [Series(MODELS[model], x, y, colour, style[0], (lower, upper))] * bool(x)
         # The interval of a band with one or two events is too long to set the scale.
         floors = (max(end or 0, (seen or 0) / 4) for end, seen in zip(lower, y, strict=True))
@@ -93,7 +93,7 @@ def entry(view: View) -> Chart | None:
     series = [Series("Threshold", x, y, _GREY, "_-")]
     for action, label in (("add", "Added"), ("drop", "Dropped")):
         x, y = _lists(steps.filter(action=action), "step", "t")
-        series += [Series(label, x, y, *_LOOKS[action])] if x else []
+        series += [Series(label, x, y, *LOOKS[action])] if x else []
     across, up = _counting("Step", max(steps["step"])), ChartAxis("Size of t", includes=[0])
     return Chart("entry", "Each step's t against its threshold", across, up, series)
 
@@ -142,7 +142,7 @@ def data_counts(view: View) -> Chart:
         most = max(table[column].max(), 1)
         shares = (table[column] / most).to_list()
         series.append(
-            Series(f"{label} (100% is {most:,})", range(table.height), shares, *_LOOKS[look])
+            Series(f"{label} (100% is {most:,})", range(table.height), shares, *LOOKS[look])
         )
     up = ChartAxis("Share of the busiest period", percent, includes=[0])
     across = _periods(view, table["period"].to_list())
@@ -157,7 +157,7 @@ def data_nulls(view: View) -> Chart | None:
     varying = table.group_by("column").agg(spread=spread).filter(pl.col("spread") > 1e-4)
     names = varying.sort("spread", "column", descending=[True, False])["column"][:3]
     series = []
-    for name, look in zip(names, _LOOKS.values(), strict=False):
+    for name, look in zip(names, LOOKS.values(), strict=False):
         lines = table.filter(pl.col("column") == name).with_row_index("place")
         if lines["rows"].lt(_FEWEST_ROWS).any():
             pool = pl.Series(pools(lines["rows"].to_list(), _FEWEST_ROWS, most=lines.height))
@@ -173,8 +173,12 @@ def data_nulls(view: View) -> Chart | None:
 
 
 def _periods(view: View, times: Sequence[object], title: str = "Period") -> ChartAxis:
+    return period_axis(list(map(view.time, times)), title)
+
+
+def period_axis(times: Sequence[str], title: str = "Period") -> ChartAxis:
     """Place the periods at 0, 1, 2 and so on."""
-    labels: dict[float, str] = dict(enumerate(map(view.time, times)))
+    labels: dict[float, str] = dict(enumerate(times))
     room = min(8, 50 // (max(map(len, labels.values())) + 2))  # an axis fits 50 characters
     ticks = range(0, len(times), -(-len(times) // max(room, 2)))
     ends = (-0.05 * len(times), 1.05 * len(times) - 1)
@@ -193,13 +197,13 @@ def _period_chart(view: View, name: str, up: ChartAxis, series: list[Series]) ->
 
 def _by_period(view: View, column: str) -> list[Series]:
     values = {model: pooled_results(view, model)[column].to_list() for model in view.models}
-    return [Series(MODELS[m], range(len(y)), y, *_LOOKS[m]) for m, y in values.items()]
+    return [Series(MODELS[m], range(len(y)), y, *LOOKS[m]) for m, y in values.items()]
 
 
 def _by_split(table: pl.DataFrame, across: str, figure: str) -> list[Series]:
     lines = {split: table[f"{split}_{figure}"] for split in ("train", "validation")}
     return [
-        Series(SPLITS[split].capitalize(), table[across].to_list(), y.to_list(), *_LOOKS[split])
+        Series(SPLITS[split].capitalize(), table[across].to_list(), y.to_list(), *LOOKS[split])
         for split, y in lines.items()
         if y.is_not_null().any()
     ]

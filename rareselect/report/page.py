@@ -22,6 +22,7 @@ from rareselect.report import (
     wording,
 )
 from rareselect.report.concerns import concerns
+from rareselect.report.monitoring import MonitoringPage
 from rareselect.report.periods import pooled_results
 from rareselect.report.view import View
 
@@ -34,6 +35,11 @@ def render(saved: EvaluationResults) -> str:
 def render_summary(saved: EvaluationResults) -> str:
     """Return the report's first screen and the card, as a fragment of HTML."""
     return _fill("notebook.html", saved)
+
+
+def render_monitoring(page: MonitoringPage) -> str:
+    """Return what `monitor` found as one HTML page."""
+    return _environment().get_template("monitoring.html").render(page=page, model=page.model)
 
 
 def _fill(template: str, saved: EvaluationResults) -> str:

@@ -1,6 +1,5 @@
 """Which rows of a run's tables the report features, and what it calls their periods."""
 
-import datetime as dt
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
@@ -9,13 +8,11 @@ import polars as pl
 
 from rareselect.evaluation.results import EvaluationResults, RunResults, model_of
 from rareselect.model.model import Model
-from rareselect.report.wording import MODELS, SPLITS, show
+from rareselect.report.wording import MODELS, SPLITS, period_text
 from rareselect.stats.weights import UNWEIGHTED, TypicalWeights
 
 Row = dict[str, Any]
 HEADLINE_TOP = 0.05
-
-_PERIOD_LAYOUTS = {"day": "%Y-%m-%d", "business_day": "%Y-%m-%d", "month": "%Y-%m", "year": "%Y"}
 
 
 @dataclass(frozen=True)
@@ -188,10 +185,7 @@ class View:
         return (self.model.data.keys.period or "period").replace("_", " ")
 
     def time(self, value: Any) -> str:
-        """Write a period as briefly as its length allows, such as 2024-03 for a month."""
-        layout = _PERIOD_LAYOUTS.get(self.model.data.keys.period or "")
-        is_plain = isinstance(value, dt.date) and not getattr(value, "hour", 0)
-        return show(value) if not (layout and is_plain) else str(value.strftime(layout))
+        return period_text(value, self.model.data.keys.period)
 
     def span(self, split: str | None = None) -> str:
         """Write the first and the last period of a split or of all rows, if there is a time."""

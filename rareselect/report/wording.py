@@ -13,6 +13,7 @@ MISSING = "\N{EN DASH}"
 MODELS = {name: kind.title for name, kind in reversed(PREDICTORS.items())}
 SPLITS = {"train": "training", "validation": "validation", "evaluation": "evaluation"}
 _LONGEST_NUMBER = 16
+_PERIOD_LAYOUTS = {"day": "%Y-%m-%d", "business_day": "%Y-%m-%d", "month": "%Y-%m", "year": "%Y"}
 
 
 def show(value: Any, layout: str = "") -> str:
@@ -31,6 +32,13 @@ def show(value: Any, layout: str = "") -> str:
         plain = np.format_float_positional(value + 0.0, trim="-")
         return plain if len(plain) <= _LONGEST_NUMBER else repr(value).removesuffix(".0")
     return format(value, layout)
+
+
+def period_text(value: Any, period: str | None) -> str:
+    """Write a period as briefly as its length allows, such as 2024-03 for a month."""
+    layout = _PERIOD_LAYOUTS.get(period or "")
+    is_plain = isinstance(value, dt.date) and not getattr(value, "hour", 0)
+    return show(value) if not (layout and is_plain) else str(value.strftime(layout))
 
 
 def between(lower: float | None, upper: float | None, layout: str) -> str:

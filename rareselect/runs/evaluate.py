@@ -15,7 +15,7 @@ from rareselect.model.model import Model
 from rareselect.panel.blocks import Panel
 from rareselect.panel.joins.spec import require_known, where_to_get
 from rareselect.panel.roles import evaluation_faults
-from rareselect.panel.rows import Bounds, PanelSpec
+from rareselect.panel.rows import Bounds
 from rareselect.panel.summary import DataSummary
 from rareselect.runs.against import OtherRun, with_other_scores
 from rareselect.runs.fitted_rows import find_overlap
@@ -51,7 +51,9 @@ def evaluate_data(
     config = _with_protected(new, config)
     _require_evaluation_columns(new, config)
     other = against.open(model, source, bounds, places[1]) if against else None
-    spec = _panel_spec(new)
+    spec = replace(
+        new.clustered(new.weighted(new.labelled())), looks_back=bool(model.catalog.history)
+    )
     with new.indexed(spec, output, EVALUATION_LAYOUT, compute) as (engine, folder, index, panel):
         summary, scratch = index.summary(), folder.scratch
         rows, runs = _labelled_rows(new, summary), [new, *filter(None, [other])]
@@ -119,22 +121,6 @@ def _require_evaluation_columns(new: NewData, config: EvaluationConfig) -> None:
         joins = new.model.joins(config.columns)
         advice = [where_to_get(join) for join in joins if absent.intersection(join.columns)]
         raise PipelineError("\n".join([*faults, *advice]))
-
-
-def _panel_spec(new: NewData) -> PanelSpec:
-    """Label the rows as the model's own were, and cluster them by its group if they have it."""
-    group, source = new.model.data.group, new.source
-    spec = replace(new.weighted(new.labelled()), looks_back=bool(new.model.catalog.history))
-    if group and group.name in source.columns:
-        spec = replace(spec, group=group)
-    elif group:
-        message = f'The data has no "{group.name}", so the intervals take entities as independent.'
-        new.findings.append(Finding("no_group", message))
-    if spec.keys.entity is None:  # the jackknife's groups must not depend on the files' layout
-        readable = (name for name in sorted(source.kinds) if source.columns[name].problem is None)
-        weight = spec.weight and spec.weight.name  # nor on the scale of the weights
-        spec = replace(spec, content=tuple(source.column(n) for n in readable if n != weight))
-    return spec
 
 
 def _labelled_rows(new: NewData, summary: DataSummary) -> int:

@@ -26,9 +26,7 @@ def record_fitted_rows(
     engine: Engine, sample: Sample, index: Index, spec: PanelSpec, splitter: Splitter
 ) -> FittedRows:
     """Describe a run's training rows. Its sample holds all their events."""
-    config, periods = splitter.config, index.summary().periods["period"].to_numpy()
-    first = max(int(periods.min()), index.wanted[0])
-    last = min(int(periods.max()), index.wanted[1], index.labels.last_known - index.labels.horizon)
+    config, (first, last) = splitter.config, labelled_periods(index)
     if config.by == "time":
         last = min(last, splitter.first_validation_period - splitter.margin - 1)
     events = engine.map(_sampled_events, sample.chunks(2**16))
@@ -41,6 +39,13 @@ def record_fitted_rows(
         content=() if spec.keys.entity else spec.content,
         events=EventSketch.of(np.unique(np.concatenate(events))),
     )
+
+
+def labelled_periods(index: Index) -> tuple[int, int]:
+    """Return the first and the last period whose rows can have a label."""
+    periods, labels = index.summary().periods["period"].to_numpy(), index.labels
+    first = max(int(periods.min()), index.wanted[0])
+    return first, min(int(periods.max()), index.wanted[1], labels.last_known - labels.horizon)
 
 
 def _sampled_events(chunk: SampleChunk) -> Hashes:

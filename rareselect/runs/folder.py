@@ -6,7 +6,7 @@ import platform
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from importlib.metadata import version
 from itertools import chain
 from typing import Any, TypeVar
@@ -119,14 +119,14 @@ def load_model(location: str) -> Model:
         return parse_model(_read(location), location)
     folder = _complete(location)
     model = load_model(f"{folder}/{_MODEL}")
-    card, costs = (f"{folder}/{name}.parquet" for name in ("scorecard", "costs"))
+    card = f"{folder}/scorecard.parquet"
     if model.scorecard and store.exists(card) and not _is_printed(model.scorecard.card, card):
         raise DataError(
             f"The card in {folder}/model.json was edited after the run, so its probabilities no "
             "longer hold. Give the card as scorecard.bands or scorecard.rules, and run again."
         )
     manifest = _manifest(_read(f"{folder}/{_MANIFEST}"), folder)
-    return migrated_model(_version(manifest), model, partial(_table, costs))
+    return migrated_model(_version(manifest), model, lambda n: _table(f"{folder}/{n}.parquet"))
 
 
 def _is_printed(card: Card, location: str) -> bool:

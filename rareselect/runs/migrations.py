@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import polars as pl
 
-from rareselect.model.baseline import cutoffs_of
+from rareselect.model.baseline import aucs_of, cutoffs_of
 from rareselect.model.model import Model
 
 _ENTITIES, _OBSERVED = ("entities", "event_entities"), ("observed_lower", "observed_upper")
@@ -35,8 +35,10 @@ def migrated_tables(version: int, tables: Mapping[str, pl.DataFrame]) -> dict[st
     }
 
 
-def migrated_model(version: int, model: Model, costs: Callable[[], pl.DataFrame]) -> Model:
-    """Return the model with its cut-offs, which format 1 kept only in costs.parquet."""
-    if version > 1:
+def migrated_model(version: int, model: Model, table: Callable[[str], pl.DataFrame]) -> Model:
+    """Return the model with its AUCs and cut-offs, which earlier formats kept only in tables."""
+    if version > 2:
         return model
-    return model.with_baseline(model.baseline.model_copy(update={"cutoffs": cutoffs_of(costs())}))
+    cutoffs = {"cutoffs": cutoffs_of(table("costs"))} if version == 1 else {}
+    found = {"aucs": aucs_of(table("metrics")), **cutoffs}
+    return model.with_baseline(model.baseline.model_copy(update=found))

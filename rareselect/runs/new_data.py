@@ -132,6 +132,22 @@ class NewData:
         self.findings.append(Finding("no_weight", message))
         return spec
 
+    def clustered(self, spec: PanelSpec) -> PanelSpec:
+        """Cluster the rows by the model's group, or warn that the data does not have it."""
+        group, source = self.model.data.group, self.source
+        if group and group.name in source.columns:
+            spec = replace(spec, group=group)
+        elif group:
+            message = (
+                f'The data has no "{group.name}", so the intervals take entities as independent.'
+            )
+            self.findings.append(Finding("no_group", message))
+        if spec.keys.entity is None:  # the jackknife's groups must not depend on the files' layout
+            readable = (n for n in sorted(source.kinds) if source.columns[n].problem is None)
+            weight = spec.weight and spec.weight.name  # nor on the scale of the weights
+            spec = replace(spec, content=tuple(source.column(n) for n in readable if n != weight))
+        return spec
+
     def check_nulls(
         self, index: Index, panel: Panel, *, is_scheduled: bool = False
     ) -> pl.DataFrame:
