@@ -35,7 +35,7 @@ def run_job(job: Job, kind: type[AnyRun], *, fresh: bool = False) -> AnyRun:
         if fresh:
             discard_all(output.work)
         workspace = Workspace(engine, output.work)
-        stages = Stages(workspace, checkpoints=output.is_kept)
+        stages = Stages(workspace, checkpoints=output.is_kept, planned=job.stages)
 
         rows = label_rows(job, stages, f"{output.scratch}/challenge")
         by_risk = pipeline.sample.method == "risk"

@@ -54,8 +54,9 @@ def check_job(job: Job, *, needs_output: bool = False) -> Check:
     """
     pipeline = job.pipeline
     here = pipeline.compute.model_copy(update={"scheduler": None, "scheduler_file": None})
+    planned = job.stages[: job.stages.index("features") + 1]
     with start_job(None, RUN_LAYOUT, here) as (engine, output):
-        stages = Stages(Workspace(engine, output.work))
+        stages = Stages(Workspace(engine, output.work), planned=planned)
         rows = label_rows(job, stages, output.scratch)
         size = _measure(rows, stages, f"{output.scratch}/screen")
     listed = listed_findings([*rows.findings, *size.findings])

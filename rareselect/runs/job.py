@@ -78,6 +78,15 @@ class Job:
         return fingerprints(self.source, self.tables)
 
     @property
+    def stages(self) -> tuple[str, ...]:
+        """The names of a run's stages, in order, without those of its pilot and its folds."""
+        config = self.pipeline
+        is_run = {"joins": bool(self.tables), "panel": True, "split": True, "sample": True}
+        is_run |= {"features": True, "selection": config.selection.model != "none"}
+        is_run |= {"scorecard": config.scorecard.enabled, "evaluation": True}
+        return tuple(name for name in is_run if is_run[name])
+
+    @property
     def interactions(self) -> int:
         return 1 if self.pipeline.selection.model == "none" else self.pipeline.features.interactions
 

@@ -16,7 +16,7 @@ from rareselect.runtime import store
 from rareselect.runtime.budget import MemoryBudget
 from rareselect.runtime.checkpoints import discard_unfinished
 from rareselect.runtime.engine import Engine
-from rareselect.runtime.progress import log
+from rareselect.runtime.progress import log, logged
 from rareselect.runtime.start import start_engine
 from rareselect.source.files import reaching, without_credentials
 
@@ -153,10 +153,11 @@ def start_job(
     """
     if folder is None and not (compute.scheduler or compute.scheduler_file):
         room = MemoryBudget(compute.memory_limit).resident // 2
-        with store.MemoryFolder(room) as memory, start_engine(compute) as engine:
+        with logged(), store.MemoryFolder(room) as memory, start_engine(compute) as engine:
             yield engine, Output(memory.location, layout, lambda: None, is_kept=False)
         return
     with (
+        logged(),
         nullcontext(folder) if folder else TemporaryDirectory(prefix="rareselect-") as place,
         claim(place, layout) as output,
         start_engine(compute, output.lock) as engine,

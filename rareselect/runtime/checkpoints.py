@@ -16,7 +16,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, get_type_hints
 import pyarrow as pa
 from pydantic import TypeAdapter
 
-from rareselect.runtime import store
+from rareselect.runtime import progress, store
 from rareselect.runtime.engine import Engine
 from rareselect.runtime.fingerprint import code_digest, digest_of
 from rareselect.runtime.progress import log
@@ -50,6 +50,7 @@ class Stages:
     workspace: Workspace
     checkpoints: bool = False
     prefix: str = ""  # of the stages' names
+    planned: tuple[str, ...] = ()  # the job's stages in order, so that progress can count them
     seconds: dict[str, float] = field(default_factory=dict)
     resumed: list[str] = field(default_factory=list)
 
@@ -71,12 +72,15 @@ class Stages:
         """Return `stage(workspace, *arguments)`, from its checkpoint if it has one."""
         assert not getattr(stage, "__closure__", None), "a stage reads only its arguments"
         name, started = self.prefix + name, time.perf_counter()
-        home = f"{self.workspace.folder}/stages/{name}"
+        home, place = f"{self.workspace.folder}/stages/{name}", ""
+        if name in self.planned:
+            place = f" (stage {self.planned.index(name) + 1} of {len(self.planned)})"
 
         def compute(folder: str) -> Saved:
             _discard(home)
             workspace = replace(self.workspace, folder=folder)
-            result = stage(workspace, *arguments, **named)
+            with progress.stage(name + place):
+                result = stage(workspace, *arguments, **named)
             store.remove(workspace.scratch)
             pa.default_memory_pool().release_unused()  # the next stage may need other allocators
             return result

@@ -35,6 +35,8 @@ _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 600  # a batch system may still be starting the workers, or restarting one
 _ANSWER_SECONDS = 120  # for a worker to import the package, perhaps from a slow file system
 _POLL_SECONDS = 1
+_WATCHED_TASKS = 200
+_UNFINISHED = ("waiting", "queued", "no-worker", "processing")  # among Dask's states of a task
 _SMALL_BYTES = 256 * MEGABYTE  # a pass over these takes about as long as a round trip
 _LOST = (CommClosedError, FutureCancelledError, FuturesCancelledError, asyncio.CancelledError)
 _TLS_KEYS = (
@@ -108,18 +110,18 @@ class _Cluster(Engine):
             warnings.filterwarnings("ignore", "Sending large graph")
             futures: list[Future[Any]] = self._client.get(graph, keys, sync=False)
         try:
-            self._finish(futures, label)
+            self._finish(futures, list(graph), label)
         except BaseException:
             with suppress(ClusterError, OSError, *_LOST):  # the first error is the one to report
                 self._cancel(futures, list(graph))
             raise
         return futures
 
-    def _finish(self, futures: list[Future[Any]], label: str | None) -> None:
-        with progress.task(label, len(futures)) as advance:
+    def _finish(self, futures: list[Future[Any]], keys: list[str], label: str | None) -> None:
+        with progress.task(label, len(keys)) as advance:
             while not self._settled(futures):
-                advance(sum(future.done() for future in futures))
                 self._workers(1)
+                advance(self._done(keys))
         if label is not None:  # once a stage or so, however short its tasks
             self._workers(1)
         for future in futures:
@@ -128,6 +130,14 @@ class _Cluster(Engine):
         for future in futures:
             if future.status != "finished":
                 future.result()
+
+    def _done(self, keys: list[str]) -> int:
+        """Estimate how many tasks have run. The scheduler knows, but a sum has only one future."""
+        some = keys[:: -(-len(keys) // _WATCHED_TASKS)]
+        states = list(_from_scheduler(self._client, "get_task_status", keys=some).values())
+        if not any(states):  # the scheduler has yet to read the graph
+            return 0
+        return len(keys) * sum(state not in _UNFINISHED for state in states) // len(some)
 
     def _cancel(self, futures: list[Future[Any]], keys: list[str]) -> None:
         """Wait until none of the tasks is running, so that none writes after the clean-up."""
@@ -219,10 +229,14 @@ def _address_in(scheduler_file: str) -> str:
 
 
 def _listed(client: Client) -> dict[str, dict[str, Any]]:
+    return dict(_from_scheduler(client, "identity", n_workers=-1)["workers"])
+
+
+def _from_scheduler(client: Client, request: str, **arguments: Any) -> Any:
     if client.status != "running" or client.scheduler is None:
         raise CommClosedError
     try:
-        return dict(client.sync(client.scheduler.identity, n_workers=-1)["workers"])
+        return client.sync(getattr(client.scheduler, request), **arguments)
     except OSError as error:  # `scheduler_info` would hide it, and answer from its cache
         raise CommClosedError from error
 

@@ -76,7 +76,7 @@ def _select(
 ) -> Selection:
     design = replace(layout, chunks=chunks)
     search = _StepwiseSearch(engine, design, grid, config)
-    with progress.task("Selecting terms", config.max_terms) as advance:
+    with progress.task("Selecting terms", config.max_terms, may_stop_early=True) as advance:
         collinear = [fault for term in forced if (fault := search.force(term))]
         while search.add():
             while config.backward and search.drop():

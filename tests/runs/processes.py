@@ -12,7 +12,7 @@ _FORKS.set_forkserver_preload(
     [
         *("pytest", "polars", "pyarrow.parquet", "pyarrow.compute", "pandas", "fsspec", "sqlglot"),
         *("scipy.special", "scipy.linalg", "scipy.sparse", "scipy.optimize", "distributed"),
-        *("pydantic.main", "typer", "rich.progress", "jinja2", "filelock", "s3fs"),
+        *("pydantic.main", "typer", "rich.live", "jinja2", "filelock", "s3fs"),
         *("rareselect.cli", "rareselect.api", "rareselect.pipeline"),
     ]
 )

@@ -8,7 +8,7 @@ from distributed import LocalCluster
 
 from rareselect.config.load import load_compute
 from rareselect.runs.output import start_job
-from rareselect.runtime import store
+from rareselect.runtime import cluster, progress, store
 from rareselect.runtime.start import start_engine
 from tests.runs.kill_publication import LAYOUT
 
@@ -19,8 +19,8 @@ def scheduler():
     options = {"processes": False, "protocol": "tcp", "host": "127.0.0.1", "memory_limit": "64GB"}
     with LocalCluster(
         n_workers=1, threads_per_worker=16, dashboard_address="127.0.0.1:0", **options
-    ) as cluster:
-        yield f"compute.scheduler={cluster.scheduler_address}"
+    ) as started:
+        yield f"compute.scheduler={started.scheduler_address}"
 
 
 @pytest.mark.parametrize(("limit", "most"), [("4GB", 6), ("1GB", 2)])
@@ -63,3 +63,25 @@ def test_no_task_outlives_a_job_that_fails(scheduler, tmp_path):
         engine.map(task, [1, 0])
     assert int(ended.read_text()) < 5999
     assert not os.path.exists(scratch)
+
+
+@pytest.mark.parametrize("place", ["threads", "cluster"])
+def test_a_sum_reports_its_progress_before_it_ends(scheduler, place, tmp_path, monkeypatch):
+    """The last task waits until the other eleven and their two sums, of 16 tasks, are reported."""
+    seen = tmp_path / "seen"
+
+    def task(number):
+        deadline = time.monotonic() + 30
+        while number == 11 and not seen.exists() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return int(number == 11 and seen.exists())
+
+    def advance(step, done):
+        if (done, step.total) == (13, 16):
+            seen.touch()
+
+    monkeypatch.setattr(cluster, "_POLL_SECONDS", 0.05)
+    monkeypatch.setattr(progress._Step, "advance", advance)
+    settings = [scheduler] if place == "cluster" else ["compute.workers=2"]
+    with start_engine(load_compute(settings)) as engine:
+        assert engine.sum(task, range(12), "Counting") == 1
