@@ -1,36 +1,81 @@
-"""Run a command, and then print its tasks, the work files that it wrote and read, and its CPU time.
+"""Run a command on this machine, and save what each of its passes over the data cost.
 
-The time leaves out the first imports, which would flatter a ratio.
+python benchmarks/counted.py COUNTS.json run PIPELINE ...
+
+A pass is one graph of tasks. The total CPU time leaves out the first imports, which would flatter
+a ratio.
 """
 
 import atexit
 import json
+import sys
+import threading
 import time
+from collections import Counter
+from contextlib import contextmanager
+from pathlib import Path
 
-import rareselect.pipeline  # noqa: F401
-from rareselect.cli import main
-from rareselect.runtime import engine, store
+from rareselect.runtime import engine, exchange, store
 
-counts = {"Tasks": [], "Files": [], "Reads": []}
-
-
-def count(owner, name, kind, number=lambda *_: 1):
-    original = getattr(owner, name)
-
-    def counted(*arguments):
-        counts[kind].append(number(*arguments))
-        return original(*arguments)
-
-    setattr(owner, name, counted)
+_counts, _lock = Counter(), threading.Lock()
 
 
-def report(started):
-    totals = {kind: sum(numbers) for kind, numbers in counts.items()}
-    print(json.dumps(totals | {"CPU seconds": round(time.process_time() - started, 1)}))
+def _add(**amounts):
+    with _lock:
+        _counts.update(amounts)
 
 
-count(engine, "_keys", "Tasks", lambda _, number: number)
-count(store, "writing", "Files")
-count(store, "reading", "Reads")
-atexit.register(report, time.process_time())
-main()
+def count_passes():
+    """Return a list, to which each later pass in this process adds its costs."""
+    passes, relayed = [], []
+
+    def reading(*arguments, original=store.reading, **named):
+        _add(reads=1)
+        return original(*arguments, **named)
+
+    @contextmanager
+    def writing(*arguments, original=store.writing, **named):
+        with original(*arguments, **named) as file:
+            yield file
+            _add(files=1, bytes=file.tell())
+
+    def deliver(engine, *exchanges, original=exchange.deliver):
+        relayed[:] = [(each.senders, each.receivers) for each in exchanges if not each.is_direct]
+        original(engine, *exchanges)
+        relayed.clear()
+
+    def compute(self, graph, keys, label, original=engine._Threads._compute):
+        before, started, cpu = _counts.copy(), time.perf_counter(), time.process_time()
+        results = original(self, graph, keys, label)
+        names = [key.split("-")[0] for key in graph]
+        if names:
+            costs = {name: _counts[name] - before[name] for name in ("files", "reads", "bytes")}
+            costs |= {"seconds": time.perf_counter() - started, "cpu": time.process_time() - cpu}
+            tasks = {"name": names[0], "items": names.count(names[0]), "tasks": len(names)}
+            passes.append(tasks | costs | {"exchanges": list(relayed)})
+        return results
+
+    store.reading, store.writing, exchange.deliver = reading, writing, deliver
+    engine._Threads._compute = engine._Threads._hold = compute
+    return passes
+
+
+def main():
+    started, target, passes = time.perf_counter(), Path(sys.argv.pop(1)), count_passes()
+    import rareselect.pipeline  # noqa: F401
+    from rareselect import cli
+
+    def save(imported):
+        totals = {"Tasks": sum(each["tasks"] for each in passes)}
+        totals |= {"Files": _counts["files"], "Reads": _counts["reads"]}
+        totals["CPU seconds"] = round(time.process_time() - imported, 1)
+        counts = {"totals": totals, "seconds": time.perf_counter() - started, "passes": passes}
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_text(json.dumps(counts))
+
+    atexit.register(save, time.process_time())
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -63,14 +63,20 @@ def median(measurements):
     return replace(middle, gigabytes=max(run.gigabytes for run in runs))
 
 
-def run_pipeline(pipeline, name, *overrides):
-    """Run the command from nothing. Return the measurement and the manifest."""
+def run_pipeline(pipeline, name, *overrides, counted=False):
+    """Run the command from nothing. Return the measurement and the manifest.
+
+    If `counted`, the costs of its passes are saved in `counts_of(name)`.
+    """
     folder = WORK / "runs" / name
     settings = [part for override in overrides for part in ("--set", override)]
-    measured = measure(
-        "-m", "rareselect", "run", pipeline, "--fresh", "--output", folder, *settings
-    )
+    program = (HERE / "counted.py", counts_of(name)) if counted else ("-m", "rareselect")
+    measured = measure(*program, "run", pipeline, "--fresh", "--output", folder, *settings)
     return measured, json.loads((folder / "manifest.json").read_text())
+
+
+def counts_of(name):
+    return WORK / "runs" / f"{name}.counts.json"
 
 
 def simulated(name, accounts, event_rate=PAPER_RATE):

@@ -1,26 +1,24 @@
 """Runs beyond the paper's size, each beside a smaller run or a peer.
 
-python benchmarks/scale.py rows|sample|unsampled|wide|workers|score
+python benchmarks/scale.py rows|sample|unsampled|wide|score
 python benchmarks/scale.py tasks [ROWS]    the smaller run's rows; the larger has ten times as many
 python benchmarks/scale.py narrow [ROWS]   the larger run's rows; 300 million need 45 GB of disk
 python benchmarks/scale.py shuffle [ROWS]  the exchange beside Dask's peer-to-peer shuffle
 """
 
 import json
-import os
 import shutil
 import sys
-from unittest import mock
 
 import numpy as np
 import polars as pl
-from distributed import LocalCluster
 from harness import (
     DEFAULT_MODEL,
     HERE,
     PAPER_ACCOUNTS,
     PAPER_PIPELINE,
     WORK,
+    counts_of,
     measure,
     median,
     paper_panel,
@@ -36,7 +34,8 @@ TWO_GIGABYTES = 'compute.memory_limit="2GB"'
 
 
 def run(name, *overrides, pipeline=PAPER_PIPELINE):
-    measured, manifest = run_pipeline(pipeline, name, *overrides)
+    is_narrow = pipeline == NARROW_PIPELINE  # projection.py reads its counts
+    measured, manifest = run_pipeline(pipeline, name, *overrides, counted=is_narrow)
     steps = pl.read_parquet(WORK / "runs" / name / "steps.parquet").height
     size = f"{manifest['rows']}, {manifest['features']:,} features"
     print(f"{name}: {size}, {manifest['candidates']:,} candidates, {steps} steps")
@@ -67,23 +66,6 @@ def sample():
     measured, many = run("large_sample", *DEFAULT_MODEL, "sample.non_event_rate=1.0")
     times = many["rows"]["sample"] / few["rows"]["sample"]
     verdict(f"Time with {times:.0f} times the sample", measured.seconds / base.seconds, at_most=8)
-
-
-def workers():
-    """The default run on two Dask workers of one thread each, against the same cores alone."""
-    paper_panel()
-    addresses = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    # Dask puts its workers' settings in this environment too, where they would slow both runs.
-    with mock.patch.dict(os.environ, POLARS_MAX_THREADS="1"):
-        cluster = LocalCluster(n_workers=2, threads_per_worker=1, **addresses)
-    with cluster:
-        settings = f"compute.scheduler={cluster.scheduler_address}", "compute.workers=2"
-        pairs = [
-            (run("default", *DEFAULT_MODEL)[0], run("workers", *DEFAULT_MODEL, *settings)[0])
-            for _ in range(3)
-        ]
-    alone, on_workers = map(median, zip(*pairs, strict=True))
-    verdict("Time against the same cores alone", on_workers.seconds / alone.seconds, at_most=1.25)
 
 
 def wide():
@@ -145,14 +127,8 @@ def tasks(rows=300_000):
     for size in (rows, 10 * rows):
         settings = f"data.path={narrow_panel(size, 2500)}", "compute.memory_limit=16MB"
         settings += ("scorecard.enabled=false", "selection.threshold=0", "selection.max_terms=3")
-        options = [
-            "--fresh",
-            "--output",
-            WORK / "runs" / "tasks",
-            *(f"--set={s}" for s in settings),
-        ]
-        output = measure(HERE / "counted.py", "run", NARROW_PIPELINE, *options).output
-        costs.append(json.loads(output.splitlines()[-1]))
+        run_pipeline(NARROW_PIPELINE, "tasks", *settings, counted=True)
+        costs.append(json.loads(counts_of("tasks").read_text())["totals"])
         print(f"{size:,} rows: {costs[-1]}", flush=True)
     for name, cost in costs[1].items():
         verdict(f"{name}, against a tenth of the rows", cost / costs[0][name], at_most=11)
@@ -195,6 +171,6 @@ duckdb.sql(pathlib.Path(query).read_text()).write_parquet(output, compression="z
 NUMERATORS = ("balance", "cash_advance", "payment", "purchases", "minimum_due", "fees", "interest")
 DENOMINATORS = ("limit", "income", "bureau_score", "headroom", "age_at_opening")
 
-if __name__ == "__main__":  # the workers' processes import this file
-    BENCHMARKS = rows, sample, unsampled, wide, workers, narrow, tasks, score, shuffle
+if __name__ == "__main__":
+    BENCHMARKS = rows, sample, unsampled, wide, narrow, tasks, score, shuffle
     {each.__name__: each for each in BENCHMARKS}[sys.argv[1]](*map(int, sys.argv[2:]))

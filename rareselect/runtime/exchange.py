@@ -141,12 +141,17 @@ def deliver(engine: Engine, *exchanges: Exchange) -> None:
         return
     relays, threads = [], engine.parallelism() // len(relayed)
     for each in relayed:
-        teams = max(1, min(threads, each.senders) // LANES)
+        teams = relay_teams(each.senders, threads)
         relays += [(each, lane, team, teams) for team in range(teams) for lane in range(LANES)]
     run_bytes = max(engine.budget.task // 8, _SMALLEST_RUN)
     engine.map(partial(_relay, run_bytes), relays, "Exchanging rows")
     for each in relayed:
         store.remove(f"{each.folder}/sent")
+
+
+def relay_teams(senders: int, threads: int) -> int:
+    """Return how many teams of senders give that many threads a relay each."""
+    return max(1, min(threads, senders) // LANES)
 
 
 def group(receiver: NDArray[np.integer], receivers: int) -> tuple[NDArray[np.intp], list[int]]:
