@@ -88,7 +88,7 @@ def wide():
 
 def narrow_panel(rows, accounts_a_file=ACCOUNTS_A_FILE):
     """A simulated panel of three inputs, stored by month. It is written once."""
-    folder, accounts = WORK / f"narrow_{rows}_{accounts_a_file}", rows // MONTHS
+    folder, accounts = WORK / f"narrow_{rows}_{accounts_a_file}", -(-rows // MONTHS)
     if (done := folder.with_suffix(".done")).exists():
         return folder
     folder.mkdir(parents=True, exist_ok=True)
