@@ -12,6 +12,8 @@ import sys
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 from harness import (
     DEFAULT_MODEL,
     HERE,
@@ -30,6 +32,8 @@ from harness import (
 
 NARROW_PIPELINE = HERE / "pipelines" / "narrow.toml"
 MONTHS, ACCOUNTS_A_FILE = 24, 250_000
+NARROW_RANGES = (0, 100), (0, 4), (1, 50)  # of the usage, the lateness and the limit
+HIGHEST_RISK = 0.0025
 TWO_GIGABYTES = 'compute.memory_limit="2GB"'
 
 
@@ -96,16 +100,21 @@ def narrow_panel(rows, accounts_a_file=ACCOUNTS_A_FILE):
         random, size = np.random.default_rng(first), min(accounts_a_file, accounts - first)
         usage = random.integers(0, 100, size, np.int8)
         for month in range(MONTHS):
-            before, usage = usage, random.integers(0, 100, size, np.int8)
-            late, limit = (
-                random.integers(0, 4, size, np.int8),
-                random.integers(1, 50, size, np.int8),
-            )
-            odds = np.exp(0.02 * usage + 0.01 * before + 0.5 * late - 10.5)
+            before = usage
+            usage, late, limit = (random.integers(*ends, size, np.int8) for ends in NARROW_RANGES)
+            # Thinning: draw rows at the highest risk of all, and keep each by its own risk.
+            at = random.choice(size, random.binomial(size, HIGHEST_RISK), replace=False)
+            risk = np.exp(0.02 * usage[at] + 0.01 * before[at] + 0.5 * late[at] - 10.5)
+            default = np.zeros(size, bool)
+            default[at] = HIGHEST_RISK * random.random(len(at)) < risk
             columns = {"account": np.arange(first, first + size), "month": np.full(size, month)}
-            columns |= {"usage": usage, "late": late, "limit": limit}
-            frame = pl.DataFrame(columns | {"default": random.random(size) < odds})
-            frame.write_parquet(folder / f"{month:02}-{first:010}.parquet")
+            columns |= {"usage": usage, "late": late, "limit": limit, "default": default}
+            pq.write_table(
+                pa.table(columns),
+                folder / f"{month:02}-{first:010}.parquet",
+                use_dictionary=["month", "usage", "late", "limit"],
+                column_encoding={"account": "DELTA_BINARY_PACKED"},
+            )
     done.touch()
     return folder
 
