@@ -5,13 +5,14 @@ it from the work folder if that worker dies.
 """
 
 import asyncio
+import concurrent.futures
 import json
 import logging
 import time
 import uuid
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -29,7 +30,7 @@ from rareselect.runtime import progress
 from rareselect.runtime.budget import MEGABYTE, MemoryBudget
 from rareselect.runtime.engine import Engine, Graph, Result, on_threads
 from rareselect.runtime.fingerprint import code_digest
-from rareselect.runtime.worker import has_any, reuse_memory, run_task, sees
+from rareselect.runtime.worker import enlist, has_any, run_task
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 600  # a batch system may still be starting the workers, or restarting one
@@ -67,11 +68,10 @@ class _Cluster(Engine):
                 raise ClusterError(f"The cluster has too few workers: {error}") from error
             workers = _listed(self._client)
         if joined := sorted(workers.keys() - self._checked):
-            _require_same_code(self._client, joined)
-            if self._shared is not None:
-                _require_access(self._client, joined, self._shared)
-            _ask(self._client, joined, reuse_memory, self.budget.reused)
-            self._checked.update(joined)
+            answers = _ask(self._client, joined, enlist, self._shared, self.budget.reused)
+            for worker, answer in answers.items():
+                _require_fit(worker, answer, self._shared)
+            self._checked.update(answers)
         return list(workers.values())
 
     def parallelism(self) -> int:
@@ -118,8 +118,12 @@ class _Cluster(Engine):
         return futures
 
     def _finish(self, futures: list[Future[Any]], keys: list[str], label: str | None) -> None:
-        with progress.task(label, len(keys)) as advance:
-            while not self._settled(futures):
+        async def settle() -> None:
+            with self._client.as_current():
+                await wait(futures)
+
+        with progress.task(label, len(keys)) as advance, _begun(self._client, settle()) as settled:
+            while _are_pending([settled]) and all(each.status != "error" for each in futures):
                 self._workers(1)
                 advance(self._done(keys))
         if label is not None:  # once a stage or so, however short its tasks
@@ -147,15 +151,6 @@ class _Cluster(Engine):
             answers = _ask(self._client, workers, has_any, keys)
             workers = [worker for worker, is_busy in answers.items() if is_busy is True]
             time.sleep(0.05)
-
-    def _settled(self, futures: list[Future[Any]]) -> bool:
-        """Wait a moment, and say whether all have finished or one has failed."""
-        try:
-            with self._client.as_current():
-                wait(futures, _POLL_SECONDS)
-        except TimeoutError:
-            return any(future.status == "error" for future in futures)
-        return True
 
 
 @contextmanager
@@ -241,22 +236,41 @@ def _from_scheduler(client: Client, request: str, **arguments: Any) -> Any:
         raise CommClosedError from error
 
 
+@contextmanager
+def _begun(
+    client: Client, work: Coroutine[Any, Any, Any]
+) -> Iterator[concurrent.futures.Future[Any]]:
+    """Start work on the client's event loop, so that this thread can watch the cluster meanwhile.
+
+    Dask's own timeouts would do, but their errors leave cycles of references. The futures of past
+    passes would live on in them, and run again at a worker's death, when their files have gone.
+    """
+    begun = asyncio.run_coroutine_threadsafe(work, client.loop.asyncio_loop)
+    try:
+        yield begun
+    finally:
+        begun.cancel()
+
+
+def _are_pending(works: Iterable[concurrent.futures.Future[Any]]) -> bool:
+    """Wait a moment, and say whether any is still running."""
+    return bool(concurrent.futures.wait(set(works), _POLL_SECONDS).not_done)
+
+
 def _ask(
     client: Client, workers: list[str], question: Callable[..., Any], *arguments: Any
 ) -> dict[str, Any]:
     """Return each worker's answer or exception, but for those that have left. Name a silent one."""
 
     async def answer(worker: str) -> Any:
-        try:
-            asked = client.run(question, *arguments, workers=[worker], on_error="return")
-            return (await asyncio.wait_for(asked, _ANSWER_SECONDS))[worker]
-        except TimeoutError as error:
-            return error
+        return (await client.run(question, *arguments, workers=[worker], on_error="return"))[worker]
 
-    async def answers() -> list[Any]:
-        return await asyncio.gather(*map(answer, workers))
-
-    given = dict(zip(workers, client.sync(answers), strict=True))
+    deadline, waiting = time.monotonic() + _ANSWER_SECONDS, set(workers)
+    with ExitStack() as stack:
+        asked = {worker: stack.enter_context(_begun(client, answer(worker))) for worker in workers}
+        while _are_pending(map(asked.__getitem__, waiting)) and time.monotonic() < deadline:
+            waiting &= _listed(client).keys()  # Dask tries to reach a dead one for half a minute
+        given = {w: each.result() if each.done() else TimeoutError() for w, each in asked.items()}
     silent = [worker for worker in workers if isinstance(given[worker], OSError)]
     for worker in silent:
         if not isinstance(given[worker], CommClosedError) and worker in _listed(client):
@@ -267,20 +281,16 @@ def _ask(
     return {worker: given[worker] for worker in workers if worker not in silent}
 
 
-def _require_same_code(client: Client, workers: list[str]) -> None:
-    for worker, digest in _ask(client, workers, code_digest).items():
-        if not isinstance(digest, str) or digest != code_digest():
-            raise ClusterError(
-                f"The worker {worker} does not have this rareselect ({version('rareselect')}) "
-                "and the same library versions. Install one environment everywhere."
-            )
-
-
-def _require_access(client: Client, workers: list[str], shared: str) -> None:
-    for worker, seen in _ask(client, workers, sees, shared).items():
-        if seen is not True:
-            reason = f" ({seen})" if seen else ""
-            raise ClusterError(
-                f"The worker {worker} cannot see {shared}{reason}. Put the output on storage that "
-                "every worker reaches at the same path, and give the workers its credentials."
-            )
+def _require_fit(worker: str, answer: Any, shared: str | None) -> None:
+    """Judge what a worker answered to `enlist`. One without this code may have raised instead."""
+    if not isinstance(answer, tuple) or answer[0] != code_digest():
+        raise ClusterError(
+            f"The worker {worker} does not have this rareselect ({version('rareselect')}) "
+            "and the same library versions. Install one environment everywhere."
+        )
+    if (seen := answer[1]) is not True:
+        reason = f" ({seen})" if seen else ""
+        raise ClusterError(
+            f"The worker {worker} cannot see {shared}{reason}. Put the output on storage that "
+            "every worker reaches at the same path, and give the workers its credentials."
+        )

@@ -12,6 +12,7 @@ from distributed.core import Status
 from rareselect.errors import ClusterError
 from rareselect.runtime import store
 from rareselect.runtime.budget import MemoryBudget
+from rareselect.runtime.fingerprint import code_digest
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 _CLOSED = (Status.closing, Status.closed, Status.failed)
@@ -47,6 +48,12 @@ def has_any(keys: Collection[str], dask_worker: Worker) -> bool:
     return any(key in dask_worker.state.tasks for key in keys)
 
 
+def enlist(shared: str | None, reused: int) -> tuple[str, bool | str]:
+    """Prepare a worker for a job. Return its code's digest, and whether it sees a shared file."""
+    reuse_memory(reused)
+    return code_digest(), shared is None or _sees(shared)
+
+
 def reuse_memory(size: int) -> None:
     """Let a worker keep some freed memory, as a run on one machine does.
 
@@ -58,7 +65,7 @@ def reuse_memory(size: int) -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 2 * size)
 
 
-def sees(shared: str) -> bool | str:
+def _sees(shared: str) -> bool | str:
     """Return a store's failure as text, so that it is not taken for the worker's own."""
     try:
         return store.exists(shared)

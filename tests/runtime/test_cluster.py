@@ -117,6 +117,16 @@ def test_a_worker_that_is_frozen_at_the_start_is_named(cluster, monkeypatch):
         cluster.workers[worker["name"]].send_signal(signal.SIGCONT)
 
 
+def test_a_worker_that_has_just_died_is_not_waited_for(cluster, monkeypatch):
+    monkeypatch.setattr(engine_module, "_POLL_SECONDS", 0.05)
+    with socket.socket() as closed, Client(cluster.address) as client:
+        closed.bind(("127.0.0.1", 0))  # held, so that nothing else can listen there
+        dead, alive = f"tcp://127.0.0.1:{closed.getsockname()[1]}", [*client.nthreads()]
+        started = time.monotonic()
+        assert engine_module._ask(client, [dead, *alive], int) == dict.fromkeys(alive, 0)
+    assert time.monotonic() - started < 25  # Dask gives up after 30 seconds
+
+
 def test_an_unreachable_scheduler_is_a_clear_error_within_30_seconds(job, tmp_path):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))  # held, so that nothing else can listen there

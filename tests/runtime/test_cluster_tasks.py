@@ -1,10 +1,11 @@
 """How many tasks a worker runs at once, and what becomes of them when their job fails."""
 
+import gc
 import os
 import time
 
 import pytest
-from distributed import LocalCluster
+from distributed import Client, LocalCluster
 
 from rareselect.config.load import load_compute
 from rareselect.runs.output import start_job
@@ -85,3 +86,21 @@ def test_a_sum_reports_its_progress_before_it_ends(scheduler, place, tmp_path, m
     settings = [scheduler] if place == "cluster" else ["compute.workers=2"]
     with start_engine(load_compute(settings)) as engine:
         assert engine.sum(task, range(12), "Counting") == 1
+
+
+@pytest.mark.parametrize("method", ["map", "sum", "keep"])
+def test_the_scheduler_forgets_a_pass_so_that_no_death_repeats_it(scheduler, method, monkeypatch):
+    monkeypatch.setattr(cluster, "_POLL_SECONDS", 0.01)
+    gc.disable()
+    try:
+        with (
+            start_engine(load_compute([scheduler])) as engine,
+            Client(scheduler.partition("=")[2], set_as_default=False) as client,
+        ):
+            getattr(engine, method)(lambda _: time.sleep(0.1) or 0, range(3))
+            deadline = time.monotonic() + 10
+            while client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)):
+                assert time.monotonic() < deadline
+                time.sleep(0.01)
+    finally:
+        gc.enable()
