@@ -55,7 +55,7 @@ def run_once():
             (inputs, "request_findings", "count_codes"),
         ],
         "texts": [(job, "read_texts")],
-        "statuses": [(fit, "_with_domain")],
+        "statuses": [(fit, "measure_domain")],
         "leaks": [(stages, "screen_sample")],
         "references": [(pipeline, "measure_baseline")],
     }

@@ -13,14 +13,14 @@ from rareselect.features.plan import Plan
 from rareselect.features.terms import quoted
 from rareselect.model.gaps import PeriodCounts
 from rareselect.model.measure_domain import measure_domain
-from rareselect.model.model import Model, TrainingPast, features_of
+from rareselect.model.model import Model, TrainingPast, age_columns, features_of
 from rareselect.model.predictors import Alternatives, Predictor
 from rareselect.model.schema import DataSchema
 from rareselect.model.wording import labels_of
-from rareselect.panel.blocks import read_blocks
+from rareselect.panel.blocks import PendingBlock, read_blocks
 from rareselect.panel.roles import Roles
 from rareselect.runtime import exchange, store
-from rareselect.runtime.checkpoints import Stages, Workspace
+from rareselect.runtime.checkpoints import Stages
 from rareselect.runtime.engine import Engine
 from rareselect.runtime.progress import log
 from rareselect.sample.inputs import LearnedInputs
@@ -29,7 +29,7 @@ from rareselect.sample.stored import Sample
 from rareselect.scorecard.explain import explained_card
 from rareselect.scorecard.find import CardSpec, find_card
 from rareselect.scorecard.given_rules import GivenCard, with_given_rules
-from rareselect.scorecard.risk import CalibratedCard
+from rareselect.scorecard.risk import CalibratedCard, calibrate_card
 from rareselect.selection.findings import refuse_collinear, separation_findings
 from rareselect.selection.result import Selection
 from rareselect.selection.stages import (
@@ -89,24 +89,33 @@ def fit(
     Only a model that is given those rows learns its domain, which decides each row's status.
     """
     pipeline, requests = spec.pipeline, read_requests(sample, spec, stages)
-    learned, predictors = requests.for_card, list[Predictor]()
-    learned = _with_reach(stages.engine, learned, training)
-    findings, selection, card = list(learned.findings), None, None
+    engine, predictors = stages.engine, list[Predictor]()
+    learned = _with_reach(engine, requests.for_card, training)
+    findings, selection, found, card = list(learned.findings), None, None, None
     if pipeline.selection.model != "none":
         selection = _select(sample, spec, stages, requests.learned)
-        predictors.append(calibrated_stepwise(stages.engine, sample, learned, selection))
+        predictors.append(calibrated_stepwise(engine, sample, learned, selection))
         findings += [*selection.warnings, *separation_findings(learned, selection)]
     if pipeline.scorecard.enabled:
         survivors = _survivors(learned, selection)
         wanted = CardSpec.of(pipeline.scorecard, requests.given, survivors, pipeline.seed)
-        card = stages.run("scorecard", find_card, sample, learned, wanted, training)
+        found = stages.run("scorecard", find_card, sample, learned, wanted)
+    # The training rows are read once, for both the card's risks and the domain.
+    read = learned.catalog.only([*features_of(predictors), *(found.features if found else ())])
+    scratch = f"{stages.workspace.scratch}/training"
+    blocks = _training_blocks(engine, training, spec.schema, read, scratch) if training else []
+    if found:
+        rows = blocks or sample.chunks(engine.budget.chunk_rows(len(read.features)))
+        card = calibrate_card(engine, rows, learned.catalog, found)
         horizon = spec.schema.outcome.horizon
         scorecard, doubts = explained_card(card, pipeline.scorecard, learned.catalog, horizon)
         predictors.append(scorecard)
         findings += [*card.fit.warnings, *doubts]
-    model = _model(stages.engine, sample, spec, learned.catalog, predictors)
+    model = _model(engine, sample, spec, learned.catalog, predictors)
     if training:
-        model = _with_domain(stages.workspace, model, training, spec.periods)
+        domain = measure_domain(engine, model, blocks, spec.periods)
+        model = model.model_copy(update={"domain": domain})
+        store.remove(scratch)
     alternatives = _alternatives(model, learned, selection, card)
     return Fitted(model, requests, selection, card, alternatives, tuple(findings))
 
@@ -181,16 +190,13 @@ def _greatest_age(training: TrainingPanel, location: str) -> int:
     return int(index["age"].to_numpy()[split == TRAIN].max(initial=0))
 
 
-def _with_domain(
-    workspace: Workspace, model: Model, training: TrainingPanel, periods: PeriodCounts
-) -> Model:
-    engine, panel, catalog = workspace.engine, training.panel, model.catalog
-    columns = [*catalog.columns, *model.age_columns(panel.partitions[0].columns)]
-    mask, scratch = training.splitter.training, f"{workspace.scratch}/domain"
-    blocks = read_blocks(engine, panel, columns, scratch, mask, catalog.history)
-    domain = measure_domain(engine, model, blocks, periods)
-    store.remove(scratch)
-    return model.model_copy(update={"domain": domain})
+def _training_blocks(
+    engine: Engine, training: TrainingPanel, schema: DataSchema, catalog: Catalog, scratch: str
+) -> list[PendingBlock]:
+    """Bring the training rows the columns, ages and history that the catalog's features need."""
+    panel = training.panel
+    columns = [*catalog.columns, *age_columns(schema, catalog, panel.partitions[0].columns)]
+    return read_blocks(engine, panel, columns, scratch, training.splitter.training, catalog.history)
 
 
 def _past(engine: Engine, sample: Sample, first_period: int) -> TrainingPast:

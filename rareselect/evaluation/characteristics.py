@@ -20,7 +20,7 @@ from rareselect.source.dataset import Source
 from rareselect.source.schema import ColumnType
 from rareselect.stats.arrays import Floats, Ints
 from rareselect.stats.ranking import share
-from rareselect.stats.weights import TypicalWeights
+from rareselect.stats.weights import TypicalWeights, weighted_counts
 
 _SCHEMA = {
     "characteristic": pl.String,
@@ -85,7 +85,8 @@ class BandCounts:
     """Adds up each band's non-events, events and event entities, in each of the two splits."""
 
     def __init__(self, subjects: Described) -> None:
-        self._subjects = subjects
+        by_name = {each.feature: each for each in subjects.characteristics}
+        self._ordered = {name: by_name[name] for name in subjects.catalog.by_column(by_name)}
         # By band, split, and then non-events, events and event entities.
         self.sums = {each.feature: np.zeros((each.size, 2, 3)) for each in subjects.characteristics}
         self.unreadable: dict[str, str] = {}  # why a feature off the card could not be computed
@@ -94,25 +95,25 @@ class BandCounts:
         """Count the calculator's rows, which must be whole entities."""
         block = calculator.block
         cell, weight = 2 * block.chosen("split") + block.chosen("label"), block.data_weights
-        events = np.flatnonzero(cell & 1)
+        events, cell = np.flatnonzero(cell & 1), cell.astype(np.uint8)
         entity = np.cumsum(block.index["first"].to_numpy())[calculator.positions[events]]
-        split = (cell[events] >> 1).astype(np.int64)
-        by_name = {each.feature: each for each in self._subjects.characteristics}
-        for name in self._subjects.catalog.by_column(by_name):
-            if (band := self._band_of(by_name[name], calculator, values)) is None:
+        for name, each in self._ordered.items():
+            if (band := self._band_of(each, calculator, values)) is None:
                 continue
-            sums, lines = self.sums[name], 2 * by_name[name].size
-            sums[..., :2] += np.bincount(4 * band + cell, weight, 2 * lines).reshape(-1, 2, 2)
-            distinct = np.unique(entity * lines + 2 * band[events] + split)
+            sums, lines, place = self.sums[name], 2 * each.size, 4 * band + cell
+            sums[..., :2] += weighted_counts(place, weight, 2 * lines).reshape(-1, 2, 2)
+            distinct = np.unique(entity * lines + place[events] // 2)
             sums[..., 2] += np.bincount(distinct % lines, minlength=lines).reshape(-1, 2)
 
     def _band_of(
         self, each: Characteristic, calculator: Calculator, values: FeatureValues
     ) -> Ints | None:
+        """Return each row's band, in the narrowest type that holds four times their number."""
+        dtype = np.min_scalar_type(4 * each.size)
         if each.points:
-            return values.band_of(each)
+            return values.band_of(each).astype(dtype)
         try:
-            return each.band_of(calculator, values.get(each.feature))
+            return each.band_of(calculator, values.get(each.feature), dtype)
         except DataError as error:  # the model's own columns have been read by now
             self.unreadable[each.feature] = str(error)
             return None

@@ -11,7 +11,7 @@ import polars as pl
 from rareselect.config.calibration import CalibrationConfig
 from rareselect.errors import Finding
 from rareselect.evaluation import tables
-from rareselect.evaluation.alternatives import StepLosses, card_figures, step_figures
+from rareselect.evaluation.alternatives import AlternativeSums, Thinning, card_figures, step_figures
 from rareselect.evaluation.challenge import Challenge
 from rareselect.evaluation.characteristics import BandCounts, Described, characteristics_table
 from rareselect.evaluation.clusters import BlockClusters, EntityCounts, count_entities
@@ -60,6 +60,7 @@ class LabelledData:
     summary: DataSummary
     splitter: Splitter
     challenge: Challenge = field(default_factory=Challenge)
+    thinning: Thinning = field(default_factory=Thinning)  # of the rows that measure alternatives
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,9 @@ def evaluate_model(
     blocks = read_blocks(engine, data.panel, columns, scratch, mask, history)
     slice_rows = engine.budget.chunk_rows(len(tried.catalog.features))
     uses = bool(alternatives), bool(grading or model.grades)
-    work = partial(_score, model, tried, described, data.challenge, slice_rows, *uses)
+    work = partial(
+        _score, model, tried, described, data.challenge, data.thinning, slice_rows, *uses
+    )
     scored = engine.map(work, blocks, "Scoring every row")
     graded, findings = [block.graded for block in scored if block.graded], list[Finding]()
     if grading:
@@ -158,28 +161,26 @@ def _score(
     tried: Alternatives,
     described: Described,
     challenge: Challenge,
+    thinning: Thinning,
     slice_rows: int,
     is_training_data: bool,
     is_graded: bool,
     pending: PendingBlock,
 ) -> _BlockScores:
-    block, losses, notes = pending.load(), StepLosses(tried.steps), Counter[Note]()
-    names = {*model.numbers, *(name for step in tried.steps for name in step.features)}
-    names |= {name for card in tried.cards for name in card.numbers}
-    frames, bands = [], BandCounts(described)
+    block, notes = pending.load(), Counter[Note]()
+    frames, bands, others = [], BandCounts(described), AlternativeSums(model, tried, thinning)
     for some in block.slices(slice_rows):
         calculator = Calculator(some, tried.catalog)
-        values = FeatureValues.of(calculator, sorted(names))
-        cards = {str(k): card.total(values, values.rows) for k, card in enumerate(tried.cards)}
+        values = FeatureValues.of(calculator, model.numbers)
         parts = points_columns(model, values) if challenge.protected else {}
-        frames.append(pl.DataFrame(cards | model.scores(values) | parts))
-        losses.add(values, some.chosen("split"), some.chosen("label") * 1.0, some.data_weights)
+        frames.append(pl.DataFrame((scored := model.scores(values)) | parts))
+        others.add(calculator, values, scored)
         bands.add(calculator, values)
         if not is_training_data:  # which needs no warnings about unseen values
             notes += take_notes(model, some, unusual_values(model, calculator))
     scores, cell = pl.concat(frames), 2 * block.chosen("split") + block.chosen("label")
     weight = block.data_weights
-    totals = [count_totals(each.to_numpy(), cell, weight) for each in scores if each.name.isdigit()]
+    totals = others.totals(lambda: count_totals(scores["scorecard"].to_numpy(), cell, weight))
     own, challenged = scores.select(*model.predictors), None
     file = save_scores(pending, block, cell, own)
     if challenge:
@@ -191,7 +192,9 @@ def _score(
     if is_graded:
         spare = spare_scores(model, block, slice_rows)
         graded = save_graded(model, pending, block, own[model.lead.name].to_numpy(), spare)
-    return _BlockScores(file, challenged, graded, losses.sums, totals, entities, bands, notes)
+    return _BlockScores(
+        file, challenged, graded, others.losses.sums, totals, entities, bands, notes
+    )
 
 
 def _predict(

@@ -92,11 +92,21 @@ class Calculator:
 
     def on_every_row(self) -> "Calculator":
         """Return a calculator for all the block's rows, which shares what this one has computed."""
-        whole = copy(self)
-        whole.positions = np.arange(len(self.timeline.first))
-        whole._category = {}  # which was read at the other positions
-        whole._lags, whole._windows = {}, {}
-        return whole
+        return self.at(np.arange(len(self.timeline.first)))
+
+    def at(self, positions: Ints) -> "Calculator":
+        """Return a calculator for other rows, which shares what this one has computed."""
+        other = copy(self)
+        other.positions = positions
+        other._category = {}  # which was read at this one's positions
+        other._lags, other._windows = {}, {}
+        return other
+
+    def afresh(self) -> "Calculator":
+        """Return a calculator for the same rows, whose columns are freed when it is."""
+        own = copy(self)
+        own._series, own._category, own._histories = {}, {}, {}
+        return own
 
     def _padded(self, name: str) -> Floats:
         """Return the feature for every row, and then a NaN, so that "no row" (-1) reads as null."""

@@ -8,6 +8,7 @@ from typing import Literal, Self
 
 import numpy as np
 import polars as pl
+from numpy.typing import DTypeLike
 from pydantic import model_validator
 
 from rareselect.features.compute import Calculator
@@ -130,18 +131,20 @@ class Characteristic(Frozen):
         flag = Feature("code", "", (self.feature,), text=code)
         return replace(flag, name=KINDS["code"].name(flag))
 
-    def band_of(self, calculator: Calculator, numbers: Floats | None = None) -> Ints:
+    def band_of(
+        self, calculator: Calculator, numbers: Floats | None = None, dtype: DTypeLike = np.int64
+    ) -> Ints:
         """Return the band of each of the calculator's rows. Pass any `numbers` computed already."""
         if self.is_category:
-            place = self.band_of_levels(calculator.category(self.feature))
+            place = self.band_of_levels(calculator.category(self.feature)).astype(dtype, copy=False)
         else:
             numbers = calculator.values(self.feature) if numbers is None else numbers
-            place = self.band_of_numbers(numbers)
+            place = self.band_of_numbers(numbers, dtype)
         for position, code in enumerate(self.codes, self.value_bands):
             place[KINDS["code"].value(self.code_feature(code), calculator) > 0] = position
         return place
 
-    def band_of_numbers(self, numbers: Floats) -> Ints:
+    def band_of_numbers(self, numbers: Floats, dtype: DTypeLike = np.int64) -> Ints:
         """Return each number's band. Every NaN is in the last, since it no longer shows a code."""
         # For the few cuts of a card, comparing with each is several times quicker than bisection.
         kind = np.min_scalar_type(self.size).type
@@ -149,7 +152,7 @@ class Characteristic(Frozen):
         for cut, is_strict in self.edges:
             is_above = np.greater if is_strict else np.greater_equal
             place += is_above(numbers, np.float64(cut)).view(np.uint8)
-        return place.astype(np.int64)
+        return place.astype(dtype, copy=False)
 
     def band_of_levels(self, levels: pl.Series) -> Ints:
         """Return each level's band. Every null is in the last, since it no longer shows a code."""

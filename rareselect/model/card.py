@@ -177,8 +177,10 @@ class Card(Frozen):
         """
         if self.characteristics:
             read = columns if isinstance(columns, FeatureValues) else FeatureValues(columns, rows)
-            added = (np.take(each.points, read.band_of(each)) for each in self.characteristics)
-            return sum(added, np.full(rows, self.intercept, np.int64))
+            points = np.full(rows, self.intercept, np.int64)
+            for each in self.characteristics:
+                points += np.take(each.points, read.band_of(each), mode="clip")
+            return points
         if not self.is_whole:
             total = np.full(rows, self.intercept, np.float64)
             for rule in self.rules:

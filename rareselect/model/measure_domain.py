@@ -16,7 +16,7 @@ from rareselect.model.gaps import Lookback, PeriodCounts
 from rareselect.model.model import Model
 from rareselect.panel.blocks import PendingBlock
 from rareselect.runtime.engine import Engine
-from rareselect.stats.arrays import Floats
+from rareselect.stats.arrays import Floats, Ints
 
 _MOST_LEVELS = 1_000
 # A category is open if this many of its levels, with this share of its rows, were themselves new.
@@ -100,10 +100,11 @@ def _look(model: Model, pending: PendingBlock) -> _Seen:
     period, entity = block.index["period"], block.index["first"].cum_sum()
     seen = _Seen(set(), {}, {}, {}, {}, int(block.chosen("period").max()))
     spans, shared = catalog.spans(model.features), Calculator(block, catalog)
+    by_period = {False: _ByPeriod(block.chosen("period")), True: _ByPeriod(period.to_numpy())}
     for name in _row_wise(model):
         # Columns are held one at a time. Derived values are kept, since they may read one another.
-        calculator = Calculator(block, catalog) if name in catalog.columns else shared
-        if spans[name] != [(0, 0)]:
+        calculator = shared.afresh() if name in catalog.columns else shared
+        if looks_back := spans[name] != [(0, 0)]:
             calculator = calculator.on_every_row()
         rows = calculator.positions
         if calculator.is_null(name).any():
@@ -117,10 +118,10 @@ def _look(model: Model, pending: PendingBlock) -> _Seen:
             seen.levels[name] = _count_levels(texts, period[rows], entity[rows], is_text=is_text)
         elif kind in ("integer", "number"):
             numbers = calculator.values(name)
-            seen.ranges[name] = _ranges(numbers, period[rows])
+            seen.ranges[name] = by_period[looks_back].ranges(numbers)
             low = numbers[numbers <= -_NINES[0]]
             seen.nines[name] = set(np.unique(low[np.isin(-low, _NINES)]).tolist())
-    for name, ages in _ages(model, Calculator(block, catalog)):
+    for name, ages in _ages(model, shared.afresh()):
         table = pl.DataFrame({"period": block.chosen("period"), "age": ages}, nan_to_null=True)
         seen.ages[name] = table.drop_nulls().group_by("period", "age").len("rows")
     return seen
@@ -135,10 +136,21 @@ def _ages(model: Model, calculator: Calculator) -> Iterator[tuple[str, Floats]]:
         yield name, calculator.value_age(name)
 
 
-def _ranges(numbers: Floats, period: pl.Series) -> pl.DataFrame:
-    table = pl.DataFrame({"period": period, "value": numbers})
-    ranges = table.group_by("period").agg(low=pl.min("value"), high=pl.max("value"))
-    return ranges.drop_nans()
+class _ByPeriod:
+    """Sorts some rows by period once, to find the range of each of their columns."""
+
+    def __init__(self, period: Ints) -> None:
+        self._order = pl.Series(period).arg_sort().to_numpy().astype(np.int64)
+        ordered = period[self._order]
+        self._starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
+        self._periods = ordered[self._starts]
+
+    def ranges(self, numbers: Floats) -> pl.DataFrame:
+        """Return the lowest and the highest number of each period that has any."""
+        ordered = numbers[self._order]
+        low, high = (each.reduceat(ordered, self._starts) for each in (np.fmin, np.fmax))
+        has = ~np.isnan(low)
+        return pl.DataFrame({"period": self._periods[has], "low": low[has], "high": high[has]})
 
 
 def _count_levels(

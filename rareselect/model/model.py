@@ -151,10 +151,7 @@ class Model(Frozen):
 
     def age_columns(self, available: Collection[str]) -> list[str]:
         """Return the `available` columns that say how old a row of a joined table is."""
-        joins = needed_joins(self.data.joins, self.catalog.columns, self.data.keys.time)
-        # With `until` or `max_age`, the pipeline itself says how long a row stays valid.
-        names = (j.age_column for j in joins if j.time and not j.until and j.max_age is None)
-        return [name for name in names if name in available]
+        return age_columns(self.data, self.catalog, available)
 
     @property
     def warm_up(self) -> int:
@@ -226,3 +223,11 @@ class Model(Frozen):
 def features_of(predictors: Iterable[Predictor]) -> list[str]:
     """Return the features that any of the predictors reads, each once."""
     return list(dict.fromkeys(name for predictor in predictors for name in predictor.features))
+
+
+def age_columns(data: DataSchema, catalog: Catalog, available: Collection[str]) -> list[str]:
+    """Return the `available` columns that give the age of a joined row which the catalog reads."""
+    joins = needed_joins(data.joins, catalog.columns, data.keys.time)
+    # With `until` or `max_age`, the pipeline itself says how long a row stays valid.
+    names = (j.age_column for j in joins if j.time and not j.until and j.max_age is None)
+    return [name for name in names if name in available]

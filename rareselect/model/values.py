@@ -26,6 +26,17 @@ class FeatureValues(dict[str, Floats]):
         """Compute these numeric features for the calculator's rows."""
         return cls(calculator.by_name(numbers), len(calculator.positions), calculator)
 
+    def add(self, numbers: Iterable[str]) -> None:
+        """Compute those of these numeric features that it lacks."""
+        assert self._calculator, "features are computed from the raw rows"
+        self.update(self._calculator.by_name(name for name in numbers if name not in self))
+
+    def at(self, places: Ints) -> "FeatureValues":
+        """Return the values of some of the rows."""
+        calculator = self._calculator and self._calculator.at(self._calculator.positions[places])
+        values = {name: column.take(places) for name, column in self.items()}
+        return FeatureValues(values, len(places), calculator)
+
     def scaled(self, inputs: Iterable[Input]) -> Mapping[str, Floats]:
         """Return these inputs on their learned scales, by name."""
         for each in inputs:

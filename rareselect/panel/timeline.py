@@ -72,16 +72,47 @@ def reduce_windows(combine: np.ufunc, values: Floats, oldest: Ints, newest: Ints
     A window is put together from runs of 1, 2, 4 ... rows, so a window of 365 rows takes nine
     passes. Nothing is ever subtracted, so the result depends on the window's own values alone.
     """
-    result, remaining, end = values[newest], newest - oldest, newest - 1
+    remaining = newest - oldest
+    longest = int(remaining.max(initial=0))
+    if not longest or 2 * len(newest) < len(values):
+        return _reduce_each(combine, values, newest, remaining)
+    partial = np.flatnonzero(remaining < longest)
+    if 2 * len(partial) > len(newest):
+        return _reduce_each(combine, values, newest, remaining)
+    # Most windows are full, and those are combined in the same order with no look-up.
+    full, runs, width, behind = values.copy(), values, 1, 1
+    while width <= longest:
+        if longest & width:
+            combine(full[behind:], runs[:-behind], out=full[behind:])
+            behind += width
+        if 2 * width <= longest:
+            runs = _doubled(combine, runs, width)
+        width *= 2
+    result = full.take(newest)
+    result[partial] = _reduce_each(combine, values, newest[partial], remaining[partial])
+    return result
+
+
+def _reduce_each(combine: np.ufunc, values: Floats, newest: Ints, remaining: Ints) -> Floats:
+    """Combine each of the rows `newest` with the `remaining` rows before it."""
+    result, end = values.take(newest), newest - 1
     width, longest = 1, remaining.max(initial=0)
     while width <= longest:
         taken = remaining & width
-        combine(result, values[end], out=result, where=taken > 0)
-        end -= taken
+        result = np.where(taken > 0, combine(result, values.take(end)), result)
         if 2 * width <= longest:
-            values = np.concatenate([values[:width], combine(values[width:], values[:-width])])
+            end -= taken
+            values = _doubled(combine, values, width)
         width *= 2
     return result
+
+
+def _doubled(combine: np.ufunc, runs: Floats, width: int) -> Floats:
+    """Turn the runs of `width` rows that end at each row into runs of twice as many."""
+    doubled = np.empty_like(runs)
+    doubled[:width] = runs[:width]
+    combine(runs[width:], runs[:-width], out=doubled[width:])
+    return doubled
 
 
 def sum_windows(whole: Floats | Flags, oldest: Ints, newest: Ints) -> Floats:

@@ -17,6 +17,7 @@ from rareselect.diagnostics.overlap import needed_gap
 from rareselect.diagnostics.periods import check_periods
 from rareselect.diagnostics.stretches import has_late_entries
 from rareselect.errors import Finding, accepted
+from rareselect.evaluation.alternatives import Thinning
 from rareselect.evaluation.challenge import plan_challenge
 from rareselect.evaluation.evaluate import LabelledData, evaluate_model
 from rareselect.evaluation.folds import fold_findings
@@ -131,7 +132,7 @@ def label_rows(job: Job, stages: Stages, scratch: str) -> Labelled:
         other_columns=others.model_copy(update=kept),
     )
     spec = FitSpec(pipeline, roles, job.plan, schema, PeriodCounts.of(summary))
-    data = LabelledData(panel, summary, splitter, challenge)
+    data = LabelledData(panel, summary, splitter, challenge, Thinning.of(splits, pipeline.seed))
     findings += accepted(splits.findings(pipeline.split))
     return Labelled(job, index, data, splits, spec, tuple(findings))
 

@@ -13,8 +13,7 @@ from rareselect.config.sample import SplitConfig
 from rareselect.config.sections import Pipeline
 from rareselect.diagnostics.leaks import waits
 from rareselect.errors import DataError, Finding
-from rareselect.features.catalog import Catalog
-from rareselect.panel.blocks import Panel, PendingBlock, read_blocks
+from rareselect.panel.blocks import Panel
 from rareselect.panel.index import Index
 from rareselect.panel.labels import Ending, LabelRule
 from rareselect.panel.periods import TimeFormat, period_of
@@ -107,7 +106,7 @@ class Splitter:
         """Choose the rows of every split. This is a mask for `read_blocks`."""
         split = self.assign(index)
         return index.select(
-            *_kept(index), "age", "inside", "ended", split=split, chosen=split != NEITHER
+            *_kept(index), "row_key", "age", "inside", "ended", split=split, chosen=split != NEITHER
         )
 
     def training(self, _: int, index: pl.DataFrame) -> pl.DataFrame:
@@ -132,11 +131,6 @@ class TrainingPanel:
 
     panel: Panel
     splitter: Splitter
-
-    def blocks(self, engine: Engine, catalog: Catalog, scratch: str) -> list[PendingBlock]:
-        """Bring these rows the columns and the history that the catalog's features need."""
-        columns, mask = list(catalog.columns), self.splitter.training
-        return read_blocks(engine, self.panel, columns, scratch, mask, catalog.history)
 
 
 @dataclass(frozen=True)

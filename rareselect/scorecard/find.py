@@ -1,6 +1,6 @@
 """Read the rows that a card is fitted to, and run the search that the pipeline asks for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -12,12 +12,10 @@ from rareselect.config.scorecard import ScorecardConfig
 from rareselect.errors import Finding
 from rareselect.features.catalog import Catalog
 from rareselect.features.compute import Calculator
-from rareselect.panel.blocks import PendingBlock
 from rareselect.runtime import exchange, progress
 from rareselect.runtime.checkpoints import Workspace
 from rareselect.runtime.engine import Engine
 from rareselect.sample.inputs import LearnedInputs
-from rareselect.sample.split import TrainingPanel
 from rareselect.sample.stored import Sample, SampleChunk
 from rareselect.scorecard.assembly import CardTask, measure_whole
 from rareselect.scorecard.bands.fit import candidates_of, fit_banded_card, profiles
@@ -32,8 +30,7 @@ from rareselect.scorecard.data import MOST_CARD_ROWS, CardData, CardInput
 from rareselect.scorecard.given import is_whole, widened
 from rareselect.scorecard.given_rules import GivenCard
 from rareselect.scorecard.guide import Guide, fit_guide, library
-from rareselect.scorecard.result import CardFit
-from rareselect.scorecard.risk import CalibratedCard, calibrate_card
+from rareselect.scorecard.result import CardFit, FoundCard
 
 _PROFILE_ROWS = 30_000  # enough to band the features beside a card that reads its own table
 
@@ -67,27 +64,12 @@ class CardSpec:
 
 
 def find_card(
-    workspace: Workspace,
-    sample: Sample,
-    learned: LearnedInputs,
-    spec: CardSpec,
-    training: TrainingPanel | None,
-) -> CalibratedCard:
-    """Fit a card to the sample, and find the risk at each of its totals.
-
-    The risk is that of all the `training` rows, if they are given, and otherwise the sample's.
-    """
-    engine = workspace.engine
+    workspace: Workspace, sample: Sample, learned: LearnedInputs, spec: CardSpec
+) -> FoundCard:
+    """Fit a card to the sample."""
     fit, guide = _fit_card(workspace, sample, learned, spec)
     guide_scores = _score_held_out(workspace, sample, learned.catalog, guide) if guide else None
-    catalog = learned.catalog.only(fit.card.features)
-    blocks: Sequence[PendingBlock | SampleChunk] = (
-        training.blocks(engine, catalog, workspace.scratch)
-        if training
-        else sample.chunks(engine.budget.chunk_rows(len(catalog.features)))
-    )
-    described = learned.catalog.only([*fit.card.features, *(each.feature for each in fit.others)])
-    return replace(calibrate_card(engine, blocks, described, fit), guide_scores=guide_scores)
+    return FoundCard(fit, guide_scores)
 
 
 def _fit_card(

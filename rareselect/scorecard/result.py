@@ -1,5 +1,6 @@
 """A fitted card with the record of its fit. Reading one imports no solver."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 from rareselect.errors import Finding
@@ -98,3 +99,15 @@ class CardFit(Frozen):
     warnings: tuple[Finding, ...] = ()
     guide: GuideRecord | None = None
     others: tuple[Characteristic, ...] = ()  # bands without points, for characteristics.parquet
+
+
+@dataclass(frozen=True)
+class FoundCard:
+    """The record of a card's fit, and the file of its guide's log-odds for the held-out rows."""
+
+    fit: CardFit
+    guide_scores: str | None
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return self.fit.card.features

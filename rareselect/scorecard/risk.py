@@ -20,7 +20,7 @@ from rareselect.panel.blocks import PendingBlock
 from rareselect.panel.timeline import Block
 from rareselect.runtime.engine import Engine
 from rareselect.sample.stored import SampleChunk
-from rareselect.scorecard.result import CardFit
+from rareselect.scorecard.result import CardFit, FoundCard
 from rareselect.stats.arrays import Floats
 from rareselect.stats.isotonic import isotonic
 from rareselect.stats.weights import UNWEIGHTED, TypicalWeights, class_sums
@@ -50,10 +50,11 @@ class CalibratedCard:
 
 
 def calibrate_card(
-    engine: Engine, blocks: Sequence[PendingBlock | SampleChunk], catalog: Catalog, fit: CardFit
+    engine: Engine, blocks: Sequence[PendingBlock | SampleChunk], known: Catalog, found: FoundCard
 ) -> CalibratedCard:
     """Find the event rate at each total in these blocks, smoothed so that it never falls."""
-    card = fit.card
+    fit, card = found.fit, found.fit.card
+    catalog = known.only([*card.features, *(each.feature for each in fit.others)])
     counted = engine.map(partial(_count, catalog, card), blocks, "Calibrating the card")
     by_total = first_split(add_counts(each.by_total for each in counted))
     points, rows, events = (column.to_numpy().astype(float) for column in by_total)
@@ -83,7 +84,7 @@ def calibrate_card(
     totals = TotalCounts(
         tuple(by_total["points"]), tuple(by_total["rows"]), tuple(by_total["events"]), typical
     )
-    return CalibratedCard(fit, scorecard, totals)
+    return CalibratedCard(fit, scorecard, totals, found.guide_scores)
 
 
 class _BlockCounts(NamedTuple):

@@ -23,6 +23,7 @@ FLAG_WORDS = dict.fromkeys(("1", "1.0", "true", "t", "yes", "y"), True) | dict.f
 _SPLITS = {"train": False, "validation": True}
 _OPAQUE = (pl.Binary, pl.Object)
 _SHOWN = 5
+_GLANCE = 512  # rows, which show whether a column has few levels
 _TIME_FORMATS = ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M")
 _MOST_DAYS = 100_000  # A larger plain number, where a duration was, counts something else.
 _VALUE = pl.first()
@@ -55,7 +56,7 @@ class Column:
     def clean(self, values: pl.Series) -> pl.Series:
         """Return numbers as Float64 and text as String, with null for whatever means missing."""
         if self.kind == "text":
-            return self._respelt(as_text(values, self.missing_codes, blank=self.keeps_blank))
+            return self._clean_text(values)
         if self.kind in ("integer", "number"):
             numbers = as_number(self._counted(values), self.missing_codes)
             return _as_printed(numbers) if self.float32 else numbers
@@ -93,6 +94,19 @@ class Column:
                 meanings.setdefault(text, set()).add(spelling)
         certain = {text: min(found) for text, found in meanings.items() if len(found) == 1}
         return certain | {spelling.lower(): spelling for spelling in self.spellings}
+
+    def _clean_text(self, values: pl.Series) -> pl.Series:
+        """Most columns have a few levels that are clean already, which is quick to see."""
+
+        def cleaned(text: pl.Series) -> pl.Series:
+            return self._respelt(as_text(text, self.missing_codes, blank=self.keeps_blank))
+
+        plain = unnamed(values)
+        if plain.dtype == pl.String and len(plain) > 16 * _GLANCE:
+            has_few = 4 * plain.head(_GLANCE).n_unique() < _GLANCE
+            if has_few and cleaned(distinct := plain.unique()).equals(distinct):
+                return values
+        return cleaned(values)
 
     def _respelt(self, text: pl.Series) -> pl.Series:
         if not self.spellings and not self.case:

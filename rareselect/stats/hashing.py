@@ -20,6 +20,7 @@ class Draw(IntEnum):
     FOLDS = 5
     GUIDE_FOLDS = 6
     HELD_OUT = 7
+    ALTERNATIVES = 8
 
 
 def mix(values: Hashes) -> Hashes:

@@ -43,6 +43,12 @@ def class_sums(label: Flags | Ints, weight: Floats | None) -> Floats:
 
 def weighted_counts(place: Ints, weight: Floats | None, places: int = 0) -> Floats:
     """Return the total weight at each place. Without weights, these are counts of type int64."""
+    if weight is None and place.dtype == np.uint8 and 0 < 256 * places < len(place):
+        # Reading two bytes as one number halves the work.
+        even = len(place) & ~1
+        pairs = np.ascontiguousarray(place[:even]).view(np.uint16)
+        both = np.bincount(pairs, minlength=256 * places).reshape(places, 256)[:, :places]
+        return np.asarray(both.sum(0) + both.sum(1) + np.bincount(place[even:], minlength=places))
     counts = np.bincount(place, weight, places)
     return counts.astype(np.int64 if weight is None else np.float64, copy=False)  # even if empty
 

@@ -13,7 +13,7 @@ from rareselect.features.kinds.base import Feature, FeatureKind, Traits, finite
 from rareselect.features.kinds.moments import ArraySums, standard_deviation, summed
 from rareselect.features.kinds.protocols import Query, Rows
 from rareselect.panel.timeline import reduce_windows, sum_windows
-from rareselect.stats.arrays import Floats
+from rareselect.stats.arrays import Floats, Ints
 
 
 class Window(FeatureKind):
@@ -149,13 +149,19 @@ class Mean(Window):
     def value(self, feature: Feature, rows: Rows) -> Floats:
         values, (oldest, newest) = rows.everywhere(feature.source), rows.window(feature.periods)
 
-        def total(whole: np.ndarray) -> Floats:  # exact even if the running sum wraps around
-            running = np.append(0, np.cumsum(whole, dtype=np.int64))
-            return (running[newest + 1] - running[oldest]).astype(float)
+        def total(whole: np.ndarray) -> Ints:  # exact even if the running sum wraps around
+            running = np.zeros(len(whole) + 1, np.int64)
+            np.cumsum(whole, dtype=np.int64, out=running[1:])
+            return np.subtract(running[1:].take(newest), running.take(oldest))
 
-        present, is_small = ~np.isnan(values), np.abs(values) < self._largest(feature)
-        units = np.where(is_small, np.floor(values * self._UNITS + 0.5), 0)
-        rest, count = np.where(present, values - units / self._UNITS, 0), total(present)
+        units = values * self._UNITS
+        np.floor(np.add(units, 0.5, out=units), out=units)
+        is_small = np.abs(values) < self._largest(feature)
+        if is_small.all():
+            rest, count = values - units / self._UNITS, newest - oldest + 1.0
+        else:
+            present, units = ~np.isnan(values), np.where(is_small, units, 0)
+            rest, count = np.where(present, values - units / self._UNITS, 0), total(present) * 1.0
         mean = total(units.astype(np.int64)) / (count * self._UNITS)
         if rest.any():
             mean += reduce_windows(np.add, rest, oldest, newest) / count
