@@ -103,6 +103,11 @@ def print_performance(run: EvaluationResults, folder: str) -> None:
     formats = {"model": "", "split": "", "auc": ".3f", "auc_lower": ".3f", "auc_upper": ".3f"}
     formats |= dict.fromkeys(("average_precision", "gini", "ks"), ".3f")
     _print(console, "Ranking", run.metrics, formats)
+    if run.grades is not None:
+        formats = {"grade": "d", "rows": "amount", "events": "amount", "predicted": ".3%"}
+        formats |= {"observed": ".3%", "p_value": ".3f"}
+        title = f"Grades of the {split} rows. A small p-value says that the risk is understated"
+        _print(console, title, run.grades.filter(split=split), formats)
     if run.comparisons is not None:
         formats = {"model": "", "against": "", "rows": "amount", "auc": ".3f", "against_auc": ".3f"}
         formats |= dict.fromkeys(("difference", "difference_lower", "difference_upper"), "+.3f")

@@ -96,7 +96,7 @@ class DataConfig(Section):
     """A 0/1, true/false or yes/no column, or a SQL condition, that is true when an entity leaves
     and can no longer have the event, as a loan does when it is paid off. With it, an entity that
     vanishes with neither has an unknown outcome. Without it, vanishing is an exit. The column is
-    not a feature, but those that a condition reads still are."""
+    not a feature, and nor is one that a condition compares with the time."""
     population: str | None = None
     """A SQL condition, such as `"days_late < 30"`. Only the rows that meet it are fitted and
     evaluated. It may read excluded columns, and it is saved with the model."""

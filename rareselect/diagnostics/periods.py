@@ -8,6 +8,7 @@ import polars as pl
 
 from rareselect.diagnostics.loads import listed, load_findings
 from rareselect.errors import DataError, Finding
+from rareselect.panel.exits import follows_leavers
 from rareselect.panel.labels import EXCLUSIONS
 from rareselect.panel.periods import check_undeclared_period, period_text, time_format, toml_time
 from rareselect.panel.rows import PanelSpec
@@ -56,9 +57,10 @@ def _unknown_outcomes(summary: DataSummary, spec: PanelSpec) -> Iterator[Finding
     ] * bool(partly)
     if facts:
         reason = "An outcome is unknown where the event is null, or where a row is missing."
-        if vanished := summary.counts.leavers["vanished"]:
+        leavers = summary.counts.leavers
+        if spec.exit and (vanished := leavers["vanished"]) and not follows_leavers(leavers):
             reason += f" {vanished:,} entities vanish with neither an event nor an exit."
-            if spec.exit and not summary.counts.leavers["later_exits"]:
+            if not leavers["later_exits"]:
                 reason += f' No entity has the exit "{spec.exit.event}".'
         yield Finding("unknown_outcome", " ".join([*facts, reason]))
 

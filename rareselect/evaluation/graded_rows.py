@@ -48,23 +48,23 @@ class Follower:
         ahead = index["periods_to_outcome"].to_numpy().astype(np.int64)
         limit = self.labels.last_known - index["period"].to_numpy().clip(min=-(2**61))
         limit = np.where(side == TRAIN, np.minimum(limit, self._training_limit(index)), limit)
-        # An entity is known to have vanished only once its next row is overdue.
-        wait = (outcome == Ending.EXIT) * (0 if "exited" in index else self.labels.step - 1)
-        is_known = ahead + wait <= limit
         limit = np.minimum(limit, self.longest)
         if "in_sight" in index:
             limit = np.minimum(limit, index["in_sight"].to_numpy())
-        is_known &= ahead <= limit
+        if "exited" not in index:  # an entity exits when its next row is overdue
+            ahead += (outcome == Ending.EXIT) * (self.labels.overdue - 1)
         ending = np.select(
-            [outcome == Ending.EVENT, outcome == Ending.EXIT], [EVENT, EXIT], CENSORED
+            [ahead > limit, outcome == Ending.EVENT, outcome == Ending.EXIT],
+            [CENSORED, EVENT, EXIT],
+            CENSORED,
         )
-        ahead = np.minimum(ahead, limit).clip(min=0)
+        ahead = np.where(ending == CENSORED, limit, ahead).clip(min=0)
         return pl.DataFrame(
             {
                 "side": np.where(
                     (outcome != Ending.EXCLUDED) & (ahead > 0), side, np.int8(NEITHER)
                 ),
-                "ending": np.where(is_known, ending, CENSORED).astype(np.int8),
+                "ending": ending.astype(np.int8),
                 "ahead": ahead.astype(np.int32),
                 "own_weight": _own_weights(index),
             }

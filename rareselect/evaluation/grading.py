@@ -42,7 +42,7 @@ def horizon_findings(
     if not horizons:
         return
     assert panel.labels, "a run's panel is labelled"
-    own, step = panel.labels.horizon, panel.labels.step
+    own, step = panel.labels.horizon, panel.labels.resolution
     if horizons[0] < step:
         yield Finding(
             "unsupported_horizon",

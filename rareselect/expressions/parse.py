@@ -48,6 +48,13 @@ def parse_expression(text: str, key: str) -> Expression:
     return Expression(text, key, columns)
 
 
+def alternatives(text: str, key: str) -> list[set[str]]:
+    """Return the columns that each side of a condition's outermost ORs reads."""
+    tree = syntax_tree(text, key).unnest()
+    sides = tree.flatten() if isinstance(tree, exp.Or) else [tree]
+    return [{node.name for node in side.find_all(exp.Column)} for side in sides]
+
+
 @lru_cache(maxsize=CACHE_SIZE)
 def syntax_tree(text: str, key: str) -> exp.Expr:
     """Return the tree of the text, with only supported nodes. It is shared, so never change it."""

@@ -7,7 +7,9 @@ import numpy as np
 import polars as pl
 
 from rareselect.panel.labels import Ending
-from rareselect.stats.arrays import Flags, Ints
+from rareselect.stats.arrays import Flags
+
+_FEWEST_FOLLOWED, _SHARE_FOLLOWED = 5, 0.1
 
 
 def with_exits(rows: pl.DataFrame, *, recurring: bool) -> pl.DataFrame:
@@ -33,57 +35,100 @@ def _so_far(first: Flags, flag: Flags) -> Flags:
     return np.asarray(seen > (seen - flag)[first][np.cumsum(first) - 1])
 
 
-def count_leavers(rows: pl.DataFrame, is_unknown: Flags, horizon: int) -> Counter[str]:
+def count_leavers(
+    rows: pl.DataFrame, is_unknown: Flags, horizon: int, last_known: int
+) -> Counter[str]:
     """Count the non-events, and those whose entity left within the horizon, in a labelled block.
 
     `is_unknown` marks the rows that have no label only because none of their horizon was seen.
-    The other counts are of entities, for the checks of `data.exit`.
+    The other counts are of entities, for the checks of `data.exit` and for `follows_leavers`.
     """
-    if not horizon:
+    if not horizon or rows.is_empty():
         return Counter()
-    ending, first, real = (rows[name].to_numpy() for name in ("outcome", "first", "real"))
-    is_non_event = rows["label"].to_numpy() == 0
+    ending, first = rows["outcome"].to_numpy(), rows["first"].to_numpy()
     is_early = rows["periods_to_outcome"].to_numpy() <= horizon
-    is_lost = is_early & (ending == Ending.LOST)
+    is_non_event = rows["label"].to_numpy() == 0
+    exits, is_lost = (is_early & (ending == each) for each in (Ending.EXIT, Ending.LOST))
     marks = {
         "non_events": is_non_event,
-        "exited": is_non_event & is_early & (ending == Ending.EXIT),
-        "lost": is_non_event
-        & is_lost
-        & ((rows["seen"] < 1).to_numpy() if "seen" in rows else False),
+        "exited": is_non_event & exits,
+        "lost": is_non_event & is_lost & (rows["seen"].to_numpy() < 1 if "seen" in rows else False),
         "never_seen": is_unknown & is_lost,
     }
+    marks["followed"] = marks["exited"]
     if "exited" in rows:
-        exited, period = rows["exited"].to_numpy(), rows["period"].to_numpy()
+        exited = rows["exited"].to_numpy()
         marks |= {
+            "followed": is_non_event & is_lost & ~marks["lost"],
             "first_row_exits": exited & first,
             "later_exits": exited & ~first & ~np.roll(exited, 1),
-            "vanished": np.roll(first, -1) & np.isin(ending, (Ending.EXIT, Ending.LOST)),
-            "followed": ~real & ~exited & np.roll(first, -1) & _is_long_after(first, period),
         }
-    return Counter({name: int(np.count_nonzero(marked)) for name, marked in marks.items()})
+    counts = {name: int(np.count_nonzero(marked)) for name, marked in marks.items()}
+    return Counter(counts | _count_histories(rows, last_known))
 
 
-def _is_long_after(first: Flags, period: Ints) -> Flags:
-    """Mark the rows that come more than twice as long after the last as that did after its own."""
-    step = np.diff(period, prepend=0)
-    return np.asarray(~np.roll(first, 1) & (step > 2 * np.roll(step, 1)))
+def _count_histories(rows: pl.DataFrame, last_known: int) -> dict[str, int]:
+    """Count the entities that vanish, and the events and periods before and after last rows.
+
+    An event counts as after the last row if a table dates it over two of its entity's steps later.
+    """
+    names = "first", "placed", "period", "age", "real", "ended"
+    first, placed, period, age, real, ended = (rows[name].to_numpy() for name in names)
+    event, last = (
+        rows["event"].fill_null(False).to_numpy(),
+        np.flatnonzero(np.roll(first, -1) & placed),
+    )
+    step = np.where(age[last] > 0, age[last] - age[last - 1], 1).astype(np.int64)
+    earlier_step = age[last - 1] - age.take(last - 2, mode="wrap")
+    is_dated_late = ~real[last] & (age[last - 1] > 0) & (step > 2 * earlier_step)
+    events_after = int((is_dated_late & event[last]).sum())
+    unseen = last_known - period[last]
+    vanishes = real[last] & ~ended[last] & (unseen >= step)
+    return {
+        "vanished": int(vanishes.sum()),
+        "events_after": events_after,
+        "periods_after": int(np.maximum(unseen - 2 * step, 0)[vanishes].sum()),
+        "events_before": int((event & ~first & ~np.roll(ended, 1)).sum()) - events_after,
+        "periods_before": int(age[last].sum()),
+    }
+
+
+def follows_leavers(counts: Mapping[str, int]) -> bool:
+    """Say whether a table goes on recording the events of entities whose rows have ended.
+
+    A register of bankruptcies does, and a lender's own list of defaults does not. A few stray
+    records do not make it so: the events must come at a fair share of the usual rate.
+    """
+    usual = counts["events_before"] / max(counts["periods_before"], 1) * counts["periods_after"]
+    return counts["events_after"] >= max(_FEWEST_FOLLOWED, _SHARE_FOLLOWED * usual)
+
+
+def left_early(counts: Counter[str]) -> dict[str, int] | None:
+    """Return the manifest's counts of the non-events that left within their horizon."""
+    if not counts["non_events"]:
+        return None
+    shown = {name: counts[name] for name in ("non_events", "exited", "lost", "never_seen")}
+    return shown | {"followed": counts["followed"] * follows_leavers(counts)}
 
 
 def left_early_text(counts: Mapping[str, int], *, has_exit: bool) -> str:
     """Say how many non-events left within their horizon, and how they were counted."""
-    total, exited, lost, unseen = (
-        counts[n] for n in ("non_events", "exited", "lost", "never_seen")
+    total, exited, lost, unseen, followed = (
+        counts[name] for name in ("non_events", "exited", "lost", "never_seen", "followed")
     )
 
     def some(rows: int) -> str:
-        return f"{rows:,} ({rows / total:.1%})" if rows else "none"
+        share = "under 0.1%" if rows < total / 1000 else f"{rows / total:.1%}"
+        return f"{rows:,} ({share})" if rows else "none"
 
     how = "had an exit" if has_exit else "vanished from the data"
     parts = [f"Of the {total:,} non-events, {some(exited)} {how} within their horizon."]
     if exited and has_exit:
         parts.append("They count in full, since they can no longer have the event.")
-    elif exited:
+    if followed:
+        parts += [f"Another {some(followed)} vanished with no exit."] * has_exit
+        parts.append("They count in full, since a table goes on recording such entities' events.")
+    elif exited and not has_exit:
         parts.append(
             "They count in full, as if they could no longer have the event. If some were only "
             "lost from sight, the risk is understated: data.exit tells the two apart."
@@ -94,5 +139,7 @@ def left_early_text(counts: Mapping[str, int], *, has_exit: bool) -> str:
             "that was seen as its weight."
         )
     if unseen:
-        parts.append(f"{unseen:,} rows were lost before any of it was seen, and have no label.")
+        parts.append(
+            f"{unseen:,} rows have no label, since their entity was lost from sight at once."
+        )
     return " ".join(parts)

@@ -6,13 +6,12 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from rareselect.panel.exits import follows_leavers
 from rareselect.panel.loads import Loads, eventless
 from rareselect.panel.periods import time_format
 from rareselect.panel.rows import NO_PERIOD, PanelSpec
 from rareselect.panel.sight import Sight
 from rareselect.panel.summary import Counts, strays
-
-_FEWEST_FOLLOWED = 5  # events that a table dates long after their entity's last row
 
 
 @dataclass(frozen=True)
@@ -76,10 +75,10 @@ class FollowUp:
             sight = replace(sight, gaps_hide=False, blind=()) if is_dated else sight
             has_nulls = periods.filter(pl.col("period") <= limits.last_known)["null_events"].sum()
             has_gaps = sight.gaps_hide and np.any(np.array(list(counts.steps)) >= 1.5 * sight.step)
-            # A table that goes on recording the events of vanished entities has not lost them.
-            if counts.leavers["vanished"] and counts.leavers["followed"] < _FEWEST_FOLLOWED:
-                sight = replace(sight, vanishing_hides=True)
-            is_partial = has_nulls or has_gaps or sight.blind or sight.vanishing_hides or len(empty)
+            leavers = counts.leavers
+            if has_lost := spec.exit and leavers["vanished"] and not follows_leavers(leavers):
+                sight = replace(sight, lost_until=limits.last_known - sight.step)
+            is_partial = has_nulls or has_gaps or sight.blind or has_lost or len(empty)
             sight = sight if is_partial else None
         return type(self)(
             wanted, limits.last_known, tuple(thin.tolist()), tuple(empty.tolist()), sight

@@ -15,7 +15,7 @@ import polars as pl
 from rareselect.errors import DataError, Finding
 from rareselect.panel.blocks import Panel, PendingBlock, read_blocks
 from rareselect.panel.casing import miscased_findings
-from rareselect.panel.exits import with_exits
+from rareselect.panel.exits import follows_leavers, with_exits
 from rareselect.panel.follow_up import FollowUp
 from rareselect.panel.keys import block_of
 from rareselect.panel.labels import BY_PERIOD, NEXT_EVENT, NEXT_EXIT, LabelRule
@@ -38,6 +38,7 @@ from rareselect.panel.summary import (
     summarise_periods,
     with_entities,
 )
+from rareselect.panel.timeline import WHOLE_HISTORY
 from rareselect.runtime import exchange, store
 from rareselect.runtime.budget import MemoryBudget
 from rareselect.runtime.engine import Engine
@@ -190,11 +191,13 @@ def build_index(
         engine.map(partial(_compare, spec, follow_up.wanted), pending)
     store.remove(scratch)
     findings = _key_findings(sum(notes, Counter()))
+    step = median_step(counts.steps)
     labels = LabelRule(
         spec.outcome.horizon if spec.outcome else 0,
         follow_up.last_known,
         counts.weighted["rows"] > 0,
-        median_step(counts.steps),
+        resolution=1 if is_dated else step,
+        overdue=WHOLE_HISTORY if follows_leavers(counts.leavers) else step,
     )
     return Index(folder, files, repeats, in_place, blocks, counts, follow_up, labels, findings)
 

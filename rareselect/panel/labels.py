@@ -57,7 +57,7 @@ class Ending(IntEnum):
     CENSORED = 0  # the data ends first
     EVENT = 1
     EXIT = 2  # the entity leaves without an event
-    LOST = 3  # its rows end before the data does, and what became of it is not known
+    LOST = 3  # its rows end before the data does, and they do not say what became of it
 
 
 @dataclass(frozen=True)
@@ -69,13 +69,16 @@ class LabelRule:
 
     Where some outcomes are unknown, the index's `seen` has the share of each horizon that is known.
     A non-event with none has no label. If the rule `weighs`, others have that share as a weight.
-    An entity's rows are usually `step` periods apart.
+
+    Events are dated to within `resolution` periods. An entity is known to have vanished when it has
+    had no row for `overdue` periods.
     """
 
     horizon: int
     last_known: int
     weighs: bool = False
-    step: int = 1
+    resolution: int = 1
+    overdue: int = 1
 
     def is_censored(self, index: pl.DataFrame) -> Flags:
         return index["period"].to_numpy() > self.last_known - self.horizon

@@ -13,7 +13,7 @@ from rareselect.config.evaluation import EvaluationConfig
 from rareselect.config.sample import SplitConfig
 from rareselect.errors import Finding, PipelineError, Problems, suggest
 from rareselect.expressions.literals import padding_findings, with_blanks_as_null, without_padding
-from rareselect.expressions.parse import Expression, parse_expression
+from rareselect.expressions.parse import Expression, alternatives, parse_expression
 from rareselect.expressions.typing import kind_of
 from rareselect.panel.keys import Keys
 from rareselect.panel.labels import Exit, Outcome, Population
@@ -111,12 +111,13 @@ def assign_roles(
     barred |= dict.fromkeys(present(*protected), "in evaluation.protected")
     if condition is None or config.periods_ahead == 0:
         barred |= dict.fromkeys(read_by_event, "the event")
+    if leaving:
+        barred |= dict.fromkeys(_telling_of_exit(leaving, config), "the exit")
     for name, role in (
         (split.group, "the group"),
         (config.entity, "the entity"),
         (split_column, "the split"),
         (config.weight, "the weight"),
-        (config.exit if config.exit in source.columns else None, "the exit"),
     ):
         if name is not None:
             barred[name] = role
@@ -315,11 +316,19 @@ def _exit(text: str, source: Source, column: Callable[[str], Column]) -> Exit:
     source.require(condition.columns if condition else [text])
     if condition is None:
         return Exit(text, (column(text),))
-    if not condition.columns:
-        raise PipelineError(
-            f"data.exit: {text!r} reads no column. Name the one that shows an exit."
-        )
     return Exit(condition.text, tuple(as_operand(column(name)) for name in condition.columns))
+
+
+def _telling_of_exit(leaving: Exit, config: DataConfig) -> list[str]:
+    """Name the exit's columns that must give no feature.
+
+    In "month >= closed_on", `closed_on` tells of the exit before it happens. In "balance = 0",
+    `balance` is an ordinary feature, since the rows in which that holds are left out.
+    """
+    if leaving.names == [leaving.event]:
+        return leaving.names
+    dating = (names for names in alternatives(leaving.event, leaving.key) if config.time in names)
+    return sorted({name for names in dating for name in names} - {config.time, *config.trust})
 
 
 def _population(text: str, source: Source, column: Callable[[str], Column]) -> Population:

@@ -330,14 +330,14 @@ def with_labels(
     if outcome:
         ending, periods, ended = outcome.look_ahead(first, period, event, exited, last_known)
     ahead = (ending == Ending.EVENT) & (periods <= rule.horizon)
+    if "exited" in rows:  # then an entity that vanishes has had no exit
+        ending[(ending == Ending.EXIT) & ~_in_last_row(first, exited)] = Ending.LOST
     if sight:
         is_null = rows["event"].is_null().to_numpy()
         gap = sight.gaps(first, period, is_null, exited)
         seen = sight.seen(first, period, is_null, gap, rule.horizon)
         rows = rows.with_columns(seen=seen, in_sight=periods_in_sight(first, period, is_null, gap))
-        ending[(ending == Ending.EXIT) & (gap[np.roll(first, -1)] > 0)[np.cumsum(first) - 1]] = (
-            Ending.LOST
-        )
+        ending[(ending == Ending.EXIT) & _in_last_row(first, gap > 0)] = Ending.LOST
     tests = {
         "null_entity": rows["entity"].is_null().to_numpy() if "entity" in rows else nothing,
         "null_time": period == NO_PERIOD,
@@ -367,6 +367,11 @@ def with_labels(
         age=age,
     )
     return rule.labelled(index), reason, ahead
+
+
+def _in_last_row(first: Flags, flag: Flags) -> Flags:
+    """Mark the rows of each entity whose last row has the flag."""
+    return np.asarray(flag[np.roll(first, -1)][np.cumsum(first) - 1])
 
 
 def with_groups(index: pl.DataFrame, spec: PanelSpec) -> pl.DataFrame:

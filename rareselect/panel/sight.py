@@ -41,7 +41,8 @@ class Sight:
     persists: bool = False
     # An entity whose last row is in the first period of a pair is out of sight until the second.
     blind: tuple[tuple[int, int], ...] = ()
-    vanishing_hides: bool = False  # whether rows that end without an exit leave the outcome unknown
+    # An entity whose rows end without an exit, in this period or before it, is lost from sight.
+    lost_until: int | None = None
 
     @classmethod
     def of(
@@ -93,7 +94,8 @@ class Sight:
             resumes = np.where(np.roll(first, -1) & (starts[at] == period), stops[at], resumes)
         gap = self.missed(period, resumes) * self.gaps_hide
         is_doubtful = is_null | (np.roll(is_null, 1) & ~first & (not self.persists))
-        gap[np.roll(first, -1) & (is_doubtful | self.vanishing_hides)] = WHOLE_HISTORY
+        is_lost = self.lost_until is not None and period <= self.lost_until
+        gap[np.roll(first, -1) & (is_doubtful | is_lost)] = WHOLE_HISTORY
         return np.where(exited, 0, gap)
 
     def seen(self, first: Flags, period: Ints, is_null: Flags, gap: Ints, horizon: int) -> Floats:

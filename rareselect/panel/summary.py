@@ -14,7 +14,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rareselect.panel.calendar import Calendar
-from rareselect.panel.exits import count_leavers
+from rareselect.panel.exits import count_leavers, left_early
 from rareselect.panel.keys import Keys
 from rareselect.panel.labels import EVENT_FATES, EXCLUSIONS, Outcome
 from rareselect.panel.sight import median_step
@@ -115,8 +115,7 @@ class DataSummary:
     @property
     def left_early(self) -> dict[str, int] | None:
         """The non-events, and those that left within their horizon. None at a horizon of 0."""
-        names, leavers = ("non_events", "exited", "lost", "never_seen"), self.counts.leavers
-        return {name: leavers[name] for name in names} if leavers["non_events"] else None
+        return left_early(self.counts.leavers)
 
     def table(self) -> pl.DataFrame:
         """Return data_periods.parquet. Where a line covers several periods, it has their sums."""
@@ -254,7 +253,8 @@ def count_block(
     partly = (
         int(((label == 0) & (arranged["seen"].to_numpy() < 1)).sum()) if "seen" in arranged else 0
     )
-    leavers = count_leavers(arranged, reason == list(EXCLUSIONS).index("unknown_outcome"), horizon)
+    is_unknown = reason == list(EXCLUSIONS).index("unknown_outcome")
+    leavers = count_leavers(arranged, is_unknown, horizon, last_known)
     return by_period, Counts(
         excluded, lost, events, steps_seen, Counter(runs.tolist()), Counter(rows=partly), leavers
     )

@@ -71,6 +71,8 @@ def rate(share: float | None, events: float = 100) -> str:
 
 def rates(lower: float | None, upper: float | None, events: float = 100) -> str:
     """Write the interval of a rate."""
+    if lower and upper and lower < upper / 10_000:  # a limit that rests on a fraction of an event
+        lower = 0
     ends = rate(lower, events), rate(upper, events)
     return MISSING if MISSING in ends else " to ".join(ends)
 
