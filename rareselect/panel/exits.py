@@ -139,7 +139,5 @@ def left_early_text(counts: Mapping[str, int], *, has_exit: bool) -> str:
             "that was seen as its weight."
         )
     if unseen:
-        parts.append(
-            f"{unseen:,} rows have no label, since their entity was lost from sight at once."
-        )
+        parts.append(f"{unseen:,} rows have no label, since none of their horizon was seen.")
     return " ".join(parts)

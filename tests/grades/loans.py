@@ -40,7 +40,11 @@ def panel(loans):
     rows = loans.with_columns(month=pl.int_ranges("start", pl.col("last") + 1)).explode("month")
     ends = pl.col("month") == pl.col("end")
     return rows.select(
-        "loan", "month", "level", default=ends & pl.col("defaults"), paid_off=ends & ~pl.col("defaults")
+        "loan",
+        "month",
+        "level",
+        default=ends & pl.col("defaults"),
+        paid_off=ends & ~pl.col("defaults"),
     )
 
 
