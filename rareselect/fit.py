@@ -22,12 +22,13 @@ from rareselect.panel.roles import Roles
 from rareselect.runtime import exchange, store
 from rareselect.runtime.checkpoints import Stages
 from rareselect.runtime.engine import Engine
+from rareselect.runtime.preload import preloading
 from rareselect.runtime.progress import log
 from rareselect.sample.inputs import LearnedInputs
 from rareselect.sample.split import TRAIN, TrainingPanel
 from rareselect.sample.stored import Sample
 from rareselect.scorecard.explain import explained_card
-from rareselect.scorecard.find import CardSpec, find_card
+from rareselect.scorecard.find import CardSpec, find_card, libraries_of
 from rareselect.scorecard.given_rules import GivenCard, with_given_rules
 from rareselect.scorecard.risk import CalibratedCard, calibrate_card
 from rareselect.selection.findings import refuse_collinear, separation_findings
@@ -93,7 +94,9 @@ def fit(
     learned = _with_reach(engine, requests.for_card, training)
     findings, selection, found, card = list(learned.findings), None, None, None
     if pipeline.selection.model != "none":
-        selection = _select(sample, spec, stages, requests.learned)
+        # The selection itself needs the first, so the two threads never load it in opposite orders.
+        with preloading(["scipy.optimize", *libraries_of(pipeline.scorecard)]):
+            selection = _select(sample, spec, stages, requests.learned)
         predictors.append(calibrated_stepwise(engine, sample, learned, selection))
         findings += [*selection.warnings, *separation_findings(learned, selection)]
     if pipeline.scorecard.enabled:

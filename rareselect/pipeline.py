@@ -13,6 +13,7 @@ from rareselect.evaluation.results import RunResults
 from rareselect.fit import fit
 from rareselect.model.baseline import aucs_of
 from rareselect.monitoring.baseline import measure_baseline
+from rareselect.report import svg
 from rareselect.runs.fitted_rows import record_fitted_rows
 from rareselect.runs.folder import RUN_LAYOUT, finish
 from rareselect.runs.job import Job
@@ -20,6 +21,7 @@ from rareselect.runs.output import start_job
 from rareselect.runs.results import run_manifest, run_tables
 from rareselect.runs.stages import label_rows, measure, sample_rows
 from rareselect.runtime.checkpoints import Stages, Workspace, discard_all
+from rareselect.runtime.preload import preloading
 from rareselect.runtime.progress import log_findings
 
 AnyRun = TypeVar("AnyRun", bound=RunResults)
@@ -48,7 +50,10 @@ def run_job(job: Job, kind: type[AnyRun], *, fresh: bool = False) -> AnyRun:
         findings += calendar_term_findings(engine, model, sample, summary.calendar, offered)
 
         wanted = model, fitted.alternatives, rows.data, pipeline.evaluation.predictions
-        measured, doubts, grades = stages.run("evaluation", measure, *wanted, pipeline.calibration)
+        with preloading(svg.LIBRARIES if output.is_kept else ()):
+            measured, doubts, grades = stages.run(
+                "evaluation", measure, *wanted, pipeline.calibration
+            )
         fitted = replace(fitted, model=(model := model.with_grades(grades)))
         tables = run_tables(engine, rows, sample, fitted, measured, output.staged)
         folds, failures = fit_folds(drawn.fold_samples, drawn.spec, fitted, stages)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -31,13 +31,14 @@ from rareselect.stats.isotonic import StepFunction
 from rareselect.stats.placements import LineCells, RankedRows
 from rareselect.stats.ranking import (
     MOST_SCORES,
+    CellFinder,
     cell_edges,
     cell_of,
     from_top,
     representatives,
     share,
 )
-from rareselect.stats.weights import weighted_counts
+from rareselect.stats.weights import add_counts_to, weighted_counts
 
 GROUPS = 40  # of entities, for the jackknife
 _MOST_COUNTS = 2**18  # of a split and label, by group or period; beyond, neighbouring cells merge
@@ -259,62 +260,105 @@ def _split_periods(rows: pl.DataFrame) -> Floats:
 def _tally(
     axes: Mapping[str, ScoreAxis], calendar: Calendar, locations: list[str]
 ) -> tuple[Tally, ...]:
-    totals: dict[str, Tally] = {}
+    counters: dict[str, _Counter] = {}
+    known = cell_edges(next(iter(axes.values())).event_periods)
     for location in locations:
         scores = exchange.load(location)
-        cell, group = (scores[name].to_numpy().astype(np.int64) for name in ("cell", "group"))
-        period = calendar.place(scores["period"].to_numpy())
-        known = next(iter(axes.values())).event_periods
-        place = cell_of(_split_periods(scores), cell_edges(known))
-        line = np.where(place & 1, place >> 1, len(known))
-        place, weight = cell // 2 * len(calendar) + period, weights_of(scores)
-        cluster = scores["cluster"].to_numpy().astype(np.int64)
-        sums = cluster_sums(place, 2 * len(calendar), cell % 2, cluster, cluster, weight)
-        rows = _Rows(cell, group, period, line, weight, sums.reshape(-1, 2, len(calendar)))
+        rows = _Rows.of(scores, calendar, known)
         for name, axis in axes.items():
-            counts = _count(axis, scores[name].to_numpy(), rows, len(calendar))
-            before = totals.get(name)
-            totals[name] = Tally(*map(np.add, before, counts)) if before else counts
-    return tuple(totals.values())
+            if name not in counters:
+                counters[name] = _Counter(axis, rows, scores.height * len(locations))
+            counters[name].add(scores[name].to_numpy(), rows)
+    return tuple(counter.tally() for counter in counters.values())
 
 
 class _Rows(NamedTuple):
     """Where each row of a file is counted, whichever model scores it."""
 
     kind: Ints  # 2 * split + label
-    group: Ints
-    period: Ints  # its line of the calendar
-    line: Ints  # of `ScoreAxis.within`
+    group: Ints  # by kind, and then by group
+    period: Ints  # by kind, and then by line of the calendar
+    period_group: Ints  # by kind, line of the calendar and group
+    split_period: Ints  # by split, and then by line of the calendar
+    others: Ints  # the positions of the non-events
+    line: Ints  # each non-event's line of `ScoreAxis.within`
     weight: Floats | None
+    by_period_group: Floats  # of `Tally`
     clusters: Floats  # of `Tally`
 
+    @classmethod
+    def of(cls, scores: pl.DataFrame, calendar: Calendar, known: Floats) -> Self:
+        """`known` are the `cell_edges` of `ScoreAxis.event_periods`."""
+        names, periods = ("cell", "group", "cluster"), len(calendar)
+        kind, group, cluster = (scores[name].to_numpy().astype(np.int64) for name in names)
+        when, weight = calendar.place(scores["period"].to_numpy()), weights_of(scores)
+        period, split_period = kind * periods + when, (kind >> 1) * periods + when
+        period_group, others = period * GROUPS + group, np.flatnonzero(kind & 1 == 0)
+        place = cell_of(_split_periods(scores).take(others), known)
+        counts = weighted_counts(period_group, weight, 4 * periods * GROUPS)
+        sums = cluster_sums(split_period, 2 * periods, kind & 1, cluster, cluster, weight)
+        return cls(
+            kind=kind,
+            group=kind * GROUPS + group,
+            period=period,
+            period_group=period_group,
+            split_period=split_period,
+            others=others,
+            line=np.where(place & 1, place >> 1, len(known) // 2),
+            weight=weight,
+            by_period_group=counts.reshape(2, 2, periods, GROUPS),
+            clusters=sums.reshape(-1, 2, periods),
+        )
 
-def _count(axis: ScoreAxis, score: Floats, rows: _Rows, periods: int) -> Tally:
-    def count(place: Ints, places: int, weight: Floats | None = rows.weight) -> Floats:
-        return weighted_counts(rows.kind * places + place, weight, 4 * places).reshape(2, 2, places)
 
-    def count_within(line: Ints, lines: int) -> Floats:
-        merged, width = _merged(cell, cells, lines)
-        return count(line * width + merged, lines * width).reshape(2, 2, lines, width)
+class _Counter:
+    """Adds up one model's `Tally` in place, so that a file's cost does not grow with the events."""
 
-    def by_period_and_group(values: Floats | None) -> Floats:
-        place = rows.period * GROUPS + rows.group
-        return count(place, periods * GROUPS, values).reshape(2, 2, periods, GROUPS)
+    def __init__(self, axis: ScoreAxis, first: _Rows, rows: int) -> None:
+        """`first` are the rows of the first file, and `rows` is about how many will come."""
+        self._axis, self._rates = axis, np.array(axis.probability.values)
+        self._cell, self._step, self._within = (
+            CellFinder(np.asarray(edges), rows)
+            for edges in (axis.edges, axis.probability.cuts, axis.within.bounds)
+        )
+        cells, periods = len(axis.edges) + 1, first.clusters.shape[-1]
+        counts = partial(np.zeros, dtype=first.by_period_group.dtype)
+        by_cell = counts((2, 2, cells))
+        self._sums = Tally(
+            by_cell=by_cell,
+            by_probability=counts((2, 2, len(self._rates))),
+            by_group=counts((2, 2, GROUPS, _merged(np.zeros(0, int), cells, GROUPS)[1])),
+            by_period=counts((2, 2, periods, axis.events_above.shape[-1])),
+            expected=np.zeros((2, 2, periods)),
+            within=counts(len(axis.within.events)),
+            seen=by_cell if first.weight is None else np.zeros(by_cell.shape, np.int64),
+            by_period_group=np.zeros_like(first.by_period_group),
+            placements=np.zeros(first.by_period_group.shape),
+            clusters=np.zeros_like(first.clusters),
+        )
 
-    cell, cells = cell_of(score, axis.edges), len(axis.edges) + 1
-    step, rates = cell_of(score, np.array(axis.probability.cuts)), np.array(axis.probability.values)
-    by_cell, is_other, weight = count(cell, cells), rows.kind & 1 == 0, rows.weight
-    others = rows.line[is_other], cell[is_other], None if weight is None else weight[is_other]
-    above = axis.events_above[rows.kind >> 1, rows.period, _merged(cell, cells, periods)[0]]
-    return Tally(
-        by_cell=by_cell,
-        by_probability=count(step, len(rates)),
-        by_group=count_within(rows.group, GROUPS),
-        by_period=count_within(rows.period, periods),
-        expected=count(rows.period, periods, rates[step] * (1 if weight is None else weight)),
-        within=axis.within.histogram(*others),
-        seen=by_cell if weight is None else count(cell, cells, None),
-        by_period_group=by_period_and_group(weight),
-        placements=by_period_and_group(above if weight is None else above * weight),
-        clusters=rows.clusters,
-    )
+    def add(self, score: Floats, rows: _Rows) -> None:
+        axis, sums, weight = self._axis, self._sums, rows.weight
+        cell, step, cells = self._cell(score), self._step(score), len(axis.edges) + 1
+
+        def weighted(values: Floats) -> Floats:
+            return values if weight is None else values * weight
+
+        add_counts_to(sums.by_cell, place := rows.kind * cells + cell, weight)
+        if weight is not None:
+            add_counts_to(sums.seen, place, None)
+        add_counts_to(sums.by_probability, rows.kind * len(self._rates) + step, weight)
+        add_counts_to(sums.expected, rows.period, weighted(self._rates.take(step)))
+        merged, width = _merged(cell, cells, GROUPS)
+        add_counts_to(sums.by_group, rows.group * width + merged, weight)
+        merged, width = _merged(cell, cells, sums.expected.shape[-1])
+        add_counts_to(sums.by_period, rows.period * width + merged, weight)
+        above = axis.events_above.take(rows.split_period * width + merged)
+        add_counts_to(sums.placements, rows.period_group, weighted(above))
+        within = self._within(axis.within.keys(rows.line, cell.take(rows.others)))
+        add_counts_to(sums.within, within, None if weight is None else weight.take(rows.others))
+        sums.by_period_group[...] += rows.by_period_group
+        sums.clusters[...] += rows.clusters
+
+    def tally(self) -> Tally:
+        return self._sums

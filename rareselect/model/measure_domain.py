@@ -140,7 +140,11 @@ class _ByPeriod:
     """Sorts some rows by period once, to find the range of each of their columns."""
 
     def __init__(self, period: Ints) -> None:
-        self._order = pl.Series(period).arg_sort().to_numpy().astype(np.int64)
+        low, high = int(period.min()), int(period.max())
+        is_short = high - low < 2**16  # which a radix sort puts in order at once
+        self._order = np.argsort(
+            (period - low).astype(np.uint16) if is_short else period, stable=True
+        )
         ordered = period[self._order]
         self._starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
         self._periods = ordered[self._starts]

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 Values = Sequence[float | None]
 
+LIBRARIES = ("matplotlib.figure", "matplotlib.backends.backend_svg")  # which `draw` loads
 # Margins and titles have fixed places, because automatic layout costs more than the drawing.
 _INCHES = (4.6, 3.1)
 _PLOT = (0.155, 0.15, 0.8, 0.73)  # left, bottom, width, height

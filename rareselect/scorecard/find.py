@@ -63,6 +63,12 @@ class CardSpec:
         return cls(fitted, given, survivors, seed, library() if config.is_guided else None)
 
 
+def libraries_of(config: ScorecardConfig) -> list[str]:
+    """Name the modules that are slow to import, and that the search for such a card will load."""
+    search = "rareselect.scorecard.scip" if config.inputs == "bands" else "rareselect.scorecard.fit"
+    return ["sklearn.ensemble"] * config.is_guided + [search] if config.enabled else []
+
+
 def find_card(
     workspace: Workspace, sample: Sample, learned: LearnedInputs, spec: CardSpec
 ) -> FoundCard:

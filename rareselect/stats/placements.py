@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 from rareselect.stats.arrays import Flags, Floats, Ints
 from rareselect.stats.intervals import share_interval, t_quantile
 from rareselect.stats.ranking import MOST_SCORES, cell_edges, cell_of, representatives, share
-from rareselect.stats.weights import weighted_counts
 
 TOP = 0.05  # the share of a line's rows that is reviewed
 GROUPS = 256  # that the clusters are dealt into
@@ -90,12 +89,9 @@ class LineCells:
         counts = np.bincount(_cells_in_order(keys, bounds), events.weight, len(bounds) + 1)
         return cls(edges, bounds, cell_of(firsts, bounds), counts.astype(np.float64))
 
-    def histogram(self, line: Ints, cell: Ints, weight: Floats | None = None) -> Floats:
-        """Count rows by cell, given their lines and their cells between `edges`."""
-        keys = line * (len(self.edges) + 1.0) + cell
-        weight = None if weight is None else weight[np.argsort(keys)]
-        cells = cell_of(np.sort(keys), self.bounds)  # a search in order is much faster
-        return weighted_counts(cells, weight, len(self.events))
+    def keys(self, line: Ints, cell: Ints) -> Floats:
+        """Return rows' places on the axis of `bounds`, given their cells between `edges`."""
+        return np.asarray(line * (len(self.edges) + 1.0) + cell)
 
     def find(self, rows: RankedRows) -> Ints:
         """Return each row's cell."""

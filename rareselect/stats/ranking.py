@@ -7,12 +7,14 @@ are tied, or else all non-events. `others` and `events` hold the counts, or the 
 the non-events and the events. Their cells ascend along the last axis.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from rareselect.stats.arrays import Floats, Ints
 
 MOST_SCORES = 2**18  # that get a cell of their own
-_SLOTS = 2**15
+_SLOTS, _MOST_SLOTS = 2**15, 2**21
 
 
 def cell_edges(event_scores: Floats, tolerance: float = 0.0, most: int | None = None) -> Floats:
@@ -43,28 +45,52 @@ def representatives(event_scores: Floats, most: int) -> Floats:
     return np.unique(np.sort(event_scores)[:: -(-len(event_scores) // most)])
 
 
-def cell_of(scores: Floats | Ints, edges: Floats) -> Ints:
-    """Return how many edges are at or below each score.
+class CellFinder:
+    """Finds how many edges are at or below each score, for about so many `rows` in all.
 
     A search for every score would be the slowest part of evaluation. So the range is cut into
-    equal slots, and only the scores that share a slot with an edge are searched for. A card's
-    totals lie on the edges, but are few, so each is searched for once.
+    equal slots, and a score starts from the first edge of its slot, which is seldom far off. A
+    card's totals lie on the edges, but are few, so each is searched for once.
     """
-    if len(scores) >= _SLOTS and scores.dtype == np.int64 and np.ptp(scores) < _SLOTS:
-        totals = np.arange(scores.min(), scores.max() + 1)
-        return np.searchsorted(edges, totals, side="right")[scores - totals[0]]
-    if len(scores) < _SLOTS or len(edges) < 2 or not np.ptp(edges) > 1e-100:
-        return np.searchsorted(edges, scores, side="right")
 
-    def slot(values: Floats | Ints) -> Ints:  # never decreases, so no score passes an edge
-        scaled = (values - edges[0]) * (_SLOTS / np.ptp(edges)) + 1
-        return np.clip(scaled, 0, _SLOTS + 2, out=scaled).astype(np.int64)
+    def __init__(self, edges: Floats, rows: int) -> None:
+        self._edges, self._rows = edges, rows
 
-    inside = np.bincount(slot(edges), minlength=_SLOTS + 3)
-    cells = np.where(inside > 0, -1, np.cumsum(inside))[slot(scores)]
-    unsure = np.flatnonzero(cells < 0)
-    cells[unsure] = np.searchsorted(edges, scores[unsure], side="right")
-    return cells
+    def __call__(self, scores: Floats | Ints) -> Ints:
+        edges = self._edges
+        if len(scores) >= _SLOTS and scores.dtype == np.int64 and np.ptp(scores) < _SLOTS:
+            totals = np.arange(scores.min(), scores.max() + 1)
+            return np.searchsorted(edges, totals, side="right").take(scores - totals[0])
+        if len(scores) < _SLOTS or len(edges) < 2 or not 1e-100 < edges[-1] - edges[0] < np.inf:
+            return np.searchsorted(edges, scores, side="right")
+        starts, ended = self._tables
+        cells = starts.take(self._slot(scores, len(starts) - 3), mode="clip").astype(np.int64)
+        unsure = np.flatnonzero(scores >= ended.take(cells))
+        some, found = scores.take(unsure), cells.take(unsure) + 1
+        found += some >= ended.take(found)  # a score's own cell has two edges
+        further = np.flatnonzero(some >= ended.take(found))
+        found[further] = np.searchsorted(edges, some.take(further), side="right")
+        cells[unsure] = found
+        return cells
+
+    @cached_property
+    def _tables(self) -> tuple[Ints, Floats]:
+        """The number of edges before each slot, and the edges with one that no score reaches."""
+        slots = int(np.clip(min(16 * len(self._edges), self._rows), _SLOTS, _MOST_SLOTS))
+        inside = np.bincount(self._slot(self._edges, slots), minlength=slots + 3)
+        return (np.cumsum(inside) - inside).astype(np.int32), np.append(self._edges, np.nan)
+
+    def _slot(self, values: Floats | Ints, slots: int) -> Ints:
+        """This never decreases, so no score passes an edge."""
+        scaled = np.subtract(values, self._edges[0], dtype=np.float64)
+        scaled *= slots / (self._edges[-1] - self._edges[0])
+        scaled += 1
+        return np.asarray(np.clip(scaled, 0, slots + 2, out=scaled).astype(np.int64))
+
+
+def cell_of(scores: Floats | Ints, edges: Floats) -> Ints:
+    """Return how many edges are at or below each score."""
+    return CellFinder(edges, len(scores))(scores)
 
 
 def auc(others: Ints | Floats, events: Ints | Floats) -> Floats:

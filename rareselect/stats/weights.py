@@ -53,6 +53,14 @@ def weighted_counts(place: Ints, weight: Floats | None, places: int = 0) -> Floa
     return counts.astype(np.int64 if weight is None else np.float64, copy=False)  # even if empty
 
 
+def add_counts_to(total: Floats, place: Ints, weight: Floats | None) -> None:
+    """Add each row's weight, or 1, at its place in the flattened `total`."""
+    if 4 * total.size < len(place):
+        total += weighted_counts(place, weight, total.size).reshape(total.shape)
+    else:  # the work must not grow with the size of the total
+        np.add.at(total.reshape(-1), place, total.dtype.type(1) if weight is None else weight)
+
+
 def population_rate(sample_rate: Floats, ratio: Floats | float) -> Floats:
     """Undo a sampling after which a non-event weighs `ratio` times as much as an event."""
     return sample_rate / (sample_rate + (1 - sample_rate) * ratio)
