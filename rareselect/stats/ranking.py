@@ -83,7 +83,8 @@ class CellFinder:
     def _slot(self, values: Floats | Ints, slots: int) -> Ints:
         """This never decreases, so no score passes an edge."""
         scaled = np.subtract(values, self._edges[0], dtype=np.float64)
-        scaled *= slots / (self._edges[-1] - self._edges[0])
+        with np.errstate(over="ignore"):
+            scaled *= slots / (self._edges[-1] - self._edges[0])
         scaled += 1
         return np.asarray(np.clip(scaled, 0, slots + 2, out=scaled).astype(np.int64))
 
