@@ -49,7 +49,8 @@ common=(--scheduler-file "$file" --protocol tls --dashboard-address 127.0.0.1:0 
 dask scheduler "${common[@]}" --host "${address:-$HOSTNAME}" --port 0 &
 for _ in {1..600}; do [[ -s $file ]] && break; sleep 0.2; done
 srun --export=ALL --cpus-per-task="$SLURM_CPUS_PER_TASK" dask worker "${common[@]}" \
-    --nthreads "$SLURM_CPUS_PER_TASK" --memory-limit "$worker_memory" &
+    --nthreads "$SLURM_CPUS_PER_TASK" --memory-limit "$worker_memory" \
+    --preload rareselect.pipeline &
 
 status=0
 rareselect run --set compute.scheduler_file="$file" --set compute.workers="$SLURM_JOB_NUM_NODES" \

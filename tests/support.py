@@ -2,6 +2,7 @@
 
 import io
 import re
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout
 from functools import cache
 from tempfile import TemporaryDirectory, mkdtemp
@@ -13,7 +14,7 @@ from rareselect.panel.index import build_index, divide
 from rareselect.runs.score import score_to_frame
 from rareselect.runtime import store
 from rareselect.runtime.budget import MemoryBudget
-from rareselect.runtime.engine import on_threads
+from rareselect.runtime.engine import _Threads
 from rareselect.source.dataset import open_data
 
 _SAVED = TemporaryDirectory(prefix="rareselect-tests-")
@@ -49,14 +50,11 @@ def scores_of(model, frame):
 
 def indexed(frame, spec):
     """Index a small frame. Return its one block, each row's position in it, and the index."""
-
-    def work(engine, _):
+    with store.MemoryFolder(2**30) as memory, ThreadPoolExecutor(1) as pool:
+        engine = _Threads(pool, 1, MemoryBudget(2**32))  # a whole engine is slower to start
         partitions, blocks = divide(open_data(frame), engine.budget, spec)
         index = build_index(engine, partitions, spec, blocks, f"{memory.location}/index")
         panel, scratch = index.over(partitions), f"{memory.location}/scratch"
         (pending,) = read_blocks(engine, panel, spec.inputs, scratch)
-        return pending.load(), index
-
-    with store.MemoryFolder(2**30) as memory:  # a whole engine takes longer to start than this does
-        block, index = on_threads(work, MemoryBudget(2**32), 1)
+        block = pending.load()
     return block, block.index["row"].arg_sort().to_numpy(), index

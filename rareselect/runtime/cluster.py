@@ -9,28 +9,29 @@ import concurrent.futures
 import json
 import logging
 import time
-import uuid
 import warnings
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from dask.task_spec import Task
+from dask.task_spec import DataNode, Task
 from distributed import Client, Future, KilledWorker, wait
 from distributed.client import FutureCancelledError, FuturesCancelledError
 from distributed.comm.core import CommClosedError
+from distributed.protocol.pickle import dumps
+from pydantic import ByteSize
 from threadpoolctl import threadpool_limits
 
 from rareselect.config.compute import ComputeConfig
 from rareselect.errors import ClusterError, PipelineError
 from rareselect.runtime import progress
 from rareselect.runtime.budget import MEGABYTE, MemoryBudget
-from rareselect.runtime.engine import Engine, Graph, Result, on_threads
+from rareselect.runtime.engine import Engine, Graph, local_engine
 from rareselect.runtime.fingerprint import code_digest
-from rareselect.runtime.worker import enlist, has_any, run_task
+from rareselect.runtime.worker import Pickled, enlist, has_any, run_task
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 600  # a batch system may still be starting the workers, or restarting one
@@ -81,34 +82,19 @@ class _Cluster(Engine):
             for each in self._workers(1)
         )
 
-    def together(
-        self,
-        work: Callable[[Engine, list[Any]], Result],
-        handles: Sequence[Any],
-        size: int,
-        label: str,
-    ) -> Result:
-        workers = self._workers(1)
-        memory = min((each["memory_limit"] or self.budget.limit for each in workers), default=0)
-        if size > min(_SMALL_BYTES, self.budget.resident, memory * _RESIDENT_SHARE):
-            return work(self, list(handles))
-        key, threads = f"together-{uuid.uuid4().hex}", min(each["nthreads"] for each in workers)
-        task = Task(key, partial(on_threads, work, self.budget, threads), *handles)
-        result: Result = self._compute({key: task}, [key], label)[0]
-        return result
+    def suited_to(self, size: int) -> AbstractContextManager[Engine]:
+        if size > min(_SMALL_BYTES, self.budget.resident):
+            return nullcontext(self)
+        return local_engine(ComputeConfig(memory_limit=ByteSize(self.budget.limit)))
 
     def _compute(self, graph: Graph, keys: list[str], label: str | None) -> list[Any]:
         return list(self._client.gather(self._hold(graph, keys, label)))
 
     def _hold(self, graph: Graph, keys: list[str], label: str | None) -> list[Any]:
-        graph = {
-            key: Task(key, partial(run_task, self.budget, task.func), *task.args)
-            for key, task in graph.items()
-        }
         with warnings.catch_warnings():
             # Scales are learnt from a table of bounded size, which is sent once and on purpose.
             warnings.filterwarnings("ignore", "Sending large graph")
-            futures: list[Future[Any]] = self._client.get(graph, keys, sync=False)
+            futures: list[Future[Any]] = self._client.get(self._pickled(graph), keys, sync=False)
         try:
             self._finish(futures, list(graph), label)
         except BaseException:
@@ -116,6 +102,21 @@ class _Cluster(Engine):
                 self._cancel(futures, list(graph))
             raise
         return futures
+
+    def _pickled(self, graph: Graph) -> Graph:
+        """Pickle what the tasks carry, which spares the scheduler from loading and saving it."""
+        functions = {function: dumps(function) for function in {t.func for t in graph.values()}}
+
+        def argument(given: Any) -> Any:
+            is_item = isinstance(given, DataNode)
+            return DataNode(None, Pickled(dumps(given.value))) if is_item else given
+
+        return {
+            key: Task(
+                key, partial(run_task, self.budget, functions[task.func]), *map(argument, task.args)
+            )
+            for key, task in graph.items()
+        }
 
     def _finish(self, futures: list[Future[Any]], keys: list[str], label: str | None) -> None:
         async def settle() -> None:

@@ -4,7 +4,7 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, partial, reduce
 from itertools import count
 from typing import Any, TypeVar
@@ -63,19 +63,13 @@ class Engine(ABC):
         graph = _each(function, items)
         return self._hold(graph, list(graph), label)
 
-    def together(
-        self,
-        work: Callable[["Engine", list[Any]], Result],
-        handles: Sequence[Any],
-        size: int,
-        label: str,
-    ) -> Result:
-        """Return `work(engine, handles)`, where `work` makes many passes over kept results.
+    def suited_to(self, size: int) -> AbstractContextManager["Engine"]:
+        """Return the engine for many passes over `size` bytes of kept results.
 
-        `size` is their size in bytes. If it is small, a cluster runs all of `work` as one task on
-        one worker, which saves a round trip to the scheduler for each pass.
+        If they are few, a cluster leaves the work to this machine's threads, which saves a round
+        trip to the scheduler for each pass.
         """
-        return work(self, list(handles))
+        return nullcontext(self)
 
     @abstractmethod
     def parallelism(self) -> int:
@@ -138,15 +132,6 @@ def _keep_freed_pages(size: int) -> None:
     to allocate and free that much once in a process.
     """
     bytes(size)
-
-
-def on_threads(
-    work: Callable[[Engine, list[Any]], Result], budget: MemoryBudget, threads: int, *items: Any
-) -> Result:
-    """Run `work` inside a task, with an engine that never leaves the process."""
-    threads = min(threads, budget.concurrent_tasks)
-    with ThreadPoolExecutor(threads) as pool:
-        return work(_Threads(pool, threads, budget), list(items))
 
 
 def _each(function: Callable[[Any], Any], items: Sequence[Any]) -> Graph:

@@ -163,9 +163,10 @@ class Design:
     def features(self) -> int:
         return len(self.standard.shift) - 1
 
-    @property
-    def nbytes(self) -> int:
-        return BYTES_PER_VALUE * (self.features + _ROW_FIELDS) * self.rows
+
+def design_bytes(rows: int, features: int) -> int:
+    """Return the size of all a design's chunks, in memory or in files."""
+    return BYTES_PER_VALUE * (features + _ROW_FIELDS) * rows
 
 
 def as_batch(terms: Sequence[Factors]) -> Ints:

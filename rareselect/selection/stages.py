@@ -14,9 +14,10 @@ from rareselect.runtime.engine import Engine
 from rareselect.sample.inputs import LearnedInputs, learn_inputs
 from rareselect.sample.stored import Sample, SampleChunk
 from rareselect.selection.chunks import build_design
+from rareselect.selection.design import design_bytes
 from rareselect.selection.findings import refuse_collinear
 from rareselect.selection.gram import Grid
-from rareselect.selection.limits import require_room
+from rareselect.selection.limits import BYTES_PER_CANDIDATE, require_room
 from rareselect.selection.result import Selection, Step
 from rareselect.selection.stepwise import collinear_terms, select
 
@@ -49,10 +50,13 @@ def select_terms(
     degree: int,
 ) -> Selection:
     """Search the inputs, and their products up to `degree`, for terms that predict the event."""
-    engine = workspace.engine
-    require_room(len(learned.inputs), degree, engine.budget)
-    design = build_design(engine, sample, learned, config.max_terms, workspace.scratch)
-    return select(engine, design, Grid.of(design.features, degree), config, learned.forced)
+    features = len(learned.inputs)
+    require_room(features, degree, workspace.engine.budget)
+    grid = Grid.of(features, degree)
+    size = design_bytes(sample.rows, features) + BYTES_PER_CANDIDATE * len(grid)
+    with workspace.engine.suited_to(size) as engine:  # each step is a dozen passes
+        design = build_design(engine, sample, learned, config.max_terms, workspace.scratch)
+        return select(engine, design, grid, config, learned.forced)
 
 
 def stepwise_of(

@@ -1,9 +1,6 @@
 """Stepwise selection of terms, for least squares and for the logistic model."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -25,7 +22,6 @@ from rareselect.selection.forward import (
 )
 from rareselect.selection.gram import Grid
 from rareselect.selection.inference import coefficient_errors, weakest_term
-from rareselect.selection.limits import BYTES_PER_CANDIDATE
 from rareselect.selection.result import Action, Dependence, LeftOut, Selection, Step, Stop
 from rareselect.selection.scan import LinearScan, LogisticScan
 from rareselect.selection.separation import separations
@@ -59,22 +55,6 @@ def select(
     The source is Stine and Foster, "Variable Selection in Very Large Models with Rare Events"
     (2000).
     """
-    # A step is a dozen passes. Over a small design, each takes less time than a round trip to a
-    # cluster's scheduler, so the engine may run the whole search as one task.
-    work = partial(_select, replace(design, chunks=[]), grid, config, tuple(forced))
-    size = design.nbytes + BYTES_PER_CANDIDATE * len(grid)
-    return engine.together(work, design.chunks, size, "Selecting terms")
-
-
-def _select(
-    layout: Design,
-    grid: Grid,
-    config: SelectionConfig,
-    forced: Sequence[Factors],
-    engine: Engine,
-    chunks: list[Any],
-) -> Selection:
-    design = replace(layout, chunks=chunks)
     search = _StepwiseSearch(engine, design, grid, config)
     with progress.task("Selecting terms", config.max_terms, may_stop_early=True) as advance:
         collinear = [fault for term in forced if (fault := search.force(term))]

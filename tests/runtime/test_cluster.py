@@ -184,7 +184,7 @@ def test_sigterm_on_a_cluster_exits_with_143_and_frees_the_workers(job, cluster,
         return any(key.startswith("chunk") for key in client.who_has())
 
     with (
-        paused_in_selection(*job.arguments(tmp_path, *cluster.settings)) as process,
+        paused_in_selection(*job.arguments(tmp_path, *cluster.settings, SMALL_MEMORY)) as process,
         Client(cluster.address, set_as_default=False) as client,
     ):
         assert holds_chunks()
@@ -214,3 +214,8 @@ def test_a_worker_under_a_nanny_reuses_its_freed_pages():
     nanny = os.environ | {"MALLOC_TRIM_THRESHOLD_": "65536"}
     before, after = subprocess.check_output([sys.executable, "-c", FAULTS], env=nanny).split()
     assert int(before) > 10 * int(after)
+
+
+def test_the_scheduler_loads_none_of_the_libraries_that_tasks_use():
+    code = "import sys, rareselect.runtime.worker; sys.exit('polars' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
