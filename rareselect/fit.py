@@ -12,6 +12,7 @@ from rareselect.features.catalog import Catalog, merged
 from rareselect.features.plan import Plan
 from rareselect.features.terms import quoted
 from rareselect.model.gaps import PeriodCounts
+from rareselect.model.logs import log_labels
 from rareselect.model.measure_domain import measure_domain
 from rareselect.model.model import Model, TrainingPast, age_columns, features_of
 from rareselect.model.predictors import Alternatives, Predictor
@@ -173,7 +174,7 @@ def _model(
         catalog=catalog,
         predictors={each.name: each for each in predictors},
         past=_past(engine, sample, spec.periods.first) if catalog.lifetime else None,
-        labels=labels_of(named, catalog, pipeline.features.labels),
+        labels=log_labels(schema) | labels_of(named, catalog, pipeline.features.labels),
     )
 
 

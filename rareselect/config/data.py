@@ -113,7 +113,8 @@ class DataConfig(Section):
     trust: Names = ()
     """Columns that look like a serial number or a leak, and are neither. They are used as features,
     and are not checked. Listing the time column says that the calendar is as intended, so that no
-    period is taken to be incomplete."""
+    period is taken to be incomplete. Listing a log's name says the same of the log, and that its
+    repeated rows are real."""
     categorical: Names = ()
     """Columns that hold codes. Numbers are then read as categories, and text is kept as it is
     spelt, even if it spells numbers or its levels differ only by case."""

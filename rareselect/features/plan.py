@@ -38,6 +38,7 @@ class Plan:
     barred: dict[str, str] = field(default_factory=dict)  # columns that give no feature, and why
     trusted: tuple[str, ...] = ()  # the columns in data.trust
     tables: dict[str, tuple[str, ...]] = field(default_factory=dict)  # each join's columns
+    summaries: tuple[str, ...] = ()  # a log's features, which get no lags or windows of their own
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -55,7 +56,9 @@ class Plan:
     @property
     def most_numbers(self) -> int:
         """How many numeric features there would be if every number varied over time."""
-        numbers = len(self._histories_of_one_number().features) * len(self.numbers)
+        plain = len(set(self.numbers).intersection(self.summaries))
+        each = len(self._histories_of_one_number().features)
+        numbers = plain + each * (len(self.numbers) - plain)
         return numbers + len(Catalog().add_sourceless(self.config))
 
     @property

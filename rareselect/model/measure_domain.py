@@ -129,7 +129,8 @@ def _look(model: Model, pending: PendingBlock) -> _Seen:
 
 def _ages(model: Model, calculator: Calculator) -> Iterator[tuple[str, Floats]]:
     raw = calculator.block.raw
-    for name in model.age_columns(raw):
+    logs = [need.join.known_column for need in model.log_needs()]
+    for name in model.age_columns(set(raw).difference(logs)):
         yield name, raw[name].gather(calculator.positions).cast(pl.Float64).to_numpy()
     features = model.catalog.features.values()
     for name in dict.fromkeys(each.source for each in features if each.kind == "last"):

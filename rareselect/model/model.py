@@ -16,6 +16,7 @@ from rareselect.model.baseline import Baseline
 from rareselect.model.digest import digest, plain
 from rareselect.model.domain import Domain
 from rareselect.model.grades import Grades
+from rareselect.model.logs import LogNeed, log_needs
 from rareselect.model.predictors import PREDICTORS, Predictor, Scorecard, Stepwise
 from rareselect.model.recalibration import Recalibration
 from rareselect.model.records import Frozen
@@ -72,7 +73,7 @@ class Model(Frozen):
         data = self.data
         read = [*self.scored_columns, *data.keys.names, *data.outcome.names, *data.exit_names]
         joins = needed_joins(data.joins, read, data.keys.time)
-        bare = tuple(replace(join, matched=None, cadence=None) for join in joins)
+        bare = tuple(join.bare() for join in joins)
         deciding = {"keys", "outcome", "exit", "population", "joins"}
         parts = plain(data.model_copy(update={"joins": bare}), deciding)
         parts |= plain(self, {"catalog", "past", "grades", "recalibration"})
@@ -153,6 +154,10 @@ class Model(Frozen):
         """Return the `available` columns that say how old a row of a joined table is."""
         return age_columns(self.data, self.catalog, available)
 
+    def log_needs(self) -> list[LogNeed]:
+        """Return how much history the model needs of each log that it reads."""
+        return log_needs(self.data, self.catalog)
+
     @property
     def warm_up(self) -> int:
         """How many periods of history the longest lag or window needs."""
@@ -226,8 +231,12 @@ def features_of(predictors: Iterable[Predictor]) -> list[str]:
 
 
 def age_columns(data: DataSchema, catalog: Catalog, available: Collection[str]) -> list[str]:
-    """Return the `available` columns that give the age of a joined row which the catalog reads."""
+    """Return the `available` columns that give the age of a joined row which the catalog reads.
+
+    Those that say how far back a log goes come last.
+    """
     joins = needed_joins(data.joins, catalog.columns, data.keys.time)
     # With `until` or `max_age`, the pipeline itself says how long a row stays valid.
-    names = (j.age_column for j in joins if j.time and not j.until and j.max_age is None)
+    names = [j.age_column for j in joins if j.time and not j.expires and not j.log]
+    names += [need.join.known_column for need in log_needs(data, catalog)]
     return [name for name in names if name in available]

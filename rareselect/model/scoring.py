@@ -138,6 +138,8 @@ def outside_domain(
         ]
         is_old = calculator.block.chosen("age") >= model.warm_up  # A new entity has lost nothing.
         marks["short_history"] = np.logical_or.reduce(lacking) & is_old
+    for need in model.log_needs():
+        marks["short_history"] = marks.get("short_history", False) | need.is_short(calculator.block)
     if domain.values:
         marks["unseen_value"] = np.zeros(len(rows), bool)
     for note, marked in unusual.items():

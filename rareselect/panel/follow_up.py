@@ -40,8 +40,9 @@ class FollowUp:
         last_known = int(periods.filter("known")["period"].to_numpy().max(initial=NO_PERIOD))
         if keys.time is not None and periods.height and (bounds.start, bounds.end) != (None, None):
             keys = replace(keys, time_format=time_format(periods["time"][:1], keys.period))
-        wanted = bounds.periods(keys, last_known - horizon if bounds.latest_is_labelled else latest)
-        return cls(wanted, last_known if horizon else -NO_PERIOD)
+        latest = min(last_known - horizon if bounds.latest_is_labelled else latest, spec.last_whole)
+        first, last = bounds.periods(keys, latest)
+        return cls((first, min(last, spec.last_whole)), last_known if horizon else -NO_PERIOD)
 
     def reconsidered(
         self, periods: pl.DataFrame, counts: Counts, spec: PanelSpec, *, is_dated: bool
@@ -68,7 +69,7 @@ class FollowUp:
         limits = self.at_face_value(whole, spec) if len(thin) or len(empty) else self
         wanted = limits.wanted if bounds.latest_is_labelled else self.wanted
         if len(thin) and bounds.in_pipeline:
-            wanted = wanted[0], int(whole["period"][-1])
+            wanted = wanted[0], min(int(whole["period"][-1]), spec.last_whole)
         sight = None
         if outcome.horizon:
             sight = Sight.of(periods, counts.steps, counts.events["repeat"], keys, loads)

@@ -142,8 +142,12 @@ def _decide(
 
 def _names_an_amount(name: str) -> bool:
     """Recognise a name such as bureau_score, but not score_code or limit_no."""
-    is_code = _CODE_NAME.search(name) or _NUMBERING_NAME.search(name)
-    return bool(_AMOUNT_NAME.search(name)) and not is_code
+    return bool(_AMOUNT_NAME.search(name)) and not names_a_code(name)
+
+
+def names_a_code(name: str) -> bool:
+    """Recognise a name such as payment_id or merchant_code."""
+    return bool(_CODE_NAME.search(name) or _NUMBERING_NAME.search(name))
 
 
 def _are_codes(name: str, numbers: list[str]) -> bool:

@@ -1,7 +1,7 @@
 """Leave out the files that hold nothing of the periods to score, or of their history."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import numpy as np
@@ -19,6 +19,7 @@ from rareselect.source.schema import read_footer
 from rareselect.stats.arrays import Ints
 
 _ROWS_AT_ONCE = 2**20
+_ToPeriods = Callable[[pl.Series], pl.Series]
 
 
 def files_needed(
@@ -32,7 +33,7 @@ def files_needed(
     stored = [file for file in source.files if isinstance(file, DataFile)]
     if keys.time is None or not stored:
         return source
-    ranges = np.array([_periods(source, number, file, keys) for number, file in enumerate(stored)])
+    ranges = _panel_ranges(source, keys)
     known = np.unique(ranges[ranges > NO_PERIOD])
     if not len(known):
         return source
@@ -42,13 +43,13 @@ def files_needed(
     if not (is_begun & ~is_old).any():
         return source
     if not always:
-        return _only(source, np.flatnonzero(is_begun & ~is_old).tolist())
+        return only_files(source, np.flatnonzero(is_begun & ~is_old).tolist())
     files = tuple(
         replace(file, only=frozenset(always)) if old else file
         for file, old in zip(stored, is_old, strict=True)
     )
     is_dated = ranges[:, 1] > NO_PERIOD
-    return _only(replace(source, files=files), np.flatnonzero(is_begun & is_dated).tolist())
+    return only_files(replace(source, files=files), np.flatnonzero(is_begun & is_dated).tolist())
 
 
 def recent_rows(source: Source, keys: Keys) -> pl.DataFrame:
@@ -56,15 +57,15 @@ def recent_rows(source: Source, keys: Keys) -> pl.DataFrame:
 
     A file of one period is counted from its footer.
     """
-    name, stored = str(keys.time), [file for file in source.files if isinstance(file, DataFile)]
-    ranges = np.array([_periods(source, number, file, keys) for number, file in enumerate(stored)])
+    name = str(keys.time)
+    ranges = _panel_ranges(source, keys)
     latest = _latest(np.unique(ranges[ranges > NO_PERIOD]))
     first, counts = latest - periods_to_judge_by(keys), Counter[int]()
     for number in np.flatnonzero(ranges[:, 1] >= first).tolist():
         if ranges[number, 0] == ranges[number, 1]:
             counts[int(ranges[number, 0])] += sum(source.group_rows[number])
             continue
-        for partition in plan_partitions(_only(source, [number]), _ROWS_AT_ONCE):
+        for partition in plan_partitions(only_files(source, [number]), _ROWS_AT_ONCE):
             times = panel_times(read_partition(partition, [name]).to_series(), keys)
             periods = period_index(times, keys.period, name).drop_nulls()
             counts.update(dict(periods.value_counts().iter_rows()))
@@ -81,14 +82,38 @@ def _latest(known: Ints) -> int:
     return int(known[1 + np.flatnonzero(gaps == gaps.min())[-1]] if len(gaps) else known[0])
 
 
-def _only(source: Source, numbers: list[int]) -> Source:
+def only_files(source: Source, numbers: list[int]) -> Source:
     files = tuple(source.files[k] for k in numbers)
     return replace(source, files=files, group_rows=tuple(source.group_rows[k] for k in numbers))
 
 
-def _periods(source: Source, number: int, file: DataFile, keys: Keys) -> tuple[int, int]:
-    """Return a file's first and last period: from its footer if that can say, or else its rows."""
+def first_wanted(source: Source, keys: Keys, bounds: Bounds) -> int:
+    """Return the first period in `bounds`, or an earlier one if only the rows could tell."""
+    start = replace(bounds, end=None)
+    if not start.is_latest or source.is_frame:
+        return start.periods(keys)[0]
+    ranges = _panel_ranges(source, keys)
+    known = np.unique(ranges[ranges > NO_PERIOD])
+    return _latest(known) if len(known) else NO_PERIOD
+
+
+def period_ranges(source: Source, name: str, to_periods: _ToPeriods) -> Ints:
+    """Return the first and the last period of each file, by its column of times `name`."""
+    stored = enumerate(file for file in source.files if isinstance(file, DataFile))
+    return np.array([_periods(source, number, file, name, to_periods) for number, file in stored])
+
+
+def _panel_ranges(source: Source, keys: Keys) -> Ints:
     name = str(keys.time)
+    return period_ranges(
+        source, name, lambda times: period_index(panel_times(times, keys), keys.period, name)
+    )
+
+
+def _periods(
+    source: Source, number: int, file: DataFile, name: str, to_periods: _ToPeriods
+) -> tuple[int, int]:
+    """Return a file's first and last period: from its footer if that can say, or else its rows."""
     footer, column = read_footer(file), source.columns[name]
     statistics = [found for _, found in footer.statistics(name)]
     is_ordered = column.kind in ("integer", "date", "timestamp") and not column.offset
@@ -98,10 +123,8 @@ def _periods(source: Source, number: int, file: DataFile, keys: Keys) -> tuple[i
         times = [ends.dt.convert_time_zone(zone) if zone and ends.dtype == pl.Datetime else ends]
     else:  # a folder's value needs one row, and text does not sort by time
         rows = None if name in footer.types else np.zeros(1, np.int64)
-        partitions = plan_partitions(_only(source, [number]), _ROWS_AT_ONCE)
+        partitions = plan_partitions(only_files(source, [number]), _ROWS_AT_ONCE)
         times = [read_partition(each, [name], rows).to_series().unique() for each in partitions]
-    periods = [
-        period_index(panel_times(each, keys), keys.period, name).drop_nulls() for each in times
-    ]
+    periods = [to_periods(each).drop_nulls() for each in times]
     found = np.concatenate([np.zeros(0, np.int64), *(each.to_numpy() for each in periods)])
     return (int(found.min()), int(found.max())) if len(found) else (NO_PERIOD, NO_PERIOD)

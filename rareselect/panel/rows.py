@@ -122,6 +122,7 @@ class PanelSpec:
     groups_may_change: bool = False  # then an entity with several groups is in its latest
     weight: Column | None = None
     trusts_calendar: bool = False  # then no period is taken to be incomplete
+    last_whole: int = -NO_PERIOD  # later rows give only outcomes, since a log had stopped
     drops_copies: bool = False  # whether scoring, too, keeps one row for each entity and period
 
     @property

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from rareselect.errors import Finding, listed_findings
 from rareselect.fit import read_requests
 from rareselect.panel.exits import left_early_text
+from rareselect.panel.joins.spec import Join, quoted
 from rareselect.panel.labels import EXCLUSIONS
 from rareselect.runs.folder import RUN_LAYOUT
 from rareselect.runs.job import Job
@@ -90,9 +91,10 @@ def _counts(job: Job, splits: SplitCounts) -> list[tuple[str, str]]:
     lines = [("Data", f"{shape} in {place}")]
     for table, join in zip(job.tables, job.joined.joins(job.wanted), strict=True):
         brought = f"{len(join.columns):,} columns from {table.source.rows:,} rows"
-        lines.append(
-            ("Join", f"{join.name}: {brought}; {join.matched:.1%} of the rows in use match")
-        )
+        title, matched = "Join", f"{join.matched:.1%} of the rows in use match"
+        if join.log:
+            title, brought = "Log", _log_features(join, table.source.rows)
+        lines.append((title, f"{join.name}: {brought}; {matched}"))
     rows, events = source.rows, sum(splits.events) + sum(splits.excluded_events.values())
     outcome = job.roles.outcome
     which = "an event" if outcome.recurring or not outcome.horizon else "the entity's first event"
@@ -107,6 +109,14 @@ def _counts(job: Job, splits: SplitCounts) -> list[tuple[str, str]]:
         share = f" ({100 * events / rows:.3g}%)" if rows else ""
         lines.append((title, f"{rows:,} rows, {events:,} events{share}"))
     return lines
+
+
+def _log_features(join: Join, rows: int) -> str:
+    assert join.log
+    log, text = join.log, f"{len(join.columns):,} features from {rows:,} rows"
+    text += f", of {quoted(column.name for column in log.values)}" * bool(log.values)
+    text += f", by {quoted(log.levels)}" * bool(log.by)
+    return text + ", up to each row's own date" * join.by_date
 
 
 def _work(job: Job, splits: SplitCounts, size: _Size) -> list[tuple[str, str]]:

@@ -22,6 +22,7 @@ from rareselect.panel.joins.tables import (
     given_tables,
     open_joins,
     require_one_table,
+    without_log_keys,
 )
 from rareselect.panel.readings import read_texts
 from rareselect.panel.roles import Roles, assign_roles, evaluation_faults
@@ -66,7 +67,8 @@ class Job:
         source = replace(self.source, sides=joined.sides)
         also = self.pipeline.evaluation.columns
         partitions, _ = divide(joined.onto(source), self.budget, self.spec, also)
-        return replace(self, source=source, partitions=partitions, joined=joined)
+        spec = joined.cutting(self.spec)
+        return replace(self, source=source, spec=spec, partitions=partitions, joined=joined)
 
     @property
     def wanted(self) -> tuple[int, int]:
@@ -151,16 +153,16 @@ def _plan(draft: Draft, source: Source, given: Mapping[str, Any], problems: Prob
     source, tables = open_joins(own, config.data, given)
     source, readings = read_texts(
         source,
-        [own, *(table.source for table in tables)],
+        [own, *(table.source for table in tables if not table.join.log)],
         config.data,
         config.features.derived,
         [config.split.column, config.split.group],
     )
     joins = [table.join for table in tables]
     times = [join.time.name for join in joins if join.time and join.time.name in join.columns]
-    roles = assign_roles(
-        source, config.data, config.split, problems, times, config.evaluation.protected
-    )
+    readings += [finding for table in tables for finding in table.findings]
+    data = without_log_keys(config.data, source, tables)
+    roles = assign_roles(source, data, config.split, problems, times, config.evaluation.protected)
     roles = replace(roles, findings=(*readings, *roles.findings))
     with problems.noted():
         accepted(roles.findings)
@@ -170,7 +172,9 @@ def _plan(draft: Draft, source: Source, given: Mapping[str, Any], problems: Prob
         _require_table_room(config, count_planned(config.features, roles), source)
     unlabelled = config.resolved_features.model_copy(update={"labels": {}})  # they change no fit
     plan = plan_features(unlabelled, roles, problems)
-    plan = replace(plan, tables={join.name: join.columns for join in joins})
+    plain = {join.name: join.columns for join in joins if not join.log}
+    summaries = tuple(each.name for join in joins for each in join.aggregates)
+    plan = replace(plan, tables=plain, summaries=summaries)
     content = tuple(roles.columns[name] for name in (*roles.numbers, *roles.categories))
     split_column = config.split.column if config.split.by == "column" else None
     bounds = Bounds(config.data.start, config.data.end, in_pipeline=True)
@@ -224,4 +228,5 @@ def _require_room(job: Job) -> None:
         size = estimate_size(job.source, job.roles.keys, job.plan)
     else:
         return
-    require(*size)
+    unseen = len(job.plan.summaries)  # a log's features have no values yet
+    require(size.numbers + unseen, size.inputs + unseen)

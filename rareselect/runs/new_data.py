@@ -73,6 +73,7 @@ class NewData:
             if key and key.spelt
         ]
         read += [c for c in model.data.other_columns.columns if c.name in also] if also else []
+        read += [c for join in model.joins(also) if join.log for c in join.log.values]
         numbers = [c.name for c in read if c.kind in ("integer", "number")]
         source = source.spelling(numbers)
         chosen, doubts = model.joins_for(source.columns, places, also)
@@ -159,26 +160,46 @@ class NewData:
         catalog, table = self.model.catalog, panel.nulls.table(index.summary())
         # A window of 3 reads 2 earlier periods, and the files before those may be unread.
         since = index.first_line([min(lag, catalog.history) for lag in lags_of(catalog)])
+        logs = [each.name for known in self.tables for each in known.join.aggregates]
+        judged = table.filter(~pl.col("column").is_in(logs))  # a log has checks of its own
         if is_scheduled:
             filled = self.model.baseline.filled_columns
-            accepted(empty_columns(table, self.model.data.keys.time, since, filled))
-        self.findings.extend(null_findings(table, self.model.data.keys.time, since))
+            accepted(empty_columns(judged, self.model.data.keys.time, since, filled))
+        self.findings.extend(null_findings(judged, self.model.data.keys.time, since))
         return table
 
     def index(self, engine: Engine, spec: PanelSpec, scratch: str) -> tuple[Index, Panel]:
         """Join the tables, and index and check the rows."""
         keyed = replace(spec, keys=self.model.data.keys.among(self.source.columns))
-        joined = join_files(engine, self.source, self.tables, keyed, f"{scratch}/joins")
+        joined = join_files(engine, self.source, self._needed(keyed), keyed, f"{scratch}/joins")
+        is_cut = self.bounds.latest_is_labelled  # outcomes are judged only where the logs are whole
+        spec = joined.cutting(spec) if is_cut else spec
         source = joined.onto(self.source)
         partitions, blocks = divide(source, engine.budget, spec, [*keyed.keys.names, *self.also])
         index = build_index(engine, partitions, spec, blocks, f"{scratch}/index")
-        self.findings.extend(accepted(joined.findings(spec, index.wanted)))
+        judged = spec.bounds.periods(keyed.keys) if spec.last_whole == index.wanted[1] else None
+        met = joined.findings(spec, judged if is_cut and judged else index.wanted, is_cut=is_cut)
+        self.findings.extend(accepted(met))
         self.shares.update(joined.shares(index.wanted))
         checked = check_periods(index.summary(), spec, lags_of(self.model.catalog))
         checked += check_latest(index.summary(), spec, self.recent)
         self.findings.extend(accepted([*index.findings, *checked]))
         nulls = index.null_counter(partitions, self.model.watched_columns, f"{scratch}/nulls")
         return index, replace(index.over(partitions), nulls=nulls)
+
+    def _needed(self, spec: PanelSpec) -> list[JoinedTable]:
+        """Return the tables without the files of a log that no score depends on.
+
+        A log that says who has had the event, or that gives another join its key, is read whole.
+        """
+        always = {name for each in (spec.outcome, spec.exit) if each for name in each.names}
+        always.update(name for table in self.tables for name in table.join.panel_keys(None))
+        return [
+            table.within(self.source, spec.keys, spec.bounds, self.model.history)
+            if spec.for_scoring and always.isdisjoint(table.join.columns)
+            else table
+            for table in self.tables
+        ]
 
     @contextmanager
     def indexed(

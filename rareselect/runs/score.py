@@ -78,7 +78,7 @@ def _scored(
     """Stage the scores in the output, and yield it with the number of rows."""
     model, keys, bounds = new.model, new.unlabelled.keys, new.bounds
     readable = [name for name, column in new.source.columns.items() if column.dtype is not None]
-    spec = scoring_spec(model, [*readable, *(table.join.age_column for table in new.tables)])
+    spec = scoring_spec(model, [*readable, *(table.join.history_column for table in new.tables)])
     if bounds != WHOLE:
         placing = keys if keys.is_panel else replace(spec.keys, time=keys.time)
         spec = replace(spec, keys=placing, bounds=bounds, drops_copies=keys.is_panel)

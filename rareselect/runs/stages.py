@@ -97,7 +97,7 @@ def label_rows(job: Job, stages: Stages, scratch: str) -> Labelled:
     if job.tables:
         needed = replace(job.spec, inputs=(), content=(), looks_back=True)  # so features may change
         job = job.with_joined(stages.run("joins", _join, job.source, job.tables, needed))
-        findings += job.joined.findings(job.spec, job.wanted)
+        findings += accepted(job.joined.findings(job.spec, job.wanted, is_cut=True))
     index = stages.run("panel", _index, job.partitions, job.spec, job.blocks)
     summary, panel = index.summary(), index.over(job.partitions)
     findings += [*index.findings, *check_periods(summary, job.spec, job.plan.lags)]
@@ -157,6 +157,7 @@ def sample_rows(rows: Labelled, stages: Stages, scratch: str, *, by_risk: bool) 
     columns = job.plan.catalog.columns
     sample = stages.run("sample", _sample, rows.index, job.partitions, columns, plan)
     nulls, since = store.read_parquet(sample.nulls), rows.index.first_line(job.plan.lags)
+    nulls = nulls.filter(~nulls["column"].is_in(job.plan.summaries))  # a log has its own checks
     findings = accepted(null_findings(nulls, job.spec.keys.time, since))
     features, serials = screen_sample(stages.engine, sample, job.plan, rows.screen, scratch)
     findings += serials

@@ -23,6 +23,7 @@ _GLANCE_ROWS, _GLANCES = 256, 5
 _SEARCH_ROWS = 2**12
 _SHORT_TEXT = 64  # bytes
 _EXACT_DIGITS = 15
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 _UTF8 = (
     r"^(?:[\x00-\x7f]|[\xc2-\xdf][\x80-\xbf]"
     r"|(?:\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef][\x80-\xbf]|\xed[\x80-\x9f])[\x80-\xbf]"
@@ -75,6 +76,50 @@ def read_partition(
                 ) from error
             parts[name].append(series)
     return pl.DataFrame({name: _join(parts[name], dtypes[name], order) for name in dtypes})
+
+
+def read_coded(partition: Partition, name: str) -> tuple[NDArray[np.integer], pl.Series]:
+    """Read a column as each row's position among some values, which may include null and repeats.
+
+    Text that a file holds as a dictionary is never spelt out row by row.
+    """
+    dtype, codes, values = column_dtype(partition.columns, name), [np.zeros(0, np.int32)], []
+    for extent in partition.extents:
+        stored = _dictionary(extent, name) if dtype == pl.String else None
+        if stored is None:
+            plain = read_partition(Partition((extent,), partition.columns), [name]).to_series()
+            distinct = plain.alias("").unique().sort(nulls_last=True)
+            found = plain.alias("").rank("dense").fill_null(len(distinct)).to_numpy() - 1
+            pieces = [(found, distinct)]
+        else:
+            pieces = [
+                (
+                    each.indices.fill_null(len(each.dictionary)).to_numpy(),
+                    pl.Series(each.dictionary),
+                )
+                for each in stored.chunks
+            ]
+        for found, distinct in pieces:
+            codes.append(found.astype(np.int32, copy=False) + sum(map(len, values)))
+            values += [distinct, distinct.clear(1)]
+    return np.concatenate(codes), pl.concat([pl.Series(dtype=dtype), *values]).alias(name)
+
+
+def _dictionary(extent: Extent, name: str) -> pa.ChunkedArray | None:
+    """Return a column of text as dictionary codes, if the extent is in a plain file that has it."""
+    file = extent.file
+    if not isinstance(file, DataFile) or file.deleted or file.only is not None:
+        return None
+    with file.open() as handle:
+        parquet = open_parquet(handle, streamed=extent.is_cut)
+        schema = parquet.schema_arrow
+        if name not in schema.names or schema.field(name).type not in _TEXT_TYPES:
+            return None
+        options = {"metadata": parquet.metadata, "read_dictionary": [name]}
+        parquet = open_parquet(handle, streamed=extent.is_cut, **options)
+        table = pa.concat_tables(t for _, t in _decode(parquet, extent, [name], whole=True))
+        table.validate(full=True)
+    return table.column(name) if pa.types.is_dictionary(table.column(name).type) else None
 
 
 def long_text_bytes(source: Source, columns: Iterable[str]) -> int:

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
 from rareselect.source.values import Column
 
 Statistic = Literal["count", "sum", "mean", "min", "max", "latest", "periods_since"]
 
+DECIMALS = 6  # to which a value is rounded before it is added up, unless all its values are small
 _OF_EACH_VALUE: tuple[Statistic, ...] = ("sum", "mean", "min", "max")
 _WORDS = {
     "count": "number of rows in {log}",
@@ -50,6 +51,10 @@ class Log:
     The run sets `first_period`, in which its log began. If a few stray rows were dated long before
     that, it also sets `earliest`, and rows before that period are then always ignored. A log that
     `is_trusted` is not checked for periods that are missing, thin or loaded twice.
+
+    A log's first period is whole if its first row comes at most `grace` days into it. `active` is
+    the share of training's rows whose key had a recent row, and `level_shares` has each level's
+    lowest share of a period's rows. New data is compared with those two.
     """
 
     aggregates: tuple[Aggregate, ...]
@@ -58,6 +63,19 @@ class Log:
     first_period: int | None = None
     earliest: int | None = None
     is_trusted: bool = False
+    decimals: dict[str, int] = field(default_factory=dict)
+    grace: int | None = None
+    active: float | None = None
+    level_shares: dict[str, float] = field(default_factory=dict)
+
+    def decimals_of(self, value: str | None) -> int:
+        """Return the decimal places to which a value is rounded before it is added up."""
+        return self.decimals.get(str(value), DECIMALS)
+
+    @property
+    def longest(self) -> int:
+        """The periods in the longest window, or 0 if no feature has one."""
+        return max((each.window for each in self.aggregates), default=0)
 
     def value(self, name: str | None) -> Column:
         return next(column for column in self.values if column.name == name)
@@ -79,6 +97,7 @@ class Log:
             self,
             aggregates=kept,
             values=tuple(column for column in self.values if column.name in read),
+            decimals={name: places for name, places in self.decimals.items() if name in read},
             by=self.by if any(each.level is not None for each in kept) else None,
         )
 

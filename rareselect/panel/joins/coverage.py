@@ -21,12 +21,6 @@ _RECENT_GAPS = 12  # between a table's periods, which show how often it is deliv
 Line = tuple[int | None, int, int]  # a period, its rows, and those of them that matched
 
 
-def tally(periods: pl.Series, ages: pl.Series) -> pl.DataFrame:
-    """Count a run of the panel's rows by period, given the age of each one's match or null."""
-    rows, age = pl.DataFrame({"period": periods, "age": ages.cast(pl.Int64)}), pl.col("age")
-    return rows.group_by("period").agg(rows=pl.len(), matched=age.count())
-
-
 def lines_of(tallies: Sequence[pl.DataFrame]) -> tuple[Line, ...]:
     """Add up tallies, as `Coverage` holds them. Rows whose period is not known count under None."""
     totals = pl.col("rows", "matched").cast(pl.Int64).sum()
@@ -59,7 +53,13 @@ class Coverage:
         share, cadence = self.share(first, last), _cadence(self.table_periods)
         return replace(self.join, matched=share, cadence=cadence)
 
-    def findings(self, first: int, last: int, *, is_scheduled: bool) -> Iterator[Finding]:
+    def last_whole(self, first: int, last: int) -> int:
+        """Return the last of these periods that the table can serve. An old row serves them all."""
+        return last
+
+    def findings(
+        self, first: int, last: int, *, is_scheduled: bool, is_cut: bool = False
+    ) -> Iterator[Finding]:
         """Report that few rows match: few outright in a run, and later few beside the run's share.
 
         A job that `is_scheduled` to score the latest period must not replace good scores with

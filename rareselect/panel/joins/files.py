@@ -8,28 +8,27 @@ in side files, from which `read_partition` serves the columns.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from rareselect.errors import DataError, Finding
-from rareselect.panel.joins.coverage import Coverage, lines_of, tally
+from rareselect.panel.joins.coverage import Coverage, lines_of
 from rareselect.panel.joins.events import dates_events, next_events
 from rareselect.panel.joins.keys import (
     SeenTimes,
     distinct_periods,
     hash_keys,
-    panel_keys,
     settle_times,
     table_keys,
 )
-from rareselect.panel.joins.match import ages_of, first_equal, match_rows, table_columns
+from rareselect.panel.joins.logs.files import join_log
+from rareselect.panel.joins.match import ages_of, match_rows, table_columns
+from rareselect.panel.joins.questions import Questions, are_instants, in_batches
 from rareselect.panel.joins.spec import Join
 from rareselect.panel.joins.tables import JoinedTable
-from rareselect.panel.keys import Keys, block_of
-from rareselect.panel.labels import BY_PERIOD, NEXT_EVENT, NEXT_EXIT, Exit, Happening, Outcome
+from rareselect.panel.keys import block_of
+from rareselect.panel.labels import BY_PERIOD, NEXT_EVENT, NEXT_EXIT, Happening, Outcome
 from rareselect.panel.rows import PanelSpec
 from rareselect.runtime import exchange, store
 from rareselect.runtime.engine import Engine
@@ -37,7 +36,7 @@ from rareselect.runtime.exchange import Exchange
 from rareselect.source.dataset import Partition, Source, plan_partitions
 from rareselect.source.reader import long_text_bytes, read_partition
 from rareselect.source.schema import ColumnType
-from rareselect.source.sides import Side, storable, write_side_values
+from rareselect.source.sides import Side, storable
 
 
 @dataclass(frozen=True)
@@ -62,40 +61,35 @@ class Joined:
         """Return the share of the rows in use that matched, by join, as a manifest has it."""
         return {join.name: {"matched": join.matched} for join in self.joins(wanted)}
 
-    def findings(self, spec: PanelSpec, wanted: tuple[int, int]) -> list[Finding]:
-        """Judge the tables by the periods in use.
+    def cutting(self, spec: PanelSpec) -> PanelSpec:
+        """Return the spec without the periods after a log has stopped, if one has."""
+        first, last = spec.bounds.periods(spec.keys)
+        whole = min((each.last_whole(first, last) for each in self.coverage), default=last)
+        return replace(spec, last_whole=whole) if whole < last else spec
+
+    def findings(
+        self, spec: PanelSpec, wanted: tuple[int, int], *, is_cut: bool = False
+    ) -> list[Finding]:
+        """Judge the tables by the periods in use. `is_cut` says that `cutting` has been applied.
 
         A table that gives only the event or the exit lists only some entities, and is not judged.
         """
         found = list[Finding]()
         events = {name for each in (spec.outcome, spec.exit) if each for name in each.names}
         for each in self.coverage:
-            if not events.issuperset(set(each.join.columns).difference(each.join.table_keys)):
+            brought = set(each.join.columns).difference(each.join.table_keys)
+            if each.join.log or not events.issuperset(brought):
                 is_scheduled = spec.for_scoring and spec.bounds.is_latest
-                found += each.findings(*wanted, is_scheduled=is_scheduled)
+                found += each.findings(*wanted, is_scheduled=is_scheduled, is_cut=is_cut)
         return found
 
 
 @dataclass(frozen=True)
-class _JoinPlan:
-    """What every task of one join knows. `batches` are the columns that a task holds at once.
+class _JoinPlan(Questions):
+    """`outcome` is set if rows are to be labelled."""
 
-    `keys` has no time where the panel's is not to be read, and `last` is the pipeline's end.
-    `outcome` and `exit` are set if rows are to be labelled, and `in_utc` if dates are compared as
-    instants.
-    """
-
-    join: Join
-    keys: Keys
-    last: int | None
-    batches: tuple[tuple[str, ...], ...]
-    blocks: int
-    panel_partitions: int
     table_partitions: int
-    folder: str
     outcome: Outcome | None
-    exit: Exit | None
-    in_utc: bool
 
     @property
     def by_period(self) -> list[str]:
@@ -118,29 +112,10 @@ class _JoinPlan:
         """The columns that the join brings besides the table's own."""
         return self.join.age_column, *self.dated, *(BY_PERIOD + name for name in self.by_period)
 
-    def places(self, partition: int) -> str:
-        return f"{self.folder}/places-{partition}.arrow"
-
-    def periods(self, partition: int) -> str:
-        return f"{self.folder}/scratch/periods-{partition}.arrow"
-
     @property
     def table(self) -> list[Exchange]:
         """The way of the table's keys to the blocks, and then of each batch of its columns."""
         return self._each("table", self.table_partitions, self.blocks)
-
-    @property
-    def asked(self) -> Exchange:
-        return Exchange(f"{self.folder}/scratch/asked", self.panel_partitions, self.blocks)
-
-    @property
-    def answers(self) -> list[Exchange]:
-        """The way back of the hidden columns, and then of each batch of columns."""
-        return self._each("answers", self.blocks, self.panel_partitions)
-
-    def _each(self, name: str, senders: int, receivers: int) -> list[Exchange]:
-        folders = (f"{self.folder}/scratch/{name}-{k}" for k in range(1 + len(self.batches)))
-        return [Exchange(folder, senders, receivers) for folder in folders]
 
 
 def join_files(
@@ -164,6 +139,8 @@ def _join(
     engine: Engine, panel: Source, table: JoinedTable, spec: PanelSpec, folder: str
 ) -> tuple[Coverage, list[Side]]:
     budget, source, bounds = engine.budget, table.source, spec.bounds
+    if table.join.log:
+        return join_log(engine, panel, (table.join, source), table.since, spec, folder)
     keys = spec.keys if table.join.time or spec.needs_times else replace(spec.keys, time=None)
     readable = (name for name in table.join.columns if source.columns[name].dtype is not None)
     join = replace(table.join, columns=tuple(readable))
@@ -181,14 +158,14 @@ def _join(
         join=join,
         keys=keys,
         last=bounds.periods(keys)[1] if bounds.in_pipeline and bounds.end is not None else None,
-        batches=tuple(tuple(names[at : at + width]) for at in range(0, len(names), width)),
+        batches=in_batches(names, width),
         blocks=-(-max(panel.rows, source.rows) // block_rows),
         panel_partitions=len(ours),
         table_partitions=len(theirs),
         folder=folder,
         outcome=None if spec.for_scoring else spec.outcome,
         exit=None if spec.for_scoring else spec.exit,
-        in_utc=keys.period == "hour" or all(_has_zone(*each) for each in times),
+        in_utc=are_instants(keys, times),
     )
     label = f"Joining {join.name}"
     table_times = engine.map(partial(_send_table, plan), list(enumerate(theirs)), label)
@@ -198,17 +175,10 @@ def _join(
     engine.map(partial(_answer, plan), range(plan.blocks), label)
     for spent in (plan.asked, *plan.table):
         spent.discard()
-    exchange.deliver(engine, *plan.answers)
-    starts = accumulate((partition.rows for partition in ours[:-1]), initial=0)
-    collected = engine.map(partial(_collect, plan), list(enumerate(starts)), label)
+    tallies, sides = plan.collect(engine, ours, label)
     store.remove(f"{folder}/scratch")
     delivered = distinct_periods(table_times, keys.period) if join.time else ()
-    met = Coverage(plan.join, lines_of([each for each, _ in collected]), keys.period, delivered)
-    return met, [side for _, sides in collected for side in sides]
-
-
-def _has_zone(source: Source, name: str | None) -> bool:
-    return name is not None and bool(getattr(source.columns[name].dtype, "time_zone", None))
+    return Coverage(plan.join, lines_of(tallies), keys.period, delivered), sides
 
 
 def _send_table(plan: _JoinPlan, order: tuple[int, Partition]) -> SeenTimes:
@@ -228,25 +198,7 @@ def _send_table(plan: _JoinPlan, order: tuple[int, Partition]) -> SeenTimes:
 
 
 def _ask(plan: _JoinPlan, order: tuple[int, Partition]) -> SeenTimes:
-    """Send each distinct key once, so that a key which most rows share cannot flood a block.
-
-    Also save, for each row, the position at which its answer will arrive.
-    """
-    number, partition = order
-    names = [*plan.join.panel_keys(None), *filter(None, [plan.keys.time])]
-    raw = read_partition(partition, list(dict.fromkeys(names)))
-    keys = panel_keys(plan.join, plan.keys, raw.get_column, plan.last, plan.in_utc)
-    exchange.save(plan.periods(number), keys.periods.to_frame("period"))
-    frame = keys.frame
-    leaders = first_equal(frame).to_numpy()
-    distinct = np.flatnonzero(leaders == np.arange(frame.height))
-    blocks = block_of(hash_keys(plan.join, frame[distinct]), plan.blocks)
-    sender = pl.Series("partition", np.full(len(distinct), number, np.uint32))
-    plan.asked.send(number, frame[distinct].hstack([sender]), blocks)
-    arrival = np.empty(frame.height, np.uint32)
-    arrival[distinct] = exchange.arrival(blocks, plan.blocks)
-    exchange.save(plan.places(number), pl.DataFrame({"at": arrival[leaders]}))
-    return keys.seen
+    return plan.ask(*order).seen
 
 
 def _answer(plan: _JoinPlan, block: int) -> None:
@@ -266,19 +218,3 @@ def _answer(plan: _JoinPlan, block: int) -> None:
     plan.answers[0].send(block, exchange.positional(map(storable, hidden)), senders)
     for names, way in zip(plan.batches, plan.answers[1:], strict=True):
         way.send(block, exchange.positional(values[name].gather(found) for name in names), senders)
-
-
-def _collect(plan: _JoinPlan, order: tuple[int, int]) -> tuple[pl.DataFrame, list[Side]]:
-    """Write a partition's side files. Return them, after a count of its rows that matched."""
-    number, start = order
-    places, sides = exchange.load(plan.places(number)).to_series(), []
-    # The table's time comes last, and is left out if the panel has a column of that name.
-    own = (tuple(name for name in names if name in plan.join.columns) for names in plan.batches)
-    for batch, brought in enumerate([plan.hidden, *own]):
-        if brought:
-            values = f"{plan.folder}/values-{number}-{batch}.arrow"
-            write_side_values(values, plan.answers[batch].receive(number))
-            sides.append(Side(values, plan.places(number), brought, start, len(places)))
-    ages = plan.answers[0].receive(number).to_series()
-    periods = exchange.load(plan.periods(number)).to_series()
-    return tally(periods, ages.gather(places)), sides

@@ -71,7 +71,7 @@ class JoinKeys:
 
 def panel_keys(join: Join, keys: Keys, read: Read, last: int | None, in_utc: bool) -> JoinKeys:
     """Read what the panel's rows are matched by. Rows after the period `last` match nothing."""
-    frame = _on(join, read)
+    frame = key_columns(join, read)
     if keys.time is None:
         return JoinKeys.timeless(frame)
     times = panel_times(read(keys.time), keys)
@@ -81,24 +81,24 @@ def panel_keys(join: Join, keys: Keys, read: Read, last: int | None, in_utc: boo
         frame = frame.with_columns(moment=moments(times, keys.period, in_utc=in_utc).fill_null(0))
     if last is not None:
         frame = frame.select(pl.when((periods <= last).fill_null(True)).then(pl.all()))
-    return JoinKeys(frame, periods, _seen(times, periods, keys))
+    return JoinKeys(frame, periods, seen_times(times, periods, keys))
 
 
 def table_keys(join: Join, keys: Keys, read: Read, in_utc: bool) -> JoinKeys:
     """Read what the table's rows are matched by."""
-    frame, period = _on(join, read), keys.period
+    frame, period = key_columns(join, read), keys.period
     if join.time is None:
         return JoinKeys.timeless(frame)
     times = local_times(read(join.time.name), keys, join.time)
-    with _blaming(f"{join.key}.time"):
+    with blaming(f"{join.key}.time"):
         periods = table_periods(times.alias(join.time.name), period).alias("")
         frame = frame.with_columns(period=periods + join.delay, instant=instants(times))
     if join.by_date:
         frame = frame.with_columns(moment=moments(times, period, in_utc=in_utc).fill_null(0))
-    seen = _seen(times, periods, keys)
+    seen = seen_times(times, periods, keys)
     if join.until:
         ends = local_times(read(join.until.name), keys, join.until)
-        with _blaming(f"{join.key}.until"):
+        with blaming(f"{join.key}.until"):
             last = table_periods(ends.alias(join.until.name), period, is_last=True).alias("")
         frame = frame.with_columns(last_period=last.fill_null(NEVER))
         if join.by_date:
@@ -116,7 +116,7 @@ def _last_moments(ends: pl.Series, period: Period | None, in_utc: bool) -> pl.Se
     return last.fill_null(NEVER)
 
 
-def _seen(times: pl.Series, periods: pl.Series, keys: Keys) -> SeenTimes:
+def seen_times(times: pl.Series, periods: pl.Series, keys: Keys) -> SeenTimes:
     lines = clock_columns(times, keys).with_columns(period=periods).drop_nulls("period")
     clocks = lines.group_by("period").agg(*CLOCK_TOTALS, rows=pl.len())
     return SeenTimes(times.filter(periods.is_first_distinct()), clocks=clocks)
@@ -193,7 +193,7 @@ def _is_dated(times: pl.Series, period: Period | None) -> bool:
 
 def _require_one_clock(key: str, theirs: pl.Series, ours: pl.Series, period: Period | None) -> None:
     panel_form = time_format(ours, period)
-    with _blaming(key):
+    with blaming(key):
         form = time_format(theirs, period)
         both = [table_periods(each.alias(theirs.name), period) for each in (ours, theirs)]
         check_undeclared_period(pl.concat(both), period, theirs.name)
@@ -220,7 +220,7 @@ def table_periods(times: pl.Series, period: Period | None, *, is_last: bool = Fa
     return 5 * ((days + 3) // 7) + ((days + 3) % 7).clip(upper_bound=4 if is_last else 5)
 
 
-def _on(join: Join, read: Read) -> pl.DataFrame:
+def key_columns(join: Join, read: Read) -> pl.DataFrame:
     """Give equal keys equal values, whatever their width or padding."""
     columns = {}
     for position, column in enumerate(join.on):
@@ -228,14 +228,14 @@ def _on(join: Join, read: Read) -> pl.DataFrame:
         if values.dtype in (pl.Date, pl.Datetime):
             values = values.dt.epoch("us").cast(pl.Datetime("us"))
         else:
-            with _blaming(f"{join.key}.on"):
+            with blaming(f"{join.key}.on"):
                 values = column.key(values)
         columns[str(position)] = values
     return pl.DataFrame(columns)
 
 
 @contextmanager
-def _blaming(key: str) -> Iterator[None]:
+def blaming(key: str) -> Iterator[None]:
     """Name the join's key in a refusal by a reader of entities or times, which names its own."""
     try:
         yield

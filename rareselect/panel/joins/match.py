@@ -117,6 +117,7 @@ def _require_copies(join: Join, rivals: pl.DataFrame, values: Mapping[str, pl.Se
         else:
             who += f" and {join.time.name} {values[join.time.name][rivals['row'][at]]}"
             advice = f"Keep one row for each key and time, or add a column to {join.key}.on."
+        advice += f" To summarise many rows, such as payments, set {join.key}.log = true."
         raise DataError(
             f'The table "{join.name}" has two different rows for {who}: "{name}" is {first[at]} '
             f"and {other[at]}. {advice}"

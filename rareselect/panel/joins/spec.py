@@ -8,6 +8,7 @@ import polars as pl
 from rareselect.errors import DataError, Finding, PipelineError, suggest
 from rareselect.panel.joins.aggregates import Aggregate, Log
 from rareselect.panel.periods import TimeFormat
+from rareselect.panel.timeline import WHOLE_HISTORY
 from rareselect.source.values import Column
 
 
@@ -57,6 +58,31 @@ class Join:
     def age_column(self) -> str:
         """Name the hidden column that says how many periods old each row's match is."""
         return f"age of the row of {self.name}"
+
+    @property
+    def known_column(self) -> str:
+        """Name the hidden column that says for how many periods, up to a row's, a log is whole."""
+        return f"periods known of {self.name}"
+
+    @property
+    def history_column(self) -> str:
+        """Name the hidden column that a row's status depends on."""
+        return self.known_column if self.log else self.age_column
+
+    @property
+    def reach(self) -> int:
+        """In how many periods a log's latest row is looked for."""
+        return WHOLE_HISTORY if self.max_age is None else self.max_age - self.delay + 1
+
+    @property
+    def lookback(self) -> int:
+        """How many of a log's periods the features of one row read."""
+        return max((each.window or self.reach for each in self.aggregates), default=0)
+
+    def bare(self) -> "Join":
+        """Return the join without what is kept only to judge new data, and so decides no score."""
+        log = self.log and replace(self.log, active=None, level_shares={})
+        return replace(self, matched=None, cadence=None, log=log)
 
     @property
     def key(self) -> str:

@@ -6,20 +6,42 @@ from fnmatch import fnmatchcase
 from itertools import permutations
 from typing import Any
 
+import polars as pl
+
 from rareselect.config.data import DataConfig, JoinConfig
-from rareselect.errors import DataError, PipelineError
+from rareselect.errors import DataError, Finding, PipelineError
+from rareselect.panel.joins.logs.recent import log_files_needed
+from rareselect.panel.joins.logs.survey import survey_log
 from rareselect.panel.joins.spec import Join, quoted, require_joinable
-from rareselect.panel.roles import configured
+from rareselect.panel.keys import Keys
+from rareselect.panel.recent import first_wanted
+from rareselect.panel.roles import configured, excluded_columns
+from rareselect.panel.rows import NO_PERIOD, WHOLE, Bounds
 from rareselect.source.dataset import Source, open_data
+from rareselect.source.schema import ColumnType
 from rareselect.source.values import Column
 
 
 @dataclass(frozen=True)
 class JoinedTable:
-    """A join, and the files that its table is in now."""
+    """A join, the files that its table is in now, and what was decided about a log's columns.
+
+    If a log's older files are left out, its features are right from the panel's period `since`.
+    """
 
     join: Join
     source: Source
+    findings: tuple[Finding, ...] = ()
+    since: int = NO_PERIOD
+
+    def within(self, panel: Source, keys: Keys, bounds: Bounds, history: int) -> "JoinedTable":
+        """Keep only the files of a log that the rows in `bounds`, and their `history`, can see."""
+        if self.join.log is None or bounds == WHOLE:
+            return self
+        since = max(first_wanted(panel, keys, bounds) - history, NO_PERIOD)
+        last = replace(bounds, start=None).periods(keys)[1]
+        source = log_files_needed(self.join, self.source, keys, (since, last))
+        return replace(self, source=source, since=since)
 
 
 def fingerprints(panel: Source, tables: Iterable[JoinedTable]) -> list[dict[str, Any]]:
@@ -40,9 +62,33 @@ def open_joins(
     for name, keys in config.joins.items():
         source = open_table(name, given.get(name, keys.path), config.numeric)
         table = JoinedTable(_described(name, keys, panel, source, config), source)
+        if keys.log:
+            table = _summarised(table, keys, panel, config)
         panel = with_columns_of(panel, table, config.time)
         tables.append(table)
     return panel, tuple(tables)
+
+
+def without_log_keys(
+    config: DataConfig, panel: Source, tables: Iterable[JoinedTable]
+) -> DataConfig:
+    """Drop the names that only a log knows from the keys that are checked against the panel."""
+    logs = [table for table in tables if table.join.log]
+    theirs = {name for log in logs for name in log.source.columns}.difference(panel.columns)
+
+    def is_ours(pattern: str) -> bool:
+        is_theirs = any(name == pattern or fnmatchcase(name, pattern) for name in theirs)
+        return not is_theirs or bool(excluded_columns(panel, [pattern]))
+
+    names = {log.join.name for log in logs}.difference(panel.columns)
+    kept = {
+        "exclude": tuple(filter(is_ours, config.exclude)),
+        "trust": tuple(name for name in config.trust if name not in names),
+        "numeric": tuple(name for name in config.numeric if name not in theirs),
+        "categorical": tuple(name for name in config.categorical if name not in theirs),
+        "missing_codes": {n: c for n, c in config.missing_codes.items() if n not in theirs},
+    }
+    return config.model_copy(update=kept)
 
 
 def open_table(name: str, data: Any, numbers: Iterable[str]) -> Source:
@@ -60,11 +106,13 @@ def open_table(name: str, data: Any, numbers: Iterable[str]) -> Source:
 def with_columns_of(panel: Source, table: JoinedTable, time: str | None) -> Source:
     """Return the panel with the columns that a join brings, or refuse the join."""
     join, source = table.join, table.source
-    types = ({name: c.dtype for name, c in each.columns.items()} for each in (panel, source))
-    require_joinable(join, time, *types)
+    sides = ({name: c.dtype for name, c in each.columns.items()} for each in (panel, source))
+    require_joinable(join, time, *sides)
     panel.require(join.panel_keys(time))
-    source.require(join.table_keys)
-    brought = {name: source.columns[name] for name in join.columns}
+    source.require([*join.table_keys, *(join.stored_columns if join.log else ())])
+    whole, number = ColumnType("integer", pl.Int64()), ColumnType("number", pl.Float64())
+    types = {each.name: number if each.value else whole for each in join.aggregates}
+    brought = types or {name: source.columns[name] for name in join.columns}
     return replace(panel, columns={**panel.columns, **brought})
 
 
@@ -100,7 +148,7 @@ def _described(
     """
     # When a row will stop counting is not known in advance, so that column is never a feature.
     hidden = {*keys.on, keys.until}.difference({keys.until}.intersection(config.exclude))
-    others = [column for column in table.columns if column not in hidden]
+    others = [column for column in table.columns if column not in hidden and not keys.log]
     clashes = [
         column
         for column in others
@@ -130,6 +178,22 @@ def _described(
         until=None if keys.until is None else column(table, keys.until),
         max_age=keys.max_age,
     )
+
+
+def _summarised(
+    table: JoinedTable, keys: JoinConfig, panel: Source, config: DataConfig
+) -> JoinedTable:
+    """Give a log its features, or refuse names that the panel has already."""
+    with_columns_of(panel, table, config.time)  # a wrong key is refused before any row is read
+    name = table.join.name
+    log, findings = survey_log(name, keys, table.source, config)
+    columns = tuple(each.name for each in log.aggregates)
+    if clashes := [column for column in columns if column in panel.columns]:
+        raise DataError(
+            f"data.joins.{name}: the data already has {quoted(clashes[:3])}, which is also the "
+            "name of a feature of this log. Rename the column or the join."
+        )
+    return JoinedTable(replace(table.join, columns=columns, log=log), table.source, tuple(findings))
 
 
 def given_tables(joins: Any) -> Mapping[str, Any]:

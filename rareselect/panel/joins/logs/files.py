@@ -1,0 +1,260 @@
+"""Summarise a log of any size, and leave its features beside the panel's rows.
+
+The panel's keys go to blocks first, which shows the periods and the dates that matter. Each
+partition of the log is then rolled up into cells, and only those move to the blocks.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from rareselect.errors import accepted
+from rareselect.panel.joins.aggregates import Log
+from rareselect.panel.joins.coverage import lines_of
+from rareselect.panel.joins.keys import NEVER, SeenTimes, hash_keys, settle_times
+from rareselect.panel.joins.logs.calendar import Completeness, LogCalendar
+from rareselect.panel.joins.logs.cells import Totals, merged, row_totals
+from rareselect.panel.joins.logs.copies import SAMPLED_ROWS, copy_findings, sample_rows
+from rareselect.panel.joins.logs.coverage import ACTIVE_PERIODS, Activity, LogCoverage
+from rareselect.panel.joins.logs.groups import as_codes, group_rows
+from rareselect.panel.joins.logs.rows import LogRows
+from rareselect.panel.joins.logs.windows import Windows
+from rareselect.panel.joins.questions import Questions, are_instants, in_batches
+from rareselect.panel.joins.spec import Join
+from rareselect.panel.keys import block_of
+from rareselect.panel.rows import PanelSpec
+from rareselect.runtime import exchange, store
+from rareselect.runtime.engine import Engine
+from rareselect.runtime.exchange import Exchange
+from rareselect.source.dataset import Partition, Source, plan_partitions
+from rareselect.source.reader import long_text_bytes
+from rareselect.source.sides import Side, storable
+
+_MOST_CUTS = 2**14  # With more distinct times in the panel, each block cuts the log for itself.
+_ROW_BYTES, _VALUE_BYTES = 140, 70  # that a task holds for a row or a cell, and for each value
+_MOST_SHARES = 2  # A sender with more than so many even shares for one block sets them aside.
+_FEWEST_SET_ASIDE = 512
+
+
+@dataclass(frozen=True)
+class _LogPlan(Questions):
+    """Only the log's rows of `periods` can matter. `cuts` are the panel's moments, if it has few.
+
+    `sampled` is the share of the rows that are compared, to find those that were loaded twice.
+    """
+
+    log_partitions: int
+    sampled: float
+    periods: tuple[int, int] = (-NEVER, NEVER)
+    cuts: tuple[int, ...] | None = None
+
+    @property
+    def hidden(self) -> tuple[str, ...]:
+        return self.join.age_column, self.join.known_column
+
+    @property
+    def cells(self) -> Exchange:
+        return Exchange(f"{self.folder}/scratch/cells", self.log_partitions, self.blocks)
+
+    def set_aside(self, partition: int, block: int) -> str:
+        return f"{self.cells.folder}/aside/{partition}-{block}.arrow"
+
+    def tally(self, periods: pl.Series, hidden: pl.DataFrame) -> pl.DataFrame:
+        age, known = pl.col("0"), pl.col("1") >= ACTIVE_PERIODS
+        return (
+            hidden.with_columns(period=periods)
+            .group_by("period")
+            .agg(
+                rows=pl.len(),
+                matched=age.count(),
+                known=known.sum(),
+                active=(known & (age < ACTIVE_PERIODS)).sum(),
+            )
+        )
+
+
+class _Asked(NamedTuple):
+    """A partition of the panel: its times, each period's last moment, and some distinct moments."""
+
+    seen: SeenTimes
+    periods: pl.DataFrame
+    moments: pl.Series
+
+
+class _Sent(NamedTuple):
+    """A partition of the log: its counts and times, a sample, and the blocks with cells aside."""
+
+    counts: pl.DataFrame
+    seen: SeenTimes
+    sample: pl.DataFrame
+    crowded: list[int]
+
+
+def join_log(
+    engine: Engine,
+    panel: Source,
+    table: tuple[Join, Source],
+    since: int,
+    spec: PanelSpec,
+    folder: str,
+) -> tuple[LogCoverage, list[Side]]:
+    """Compute a log's features from the period `since`. Return what it met, and their files."""
+    join, source = table
+    assert join.log and join.time
+    log, budget, keys, bounds = join.log, engine.budget, spec.keys, spec.bounds
+    text_bytes = long_text_bytes(source, [*join.table_keys, *join.stored_columns])
+    block_rows = budget.block_rows(len(join.columns), text_bytes)
+    row_bytes = _ROW_BYTES + _VALUE_BYTES * len(join.log.values) + 4 * text_bytes
+    log_rows = max(1024, budget.task // row_bytes)
+    ours = plan_partitions(
+        panel, budget.partition_rows(panel.largest_group, block_rows, text_bytes)
+    )
+    theirs = plan_partitions(source, log_rows) or [Partition((), source.columns)]
+    has_end = bounds.end not in (None, "latest") and (bounds.in_pipeline or spec.for_scoring)
+    plan = _LogPlan(
+        join=join,
+        keys=keys,
+        last=replace(bounds, start=None).periods(keys)[1] if has_end else None,
+        batches=in_batches(join.columns, budget.partition_columns(max(p.rows for p in ours))),
+        blocks=max(-(-panel.rows // block_rows), -(-source.rows // log_rows)),
+        panel_partitions=len(ours),
+        folder=folder,
+        in_utc=are_instants(keys, [(panel, keys.time), (source, join.time.name)]),
+        log_partitions=len(theirs),
+        sampled=0 if join.log.is_trusted else SAMPLED_ROWS / max(source.rows, 1),
+    )
+    label = f"Summarising {join.name}"
+    asked = engine.map(partial(_ask, plan), list(enumerate(ours)), label)
+    periods = pl.concat(each.periods for each in asked).group_by("period").max().sort("period")
+    wanted = periods["period"].clip(lower_bound=since)
+    plan = _narrowed(plan, wanted, pl.concat(each.moments for each in asked).unique())
+    sent = engine.map(partial(_send_cells, plan), list(enumerate(theirs)), label)
+
+    join = settle_times(join, keys, [each.seen for each in asked], [each.seen for each in sent])
+    sample = pl.concat(each.sample for each in sent)
+    accepted(copy_findings(engine, join, source, theirs, sample, keys.period))
+    counts = pl.concat(each.counts for each in sent)
+    if bounds.in_pipeline and plan.last is not None:
+        counts = counts.filter(pl.col("period") <= plan.last)
+    calendar = LogCalendar.of(counts, keys.period)
+    log = _with_beginning(log, calendar)
+    plan, whole = replace(plan, join=replace(join, log=log)), Completeness.of(calendar, log)
+
+    exchange.deliver(engine, plan.asked, plan.cells)
+    aside: list[list[int]] = [[] for _ in range(plan.blocks)]
+    for number, each in enumerate(sent):
+        for block in each.crowded:
+            aside[block].append(number)
+    engine.map(partial(_answer, plan, whole), list(enumerate(aside)), label)
+    plan.asked.discard()
+    plan.cells.discard()
+    tallies, sides = plan.collect(engine, ours, label)
+    store.remove(f"{folder}/scratch")
+    activity = pl.concat(tallies).group_by("period").agg(pl.col("known", "active").sum())
+    levels = counts.group_by("period", "level").agg(pl.col("rows").sum()).sort("period", "level")
+    met = LogCoverage(
+        plan.join,
+        lines_of(tallies),
+        keys.period,
+        whole=whole,
+        activity=tuple(map(Activity._make, activity.join(periods, "period").sort("period").rows())),
+        levels=tuple(levels.rows()),
+    )
+    return met, sides
+
+
+def _ask(plan: _LogPlan, order: tuple[int, Partition]) -> _Asked:
+    keys = plan.ask(*order)
+    moment = pl.col("moment") if plan.join.by_date else pl.lit(0, pl.Int64).alias("moment")
+    times = keys.frame.with_columns(moment).select("period", "moment").drop_nulls().unique()
+    return _Asked(keys.seen, times.group_by("period").max(), times["moment"][: _MOST_CUTS + 1])
+
+
+def _narrowed(plan: _LogPlan, periods: pl.Series, moments: pl.Series) -> _LogPlan:
+    """Note which of the log's periods the panel's can see, and at which moments they cut them."""
+    join = plan.join
+    if periods.is_empty():
+        return replace(plan, periods=(0, -1))
+    first = periods[0] - join.delay - max(join.lookback, ACTIVE_PERIODS) + 1
+    cuts = tuple(moments.sort()) if len(moments) <= _MOST_CUTS else None
+    return replace(plan, periods=(first, periods[-1] - join.delay), cuts=cuts)
+
+
+def _with_beginning(log: Log, calendar: LogCalendar) -> Log:
+    """Learn how a log begins, unless a model has already."""
+    if log.first_period is not None:
+        return log
+    if not log.is_trusted:
+        earliest = calendar.after_strays()
+        calendar = calendar.since(earliest)
+        log = replace(log, earliest=earliest, grace=calendar.grace())
+    return replace(log, first_period=calendar.first_period(log))
+
+
+def _send_cells(plan: _LogPlan, order: tuple[int, Partition]) -> _Sent:
+    """Roll a partition up, and send each cell to its key's block.
+
+    One key may have millions of cells, if the panel has as many times. The cells for a crowded
+    block go to a file of their own, so that the block can merge such files one at a time.
+    """
+    number, partition = order
+    rows = LogRows.read(plan.join, plan.keys, partition, in_utc=plan.in_utc)
+    counts, seen = rows.count(plan.join, plan.keys)
+    kept = (rows.period >= plan.periods[0]) & (rows.period <= plan.periods[1])
+    for key in (key for key in rows.keys if key.has_nulls()):
+        kept &= key.is_not_null().to_numpy()
+    rows = rows.where(kept)
+    sample = sample_rows(rows, number, partition, plan.sampled)
+    cells = _rolled_up(plan, rows)
+    del rows
+    blocks = block_of(hash_keys(plan.join, cells), plan.blocks)
+    most = _MOST_SHARES * partition.rows // plan.blocks + _FEWEST_SET_ASIDE
+    crowded = np.flatnonzero(np.bincount(blocks) > most).tolist()
+    for block in crowded:
+        exchange.save(plan.set_aside(number, block), cells.filter(blocks == block))
+    if crowded:
+        is_sent = ~np.isin(blocks, crowded)
+        cells, blocks = cells.filter(is_sent), blocks[is_sent]
+    plan.cells.send(number, cells, blocks)
+    return _Sent(counts, seen, sample, crowded)
+
+
+def _rolled_up(plan: _LogPlan, rows: LogRows) -> pl.DataFrame:
+    """Return a frame of cells. Each has the moment of one of its rows, which stands for all."""
+    cuts = []
+    if plan.join.by_date:
+        cuts = [rows.moment if plan.cuts is None else np.searchsorted(plan.cuts, rows.moment)]
+    group, leaders = group_rows([*map(as_codes, rows.keys), rows.period, *cuts, rows.level])
+    totals: Totals = {"rows": np.bincount(group)}
+    for position, values in enumerate(rows.values):
+        own = dict(row_totals(plan.join, position, values, rows.instant))
+        totals |= merged(own, group, len(leaders))
+    placing = {"period": rows.period, "level": rows.level}
+    placing |= {"moment": rows.moment} if cuts else {}
+    columns = {name: each[leaders] for name, each in placing.items()} | totals
+    return rows.keys[leaders].hstack([storable(pl.Series(n, c)) for n, c in columns.items()])
+
+
+def _answer(plan: _LogPlan, whole: Completeness, order: tuple[int, Sequence[int]]) -> None:
+    """Compute one block's features, and send each partition its own in the order of its keys."""
+    block, aside = order
+    join, asked = plan.join, plan.asked.receive(block)
+    senders = asked.drop_in_place("partition").to_numpy()
+
+    def cells() -> Iterator[pl.DataFrame]:
+        yield plan.cells.receive(block)
+        yield from (exchange.load(plan.set_aside(number, block)) for number in aside)
+
+    moments = asked["moment"].fill_null(0).to_numpy() if join.by_date else None
+    known = whole.known(asked["period"].fill_null(0).to_numpy() - join.delay, moments)
+    windows = Windows(join, asked, known, cells())
+    hidden = [windows.ages(), pl.Series(known).set(asked["period"].is_null(), None)]
+    plan.answers[0].send(block, exchange.positional(map(storable, hidden)), senders)
+    features = {each.name: each for each in join.aggregates}
+    for names, way in zip(plan.batches, plan.answers[1:], strict=True):
+        columns = (storable(windows.feature(features[name])) for name in names)
+        way.send(block, exchange.positional(columns), senders)
