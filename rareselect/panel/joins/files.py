@@ -22,13 +22,14 @@ from rareselect.panel.joins.keys import (
     settle_times,
     table_keys,
 )
+from rareselect.panel.joins.logs.coverage import LogCoverage
 from rareselect.panel.joins.logs.files import join_log
 from rareselect.panel.joins.match import ages_of, match_rows, table_columns
 from rareselect.panel.joins.questions import Questions, are_instants, in_batches
 from rareselect.panel.joins.spec import Join
 from rareselect.panel.joins.tables import JoinedTable
 from rareselect.panel.keys import block_of
-from rareselect.panel.labels import BY_PERIOD, NEXT_EVENT, NEXT_EXIT, Happening, Outcome
+from rareselect.panel.labels import BY_PERIOD, NEXT_EVENT, NEXT_EXIT, Exit, Happening, Outcome
 from rareselect.panel.rows import PanelSpec
 from rareselect.runtime import exchange, store
 from rareselect.runtime.engine import Engine
@@ -43,7 +44,7 @@ from rareselect.source.sides import Side, storable
 class Joined:
     """What each join met, and the files of their columns."""
 
-    coverage: tuple[Coverage, ...] = ()
+    coverage: tuple[LogCoverage | Coverage, ...] = ()
     sides: tuple[Side, ...] = ()
 
     def onto(self, source: Source) -> Source:
@@ -86,10 +87,11 @@ class Joined:
 
 @dataclass(frozen=True)
 class _JoinPlan(Questions):
-    """`outcome` is set if rows are to be labelled."""
+    """`outcome` and `exit` are set if rows are to be labelled."""
 
     table_partitions: int
     outcome: Outcome | None
+    exit: Exit | None
 
     @property
     def by_period(self) -> list[str]:
