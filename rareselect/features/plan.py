@@ -39,6 +39,8 @@ class Plan:
     trusted: tuple[str, ...] = ()  # the columns in data.trust
     tables: dict[str, tuple[str, ...]] = field(default_factory=dict)  # each join's columns
     summaries: tuple[str, ...] = ()  # a log's features, which get no lags or windows of their own
+    # Those over a window. Their nulls say only that it is empty, as its count does, or too early.
+    windowed: tuple[str, ...] = ()
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """What a model needs of its logs, and the rows for which a log does not go back far enough."""
 
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from rareselect.features.catalog import Catalog
 from rareselect.model.schema import DataSchema
 from rareselect.panel.joins.spec import Join
+from rareselect.panel.rows import NO_PERIOD
 from rareselect.panel.timeline import Block
 from rareselect.stats.arrays import Flags
 
@@ -46,6 +48,21 @@ def log_needs(data: DataSchema, catalog: Catalog) -> list[LogNeed]:
             unbounded = (e.name for e in read if not e.window and e.name in catalog.columns)
             needs.append(LogNeed(join, periods, tuple(unbounded)))
     return needs
+
+
+def first_ready(needs: Iterable[LogNeed], began: Mapping[str, int]) -> int:
+    """Return the first period for which the logs go back far enough.
+
+    A log that is not among those that `began` in some period is taken to begin as in training.
+    """
+    return max(
+        (
+            began.get(join.name, join.log.first_period or 0) + join.delay + periods - 1
+            for join, periods, _ in needs
+            if join.log
+        ),
+        default=NO_PERIOD,
+    )
 
 
 def log_labels(data: DataSchema) -> dict[str, str]:

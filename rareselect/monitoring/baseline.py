@@ -18,6 +18,7 @@ from rareselect.features.compute import Calculator
 from rareselect.model.bands import Characteristic
 from rareselect.model.baseline import Baseline, cutoffs_of
 from rareselect.model.card import Rule
+from rareselect.model.logs import first_ready
 from rareselect.model.model import Model
 from rareselect.model.population import PopulationShare
 from rareselect.model.records import number_text
@@ -68,6 +69,7 @@ def measure_baseline(
         np.concatenate(each, axis=-1) for each in zip(*tables, strict=True)
     )
     settled = period >= summary.first_period + model.periods_needed
+    settled &= period >= first_ready(model.log_needs(), {})
     rows = _TrainingRows(
         model,
         dict(zip(variables, values, strict=True)),

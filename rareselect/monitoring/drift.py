@@ -1,7 +1,7 @@
 """A saved model on new data, by period: the stability of its inputs, and its performance."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from rareselect.evaluation import tables
 from rareselect.evaluation.tally import ScoreFile, save_scores, tally
 from rareselect.features.compute import Calculator
 from rareselect.model.gaps import PeriodCounts
+from rareselect.model.logs import first_ready
 from rareselect.model.model import Model
 from rareselect.model.predictors import PREDICTORS
 from rareselect.model.references import Reference, Stratum, read_variable
@@ -69,10 +70,12 @@ def measure_drift(
     judged: JudgedRows,
     limits: Limits,
     scratch: str,
+    began: Mapping[str, int],
 ) -> tuple[dict[str, pl.DataFrame], list[Finding]]:
     """Compare each period's rows at risk with training, and test the outcomes of the `judged` ones.
 
     Return the tables of `monitor`, and the warnings that `score` would give for those rows.
+    `began` has the first whole period of each log.
     """
     catalog, lines, calendar = model.catalog, model.baseline.references, summary.calendar
     columns = [*catalog.columns, *model.age_columns(panel.partitions[0].columns)]
@@ -89,20 +92,22 @@ def measure_drift(
         judges_all=judged.are_all,
     )
     counts, visits, outside, notes, files, new = engine.sum(work, blocks, "Scoring every row")
-    precision = _Precision.of(visits)
+    precision, ready = _Precision.of(visits), first_ready(model.log_needs(), began)
     stability = pl.concat(
-        _stability(model, line, count, calendar, precision)
+        _stability(model, line, count, calendar, precision, ready)
         for line, count in zip(lines, counts, strict=True)
     )
-    by_status = _status_lines(model, outside, visits[2], calendar, precision)
+    by_status = _status_lines(model, outside, visits[2], calendar, precision, ready)
     stability = pl.concat(
         [stability, *(each.select(stability.columns) for each in by_status)], how="vertical_relaxed"
     )
     if model.data.population and model.baseline.population_share:
+        early = calendar.times.filter(calendar.starts < ready)
+        reads_log = not _log_features(model).isdisjoint(model.data.population.names)
         inside = model.baseline.population_share.compare(summary, has_event).with_columns(
             kind=pl.lit("population"),
             variable=pl.lit(model.data.population.condition),
-            warm_up=False,
+            warm_up=pl.col("period").is_in(early.implode()) & reads_log,
             follows_time=False,
             has_enough=True,
         )
@@ -181,7 +186,12 @@ def _count(
 
 
 def _status_lines(
-    model: Model, outside: Floats, rows: Floats, calendar: Calendar, precision: _Precision
+    model: Model,
+    outside: Floats,
+    rows: Floats,
+    calendar: Calendar,
+    precision: _Precision,
+    ready: int,
 ) -> Iterator[pl.DataFrame]:
     """Yield a line for each status of the domain: the share of the rows that it applies to.
 
@@ -194,7 +204,7 @@ def _status_lines(
         share = np.minimum(marked / np.where(rows > 0, rows, 1), 1)
         usual = np.minimum(share, _USUAL_OUTSIDE)
         now, expected = (np.column_stack([1 - each, each]) for each in (share, usual))
-        waits = model.warm_up if status == "short_history" else 0
+        waits = max(model.warm_up, ready - calendar.starts[0]) if status == "short_history" else 0
         hits = np.maximum(share * effective, 1e-9)  # The binomial tail, for fractional counts too.
         yield pl.DataFrame(
             {
@@ -216,9 +226,17 @@ def _status_lines(
 
 
 def _stability(
-    model: Model, line: Reference, counts: Floats, calendar: Calendar, precision: _Precision
+    model: Model,
+    line: Reference,
+    counts: Floats,
+    calendar: Calendar,
+    precision: _Precision,
+    ready: int,
 ) -> pl.DataFrame:
-    """Return a line's figures for each period. `counts` is by period, stratum and bin."""
+    """Return a line's figures for each period. `counts` is by period, stratum and bin.
+
+    The model's logs go back far enough from the period `ready` on.
+    """
     if line.strata.cycle > 1 and calendar.times.has_nulls():  # without times, no row has a phase
         pooled = Stratum(shares=line.shares, rows=max(each.rows for each in line.by_stratum))
         line = line.model_copy(update={"by_stratum": (pooled,), "follows_time": True})
@@ -228,6 +246,9 @@ def _stability(
     change, p_value, expected = _like_for_like(line, counts, precision)
     catalog = model.catalog.only(line.features)
     warm_up = model.periods_needed if line.kind in _WHOLE_MODEL else catalog.warm_up
+    reads_log = not _log_features(model).isdisjoint(catalog.columns)
+    if reads_log or line.kind in _WHOLE_MODEL:
+        warm_up = max(warm_up, ready + (line.kind == "step") - calendar.starts[0])
     table = pl.DataFrame(
         {
             "period": calendar.times,
@@ -246,11 +267,15 @@ def _stability(
             "has_enough": rows / precision.typical_weight >= _FEWEST_ROWS * (1 - 1e-9),
         }
     ).filter(rows > 0)
-    if line.kind == "input" and line.name in model.catalog.columns:
+    if line.kind == "input" and line.name in model.catalog.columns and not reads_log:
         # A raw column needs no history, so it can be judged while the model's lags cannot.
         early = table.filter("warm_up").with_columns(kind=pl.lit("column"), warm_up=False)
         table = pl.concat([table, early])
     return table.fill_nan(None)
+
+
+def _log_features(model: Model) -> set[str]:
+    return {each.name for join in model.data.joins for each in join.aggregates}
 
 
 def _like_for_like(

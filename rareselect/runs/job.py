@@ -174,7 +174,8 @@ def _plan(draft: Draft, source: Source, given: Mapping[str, Any], problems: Prob
     plan = plan_features(unlabelled, roles, problems)
     plain = {join.name: join.columns for join in joins if not join.log}
     summaries = tuple(each.name for join in joins for each in join.aggregates)
-    plan = replace(plan, tables=plain, summaries=summaries)
+    windowed = tuple(each.name for join in joins for each in join.aggregates if each.window)
+    plan = replace(plan, tables=plain, summaries=summaries, windowed=windowed)
     content = tuple(roles.columns[name] for name in (*roles.numbers, *roles.categories))
     split_column = config.split.column if config.split.by == "column" else None
     bounds = Bounds(config.data.start, config.data.end, in_pipeline=True)

@@ -9,6 +9,7 @@ import polars as pl
 from rareselect.config.compute import ComputeConfig
 from rareselect.errors import DataError, Finding, listed_findings
 from rareselect.evaluation.tally import require_event_room
+from rareselect.model.logs import first_ready
 from rareselect.model.model import Model
 from rareselect.model.scoring import population_findings
 from rareselect.monitoring.advice import Action, advise
@@ -84,7 +85,16 @@ def monitor_data(
         if has_event:
             judged = rows_to_judge(engine, data, index, panel, f"{scratch}/fit")
         made, found = measure_drift(
-            engine, data.model, panel, summary, has_event, limit, judged, limits, scratch
+            engine,
+            data.model,
+            panel,
+            summary,
+            has_event,
+            limit,
+            judged,
+            limits,
+            scratch,
+            data.began,
         )
         data.findings.extend([*found, *population_findings(data.model, summary, spec)])
         # Outcomes that have not matured are usual here.
@@ -92,7 +102,9 @@ def monitor_data(
         data.check_nulls(index, panel)
         if made["stability"].is_empty():
             raise DataError("No row of the data is at risk in the periods to use.")
-        if calendar.starts[-1] < calendar.starts[0] + (back := data.model.periods_needed):
+        needs, back = data.model.log_needs(), data.model.periods_needed
+        if calendar.starts[-1] < max(calendar.starts[0] + back, first_ready(needs, data.began)):
+            back = max([back, *(need.periods - 1 for need in needs)])
             message = (
                 f"The model looks back {back} periods, and no period has that much "
                 "history before it, so the drift of its scores and features cannot be judged. "

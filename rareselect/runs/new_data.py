@@ -44,6 +44,7 @@ class NewData:
     tables: tuple[JoinedTable, ...] = ()
     also: Sequence[str] = ()  # columns that are read, though the model needs none of them
     shares: dict[str, Any] = field(default_factory=dict)  # that matched, once the rows are indexed
+    began: dict[str, int] = field(default_factory=dict)  # each log's first whole period, likewise
     recent: pl.DataFrame | None = None  # the rows of the last periods, if some files are left out
 
     @classmethod
@@ -181,6 +182,7 @@ class NewData:
         met = joined.findings(spec, judged if is_cut and judged else index.wanted, is_cut=is_cut)
         self.findings.extend(accepted(met))
         self.shares.update(joined.shares(index.wanted))
+        self.began.update(joined.began)
         checked = check_periods(index.summary(), spec, lags_of(self.model.catalog))
         checked += check_latest(index.summary(), spec, self.recent)
         self.findings.extend(accepted([*index.findings, *checked]))

@@ -168,6 +168,8 @@ def learn_inputs(
     unoffered, repeating = settle_row_flags(catalog, dict(zip(names, table.values, strict=True)))
     nullable = [n for n, values in zip(names, table.values, strict=True) if np.isnan(values).any()]
     indicators = {name: catalog.add("missing", name) for name in nullable}
+    repeating += [name for name in plan.windowed if name in indicators]
+    unoffered |= {indicators[name] for name in plan.windowed if name in indicators}
     work = partial(summarise_inputs, plan.config, catalog, indicators, table.label, table.weight)
     batches = [
         (names[start:][:_FEATURES_PER_TASK], table.values[start:][:_FEATURES_PER_TASK])

@@ -62,6 +62,11 @@ class Joined:
         """Return the share of the rows in use that matched, by join, as a manifest has it."""
         return {join.name: {"matched": join.matched} for join in self.joins(wanted)}
 
+    @property
+    def began(self) -> dict[str, int]:
+        """The first period for which each log is whole, by its name."""
+        return {c.join.name: c.whole.first for c in self.coverage if isinstance(c, LogCoverage)}
+
     def cutting(self, spec: PanelSpec) -> PanelSpec:
         """Return the spec without the periods after a log has stopped, if one has."""
         first, last = spec.bounds.periods(spec.keys)
