@@ -1,5 +1,6 @@
 """Small panels, a quick way to run them, and row-by-row references to compare with."""
 
+import gc
 import json
 import os
 import shutil
@@ -18,6 +19,9 @@ import pytest
 import rareselect
 from rareselect.report import svg
 from tests.support import folder_of
+
+# The libraries make a million lasting objects, which frequent collections would only revisit.
+gc.set_threshold(50_000)
 
 pytest.register_assert_rewrite("tests.runs.harness")
 
