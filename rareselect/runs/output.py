@@ -151,8 +151,9 @@ def start_job(
     Without a folder, the job works in memory. A cluster's workers cannot share that, so they get a
     temporary folder, and are refused if they cannot see it.
     """
-    if folder is None and not (compute.scheduler or compute.scheduler_file):
-        room = MemoryBudget(compute.memory_limit).resident // 2
+    is_alone = not (compute.scheduler or compute.scheduler_file)
+    room = MemoryBudget(compute.memory_limit).scratch
+    if folder is None and is_alone:
         with logged(), store.MemoryFolder(room) as memory, start_engine(compute) as engine:
             yield engine, Output(memory.location, layout, lambda: None, is_kept=False)
         return
@@ -160,6 +161,7 @@ def start_job(
         logged(),
         nullcontext(folder) if folder else TemporaryDirectory(prefix="rareselect-") as place,
         claim(place, layout) as output,
+        store.scratch_in_memory(output.work, room) if is_alone else nullcontext(),
         start_engine(compute, output.lock) as engine,
     ):
         yield engine, replace(output, is_kept=folder is not None)

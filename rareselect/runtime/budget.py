@@ -46,6 +46,12 @@ class MemoryBudget:
         return self.usable // 4
 
     @property
+    def scratch(self) -> int:
+        """Work files may stay in memory up to this many bytes. They borrow from the candidates'
+        sums, which are gone while rows move."""
+        return self.resident // 2
+
+    @property
     def concurrent_tasks(self) -> int:
         return max(2, self.usable // 2 // max(self.task, 1))
 

@@ -5,6 +5,9 @@ sender writes one file with a batch for each of a fixed number of lanes. The sen
 into teams, and a relay task sorts one team's rows of one lane by receiver, into one file. A
 receiver then reads one file for each team.
 
+A sender whose rows go to only a few receivers writes a batch for each of those instead. If all do,
+no row is relayed: a file of routes tells each receiver which batches to read.
+
 There are as many teams as keep every worker busy, and only the relays and their files know how
 many. For given workers, tasks, files and reads are in proportion to the senders and the receivers.
 See docs/scale.md.
@@ -23,16 +26,18 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rareselect.runtime import store
+from rareselect.runtime import batches, store
+from rareselect.runtime.batches import COMPRESSED, ONE_THREAD
 from rareselect.runtime.engine import Engine
 
 LANES = 16
 _ADDRESS = "receiver"
+_ADDRESSEES = b"receivers"  # a note in a sender's file, which lists the receiver of each batch
+_WORTH_A_READ = 2048  # rows
 _SMALLEST_RUN = 2**20  # bytes
 # A relay's file opens with one of these for each receiver: the number of teams, and the start and
 # the size of that receiver's rows.
 _ENTRY = struct.Struct("<3Q")
-_ONE_THREAD = pa.ipc.IpcReadOptions(use_threads=False)
 
 
 @dataclass(frozen=True)
@@ -55,30 +60,60 @@ class Exchange:
     def send(self, sender: int, frame: pl.DataFrame, receiver: NDArray[np.integer]) -> None:
         """Write all of a sender's rows, each for its own receiver."""
         if self.is_direct:
-            _route(self._sent(sender), frame, receiver, self.receivers)
+            batches.write(self._sent(sender), *_grouped(frame, receiver, self.receivers))
             return
-        address = pl.Series(_ADDRESS, receiver.astype(np.min_scalar_type(self.receivers)))
+        addressees = np.flatnonzero(np.bincount(receiver))
+        if len(addressees) <= max(LANES, len(receiver) // _WORTH_A_READ):
+            rows, counts = _grouped(frame, receiver, self.receivers)
+            notes = {_ADDRESSEES: " ".join(map(str, addressees)).encode()}
+            batches.write(self._sent(sender), rows, [count for count in counts if count], notes)
+            return
+        address = pl.Series(_ADDRESS, receiver.astype(self._address_type))
         lane = receiver.astype(np.int64) * LANES // self.receivers
-        _route(self._sent(sender), frame.hstack([address]), lane, LANES)
+        batches.write(self._sent(sender), *_grouped(frame.hstack([address]), lane, LANES))
 
     def receive(self, receiver: int) -> pl.DataFrame:
         """Return a receiver's rows by sender, and each sender's in the order that it gave them."""
         if self.is_direct:
             return receive(map(self._sent, range(self.senders)), receiver)
+        if store.exists(self._routes):
+            return batches.as_frame(self._routed_to(receiver))
         teams, tables = self._relayed_to(receiver, 0)
         for team in range(1, teams):
             tables += self._relayed_to(receiver, team)[1]
-        return _frame(tables)
+        return batches.as_frame(tables)
 
     def sent_by(self, sender: int) -> pl.DataFrame:
         """Return a sender's own rows, in no order. This is possible only before `deliver`."""
-        with store.reading(self._sent(sender)) as file:
-            table = pa.ipc.open_file(file, options=_ONE_THREAD).read_all()
-        return _frame([table if self.is_direct else table.drop_columns(_ADDRESS)])
+        with batches.opened(self._sent(sender)) as reader:
+            table, is_laned = reader.read_all(), _addressees(reader) is None and not self.is_direct
+        return batches.as_frame([table.drop_columns(_ADDRESS) if is_laned else table])
 
     def discard(self) -> None:
         """Free the files, once every receiver has finished."""
         store.remove(self.folder)
+
+    def addressees(self, senders: range) -> list[list[int]] | None:
+        """List the receivers of each sender's batches, or return None if one has used the lanes."""
+        found = []
+        for sender in senders:
+            with batches.opened(self._sent(sender)) as reader:
+                if (own := _addressees(reader)) is None:
+                    return None
+            found.append(own)
+        return found
+
+    def route(self, addressees: Sequence[Sequence[int]]) -> None:
+        """Save where each receiver's batches are, as a sender and a position in its file.
+
+        The file holds numbers: where each receiver's pairs start, where the last ends, and the pairs.
+        """
+        receiver = np.fromiter(chain(*addressees), np.int64)
+        pairs = [(sender, k) for sender, own in enumerate(addressees) for k in range(len(own))]
+        order, counts = group(receiver, self.receivers)
+        starts = self.receivers + 1 + 2 * np.cumsum([0, *counts])
+        numbers = np.append(starts, np.array(pairs, np.int64).reshape(-1, 2)[order])
+        store.write_bytes(self._routes, numbers.astype("<i8").tobytes())
 
     def relay(self, lane: int, team: int, teams: int, run_bytes: int) -> None:
         """Write what one of `teams` equal teams of senders sent to a lane, in order of receiver.
@@ -88,14 +123,15 @@ class Exchange:
         """
         receivers, senders = _share(self.receivers, lane, LANES), _share(self.senders, team, teams)
         pieces: list[list[tuple[int, int]]] = [[] for _ in receivers]
-        near = os.path.dirname(self._sent(0)) if store.is_local(self.folder) else None
+        if near := self.folder if store.is_local(self.folder) else None:
+            os.makedirs(near, exist_ok=True)
         with tempfile.SpooledTemporaryFile(run_bytes, dir=near) as spool:
             for run in self._runs(lane, senders, run_bytes):
                 order, counts = group(run[_ADDRESS].to_numpy() - receivers.start, len(pieces))
                 rows = run.drop_columns(_ADDRESS).take(order)
                 for places, count, end in zip(pieces, counts, accumulate(counts), strict=True):
                     start = spool.tell()
-                    with pa.ipc.new_stream(spool, rows.schema) as writer:
+                    with pa.ipc.new_stream(spool, rows.schema, options=COMPRESSED) as writer:
                         writer.write_table(rows.slice(end - count, count))
                     places.append((start, spool.tell() - start))
             sizes = [sum(size for _, size in places) for places in pieces]
@@ -109,11 +145,33 @@ class Exchange:
     def _runs(self, lane: int, senders: range, run_bytes: int) -> Iterator[pa.Table]:
         tables, held = [], 0
         for sender in senders:
-            tables.append(_batch(self._sent(sender), lane))
+            tables.append(self._in_lane(sender, lane))
             held += tables[-1].get_total_buffer_size()
             if held >= run_bytes or sender == senders[-1]:
-                run, tables, held = _stacked(tables), [], 0
+                run, tables, held = batches.stacked(tables), [], 0
                 yield run
+
+    def _in_lane(self, sender: int, lane: int) -> pa.Table:
+        """Return a sender's rows for the receivers of a lane, each with its address."""
+        with batches.opened(self._sent(sender)) as reader:
+            if (addressees := _addressees(reader)) is None:
+                return pa.Table.from_batches([reader.get_batch(lane)])
+            receivers = _share(self.receivers, lane, LANES)
+            own = {to: reader.get_batch(k) for k, to in enumerate(addressees) if to in receivers}
+            table = pa.Table.from_batches(own.values(), reader.schema)
+        address = np.repeat(np.array(list(own), self._address_type), list(map(len, own.values())))
+        return table.append_column(_ADDRESS, pa.array(address))
+
+    def _routed_to(self, receiver: int) -> list[pa.Table]:
+        with store.reading(self._routes) as file:
+            file.seek(8 * receiver)
+            start, stop = np.frombuffer(file.read(16), "<i8").tolist()
+            file.seek(8 * start)
+            pairs = np.frombuffer(file.read(8 * (stop - start)), "<i8").reshape(-1, 2).tolist()
+        if pairs:
+            return [batches.read(self._sent(sender), number) for sender, number in pairs]
+        with batches.opened(self._sent(0)) as reader:
+            return [reader.schema.empty_table()]
 
     def _relayed_to(self, receiver: int, team: int) -> tuple[int, list[pa.Table]]:
         """Return the number of teams, and the rows that one of them sent to a receiver."""
@@ -124,8 +182,16 @@ class Exchange:
             file.seek(start)
             runs, tables = pa.BufferReader(getattr(file, "read_buffer", file.read)(size)), []
         while runs.tell() < runs.size():
-            tables.append(pa.ipc.open_stream(runs, options=_ONE_THREAD).read_all())
+            tables.append(pa.ipc.open_stream(runs, options=ONE_THREAD).read_all())
         return teams, tables
+
+    @property
+    def _address_type(self) -> np.dtype[np.integer]:
+        return np.min_scalar_type(self.receivers)
+
+    @property
+    def _routes(self) -> str:
+        return f"{self.folder}/routes"
 
     def _sent(self, sender: int) -> str:
         return f"{self.folder}/sent/{sender}.arrow"
@@ -135,8 +201,8 @@ class Exchange:
 
 
 def deliver(engine: Engine, *exchanges: Exchange) -> None:
-    """Bring what was sent to its receivers, and free the senders' files."""
-    relayed = [each for each in exchanges if not each.is_direct]
+    """Bring what was sent to its receivers, and free the senders' files if that has copied them."""
+    relayed = [each for each in exchanges if not each.is_direct and not _routed(engine, each)]
     if not relayed:
         return
     relays, threads = [], engine.parallelism() // len(relayed)
@@ -174,11 +240,11 @@ def positional(columns: Iterable[pl.Series]) -> pl.DataFrame:
 
 def receive(locations: Iterable[str], receiver: int) -> pl.DataFrame:
     """Read one receiver's batch from each of these files, in their order."""
-    return _frame([_batch(location, receiver) for location in locations])
+    return batches.as_frame([batches.read(location, receiver) for location in locations])
 
 
 def save(location: str, frame: pl.DataFrame) -> None:
-    _write(location, frame, [frame.height])
+    batches.write(location, frame, [frame.height])
 
 
 def load(location: str) -> pl.DataFrame:
@@ -188,10 +254,26 @@ def load(location: str) -> pl.DataFrame:
 def load_columns(location: str, names: Collection[str]) -> pl.DataFrame:
     """Read only some columns of a saved frame."""
     with store.reading(location) as file:
-        stored = pa.ipc.open_file(file, options=_ONE_THREAD).schema.names
+        stored = pa.ipc.open_file(file, options=ONE_THREAD).schema.names
         fields = [position for position, name in enumerate(stored) if name in names]
         options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields)
-        return _frame([pa.ipc.open_file(file, options=options).read_all()]).select(names)
+        table = pa.ipc.open_file(file, options=options).read_all()
+    return batches.as_frame([table]).select(names)
+
+
+def _addressees(reader: pa.ipc.RecordBatchFileReader) -> list[int] | None:
+    listed = (reader.schema.metadata or {}).get(_ADDRESSEES)
+    return None if listed is None else list(map(int, listed.split()))
+
+
+def _routed(engine: Engine, way: Exchange) -> bool:
+    """Save an exchange's routes if every sender has few receivers, and say whether that was so."""
+    shares = [_share(way.senders, part, LANES) for part in range(LANES)]
+    found = engine.map(partial(Exchange.addressees, way), shares)
+    if any(each is None for each in found):
+        return False
+    way.route(list(chain.from_iterable(filter(None, found))))
+    return True
 
 
 def _relay(run_bytes: int, order: tuple[Exchange, int, int, int]) -> None:
@@ -203,38 +285,11 @@ def _share(total: int, part: int, parts: int) -> range:
     return range(-(-part * total // parts), -(-(part + 1) * total // parts))
 
 
-def _route(location: str, frame: pl.DataFrame, receiver: NDArray[np.integer], count: int) -> None:
-    """Write a frame as one file, with a batch for each of `count` receivers."""
+def _grouped(
+    frame: pl.DataFrame, receiver: NDArray[np.integer], count: int
+) -> tuple[pl.DataFrame, list[int]]:
+    """Return the rows in order of receiver, and how many each of `count` receivers gets."""
     if (receiver[1:] >= receiver[:-1]).all():
-        ends = np.searchsorted(receiver, np.arange(count + 1))
-        _write(location, frame, np.diff(ends).tolist())
-    else:
-        order, counts = group(receiver, count)
-        _write(location, frame[order], counts)
-
-
-def _write(location: str, frame: pl.DataFrame, counts: Sequence[int]) -> None:
-    table = store.portable(frame).to_arrow()
-    whole = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
-    rows = pa.record_batch(whole, schema=table.schema)
-    with store.writing(location) as file, pa.ipc.new_file(file, rows.schema) as writer:
-        for count, end in zip(counts, accumulate(counts), strict=True):
-            writer.write_batch(rows.slice(end - count, count))
-
-
-def _batch(location: str, number: int) -> pa.Table:
-    with store.reading(location) as file:
-        batch = pa.ipc.open_file(file, options=_ONE_THREAD).get_batch(number)
-    return pa.Table.from_batches([batch])
-
-
-def _stacked(tables: Sequence[pa.Table]) -> pa.Table:
-    # Each sender may have narrowed its integers to the width that its own values need.
-    return pa.concat_tables(tables, promote_options="permissive").combine_chunks()
-
-
-def _frame(tables: Sequence[pa.Table]) -> pl.DataFrame:
-    frame = pl.DataFrame(_stacked(tables))
-    return (
-        frame.cast({store.WIDE_INTEGER: pl.Int128}) if store.WIDE_INTEGER in frame.dtypes else frame
-    )
+        return frame, np.diff(np.searchsorted(receiver, np.arange(count + 1))).tolist()
+    order, counts = group(receiver, count)
+    return frame[order.astype(np.uint32)], counts

@@ -35,7 +35,7 @@ class MemoryFolder:
 
     def __init__(self, limit_bytes: int, *, _location: str | None = None) -> None:
         self.location = _location or f"{SCHEME}{uuid.uuid4().hex}"
-        self._files = _Files(limit_bytes)
+        self._files = Files(limit_bytes)
         self._free = weakref.finalize(self, self._files.close)
         _OPEN[self.location] = self
 
@@ -73,11 +73,11 @@ def _unpickled(location: str, limit_bytes: int, contents: dict[str, bytes]) -> M
     return folder
 
 
-def files_at(location: str) -> "_Files":
+def files_at(location: str) -> "Files":
     """Return the files of the folder that holds a location. A folder that has gone has none."""
     if folder := _OPEN.get(SCHEME + location.removeprefix(SCHEME).partition("/")[0]):
         return folder._files
-    gone = _Files(0)
+    gone = Files(0)
     gone.close()
     return gone
 
@@ -90,8 +90,8 @@ class _File:
     stamp: str
 
 
-class _Files:
-    """The files of one `MemoryFolder`. A folder inside it exists while it holds a file."""
+class Files:
+    """Files in this process's memory. A folder among them exists while it holds a file."""
 
     def __init__(self, limit: int) -> None:
         self.limit, self.held = limit, 0
@@ -140,6 +140,27 @@ class _Files:
         if replaced:
             self._release(replaced)
 
+    def has_room(self, size: int) -> bool:
+        return self.held + size <= self.limit
+
+    def hold(self, location: str, contents: Any) -> None:
+        """Keep an Arrow buffer as a file, even if other tasks have just taken the room for it."""
+        with self._lock:
+            self._require_open()
+            self.discard(location)
+            self._files[_key(location)] = _File(contents, f"{contents.size} {uuid.uuid4().hex}")
+            self.held += contents.size
+
+    def holds(self, location: str) -> bool:
+        """Say whether there is a file at a location."""
+        return _key(location) in self._files
+
+    def discard(self, location: str) -> None:
+        """Remove the file at a location, if there is one."""
+        with self._lock:
+            if file := self._files.pop(_key(location), None):
+                self._release(file)
+
     def reserve(self, size: int) -> bool:
         """Count so many more bytes as held, unless they would pass the limit."""
         with self._lock:
@@ -187,7 +208,7 @@ def _key(location: str) -> str:
 class _Draft(io.RawIOBase):
     """A file that is being written. It moves to disk at the first write that does not fit."""
 
-    def __init__(self, files: _Files) -> None:
+    def __init__(self, files: Files) -> None:
         self._files = files
         self._memory = io.BytesIO()
         self._sink: BinaryIO = self._memory

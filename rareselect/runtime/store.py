@@ -1,7 +1,8 @@
 """Read and write files on a local disk, at an fsspec URL, or in this process's memory.
 
 A location is a plain string, so it travels to workers without credentials: each process finds
-its own in its environment. The string alone decides which of the three stores holds the file.
+its own in its environment. The string alone decides which of the three stores holds the file,
+except that a job on one machine may keep its scratch files in memory: see `scratch_in_memory`.
 
 A location is never a pattern, so nothing here may call fsspec's `rm`, `cat` or `copy`, which
 expand `*`, `?` and `[]`.
@@ -14,6 +15,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import fsspec
@@ -32,6 +34,9 @@ _COPIED_AT_ONCE = 2**23  # bytes
 # A cluster's task puts a function here that raises once its job has ended, so that a task which
 # outlives its job leaves no file behind.
 WRITE_CHECK: ContextVar[Callable[[], None]] = ContextVar("write_check", default=lambda: None)
+
+
+_SCRATCH: dict[str, memory.Files] = {}  # by the work folder that they belong in
 
 
 def is_local(location: str) -> bool:
@@ -88,6 +93,33 @@ def writing(location: str) -> Iterator[Any]:
         require_wanted()
 
 
+@contextmanager
+def scratch_in_memory(work: str, limit_bytes: int) -> Iterator[None]:
+    """Let this process `hold` files of the folders named `scratch` below `work`, up to a limit.
+
+    They keep their locations, but no other process can see them. No checkpoint names such a file,
+    so a job that is killed loses nothing with them.
+    """
+    _SCRATCH[work] = memory.Files(limit_bytes)
+    try:
+        yield
+    finally:
+        _SCRATCH.pop(work).close()
+
+
+def has_room(location: str, size: int) -> bool:
+    """Say whether a file of so many bytes could stay in memory at a location."""
+    files = _memory_for(location)
+    return files is not None and files.has_room(size)
+
+
+def hold(location: str, contents: pa.Buffer) -> None:
+    """Keep a file in memory, without a copy, where `has_room` has said that it fits."""
+    files = _memory_for(location)
+    assert files is not None
+    files.hold(location, contents)
+
+
 def copy(source: str, target: str) -> None:
     """Copy one file, within a store or between two, without holding all of it in memory."""
     with reading(source) as original, writing(target) as file:
@@ -138,7 +170,52 @@ class _Store(Protocol):
 def _store(location: str) -> _Store:
     if is_in_memory(location):
         return memory.files_at(location)
-    return _Disk() if is_local(location) else _Remote()
+    lasting = _Disk() if is_local(location) else _Remote()
+    found = _below_work(location)
+    return _Layered(found[0], lasting) if found else lasting
+
+
+def _below_work(location: str) -> tuple[memory.Files, list[str]] | None:
+    """Return the scratch files of the work folder that a location is in, and its path there."""
+    for work, files in list(_SCRATCH.items()):
+        if f"{location}/".startswith(f"{work}/"):
+            return files, location[len(work) :].split("/")
+    return None
+
+
+def _memory_for(location: str) -> memory.Files | None:
+    if is_in_memory(location):
+        return memory.files_at(location)
+    found = _below_work(location)
+    return found[0] if found and "scratch" in found[1] else None
+
+
+@dataclass(frozen=True)
+class _Layered:
+    """A work folder, some of whose files are held in memory."""
+
+    held: memory.Files
+    lasting: _Store
+
+    def exists(self, location: str) -> bool:
+        return self.held.exists(location) or self.lasting.exists(location)
+
+    def names(self, folder: str) -> list[str]:
+        return sorted({*self.held.names(folder), *self.lasting.names(folder)})
+
+    def stamps(self, folder: str) -> dict[str, str]:
+        return self.lasting.stamps(folder) | self.held.stamps(folder)
+
+    def remove(self, location: str) -> None:
+        self.held.remove(location)
+        self.lasting.remove(location)
+
+    def reading(self, location: str) -> AbstractContextManager[Any]:
+        return (self.held if self.held.holds(location) else self.lasting).reading(location)
+
+    def writing(self, location: str) -> AbstractContextManager[Any]:
+        self.held.discard(location)
+        return self.lasting.writing(location)
 
 
 class _Listed:

@@ -1,0 +1,67 @@
+"""Arrow files of numbered batches, which is the form of every work file that holds a frame.
+
+A file stays in memory as it is while its store has room. Otherwise it is compressed and written.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import accumulate
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from rareselect.runtime import store
+
+ONE_THREAD = pa.ipc.IpcReadOptions(use_threads=False)
+COMPRESSED = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+
+
+def write(
+    location: str,
+    frame: pl.DataFrame,
+    counts: Sequence[int],
+    notes: Mapping[bytes, bytes] | None = None,
+) -> None:
+    """Write a frame as batches of so many rows each. The `notes` go into its schema."""
+    table = store.portable(frame).to_arrow()
+    whole = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
+    rows = pa.record_batch(whole, schema=table.schema.with_metadata(notes or {}))
+
+    def write_to(sink: Any, options: pa.ipc.IpcWriteOptions | None = None) -> Any:
+        with pa.ipc.new_file(sink, rows.schema, options=options) as writer:
+            for count, end in zip(counts, accumulate(counts), strict=True):
+                writer.write_batch(rows.slice(end - count, count))
+        return sink
+
+    if store.has_room(location, rows.nbytes):
+        contents = pa.allocate_buffer(write_to(pa.MockOutputStream()).size())
+        write_to(pa.FixedSizeBufferWriter(contents))
+        store.hold(location, contents)
+    else:
+        with store.writing(location) as file:
+            write_to(file, COMPRESSED)
+
+
+@contextmanager
+def opened(location: str) -> Iterator[pa.ipc.RecordBatchFileReader]:
+    with store.reading(location) as file:
+        yield pa.ipc.open_file(file, options=ONE_THREAD)
+
+
+def read(location: str, number: int) -> pa.Table:
+    """Read one batch."""
+    with opened(location) as reader:
+        return pa.Table.from_batches([reader.get_batch(number)])
+
+
+def stacked(tables: Sequence[pa.Table]) -> pa.Table:
+    """Put tables end to end. Each may have narrowed its integers to the width that they need."""
+    return pa.concat_tables(tables, promote_options="permissive").combine_chunks()
+
+
+def as_frame(tables: Sequence[pa.Table]) -> pl.DataFrame:
+    frame = pl.DataFrame(stacked(tables))
+    return (
+        frame.cast({store.WIDE_INTEGER: pl.Int128}) if store.WIDE_INTEGER in frame.dtypes else frame
+    )
