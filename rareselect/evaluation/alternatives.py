@@ -17,6 +17,7 @@ from rareselect.model.model import Model
 from rareselect.model.predictors import Alternatives, Stepwise, product
 from rareselect.model.totals import count_totals
 from rareselect.model.values import FeatureValues
+from rareselect.panel.rows import row_keys
 from rareselect.panel.timeline import Block
 from rareselect.sample.split import SPLITS, SplitCounts
 from rareselect.stats import ranking
@@ -59,7 +60,7 @@ class Thinning:
             risk() / self.base_rate, 1
         )
         chance[block.chosen("label") == 1] = 1
-        drawn = uniform(block.chosen("row_key"), self.seed, Draw.ALTERNATIVES)
+        drawn = uniform(row_keys(block.index)[block.rows], self.seed, Draw.ALTERNATIVES)
         kept = np.flatnonzero(drawn < chance)
         return kept, 1 / np.minimum(chance[kept], 1)
 

@@ -88,7 +88,8 @@ class Domain(Frozen):
             distinct = texts.drop_nulls().unique()
             found = digests(distinct) if self.is_advisory else list(map(level_digest, distinct))
             new = distinct.filter(pl.Series(~np.isin(found, known.levels)))
-            yield "level", texts.is_in(new.implode()).fill_null(False).to_numpy()
+            if len(new):
+                yield "level", texts.is_in(new.implode()).fill_null(False).to_numpy()
         if known.bounds:
             numbers, (low, high) = calculator.values(name), known.bounds
             is_code = pl.Series(numbers).is_in([float(code) for code in known.codes]).to_numpy()

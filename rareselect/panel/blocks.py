@@ -43,6 +43,7 @@ class Panel:
     `repeats` has each block's file of repeated rows, if the table has any. Where the panel is
     `in_place`, each block is the partition of the same number, and no row need move. The
     blocks are then not in the order of the entities' hashes, which would take `hashed` of them.
+    Nor are they where the panel is `by_range`, as panel/ranges.py describes.
     With `nulls`, its columns are decoded with any others, and their nulls are counted.
     """
 
@@ -54,6 +55,7 @@ class Panel:
     labels: LabelRule | None = None
     nulls: NullCounter | None = None
     is_weighted: bool = False  # whether the index has the column `data_weight`
+    by_range: bool = False
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,8 @@ class PendingBlock:
         if not self.is_masked:
             return _labelled(exchange.load(self.index), self.labels).with_columns(chosen=True)
         marks = exchange.load(_marks(self.scratch, self.number))
+        if "needed" not in marks:
+            return marks
         needed = marks.drop_in_place("needed").to_numpy()
         unchanged = [column.name for column in marks if column.dtype == pl.Null]
         return _only(marks.with_columns(exchange.load_columns(self.index, unchanged)), needed)
@@ -178,8 +182,9 @@ def _needed(index: pl.DataFrame, history: int) -> Flags:
 def _only(index: pl.DataFrame, needed: Flags) -> pl.DataFrame:
     if needed.all():
         return index
-    entity = np.cumsum(index["first"].to_numpy())[needed]
-    return index.filter(needed).with_columns(first=np.diff(entity, prepend=0) > 0)
+    rows, first = np.flatnonzero(needed), np.zeros(np.count_nonzero(needed) + 1, bool)
+    first[np.searchsorted(rows, np.flatnonzero(index["first"].to_numpy()))] = True
+    return index.filter(needed).with_columns(first=first[:-1])
 
 
 def _answers(asked: Exchange, batch: int) -> Exchange:
@@ -200,7 +205,8 @@ def _request(
 ) -> None:
     """Save the mask's version of a block's index, and ask the partitions for the rows it needs.
 
-    A column that is as the index has it is saved with the type Null, which takes no space.
+    Where few rows are needed, only those are saved. Otherwise, a column that is as the index has it
+    is saved with the type Null, which takes no space.
     """
     number, location = block
     index = exchange.load(location)
@@ -208,8 +214,12 @@ def _request(
     if mask:
         marks = mask(number, _labelled(index, labels))
         needed = _needed(marks, history)
-        same = {c.name: None for c in marks if c.name in index and c.equals(index[c.name])}
-        exchange.save(_marks(scratch, number), marks.with_columns(**same, needed=needed))
+        if 2 * np.count_nonzero(needed) < len(needed):
+            marks = _only(marks, needed)
+        else:
+            same = {c.name: None for c in marks if c.name in index and c.equals(index[c.name])}
+            marks = marks.with_columns(**same, needed=needed)
+        exchange.save(_marks(scratch, number), marks)
         places = places.filter(needed)
     if asked:
         sender = np.full(places.height, number, np.min_scalar_type(asked.senders))
@@ -223,11 +233,11 @@ def _serve(asked: Exchange, nulls: NullCounter | None, order: _Order) -> None:
 
 
 def _read(order: _Order, rows: np.ndarray, nulls: NullCounter | None) -> pl.DataFrame:
-    """Read some rows. Flags and counts, which are most of a panel, are kept in a byte or two."""
+    """Read some rows. Flags, counts and levels, which are most of a panel, are kept narrow."""
     partition, number, batch, names = order
-    is_most = 2 * len(rows) > partition.rows  # sorting the positions would cost more than it saves
+    is_most = 16 * len(rows) > partition.rows  # sorting the positions would cost more than it saves
     with nulls.observer(number, batch) if nulls else nullcontext() as observe:
-        read = read_partition(partition, names, None if is_most else rows, observe)
+        read = read_partition(partition, names, None if is_most else rows, observe, narrow=True)
     columns = exchange.positional(read)
     frame = pl.DataFrame(
         [c.shrink_dtype() if c.dtype == pl.Int64 else c for c in columns.rechunk()]

@@ -1,4 +1,4 @@
-"""Build the index of a table: one narrow row for each entity and period, hashed into blocks.
+"""Build the index of a table: one narrow row for each entity and period, in blocks.
 
 Only the key, event and split columns are read. panel/rows.py lists what the index holds.
 """
@@ -20,6 +20,7 @@ from rareselect.panel.follow_up import FollowUp
 from rareselect.panel.keys import block_of
 from rareselect.panel.labels import BY_PERIOD, NEXT_EVENT, NEXT_EXIT, LabelRule
 from rareselect.panel.nulls import NullCounter
+from rareselect.panel.ranges import block_by_range, find_ranges
 from rareselect.panel.rows import (
     PanelSpec,
     arrange,
@@ -27,6 +28,7 @@ from rareselect.panel.rows import (
     require_copies,
     with_dated_events,
     with_groups,
+    with_keys,
     with_labels,
 )
 from rareselect.panel.sight import median_step
@@ -39,13 +41,14 @@ from rareselect.panel.summary import (
     with_entities,
 )
 from rareselect.panel.timeline import WHOLE_HISTORY
+from rareselect.panel.zones import panel_times
 from rareselect.runtime import exchange, store
 from rareselect.runtime.budget import MemoryBudget
 from rareselect.runtime.engine import Engine
 from rareselect.runtime.exchange import Exchange
 from rareselect.source.dataset import Partition, Source, plan_partitions
 from rareselect.source.reader import long_text_bytes, read_partition
-from rareselect.source.values import Column
+from rareselect.source.values import Column, unnamed
 from rareselect.stats.hashing import Hashes
 
 _SKETCH = 64  # the lowest hashes of each partition, which show at once that entities are spread
@@ -64,6 +67,7 @@ class Index:
     repeats: tuple[str, ...]
     in_place: bool
     hashed: int  # the number of blocks, if they are not in place
+    by_range: bool
     counts: Counts
     follow_up: FollowUp
     labels: LabelRule
@@ -82,7 +86,9 @@ class Index:
     def over(self, partitions: Sequence[Partition]) -> Panel:
         layout = self.blocks, self.repeats, self.in_place, self.hashed
         is_weighted = self.summary().is_weighted or self.labels.weighs
-        return Panel(partitions, *layout, self.labels, is_weighted=is_weighted)
+        return Panel(
+            partitions, *layout, self.labels, is_weighted=is_weighted, by_range=self.by_range
+        )
 
     def null_counter(
         self, partitions: Sequence[Partition], columns: Mapping[str, Column], folder: str
@@ -146,7 +152,10 @@ def build_index(
         raise DataError("The data has no rows. Check data.path.")
     scratch = f"{folder}/scratch"
     keys = Exchange(f"{scratch}/keys", len(partitions), 1 if spec.stands_alone else blocks)
-    work = partial(_send_keys, spec, keys, folder)
+    ranges = None
+    if spec.keys.entity is not None and not keys.is_direct:
+        ranges = find_ranges(engine, partitions, spec.keys.entity, blocks, scratch)
+    work = partial(_send_keys, spec, keys, ranges, folder)
     sent = engine.map(work, list(enumerate(partitions)), "Reading keys")
     summaries, notes, sketches = zip(*sent, strict=True)
     periods = merge_periods(summaries)
@@ -187,6 +196,7 @@ def build_index(
     if repeated:
         names = [name for name, known in partitions[0].columns.items() if known.problem is None]
         compared = names if spec.outcome and not spec.for_scoring else spec.inputs
+        compared = [*compared, str(spec.keys.time)]
         pending = read_blocks(engine, Panel(partitions, repeats, (), stays), compared, scratch)
         engine.map(partial(_compare, spec, follow_up.wanted), pending)
     store.remove(scratch)
@@ -199,7 +209,8 @@ def build_index(
         resolution=1 if is_dated else step,
         overdue=WHOLE_HISTORY if follows_leavers(counts.leavers) else step,
     )
-    return Index(folder, files, repeats, in_place, blocks, counts, follow_up, labels, findings)
+    layout = files, repeats, in_place, blocks, bool(ranges) and not in_place and not spec.group
+    return Index(folder, *layout, counts, follow_up, labels, findings)
 
 
 def _key_findings(notes: Counter[Any]) -> tuple[Finding, ...]:
@@ -208,7 +219,7 @@ def _key_findings(notes: Counter[Any]) -> tuple[Finding, ...]:
 
 
 def _send_keys(
-    spec: PanelSpec, keys: Exchange, folder: str, order: tuple[int, Partition]
+    spec: PanelSpec, keys: Exchange, ranges: str | None, folder: str, order: tuple[int, Partition]
 ) -> tuple[pl.DataFrame, Counter[Any], Hashes]:
     """Send a partition's keys to their blocks. Also return a few of its lowest hashes."""
     number, partition = order
@@ -219,7 +230,13 @@ def _send_keys(
         spec, partial(read_partition, partition), partition.rows, number, hidden
     )
     hashes = rows["key"].to_numpy()
-    keys.send(number, rows, block_of(hashes, keys.receivers))
+    if ranges:
+        block = block_by_range(ranges, rows["entity"], number)
+    else:
+        block = block_of(hashes, keys.receivers)
+    # Hashing a number again costs less than moving its hash.
+    spared = ["time", "key"] if rows.schema.get("entity") == pl.Int64 else ["time"]
+    keys.send(number, rows.drop(spared, strict=False), block)
     periods = rows.select(pl.when("placed").then("period")).to_series().shrink_dtype()
     exchange.save(f"{folder}/periods/{number}.arrow", periods.to_frame())
     lowest = np.unique(np.partition(hashes, min(_SKETCH, len(hashes) - 1))[:_SKETCH])
@@ -241,7 +258,7 @@ def _are_apart(engine: Engine, keys: Exchange, sketches: Hashes) -> bool:
 
 
 def _send_distinct(keys: Exchange, distinct: Exchange, partition: int) -> None:
-    hashes = keys.sent_by(partition)["key"].unique()
+    hashes = with_keys(keys.sent_by(partition))["key"].unique()
     distinct.send(partition, hashes.to_frame(), block_of(hashes.to_numpy(), distinct.receivers))
 
 
@@ -272,7 +289,7 @@ def _label(
 
 def _label_block(plan: _Labelling, number: int) -> tuple[list[pl.DataFrame], Counts, int]:
     spec, keys, onward = plan.spec, plan.keys, plan.onward
-    keyed = keys.sent_by(number) if plan.stays else keys.receive(number)
+    keyed = with_keys(keys.sent_by(number) if plan.stays else keys.receive(number))
     if plan.stays and spec.content and spec.keys.entity is None:
         keyed = keyed.with_columns(order="key")
     index, repeated, by_entity, counts = _label(keyed, spec, plan.follow_up)
@@ -300,7 +317,9 @@ def _gather(plan: _Labelling, number: int) -> None:
 def _compare(spec: PanelSpec, wanted: tuple[int, int], pending: PendingBlock) -> None:
     block = pending.load()
     others = {name: column for name, column in block.raw.items() if name not in spec.keys.names}
-    repeated = block.index
+    time = str(spec.keys.time)
+    times = panel_times(unnamed(block.raw[time]).alias(time), spec.keys)
+    repeated = block.index.with_columns(time=times)
     if spec.drops_copies and not spec.looks_back:  # no score depends on the other periods
         repeated = repeated.with_columns(pl.col("again") & pl.col("period").is_between(*wanted))
     require_copies(repeated, others, spec)

@@ -3,9 +3,10 @@
 The functions here take rows that are in memory, and make the rows of the index, which has:
 
     partition, row  where the row is in the source
-    entity, time    the row's keys, if the data has those columns
+    entity          the row's entity, if the data has that column
     period          the period's number; 0 without a time column, and NO_PERIOD for a null time
-    key, row_key    the hashes of the cluster (the group, or else the entity) and of the row
+    key             the hash of the cluster: the group, or else the entity
+    row_key         the hash of the row, where `row_keys` could not tell it from those two
     placed          whether the row can be history. One that lacks a key stands alone.
     first           whether the row is its entity's first
     outcome         what next happens to the entity: an `Ending`
@@ -55,10 +56,11 @@ from rareselect.panel.timeline import WHOLE_HISTORY, changes
 from rareselect.panel.zones import midnight_doubt, panel_times
 from rareselect.source.values import Column, as_entity, as_validation, examples, trimmed, unnamed
 from rareselect.stats.arrays import Flags
-from rareselect.stats.hashing import mix
+from rareselect.stats.hashing import Hashes, mix
 
 NO_PERIOD = -(2**62)
 _COLUMNS_AT_ONCE = 16
+_MOST_LOW_BITS = 36
 _HEAVIEST = 1e50  # the cubes of such weights, and of their inverses, still fit a float
 
 
@@ -203,7 +205,6 @@ def read_keys(
         rows["data_weight"] = _weights(spec.weight, raw(spec.weight.name))
     if spec.split_column is not None:
         rows["validation"] = as_validation(raw(spec.split_column), spec.split_column)
-    key = alone = with_number(np.full(height, partition << 32, np.uint64), position.astype(int))
     if spec.content and not keys.is_panel:
         key = hash_contents([rows["event"], rows["period"]], np.zeros(height, np.uint64))
         for start in range(0, len(spec.content), _COLUMNS_AT_ONCE):
@@ -221,10 +222,32 @@ def read_keys(
     if keys.entity is not None:
         convert = partial(as_entity, raw(keys.entity), keys.entity)
         entities = rows["entity"] = optional(convert, pl.Int64, spec.looks_back)
-        key, placed = hash_entities(entities), placed & entities.is_not_null().to_numpy()
+        placed &= entities.is_not_null().to_numpy()
     if outcome and not spec.for_scoring:
         notes += count_miscased(outcome, raw)
-    return pl.DataFrame(rows | {"key": np.where(placed, key, alone), "placed": placed}), notes
+    return with_keys(pl.DataFrame(rows | {"placed": placed})), notes
+
+
+def with_keys(rows: pl.DataFrame) -> pl.DataFrame:
+    """Add `key` if it is absent: a hash of the entity, of the contents, or else of the position."""
+    if "key" in rows:
+        return rows
+    if "entity" in rows:
+        key, is_alone = hash_entities(rows["entity"]), ~rows["placed"].to_numpy()
+    elif "content" in rows:
+        key, is_alone = rows["content"].to_numpy(writable=True), ~rows["placed"].to_numpy()
+    else:
+        key, is_alone = np.empty(rows.height, np.uint64), np.ones(rows.height, bool)
+    partition, row = (rows[name].to_numpy()[is_alone] for name in ("partition", "row"))
+    key[is_alone] = with_number(partition.astype(np.uint64) << np.uint64(32), row.astype(np.int64))
+    return rows.with_columns(key=key)
+
+
+def row_keys(index: pl.DataFrame) -> Hashes:
+    """Return the hash of each row, which decides whether it is sampled."""
+    if "row_key" in index:
+        return index["row_key"].to_numpy()
+    return with_number(index["key"].to_numpy(), index["period"].to_numpy())
 
 
 def _weights(column: Column, raw: pl.Series) -> pl.Series:
@@ -259,14 +282,16 @@ def arrange(rows: pl.DataFrame, spec: PanelSpec) -> tuple[pl.DataFrame, pl.DataF
     ties = [] if spec.keys.is_panel else ["content", "validation", "data_weight"]
     ties += ["partition", "row"] if spec.drops_copies else []  # the first copy gets the score
     if not spec.stands_alone:
-        rows = rows.sort(*(n for n in order if n in rows), *last, *(n for n in ties if n in rows))
+        quickly = _sorted_by_hash(rows, bool(last)) if spec.keys.is_panel else None
+        by = *(n for n in order if n in rows), *last, *(n for n in ties if n in rows)
+        rows = rows.sort(*by) if quickly is None else quickly
     key, first = rows["key"].to_numpy(), changes(rows["key"])
     again = np.zeros(rows.height, bool)
     if spec.keys.is_panel:
         first |= changes(rows["entity"]) | changes(rows["placed"])
         if spec.looks_back or spec.drops_copies or not spec.for_scoring:
             again = ~first & ~changes(rows["period"])
-        rows = rows.with_columns(first=first, row_key=with_number(key, rows["period"].to_numpy()))
+        rows = rows.with_columns(first=first)
     else:  # equal rows of a flat table are separate observations
         position = np.arange(rows.height)
         row_key = with_number(key, position - np.maximum.accumulate(position * first))
@@ -275,8 +300,36 @@ def arrange(rows: pl.DataFrame, spec: PanelSpec) -> tuple[pl.DataFrame, pl.DataF
             rows = rows.with_columns(key="row_key", first=np.ones(rows.height, bool))
         else:
             rows = rows.with_columns(first=first | changes(rows["entity"]))
-    repeated = rows.with_columns(again=again, kept=np.cumsum(~again) - 1)
-    return rows.filter(~again), repeated.filter(again | np.roll(again, -1))
+    among = np.flatnonzero(again | np.roll(again, -1))
+    kept = among - np.cumsum(again[among])
+    repeated = rows[among].with_columns(again=again[among], kept=kept)
+    return rows.filter(~again) if len(among) else rows, repeated
+
+
+def _sorted_by_hash(rows: pl.DataFrame, has_null_events: bool) -> pl.DataFrame | None:
+    """Sort a panel's rows as `arrange` does, but as one integer each, which is ten times quicker.
+
+    That integer has the key's leading bits, the period, and the row's position, which settles ties.
+    Return None in the rare case that so few bits do not tell two entities apart.
+    """
+    key, period, placed = (rows[name].to_numpy() for name in ("key", "period", "placed"))
+    if not placed.any():
+        return None
+    within = ((period - period.min(where=placed, initial=-NO_PERIOD)) * placed).view(np.uint64)
+    if has_null_events:
+        within = within << np.uint64(1) | rows["event"].is_null().to_numpy()
+    low = (len(key) - 1).bit_length()
+    if (high := low + int(within.max()).bit_length()) > _MOST_LOW_BITS:
+        return None
+    packed = key - key.min()
+    packed <<= np.uint64(64 - max(int(packed.max()).bit_length(), 1))
+    packed &= np.uint64(2**64 - 2**high)
+    packed |= within << np.uint64(low)
+    packed |= np.arange(len(key), dtype=np.uint64)
+    packed.sort()
+    rows = rows[(packed & np.uint64(2**low - 1)).astype(np.uint32)]
+    is_new = changes(pl.Series(packed >> np.uint64(high)))
+    return None if ((changes(rows["key"]) | changes(rows["entity"])) & ~is_new).any() else rows
 
 
 def with_dated_events(rows: pl.DataFrame, last_known: int) -> pl.DataFrame:
@@ -394,7 +447,7 @@ def with_groups(index: pl.DataFrame, spec: PanelSpec) -> pl.DataFrame:
         )
     keys = mix(index["key"].filter(index["first"]).to_numpy())
     keys[owners] = hash_entities(groups)
-    return index.drop("group").with_columns(key=keys[entity])
+    return index.drop("group").with_columns(key=keys[entity], row_key=row_keys(index))
 
 
 def require_copies(repeated: pl.DataFrame, raw: Mapping[str, pl.Series], spec: PanelSpec) -> None:

@@ -18,6 +18,7 @@ from rareselect.panel.exits import count_leavers, left_early
 from rareselect.panel.keys import Keys
 from rareselect.panel.labels import EVENT_FATES, EXCLUSIONS, Outcome
 from rareselect.panel.sight import median_step
+from rareselect.panel.timeline import changes
 from rareselect.panel.zones import CLOCK_TOTALS, clock_columns
 from rareselect.stats.arrays import Flags, Ints
 
@@ -132,15 +133,18 @@ def summarise_periods(rows: pl.DataFrame, keys: Keys) -> pl.DataFrame:
     """Summarise some placed rows by period, in the columns that do not need them sorted."""
     if keys.time is None:
         rows = rows.with_columns(time=pl.lit(None, pl.Int64))
-    lines = rows.select(
-        "period",
-        "time",
-        rows=pl.Series(np.ones(rows.height, np.int64)),
-        events=pl.col("event").cast(pl.Int64),
-        known=pl.col("event").is_not_null(),
-        null_events=pl.col("event").is_null().cast(pl.Int64),
+    event, times = pl.col("event"), ["period", "time"]
+    totals = {"rows": pl.len(), "events": event.sum(), "null_events": event.null_count()}
+    if rows.height and not any(changes(rows[name])[1:].any() for name in times):  # as in one load
+        lines = rows.select(pl.col(times).first(), **totals)
+    else:
+        lines = rows.group_by(times).agg(**totals)
+    lines = lines.cast(dict.fromkeys(totals, pl.Int64))
+    lines = lines.hstack(clock_columns(lines["time"], keys)).with_columns(
+        pl.col("evenings", "midnights") * pl.col("rows"),
+        known=pl.col("null_events") < pl.col("rows"),
     )
-    return merge_periods([lines.hstack(clock_columns(rows["time"], keys))])
+    return merge_periods([lines])
 
 
 def merge_periods(summaries: Iterable[pl.DataFrame]) -> pl.DataFrame:

@@ -1,6 +1,7 @@
 """Blocks of whole entities in memory, and the way back in time from each of their rows."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -20,10 +21,22 @@ class Timeline:
 
     def __init__(self, first: Flags, period: Ints) -> None:
         self.first, self._period = first, period
-        # One ascending clock for all rows, on which entities are further apart than any lag.
-        gaps = np.minimum(np.diff(period, prepend=0), WHOLE_HISTORY)
-        self._clock = np.cumsum(np.where(first, WHOLE_HISTORY + 1, gaps))
-        self._entity_start = np.maximum.accumulate(np.arange(len(first)) * first)
+        self._starts = np.flatnonzero(first)
+
+    @cached_property
+    def _clock(self) -> Ints:
+        """One ascending clock for all rows, on which entities are further apart than any lag."""
+        gaps = np.empty(len(self.first), np.int64)
+        np.subtract(self._period[1:], self._period[:-1], out=gaps[1:])
+        gaps[:1] = 0
+        np.minimum(gaps, WHOLE_HISTORY, out=gaps)
+        gaps[self._starts] = WHOLE_HISTORY + 1
+        return np.cumsum(gaps, out=gaps)
+
+    @cached_property
+    def _entity_start(self) -> Ints:
+        starts = np.append(0, self._starts)
+        return np.repeat(starts, np.diff(starts, append=len(self.first)))
 
     def oldest(self, rows: Ints, periods: int) -> Ints:
         """Return the entity's oldest row that is at most so many periods before each of `rows`."""
@@ -59,11 +72,13 @@ class Timeline:
 
     def leading_to(self, targets: Flags, periods: int) -> Flags:
         """Mark the targets, and the rows at most that many periods before one of their entity."""
-        upcoming = np.where(targets, np.arange(len(targets)), len(targets))
-        upcoming = np.minimum.accumulate(upcoming[::-1])[::-1]
-        same_entity = np.append(self._entity_start, -1)[upcoming] == self._entity_start
-        near = np.append(self._clock, 0)[upcoming] - self._clock <= periods
-        return same_entity & (near | (periods >= WHOLE_HISTORY))
+        # Only the first of a run of targets can reach further back than the others do.
+        rows = np.flatnonzero(targets & ~self.first & ~np.roll(targets, 1))
+        starts = self.start(rows) if periods >= WHOLE_HISTORY else self.oldest(rows, periods)
+        lengths = rows - np.maximum(starts, np.append(0, rows[:-1]))
+        marked = targets.copy()
+        marked[np.repeat(rows - np.cumsum(lengths), lengths) + np.arange(lengths.sum())] = True
+        return marked
 
 
 def reduce_windows(combine: np.ufunc, values: Floats, oldest: Ints, newest: Ints) -> Floats:
@@ -138,16 +153,16 @@ class Block:
     index: pl.DataFrame
     raw: dict[str, pl.Series]
 
-    @property
+    @cached_property
     def rows(self) -> Ints:
         """The positions of the chosen rows."""
         return np.flatnonzero(self.index["chosen"].to_numpy())
 
-    @property
+    @cached_property
     def timeline(self) -> Timeline:
         return Timeline(self.index["first"].to_numpy(), self.index["period"].to_numpy())
 
-    @property
+    @cached_property
     def clusters(self) -> Ints:
         """The number of each row's cluster, which is its entity or its entity's group."""
         return np.cumsum(changes(self.index["key"]))
@@ -163,9 +178,11 @@ class Block:
 
     def slices(self, most: int) -> list["Block"]:
         """Cut between clusters, into one or more blocks of about `most` chosen rows."""
+        if len(self.rows) <= most:
+            return [self]
         chosen = self.index["chosen"].to_numpy()
-        starts, total = np.flatnonzero(changes(self.index["key"])), int(chosen.sum())
-        number = (np.cumsum(chosen) - chosen)[starts] * -(-total // most) // max(total, 1)
+        starts, total = np.flatnonzero(changes(self.index["key"])), len(self.rows)
+        number = np.searchsorted(self.rows, starts) * -(-total // most) // max(total, 1)
         cuts = starts[np.diff(number, prepend=-1) > 0].tolist()
         return [
             Block(self.index[start:stop], {n: column[start:stop] for n, column in self.raw.items()})
@@ -176,4 +193,6 @@ class Block:
 
 def changes(values: pl.Series) -> Flags:
     """Mark the first row and each row whose value differs from the one before."""
-    return np.diff(unnamed(values).rle_id().to_numpy().astype(np.int64), prepend=-1) > 0
+    values, marks = unnamed(values), np.ones(len(values), bool)
+    marks[1:] = values[1:].ne_missing(values[:-1]).to_numpy()
+    return marks

@@ -56,8 +56,16 @@ def read(location: str, number: int) -> pa.Table:
 
 
 def stacked(tables: Sequence[pa.Table]) -> pa.Table:
-    """Put tables end to end. Each may have narrowed its integers to the width that they need."""
+    """Put tables end to end. Each may have narrowed its integers, or coded its texts, or not."""
+    if any(table.schema != tables[0].schema for table in tables):
+        mixed = {f.name for table in tables for f in table.schema if f.type == pa.large_string()}
+        tables = [_decoded(table, mixed) for table in tables]
     return pa.concat_tables(tables, promote_options="permissive").combine_chunks()
+
+
+def _decoded(table: pa.Table, names: set[str]) -> pa.Table:
+    fields = [pa.field(f.name, pa.large_string()) if f.name in names else f for f in table.schema]
+    return table.cast(pa.schema(fields)) if names else table
 
 
 def as_frame(tables: Sequence[pa.Table]) -> pl.DataFrame:

@@ -106,7 +106,7 @@ class Exchange:
     def route(self, addressees: Sequence[Sequence[int]]) -> None:
         """Save where each receiver's batches are, as a sender and a position in its file.
 
-        The file holds numbers: where each receiver's pairs start, where the last ends, and the pairs.
+        The file holds where each receiver's pairs start, where the last ends, and then the pairs.
         """
         receiver = np.fromiter(chain(*addressees), np.int64)
         pairs = [(sender, k) for sender, own in enumerate(addressees) for k in range(len(own))]

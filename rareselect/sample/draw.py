@@ -10,6 +10,7 @@ import polars as pl
 from rareselect.errors import DataError
 from rareselect.panel.blocks import Panel, PendingBlock, read_blocks, with_history
 from rareselect.panel.keys import block_of
+from rareselect.panel.rows import row_keys
 from rareselect.panel.timeline import Block
 from rareselect.runtime import exchange, store
 from rareselect.runtime.engine import Engine
@@ -17,6 +18,7 @@ from rareselect.runtime.exchange import Exchange
 from rareselect.sample.split import TRAIN, VALIDATION, Splitter, with_waits
 from rareselect.sample.stored import Sample, SampledBlock
 from rareselect.sample.weights import DataWeights
+from rareselect.source.values import unnamed
 from rareselect.stats.arrays import Floats
 from rareselect.stats.hashing import Draw, uniform
 from rareselect.stats.weights import TypicalWeights
@@ -63,7 +65,7 @@ def draw_sample(engine: Engine, panel: Panel, plan: SamplingPlan, folder: str) -
     weights = DataWeights.of(engine, panel, plan.splitter)
     mask = partial(_draw, plan, weights.typical)
     pending = read_blocks(engine, panel, plan.columns, scratch, mask, plan.history)
-    if panel.in_place and len(pending) * panel.hashed > 1:
+    if (panel.in_place or panel.by_range) and len(pending) * panel.hashed > 1:
         # Move the drawn rows to the blocks of their hashes, so that any layout gives one order.
         drawn = Exchange(f"{scratch}/drawn", len(pending), panel.hashed)
         engine.map(partial(_send, drawn), pending, "Sampling")
@@ -90,6 +92,7 @@ def draw_sample(engine: Engine, panel: Panel, plan: SamplingPlan, folder: str) -
 def _draw(
     plan: SamplingPlan, typical: TypicalWeights, number: int, index: pl.DataFrame
 ) -> pl.DataFrame:
+    index = index.with_columns(row_key=row_keys(index))
     is_event = index["label"].to_numpy() == 1
     chance, draw = np.full(index.height, plan.rate), Draw.SAMPLE
     if plan.probabilities:
@@ -137,7 +140,8 @@ def _save(plan: SamplingPlan, whole: Block, folder: str, number: int) -> _Saved:
         prefix = f"{folder}/{name}-{number}"
         return [SampledBlock.save(some, f"{prefix}-{k}") for k, some in enumerate(blocks)]
 
-    whole = Block(whole.index.drop("order", strict=False), whole.raw)
+    raw = {name: unnamed(values) for name, values in whole.raw.items()}
+    whole = Block(whole.index.drop("order", strict=False), raw)
     if plan.held_out is None:
         return save(whole, "block"), []
     training, held_out = (_weighted_by(whole, w, plan.history) for w in ("weight", "held_out"))

@@ -26,7 +26,7 @@ from rareselect.stats.hashing import Draw, uniform
 SPLITS = ("train", "validation")
 TRAIN, VALIDATION, NEITHER = 0, 1, -1
 # Of the index, these columns are all that a pass over every row needs to carry.
-_KEPT = ("partition", "row", "first", "period", "placed", "label", "key", "data_weight")
+_KEPT = ("partition", "row", "first", "period", "placed", "label", "key", "row_key", "data_weight")
 
 # Beyond about 30 non-events an event, more of them barely narrow a standard error.
 _NON_EVENTS_PER_EVENT = 30
@@ -106,7 +106,7 @@ class Splitter:
         """Choose the rows of every split. This is a mask for `read_blocks`."""
         split = self.assign(index)
         return index.select(
-            *_kept(index), "row_key", "age", "inside", "ended", split=split, chosen=split != NEITHER
+            *_kept(index), "age", "inside", "ended", split=split, chosen=split != NEITHER
         )
 
     def training(self, _: int, index: pl.DataFrame) -> pl.DataFrame:

@@ -22,6 +22,7 @@ _BATCH_ROWS = 2**16
 _GLANCE_ROWS, _GLANCES = 256, 5
 _SEARCH_ROWS = 2**12
 _SHORT_TEXT = 64  # bytes
+_MOST_LEVELS = 256
 _EXACT_DIGITS = 15
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 _UTF8 = (
@@ -40,14 +41,17 @@ def read_partition(
     columns: Sequence[str],
     rows: NDArray[np.integer] | None = None,
     observe: Observer | None = None,
+    *,
+    narrow: bool = False,
 ) -> pl.DataFrame:
     """Read `columns` at the positions `rows` within the partition, in that order; by default, all.
 
     A column that a file lacks is null in that file's rows. `observe` sees the rows that
-    are not wanted too.
+    are not wanted too. With `narrow`, integers may keep the width that the files gave them, and a
+    text with few values may be a Categorical.
     """
     if joined := {name for side in partition.sides for name in side.columns} & set(columns):
-        return _read_with_sides(partition, columns, joined, rows, observe)
+        return _read_with_sides(partition, columns, joined, rows, observe, narrow)
     dtypes = {name: column_dtype(partition.columns, name) for name in columns}
     wanted, order = _ascending(rows, partition.rows)
     if not dtypes:
@@ -58,14 +62,16 @@ def read_partition(
         positions = None if wanted is None else _within(wanted, start, extent.rows)
         height = extent.rows if positions is None else len(positions)
         if height or observe:
-            stored = _read_extent(extent, list(dtypes), positions, start, observe)
+            stored = _read_extent(extent, list(dtypes), positions, start, observe, narrow)
         start += extent.rows
         if not height:
             continue
         folders = extent.file.hive_values
         for name, dtype in dtypes.items():
             try:
-                if name in stored:
+                if name in stored and narrow and _is_narrow(stored[name], dtype):
+                    series = pl.Series(stored[name])
+                elif name in stored:
                     series = _convert(stored[name], dtype, partition.columns[name].offset)
                 else:
                     series = _constant(folders.get(name), dtype, height)
@@ -181,10 +187,11 @@ def _read_with_sides(
     joined: set[str],
     rows: NDArray[np.integer] | None,
     observe: Observer | None,
+    narrow: bool,
 ) -> pl.DataFrame:
     """Read the files' own columns, and then each joined one, which `observe` sees as a batch."""
     own = [name for name in columns if name not in joined]
-    found = read_partition(partition, own, rows, observe).to_dict()
+    found = read_partition(partition, own, rows, observe, narrow=narrow).to_dict()
     wanted = None if rows is None else pa.array(rows)
     for name, pieces in read_side_columns(partition.sides, sorted(joined), partition.rows):
         # The pieces may differ in the width of their integers.
@@ -220,7 +227,18 @@ def _within(positions: Positions, start: int, rows: int) -> Positions:
     return positions[first:last] - start
 
 
+def _is_narrow(array: pa.ChunkedArray, dtype: pl.DataType) -> bool:
+    """Say whether a column is stored in a smaller form of its type, which Polars can hold too."""
+    stored = array.type
+    if dtype == pl.String and pa.types.is_dictionary(stored):
+        has_few = all(len(chunk.dictionary) <= _MOST_LEVELS for chunk in array.chunks)
+        return has_few and stored.value_type in (pa.string(), pa.large_string())
+    return dtype == pl.Int64 and pa.types.is_signed_integer(stored)
+
+
 def _join(parts: list[pl.Series], dtype: pl.DataType, order: Positions | None) -> pl.Series:
+    if len({part.dtype for part in parts}) > 1:
+        parts = [part.cast(dtype) for part in parts]
     series = parts[0] if parts else pl.Series(dtype=dtype)
     for part in parts[1:]:  # `pl.concat` would plan and run a query for each column
         series.append(part)
@@ -233,6 +251,7 @@ def _read_extent(
     positions: Positions | None,
     start: int,
     observe: Observer | None,
+    coded: bool = False,
 ) -> dict[str, pa.ChunkedArray]:
     """Return those of `columns` that the extent has, at `positions` or else in every row.
 
@@ -241,7 +260,8 @@ def _read_extent(
     if isinstance(extent.file, Frame):
         piece = extent.file.piece(extent.groups.start, extent.start, extent.rows)
         return _read_frame(piece, columns, positions, start, observe)
-    return _read_file(extent.file, extent, columns, positions, start, observe)
+    coded = coded or positions is not None
+    return _read_file(extent.file, extent, columns, positions, start, observe, coded)
 
 
 def _read_frame(
@@ -269,6 +289,7 @@ def _read_file(
     positions: Positions | None,
     start: int,
     observe: Observer | None,
+    coded: bool,
 ) -> dict[str, pa.ChunkedArray]:
     if file.only is not None:
         columns = [name for name in columns if name in file.only]
@@ -280,8 +301,8 @@ def _read_file(
         present = [name for name in columns if name in names]
         if not present:
             return {}
-        if positions is not None and (coded := _few_texts(parquet.metadata, extent, present)):
-            options = {"metadata": parquet.metadata, "read_dictionary": coded}
+        if coded and (texts := _few_texts(parquet.metadata, extent, present)):
+            options = {"metadata": parquet.metadata, "read_dictionary": texts}
             parquet = open_parquet(handle, streamed=extent.is_cut, **options)
         taken = []
         for at, batch in _decode(parquet, extent, present, whole=positions is None):
