@@ -58,9 +58,12 @@ class Calculator:
 
     def _read_category(self, name: str) -> pl.Series:
         if name not in self.catalog.columns:
-            return as_text(self.series(name).gather(self.positions), trim=False)
-        raw = unnamed(self.block.raw[name]).gather(self.positions).alias(name)
+            return as_text(self._chosen(self.series(name)), trim=False)
+        raw = self._chosen(self.block.raw[name].alias("")).alias(name)
         return unnamed(self.catalog.columns[name].category(raw))
+
+    def _chosen(self, values: pl.Series) -> pl.Series:
+        return values.gather(self.positions.astype(np.uint32))
 
     def series(self, name: str) -> pl.Series:
         for feature in self.catalog.lineage([name], self._series):

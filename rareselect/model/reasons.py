@@ -168,7 +168,7 @@ def leading_texts(amounts: Floats, texts: Sequence[str], which: Ints | None = No
     if which is not None:
         leading = np.take_along_axis(which.T, leading, axis=1)
     offsets = np.append(0, np.cumsum(counted.sum(axis=1)))
-    chosen = words.to_arrow().cast(pa.large_string()).take(leading[counted])
+    chosen = words.cast(pl.Categorical).gather(leading[counted].astype(np.uint32)).to_arrow()
     return pl.Series(pa.LargeListArray.from_arrays(offsets, chosen))
 
 

@@ -91,7 +91,7 @@ def score_block(
 ) -> tuple[pl.DataFrame, Counter[Note]]:
     """Return the score columns of the block's chosen rows, and counts of the unusual ones.
 
-    `periods` are those that the data has.
+    `periods` are those that the data has. Texts are Categorical, which `write_rows` spells out.
     """
     frames, notes = [], Counter[Note]()
     for some in block.slices(_SLICE_VALUES // (len(model.features) + 8)):
@@ -101,7 +101,7 @@ def score_block(
         notes += take_notes(model, some, unusual)
         status = _status(model, periods, calculator, unusual)
         frames.append(_score_columns(model, values).with_columns(status=status))
-    return pl.concat(frames).with_columns(model_id=pl.lit(model.model_id)), notes
+    return pl.concat(frames).with_columns(model_id=pl.lit(model.model_id, pl.Categorical)), notes
 
 
 def population_findings(model: Model, summary: DataSummary, spec: PanelSpec) -> list[Finding]:
@@ -246,4 +246,4 @@ def _status(
     }
     places = sorted(map(STATUSES.index, marks))
     first = np.select([marks[STATUSES[k]] for k in places], places, STATUSES.index("scored"))
-    return pl.Series(STATUSES).gather(first)
+    return pl.Series(STATUSES, dtype=pl.Categorical).gather(first.astype(np.uint32))

@@ -34,6 +34,7 @@ Mask = Callable[[int, pl.DataFrame], pl.DataFrame]
 RowFunction = Callable[[Block], tuple[pl.DataFrame, Counter[Any]]]
 # A partition with its number, and a batch of columns after its number.
 _Order = tuple[Partition, int, int, tuple[str, ...]]
+_SPELT_OUT: Any = {pl.Categorical: pl.String, pl.List(pl.Categorical): pl.List(pl.String)}
 
 
 @dataclass(frozen=True)
@@ -286,12 +287,21 @@ def _write_received(
     return _write(keys, names, prefix, target, results.receive(target[0]))
 
 
+def _ascending(rows: np.ndarray, height: int) -> np.ndarray:
+    """Return the order that sorts some distinct positions below `height`, with no comparison."""
+    order = np.full(height, len(rows), np.uint32)
+    order[rows] = np.arange(len(rows), dtype=np.uint32)
+    return order[order < len(rows)]
+
+
 def _write(
     keys: Keys, names: list[str], prefix: str, target: tuple[int, Partition], frame: pl.DataFrame
 ) -> int:
     """Write a partition's results, which follow their rows' positions in `frame`."""
     number, partition = target
-    rows, *results = frame if frame["0"].is_sorted() else frame.sort("0")
+    if not frame["0"].is_sorted():
+        frame = frame[_ascending(frame["0"].to_numpy(), partition.rows)]
+    rows, *results = frame.cast(_SPELT_OUT)
     own = read_partition(
         partition, keys.names, None if len(rows) == partition.rows else rows.to_numpy()
     )

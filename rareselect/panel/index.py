@@ -41,14 +41,13 @@ from rareselect.panel.summary import (
     with_entities,
 )
 from rareselect.panel.timeline import WHOLE_HISTORY
-from rareselect.panel.zones import panel_times
 from rareselect.runtime import exchange, store
 from rareselect.runtime.budget import MemoryBudget
 from rareselect.runtime.engine import Engine
 from rareselect.runtime.exchange import Exchange
 from rareselect.source.dataset import Partition, Source, plan_partitions
 from rareselect.source.reader import long_text_bytes, read_partition
-from rareselect.source.values import Column, unnamed
+from rareselect.source.values import Column
 from rareselect.stats.hashing import Hashes
 
 _SKETCH = 64  # the lowest hashes of each partition, which show at once that entities are spread
@@ -196,7 +195,6 @@ def build_index(
     if repeated:
         names = [name for name, known in partitions[0].columns.items() if known.problem is None]
         compared = names if spec.outcome and not spec.for_scoring else spec.inputs
-        compared = [*compared, str(spec.keys.time)]
         pending = read_blocks(engine, Panel(partitions, repeats, (), stays), compared, scratch)
         engine.map(partial(_compare, spec, follow_up.wanted), pending)
     store.remove(scratch)
@@ -235,8 +233,7 @@ def _send_keys(
     else:
         block = block_of(hashes, keys.receivers)
     # Hashing a number again costs less than moving its hash.
-    spared = ["time", "key"] if rows.schema.get("entity") == pl.Int64 else ["time"]
-    keys.send(number, rows.drop(spared, strict=False), block)
+    keys.send(number, rows.drop("key") if rows.schema.get("entity") == pl.Int64 else rows, block)
     periods = rows.select(pl.when("placed").then("period")).to_series().shrink_dtype()
     exchange.save(f"{folder}/periods/{number}.arrow", periods.to_frame())
     lowest = np.unique(np.partition(hashes, min(_SKETCH, len(hashes) - 1))[:_SKETCH])
@@ -317,9 +314,7 @@ def _gather(plan: _Labelling, number: int) -> None:
 def _compare(spec: PanelSpec, wanted: tuple[int, int], pending: PendingBlock) -> None:
     block = pending.load()
     others = {name: column for name, column in block.raw.items() if name not in spec.keys.names}
-    time = str(spec.keys.time)
-    times = panel_times(unnamed(block.raw[time]).alias(time), spec.keys)
-    repeated = block.index.with_columns(time=times)
+    repeated = block.index
     if spec.drops_copies and not spec.looks_back:  # no score depends on the other periods
         repeated = repeated.with_columns(pl.col("again") & pl.col("period").is_between(*wanted))
     require_copies(repeated, others, spec)

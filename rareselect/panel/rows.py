@@ -3,7 +3,7 @@
 The functions here take rows that are in memory, and make the rows of the index, which has:
 
     partition, row  where the row is in the source
-    entity          the row's entity, if the data has that column
+    entity, time    the row's keys, if the data has those columns
     period          the period's number; 0 without a time column, and NO_PERIOD for a null time
     key             the hash of the cluster: the group, or else the entity
     row_key         the hash of the row, where `row_keys` could not tell it from those two

@@ -6,7 +6,7 @@ Results keep the name of the series.
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,6 +55,8 @@ class Column:
 
     def clean(self, values: pl.Series) -> pl.Series:
         """Return numbers as Float64 and text as String, with null for whatever means missing."""
+        if values.dtype == pl.Categorical and len(values):
+            return _by_level(self.clean, values)
         if self.kind == "text":
             return self._clean_text(values)
         if self.kind in ("integer", "number"):
@@ -66,6 +68,8 @@ class Column:
 
     def category(self, values: pl.Series) -> pl.Series:
         """Return the values as the text of levels, with null for whatever means missing."""
+        if values.dtype == pl.Categorical and len(values):
+            return _by_level(self.category, values)
         if self.kind == "text" and not self.keeps_blank:
             return self.clean(values)
         is_narrow = self.float32 and values.dtype.is_float()
@@ -198,6 +202,16 @@ def unnamed(series: pl.Series) -> pl.Series:
     plain = series.alias("")
     is_coded = isinstance(series.dtype, pl.Categorical | pl.Enum)
     return plain.cast(pl.String) if is_coded else plain
+
+
+def _by_level(convert: Callable[[pl.Series], pl.Series], coded: pl.Series) -> pl.Series:
+    """Convert each distinct text of a Categorical once, and give every row the result."""
+    table = coded.rechunk().to_arrow()
+    levels = pl.Series(table.dictionary).append(pl.Series([None], dtype=pl.String))
+    codes = pl.Series(table.indices).fill_null(len(levels) - 1)
+    # A level that no row has must not be refused.
+    is_used = pl.Series(np.bincount(codes.to_numpy(), minlength=len(levels)) > 0)
+    return convert(_null_where(levels, ~is_used).alias(coded.name)).gather(codes)
 
 
 def examples(values: pl.Series) -> str:

@@ -26,7 +26,7 @@ TINY_MEMORY = "compute.memory_limit=1MB"  # blocks and partitions of 1,024 rows
 def counting():
     """Count this process's tasks, the bytes of their arguments, and the work files they open."""
     counts, written = Counter(), []
-    each, reading, writing = engine_module._each, store.reading, store.writing
+    each, reading, writing, hold = engine_module._each, store.reading, store.writing, store.hold
 
     def tasks(function, items):
         counts["tasks"] += len(items)
@@ -37,6 +37,7 @@ def counting():
         patch.setattr(engine_module, "_each", tasks)
         patch.setattr(store, "reading", lambda at: counts.update(["reads"]) or reading(at))
         patch.setattr(store, "writing", lambda at: written.append(at) or writing(at))
+        patch.setattr(store, "hold", lambda at, contents: written.append(at) or hold(at, contents))
         yield counts, written
     counts["files"] = len(written)
 
@@ -89,6 +90,7 @@ def test_every_worker_gets_a_relay_and_files_stay_linear(workers, tmp_path, monk
     with start_engine(load_compute([])) as engine:
         monkeypatch.setattr(engine, "parallelism", lambda: workers)
         monkeypatch.setattr(engine, "map", lambda _, items, label: relays.append(len(items)))
+        monkeypatch.setattr(exchange, "_routed", lambda *_: False)
         for parties in (1000, 10_000):
             exchange.deliver(engine, Exchange(str(tmp_path), parties, parties))
     assert relays == [max(workers, exchange.LANES)] * 2
@@ -102,7 +104,57 @@ def test_a_relay_writes_one_file_and_a_receiver_reads_one_of_each_team(tmp_path,
             way.send(sender, pl.DataFrame({"sender": np.full(20, sender)}), rows)
         exchange.deliver(engine, way)
         assert all(way.receive(k)["sender"].to_list() == list(range(64)) for k in rows.tolist())
-    assert (counts["tasks"], counts["files"], counts["reads"]) == (64, 64 + 64, 64 * 16 + 20 * 4)
+    assert (counts["tasks"], counts["files"]) == (16 + 64, 64 + 64)
+    assert counts["reads"] == 16 + 64 * 16 + 20 * 4  # for routes, by relays, and by receivers
+
+
+@pytest.mark.parametrize("scattering", [None, 7])
+def test_senders_with_few_receivers_need_no_relay(scattering, tmp_path):
+    """One sender that scatters its rows is enough for all to be relayed. Some code their texts."""
+    way, frames = Exchange(str(tmp_path), 20, 40), []
+    for sender in range(way.senders):
+        rows = sent_rows(sender, 39 if sender == scattering else 4)
+        rows = rows.with_columns(pl.col("to") + sender * (sender != scattering))
+        frames.append(rows.with_columns(level=pl.format("{}", pl.col("count") % 3)))
+        coded = frames[-1].cast({"level": pl.Categorical if sender % 3 else pl.String})
+        way.send(sender, coded, coded["to"].to_numpy())
+    with start_engine(load_compute([])) as engine:
+        exchange.deliver(engine, way)
+    assert store.names(str(tmp_path)) == (["delivered"] if scattering else ["routes", "sent"])
+    every = pl.concat(frames, how="vertical_relaxed")
+    for receiver in range(way.receivers):
+        found = way.receive(receiver).cast(every.schema)
+        assert_frame_equal(found, every.filter(to=receiver))
+
+
+def test_scratch_files_stay_in_memory_until_it_is_full_and_are_then_compressed(tmp_path):
+    frame, work = pl.DataFrame({"period": np.arange(10_000) // 1000}), str(tmp_path)
+    places = [f"{work}/stage/{name}" for name in ("scratch/0", "scratch/1", "kept")]
+    with store.scratch_in_memory(work, 100_000):
+        for place in places[::-1]:
+            exchange.save(place, frame)
+        assert all(exchange.load(place).equals(frame) for place in places)
+        assert store.names(f"{work}/stage/scratch") == ["0", "1"]
+        sizes = {path.name: path.stat().st_size for path in tmp_path.rglob("*") if path.is_file()}
+        assert sizes.keys() == {"0", "kept"} and max(sizes.values()) < 8_000
+        store.remove(f"{work}/stage")
+        assert not store.names(work) and store.has_room(places[0], 100_000)
+
+
+@pytest.mark.parametrize("kind", [pl.Int64, pl.String])
+def test_files_in_order_of_entity_make_blocks_of_ranges(kind, job, tmp_path, monkeypatch):
+    """A few rows lack their entity, and one file is in no order."""
+    monkeypatch.setattr(exchange, "LANES", 2)
+    monkeypatch.setattr(exchange, "_WORTH_A_READ", 16)
+    account = pl.col("account").rank("dense").cast(pl.Int64).cast(kind)
+    rows = job.rows.with_columns(pl.when(pl.int_range(pl.len()) % 997 > 0).then(account))
+    parts = rows.sort("month", "account").partition_by("month")
+    parts[0] = parts[0].reverse()
+    write_parts(tmp_path / "data", parts)
+    with counting() as (_, written):
+        found = scores(job.expected, tmp_path / "data", tmp_path / "scores", TINY_MEMORY)
+    assert any("/ranges" in at for at in written) and not any("/delivered" in at for at in written)
+    assert_frame_equal(found, rareselect.load(job.expected).score(pl.concat(parts)))
 
 
 def test_lanes_and_teams_change_no_result(job, tmp_path, monkeypatch):
@@ -116,13 +168,24 @@ def test_lanes_and_teams_change_no_result(job, tmp_path, monkeypatch):
     assert_same_run(tmp_path / "lanes", tmp_path / "direct")
 
 
+def test_blocks_of_ranges_give_the_same_run(job, tmp_path, monkeypatch):
+    monkeypatch.setattr(exchange, "LANES", 2)
+    write_parts(tmp_path / "data", job.rows.sort("month", "account").partition_by("month"))
+    with counting() as (_, written):
+        job.run(tmp_path / "run", f"data.path={tmp_path / 'data'}", SMALL_MEMORY)
+    assert any("/ranges" in location for location in written)
+    assert_same_run(tmp_path / "run", job.expected)
+    samples = (pl.read_parquet(run / "sample.parquet") for run in (tmp_path / "run", job.expected))
+    assert_frame_equal(*samples)
+
+
 def test_more_rows_take_more_tasks_files_and_reads_in_proportion(job, tmp_path, monkeypatch):
     monkeypatch.setattr(exchange, "LANES", 2)
     costs, model = [], rareselect.load(job.expected)
     for copies in (1, 3):
         shifted = pl.col("account").rank("dense").cast(pl.Int64) * copies
         rows = pl.concat(job.rows.with_columns(shifted + k) for k in range(copies))
-        rows = rows.sort("month", maintain_order=True)
+        rows = rows.sample(fraction=1, shuffle=True, seed=0).sort("month", maintain_order=True)
         write_parts(tmp_path / f"data{copies}", list(rows.iter_slices(1000)))
         with counting() as (counts, _):
             found = scores(job.expected, tmp_path / f"data{copies}", tmp_path / "out", TINY_MEMORY)
