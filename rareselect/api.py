@@ -134,13 +134,35 @@ class Run(_Results, RunResults):
         min_auc: float | None = None,
         max_rate_ratio: float | None = None,
     ) -> Monitoring:
-        """Measure the model's drift and performance by period, as `rareselect monitor` does."""
+        """Measure drift, and test the outcomes that have matured, as `rareselect monitor` does."""
         if not isinstance(max_psi, int | float) or not max_psi >= 0:
             raise PipelineError(f"max_psi takes a number of 0 or more, and got {max_psi!r}.")
         folder = None if output is None else _location(output, "output")
         compute, bounds, tables = load_compute(overrides), _bounds(start, end), given_tables(joins)
         limits = Limits(min_auc, max_rate_ratio)
         return monitor_data(self._model, data, folder, max_psi, limits, compute, bounds, tables)
+
+    def recalibrate(
+        self,
+        data: Any = None,
+        *,
+        rate: float | None = None,
+        output: PathLike | None = None,
+        overrides: Overrides = (),
+        start: Time | None = None,
+        end: Time | None = None,
+        joins: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """Return a run with these scores and new probabilities, as `rareselect recalibrate` does.
+
+        They are refitted to the labelled rows of `data`. With a `rate`, they are instead moved to
+        that mean, over the rows of `data` or else over the run's own rows.
+        """
+        from rareselect.runs.recalibrate import Request, recalibrate_run
+
+        folder = None if output is None else _location(output, "output")
+        request = Request(data, rate, folder, overrides, _bounds(start, end), given_tables(joins))
+        return recalibrate_run(self, request)
 
     def sql(
         self,

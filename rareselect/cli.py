@@ -13,6 +13,7 @@ from rareselect.commands.check import check
 from rareselect.commands.evaluate import evaluate
 from rareselect.commands.init.command import init
 from rareselect.commands.monitor import monitor
+from rareselect.commands.recalibrate import recalibrate
 from rareselect.commands.run import run
 from rareselect.commands.score import score
 from rareselect.commands.simulate import simulate
@@ -47,7 +48,7 @@ def options(
     pass
 
 
-for command in (run, check, init, sql, score, evaluate, monitor, simulate):
+for command in (run, check, init, sql, score, evaluate, monitor, recalibrate, simulate):
     app.command()(command)
 
 

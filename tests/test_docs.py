@@ -27,6 +27,7 @@ from rareselect.cli import app
 from rareselect.config.base import Section
 from rareselect.config.load import load_draft
 from rareselect.config.sections import Pipeline
+from rareselect.errors import Alarm
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted(path.stem for path in (ROOT / "docs").glob("*.md"))
@@ -44,6 +45,9 @@ def run_command(line):
     command, target = re.fullmatch(r"(.*?)(?: > ([\w.]+))?", line).groups()
     program, *arguments = shlex.split(command, comments=True)
     assert program == "rareselect"
+    if command.endswith("# exit status 3"):
+        assert isinstance(CliRunner().invoke(app, arguments).exception, Alarm)
+        return
     done = CliRunner().invoke(app, arguments, catch_exceptions=False)
     assert done.exit_code == 0, done.output
     if target:
@@ -77,6 +81,24 @@ def tutorial(tmp_path_factory):
 @pytest.fixture(scope="module")
 def committee(tmp_path_factory):
     return walked_through("committee", tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def life(tmp_path_factory):
+    return walked_through("life-cycle", tmp_path_factory)
+
+
+def test_the_life_cycle_goes_from_an_alarm_to_a_better_model(life):
+    for name, advice in (("calm", "Do nothing"), ("alarm", "Recalibrate"), ("after", "Do nothing")):
+        assert f'id="advice">{advice}<' in (life / "watch" / name / "report.html").read_text()
+    first, second = (rareselect.load(life / "runs" / name) for name in ("first", "recalibrated"))
+    assert second.manifest["parent"] == first.manifest["model_id"]
+    assert first.manifest["warnings"] == second.manifest["warnings"] == []
+    regions = second.segments.with_columns(ratio=pl.col("observed") / pl.col("predicted"))
+    assert regions.sort("ratio")["segment"][-1] == "west"
+    contest = pl.read_parquet(life / "contest" / "comparisons.parquet")
+    assert contest.filter(against="scorecard of recalibrated")["difference"].item() > 0
+    assert "region" in rareselect.load(life / "runs" / "refitted").scorecard["characteristic"]
 
 
 def test_the_committee_gets_its_card_and_a_query_that_equals_score(committee):
@@ -127,9 +149,8 @@ def test_the_tutorial_ends_in_a_query_that_gives_the_scored_points(tutorial):
 
 
 def pages_with(language):
-    return [
-        n for n in PAGES if blocks(n, language) and n not in ("tutorial", "committee", "recipes")
-    ]
+    own = "tutorial", "committee", "life-cycle", "recipes"
+    return [name for name in PAGES if blocks(name, language) and name not in own]
 
 
 @pytest.mark.parametrize("name", pages_with("sh"))

@@ -1,4 +1,4 @@
-"""What `run`, `evaluate` and `monitor` print at the end."""
+"""What `run`, `evaluate`, `monitor` and `recalibrate` print at the end."""
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -16,6 +16,7 @@ from rareselect.model.totals import INTERCEPT
 from rareselect.model.tree import decision_tree
 from rareselect.report.advice import HEADLINES
 from rareselect.report.monitoring import judged_lines, worst_lines
+from rareselect.report.recalibration import BeforeAndAfter
 from rareselect.report.view import View
 from rareselect.report.wording import show
 from rareselect.runs.monitor import Monitoring
@@ -148,6 +149,14 @@ def print_monitoring(found: Monitoring, limit: float) -> None:
     console.print(Text(HEADLINES[found.advice], "bold"))
     console.print(Text("\n".join(found.reasons)), soft_wrap=True)
     console.print(Text(f"Report: {found.path}/report.html"), soft_wrap=True)
+
+
+def print_recalibration(run: RunResults) -> None:
+    console, change = _console(), BeforeAndAfter(View.of(run))
+    console.print(Text(change.headline(), "bold"))
+    lines = [change.gist(), *change.changes()]
+    lines += [f"Model: {run.manifest['model_id']}, from {run.manifest['parent']}"]
+    console.print(Text("\n".join([*lines, f"Run folder: {run._location}"])), soft_wrap=True)
 
 
 def _marked(frame: pl.DataFrame, formats: dict[str, str]) -> tuple[pl.DataFrame, dict[str, str]]:

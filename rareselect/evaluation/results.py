@@ -42,6 +42,7 @@ class RunResults(EvaluationResults):
     terms: pl.DataFrame
     steps: pl.DataFrame
     frontier: pl.DataFrame
+    recalibration: pl.DataFrame | None
 
 
 def table_names(kind: type[EvaluationResults]) -> dict[str, bool]:

@@ -4,7 +4,11 @@ from rareselect.model.records import Frozen
 
 
 class Recalibration(Frozen):
-    """The `model_id` of the parent, and the mean probability that was asked for, if any was."""
+    """The `model_id` of each model that this one came from, and any mean that was asked for."""
 
-    parent: str
+    ancestors: tuple[str, ...]  # the fitted model comes first, and the parent last
     rate: float | None = None
+
+    @property
+    def parent(self) -> str:
+        return self.ancestors[-1]

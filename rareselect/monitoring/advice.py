@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import polars as pl
 
-from rareselect.monitoring.outcomes import JudgedRows, Limits
+from rareselect.monitoring.outcomes import FALSE_ALARMS, JudgedRows, Limits
 
 Action = Literal["nothing", "recalibrate", "refit", "wait"]
 Measure = Literal["auc", "rate"]
@@ -38,6 +38,7 @@ class Advice:
     whole: dict[str, Span]
     limits: Limits
     judged: JudgedRows
+    failed_grades: tuple[Span, ...] = ()  # lines of grades.parquet
 
     @property
     def alarms(self) -> list[Fault]:
@@ -54,7 +55,9 @@ class Advice:
         return any(span["effective_events"] >= FEWEST_EVENTS for span in self.whole.values())
 
 
-def advise(outcomes: pl.DataFrame, limits: Limits, judged: JudgedRows) -> Advice:
+def advise(
+    outcomes: pl.DataFrame, grades: pl.DataFrame | None, limits: Limits, judged: JudgedRows
+) -> Advice:
     """A failed ranking calls for a refit, and a wrong level alone for a recalibration.
 
     The model is called sound only on enough new events, and if no figure is suspect.
@@ -64,15 +67,25 @@ def advise(outcomes: pl.DataFrame, limits: Limits, judged: JudgedRows) -> Advice
     }
     found = (_fault(spans, m, limits) for m in _MEASURES for spans in by_model.values())
     faults, whole = tuple(filter(None, found)), {n: spans[-1] for n, spans in by_model.items()}
-    evidence = Advice("wait", faults, whole, limits, judged)
+    # The back-test pools all the periods, so it would go on showing a fault that has passed.
+    has_passed = any(each.recovered for each in faults)
+    failed = _failed_grades(grades, limits) if grades is not None and not has_passed else ()
+    evidence = Advice("wait", faults, whole, limits, judged, failed)
     action: Action = "wait"
     if evidence.standing("auc"):
         action = "refit"
-    elif evidence.standing("rate"):
+    elif evidence.standing("rate") or failed:
         action = "recalibrate"
     elif evidence.has_enough and not judged.in_sample and all(each.recovered for each in faults):
         action = "nothing"
     return replace(evidence, action=action)
+
+
+def _failed_grades(grades: pl.DataFrame, limits: Limits) -> tuple[Span, ...]:
+    """Return the grades whose rates are clearly over the limit, which a right mean can hide."""
+    is_over = pl.col("observed_lower") > limits.rate_ratio * pl.col("predicted")
+    is_sure = pl.col("p_value") * pl.col("p_value").count() < FALSE_ALARMS
+    return tuple(grades.filter(is_over, is_sure).to_dicts())
 
 
 def _fault(spans: list[Span], measure: Measure, limits: Limits) -> Fault | None:

@@ -11,6 +11,7 @@ from scipy.special import betainc
 
 from rareselect.errors import Finding
 from rareselect.evaluation import tables
+from rareselect.evaluation.grades import grade_tables
 from rareselect.evaluation.tally import ScoreFile, save_scores, tally
 from rareselect.features.compute import Calculator
 from rareselect.model.gaps import PeriodCounts
@@ -28,7 +29,13 @@ from rareselect.model.scoring import (
 )
 from rareselect.model.values import FeatureValues
 from rareselect.monitoring.baseline import characteristics_of
-from rareselect.monitoring.outcomes import JudgedRows, Limits, judge_outcomes, save_judged
+from rareselect.monitoring.outcomes import (
+    JudgedRows,
+    Limits,
+    judge_outcomes,
+    save_judged,
+    save_judged_grades,
+)
 from rareselect.panel.blocks import Panel, PendingBlock, read_blocks
 from rareselect.panel.calendar import Calendar
 from rareselect.panel.summary import DataSummary
@@ -90,8 +97,11 @@ def measure_drift(
         slice_rows,
         is_weighted=summary.is_weighted,
         judges_all=judged.are_all,
+        is_graded=has_event and model.grades is not None,
     )
-    counts, visits, outside, notes, files, new = engine.sum(work, blocks, "Scoring every row")
+    counts, visits, outside, notes, files, new, graded = engine.sum(
+        work, blocks, "Scoring every row"
+    )
     precision, ready = _Precision.of(visits), first_ready(model.log_needs(), began)
     stability = pl.concat(
         _stability(model, line, count, calendar, precision, ready)
@@ -123,6 +133,8 @@ def measure_drift(
         "performance": pl.concat(performance).fill_nan(None),
         "outcomes": judge_outcomes(engine, model, new, of_new, calendar, limits),
     }
+    if graded and not made["outcomes"].is_empty():
+        made |= grade_tables(engine, model, graded, ["monitoring"])
     return made, note_findings(model, notes)
 
 
@@ -135,12 +147,15 @@ def _count(
     *,
     is_weighted: bool,
     judges_all: bool,
-) -> tuple[tuple[Floats, ...], Floats, Floats, Counter[Note], list[ScoreFile], list[ScoreFile]]:
+    is_graded: bool,
+) -> tuple[
+    tuple[Floats, ...], Floats, Floats, Counter[Note], list[ScoreFile], list[ScoreFile], list[str]
+]:
     """Count a block's rows by period, stratum and bin, and save the scores of the labelled ones.
 
     Also return the sums that `_Precision` needs, and the rows outside the model's domain, by status
     and period. A status that the domain cannot give has NaN. The first file has every labelled row,
-    and the second those that are judged.
+    the second has those that are judged, and the third is for the back-test of any grades.
     """
     block, frames, notes, lines = pending.load(), [], Counter[Note](), model.baseline.references
     dtype: Any = np.float64 if is_weighted else np.int64
@@ -182,7 +197,8 @@ def _count(
     scored = pl.concat(frames)
     new = save_judged(pending, block, scored)
     every = new if judges_all else save_scores(pending, block, block.chosen("label"), scored)
-    return tuple(counts), visits, outside, notes, [every], [new]
+    graded = [save_judged_grades(model, pending, block, scored)] if is_graded else []
+    return tuple(counts), visits, outside, notes, [every], [new], graded
 
 
 def _status_lines(

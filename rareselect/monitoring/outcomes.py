@@ -16,13 +16,14 @@ from scipy.special import betainc, stdtr
 
 from rareselect.errors import PipelineError
 from rareselect.evaluation.clusters import BlockClusters
+from rareselect.evaluation.graded_rows import save_graded
 from rareselect.evaluation.order import task_shares
 from rareselect.evaluation.tables import PeriodSums
 from rareselect.evaluation.tally import ScoreAxis, ScoreFile, Tally, save_scores, weights_of
 from rareselect.model.model import Model
 from rareselect.panel.blocks import PendingBlock
 from rareselect.panel.calendar import Calendar
-from rareselect.panel.labels import NO_LABEL
+from rareselect.panel.labels import NO_LABEL, Ending
 from rareselect.panel.timeline import Block
 from rareselect.runtime import exchange
 from rareselect.runtime.engine import Engine
@@ -49,7 +50,7 @@ class JudgedRows:
     """
 
     left_out: RowSet | None = None
-    periods: tuple[int, int] | None = None
+    periods: tuple[float, float] | None = None
     in_sample: bool = False
     is_checked: bool = True  # whether the model could tell which rows it was fitted to
 
@@ -130,6 +131,17 @@ def save_judged(pending: PendingBlock, block: Block, scores: pl.DataFrame) -> Sc
     label = np.where(block.chosen("judged"), block.chosen("label"), NO_LABEL)
     entity = BlockClusters.of(block).entity.astype(np.uint32)
     return save_scores(pending, block, label, scores.with_columns(entity=entity), "judged")
+
+
+def save_judged_grades(
+    model: Model, pending: PendingBlock, block: Block, scores: pl.DataFrame
+) -> str:
+    """Save what the grades' back-test and term structure need of a block's judged rows."""
+    index = block.index.with_columns(
+        pl.when("judged").then("label").otherwise(NO_LABEL),
+        pl.when("judged").then("outcome").otherwise(int(Ending.EXCLUDED)),
+    )
+    return save_graded(model, pending, Block(index, block.raw), scores[model.lead.name].to_numpy())
 
 
 def judge_outcomes(

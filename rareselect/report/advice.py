@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from rareselect.model.model import Model
 from rareselect.monitoring.advice import FEWEST_EVENTS, Action, Advice, Fault, Measure, Span
-from rareselect.report.wording import MODELS, between, counted, period_text, rate
+from rareselect.report.wording import MODELS, between, counted, listed, period_text, rate
 
 HEADLINES: dict[Action, str] = {
     "nothing": "Do nothing",
@@ -82,12 +82,29 @@ class AdviceWords:
     def evidence(self) -> Iterator[str]:
         """Yield a sentence for each fault, and for each measure that has none."""
         yield from map(self.fault, self.faults)
+        yield from self.grade_faults()
         faulty = {each.measure for each in self.advice.faults}
         if whole := self.whole:
             if "auc" not in faulty and whole["auc_lower"] is not None and whole["min_auc"]:
                 yield f"{self._figure('auc', whole)} The limit is {whole['min_auc']:.3f}."
             if "rate" not in faulty:
                 yield f"{self._figure('rate', whole)} The limits are {self.rate_limits}."
+
+    def grade_faults(self) -> Iterator[str]:
+        if failed := self.advice.failed_grades:
+            worst = min(failed, key=lambda line: line["p_value"])
+            names = listed([str(line["grade"]) for line in failed])
+            yield (
+                f"The risk is understated in {'grades' if failed[1:] else 'grade'} {names}, beyond "
+                f"chance. Grade {worst['grade']} has an event rate of {rate(worst['observed'])} "
+                f"where {rate(worst['predicted'])} is predicted."
+            )
+
+    @property
+    def main_fault(self) -> str:
+        """The sentence behind advice to recalibrate or to refit."""
+        standing = (self.fault(f) for f in self.faults if f.failed and not f.recovered)
+        return [*standing, *self.grade_faults()][0]
 
     def fault(self, fault: Fault) -> str:
         span, most = fault.span, self.advice.limits.rate_ratio

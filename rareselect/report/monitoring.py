@@ -60,6 +60,7 @@ class MonitoringPage:
     words: AdviceWords
     tables: Mapping[str, pl.DataFrame]
     max_psi: float
+    left_early: Mapping[str, int] | None
     adjustments: Sequence[str]
     warnings: Sequence[str]
 

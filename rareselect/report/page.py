@@ -24,6 +24,7 @@ from rareselect.report import (
 from rareselect.report.concerns import concerns
 from rareselect.report.monitoring import MonitoringPage
 from rareselect.report.periods import pooled_results
+from rareselect.report.recalibration import BeforeAndAfter
 from rareselect.report.view import View
 
 
@@ -45,16 +46,18 @@ def render_monitoring(page: MonitoringPage) -> str:
 def _fill(template: str, saved: EvaluationResults) -> str:
     view = View.of(saved)
     profiles = characteristics.profiles(view)
+    change = BeforeAndAfter(view) if view.is_recalibration else None
     page = _environment().get_template(template)
     return page.render(
         view=view,
         model=view.model,
         manifest=saved.manifest,
-        pipeline=saved.manifest["pipeline"] if view.is_fitted else None,
+        pipeline=saved.manifest["pipeline"] if view.is_fitted and not change else None,
+        change=change,
         split=view.split_name,
         card=card.PrintedCard.of(view),
         profiles=profiles,
-        concerns=concerns(view, profiles),
+        concerns=[] if change and not change.has_outcomes else concerns(view, profiles),
     )
 
 

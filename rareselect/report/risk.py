@@ -22,7 +22,7 @@ def risk(view: View, scorecard: Scorecard) -> HtmlTable:
     totals, steps = view.run.risk, scorecard.calibration
     split = "train" if view.is_fitted else view.split
     step = np.searchsorted(steps.cuts, totals["points"].to_numpy(), side="right")
-    is_whole = scorecard.card.is_whole
+    is_whole, is_own_rate = scorecard.card.is_whole, view.is_fitted and not view.is_recalibration
     tops = [
         math.ceil(cut) - 1 if is_whole else math.nextafter(cut, -math.inf) for cut in steps.cuts
     ]
@@ -32,7 +32,7 @@ def risk(view: View, scorecard: Scorecard) -> HtmlTable:
     ):
         inside = totals.filter(step == k)
         line = _pooled(view, inside, split) | {"risk": value, "floor": floor, "top": top}
-        is_empty = view.is_fitted and is_whole and line["rows"] and not line["events"]
+        is_empty = is_own_rate and is_whole and line["rows"] and not line["events"]
         lines += _without_events(view, inside, line) if is_empty else [line]
 
     def span(row: Row) -> str:
@@ -65,10 +65,16 @@ def risk(view: View, scorecard: Scorecard) -> HtmlTable:
     def observed(row: Row) -> str:
         return rate(row["events"] / row["rows"] if row["rows"] else None, row["fewest"])
 
-    columns: dict[str, Cell] = {"Total": span, "Scaled score": scaled, "Risk": chance}
-    columns |= {"Rows": cell("rows", "amount"), "Events": cell("events", "amount")}
+    def before(row: Row) -> str:
+        cells = view.run.recalibration.filter(model=scorecard.name)
+        reached = cells.filter(pl.col("lower") <= (math.inf if row["top"] is None else row["top"]))
+        return rate(reached["probability_before"][-1], row["fewest"])
+
+    columns: dict[str, Cell] = {"Total": span, "Scaled score": scaled}
+    columns |= {"Risk before": before} if view.is_recalibration else {}
+    columns |= {"Risk": chance, "Rows": cell("rows", "amount"), "Events": cell("events", "amount")}
     columns |= {view.entities_heading: entities} if view.entities_heading else {}
-    if not view.is_fitted or view.events_repeat:  # otherwise it is the risk itself
+    if not is_own_rate or view.events_repeat:  # otherwise it is the risk itself
         columns |= {"Observed": observed}
     columns |= {"95% interval": lambda row: rates(row["lower"], row["upper"], row["fewest"])}
     return tabulate(lines, columns)

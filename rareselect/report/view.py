@@ -39,7 +39,12 @@ class View:
     @property
     def is_fitted(self) -> bool:
         """Say whether these tables come from the run that fitted the model."""
-        return isinstance(self.run, RunResults)
+        return isinstance(self.run, RunResults) and "train" in self.run.manifest["events"]
+
+    @property
+    def is_recalibration(self) -> bool:
+        """Say whether this is the run that gave the model new probabilities."""
+        return isinstance(self.run, RunResults) and self.run.recalibration is not None
 
     @property
     def has_card(self) -> bool:

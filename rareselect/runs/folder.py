@@ -4,7 +4,7 @@ import datetime as dt
 import json
 import platform
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from rareselect.errors import DataError
+from rareselect.errors import DataError, PipelineError
 from rareselect.evaluation.results import EvaluationResults, RunResults, model_of, table_names
 from rareselect.model.card import Card
 from rareselect.model.formats import parse_model, require_known_format
@@ -24,12 +24,12 @@ from rareselect.runs.migrations import migrated_model, migrated_tables
 from rareselect.runs.output import Layout, Output, claim
 from rareselect.runs.publish import EARLIER
 from rareselect.runtime import store
-from rareselect.source.files import reaching
+from rareselect.source.files import reaching, without_credentials
 
 FOLDER_FORMAT = 3
 Results = TypeVar("Results", bound=EvaluationResults)
 _PREDICTIONS = r"predictions-\d+\.parquet"
-_SAMPLE, _MODEL, _MANIFEST = "sample.parquet", "model.json", "manifest.json"
+SAMPLE, _MODEL, _MANIFEST = "sample.parquet", "model.json", "manifest.json"
 
 
 def _layout(kind: type[EvaluationResults], others: str, *signature: bytes) -> Layout:
@@ -76,10 +76,41 @@ def save(results: Results, folder: str) -> Results:
     kind, is_run = type(results), isinstance(results, RunResults)
     tables = {n: table for n in table_names(kind) if (table := getattr(results, n)) is not None}
     manifest = results.manifest | {"format_version": FOLDER_FORMAT}
+    if is_run and (record := model_of(results).recalibration):
+        require_replaceable(folder, record.ancestors)
     with claim(folder, RUN_LAYOUT if is_run else EVALUATION_LAYOUT) as output:
         for name, content in chain(results._files.items(), _saved_predictions(results)):
             store.write_bytes(f"{output.staged}/{name}", content)
         return finish(kind, output, model_of(results), manifest, tables)
+
+
+def require_replaceable(folder: str, ancestors: Collection[str]) -> None:
+    """Refuse to write a recalibrated run over or into a fitted run, or a run that it came from."""
+    for place in (folder, folder.rstrip("/").rpartition("/")[0]):
+        with reaching(folder):
+            if not store.exists(f"{place}/{_MANIFEST}") or not store.exists(f"{place}/{_MODEL}"):
+                continue
+        held = _manifest(_read(f"{place}/{_MANIFEST}"), place)
+        if place != folder or "parent" not in held or held["model_id"] in ancestors:
+            what = "a run that this one comes from" if "parent" in held else "a fitted run"
+            raise PipelineError(
+                f"{without_credentials(place)} holds {what if place == folder else 'a run'}, which "
+                "a recalibration never changes. Choose another output folder."
+            )
+
+
+def folder_of_run(location: str) -> str:
+    """Return the run folder that is named by itself or by its model.json."""
+    if not location.endswith(".json"):
+        return location
+    folder, _, name = location.rpartition("/")
+    with reaching(folder):
+        if name == _MODEL and store.exists(f"{folder}/{_MANIFEST}"):
+            return folder
+    raise DataError(
+        f"{without_credentials(location)} is a model without its run folder. A recalibrated run "
+        "keeps its parent's tables, so give the whole folder."
+    )
 
 
 def read_folder(kind: type[Results], location: str, model: Model | None = None) -> Results:
@@ -91,7 +122,7 @@ def read_folder(kind: type[Results], location: str, model: Model | None = None) 
         own = model or load_model(folder)
         present = (n for n in names if names[n] or store.exists(f"{folder}/{n}.parquet"))
         contents = {name: _read(f"{folder}/{name}.parquet") for name in present}
-        files = {_SAMPLE: _read(f"{folder}/{_SAMPLE}")} if issubclass(kind, RunResults) else {}
+        files = {SAMPLE: _read(f"{folder}/{SAMPLE}")} if issubclass(kind, RunResults) else {}
         if store.read_bytes(f"{folder}/{_MANIFEST}") == sealed:  # else a run published meanwhile
             break
     tables = {
@@ -103,7 +134,7 @@ def read_folder(kind: type[Results], location: str, model: Model | None = None) 
 
 
 def read_sample(results: RunResults) -> pl.DataFrame:
-    return pl.read_parquet(results._files[_SAMPLE])
+    return pl.read_parquet(results._files[SAMPLE])
 
 
 def read_predictions(results: EvaluationResults) -> pl.DataFrame | None:

@@ -30,8 +30,8 @@ def rows_to_judge(
     periods = calibrated_periods(engine, data.model, index)
     if periods is None:
         return JudgedRows(overlap.left_out, None, in_sample, overlap.is_checked)
-    if (last := labelled_periods(index)[1]) > periods[1]:
-        return JudgedRows(overlap.left_out, (periods[1] + 1, last), in_sample, overlap.is_checked)
+    if labelled_periods(index)[1] > periods[1]:
+        return JudgedRows(overlap.left_out, (periods[1] + 1, np.inf), in_sample, overlap.is_checked)
     return JudgedRows(None, periods, in_sample=True)
 
 

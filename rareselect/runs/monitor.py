@@ -25,9 +25,8 @@ from rareselect.runs.output import Layout
 from rareselect.runtime import store
 from rareselect.source.dataset import open_data
 
-_LAYOUT = Layout(r"(stability|performance|outcomes)\.parquet|report\.html", "_SUCCESS")
-
-
+_TABLES = "stability", "performance", "outcomes", "grades", "term_structure"
+_LAYOUT = Layout(rf"({'|'.join(_TABLES)})\.parquet|report\.html", "_SUCCESS")
 USUAL_PSI = 0.25
 
 
@@ -44,6 +43,8 @@ class Monitoring:
     adjustments: tuple[str, ...]
     warnings: tuple[str, ...]
     path: str | None  # the folder of the tables, if they were written
+    grades: pl.DataFrame | None = None  # if the model has grades, and outcomes have matured
+    term_structure: pl.DataFrame | None = None
 
     @property
     def drifted(self) -> bool:
@@ -117,15 +118,17 @@ def monitor_data(
             message = "No outcome has matured in the periods to use, so no alarm can be raised yet."
             data.findings.append(Finding("no_events", message))
         listed = listed_findings(data.findings)
-        words = AdviceWords(model, advise(made["outcomes"], limits, judged))
+        words = AdviceWords(model, advise(made["outcomes"], made.get("grades"), limits, judged))
         if folder.is_kept:
             for name, table in made.items():
                 store.write_parquet(f"{folder.staged}/{name}.parquet", table)
-            page = render_monitoring(MonitoringPage(words, made, limit, **listed))
+            page = render_monitoring(
+                MonitoringPage(words, made, limit, summary.left_early, **listed)
+            )
             store.write_bytes(f"{folder.staged}/report.html", page.encode())
             folder.publish()
         if words.advice.action in ("recalibrate", "refit"):  # for a job that reads only the log
-            message = f"{HEADLINES[words.advice.action]}. {words.fault(words.faults[0])}"
+            message = f"{HEADLINES[words.advice.action]}. {words.main_fault}"
             data.findings.append(Finding("failed_outcomes", message))
             listed = listed_findings(data.findings)
     return Monitoring(

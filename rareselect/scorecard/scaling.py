@@ -16,6 +16,7 @@ from rareselect.model.predictors import Scorecard
 from rareselect.model.scaling import Scaling
 from rareselect.scorecard.risk import TotalCounts
 from rareselect.stats.arrays import Floats
+from rareselect.stats.log_odds import expit, fit_log_odds, is_separated
 from rareselect.stats.weights import UNWEIGHTED, TypicalWeights
 
 _NEAR = 0.05  # a whole multiple of the points is used if it misses the pdo by no more
@@ -66,55 +67,10 @@ def fit_scaling(
             "it ranks rows as the card does, but do not read odds from it."
         )
         return scaling, [Finding("scale_separation", message), *findings]
-    risk = _expit(intercept + slope * totals)
+    risk = expit(intercept + slope * totals)
     return scaling, findings + _curve_findings(
         scores, risk, rows, events, max(horizon, 1), counts.typical
     )
-
-
-def is_separated(totals: Floats, rows: Floats, events: Floats) -> bool:
-    """Return whether a cut has all events on one side and all others on the other, ties aside."""
-    ones, zeros = totals[events > 0], totals[events < rows]
-    return bool(ones.min() >= zeros.max() or ones.max() <= zeros.min())
-
-
-def fit_log_odds(totals: Floats, rows: Floats, events: Floats) -> tuple[float, float]:
-    """Return the intercept and slope of a logistic regression of the event on the total.
-
-    Under separation the likelihood has no maximum, and Firth's (1993) penalty is added.
-    """
-    from scipy.optimize import minimize  # slow to import, and most runs have no scale
-
-    penalty, rate = float(is_separated(totals, rows, events)), events.sum() / rows.sum()
-    centre, width = np.average(totals, weights=events), np.ptp(totals)
-    design = np.column_stack([np.ones(len(totals)), (totals - centre) / width])
-
-    def information(line: Floats) -> tuple[Floats, Floats]:
-        weight = rows * _expit(design @ line) * _expit(-design @ line)
-        return weight, design.T * weight @ design + 1e-12 * np.eye(2)
-
-    def loss(line: Floats) -> tuple[float, Floats]:
-        log_odds, (weight, fisher) = design @ line, information(line)
-        leverage = weight * (design @ np.linalg.pinv(fisher) * design).sum(axis=1)
-        risk = _expit(log_odds)
-        value = events @ np.logaddexp(0, -log_odds) + (rows - events) @ np.logaddexp(0, log_odds)
-        residual = events - rows * risk + penalty * leverage * (0.5 - risk)
-        return value - penalty * np.linalg.slogdet(fisher)[1] / 2, -residual @ design
-
-    first = np.array([math.log(rate / (1 - rate)), 0.0])
-    height, slope = minimize(
-        loss,
-        first,
-        jac=True,
-        hess=lambda line: information(line)[1],
-        method="trust-exact",
-        tol=1e-9,
-    ).x
-    return float(height - slope * centre / width), float(slope / width)
-
-
-def _expit(log_odds: Floats) -> Floats:
-    return np.exp(-np.logaddexp(0, -log_odds))
 
 
 def _whole_points(card: Card, shares: Floats, ideal: float) -> tuple[Floats, float]:

@@ -45,6 +45,13 @@ def book(seed, loans=2000, months=36, factor=1.0, blind=0.0, since=0):
     return pl.DataFrame(columns)
 
 
+def matured(frame):
+    """Return the rows at risk whose whole horizon has passed, with their labels."""
+    ahead = pl.col("month").filter("default").min().over("loan") - pl.col("month")
+    rows = frame.with_columns(label=(ahead <= HORIZON).fill_null(False).cast(int))
+    return rows.filter(~pl.col("default"), pl.col("month") + HORIZON <= pl.col("month").max())
+
+
 def true_auc():
     at_risk = 1 - HAZARDS
     events, others = at_risk * RISKS, at_risk * (1 - RISKS)

@@ -12,16 +12,10 @@ from typer.testing import CliRunner
 import rareselect
 from rareselect.cli import app
 from rareselect.errors import Alarm
-from tests.life.book import HORIZON, RISKS, book, true_auc
+from tests.life.book import HORIZON, RISKS, book, matured, true_auc
 from tests.support import folder_of
 
 LIMITS = {"min_auc": 0.7, "max_rate_ratio": 1.25}
-
-
-def matured(frame):
-    ahead = pl.col("month").filter("default").min().over("loan") - pl.col("month")
-    rows = frame.with_columns(label=(ahead <= HORIZON).fill_null(False).cast(int))
-    return rows.filter(~pl.col("default"), pl.col("month") + HORIZON <= pl.col("month").max())
 
 
 def test_the_figures_are_those_of_the_matured_rows_and_the_interval_is_clustered(true):

@@ -16,8 +16,9 @@ from rareselect.model.card import Card, Condition, Rule
 from rareselect.model.predictors import RuleCount, Scorecard
 from rareselect.model.scaling import scaled_total
 from rareselect.scorecard.risk import TotalCounts
-from rareselect.scorecard.scaling import fit_log_odds, fit_scaling
+from rareselect.scorecard.scaling import fit_scaling
 from rareselect.stats.isotonic import StepFunction
+from rareselect.stats.log_odds import fit_log_odds
 
 
 def scale(points, risk, rows=200_000, **keys):
