@@ -185,7 +185,7 @@ def test_the_recipes_run(tutorial, monkeypatch, capsys):
         assert duckdb.connect().sql(recipe).fetchall()
 
 
-def test_every_output_file_and_column_is_in_the_reference(tutorial, committee):
+def test_every_output_file_and_column_is_in_the_reference(tutorial, committee, life):
     listed = {}
     for section in page("outputs").split("\n## ")[1:]:
         name, *lines = section.splitlines()
@@ -201,6 +201,8 @@ def test_every_output_file_and_column_is_in_the_reference(tutorial, committee):
     for file in (tutorial / "evaluation").glob("*.parquet"):
         columns = set(pl.read_parquet_schema(file)) - {"account", "month"}
         assert written.setdefault(file.name, columns) == columns
+    name = "recalibration.parquet"
+    written[name] = set(pl.read_parquet_schema(life / "runs" / "recalibrated" / name))
     assert listed == written
 
 

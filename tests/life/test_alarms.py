@@ -6,13 +6,14 @@ import numpy as np
 import polars as pl
 import pytest
 import statsmodels.api as sm
+from polars.testing import assert_frame_equal
 from sklearn.metrics import roc_auc_score
 from typer.testing import CliRunner
 
 import rareselect
 from rareselect.cli import app
 from rareselect.errors import Alarm
-from tests.life.book import HORIZON, RISKS, book, matured, true_auc
+from tests.life.book import HORIZON, PIPELINE, RISKS, book, matured, true_auc
 from tests.support import folder_of
 
 LIMITS = {"min_auc": 0.7, "max_rate_ratio": 1.25}
@@ -66,6 +67,19 @@ def test_a_fault_that_has_passed_alarms_until_the_start_is_after_it(true, tmp_pa
     assert found.advice == "nothing" and "it is back at" in found.alarms[0]
     assert "--start" in (tmp_path / "report.html").read_text().split('id="alarm"')[1][:400]
     assert not true.monitor(frame, start=18, **LIMITS).alarms
+
+
+def test_grades_are_back_tested_and_one_that_fails_calls_for_recalibration(tmp_path):
+    graded = rareselect.run(PIPELINE | {"calibration": {"grades": 5}}, data=book(0, 6000))
+    level = pl.col("level")
+    safe, others = book(1, 4000, factor=4).filter(level == 0), book(2, 4000).filter(level > 0)
+    found = graded.monitor(frame := pl.concat([safe, others]), output=tmp_path, **LIMITS)
+    assert (found.advice, found.alarms) == ("recalibrate", ())
+    assert "understated in grade 1," in found.warnings[-1]
+    measured = graded.evaluate(frame).grades.drop("split")
+    assert_frame_equal(pl.read_parquet(tmp_path / "grades.parquet").drop("split"), measured)
+    assert graded.monitor(frame, start=30, output=tmp_path).grades is None
+    assert not (tmp_path / "grades.parquet").exists()
 
 
 def test_few_events_or_only_fitted_rows_never_show_that_a_model_holds(true):
