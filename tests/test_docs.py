@@ -95,9 +95,10 @@ def test_the_life_cycle_goes_from_an_alarm_to_a_better_model(life):
     assert second.manifest["parent"] == first.manifest["model_id"]
     assert first.manifest["warnings"] == second.manifest["warnings"] == []
     regions = second.segments.with_columns(ratio=pl.col("observed") / pl.col("predicted"))
-    assert regions.sort("ratio")["segment"][-1] == "west"
+    assert regions.sort("ratio")["value"][-1] == "west"
     contest = pl.read_parquet(life / "contest" / "comparisons.parquet")
-    assert contest.filter(against="scorecard of recalibrated")["difference"].item() > 0
+    (line,) = contest.filter(against="scorecard of recalibrated").iter_rows(named=True)
+    assert line["difference_lower"] < 0 < line["difference"]
     assert "region" in rareselect.load(life / "runs" / "refitted").scorecard["characteristic"]
 
 
@@ -201,8 +202,10 @@ def test_every_output_file_and_column_is_in_the_reference(tutorial, committee, l
     for file in (tutorial / "evaluation").glob("*.parquet"):
         columns = set(pl.read_parquet_schema(file)) - {"account", "month"}
         assert written.setdefault(file.name, columns) == columns
-    name = "recalibration.parquet"
-    written[name] = set(pl.read_parquet_schema(life / "runs" / "recalibrated" / name))
+    for file in [*(life / "scores").glob("*.parquet"), *life.glob("runs/recalibrated/*.parquet")]:
+        columns = set(pl.read_parquet_schema(file)) - {"account", "month"}
+        written[file.name] = written.get(file.name, set()) | columns
+    written["predictions-00000.parquet"] |= written["scores-00000.parquet"]
     assert listed == written
 
 

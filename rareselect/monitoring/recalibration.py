@@ -92,7 +92,7 @@ def _count(
     for name in model.predictors:
         cuts = cell_cuts(model, name)
         place = label * (len(cuts) + 1) + cell_of(scores[name].to_numpy(), cuts)
-        counts.append(np.bincount(place, weight, 2 * len(cuts) + 2).reshape(2, -1) * 1.0)
+        counts.append(np.bincount(place, weight, 2 * len(cuts) + 2).reshape(2, -1).astype(float))
     sums = cluster_sums(np.zeros_like(label), 1, label, *BlockClusters.of(block), weight)
     return tuple(counts), sums * 1.0, notes
 
@@ -114,8 +114,8 @@ def fitted_to_outcomes(
     for name, predictor in parent.predictors.items():
         rows, events = cells[name]
         assert events is not None, "the rows have labels"
-        counts = (_by_step(parent, name, each) for each in (rows, events))
-        fits[name] = refitted(np.array(predictor.calibration.values), *counts, units)
+        rows, events = (_by_step(parent, name, each) for each in (rows, events))
+        fits[name] = refitted(np.array(predictor.calibration.values), rows, events, units)
         if fits[name].slope <= 0:
             raise DataError(
                 f"In these rows, the event rate does not rise with the {predictor.title.lower()}'s "
@@ -144,7 +144,9 @@ def _independent_units(sums: ClusterSums) -> tuple[float, float]:
 
 def _by_step(model: Model, name: str, by_cell: Floats) -> Floats:
     starts, risk = np.append(_LOWEST, cell_cuts(model, name)), model.predictors[name].calibration
-    return np.bincount(cell_of(starts, np.array(risk.cuts)), by_cell, len(risk.values))
+    return np.bincount(cell_of(starts, np.array(risk.cuts)), by_cell, len(risk.values)).astype(
+        float
+    )
 
 
 def _child(

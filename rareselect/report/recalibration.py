@@ -148,7 +148,7 @@ class BeforeAndAfter:
         grades, lead = self.view.model.grades, self.view.model.lead
         assert grades, "the model has grades"
         cells, limits = self.cells(lead.name), grades.limits(lead.calibration)
-        total, scores = cells["rows"].sum(), cells["lower"].to_numpy()
+        shares, scores = cells["rows"] / cells["rows"].sum(), cells["lower"].to_numpy()
 
         def mean(grade: str, values: Any) -> Cell:
             def figure(row: Row) -> str:
@@ -158,9 +158,7 @@ class BeforeAndAfter:
             return figure
 
         def held(grade: str) -> Cell:
-            return lambda row: rate(
-                cells["rows"].filter(cells[grade] == row["grade"]).sum() / total
-            )
+            return lambda row: rate(float(shares.filter(cells[grade] == row["grade"]).sum()))
 
         columns: dict[str, Cell] = {"Grade": cell("grade")}
         if grades.scale:

@@ -44,7 +44,8 @@ def _saved_rows(run: RunResults, name: str) -> Floats:
             graded = run.grades.filter(split="train")["rows"].cum_sum()
             below |= dict(zip(model.grades.cuts, graded, strict=False))
         return np.diff(np.maximum.accumulate([0, *(below[cut] for cut in cuts), by_step.sum()]))
-    return np.bincount(cell_of(scores.to_numpy() * 1.0, cuts), rows.to_numpy(), len(cuts) + 1)
+    cell = cell_of(scores.to_numpy() * 1.0, cuts)
+    return np.bincount(cell, rows.to_numpy(), len(cuts) + 1).astype(float)
 
 
 def _step_shares(risk: StepFunction, bands: pl.DataFrame) -> Iterator[Floats]:
