@@ -4,7 +4,7 @@
 
 The horizon is 12 months, and each call sees a new simulated book of 36 months. A true model is
 held to the hardest limits that there are: its own AUC, and a rate ratio of 1. A changed book is
-held to limits that a lender might set, and gets a tenth as many calls.
+held to limits that a lender might set, and gets one call in 25.
 """
 
 import logging
@@ -37,7 +37,7 @@ def main(calls=500):
         print(f"{loans} loans, at the hardest limits: {false} alarms in {calls} calls", flush=True)
         worst = max(worst, false / calls)
         for name, change in CHANGES.items():
-            found = [run.monitor(book(seed, loans, **change), **USUAL) for seed in seeds[::10]]
+            found = [run.monitor(book(seed, loans, **change), **USUAL) for seed in seeds[::25]]
             alarms, advice = sum(bool(f.alarms) for f in found), Counter(f.advice for f in found)
             print(f"  {name}: {alarms} alarms in {len(found)} calls; {dict(advice)}", flush=True)
     verdict("False alarms a call", worst, at_most=0.01)

@@ -100,7 +100,7 @@ class MonitoringPage:
         count = int(spans["periods"][-1])
         length = next(n for n in self._latest(name)["periods"] if count <= n * _MOST_LINES)
         whole = spans.filter(periods=length)
-        start = spans.filter(pl.col("first") == spans["first"][-1], periods=count % length)
+        start = spans.filter(pl.col("first").eq_missing(spans["first"][-1]), periods=count % length)
         return pl.concat([start, whole]).to_dicts()
 
     def periods(self, name: str) -> HtmlTable:
