@@ -41,9 +41,7 @@ def validation_scores(run, pipeline, overrides, peers):
     with local_engine(config.compute) as engine:
         stages = Stages(Workspace(engine, f"{run.path}/.rareselect"), checkpoints=True)
         rows = label_rows(job, stages, f"{scratch}/challenge")
-        sample = sample_rows(
-            rows, stages, f"{scratch}/screen", by_risk=config.sample.method == "risk"
-        ).sample
+        sample = sample_rows(rows, stages, f"{scratch}/screen", to_fit=True).sample
         learned, splitter = read_requests(sample, rows.spec, stages).learned, rows.data.splitter
         pending = read_blocks(engine, rows.data.panel, job.plan.columns, scratch)
     features = list(dict.fromkeys(each.feature for each in learned.inputs))

@@ -28,11 +28,13 @@ print(f"{time.perf_counter() - started:.1f} s")
 """
 
 panel = paper_panel()
-peers, runs = [], {name: [] for name in SETTINGS}
+peers, checks, runs = [], [], {name: [] for name in SETTINGS}
+default = [part for override in DEFAULT_MODEL for part in ("--set", override)]
 for _ in range(3):
     peers.append(measure(HERE / "peer_lightgbm.py", PAPER_PIPELINE, panel))
     for name, overrides in SETTINGS.items():
         runs[name].append(run_pipeline(PAPER_PIPELINE, "paper_size", *overrides))
+    checks.append(measure("-m", "rareselect", "check", PAPER_PIPELINE, *default))
 peer = median(peers)
 print(f"Decoding the files alone: {measure('-c', DECODE, panel).output.strip()}")
 print(f"Polars and LightGBM: {peer}; {peer.output.strip()}")
@@ -43,3 +45,6 @@ for name, repeats in runs.items():
     print(f"  {ours}; {stage_shares(ours, manifest)}")
     verdict("  Time against the peer", ours.seconds / peer.seconds, at_most=TARGETS[name][0])
     verdict("  Peak GB", ours.gigabytes, at_most=TARGETS[name][1])
+check, whole = median(checks), median(run for run, _ in runs["default"])
+print(f"\ncheck: {check}")
+verdict("  Time against the default run", check.seconds / whole.seconds, at_most=0.2)

@@ -13,7 +13,7 @@ from rareselect.evaluation.results import RunResults
 from rareselect.fit import fit
 from rareselect.model.baseline import aucs_of
 from rareselect.monitoring.baseline import measure_baseline
-from rareselect.report import svg
+from rareselect.report import page
 from rareselect.runs.fitted_rows import record_fitted_rows
 from rareselect.runs.folder import RUN_LAYOUT, finish
 from rareselect.runs.job import Job
@@ -40,8 +40,7 @@ def run_job(job: Job, kind: type[AnyRun], *, fresh: bool = False) -> AnyRun:
         stages = Stages(workspace, checkpoints=output.is_kept, planned=job.stages)
 
         rows = label_rows(job, stages, f"{output.scratch}/challenge")
-        by_risk = pipeline.sample.method == "risk"
-        drawn = sample_rows(rows, stages, f"{output.scratch}/screen", by_risk=by_risk)
+        drawn = sample_rows(rows, stages, f"{output.scratch}/screen", to_fit=True)
         sample, summary = drawn.sample, rows.data.summary
         fitted = fit(sample, drawn.spec, stages, rows.training)
         model = fitted.model
@@ -50,7 +49,7 @@ def run_job(job: Job, kind: type[AnyRun], *, fresh: bool = False) -> AnyRun:
         findings += calendar_term_findings(engine, model, sample, summary.calendar, offered)
 
         wanted = model, fitted.alternatives, rows.data, pipeline.evaluation.predictions
-        with preloading(svg.LIBRARIES if output.is_kept else ()):
+        with preloading(page.loaders() if output.is_kept else ()):
             measured, doubts, grades = stages.run(
                 "evaluation", measure, *wanted, pipeline.calibration
             )

@@ -1,6 +1,7 @@
 """Fill the templates of the report, and of the summary that a notebook shows."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 
 import jinja2
 from markupsafe import Markup
@@ -41,6 +42,13 @@ def render_summary(saved: EvaluationResults) -> str:
 def render_monitoring(page: MonitoringPage) -> str:
     """Return what `monitor` found as one HTML page."""
     return _environment().get_template("monitoring.html").render(page=page, model=page.model)
+
+
+def loaders() -> list[str | Callable[[], object]]:
+    """Return what a report needs that does not depend on any result, for `preloading`."""
+    environment = _environment()
+    names = environment.list_templates(["html"])
+    return [*svg.LIBRARIES, *(partial(environment.get_template, name) for name in names)]
 
 
 def _fill(template: str, saved: EvaluationResults) -> str:

@@ -75,7 +75,7 @@ def _measure(rows: Labelled, stages: Stages, scratch: str) -> _Size:
     """Draw the sample and learn its features as a run would, with the same refusals."""
     job = rows.job
     # Sampling by risk fits a pilot model, so a uniform sample stands in for it.
-    drawn = sample_rows(rows, stages, scratch, by_risk=False)
+    drawn = sample_rows(rows, stages, scratch, to_fit=False)
     learned = read_requests(drawn.sample, drawn.spec, stages).for_card
     require_room(len(learned.inputs), job.interactions, job.budget)
     is_exact = job.pipeline.sample.method == "uniform" or drawn.sample.rate == 1

@@ -137,8 +137,11 @@ def label_rows(job: Job, stages: Stages, scratch: str) -> Labelled:
     return Labelled(job, index, data, splits, spec, tuple(findings))
 
 
-def sample_rows(rows: Labelled, stages: Stages, scratch: str, *, by_risk: bool) -> Drawn:
-    """Keep every training event and a share of the non-events, and screen their columns."""
+def sample_rows(rows: Labelled, stages: Stages, scratch: str, *, to_fit: bool) -> Drawn:
+    """Keep every training event and a share of the non-events, and screen their columns.
+
+    A sample that is only checked, and is not `to_fit`, is uniform and holds out no rows.
+    """
     job, pipeline, panel = rows.job, rows.job.pipeline, rows.data.panel
     text_bytes = long_text_bytes(job.source, [*job.spec.placing, *job.plan.columns])
     plan = SamplingPlan(
@@ -149,10 +152,10 @@ def sample_rows(rows: Labelled, stages: Stages, scratch: str, *, by_risk: bool) 
         block_rows=job.budget.chunk_rows(job.plan.expected_features) // 4,
         most_held=job.budget.block_rows(len(job.plan.columns), text_bytes) // 2,
     )
-    if by_risk and plan.rate < 1:
+    if to_fit and pipeline.sample.method == "risk" and plan.rate < 1:
         chances = stages.run("pilot", _pilot, panel, plan, _pilot_spec(rows.spec), rows.screen)
         plan = replace(plan, probabilities=chances)
-    if pipeline.scorecard.is_guided:
+    if to_fit and pipeline.scorecard.is_guided:
         plan = replace(plan, held_out=rows.splits.held_out_shares())
     columns = job.plan.catalog.columns
     sample = stages.run("sample", _sample, rows.index, job.partitions, columns, plan)

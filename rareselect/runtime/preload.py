@@ -1,7 +1,7 @@
 """Load libraries in the background, so that a later step need not wait for them on one core."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib import import_module
 
@@ -9,20 +9,20 @@ _DELAY = 0.1  # seconds; work that ends sooner was resumed or is small, and gain
 
 
 @contextmanager
-def preloading(modules: Sequence[str]) -> Iterator[None]:
-    """Import the modules while the context's work runs, which should mostly be in tasks.
+def preloading(steps: Sequence[str | Callable[[], object]]) -> Iterator[None]:
+    """Import modules, or call loaders, while the context's work runs, which is mostly in tasks.
 
-    The context ends only once the import under way has. So whatever follows never meets a module
-    that is half loaded. It imports the modules itself, and reports any failure.
+    The context ends only once the step under way has. So whatever follows never meets a module
+    that is half loaded. It loads what it needs itself, and so reports any failure.
     """
     ended = threading.Event()
 
     def load() -> None:
         ended.wait(_DELAY)
-        for name in modules:
+        for step in steps:
             if not ended.is_set():
                 with suppress(Exception):
-                    import_module(name)
+                    import_module(step) if isinstance(step, str) else step()
 
     loader = threading.Thread(target=load, name="rareselect-preload", daemon=True)
     loader.start()

@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import polars as pl
@@ -23,7 +24,7 @@ FLAG_WORDS = dict.fromkeys(("1", "1.0", "true", "t", "yes", "y"), True) | dict.f
 _SPLITS = {"train": False, "validation": True}
 _OPAQUE = (pl.Binary, pl.Object)
 _SHOWN = 5
-_GLANCE = 512  # rows, which show whether a column has few levels
+_FEW_LEVELS = 128
 _TIME_FORMATS = ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M")
 _MOST_DAYS = 100_000  # A larger plain number, where a duration was, counts something else.
 _VALUE = pl.first()
@@ -101,16 +102,15 @@ class Column:
 
     def _clean_text(self, values: pl.Series) -> pl.Series:
         """Most columns have a few levels that are clean already, which is quick to see."""
-
-        def cleaned(text: pl.Series) -> pl.Series:
-            return self._respelt(as_text(text, self.missing_codes, blank=self.keeps_blank))
-
         plain = unnamed(values)
-        if plain.dtype == pl.String and len(plain) > 16 * _GLANCE:
-            has_few = 4 * plain.head(_GLANCE).n_unique() < _GLANCE
-            if has_few and cleaned(distinct := plain.unique()).equals(distinct):
-                return values
-        return cleaned(values)
+        if plain.dtype == pl.String and plain.head(4 * _FEW_LEVELS).n_unique() <= _FEW_LEVELS:
+            levels = plain.unique()
+            if len(levels) <= _FEW_LEVELS and _are_clean(self, frozenset(levels.to_list())):
+                return plain.alias(values.name)
+        return self._cleaned(values)
+
+    def _cleaned(self, text: pl.Series) -> pl.Series:
+        return self._respelt(as_text(text, self.missing_codes, blank=self.keeps_blank))
 
     def _respelt(self, text: pl.Series) -> pl.Series:
         if not self.spellings and not self.case:
@@ -212,6 +212,13 @@ def _by_level(convert: Callable[[pl.Series], pl.Series], coded: pl.Series) -> pl
     # A level that no row has must not be refused.
     is_used = pl.Series(np.bincount(codes.to_numpy(), minlength=len(levels)) > 0)
     return convert(_null_where(levels, ~is_used).alias(coded.name)).gather(codes)
+
+
+@lru_cache(maxsize=256)
+def _are_clean(column: Column, levels: frozenset[str | None]) -> bool:
+    """Every block of a table asks this of the same few levels."""
+    texts = pl.Series(list(levels), dtype=pl.String)
+    return column._cleaned(texts).equals(texts)
 
 
 def examples(values: pl.Series) -> str:
