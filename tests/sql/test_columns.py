@@ -17,12 +17,13 @@ from rareselect.features.catalog import Catalog, merged
 from rareselect.model.card import Card, Condition, Rule
 from rareselect.model.domain import Domain, KnownValues, level_digest
 from rareselect.model.gaps import Lookback
+from rareselect.model.grades import Grades
 from rareselect.model.model import TrainingPast
 from rareselect.model.predictors import RuleCount, Scorecard, uncounted
 from rareselect.model.scaling import Scaling
 from rareselect.model.schema import DataSchema
 from rareselect.model.scoring import SCORE_COLUMNS
-from rareselect.panel.labels import Outcome, Population
+from rareselect.panel.labels import Exit, Outcome, Population
 from rareselect.source.values import Column
 from rareselect.sql.query import scoring_query
 from rareselect.stats.isotonic import StepFunction
@@ -134,6 +135,20 @@ def test_every_status(database, model_of, rows, event):
     past = TrainingPast(first_period=int(event == "word"), usual=3, longest=3)
     model = model.model_copy(update={"data": data, "past": past})
     assert agrees(database, model, frame)["status"].n_unique() == 4
+
+
+@pytest.mark.parametrize("recurring", [False, True])
+def test_exits_grades_and_horizons(database, model_of, rows, recurring):
+    """Scores fall exactly on the cuts, and events come before, with and after exits."""
+    frame = rows.with_columns(pl.col("x").round())
+    model = model_of(frame, "x")
+    outcome = Outcome("event", (Column("event", "integer"),), 1, recurring)
+    leaves = Exit("y > 7", (Column("y", "number"),))
+    data = DataSchema(keys=model.data.keys, outcome=outcome, exit=leaves)
+    grades = Grades(cuts=(-1.0, 0.0, 0.0, 1.0)).with_horizons([0.0], {3: np.array([0.6, 0.7])})
+    scores = database.agrees(model.model_copy(update={"data": data}).with_grades(grades), frame)
+    assert set(scores["grade"]) == {1, 2, 4, 5}
+    assert scores["status"].n_unique() == 3 - recurring
 
 
 def test_the_statuses_of_the_domain(database, model_of, rows):
