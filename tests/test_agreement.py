@@ -34,7 +34,7 @@ FEATURES = {
 # A seed takes one of these, since all the kinds at once would make a slow search.
 SUMMARIES = [
     ({}, {"mean", "max"}),
-    ({"summaries": ["min", "sd", "count"]}, {"min", "sd", "count"}),
+    ({"summaries": ["min", "sd", "count", "sum"]}, {"min", "sd", "count", "sum"}),
     ({"windows": [], "lifetime": True}, {k for k in KINDS if isinstance(KINDS[k], Lifetime)}),
 ]
 CARDS = [{}, {"guide": "none"}, {"inputs": "rules"}]

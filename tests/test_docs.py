@@ -88,6 +88,13 @@ def life(tmp_path_factory):
     return walked_through("life-cycle", tmp_path_factory)
 
 
+@pytest.fixture(scope="module")
+def groups(tutorial):
+    with contextlib.chdir(tutorial):
+        run_command(blocks("fairness", "sh")[0].replace("\\\n", "").strip())
+    return tutorial / "groups"
+
+
 def test_the_life_cycle_goes_from_an_alarm_to_a_better_model(life):
     for name, advice in (("calm", "Do nothing"), ("alarm", "Recalibrate"), ("after", "Do nothing")):
         assert f'id="advice">{advice}<' in (life / "watch" / name / "report.html").read_text()
@@ -150,7 +157,7 @@ def test_the_tutorial_ends_in_a_query_that_gives_the_scored_points(tutorial):
 
 
 def pages_with(language):
-    own = "tutorial", "committee", "life-cycle", "recipes"
+    own = "tutorial", "committee", "life-cycle", "fairness", "recipes"
     return [name for name in PAGES if blocks(name, language) and name not in own]
 
 
@@ -186,7 +193,7 @@ def test_the_recipes_run(tutorial, monkeypatch, capsys):
         assert duckdb.connect().sql(recipe).fetchall()
 
 
-def test_every_output_file_and_column_is_in_the_reference(tutorial, committee, life):
+def test_every_output_file_and_column_is_in_the_reference(tutorial, committee, life, groups):
     listed = {}
     for section in page("outputs").split("\n## ")[1:]:
         name, *lines = section.splitlines()
@@ -199,7 +206,7 @@ def test_every_output_file_and_column_is_in_the_reference(tutorial, committee, l
             names = pl.read_parquet_schema(file) if file.suffix == ".parquet" else {}
             names = json.loads(file.read_bytes()) if file.name == "manifest.json" else names
             written[file.name] = set(names) - {"account", "month"}
-    for file in (tutorial / "evaluation").glob("*.parquet"):
+    for file in [*(tutorial / "evaluation").glob("*.parquet"), groups / "fairness.parquet"]:
         columns = set(pl.read_parquet_schema(file)) - {"account", "month"}
         assert written.setdefault(file.name, columns) == columns
     for file in [*(life / "scores").glob("*.parquet"), *life.glob("runs/recalibrated/*.parquet")]:

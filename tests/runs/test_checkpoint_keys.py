@@ -32,6 +32,8 @@ CHANGES = {
         "data.recurring=true",
         "data.population=x>-2",
         "data.weight=w",
+        "data.exit=x>3",
+        "evaluation.protected=y",
         "data.time_zone=Asia/Tokyo",
         "data.start=2024-03",
         "data.end=2024-08",
@@ -98,6 +100,8 @@ CHANGES = {
         "evaluation.predictions=true",
         "evaluation.segments=side",
         "evaluation.compare.w=+",
+        "calibration.grades=3",
+        "calibration.grades=3 calibration.horizons=[2]",
     ],
     "fold_1_features": ["selection.folds=2"],
 }
