@@ -92,5 +92,9 @@ class Domain(Frozen):
                 yield "level", texts.is_in(new.implode()).fill_null(False).to_numpy()
         if known.bounds:
             numbers, (low, high) = calculator.values(name), known.bounds
-            is_code = pl.Series(numbers).is_in([float(code) for code in known.codes]).to_numpy()
-            yield "number", (numbers < low) | (numbers > high) | is_code
+            marked = (numbers < low) | (numbers > high)
+            present = np.fmin.reduce(numbers, initial=high), np.fmax.reduce(numbers, initial=low)
+            for code in known.codes:
+                if max(low, present[0]) <= code <= min(high, present[1]):
+                    marked |= numbers == code
+            yield "number", marked

@@ -5,7 +5,7 @@ diagnostics/periods.py gives all commands the same findings.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -253,7 +253,7 @@ def count_block(
         weight = arranged["data_weight"].to_numpy()
         flags |= {f"weighted_{name}": flags[name] * weight for name in WEIGHTED}
         flags["squared_weights"] = flags["at_risk"] * weight**2
-    by_period = pl.DataFrame({"period": period} | flags).group_by("period").sum()
+    by_period = _sums_by_period(period, flags)
     partly = (
         int(((label == 0) & (arranged["seen"].to_numpy() < 1)).sum()) if "seen" in arranged else 0
     )
@@ -262,3 +262,22 @@ def count_block(
     return by_period, Counts(
         excluded, lost, events, steps_seen, Counter(runs.tolist()), Counter(rows=partly), leavers
     )
+
+
+def _sums_by_period(period: Ints, values: Mapping[str, NDArray[Any]]) -> pl.DataFrame:
+    """Add up each array by period. A flag is counted where it has its rarer value."""
+    if len(period) and int(period.max()) - int(period.min()) < len(period):
+        periods, line = np.arange(period.min(), period.max() + 1), period - period.min()
+    else:
+        periods, line = np.unique(period, return_inverse=True)
+    rows = np.bincount(line, minlength=len(periods))
+
+    def total(each: NDArray[Any]) -> NDArray[Any]:
+        if each.dtype != bool:
+            return np.bincount(line, each, len(periods)).astype(float)
+        if 2 * np.count_nonzero(each) > len(each):
+            return np.asarray(rows - total(~each))
+        return np.bincount(line[np.flatnonzero(each)], minlength=len(periods))
+
+    sums = {name: total(each) for name, each in values.items()}
+    return pl.DataFrame({"period": periods} | sums).filter(rows > 0)

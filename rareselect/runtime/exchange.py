@@ -292,4 +292,4 @@ def _grouped(
     if (receiver[1:] >= receiver[:-1]).all():
         return frame, np.diff(np.searchsorted(receiver, np.arange(count + 1))).tolist()
     order, counts = group(receiver, count)
-    return frame[order.astype(np.uint32)], counts
+    return frame.rechunk()[order.astype(np.uint32)], counts
