@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -26,25 +27,42 @@ class Measured:
     gigabytes: float
     output: str
     written: float  # gigabytes
+    disk: float  # the most gigabytes that the watched folder held
 
     def __str__(self):
         return f"{self.seconds:.1f} s, {self.gigabytes:.2f} GB, {self.written:.2f} GB written"
 
 
-def measure(*command, status=0):
+def size_of(folder):
+    """Return the gigabytes of a folder's files, which may be deleted while they are counted."""
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):
+                total += os.stat(f"{parent}/{name}").st_size
+    return total / 1e9
+
+
+def measure(*command, status=0, watched=None):
     """The peak is the larger of the tree's sampled total and the kernel's figure for its root.
 
-    Where a refusal is the expected `status`, its message is the output.
+    Where a refusal is the expected `status`, its message is the output. The size of a `watched`
+    folder is sampled too, so seldom that it takes a fiftieth of one core.
     """
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         started = time.perf_counter()
         child = subprocess.Popen([sys.executable, *map(str, command)], stdout=output, stderr=errors)
         root, peak, written = psutil.Process(child.pid), 0, 0
+        disk, next_look = 0, started
         while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
             with suppress(psutil.Error):
                 tree = [root, *root.children(recursive=True)]
                 peak = max(peak, sum(process.memory_info().rss for process in tree))
                 written = root.io_counters().write_chars / 1e9
+            if watched and time.perf_counter() > next_look:
+                before = time.process_time()
+                disk = max(disk, size_of(watched))
+                next_look = time.perf_counter() + 50 * (time.process_time() - before)
             time.sleep(0.05)
         seconds = time.perf_counter() - started
         child.returncode = os.waitstatus_to_exitcode(ended[1])
@@ -53,7 +71,7 @@ def measure(*command, status=0):
         if child.returncode != status:
             sys.exit(f"{command} exited with {child.returncode}:\n{errors.read()}")
         text = (errors if status else output).read()
-        return Measured(seconds, max(peak, ended[2].ru_maxrss * 1024) / 1e9, text, written)
+        return Measured(seconds, max(peak, ended[2].ru_maxrss * 1024) / 1e9, text, written, disk)
 
 
 def median(measurements):
@@ -71,7 +89,8 @@ def run_pipeline(pipeline, name, *overrides, counted=False):
     folder = WORK / "runs" / name
     settings = [part for override in overrides for part in ("--set", override)]
     program = (HERE / "counted.py", counts_of(name)) if counted else ("-m", "rareselect")
-    measured = measure(*program, "run", pipeline, "--fresh", "--output", folder, *settings)
+    shutil.rmtree(folder, ignore_errors=True)
+    measured = measure(*program, "run", pipeline, "--output", folder, *settings, watched=folder)
     return measured, json.loads((folder / "manifest.json").read_text())
 
 

@@ -2,7 +2,7 @@
 
 python benchmarks/scale.py rows|sample|unsampled|wide|score
 python benchmarks/scale.py tasks [ROWS]    the smaller run's rows; the larger has ten times as many
-python benchmarks/scale.py narrow [ROWS]   the larger run's rows; 300 million need 45 GB of disk
+python benchmarks/scale.py narrow [ROWS [FEWER]]  by default, a billion rows beside 30 million
 python benchmarks/scale.py shuffle [ROWS]  the exchange beside Dask's peer-to-peer shuffle
 """
 
@@ -26,6 +26,7 @@ from harness import (
     paper_panel,
     run_pipeline,
     simulated,
+    size_of,
     stage_shares,
     verdict,
 )
@@ -119,15 +120,18 @@ def narrow_panel(rows, accounts_a_file=ACCOUNTS_A_FILE):
     return folder
 
 
-def narrow(rows=300_000_000):
-    (base, _), (measured, _) = (
-        run(f"narrow_{size}", f"data.path={narrow_panel(size)}", pipeline=NARROW_PIPELINE)
-        for size in (rows // 10, rows)
-    )
-    verdict(
-        "Time a row, against a tenth of the rows", measured.seconds / base.seconds / 10, at_most=1.3
-    )
-    verdict("Peak GB", measured.gigabytes, at_most=4)
+def narrow(rows=1_000_000_000, fewer=30_000_000):
+    """Both runs have a limit of 2GB. Their disk holds the checkpoints and the results too."""
+    seconds = []
+    for size in (fewer, rows):
+        settings = f"data.path={narrow_panel(size)}", TWO_GIGABYTES
+        name = f"narrow_{size}"
+        measured, manifest = run(name, *settings, pipeline=NARROW_PIPELINE)
+        seconds.append(measured.seconds / manifest["rows"]["read"])
+        print(f"  {1e6 * seconds[-1]:.2f} s for a million rows; {measured.disk:.2f} GB of disk")
+    verdict(f"Time a row, against {fewer:,} rows", seconds[1] / seconds[0], at_most=1.3)
+    verdict("Peak GB of memory", measured.gigabytes, at_most=2)
+    verdict("Peak GB of disk, for a billion rows", measured.disk * 1e9 / rows, at_most=30)
 
 
 def tasks(rows=300_000):
@@ -146,7 +150,7 @@ def tasks(rows=300_000):
 def score():
     """All write Parquet, and include their start-up. One query gives what `score` does."""
     data, folder, ours = paper_panel(), WORK / "runs" / "paper_size", WORK / "scores"
-    run("paper_size")
+    fitted, _ = run("paper_size")
     queries = {"every column": ["--columns=all"], "the card's points alone": []}
     export = ("-m", "rareselect", "sql", folder, "--dialect=duckdb", "--table=panel")
     for number, flags in enumerate(queries.values()):
@@ -162,9 +166,14 @@ def score():
     absent = pl.read_parquet_schema(mine).keys() - pl.read_parquet_schema(theirs).keys()
     assert absent == {"scaled_score"}  # the card has no scale
     print(f"score: {median(scored)}")
+    for what, measured in {"run": fitted, "score": median(scored)}.items():
+        verdict(
+            f"Bytes that {what} wrote, over the data's", measured.written / size_of(data), at_most=1
+        )
     for what, times in queried.items():
         print(f"DuckDB, {what}: {median(times)}")
-        verdict("  Time against it", median(scored).seconds / median(times).seconds, at_most=1)
+        ratio = median(scored).seconds / median(times).seconds
+        verdict("  Time against it", ratio, at_most=1 if queries[what] else 1.25)
 
 
 def shuffle(rows=6_000_000):

@@ -33,7 +33,8 @@ from rareselect.runtime.engine import Engine
 LANES = 16
 _ADDRESS = "receiver"
 _ADDRESSEES = b"receivers"  # a note in a sender's file, which lists the receiver of each batch
-_WORTH_A_READ = 2048  # rows
+_FEW = 4  # reads of a sender's file for each lane, which cost less than a relay does
+_WORTH_A_READ = 1024  # rows
 _SMALLEST_RUN = 2**20  # bytes
 # A relay's file opens with one of these for each receiver: the number of teams, and the start and
 # the size of that receiver's rows.
@@ -63,7 +64,7 @@ class Exchange:
             batches.write(self._sent(sender), *_grouped(frame, receiver, self.receivers))
             return
         addressees = np.flatnonzero(np.bincount(receiver))
-        if len(addressees) <= max(LANES, len(receiver) // _WORTH_A_READ):
+        if len(addressees) <= max(_FEW * LANES, len(receiver) // _WORTH_A_READ):
             rows, counts = _grouped(frame, receiver, self.receivers)
             notes = {_ADDRESSEES: " ".join(map(str, addressees)).encode()}
             batches.write(self._sent(sender), rows, [count for count in counts if count], notes)

@@ -97,6 +97,7 @@ def test_every_worker_gets_a_relay_and_files_stay_linear(workers, tmp_path, monk
 
 
 def test_a_relay_writes_one_file_and_a_receiver_reads_one_of_each_team(tmp_path, monkeypatch):
+    monkeypatch.setattr(exchange, "_FEW", 1)
     way, rows = Exchange(str(tmp_path), 64, 20), np.arange(20)
     with counting() as (counts, _), start_engine(load_compute([])) as engine:
         monkeypatch.setattr(engine, "parallelism", lambda: 64)
@@ -109,8 +110,9 @@ def test_a_relay_writes_one_file_and_a_receiver_reads_one_of_each_team(tmp_path,
 
 
 @pytest.mark.parametrize("scattering", [None, 7])
-def test_senders_with_few_receivers_need_no_relay(scattering, tmp_path):
+def test_senders_with_few_receivers_need_no_relay(scattering, tmp_path, monkeypatch):
     """One sender that scatters its rows is enough for all to be relayed. Some code their texts."""
+    monkeypatch.setattr(exchange, "_FEW", 1)
     way, frames = Exchange(str(tmp_path), 20, 40), []
     for sender in range(way.senders):
         rows = sent_rows(sender, 39 if sender == scattering else 4)
@@ -161,6 +163,7 @@ def test_lanes_and_teams_change_no_result(job, tmp_path, monkeypatch):
     settings = "split.group=account", "evaluation.segments=['housing']", "sample.method=risk"
     job.run(tmp_path / "direct", *settings)
     monkeypatch.setattr(exchange, "LANES", 2)
+    monkeypatch.setattr(exchange, "_FEW", 0)
     monkeypatch.setattr(engine_module._Threads, "parallelism", lambda _: 6)
     with counting() as (_, written):
         job.run(tmp_path / "lanes", *settings, SMALL_MEMORY)
@@ -181,6 +184,7 @@ def test_blocks_of_ranges_give_the_same_run(job, tmp_path, monkeypatch):
 
 def test_more_rows_take_more_tasks_files_and_reads_in_proportion(job, tmp_path, monkeypatch):
     monkeypatch.setattr(exchange, "LANES", 2)
+    monkeypatch.setattr(exchange, "_FEW", 1)
     costs, model = [], rareselect.load(job.expected)
     for copies in (1, 3):
         shifted = pl.col("account").rank("dense").cast(pl.Int64) * copies
