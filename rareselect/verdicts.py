@@ -19,6 +19,8 @@ _ADJUSTED = {
     "null_entity": "The rows are left out.",
     "null_time": "The rows are left out.",
     "duplicate": "An exact copy of a row counts once.",
+    "stray_log_rows": "The rows are left out, so that they do not stretch the log's panel.",
+    "rows_after_exit": "The rows are left out, since the log's panel ends at an entity's exit.",
     "null_event": "The rows serve only as history.",
     "unknown_outcome": "A non-event that was seen for k of its h periods weighs k / h.",
     "event_after_exit": "The entity has left, so the event labels no row.",

@@ -12,6 +12,8 @@ from rareselect.errors import suggest
 Period = Literal["hour", "day", "business_day", "week", "month", "quarter", "year"]
 Periods = Annotated[StrictInt, Field(ge=0, le=MOST_PERIODS)]
 MissingCodes = Annotated[tuple[StrictFloat | str, ...], BeforeValidator(listed)]
+Windows = Annotated[Counts, Field(min_length=1)]
+OWN_LOG = "log"  # the name under which data that is a log is joined to its own panel
 
 
 class JoinConfig(Section):
@@ -43,7 +45,7 @@ class JoinConfig(Section):
     values: Names | None = None
     """The log's columns to summarise. The default is its numeric and true/false columns, apart from
     identifiers. With `[]`, its rows are only counted."""
-    windows: Annotated[Counts, Field(min_length=1)] = (1, 3, 12)
+    windows: Windows = (1, 3, 12)
     """The lengths of the log's windows, in periods. Each includes the row's own period, or ends
     `delay` periods before it."""
 
@@ -84,6 +86,17 @@ class DataConfig(Section):
     time_zone: str | None = None
     """The zone in which timestamps fall on their dates, such as `"Europe/Berlin"`. It applies to
     the times of the panel and of its joined tables."""
+    log: StrictBool = False
+    """The data has many rows for an entity and period, such as transactions. The run makes a panel
+    of it, with a row for each period from an entity's first row to the data's end or its exit. A
+    period has the event if any of its rows does. It needs `entity` and `time`."""
+    by: str | None = None
+    """With `log`, a column within each of whose common levels the summaries are also made."""
+    values: Names | None = None
+    """With `log`, the columns to summarise. The default is the numeric and true/false columns that
+    have no other role."""
+    windows: Windows = (1, 3, 12)
+    """With `log`, the lengths of its windows, in periods. Each includes the row's own period."""
     event: str
     """A 0/1, true/false or yes/no column, or a SQL condition such as `"days_late >= 90"`. The
     columns that a condition reads are still features, except at horizon 0."""
@@ -165,6 +178,24 @@ class DataConfig(Section):
             if (name := getattr(self, first)) and name == getattr(self, second):
                 keys = f"data.{first}", f"data.{second}"
                 raise KeyRuleError(f'{" and ".join(keys)} both name "{name}".', *keys)
+        return self
+
+    @property
+    def own_log(self) -> JoinConfig:
+        """Return the keys that describe the data as a log, in the form of a join to it."""
+        keys = {name: getattr(self, name) for name in ("time", "log", "by", "values", "windows")}
+        return JoinConfig.model_construct(on=(self.entity,), delay=0, **keys)
+
+    @model_validator(mode="after")
+    def _check_log(self) -> Self:
+        if self.log and not self.is_panel:
+            message = "data.log needs data.entity and data.time. Name whose each row is, and when."
+            raise KeyRuleError(message, "data.log", "data.entity", "data.time")
+        if fault := self.own_log.log_fault("data"):
+            raise KeyRuleError(fault, "data.log", "data.by", "data.values", "data.windows")
+        if self.log and OWN_LOG in self.joins:
+            message = f"data.joins.{OWN_LOG} has the name of the data's own log. Rename the join."
+            raise KeyRuleError(message, "data.joins")
         return self
 
     @model_validator(mode="after")

@@ -28,7 +28,7 @@ def possible_features(plan: Plan, learned: Catalog | None = None) -> tuple[Catal
     catalog, numbers = plan.copy_catalog(), list(plan.numbers)
     numbers += add_row_flags(plan, catalog)
     catalog.features.update(learned.features if learned else {})
-    for number in (name for name in plan.numbers if name not in plan.summaries):
+    for number in (name for name in plan.numbers if name not in plan.without_history):
         for has_nulls in (False, True):
             numbers += catalog.add_histories(number, plan.config, Traits(has_nulls))
     numbers += catalog.add_sourceless(plan.config)

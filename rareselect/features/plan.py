@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import combinations
 from math import comb
 
@@ -41,6 +42,12 @@ class Plan:
     summaries: tuple[str, ...] = ()  # a log's features, which get no lags or windows of their own
     # Those over a window. Their nulls say only that it is empty, as its count does, or too early.
     windowed: tuple[str, ...] = ()
+    lagged: tuple[str, ...] = ()  # those that do get them, as the columns of a log's own grid
+
+    @cached_property
+    def without_history(self) -> frozenset[str]:
+        """The numbers that get no lags or windows."""
+        return frozenset(self.summaries).difference(self.lagged)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -58,7 +65,7 @@ class Plan:
     @property
     def most_numbers(self) -> int:
         """How many numeric features there would be if every number varied over time."""
-        plain = len(set(self.numbers).intersection(self.summaries))
+        plain = len(set(self.numbers).intersection(self.without_history))
         each = len(self._histories_of_one_number().features)
         numbers = plain + each * (len(self.numbers) - plain)
         return numbers + len(Catalog().add_sourceless(self.config))

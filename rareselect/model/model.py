@@ -74,7 +74,7 @@ class Model(Frozen):
         read = [*self.scored_columns, *data.keys.names, *data.outcome.names, *data.exit_names]
         joins = needed_joins(data.joins, read, data.keys.time)
         bare = tuple(join.bare() for join in joins)
-        deciding = {"keys", "outcome", "exit", "population", "joins"}
+        deciding = {"keys", "grid", "outcome", "exit", "population", "joins"}
         parts = plain(data.model_copy(update={"joins": bare}), deciding)
         parts |= plain(self, {"catalog", "past", "grades", "recalibration"})
         parts |= {} if self.domain.is_advisory else plain(self, {"domain"})

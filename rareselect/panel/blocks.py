@@ -58,6 +58,10 @@ class Panel:
     is_weighted: bool = False  # whether the index has the column `data_weight`
     by_range: bool = False
 
+    @property
+    def rows(self) -> int:
+        return sum(partition.rows for partition in self.partitions)
+
 
 @dataclass(frozen=True)
 class PendingBlock:

@@ -80,10 +80,12 @@ def assign_roles(
     problems: Problems,
     joined_times: Iterable[str] = (),
     protected: Iterable[str] = (),
+    withheld: Mapping[str, str] | None = None,
 ) -> Roles:
     """Check the pipeline's column names against the files, and note all that are wrong.
 
-    `joined_times` are the time columns that as-of tables brought, which are not features.
+    `joined_times` are the time columns that as-of tables brought, which are not features. Nor
+    are the `withheld` columns, each of which has a phrase that follows "it is".
     """
     split_column = split.column
     problems.add(*_unknown_names(source, config, split))
@@ -107,7 +109,8 @@ def assign_roles(
         return [name for name in names if name is not None and name in source.columns]
 
     read_by_event = condition.columns if condition else present(config.event)
-    barred = dict.fromkeys(excluded_columns(source, config.exclude), "in data.exclude")
+    barred = dict(withheld or {})
+    barred |= dict.fromkeys(excluded_columns(source, config.exclude), "in data.exclude")
     barred |= dict.fromkeys(present(*protected), "in evaluation.protected")
     if condition is None or config.periods_ahead == 0:
         barred |= dict.fromkeys(read_by_event, "the event")

@@ -125,6 +125,9 @@ class PanelSpec:
     weight: Column | None = None
     trusts_calendar: bool = False  # then no period is taken to be incomplete
     last_whole: int = -NO_PERIOD  # later rows give only outcomes, since a log had stopped
+    # If a log shows the events: the last period for which it is whole, and those that it lacks.
+    last_recorded: int = -NO_PERIOD
+    unrecorded: tuple[int, ...] = ()
     drops_copies: bool = False  # whether scoring, too, keeps one row for each entity and period
 
     @property
@@ -216,6 +219,9 @@ def read_keys(
             column.clean(read([column.name]).to_series())
     rows["period"] = rows["period"].fill_null(NO_PERIOD)
     period = rows["period"].to_numpy()
+    if spec.unrecorded or spec.last_recorded < -NO_PERIOD:
+        is_unknown = rows["period"].is_in(spec.unrecorded) & ~rows["event"].fill_null(False)
+        rows["event"] = rows["event"].set(is_unknown | (rows["period"] > spec.last_recorded), None)
     placed = period > NO_PERIOD
     if spec.bounds.in_pipeline:
         placed &= period <= spec.bounds.periods(keys)[1]
@@ -456,6 +462,8 @@ def require_copies(repeated: pl.DataFrame, raw: Mapping[str, pl.Series], spec: P
     A row whose event is not known is only history, so it must agree only in what features read.
     """
     entity, time, period = spec.keys.entity, str(spec.keys.time), spec.keys.period
+    is_log = " If the data is a log, such as one of payments, set data.log = true."
+    is_log *= spec.bounds.in_pipeline
     for name, column in ({time: repeated["time"]} | dict(raw)).items():
         values = unnamed(trimmed(column))
         values = values.fill_nan(None) if values.dtype.is_float() else values
@@ -469,8 +477,8 @@ def require_copies(repeated: pl.DataFrame, raw: Mapping[str, pl.Series], spec: P
         if name == time:
             doubt = midnight_doubt(values[row - 1 : row + 1], period, time)
             advice = (not spec.keys.time_zone and doubt) or (
-                "Set data.period to the data's own step, or keep one row for each entity and "
-                "period."
+                f"Set data.period to the data's own step, or keep one row for each entity and "
+                f"period.{is_log}"
             )
             raise DataError(
                 f'{who} has two rows in one {period or "period"}: "{time}" is {pair}. It is '
@@ -478,5 +486,5 @@ def require_copies(repeated: pl.DataFrame, raw: Mapping[str, pl.Series], spec: P
             )
         raise DataError(
             f'{who} has two different rows for {time} {repeated["time"][row]}: "{name}" is '
-            f"{pair}. Keep one row for each entity and period."
+            f"{pair}. Keep one row for each entity and period.{is_log}"
         )

@@ -16,7 +16,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from rareselect.errors import Finding, InputError
+from rareselect.errors import Finding, InputError, PipelineError
 from rareselect.evaluation.challenge import Comparator
 from rareselect.evaluation.evaluate import LabelledData
 from rareselect.model.gaps import PeriodCounts
@@ -69,6 +69,7 @@ class OtherRun:
         )
         start, end = (None if each == "latest" else each for each in (bounds.start, bounds.end))
         with blaming_other_run():
+            _require_same_rows(ours, self.model)
             data = NewData.of(self.model, source, Bounds(start, end) if is_shared else WHOLE, joins)
         data.findings.extend(_differences(ours, self.model))
         return data
@@ -137,6 +138,21 @@ def _side(names: tuple[str, ...], scratch: str, order: tuple[int, int]) -> Side:
     exchange.save(f"{stem}.arrow", exchange.positional(scores))
     exchange.save(f"{stem}-places.arrow", pl.DataFrame(np.arange(scores.height, dtype=np.uint32)))
     return Side(f"{stem}.arrow", f"{stem}-places.arrow", names, start, scores.height)
+
+
+def _require_same_rows(ours: Model, theirs: Model) -> None:
+    """Refuse two models that would not make the same panel of a log."""
+
+    def rows(model: Model) -> object:
+        keys, grid = model.data.keys, model.data.grid
+        leaving = grid and grid.exit and grid.exit.event
+        return grid and (keys.names, keys.period, keys.time_zone, leaving)
+
+    if rows(ours) != rows(theirs):
+        raise PipelineError(
+            "the two models do not make the same panel of the data, so their scores cannot be "
+            "compared row by row. Both need data.log, with the same entity, time, period and exit."
+        )
 
 
 def _differences(ours: Model, theirs: Model) -> Iterator[Finding]:

@@ -85,10 +85,14 @@ def _measure(rows: Labelled, stages: Stages, scratch: str) -> _Size:
 
 def _counts(job: Job, splits: SplitCounts) -> list[tuple[str, str]]:
     """Return the waterfall from the rows read to the training rows, with the events left."""
-    source, files = job.source, len(job.source.files)
+    source = job.tables[0].source if job.grid else job.source
+    files = len(source.files)
     place = "a frame" if source.is_frame else f"{files:,} file{'s' * (files > 1)}"
     shape = f"{source.rows:,} rows and {len(source.columns):,} columns"
     lines = [("Data", f"{shape} in {place}")]
+    if job.grid:
+        source, unit = job.source, (job.roles.keys.period or "period").replace("_", " ")
+        lines.append(("Panel", f"{source.rows:,} rows, one for each entity and {unit} of the log"))
     for table, join in zip(job.tables, job.joined.joins(job.wanted), strict=True):
         brought = f"{len(join.columns):,} columns from {table.source.rows:,} rows"
         title, matched = "Join", f"{join.matched:.1%} of the rows in use match"

@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from rareselect.config.data import OWN_LOG
 from rareselect.config.evaluation import EvaluationConfig
 from rareselect.config.load import Overrides, load_settings
 from rareselect.errors import DataError, Finding, PipelineError, listed_findings
@@ -75,7 +76,8 @@ def open_labelled(
     """Open data to measure a model on. Also return the settings for it, and how to label it."""
     model.data.require_joins(joins)
     protected = model.data.other_columns.protected
-    also = [*config.columns, *protected, *offered_columns(model, source, joins)]
+    tables = {**joins, OWN_LOG: source} if model.data.grid else joins
+    also = [*config.columns, *protected, *offered_columns(model, source, tables)]
     new = NewData.of(model, source, bounds, joins, also)
     config = _with_protected(new, config)
     _require_evaluation_columns(new, config)
@@ -97,7 +99,7 @@ def measure_rows(
     A `rival` is another run's name, and the data as that run reads it.
     """
     summary, scratch, other = index.summary(), folder.scratch, rival[1] if rival else None
-    rows, runs = labelled_rows(new, summary), [new, *filter(None, [other])]
+    rows, runs = labelled_rows(panel, summary), [new, *filter(None, [other])]
     overlap = find_overlap(engine, runs, index, panel, config.include_fitted, f"{scratch}/fit")
     splitter, fitted = Splitter(left_out=overlap.left_out), overlap.manifest_entry()
     rows -= fitted["left_out"]
@@ -120,7 +122,7 @@ def measure_rows(
         message = f"The labelled rows hold {held}, so their AUC is null."
         new.findings.append(Finding("no_events", message))
     return tables, {
-        "rows": {"read": new.source.rows, "evaluation": rows},
+        "rows": {"read": panel.rows, "evaluation": rows},
         "events": {"evaluation": events},
         "excluded": summary.excluded | ({"fitted": overlap.rows} if overlap.left_out else {}),
         "fitted_rows": fitted,
@@ -159,9 +161,9 @@ def _require_evaluation_columns(new: NewData, config: EvaluationConfig) -> None:
         raise PipelineError("\n".join([*faults, *advice]))
 
 
-def labelled_rows(new: NewData, summary: DataSummary) -> int:
+def labelled_rows(panel: Panel, summary: DataSummary) -> int:
     """Count the rows that have a label, and refuse data in which none has."""
-    if rows := new.source.rows - sum(summary.excluded.values()):
+    if rows := panel.rows - sum(summary.excluded.values()):
         return rows
     advice = " Include the periods in which the outcomes fall." * bool(summary.excluded["censored"])
     raise DataError(f"No row of the data has a label ({dropped(summary.excluded)}).{advice}")

@@ -87,7 +87,7 @@ def find_overlap(
 
     They are left out, unless the user would `keep` them or no other row is labelled.
     """
-    keys, rows = runs[0].model.data.keys, runs[0].source.rows
+    keys, rows = runs[0].model.data.keys, panel.rows
     fitted, is_checked = np.zeros(rows, bool), True
     for data in runs:
         record, own = data.model.baseline.fitted_rows, data.model.data.keys

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from rareselect.config.data import DataConfig
+from rareselect.config.data import OWN_LOG, DataConfig
 from rareselect.config.draft import Draft
 from rareselect.config.load import Overrides, load_draft
 from rareselect.config.sections import Pipeline
@@ -14,6 +14,9 @@ from rareselect.errors import PipelineError, Problems, accepted, suggest
 from rareselect.features.keys import sign_problems, wording_problems
 from rareselect.features.plan import Plan, count_planned, plan_features
 from rareselect.features.requests import check_requests
+from rareselect.panel.grid.build import BuiltGrid
+from rareselect.panel.grid.calendar import with_unrecorded
+from rareselect.panel.grid.spec import Grid, log_columns, plan_grid, with_own_log
 from rareselect.panel.index import divide
 from rareselect.panel.joins.files import Joined
 from rareselect.panel.joins.tables import (
@@ -24,6 +27,7 @@ from rareselect.panel.joins.tables import (
     require_one_table,
     without_log_keys,
 )
+from rareselect.panel.keys import Keys
 from rareselect.panel.readings import read_texts
 from rareselect.panel.roles import Roles, assign_roles, evaluation_faults
 from rareselect.panel.rows import Bounds, PanelSpec
@@ -49,7 +53,8 @@ class Job:
     """A sound pipeline, with its files, its columns' roles and the sizes of its work.
 
     `source` lists the columns of the joined `tables` too. They have values once `with_joined`
-    has been given the result of joining them.
+    has been given the result of joining them. If the data is a log, it is the first of the tables,
+    and `source` has the columns of its `grid`. It has the grid's rows after `with_grid`.
     """
 
     pipeline: Pipeline
@@ -62,12 +67,18 @@ class Job:
     blocks: int
     tables: tuple[JoinedTable, ...] = ()
     joined: Joined = field(default_factory=Joined)
+    grid: Grid | None = None
+
+    def with_grid(self, built: BuiltGrid) -> "Job":
+        source = built.onto(self.source)
+        _, blocks = divide(source, self.budget, self.spec, self.pipeline.evaluation.columns)
+        return replace(self, source=source, blocks=blocks)
 
     def with_joined(self, joined: Joined) -> "Job":
         source = replace(self.source, sides=joined.sides)
         also = self.pipeline.evaluation.columns
         partitions, _ = divide(joined.onto(source), self.budget, self.spec, also)
-        spec = joined.cutting(self.spec)
+        spec = with_unrecorded(joined.cutting(self.spec), self.grid, joined)
         return replace(self, source=source, spec=spec, partitions=partitions, joined=joined)
 
     @property
@@ -77,7 +88,7 @@ class Job:
 
     @property
     def inputs(self) -> list[dict[str, Any]]:
-        return fingerprints(self.source, self.tables)
+        return fingerprints(self.tables[0].source if self.grid else self.source, self.tables)
 
     @property
     def stages(self) -> tuple[str, ...]:
@@ -150,7 +161,10 @@ def _plan(draft: Draft, source: Source, given: Mapping[str, Any], problems: Prob
     keys = [name for name in (config.data.entity, config.data.time) if name is not None]
     require_one_table(source, keys, [config.data.event, *re.findall(r"\w+", config.data.event)])
     own = source.spelling(config.data.numeric)
-    source, tables = open_joins(own, config.data, given)
+    if config.data.log:
+        source, tables = open_joins(own, with_own_log(config, own), {**given, OWN_LOG: own})
+    else:
+        source, tables = open_joins(own, config.data, given)
     source, readings = read_texts(
         source,
         [own, *(table.source for table in tables if not table.join.log)],
@@ -161,8 +175,12 @@ def _plan(draft: Draft, source: Source, given: Mapping[str, Any], problems: Prob
     joins = [table.join for table in tables]
     times = [join.time.name for join in joins if join.time and join.time.name in join.columns]
     readings += [finding for table in tables for finding in table.findings]
-    data = without_log_keys(config.data, source, tables)
-    roles = assign_roles(source, data, config.split, problems, times, config.evaluation.protected)
+    data, grid, withheld = without_log_keys(config.data, source, tables), None, None
+    if data.log:
+        grid = plan_grid(source, own, data)
+        source, withheld = grid.described(source, data.period), log_columns(own, grid, data)
+    protected = config.evaluation.protected
+    roles = assign_roles(source, data, config.split, problems, times, protected, withheld)
     roles = replace(roles, findings=(*readings, *roles.findings))
     with problems.noted():
         accepted(roles.findings)
@@ -175,7 +193,8 @@ def _plan(draft: Draft, source: Source, given: Mapping[str, Any], problems: Prob
     plain = {join.name: join.columns for join in joins if not join.log}
     summaries = tuple(each.name for join in joins for each in join.aggregates)
     windowed = tuple(each.name for join in joins for each in join.aggregates if each.window)
-    plan = replace(plan, tables=plain, summaries=summaries, windowed=windowed)
+    lagged = tuple(a.name for a in joins[0].aggregates if a.describes_period) if grid else ()
+    plan = replace(plan, tables=plain, summaries=summaries, windowed=windowed, lagged=lagged)
     content = tuple(roles.columns[name] for name in (*roles.numbers, *roles.categories))
     split_column = config.split.column if config.split.by == "column" else None
     bounds = Bounds(config.data.start, config.data.end, in_pipeline=True)
@@ -197,7 +216,7 @@ def _plan(draft: Draft, source: Source, given: Mapping[str, Any], problems: Prob
         trusts_calendar=config.data.time in config.data.trust,
     )
     partitions, blocks = divide(source, budget, spec, config.evaluation.columns)
-    job = Job(config, source, roles, plan, spec, budget, partitions, blocks, tables)
+    job = Job(config, source, roles, plan, spec, budget, partitions, blocks, tables, grid=grid)
     if not any(key.startswith("features") for key in draft.unsettled):
         if all(name in plan.catalog.features for name in config.features.derived):
             check_requests(config, plan, problems)
@@ -226,7 +245,7 @@ def _require_room(job: Job) -> None:
     try:
         require(job.plan.most_numbers, job.plan.expected_features)
     except PipelineError:
-        size = estimate_size(job.source, job.roles.keys, job.plan)
+        size = estimate_size(job.source, Keys() if job.grid else job.roles.keys, job.plan)
     else:
         return
     unseen = len(job.plan.summaries)  # a log's features have no values yet

@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from rareselect.config.compute import ComputeConfig
+from rareselect.config.data import OWN_LOG
 from rareselect.config.load import absolute
 from rareselect.diagnostics.loads import check_latest
 from rareselect.diagnostics.nulls import empty_columns, null_findings
@@ -16,6 +17,9 @@ from rareselect.errors import DataError, Finding, accepted, suggest
 from rareselect.features.plan import lags_of
 from rareselect.model.model import Model
 from rareselect.panel.blocks import Panel
+from rareselect.panel.grid.build import build_grid, carried_columns
+from rareselect.panel.grid.calendar import with_unrecorded
+from rareselect.panel.grid.spec import Grid
 from rareselect.panel.index import Index, build_index, divide
 from rareselect.panel.joins.files import join_files
 from rareselect.panel.joins.spec import where_to_get
@@ -26,6 +30,7 @@ from rareselect.panel.joins.tables import (
     require_one_table,
     with_columns_of,
 )
+from rareselect.panel.periods import period_text
 from rareselect.panel.rows import Bounds, PanelSpec
 from rareselect.runs.output import Layout, Output, start_job
 from rareselect.runtime.engine import Engine
@@ -46,6 +51,9 @@ class NewData:
     shares: dict[str, Any] = field(default_factory=dict)  # that matched, once the rows are indexed
     began: dict[str, int] = field(default_factory=dict)  # each log's first whole period, likewise
     recent: pl.DataFrame | None = None  # the rows of the last periods, if some files are left out
+    log: Source | None = None  # if the data is a log, whose `grid` is what `source` describes
+    grid: Grid | None = None
+    history: int | None = None  # if set, the grid has only so many periods before the bounds
 
     @classmethod
     def of(
@@ -63,6 +71,8 @@ class NewData:
         require_one_table(source, model.data.keys.names, model.data.outcome.names)
         read = [*model.catalog.columns.values(), *model.data.outcome.columns]
         read += model.data.exit.columns if model.data.exit else ()
+        grid, log = model.data.grid, None
+        read += [column for flag in grid.flags for column in flag.columns] if grid else ()
         read += model.data.population.columns if model.data.population else ()
         read += [
             key
@@ -77,14 +87,20 @@ class NewData:
         read += [c for join in model.joins(also) if join.log for c in join.log.values]
         numbers = [c.name for c in read if c.kind in ("integer", "number")]
         source = source.spelling(numbers)
-        chosen, doubts = model.joins_for(source.columns, places, also)
+        if grid:
+            log, grid = source, grid.over(source, model.data.keys)
+            source, places = grid.described(log, model.data.keys.period), {**places, OWN_LOG: log}
+        # The join to a grid's own log also checks that log, so it is made though no score needs it.
+        checked = model.data.joins[0].columns[:1] if grid else ()
+        chosen, doubts = model.joins_for(source.columns, places, [*also, *checked])
         tables = tuple(
             JoinedTable(join, open_table(join.name, places[join.name], numbers)) for join in chosen
         )
         for table in tables:
             source = with_columns_of(source, table, model.data.keys.time)
         source.require(model.needed_columns(source.columns))
-        return cls(model.with_float32(source.float32), source, doubts, bounds, tables, also)
+        model = model.with_float32(source.float32)
+        return cls(model, source, doubts, bounds, tables, also, log=log, grid=grid)
 
     @property
     def inputs(self) -> list[dict[str, Any]]:
@@ -108,8 +124,9 @@ class NewData:
     def labelled(self) -> PanelSpec:
         """Label the rows as the model's own were, or refuse data that lacks a column for it."""
         keys, outcome, known = self.model.data.keys, self.model.data.outcome, self.source.columns
-        exits = self.model.data.exit_names
-        for name in [*outcome.names, *(keys.names if outcome.horizon else ()), *exits]:
+        exits, grid = self.model.data.exit_names, self.model.data.grid
+        shown_by = grid.event.names if grid and grid.event else ()
+        for name in [*shown_by, *outcome.names, *(keys.names if outcome.horizon else ()), *exits]:
             if name not in known:
                 advice = [f" {where_to_get(j)}" for j in self.model.joins() if name in j.columns]
                 what = "exits that data.exit names" if name in exits else f'event "{outcome.event}"'
@@ -172,10 +189,12 @@ class NewData:
     def index(self, engine: Engine, spec: PanelSpec, scratch: str) -> tuple[Index, Panel]:
         """Join the tables, and index and check the rows."""
         keyed = replace(spec, keys=self.model.data.keys.among(self.source.columns))
-        joined = join_files(engine, self.source, self._needed(keyed), keyed, f"{scratch}/joins")
+        source, tables = self._panel(engine, keyed, f"{scratch}/grid")
+        joined = join_files(engine, source, tables, keyed, f"{scratch}/joins")
         is_cut = self.bounds.latest_is_labelled  # outcomes are judged only where the logs are whole
         spec = joined.cutting(spec) if is_cut else spec
-        source = joined.onto(self.source)
+        spec = with_unrecorded(spec, self.grid, joined)
+        source = joined.onto(source)
         partitions, blocks = divide(source, engine.budget, spec, [*keyed.keys.names, *self.also])
         index = build_index(engine, partitions, spec, blocks, f"{scratch}/index")
         judged = spec.bounds.periods(keyed.keys) if spec.last_whole == index.wanted[1] else None
@@ -189,7 +208,22 @@ class NewData:
         nulls = index.null_counter(partitions, self.model.watched_columns, f"{scratch}/nulls")
         return index, replace(index.over(partitions), nulls=nulls)
 
-    def _needed(self, spec: PanelSpec) -> list[JoinedTable]:
+    def _panel(
+        self, engine: Engine, spec: PanelSpec, folder: str
+    ) -> tuple[Source, list[JoinedTable]]:
+        """Return the data's rows, or the grid of a log, and the tables to join to them."""
+        if self.log is None or self.grid is None:
+            return self.source, self._needed(self.source, spec)
+        carried = carried_columns(self.log, spec, self.tables, [*spec.inputs, *self.also])
+        built = build_grid(engine, self.log, self.grid, spec, carried, folder, self.history)
+        self.findings.extend(accepted(built.findings))
+        if self.history is not None and spec.bounds.start == "latest":
+            latest = period_text(built.last, spec.keys.period, self.grid.time_format)
+            spec = replace(spec, bounds=replace(spec.bounds, start=latest))
+        source = built.onto(self.source)
+        return source, self._needed(source, spec)
+
+    def _needed(self, panel: Source, spec: PanelSpec) -> list[JoinedTable]:
         """Return the tables without the files of a log that no score depends on.
 
         A log that says who has had the event, or that gives another join its key, is read whole.
@@ -197,7 +231,7 @@ class NewData:
         always = {name for each in (spec.outcome, spec.exit) if each for name in each.names}
         always.update(name for table in self.tables for name in table.join.panel_keys(None))
         return [
-            table.within(self.source, spec.keys, spec.bounds, self.model.history)
+            table.within(panel, spec.keys, spec.bounds, self.model.history)
             if spec.for_scoring and always.isdisjoint(table.join.columns)
             else table
             for table in self.tables

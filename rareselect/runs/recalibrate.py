@@ -97,7 +97,7 @@ def _to_outcomes(parent: AnyRun, request: Request) -> AnyRun:
     source, bounds = open_data(request.data), replace(request.bounds, latest_is_labelled=True)
     new, config, spec = open_labelled(model, source, bounds, request.joins, config)
     with new.indexed(spec, request.output, _LAYOUT, compute) as (engine, folder, index, panel):
-        labelled_rows(new, index.summary())
+        labelled_rows(panel, index.summary())
         unwatched, scratch = replace(panel, nulls=None), f"{folder.scratch}/cells"
         cells, sums, _ = count_cells(engine, new.model, unwatched, scratch, labelled=True)
         store.remove(scratch)

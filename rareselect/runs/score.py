@@ -64,6 +64,8 @@ def score_to_frame(model: Model, data: Any, joins: Mapping[str, Any]) -> pl.Data
         types = {shown: new.source.columns[name].dtype for name, shown in headings.items()}
         own = zip(keys.beside(columns), columns.values(), strict=True)
         scores = pl.DataFrame(schema=types | dict(own))
+    if new.grid:  # whose rows are in no order of the user's
+        return scores.sort(pl.nth(0, 1))
     if not new.source.is_frame:
         return scores
     # Reading widens the keys, and the caller may want to join the scores back to the frame.
@@ -82,6 +84,9 @@ def _scored(
     if bounds != WHOLE:
         placing = keys if keys.is_panel else replace(spec.keys, time=keys.time)
         spec = replace(spec, keys=placing, bounds=bounds, drops_copies=keys.is_panel)
+    if new.grid:
+        new = replace(new, history=model.history)
+    elif bounds != WHOLE:
         always = []
         # Only the old files say who has had the event, or has left.
         endings = [spec.outcome if model.data.event_flag_resets else None, spec.exit]

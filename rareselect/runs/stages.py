@@ -31,6 +31,8 @@ from rareselect.model.other_columns import OtherColumns
 from rareselect.model.predictors import Alternatives
 from rareselect.model.schema import DataSchema
 from rareselect.panel.blocks import Panel
+from rareselect.panel.grid.build import BuiltGrid, build_grid, carried_columns
+from rareselect.panel.grid.spec import Grid
 from rareselect.panel.index import Index, build_index
 from rareselect.panel.joins.files import Joined, join_files
 from rareselect.panel.joins.tables import JoinedTable
@@ -94,8 +96,14 @@ class Drawn:
 def label_rows(job: Job, stages: Stages, scratch: str) -> Labelled:
     """Join the tables, place and label every row, and count the rows of each split."""
     pipeline, roles, findings = job.pipeline, job.roles, list(job.roles.findings)
+    needed = replace(job.spec, inputs=(), content=(), looks_back=True)  # so features may change
+    if job.grid:
+        log, also = job.tables[0].source, [*job.spec.inputs, *pipeline.evaluation.columns]
+        carried = carried_columns(log, job.spec, job.tables, also)
+        built = stages.run("grid", _grid, log, job.grid, needed, carried)
+        job = job.with_grid(built)
+        findings += accepted(built.findings)
     if job.tables:
-        needed = replace(job.spec, inputs=(), content=(), looks_back=True)  # so features may change
         job = job.with_joined(stages.run("joins", _join, job.source, job.tables, needed))
         findings += accepted(job.joined.findings(job.spec, job.wanted, is_cut=True))
     index = stages.run("panel", _index, job.partitions, job.spec, job.blocks)
@@ -121,6 +129,7 @@ def label_rows(job: Job, stages: Stages, scratch: str) -> Labelled:
     kept = {"segments": challenge.pooled, "protected": pipeline.evaluation.protected}
     schema = DataSchema(
         keys=keys,
+        grid=job.grid,
         outcome=roles.outcome,
         exit=roles.exit,
         population=roles.population,
@@ -188,6 +197,12 @@ def measure(
     for name, table in tables.items():
         store.write_parquet(f"{folder}/{name}.parquet", table)
     return folder, findings, graded.grades
+
+
+def _grid(
+    workspace: Workspace, log: Source, grid: Grid, spec: PanelSpec, carried: tuple[str, ...]
+) -> BuiltGrid:
+    return build_grid(workspace.engine, log, grid, spec, carried, workspace.folder)
 
 
 def _join(

@@ -254,7 +254,7 @@ def survey(engine: Engine, plan: Plan, sample: Sample) -> Survey:
     found = Survey(plan.copy_catalog())
     for name, (changes, *traits) in zip(plan.numbers, counts, strict=True):
         found.features.append(name)
-        if changes and name not in plan.summaries:
+        if changes and name not in plan.without_history:
             found.features += found.catalog.add_histories(name, plan.config, Traits.of(traits))
     found.features += found.catalog.add_sourceless(plan.config)
     found.features += add_row_flags(plan, found.catalog)

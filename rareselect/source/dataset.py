@@ -152,6 +152,8 @@ def paths_in(data: Any) -> list[str] | None:
 
 def open_data(data: Any, name: str = "the frame") -> Source:
     """Open a path, a list of paths or a frame. `name` is what messages call a frame."""
+    if isinstance(data, Source):
+        return data
     if (paths := paths_in(data)) is None:
         return _described([frame_footer(as_frame(data, name))], [])
     return open_source([absolute(path) for path in paths])

@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-from sqlglot import exp
-
 from rareselect.config.data import Period
 from rareselect.expressions.sql import nodes as n
 from rareselect.expressions.sql import values
@@ -175,13 +173,31 @@ def moment(steps: Steps, column: Column, form: TimeFormat, zone: str | None) -> 
 
 def _in_zone(target: Target, utc: Node, zone: str) -> Node:
     """Move microseconds since 1970 from UTC to the clocks of a zone."""
-    if target.name in ("duckdb", "postgres"):
-        stamp = n.call("TO_TIMESTAMP", n.chain(exp.Div, utc, target.number(1e6)))
-    elif target.name == "snowflake":
-        stamp = n.call("TO_TIMESTAMP_LTZ", n.cast(utc, "bigint"), n.whole(6))
+    return target.microseconds(target.timestamp(utc), zone)
+
+
+def first_day(target: Target, number: Node, period: Period) -> Node:
+    """Return the first day of a period of a day or more, as days since 1970."""
+    if period in values.MONTHS:
+        months = number if period == "month" else n.multiply(number, n.whole(values.MONTHS[period]))
+        month = n.add(target.remainder(months, 12), _ONE)
+        return target.days(target.make_date(target.quotient(months, 12), month, _ONE))
+    if period == "business_day":
+        number = n.add(number, n.multiply(target.quotient(number, 5), n.whole(2)))
+    elif period == "week":
+        number = n.multiply(number, n.whole(7))
+    return number if period == "day" else n.subtract(number, n.whole(3))
+
+
+def last_moment(target: Target, number: Node, period: Period) -> Node:
+    """Return the last microsecond of a period, as `period_ends` does."""
+    if period == "hour":
+        following = n.multiply(n.add(number, _ONE), target.number(HOUR))
+    elif period == "business_day":
+        following = n.multiply(n.add(first_day(target, number, period), _ONE), target.number(DAY))
     else:
-        stamp = n.call("TIMESTAMP_MICROS", n.cast(utc, "bigint"))
-    return target.microseconds(stamp, zone)
+        following = n.multiply(first_day(target, n.add(number, _ONE), period), target.number(DAY))
+    return n.subtract(following, _ONE)
 
 
 def _upper(steps: Steps, raw: Node) -> Node:

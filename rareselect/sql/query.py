@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from sqlglot import ErrorLevel, exp
+from sqlglot import ErrorLevel
 
+from rareselect.config.data import OWN_LOG
 from rareselect.expressions.sql import nodes as n
 from rareselect.expressions.sql.dialects import Target
 from rareselect.expressions.sql.steps import Steps
@@ -28,7 +29,8 @@ def scoring_query(
     """Return a query with a row for each row of `table`: its keys, and then score `columns`.
 
     `which` is "scorecard" or "stepwise". By default it is the scorecard, if the run has one.
-    `joins` names the table of each join whose columns `table` does not already hold.
+    `joins` names the table of each join whose columns `table` does not already hold. If `table`
+    is a log, the query has a row for each row of its grid.
     """
     target = Target.named(dialect)
     model.data.require_joins(joins or {})
@@ -43,8 +45,8 @@ def scoring_query(
     outputs = {shown: stored(steps, name) for name, shown in model.data.keys.headings(ours).items()}
     outputs |= zip(model.data.keys.beside(names), (builders[name]() for name in names), strict=True)
     query = steps.query(outputs)
-    target.require_distinct(column.name for column in query.find_all(exp.Column) if column.table)
-    query = with_joins(query, target, model.joins(), model.data.keys, joins or {})
+    tables = {**(joins or {}), **({OWN_LOG: table} if model.data.grid else {})}
+    query = with_joins(query, target, model, tables)
     return query.sql(target.name, pretty=True, unsupported_level=ErrorLevel.RAISE)
 
 

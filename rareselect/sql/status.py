@@ -1,6 +1,6 @@
 """A row's `status` in SQL, with the meaning that model/scoring.py gives it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from sqlglot import exp
 
@@ -13,12 +13,14 @@ from rareselect.expressions.sql.values import Value, as_number, stripped
 from rareselect.expressions.to_sql import translate
 from rareselect.features.kinds.flags import is_missing
 from rareselect.model.domain import DIGEST_DIGITS, KnownValues
+from rareselect.model.logs import LogNeed
 from rareselect.model.model import Model
 from rareselect.model.scoring import STATUSES
 from rareselect.panel.labels import Happening
 from rareselect.source.values import Column
 from rareselect.sql.calculator import SqlCalculator
 from rareselect.sql.float32 import read_column
+from rareselect.sql.periods import last_moment, row_period
 from rareselect.sql.raw_columns import stored
 
 _YES = ("1", "1.0", "true", "t", "yes", "y")
@@ -42,9 +44,9 @@ def status(features: SqlCalculator, model: Model) -> Node:
     if population := model.data.population:
         inside = _value(steps, population.condition, population.columns, "data.population")
         branches.append((n.equal(_flag(steps, inside, "inside"), _ZERO), outside))
-    leaves = _happens(steps, model.data.exit) if model.data.exit else None
+    leaves = _happens_in_period(steps, model, model.data.exit) if model.data.exit else None
     if model.data.can_end:
-        event = _happens(steps, model.data.outcome)
+        event = _happens_in_period(steps, model, model.data.outcome)
         if leaves:  # an event counts up to the period of the exit, and not after it
             is_gone = n.equal(features.history.highest(leaves, 1, None), _ONE)
             event = steps.named(n.case((is_gone, _ZERO), default=event), "event before exit")
@@ -61,23 +63,57 @@ def status(features: SqlCalculator, model: Model) -> Node:
         branches.append((n.both(starts_later, n.either(n.is_null(period), is_early)), short))
     if not model.domain.is_advisory:
         branches += [(features.history.lacks(each), short) for each in model.domain.lookbacks]
+        branches += [(_lacks_log(features, model, need), short) for need in model.log_needs()]
         branches += [(test, stale) for test in _stale(features, model)]
         branches += [(test, unseen) for test in _unseen(features, model)]
     return n.case(*branches, default=scored) if branches else n.cast(scored, "text")
 
 
-def _happens(steps: Steps, happening: Happening) -> Node:
-    """Return 1 in the rows in which the event, or the exit, happens, and 0 in the others."""
+def _happens_in_period(steps: Steps, model: Model, happening: Happening) -> Node:
+    """A row of a log's grid stands for a whole period, so a condition reads the time at its end."""
+    keys, given = model.data.keys, {}
+    if (
+        model.data.grid
+        and keys.period
+        and keys.time_format != "integer"
+        and keys.time in happening.names
+    ):
+        end = last_moment(steps.target, steps.named(row_period(steps, keys), "period"), keys.period)
+        given[str(keys.time)] = Value(steps.named(end, "end of period"), "timestamp")
+    return happens(steps, happening, given)
+
+
+def happens(steps: Steps, happening: Happening, given: Mapping[str, Value] | None = None) -> Node:
+    """Return 1 in the rows in which the event, or the exit, happens, and 0 in the others.
+
+    The values that are `given` take the place of those columns.
+    """
     if happening.names == [happening.event]:
         value = read_column(steps, happening.columns[0])
     else:
-        value = _value(steps, happening.event, happening.columns, happening.key)
+        value = _value(steps, happening.event, happening.columns, happening.key, given)
     return _flag(steps, value, happening.key.removeprefix("data."))
 
 
 def _so_far(features: SqlCalculator, flag: Node) -> Node:
     """Return 1 from an entity's first row with the flag onwards."""
     return features.steps.named(features.history.window(exp.Max, flag, None, _ZERO), "has ended")
+
+
+def _lacks_log(features: SqlCalculator, model: Model, need: LogNeed) -> Node:
+    """Test whether too little of a log lies behind a row, as `LogNeed.is_short` does."""
+    steps, join = features.steps, need.join
+    known = stored(steps, join.known_column)
+    is_short = n.below(known, n.whole(need.periods))
+    if not need.unbounded or join.log is None:
+        return is_short
+    began = n.subtract(steps.named(row_period(steps, model.data.keys), "period"), known)
+    starts_later = n.both(
+        n.at_least(began, n.whole((join.log.first_period or 0) + join.delay)),
+        n.below(known, n.whole(join.reach)),
+    )
+    is_null = n.either(*(n.is_null(stored(steps, name)) for name in need.unbounded))
+    return n.either(is_short, n.both(starts_later, is_null))
 
 
 def _stale(features: SqlCalculator, model: Model) -> Iterator[Node]:
@@ -142,8 +178,14 @@ def _digest(target: Target, level: Value) -> Node:
     return n.call("SUBSTR", digits, _ONE, n.whole(DIGEST_DIGITS))
 
 
-def _value(steps: Steps, text: str, columns: tuple[Column, ...], key: str) -> Value:
-    read = {column.name: read_column(steps, column) for column in columns}
+def _value(
+    steps: Steps,
+    text: str,
+    columns: tuple[Column, ...],
+    key: str,
+    given: Mapping[str, Value] | None = None,
+) -> Value:
+    read = {column.name: read_column(steps, column) for column in columns} | dict(given or {})
     return translate(parse_expression(text, key), steps, read)
 
 

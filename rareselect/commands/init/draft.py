@@ -18,6 +18,7 @@ from rareselect.commands.init.keys import (
     PanelGuess,
     SpellGuess,
 )
+from rareselect.commands.init.logs import LogGuess, Summaries
 from rareselect.errors import Finding
 from rareselect.panel.preview import Rows
 from rareselect.source.values import as_number
@@ -59,15 +60,54 @@ def panel_lines(panels: list[PanelGuess]) -> list[str]:
         )
     elif keys.step > 1:
         evidence += f" So the horizon and the lags count in multiples of {keys.step}."
-    if keys.repeated:
+    if keys.is_reloaded:
+        evidence += " Many rows seem to have been loaded twice: only exact copies are allowed."
+    elif keys.repeated:
         evidence += " Some rows share an entity and a period: only exact copies are allowed."
     rivals = [f"{quoted(other.entity)} by {quoted(other.time)}" for other in panels[1:]]
     return [
         *comment(evidence + _runners_up(rivals)),
         f"entity = {quoted(keys.entity)}",
-        f"time = {quoted(keys.time)}",
-        *([f'period = "{keys.period}"'] if keys.period else []),
+        *_time_lines(keys),
     ]
+
+
+def _time_lines(keys: PanelGuess) -> list[str]:
+    return [f"time = {quoted(keys.time)}", *[f'period = "{keys.period}"'] * bool(keys.period)]
+
+
+def log_lines(log: LogGuess) -> list[str]:
+    keys = log.keys
+    why = (
+        f"GUESS: a log. An entity has about {keys.rows_each:.1f} rows, and no fixed number in a "
+        f"{keys.period or 'period'}. The run makes a panel of it, with a row for each entity and "
+        "period. If each row is instead a case to predict, remove log, by, values, windows, time, "
+        "period and horizon."
+    )
+    lines = [*comment(why), f"entity = {quoted(keys.entity)}", *_time_lines(keys)]
+    return lines + _summary_lines(log.summaries)
+
+
+def _summary_lines(log: Summaries) -> list[str]:
+    lines = ["log = true"]
+    if log.kinds:
+        rivals = _runners_up(list(map(quoted, log.kinds[1:])))
+        lines += comment(f"GUESS: summarise each common level of this column too.{rivals}")
+        lines.append(f"by = {quoted(log.kinds[0])}")
+    windows = (
+        f"windows = {list(log.windows)}  # in periods; each is unknown until the log is as old"
+    )
+    return [*lines, f"values = {_array(log.values)}", windows]
+
+
+def ending_lines(log: LogGuess) -> list[str]:
+    """Say how an entity's rows end in the panel that is made from a log."""
+    again = ["# GUESS: many entities have the event in several periods.", "recurring = true"]
+    if log.exit:
+        lines = ["# GUESS: this marks an entity's last row.", f"exit = {quoted(log.exit)}"]
+    else:
+        lines = ['# exit = "..."  # without it, a silent entity stays at risk until the log ends']
+    return again * log.recurs + lines
 
 
 def spell_lines(spells: SpellGuess) -> list[str]:
@@ -84,7 +124,10 @@ def zone_lines(zone: str | None) -> list[str]:
     return [*comment(why), f"time_zone = {quoted(zone)}"] if zone else []
 
 
-def flat_lines(entity: str | None) -> list[str]:
+def flat_lines(entity: str | None, dated: PanelGuess | None) -> list[str]:
+    if dated:
+        why = "GUESS: a flat table. Each row sees the rows of a joined log up to this date."
+        return [*comment(why), *_time_lines(dated)]
     lines = comment(
         "GUESS: a flat table. No two columns give each entity one row a period. If it is a panel, "
         "name its entity and time; the time must be one column, such as a date or 202412."
@@ -193,7 +236,8 @@ def _share(values: pl.Series, code: int) -> str:
     return f"{100 * as_number(values).eq(float(code)).sum() / len(values):.2g}%"
 
 
-def join_lines(join: JoinGuess) -> list[str]:
+def join_lines(join: JoinGuess, *, looks_ahead: bool) -> list[str]:
+    """`looks_ahead` says that the event to predict comes after the period of the panel's row."""
     head = [f"[data.joins.{join.name}]", f"path = {one_or_more(join.table.paths)}"]
     if not join.on:
         advice = (
@@ -205,6 +249,16 @@ def join_lines(join: JoinGuess) -> list[str]:
     if join.time is None:
         why = "GUESS: one row for each key. Its values must have been known from the first period."
         return ["", *comment(why), *head]
+    if join.log:
+        why = (
+            f"GUESS: a log, with about {join.log.rows_each:.1f} rows for a key in a period that "
+            "has any. Each panel row gets summaries of those that were known."
+        )
+        delay = "delay = 0  # GUESS: a row sees all of its own period; 1 if the log comes late"
+        if not looks_ahead:
+            delay = "# delay = 1  # periods until a row is known; without it, from its date"
+        time = f"time = {quoted(join.time)}"
+        return ["", *comment(why), *head, time, delay, *_summary_lines(join.log)]
     if join.until is not None:
         why = "GUESS: each row counts between two times, and for ever if it has no end."
         span = [f"time = {quoted(join.time)}", f"until = {quoted(join.until)}"]

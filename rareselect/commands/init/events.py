@@ -1,7 +1,7 @@
 """Guess a table's event and its horizon."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
@@ -17,6 +17,7 @@ _LABEL_WORDS = {"label", "target", "class", "outcome", "y", "event", "bad"}
 _EVENT_STEMS = ("default", "bankrupt", "fraud", "churn", "fail", "death", "died", "dead", "delinq")
 _EVENT_WORDS = {"late", "dpd", "chargeoff", "charged", "lapse", "lapsed", "claim", "cancelled"}
 _AHEAD_WORDS = {"next", "future", "ahead", "will", "within", "fwd", "forward"}
+_EXIT_WORDS = {"close", "closed", "closure", "exit", "payoff", "repaid", "settled", "discharged"}
 _MOST_STATES = 12
 _PLAUSIBLE = 2.0
 
@@ -32,6 +33,7 @@ class EventGuess:
     evidence: str
     horizon: int
     horizon_evidence: str
+    flags: Flags = field(compare=False, repr=False)  # of the rows that were examined
 
 
 def guess_events(rows: Rows, first: Flags | None) -> list[EventGuess]:
@@ -39,12 +41,21 @@ def guess_events(rows: Rows, first: Flags | None) -> list[EventGuess]:
 
     On a panel the rows are sorted by entity and time, and `first` marks each entity's first.
     """
-    found = [_judge(event, column, flags, first) for event, column, flags in _flags(rows)]
+    found = [_judge(*each, first) for each in _flags(rows, _sounds_like_event)]
     return sorted((g for g in found if g.merit >= _PLAUSIBLE), key=lambda g: (-g.merit, g.rate))
 
 
-def _flags(rows: Rows) -> Iterator[tuple[str, str, Flags]]:
-    """Yield the yes/no columns, and the states of a text column that sound like an event."""
+def guess_exit(rows: Rows, is_last: Flags, event: str | None) -> tuple[str | None, str | None]:
+    """Return a value for data.exit and its column, if one is named so and ends histories."""
+    for text, column, flags in _flags(rows, _sounds_like_exit):
+        is_final = flags.any() and is_last[flags].mean() >= 0.9
+        if text != event and _sounds_like_exit(text) and is_final:
+            return text, column
+    return None, None
+
+
+def _flags(rows: Rows, is_wanted: Callable[[str], bool]) -> Iterator[tuple[str, str, Flags]]:
+    """Yield the yes/no columns, and the wanted states of a text column."""
     for name, values in rows.items():
         if not values.count() or values.dtype.is_temporal() or values.n_unique() > _MOST_STATES:
             continue
@@ -58,7 +69,7 @@ def _flags(rows: Rows) -> Iterator[tuple[str, str, Flags]]:
             ):
                 column, values = exp.Upper(this=column), values.str.to_uppercase()
             states = values.drop_nulls().unique().cast(pl.String).sort()
-            for state in filter(_sounds_like_event, states):
+            for state in filter(is_wanted, states):
                 condition = column.eq(exp.Literal.string(state))
                 yield condition.sql(), name, (values == state).fill_null(False).to_numpy()
         else:
@@ -67,6 +78,10 @@ def _flags(rows: Rows) -> Iterator[tuple[str, str, Flags]]:
 
 def _sounds_like_event(text: str) -> bool:
     return any(word in _EVENT_WORDS or word.startswith(_EVENT_STEMS) for word in words(text))
+
+
+def _sounds_like_exit(text: str) -> bool:
+    return bool(words(text) & _EXIT_WORDS) or {"paid", "off"} <= words(text)
 
 
 def _judge(event: str, column: str, flags: Flags, first: Flags | None) -> EventGuess:
@@ -96,4 +111,4 @@ def _judge(event: str, column: str, flags: Flags, first: Flags | None) -> EventG
         evidence.append("its name suggests an outcome")
     if looks_ahead:
         horizon, why = 0, "the event's name looks ahead, so it is already the label."
-    return EventGuess(event, column, rate, merit, "; ".join(evidence), horizon, why)
+    return EventGuess(event, column, rate, merit, "; ".join(evidence), horizon, why, flags)

@@ -16,19 +16,27 @@ from rareselect.commands.init.keys import (
     START_WORDS,
     TIME_WORDS,
     PanelGuess,
-    guess_keys,
     is_interval,
+)
+from rareselect.commands.init.logs import (
+    Summaries,
+    guess_log,
+    guess_panels,
+    guess_summaries,
+    period_for,
 )
 from rareselect.commands.init.zones import midnight_zone
 from rareselect.config.load import absolute
 from rareselect.diagnostics.contents import ID_WORDS, words
 from rareselect.errors import DataError
+from rareselect.panel.joins.keys import table_periods
 from rareselect.panel.joins.spec import key_type
-from rareselect.panel.periods import period_index, time_format
+from rareselect.panel.periods import time_format
 from rareselect.panel.preview import Preview, Rows
 from rareselect.runtime.exchange import positional
 from rareselect.source.dataset import Source, open_source
 from rareselect.source.files import find_files
+from rareselect.source.values import as_text
 
 _ROWS = 20_000
 _MOST_LEVELS = 50
@@ -68,6 +76,38 @@ class JoinGuess:
     unwanted: tuple[str, ...]
     until: str | None = None
     zone: str | None = None  # in which its times are midnights
+    log: Summaries | None = None
+
+
+@dataclass(frozen=True)
+class _Clues:
+    """What the panel offers a join: the types of the `known` columns, its keys and its clock."""
+
+    known: dict[str, pl.DataType | None]
+    own_keys: Sequence[str]
+    keys: PanelGuess | None
+    is_counted: bool
+
+    def shared(self, rows: Rows) -> list[str]:
+        """Name a table's columns that it could be joined on, the likeliest first."""
+        names = [
+            name
+            for name, values in rows.items()
+            if (dtype := self.known.get(name)) is not None
+            and key_type(dtype) == key_type(values.dtype)
+            and (values.dtype == pl.String or values.dtype.is_integer() or is_whole(values))
+            and not (self.keys and name == self.keys.time)
+        ]
+        return sorted(
+            names,
+            key=lambda n: (n not in self.own_keys, not words(n) & _KEY_WORDS, -rows[n].n_unique()),
+        )
+
+    def times(self, rows: Rows) -> list[str]:
+        """Name a table's columns that are on the panel's clock, the likeliest first."""
+        keys, named = self.keys, TIME_WORDS | START_WORDS
+        names = [n for n in rows if keys and _is_time(n, rows[n], keys, self.is_counted)]
+        return sorted(names, key=lambda name: (name not in self.own_keys, not words(name) & named))
 
 
 def find_tables(paths: Sequence[str]) -> list[FoundTable]:
@@ -75,7 +115,7 @@ def find_tables(paths: Sequence[str]) -> list[FoundTable]:
 
     Files are one table if one has at least half of the other's columns, beyond a pair of keys.
     The panel is the table whose rows form histories. Of several, it is the likeliest to hold the
-    event, or else the longest.
+    event, or else the longest. A log comes first if only it has an event that ends a history.
     """
     source = open_source([absolute(path) for path in paths])
     groups: list[list[frozenset[str]]] = []
@@ -110,12 +150,16 @@ def guess_joins(
     waiting = [(table, table.scattered()) for table in tables]
     guesses: list[JoinGuess] = []
     while waiting:
-        tried = [_keys(*each, known, own_keys, keys, form == "integer") for each in waiting]
+        clues = _Clues(known, own_keys, keys, form == "integer")
+        tried = [_keys(*each, clues) for each in waiting]
         best = next((k for k, (on, _) in enumerate(tried) if on), 0)
         (table, rows), (on, time) = waiting.pop(best), tried[best]
-        until = None
+        name, until = _name(table, [guess.name for guess in guesses]), None
         if keys and on and (span := _validity(rows, keys, time)):
             time, until = span
+        elif (time or not on) and (log := _as_log(name, table, rows, (on, time), clues)):
+            guesses.append(log)
+            continue
         new = {n: values for n, values in rows.items() if n not in (*known, time, until)}
         unwanted = [name for name in on if name not in own_keys and _is_key(name, rows[name])]
         alone = np.arange(max(map(len, rows.values()), default=0))
@@ -130,7 +174,6 @@ def guess_joins(
                 or (words(name) & _KEY_WORDS and _counts_entities(rows[name]))
             )
         ]
-        name = _name(table, [guess.name for guess in guesses])
         if on:
             known = {n: column.dtype for n, column in table.source.columns.items()} | known
             brought = {n: new[n] for n in new if n not in unwanted and n in table.source.kinds}
@@ -139,6 +182,34 @@ def guess_joins(
         else:
             guesses.append(JoinGuess(name, table, (), None, {}, ()))
     return guesses
+
+
+def guess_dated(panel: Source, rows: Rows, tables: Sequence[FoundTable]) -> PanelGuess | None:
+    """Find a flat table's date, such as an application's, that has a joined log's rows behind it.
+
+    The guess has no entity.
+    """
+    dates = [name for name in rows if rows[name].dtype in (pl.Date, pl.Datetime)]
+    dates.sort(key=lambda name: (rows[name].null_count(), not words(name) & TIME_WORDS))
+    for date in (name for name in dates[:_MOST_KEYS] if rows[name].count()):
+        keys = PanelGuess("", date, period_for(rows[date]) or "month", 1, 1, 1, 0)
+        for join in guess_joins(panel, tables, None, keys):
+            if join.log and join.time and _precedes(join, rows, keys):
+                return keys
+    return None
+
+
+def _precedes(join: JoinGuess, rows: Rows, keys: PanelGuess) -> bool:
+    """Say whether many of a log's rows come before the date of their key's row."""
+    sides = (rows, keys.time), (join.table.scattered(), str(join.time))
+    if not all(name in rows for name in join.on):
+        return False
+    ours, theirs = (
+        positional([table_periods(side[time], keys.period), *(as_text(side[n]) for n in join.on)])
+        for side, time in sides
+    )
+    pairs = ours.join(theirs, on=ours.columns[1:])
+    return 4 * (pairs["0_right"] < pairs["0"]).sum() > pairs.height
 
 
 def guess_labels(joins: Sequence[JoinGuess]) -> list[EventGuess]:
@@ -171,37 +242,41 @@ def _places(path: str, names: set[str], others: set[str]) -> Iterator[str]:
     yield from sorted(places)
 
 
-def _panel_merit(table: FoundTable) -> tuple[bool, float, int]:
+def _panel_merit(table: FoundTable) -> tuple[bool, bool, bool, float, int]:
     if not table.readable:
-        return False, 0, 0
+        return False, False, False, 0, 0
     rows = table.scattered()
     merit = max((guess.merit for guess in guess_events(rows, None)), default=0)
-    has_histories = bool(guess_keys(Preview.of(table.source), rows))
-    return has_histories, min(merit, _NAMED_EVENT), table.source.rows
+    preview, is_named = Preview.of(table.source), merit >= _NAMED_EVENT
+    is_panel = bool(guess_panels(preview, rows))
+    log = guess_log(preview, rows) if is_named and not is_panel else None
+    ends = bool(log and log.ends)
+    return is_panel and is_named, ends, is_panel, min(merit, _NAMED_EVENT), table.source.rows
 
 
-def _keys(
+def _as_log(
+    name: str,
     table: FoundTable,
     rows: Rows,
-    known: dict[str, pl.DataType | None],
-    own_keys: Sequence[str],
-    keys: PanelGuess | None,
-    is_counted: bool,
-) -> tuple[tuple[str, ...], str | None]:
+    found: tuple[tuple[str, ...], str | None],
+    clues: _Clues,
+) -> JoinGuess | None:
+    """Join a table as a log if it is one, by the keys that were `found` or else the likeliest."""
+    on, time = found
+    on = on or tuple(clues.shared(rows)[:1])
+    time = time or next((each for each in clues.times(rows) if each not in on), None)
+    if not on or not time or not clues.keys:
+        return None
+    trial = Preview.of(table.source).entities(on[0], list(rows), _ROWS)
+    if not (log := guess_summaries(trial, on, time, clues.keys.period, name)):
+        return None
+    unwanted = tuple(key for key in on if key not in clues.own_keys and _is_key(key, rows[key]))
+    return JoinGuess(name, table, on, time, {}, unwanted, zone=midnight_zone(rows[time]), log=log)
+
+
+def _keys(table: FoundTable, rows: Rows, clues: _Clues) -> tuple[tuple[str, ...], str | None]:
     """Find the shared columns, and if need be the time, that tell the table's rows apart."""
-    shared = [
-        name
-        for name, values in rows.items()
-        if (dtype := known.get(name)) is not None
-        and key_type(dtype) == key_type(values.dtype)
-        and (values.dtype == pl.String or values.dtype.is_integer() or is_whole(values))
-        and not (keys and name == keys.time)
-    ]
-    shared.sort(key=lambda n: (n not in own_keys, not words(n) & _KEY_WORDS, -rows[n].n_unique()))
-    times = [name for name in rows if keys and _is_time(name, rows[name], keys, is_counted)]
-    times.sort(
-        key=lambda name: (name not in own_keys, not words(name) & (TIME_WORDS | START_WORDS))
-    )
+    shared, times = clues.shared(rows), clues.times(rows)
     preview, trials = Preview.of(table.source), dict[str, Rows]()
     for size in (1, 2):
         for on in combinations(shared[:_MOST_KEYS], size):
@@ -241,7 +316,7 @@ def _without_copies(rows: Rows) -> Rows:
 def _is_time(name: str, values: pl.Series, keys: PanelGuess, is_counted: bool) -> bool:
     """Say whether a column is on the panel's clock. Any count could be, so its name must say so."""
     try:
-        period_index(values, keys.period, name)
+        table_periods(values.alias(name), keys.period)
         form = time_format(values, keys.period)
     except DataError:
         return False

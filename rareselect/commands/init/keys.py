@@ -14,6 +14,7 @@ from rareselect.diagnostics.contents import ID_WORDS, words
 from rareselect.errors import DataError
 from rareselect.panel.periods import period_index, time_format
 from rareselect.panel.preview import Preview, Rows
+from rareselect.runtime.exchange import positional
 from rareselect.source.values import as_entity
 
 ENTITY_WORDS = ID_WORDS | {"account", "customer", "client", "user", "patient", "company", "firm"}
@@ -47,6 +48,7 @@ class PanelGuess:
     consecutive: float  # the share of steps that have that length
     repeated: float  # the share of steps that stay in the same period
     spacing: Period | None = None  # if the times count days, and lie a calendar period apart
+    is_reloaded: bool = False  # whether many of its rows were loaded twice
 
     @property
     def merit(self) -> tuple[float, ...]:
@@ -79,7 +81,7 @@ def guess_spells(preview: Preview, rows: Rows) -> SpellGuess | None:
         for start, stop in permutations(times[:_MOST_TIME_COLUMNS], 2)
         if is_interval(rows[start], rows[stop])
     ]
-    for entity in _entity_columns(rows) if pairs else ():
+    for entity in entity_columns(rows) if pairs else ():
         try:
             trial = preview.entities(entity, [entity, *times[:_MOST_TIME_COLUMNS]], _TRIAL_ROWS)
         except DataError:  # further rows hold values that identify nothing, such as fractions
@@ -113,34 +115,40 @@ def _count(times: pl.Series) -> pl.Series:
     return times.dt.date().to_physical() if times.dtype.is_temporal() else times
 
 
-def guess_keys(preview: Preview, rows: Rows) -> list[PanelGuess]:
-    """Return every pair of columns under which the rows form histories, the likeliest first."""
-    clocks = {name: read for name, values in rows.items() if (read := _periods(values))}
+def guess_keys(preview: Preview, rows: Rows, *, once: bool = False) -> list[PanelGuess]:
+    """Return every pair of columns under which the rows form histories, the likeliest first.
+
+    With `once`, the rows that have the same entity and the very same time count as one.
+    """
+    clocks = {name: read for name, values in rows.items() if (read := readable_periods(values))}
     times = sorted(clocks, key=lambda name: (clocks[name] == [None], not words(name) & TIME_WORDS))[
         :_MOST_TIME_COLUMNS
     ]
     found = []
-    for entity in _entity_columns(rows):
+    for entity in entity_columns(rows):
         try:
             trial = preview.entities(entity, [entity, *times], _TRIAL_ROWS)
         except DataError:  # further rows hold values that identify nothing, such as fractions
             continue
         for time in times:
-            fits = list(_fits(trial, entity, time, clocks[time])) if time != entity else []
-            if fits:
+            pair = {entity: trial[entity], time: trial[time]}
+            if once:
+                pair = dict(zip(pair, positional(pair.values()).unique(), strict=True))
+            if fits := list(_fits(pair, entity, time, clocks[time])) if time != entity else []:
                 found.append(max(fits, key=lambda guess: guess.merit))
     return sorted(found, key=lambda guess: guess.merit, reverse=True)
 
 
 def guess_flat_entity(rows: Rows) -> str | None:
     """Return a column that is named like an identifier and whose values repeat, if any is."""
-    for name in _entity_columns(rows):
+    for name in entity_columns(rows):
         if words(name) & ID_WORDS and 50 <= rows[name].n_unique() < 0.9 * len(rows[name]):
             return name
     return None
 
 
-def _entity_columns(rows: Rows) -> list[str]:
+def entity_columns(rows: Rows) -> list[str]:
+    """Return the columns that could name an entity, the likeliest first."""
     distinct = {
         name: values.n_unique()
         for name, values in rows.items()
@@ -157,7 +165,7 @@ def _entity_columns(rows: Rows) -> list[str]:
     return names[:_MOST_ENTITY_COLUMNS]
 
 
-def _periods(values: pl.Series) -> list[Period | None]:
+def readable_periods(values: pl.Series) -> list[Period | None]:
     """Return the periods that a column can be read with, where None means a plain counter."""
     distinct = values.drop_nulls().unique()
     if len(distinct) < 2 or values.count() < 0.8 * len(values):

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,14 +15,14 @@ from rareselect.commands.init.columns import (
     is_identifying,
 )
 from rareselect.commands.init.events import guess_events
-from rareselect.commands.init.joins import find_tables, guess_joins, guess_labels
+from rareselect.commands.init.joins import find_tables, guess_dated, guess_joins, guess_labels
 from rareselect.commands.init.keys import (
     PanelGuess,
     guess_flat_entity,
-    guess_keys,
     guess_spells,
 )
 from rareselect.commands.init.leaks import guess_leaks
+from rareselect.commands.init.logs import guess_log, guess_panels
 from rareselect.commands.init.zones import local_dates, midnight_zone
 from rareselect.config.data import DataConfig
 from rareselect.config.load import absolute
@@ -52,20 +53,26 @@ def starter_pipeline(paths: Sequence[str]) -> str:
         raise DataError("The data has no column of numbers, text or dates. Flatten it first.")
     size = min(_MOST_ROWS, max(_FEWEST_ROWS, _MOST_VALUES // len(names)))
     rows, first = preview.scattered(names, size), None
-    panels = guess_keys(preview, rows)
+    panels = guess_panels(preview, rows)
     spells = None if panels and panels[0].consecutive >= _REGULAR else guess_spells(preview, rows)
     keys = panels[0] if panels and not spells else None
-    owner = keys or spells
+    log = None if keys or spells else guess_log(preview, rows)
+    owner = keys or spells or (log and log.keys)
     entity = owner.entity if owner else guess_flat_entity(rows)
-    joins = guess_joins(source, tables, entity, keys) if tables else []
-    zones = [midnight_zone(rows[keys.time]), *(join.zone for join in joins)] if keys else []
-    zone = next(filter(None, zones), None) if keys and keys.period != "hour" else None
+    dated = guess_dated(source, rows, tables) if tables and not owner else None
+    entity, clock = None if dated else entity, keys or (log and log.keys) or dated
+    joins = guess_joins(source, tables, entity, clock) if tables else []
+    zones = [midnight_zone(rows[clock.time]), *(join.zone for join in joins)] if clock else []
+    zone = next(filter(None, zones), None) if clock and clock.period != "hour" else None
     if keys:
         rows, first = _in_order(preview.entities(keys.entity, names, size), keys)
     split = next((name for name in names if _is_split(rows[name])), None)
-    taken = {entity, split, keys and keys.time, spells and spells.stop}
+    taken = {entity, split, clock and clock.time, spells and spells.stop}
     others = {name: rows[name] for name in names if name in source.kinds and name not in taken}
     events = guess_events(others, first)
+    if log:  # whose own columns are no features
+        why = "predict the event one period before the period of its row."
+        events, others = [replace(each, horizon_evidence=why) for each in log.events], {}
     findings = calendar_findings(source, keys, events[0] if events else None, zone) if keys else []
     events = events or guess_labels(joins)
     unwanted = list(dict.fromkeys(name for join in joins for name in join.unwanted))
@@ -73,7 +80,7 @@ def starter_pipeline(paths: Sequence[str]) -> str:
     others, doubts = _as_read(panel.source, {n: others[n] for n in others if n not in taken})
     identifiers = _identifiers(others, rows, first, entity, keys)
     others = {name: values for name, values in others.items() if name not in identifiers}
-    leaks = guess_leaks(rows, others, first, events[0], joins) if events else {}
+    leaks = guess_leaks(rows, others, first, events[0], joins) if events and not log else {}
     brought: Rows = {}
     for join in (join for join in joins if join.on):
         values, more = _as_read(join.table.source, join.rows)
@@ -91,6 +98,7 @@ def starter_pipeline(paths: Sequence[str]) -> str:
     dropped = {name for listed in exclusions.values() for name in listed}
     others, brought = ({n: each[n] for n in each if n not in dropped} for each in (others, brought))
     doubts = {name: doubt for name, doubt in doubts.items() if name not in dropped}
+    looks_ahead = bool((keys or log) and (not events or events[0].horizon))
     lines = [
         *draft.comment(
             f"A starter pipeline, from a look at {len(rows[names[0]]):,} of {source.rows:,} rows. "
@@ -105,20 +113,23 @@ def starter_pipeline(paths: Sequence[str]) -> str:
             if keys
             else draft.spell_lines(spells)
             if spells
-            else draft.flat_lines(entity)
+            else draft.log_lines(log)
+            if log
+            else draft.flat_lines(entity, dated)
         ),
         *draft.zone_lines(zone),
         "",
-        *draft.event_lines(events, keys),
+        *draft.event_lines(events, None if dated else clock),
+        *(draft.ending_lines(log) if log else ()),
         '# population = "..."  # a SQL condition, if the model is meant for only some rows',
         *draft.proposal_lines(findings, "data"),
         *draft.column_lines(others, first, exclusions, doubts, brought),
-        *(line for join in joins for line in draft.join_lines(join)),
+        *(line for join in joins for line in draft.join_lines(join, looks_ahead=looks_ahead)),
         "\n[features]",
         *draft.feature_lines(others | brought, keys),
         *draft.proposal_lines([each for each in doubts.values() if each.fix], "features"),
         "\n[split]",
-        *draft.split_lines(split, keys),
+        *draft.split_lines(split, clock),
         *draft.group_lines(joins, entity),
         draft.MODELS,
         "[output]",

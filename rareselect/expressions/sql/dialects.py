@@ -135,6 +135,11 @@ class Target:
         first = Dialect.get_or_raise(self.name).NULL_ORDERING == "nulls_are_small"
         return exp.Order(expressions=[exp.Ordered(this=value, nulls_first=first)])
 
+    def descending(self, value: Node) -> exp.Ordered:
+        """Order from the highest value down, with nulls wherever the database puts them."""
+        first = Dialect.get_or_raise(self.name).NULL_ORDERING == "nulls_are_large"
+        return exp.Ordered(this=value, desc=True, nulls_first=first)
+
     def by_code_point(self, value: Node) -> Node:
         if self.name != "postgres":
             return value
@@ -209,6 +214,35 @@ class Target:
             case _:
                 count = n.call("UNIX_MICROS", n.call("TIMESTAMP", timestamp))
         return n.cast(count, "double")
+
+    def timestamp(self, microseconds: Node, *, has_zone: bool = True) -> Node:
+        """Return the instant so long after 1970, or without a zone its time in UTC."""
+        if self.name in ("duckdb", "postgres"):
+            stamp = n.call("TO_TIMESTAMP", n.chain(exp.Div, microseconds, self.number(1e6)))
+        elif self.name == "snowflake":
+            stamp = n.call("TO_TIMESTAMP_LTZ", n.cast(microseconds, "bigint"), n.whole(6))
+        else:
+            stamp = n.call("TIMESTAMP_MICROS", n.cast(microseconds, "bigint"))
+        return stamp if has_zone else self._local(stamp, n.text("UTC"))
+
+    def series(self, rows: exp.Table, first: Node, last: Node, name: str) -> exp.Select:
+        """Select the whole numbers from `first` to `last`, which are columns of a single row."""
+        alias, select = self.identifier(name), exp.Select(from_=exp.From(this=rows))
+        if self.name == "bigquery":
+            numbers = exp.Unnest(
+                expressions=[n.call("GENERATE_ARRAY", first, last)],
+                alias=exp.TableAlias(columns=[alias]),
+            )
+            return select.select(exp.Column(this=alias)).join(numbers, join_type="CROSS")
+        if self.name == "snowflake":
+            array = n.call("ARRAY_GENERATE_RANGE", first, n.add(last, n.whole(1)))
+            flat = n.call("FLATTEN", exp.Kwarg(this=exp.var("INPUT"), expression=array))
+            select.set("joins", [exp.Join(this=exp.Lateral(this=flat))])
+            return select.select(exp.Alias(this=n.cast(exp.column("VALUE"), "bigint"), alias=alias))
+        number = n.call("SEQUENCE" if self.name == "spark" else "GENERATE_SERIES", first, last)
+        if self.name != "postgres":
+            number = n.call("EXPLODE" if self.name == "spark" else "UNNEST", number)
+        return select.select(exp.Alias(this=number, alias=alias))
 
     def _local(self, timestamp: Node, zone: Node) -> Node:
         match self.name:

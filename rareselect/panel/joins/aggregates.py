@@ -36,6 +36,11 @@ class Aggregate:
     level: str | None = None
     window: int = 0
 
+    @property
+    def describes_period(self) -> bool:
+        """Whether a panel that was made by hand would have it as a plain column."""
+        return self.level is None and (self.window == 1 or self.statistic == "latest")
+
     def words(self, log: str, period: str, *, names_log: bool = False) -> str:
         """Return the plain name, such as "sum of amount, cash, last 3 months"."""
         value = f"{self.value} in {log}" if names_log else self.value
@@ -63,6 +68,7 @@ class Log:
     first_period: int | None = None
     earliest: int | None = None
     is_trusted: bool = False
+    is_data: bool = False  # whether `data.log` names it, and not a join
     decimals: dict[str, int] = field(default_factory=dict)
     grace: int | None = None
     active: float | None = None

@@ -134,7 +134,7 @@ def join_files(
     """
     if not panel.rows:
         raise DataError("The data has no rows. Check data.path.")
-    done = Joined()
+    done = Joined(sides=panel.sides)
     for number, table in enumerate(tables):
         source = replace(panel, sides=done.sides)
         met, sides = _join(engine, source, table, spec, f"{folder}/{number}")

@@ -87,7 +87,7 @@ class Join:
     @property
     def key(self) -> str:
         """The join's table in the pipeline file, which messages name."""
-        return f"data.joins.{self.name}"
+        return "data" if self.log and self.log.is_data else f"data.joins.{self.name}"
 
     def panel_keys(self, time: str | None) -> list[str]:
         """Name the columns that the panel is matched by, given its time column."""

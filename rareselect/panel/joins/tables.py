@@ -46,7 +46,7 @@ class JoinedTable:
 
 def fingerprints(panel: Source, tables: Iterable[JoinedTable]) -> list[dict[str, Any]]:
     """Return what identifies each file that is read: the panel's, then the tables'."""
-    sources = panel, *(table.source for table in tables)
+    sources = panel, *(table.source for table in tables if table.source.files != panel.files)
     return [file for source in sources for file in source.fingerprints]
 
 

@@ -25,7 +25,8 @@ _DAYS |= {"year": 365}
 # The earlier periods that one is compared with, so that a weekend or a season is no surprise.
 _PEERS = {"hour": (24, 48, 168), "day": (7, 14, 21), "business_day": (1, 2, 5, 10)}
 _PEERS |= {"week": (1, 2, 3, 4, 52), "month": (1, 2, 3, 12), "quarter": (1, 2, 3, 4)}
-_STRAY_SHARE, _MOST_STRAYS = 0.02, 100
+STRAY_SHARE, MOST_STRAYS = 0.02, 100
+FAR = 10  # times the length of a log, for a gap before it
 _HOLIDAYS = 7  # days of silence that may be honest, though the log has had none so long
 _SHORTEST_PAST, _LONGEST_PAST = 28, 92  # days before a silence, which show what is usual
 _FEWEST_MISSED = 30  # rows that a silence would have held
@@ -98,10 +99,10 @@ class LogCalendar:
         periods, rows, _ = self.by_period()
         before = np.cumsum(rows) - rows
         # One huge period does not make strays of all the others, so the next must be large too.
-        steady = np.minimum(rows, np.append(rows[1:], _MOST_STRAYS / _STRAY_SHARE))
-        is_start = (before > 0) & (before <= _STRAY_SHARE * steady)
+        steady = np.minimum(rows, np.append(rows[1:], MOST_STRAYS / STRAY_SHARE))
+        is_start = (before > 0) & (before <= STRAY_SHARE * steady)
         spans = np.diff(periods, prepend=periods[:1]), periods[-1:] - periods + 1
-        is_start |= (spans[0] > 10 * spans[1]) & (before <= _STRAY_SHARE * (rows.sum() - before))
+        is_start |= (spans[0] > FAR * spans[1]) & (before <= STRAY_SHARE * (rows.sum() - before))
         return int(periods[is_start][-1]) if is_start.any() else None
 
     def grace(self) -> int | None:
@@ -180,8 +181,8 @@ class LogCalendar:
         """Return the ticks and their rows, without those in which a few rows break a silence."""
         kept, recent = list[int](), deque[int](maxlen=_LONGEST_PAST)
         for at, rows in enumerate(self.rows):
-            may_stray = rows <= _MOST_STRAYS and recent and rows <= _STRAY_SHARE * max(recent)
-            if not (may_stray and rows <= _STRAY_SHARE * sorted(recent)[len(recent) // 4]):
+            may_stray = rows <= MOST_STRAYS and recent and rows <= STRAY_SHARE * max(recent)
+            if not (may_stray and rows <= STRAY_SHARE * sorted(recent)[len(recent) // 4]):
                 kept.append(at)
                 recent.append(rows)
         return np.array(self.ticks, np.int64)[kept], np.array(self.rows, np.int64)[kept]

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from rareselect.config.data import DataConfig, JoinConfig
+from rareselect.config.data import OWN_LOG, DataConfig, JoinConfig
 from rareselect.errors import DataError, Finding, PipelineError, suggest
 from rareselect.panel.joins.aggregates import DECIMALS, Log, count_aggregates, name_aggregates
 from rareselect.panel.joins.spec import quoted
@@ -35,7 +35,8 @@ def survey_log(
 
     This reads all of the column `by`, and each value until it finds one of 1 or more.
     """
-    key = f"data.joins.{name}"
+    is_data = config.log and name == OWN_LOG
+    key = "data" if is_data else f"data.joins.{name}"
     for option, names in (("by", [keys.by] if keys.by else []), ("values", keys.values or ())):
         for column in names:
             if column not in source.columns:
@@ -45,7 +46,7 @@ def survey_log(
     if not source.rows:
         raise DataError(f'The log "{name}" has no rows. Check {key}.path.')
     partitions = plan_partitions(source, _ROWS_AT_ONCE)
-    values, findings = _values(name, keys, source, config, partitions[0])
+    values, findings = _values(name, key, keys, source, config, partitions[0])
     windows = sorted(set(keys.windows))
     _require_few(key, len(values), 0, len(windows))
     by, levels = None, list[str]()
@@ -59,6 +60,7 @@ def survey_log(
         by=by if levels else None,
         decimals={column.name: _decimals(column, partitions) for column in values},
         is_trusted=name in config.trust,
+        is_data=is_data,
     )
     return log, findings
 
@@ -74,10 +76,10 @@ def _require_few(key: str, values: int, levels: int, windows: int) -> None:
 
 
 def _values(
-    name: str, keys: JoinConfig, source: Source, config: DataConfig, first: Partition
+    name: str, key: str, keys: JoinConfig, source: Source, config: DataConfig, first: Partition
 ) -> tuple[tuple[Column, ...], list[Finding]]:
     """Return the columns to summarise, in order of name. Text that is listed must spell numbers."""
-    key, taken = f"data.joins.{name}", {*keys.on, keys.time, keys.by}
+    taken = {*keys.on, keys.time, keys.by}
     if keys.values is not None:
         listed = [configured(source, config, each) for each in sorted(set(keys.values))]
         for column in listed:
