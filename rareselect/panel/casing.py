@@ -11,7 +11,7 @@ from rareselect.errors import Finding, PipelineError
 from rareselect.expressions.literals import respelt
 from rareselect.expressions.parse import Expression, parse_expression, syntax_tree
 from rareselect.expressions.to_polars import evaluate
-from rareselect.panel.labels import Outcome
+from rareselect.panel.labels import Happening
 from rareselect.source.values import examples, trimmed, unnamed
 
 
@@ -23,7 +23,7 @@ class Miscased(NamedTuple):
     spelling: str
 
 
-def count_miscased(outcome: Outcome, raw: Callable[[str], pl.Series]) -> Counter[Any]:
+def count_miscased(outcome: Happening, raw: Callable[[str], pl.Series]) -> Counter[Any]:
     """Count the rows whose event would change if their text had the condition's case."""
     counts = Counter[Any]()
     for column in outcome.columns if outcome.names != [outcome.event] else ():

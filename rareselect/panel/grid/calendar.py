@@ -116,7 +116,7 @@ def period_starts(numbers: pl.Series, period: Period | None) -> pl.Series:
     if period == "hour":
         return (numbers * _HOUR).cast(pl.Datetime("us"))
     if period in _MONTHS:
-        months = numbers * _MONTHS[period]
+        months = pl.lit(numbers) * _MONTHS[period]
         return pl.select(pl.date(months // 12, months % 12 + 1, 1)).to_series()
     if period == "business_day":
         return (numbers // 5 * 2 + numbers - 3).cast(pl.Date)
