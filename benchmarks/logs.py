@@ -1,8 +1,8 @@
 """A simulated log of payments beside a panel of 3M rows, under a memory limit of 2GB.
 
-python benchmarks/logs.py features [ROWS]  the features against DuckDB, and against a tenth of the log
+python benchmarks/logs.py features [ROWS]  the features, against DuckDB and a tenth of the log
 python benchmarks/logs.py run [ROWS]       a whole run
-python benchmarks/logs.py one_key [ROWS]   one key with most of the rows, and a time for each panel row
+python benchmarks/logs.py one_key [ROWS]   one key with most rows, and a time for each panel row
 
 ROWS is 100 million, or 10 million for `one_key`.
 """

@@ -24,7 +24,7 @@ def pipeline(data=None, **join):
     return {"data": keys | {"joins": {"pay": {"on": "id", "time": "at", "log": True} | join}}}
 
 
-def summarised(panel, log, data=None, *, limit="2GB", **join):
+def summarised(panel, log, data=None, /, *, limit="2GB", **join):
     """Return the features of each row, the join as a model keeps it, and the findings."""
     job = prepare(pipeline(data, **join), data=panel, joins={"pay": log})
     config = ComputeConfig(memory_limit=limit)

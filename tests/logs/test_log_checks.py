@@ -78,7 +78,7 @@ def test_a_missing_month_is_short_history_and_not_a_quiet_one(dated):
 def test_stray_rows_neither_begin_a_log_nor_keep_it_going():
     panel, log = book(accounts=600)
     strays = log[:3].with_columns(
-        at=pl.Series(["1970-01-01", "2023-11-20", "2099-01-01"]).cast(pl.Date)
+        at=pl.Series(["1970-01-01", "2023-11-20", "2099-01-01"]).str.to_date()
     )
     kept = log.filter(_MONTH.is_between(3, 10))
     features, _, findings = summarised(panel, pl.concat([kept, strays]), by="channel", windows=[3])
@@ -140,7 +140,7 @@ def test_the_pipeline_says_how_a_logs_columns_are_read():
     [
         (LOG, {"windows": list(range(1, 200)), "by": "channel"}, "would give 2,987 features"),
         (LOG, {"by": "chanel"}, 'by: the log has no column "chanel". Did you mean "channel"'),
-        (LOG, {"values": ["channel"]}, 'The log "pay": Column "channel" must hold numbers'),
+        (LOG, {"values": ["channel"]}, 'Column "channel" must hold numbers'),
         (LOG, {"log": False}, r"two different rows.*set data.joins.pay.log = true"),
         (LOG.clear(), {}, "has no rows"),
         (LOG.with_columns(pl.col("id") + 1000), {}, "No row of the data sees a row of the log"),

@@ -101,7 +101,7 @@ def test_the_features_equal_a_row_by_row_reference(name, monkeypatch):
 
 
 def test_no_feature_depends_on_the_layout_or_the_order(tmp_path):
-    panel, log = book()
+    panel, log = book(rate=16)
     log = log.with_columns(amount=pl.col("amount").sin() * 10.0 ** (pl.col("id") % 15))
     for number in range(5):
         part = log.sample(fraction=1, shuffle=True, seed=1).gather_every(5, number)

@@ -20,6 +20,7 @@ from rareselect.panel.timeline import WHOLE_HISTORY
 from rareselect.stats.arrays import Ints
 
 NEVER = 2**40  # the period in which a log with no rows begins
+_END_OF_TIME = 2**60  # a tick
 _DAYS = {"hour": 1 / 24, "day": 1, "business_day": 1, "week": 7, "month": 30, "quarter": 91}
 _DAYS |= {"year": 365}
 # The earlier periods that one is compared with, so that a weekend or a season is no surprise.
@@ -29,6 +30,7 @@ STRAY_SHARE, MOST_STRAYS = 0.02, 100
 FAR = 10  # times the length of a log, for a gap before it
 _HOLIDAYS = 7  # days of silence that may be honest, though the log has had none so long
 _SHORTEST_PAST, _LONGEST_PAST = 28, 92  # days before a silence, which show what is usual
+_SHORTEST_STRETCH = 14  # days of a period that are judged before it is over
 _FEWEST_MISSED = 30  # rows that a silence would have held
 _THIN, _CHANCE, _SPREADS = 0.7, 4.5, 2
 
@@ -130,34 +132,40 @@ class LogCalendar:
         The silence after the last row has no end, so it is one of them unless the log is sparse.
         """
         ticks, rows = self._busy()
-        days = 1 if self.is_daily else _DAYS.get(self.period or "", 30)
-        lengths = np.diff(ticks, append=NEVER * 400) - 1
-        honest, before = lengths.copy(), np.append(0, np.cumsum(rows))
-        for at in np.flatnonzero(lengths > int(holidays / days)).tolist():
-            start = int(np.searchsorted(ticks, ticks[at] - max(_LONGEST_PAST / days, 6)))
-            past = int(ticks[at] - ticks[start]) + 1
-            if ticks[at] - ticks[0] + 1 < max(_SHORTEST_PAST / days, 3):
+        lengths = np.diff(ticks, append=_END_OF_TIME) - 1
+        honest, shortest = lengths.copy(), int(holidays / self._tick_days)
+        for at in np.flatnonzero(lengths > shortest).tolist():
+            last = int(ticks[at])
+            if last - ticks[0] + 1 < max(_SHORTEST_PAST / self._tick_days, 3):
                 continue
+            start = int(np.searchsorted(ticks, last - max(_LONGEST_PAST / self._tick_days, 6)))
             usual = int(honest[max(start - 1, 0) : at].max(initial=0))
-            rate = (before[at + 1] - before[start]) / max(past, usual)
-            allowed = max(usual + int(holidays / days), 1.5 * usual)
-            own = self.periods_of(ticks[at : at + 1])
-            if self.is_daily and _DAYS[str(self.period)] >= max(usual, _SHORTEST_PAST):
-                allowed = min(
-                    allowed, self.first_ticks(own + 2)[0] - ticks[at] - 2
-                )  # a whole month
-            allowed = max(allowed, _FEWEST_MISSED / rate - 1)
+            rate = rows[start : at + 1].sum() / max(last - ticks[start] + 1, usual)
+            allowed = max(self._allowed(last, usual, shortest), int(_FEWEST_MISSED / rate) - 1)
             if lengths[at] <= allowed:
                 continue
             honest[at], back = 0, ticks[at + 1 :][:1]
             # A log that is dated once a period has not missed the rest of its last period.
-            first = int(min(self.periods_of(ticks[at : at + 1] + 1 + usual)[0], own[0] + 1))
+            own, due = self.periods_of(np.array([last, last + 1 + usual])).tolist()
             resumed = self.periods_of(back)
             resumed = resumed + (grace is not None and back - self.first_ticks(resumed) > grace)
-            silence = int(ticks[at]) + 1, int(ticks[at] + lengths[at]) + 1
-            yield Outage(
-                *silence, silence[0] + int(allowed), first, int(resumed.min(initial=NEVER))
-            )
+            periods = min(due, own + 1), int(resumed.min(initial=NEVER))
+            yield Outage(last + 1, last + 1 + int(lengths[at]), last + 1 + allowed, *periods)
+
+    @property
+    def _tick_days(self) -> float:
+        return 1 if self.is_daily else _DAYS.get(self.period or "", _DAYS["month"])
+
+    def _allowed(self, last: int, usual: int, holidays: int) -> int:
+        """Return the longest honest silence after the tick `last`, given the longest before it.
+
+        A whole month is too long, if no recent month was empty.
+        """
+        allowed = max(usual + holidays, 3 * usual // 2)
+        if not self.is_daily or _DAYS[str(self.period)] < max(usual, _SHORTEST_PAST):
+            return allowed
+        after_next = self.first_ticks(self.periods_of(np.array([last])) + 2)
+        return min(allowed, int(after_next[0]) - last - 2)
 
     def shortfall(self, period: int, tick: int) -> tuple[int, int] | None:
         """Compare a period's rows up to a tick with the same stretch of earlier periods.
@@ -171,7 +179,8 @@ class LogCalendar:
         stops = ends if tick >= ends[0] - 1 else np.minimum(starts + tick - starts[0] + 1, ends)
         rows = before[np.searchsorted(ticks, stops)] - before[np.searchsorted(ticks, starts)]
         peers = rows[1:][ends[1:] > ticks.min(initial=NEVER)]
-        if len(peers) < 2 or peers.min() < _FEWEST_MISSED:
+        is_brief = stops[0] < min(ends[0], starts[0] + _SHORTEST_STRETCH)
+        if is_brief or len(peers) < 2 or peers.min() < _FEWEST_MISSED:
             return 0, 0
         own, fewest = int(rows[0]), int(peers.min())
         is_short = own < min(_THIN * fewest, fewest - _SPREADS * (np.median(peers) - fewest))
@@ -190,17 +199,21 @@ class LogCalendar:
 
 @dataclass(frozen=True)
 class Completeness:
-    """Where a log is whole: from the period `first`, and again after each of its `outages`."""
+    """Where a log is whole: from the period `first`, and again after each of its `outages`.
+
+    If it `has_dates` with no time of day, a row of the panel sees all of its own day.
+    """
 
     calendar: LogCalendar
     first: int
-    outages: tuple[Outage, ...] = ()
+    outages: tuple[Outage, ...]
+    has_dates: bool
 
     @classmethod
-    def of(cls, calendar: LogCalendar, log: Log) -> Self:
+    def of(cls, calendar: LogCalendar, log: Log, has_dates: bool = False) -> Self:
         calendar = calendar.since(log.earliest)
         outages = () if log.is_trusted else tuple(calendar.outages(log.grace))
-        return cls(calendar, calendar.first_period(log), outages)
+        return cls(calendar, calendar.first_period(log), outages, has_dates)
 
     def last_ticks(self, periods: Ints, moments: Ints | None) -> Ints:
         """Return the last tick that rows can see whole, given their periods and any moments."""
@@ -209,7 +222,7 @@ class Completeness:
             return ticks
         if not self.calendar.is_daily:  # the row's own hour has only just begun
             return ticks - 1
-        return np.minimum(ticks, moments // MICROSECONDS_A_DAY - 1)
+        return np.minimum(ticks, moments // MICROSECONDS_A_DAY - (not self.has_dates))
 
     def known(self, periods: Ints, moments: Ints | None) -> Ints:
         """Return for how many periods, up to each of these, the log is known to be whole."""

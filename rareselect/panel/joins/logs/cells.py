@@ -10,24 +10,68 @@ arrays, by these names, where k is the position of a value among the log's:
     when k, latest k   the latest instant at which it has one, and the greatest value then
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from rareselect.errors import DataError
+from rareselect.panel.joins.logs.groups import as_codes, group_rows
+from rareselect.panel.joins.logs.rows import LogRows
 from rareselect.panel.joins.spec import Join
+from rareselect.source.sides import storable
 from rareselect.stats.arrays import Floats, Ints
 
 Totals = dict[str, NDArray[Any]]
+Cuts = tuple[int, ...] | None  # the panel's distinct moments in order, unless they are too many
 
+PLACING = ("period", "moment", "level")  # the columns of a frame of cells, besides keys and totals
 NO_INSTANT = np.iinfo(np.int64).min
 _LOW_BITS = 32
 _MOST_UNITS = 2.0**72
 
 
-def row_totals(
+def rolled_up(join: Join, rows: LogRows, cuts: Cuts) -> pl.DataFrame:
+    """Return a frame of cells. Each has the moment of one of its rows, which stands for all."""
+    placing = {"period": rows.period, "moment": rows.moment, "level": rows.level}
+    group, cells = _grouped(join, rows.keys, placing, cuts)
+    totals: Totals = {"rows": np.bincount(group)}
+    for position, values in enumerate(rows.values):
+        own = dict(_row_totals(join, position, values, rows.instant))
+        totals |= merged(own, group, cells.height)
+    return cells.hstack(_narrow(totals))
+
+
+def stacked(join: Join, frames: Sequence[pl.DataFrame], cuts: Cuts) -> pl.DataFrame:
+    """Merge some frames of cells into one."""
+    if len(frames) == 1:
+        return frames[0]
+    frame = pl.concat(frames, how="vertical_relaxed")
+    keys, placing = frame[:, : len(join.on)], {n: as_codes(frame[n]) for n in PLACING if n in frame}
+    group, cells = _grouped(join, keys, placing, cuts)
+    totals = {name: frame[name].to_numpy() for name in frame.columns[cells.width :]}
+    return cells.hstack(_narrow(merged(totals, group, cells.height))).select(frame.columns)
+
+
+def _grouped(
+    join: Join, keys: pl.DataFrame, placing: Mapping[str, Ints], cuts: Cuts
+) -> tuple[Ints, pl.DataFrame]:
+    """Return the cell of each row, and the columns that place each cell."""
+    placing = {name: each for name, each in placing.items() if join.by_date or name != "moment"}
+    codes = dict(placing)
+    if join.by_date and cuts is not None:
+        codes["moment"] = np.searchsorted(cuts, placing["moment"])
+    group, leaders = group_rows([*map(as_codes, keys), *codes.values()])
+    return group, keys[leaders].hstack(_narrow({n: each[leaders] for n, each in placing.items()}))
+
+
+def _narrow(columns: Mapping[str, NDArray[Any]]) -> list[pl.Series]:
+    return [storable(pl.Series(name, column)) for name, column in columns.items()]
+
+
+def _row_totals(
     join: Join, position: int, values: Floats, instants: Ints
 ) -> Iterator[tuple[str, NDArray[Any]]]:
     """Yield the totals of one value that the join's features need, with each row as a cell.

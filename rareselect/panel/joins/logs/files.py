@@ -7,6 +7,7 @@ partition of the log is then rolled up into cells, and only those move to the bl
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -17,10 +18,9 @@ from rareselect.panel.joins.aggregates import Log
 from rareselect.panel.joins.coverage import lines_of
 from rareselect.panel.joins.keys import NEVER, SeenTimes, hash_keys, settle_times
 from rareselect.panel.joins.logs.calendar import Completeness, LogCalendar
-from rareselect.panel.joins.logs.cells import Totals, merged, row_totals
+from rareselect.panel.joins.logs.cells import rolled_up, stacked
 from rareselect.panel.joins.logs.copies import SAMPLED_ROWS, copy_findings, sample_rows
 from rareselect.panel.joins.logs.coverage import ACTIVE_PERIODS, Activity, LogCoverage
-from rareselect.panel.joins.logs.groups import as_codes, group_rows
 from rareselect.panel.joins.logs.rows import LogRows
 from rareselect.panel.joins.logs.windows import Windows
 from rareselect.panel.joins.questions import Questions, are_instants, in_batches
@@ -38,6 +38,7 @@ _MOST_CUTS = 2**14  # With more distinct times in the panel, each block cuts the
 _ROW_BYTES, _VALUE_BYTES = 140, 70  # that a task holds for a row or a cell, and for each value
 _MOST_SHARES = 2  # A sender with more than so many even shares for one block sets them aside.
 _FEWEST_SET_ASIDE = 512
+_LONGEST_RUN = 4  # partitions that one task rolls up
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class _LogPlan(Questions):
     """
 
     log_partitions: int
+    most_cells: int  # that a task holds before it sends them
     sampled: float
     periods: tuple[int, int] = (-NEVER, NEVER)
     cuts: tuple[int, ...] | None = None
@@ -125,6 +127,7 @@ def join_log(
         folder=folder,
         in_utc=are_instants(keys, [(panel, keys.time), (source, join.time.name)]),
         log_partitions=len(theirs),
+        most_cells=3 * log_rows // 4,
         sampled=0 if join.log.is_trusted else SAMPLED_ROWS / max(source.rows, 1),
     )
     label = f"Summarising {join.name}"
@@ -132,7 +135,10 @@ def join_log(
     periods = pl.concat(each.periods for each in asked).group_by("period").max().sort("period")
     wanted = periods["period"].clip(lower_bound=since)
     plan = _narrowed(plan, wanted, pl.concat(each.moments for each in asked).unique())
-    sent = engine.map(partial(_send_cells, plan), list(enumerate(theirs)), label)
+    numbered, step = list(enumerate(theirs)), len(theirs) // (2 * engine.parallelism())
+    step = min(max(step, 1), _LONGEST_RUN)
+    runs = [numbered[at : at + step] for at in range(0, len(theirs), step)]
+    sent = list(chain(*engine.map(partial(_send_cells, plan), runs, label)))
 
     join = settle_times(join, keys, [each.seen for each in asked], [each.seen for each in sent])
     sample = pl.concat(each.sample for each in sent)
@@ -141,8 +147,11 @@ def join_log(
     if bounds.in_pipeline and plan.last is not None:
         counts = counts.filter(pl.col("period") <= plan.last)
     calendar = LogCalendar.of(counts, keys.period)
-    log = _with_beginning(log, calendar)
-    plan, whole = replace(plan, join=replace(join, log=log)), Completeness.of(calendar, log)
+    log, has_dates = _with_beginning(log, calendar), join.time_format in ("date", "yyyymmdd")
+    plan, whole = (
+        replace(plan, join=replace(join, log=log)),
+        Completeness.of(calendar, log, has_dates),
+    )
 
     exchange.deliver(engine, plan.asked, plan.cells)
     aside: list[list[int]] = [[] for _ in range(plan.blocks)]
@@ -195,48 +204,39 @@ def _with_beginning(log: Log, calendar: LogCalendar) -> Log:
     return replace(log, first_period=calendar.first_period(log))
 
 
-def _send_cells(plan: _LogPlan, order: tuple[int, Partition]) -> _Sent:
-    """Roll a partition up, and send each cell to its key's block.
+def _send_cells(plan: _LogPlan, run: Sequence[tuple[int, Partition]]) -> list[_Sent]:
+    """Roll neighbouring partitions up, and send their cells together while those are few."""
+    sent, held = list[_Sent](), list[pl.DataFrame]()
+    for number, partition in run:
+        rows = LogRows.read(plan.join, plan.keys, partition, in_utc=plan.in_utc)
+        counts, seen = rows.count(plan.join, plan.keys)
+        rows = rows.placed_within(*plan.periods)
+        sample = sample_rows(rows, number, partition, plan.sampled)
+        held.append(rolled_up(plan.join, rows, plan.cuts))
+        del rows
+        cells = held[0].clear()
+        if number == run[-1][0] or sum(map(len, held)) >= plan.most_cells:
+            cells, held = stacked(plan.join, held, plan.cuts), []
+        sent.append(_Sent(counts, seen, sample, _send(plan, number, cells)))
+    return sent
+
+
+def _send(plan: _LogPlan, sender: int, cells: pl.DataFrame) -> list[int]:
+    """Send each cell to its key's block. Return the blocks whose cells were set aside instead.
 
     One key may have millions of cells, if the panel has as many times. The cells for a crowded
     block go to a file of their own, so that the block can merge such files one at a time.
     """
-    number, partition = order
-    rows = LogRows.read(plan.join, plan.keys, partition, in_utc=plan.in_utc)
-    counts, seen = rows.count(plan.join, plan.keys)
-    kept = (rows.period >= plan.periods[0]) & (rows.period <= plan.periods[1])
-    for key in (key for key in rows.keys if key.has_nulls()):
-        kept &= key.is_not_null().to_numpy()
-    rows = rows.where(kept)
-    sample = sample_rows(rows, number, partition, plan.sampled)
-    cells = _rolled_up(plan, rows)
-    del rows
     blocks = block_of(hash_keys(plan.join, cells), plan.blocks)
-    most = _MOST_SHARES * partition.rows // plan.blocks + _FEWEST_SET_ASIDE
+    most = _MOST_SHARES * cells.height // plan.blocks + _FEWEST_SET_ASIDE
     crowded = np.flatnonzero(np.bincount(blocks) > most).tolist()
     for block in crowded:
-        exchange.save(plan.set_aside(number, block), cells.filter(blocks == block))
+        exchange.save(plan.set_aside(sender, block), cells.filter(blocks == block))
     if crowded:
         is_sent = ~np.isin(blocks, crowded)
         cells, blocks = cells.filter(is_sent), blocks[is_sent]
-    plan.cells.send(number, cells, blocks)
-    return _Sent(counts, seen, sample, crowded)
-
-
-def _rolled_up(plan: _LogPlan, rows: LogRows) -> pl.DataFrame:
-    """Return a frame of cells. Each has the moment of one of its rows, which stands for all."""
-    cuts = []
-    if plan.join.by_date:
-        cuts = [rows.moment if plan.cuts is None else np.searchsorted(plan.cuts, rows.moment)]
-    group, leaders = group_rows([*map(as_codes, rows.keys), rows.period, *cuts, rows.level])
-    totals: Totals = {"rows": np.bincount(group)}
-    for position, values in enumerate(rows.values):
-        own = dict(row_totals(plan.join, position, values, rows.instant))
-        totals |= merged(own, group, len(leaders))
-    placing = {"period": rows.period, "level": rows.level}
-    placing |= {"moment": rows.moment} if cuts else {}
-    columns = {name: each[leaders] for name, each in placing.items()} | totals
-    return rows.keys[leaders].hstack([storable(pl.Series(n, c)) for n, c in columns.items()])
+    plan.cells.send(sender, cells, blocks)
+    return list(crowded)
 
 
 def _answer(plan: _LogPlan, whole: Completeness, order: tuple[int, Sequence[int]]) -> None:

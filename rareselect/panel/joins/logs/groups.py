@@ -30,8 +30,12 @@ def group_rows(columns: Iterable[Ints]) -> tuple[Ints, Ints]:
             low, span = 0, len(distinct)
         if size * span > 2**62:
             code, size = _ranks(code, size)
-        if span > 1 or len(code) < len(column):
-            code = code * span + (column - np.int64(low))
+        if size == 1:
+            code = column - np.int64(low)
+        elif span > 1:
+            code *= span
+            code += column
+            code -= low
         size *= span
     group, count = _ranks(code, size)
     leaders = np.empty(count, np.int64)
@@ -45,9 +49,9 @@ def _ranks(code: Ints, size: int) -> tuple[Ints, int]:
     if size <= _SPARSEST_TABLE * rows:
         is_used = np.zeros(size, bool)
         is_used[code] = True
-        used, numbers = np.flatnonzero(is_used), np.empty(size, np.int32)
+        used, numbers = np.flatnonzero(is_used), np.empty(size, np.int64)
         numbers[used] = np.arange(len(used))
-        return numbers[code].astype(np.int64), len(used)
+        return numbers[code], len(used)
     if size.bit_length() + bits < 63:  # NumPy sorts values several times faster than positions
         packed = np.sort(code << bits | np.arange(rows))
         order, ordered = packed & (2**bits - 1), packed >> bits

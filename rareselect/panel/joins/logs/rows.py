@@ -79,6 +79,13 @@ class LogRows:
         values = tuple(each[kept] for each in self.values)
         return replace(self, keys=self.keys.filter(kept), values=values, **arrays)
 
+    def placed_within(self, first: int, last: int) -> Self:
+        """Return the rows of these periods that have their keys."""
+        kept = (self.period >= first) & (self.period <= last)
+        for key in (key for key in self.keys if key.has_nulls()):
+            kept &= key.is_not_null().to_numpy()
+        return self.where(kept)
+
     def count(self, join: Join, keys: Keys) -> tuple[pl.DataFrame, SeenTimes]:
         """Count the rows by period, day and level, and describe their times."""
         columns = {"period": self.period, "day": self.day, "level": self.level}

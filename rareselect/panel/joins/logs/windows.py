@@ -5,7 +5,7 @@ what a row can see, and each of its windows, is one run of them.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,19 +14,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rareselect.panel.joins.aggregates import Aggregate
-from rareselect.panel.joins.logs.cells import NO_INSTANT, Totals, merged, nearest_double
+from rareselect.panel.joins.logs.cells import NO_INSTANT, PLACING, Totals, merged, nearest_double
 from rareselect.panel.joins.logs.groups import as_codes, group_rows
 from rareselect.panel.joins.match import with_common_types
 from rareselect.panel.joins.spec import Join
-from rareselect.panel.timeline import WHOLE_HISTORY, reduce_windows
-from rareselect.stats.arrays import Flags, Ints
-
-PLACING = ("period", "moment", "level")  # the columns of a frame of cells, besides keys and totals
+from rareselect.panel.timeline import WHOLE_HISTORY
+from rareselect.stats.arrays import Flags, Floats, Ints
 
 
 @dataclass(frozen=True)
 class _Cells:
-    """Cells in order of key and time. A key is a number, and so is the first cut that sees them."""
+    """Cells whose key is a number, as is the first cut that sees them. Merging sorts them."""
 
     key: Ints
     period: Ints
@@ -37,9 +35,8 @@ class _Cells:
     def merged(self) -> "_Cells":
         columns = self.key, self.period, self.cut, self.level
         group, leaders = group_rows(columns)
-        totals = merged(self.totals, group, len(leaders))
         key, period, cut, level = (column[leaders] for column in columns)
-        return _Cells(key, period, cut, level, totals)
+        return _Cells(key, period, cut, level, merged(self.totals, group, len(leaders)))
 
     def plus(self, other: "_Cells") -> "_Cells":
         ours, theirs = ((each.key, each.period, each.cut, each.level) for each in (self, other))
@@ -50,24 +47,45 @@ class _Cells:
 
 @dataclass(frozen=True)
 class _Run:
-    """The totals of one level's cells, and where each panel row's windows lie among them."""
+    """The totals of some sorted cells, and where each panel row's windows lie among them."""
 
     totals: Totals
     starts: dict[int, Ints]  # by the window's length
     stop: Ints
-    running: Totals = field(default_factory=dict)
+    _running: dict[str, tuple[Ints, Ints]] = field(default_factory=dict)
+    _extremes: dict[str, dict[int, Floats]] = field(default_factory=dict)
+
+    def renumbered(self, totals: Totals, is_counted: Flags) -> "_Run":
+        """Return the same windows over other cells: one for each of ours that `is_counted`."""
+        before = np.append(0, np.cumsum(is_counted))
+        return _Run(totals, {w: before[at] for w, at in self.starts.items()}, before[self.stop])
 
     def total(self, name: str, window: int) -> Ints:
         """Add up whole numbers. The difference is exact even if the running sum wraps around."""
-        if name not in self.running:
-            self.running[name] = np.append(0, np.cumsum(self.totals[name]))
-        return self.running[name][self.stop] - self.running[name][self.starts[window]]
+        if name not in self._running:
+            running = np.append(0, np.cumsum(self.totals[name]))
+            self._running[name] = running, running[self.stop]
+        running, ends = self._running[name]
+        return ends - running[self.starts[window]]
 
-    def extreme(self, combine: np.ufunc, name: str, window: int) -> NDArray[Any]:
-        start, found = self.starts[window], np.full(len(self.stop), np.inf)
-        rows = np.flatnonzero(start < self.stop)
-        found[rows] = reduce_windows(combine, self.totals[name], start[rows], self.stop[rows] - 1)
-        return found
+    def extreme(self, combine: np.ufunc, name: str, window: int) -> Floats:
+        """Return each window's extreme from a sparse table, or NaN if the window is empty.
+
+        The table has the extreme of every run of 1, 2, 4 ... cells, and two such runs cover a
+        window. Its levels are made one at a time, and each serves all the windows.
+        """
+        if name not in self._extremes:
+            found = {each: np.full(len(self.stop), np.nan) for each in self.starts}
+            lengths = {each: self.stop - start for each, start in self.starts.items()}
+            table, width = self.totals[name], 1
+            while lengths := {w: each for w, each in lengths.items() if (each >= width).any()}:
+                for each, length in lengths.items():
+                    rows = np.flatnonzero((length >= width) & (length < 2 * width))
+                    ends = self.starts[each][rows], self.stop[rows] - width
+                    found[each][rows] = combine(table[ends[0]], table[ends[1]])
+                table, width = combine(table[:-width], table[width:]), 2 * width
+            self._extremes[name] = found
+        return self._extremes[name].pop(window)
 
 
 class Windows:
@@ -92,21 +110,23 @@ class Windows:
         self._cuts, self._cut = np.unique(moments, return_inverse=True)
 
         frames = iter(cells)
-        by_level = self._placed(next(frames)).merged()
-        for number, frame in enumerate(frames):
-            by_level = by_level if number else self._coarsened(by_level)
-            by_level = by_level.plus(self._coarsened(self._placed(frame)))
-        self._by_level = self._cells = by_level
-        if self._log.levels:
-            columns = by_level.key, by_level.period, by_level.cut, 0 * by_level.level
-            self._cells = _Cells(*columns, by_level.totals).merged()
-        self._runs: dict[str | None, _Run] = {}
+        self._cells = self._placed(next(frames)).merged()
+        for frame in frames:
+            self._cells = self._coarsened(self._cells).plus(self._coarsened(self._placed(frame)))
+        self._periods, rank = np.unique(self._cells.period, return_inverse=True)
+        self._clock = self._cells.key * (len(self._periods) + 1) + rank
+        self._by_level = self._located()
+        self._is_first = np.diff(self._clock, prepend=-1) > 0  # of the cells of all the levels
+        self._is_first[1:] |= np.diff(self._cells.cut) > 0
+        totals = merged(self._cells.totals, np.cumsum(self._is_first) - 1, self._is_first.sum())
+        self._overall = self._by_level.renumbered(totals, self._is_first)
+        self._runs: dict[str, _Run] = {}
 
     def feature(self, aggregate: Aggregate) -> pl.Series:
-        """Return a feature of every row that was asked."""
+        """Return a feature of every row that was asked. Each may be taken once."""
         is_known = self._known >= max(aggregate.window, 1)
         if not aggregate.window:
-            values, is_found = self._latest(aggregate, self._join.reach)
+            values, is_found = self._latest(aggregate.value, self._join.reach)
             return self._column(values, is_known & is_found)
         run, window = self._run(aggregate.level), aggregate.window
         if aggregate.statistic == "count":
@@ -125,57 +145,59 @@ class Windows:
 
     def ages(self) -> pl.Series:
         """Return the periods since each row's key last had a row in the log, or null."""
-        return self._column(*self._latest(Aggregate("", "periods_since"), WHOLE_HISTORY))
+        return self._column(*self._latest(None, WHOLE_HISTORY))
 
-    def _latest(self, aggregate: Aggregate, reach: int) -> tuple[NDArray[Any], Flags]:
-        cells, run = self._cells, self._run(None)
-        if aggregate.value is None:
-            last, values = run.stop - 1, cells.period
-        else:
-            position = self._log.values.index(self._log.value(aggregate.value))
-            has_value = cells.totals[f"when {position}"] > NO_INSTANT
-            latest = np.maximum.accumulate(np.where(has_value, np.arange(len(has_value)), -1))
-            last, values = np.append(-1, latest)[run.stop], cells.totals[f"latest {position}"] + 0.0
-        found = np.append(values, 0)[last]
-        is_found = last >= self._first_after(cells, self._period - reach)
-        return self._period - found if aggregate.value is None else found, is_found
+    def _located(self) -> _Run:
+        """Find each row's windows among the cells."""
+        cells, stop = self._cells, self._first_after(self._period)
+        if self._join.by_date:  # in another zone, a later instant may be in an earlier period
+            size = len(self._cuts) + 1
+            codes = cells.key * size + cells.cut, self._key * size + self._cut
+            stop = np.minimum(stop, np.searchsorted(*codes, side="right"))
+        windows = {each.window for each in self._log.aggregates} - {0}
+        starts = {w: np.minimum(self._first_after(self._period - w), stop) for w in windows}
+        return _Run(cells.totals, starts, stop)
+
+    def _first_after(self, periods: Ints) -> Ints:
+        """Return where each row's key has its first cell after one of these periods, or ends."""
+        rank = np.searchsorted(self._periods, periods, side="right")
+        return np.searchsorted(self._clock, self._key * (len(self._periods) + 1) + rank)
+
+    def _latest(self, value: str | None, reach: int) -> tuple[NDArray[Any], Flags]:
+        """Return a value's latest, or else the periods since the latest row, and which exist."""
+        run, own = self._overall, np.flatnonzero(self._is_first)
+        last = run.stop - 1
+        if value is not None:
+            position = self._log.values.index(self._log.value(value))
+            has_value = run.totals[f"when {position}"] > NO_INSTANT
+            latest = np.maximum.accumulate(np.where(has_value, np.arange(len(own)), -1))
+            last = np.append(-1, latest)[run.stop]
+        key, period = (np.append(c[own], -1)[last] for c in (self._cells.key, self._cells.period))
+        found = age = self._period - period
+        if value is not None:
+            found = np.append(run.totals[f"latest {position}"], 0)[last] + 0.0
+        return found, (key == self._key) & (age < reach)
 
     def _run(self, level: str | None) -> _Run:
         """Return a level's run. The features come by level, so only the last one is kept."""
+        if level is None:
+            return self._overall
         if level not in self._runs:
-            cells = self._cells
-            if level is not None:
-                every = self._by_level
-                own = np.flatnonzero(every.level == self._log.levels.index(level))
-                totals = {name: each[own] for name, each in every.totals.items()}
-                cells = _Cells(every.key[own], every.period[own], every.cut[own], own, totals)
-            stop = self._first_after(cells, self._period)
-            if self._join.by_date:  # in another zone, a later instant may be in an earlier period
-                size = len(self._cuts) + 1
-                codes = cells.key * size + cells.cut, self._key * size + self._cut
-                stop = np.minimum(stop, np.searchsorted(*codes, side="right"))
-            windows = {each.window for each in self._log.aggregates if each.level == level} - {0}
-            starts = {
-                w: np.minimum(self._first_after(cells, self._period - w), stop) for w in windows
-            }
-            self._runs = {level: _Run(cells.totals, starts, stop)}
+            is_own = self._cells.level == self._log.levels.index(level)
+            own = np.flatnonzero(is_own)
+            totals = {name: each[own] for name, each in self._cells.totals.items()}
+            self._runs = {level: self._by_level.renumbered(totals, is_own)}
         return self._runs[level]
-
-    def _first_after(self, cells: _Cells, periods: Ints) -> Ints:
-        """Return where each row's key has its first cell after one of these periods, or ends."""
-        distinct = np.unique(cells.period)
-        size, rank = len(distinct) + 1, np.searchsorted(distinct, cells.period)
-        wanted = self._key * size + np.searchsorted(distinct, periods, side="right")
-        return np.searchsorted(cells.key * size + rank, wanted)
 
     def _placed(self, frame: pl.DataFrame) -> _Cells:
         """Keep the cells of the keys that were asked for."""
         join, names = self._join, [n for n in frame.columns if n not in (*self._on, *PLACING)]
         if self._log.earliest is not None:
             frame = frame.filter(pl.col("period") >= self._log.earliest)
-        keys, frame = with_common_types(self._on, self._keys, frame)
-        frame = frame.join(keys, self._on)
-        key, period, level = (as_codes(frame[name]) for name in ("key", "period", "level"))
+        keys, own = with_common_types(self._on, self._keys, frame.select(self._on))
+        found = own.join(keys, self._on, "left", maintain_order="left")["key"]
+        frame, key = frame.filter(found.is_not_null()), as_codes(found.drop_nulls())
+        period, level = (as_codes(frame[name]) for name in ("period", "level"))
         cut = np.searchsorted(self._cuts, frame["moment"].to_numpy()) if join.by_date else 0 * key
         return _Cells(key, period + join.delay, cut, level, {n: frame[n].to_numpy() for n in names})
 
@@ -183,10 +205,13 @@ class Windows:
         """Move each cell on to the next cut of its own key, which no row can tell from its own."""
         size = len(self._cuts) + 1
         ends = np.arange(1, self._keys.height + 1) * size - 1
-        asked = np.union1d(self._key * size + self._cut, ends)
-        cut = asked[np.searchsorted(asked, cells.key * size + cells.cut)] % size
-        return _Cells(cells.key, cells.period, cut, cells.level, cells.totals)
+        asked = np.sort(np.append(self._key * size + self._cut, ends))
+        return replace(
+            cells, cut=asked[np.searchsorted(asked, cells.key * size + cells.cut)] % size
+        )
 
     def _column(self, values: NDArray[Any], is_known: Flags) -> pl.Series:
-        column = pl.Series(pa.array(values, mask=~is_known))
+        valid = pa.py_buffer(np.packbits(is_known, bitorder="little"))
+        kind, buffers = pa.from_numpy_dtype(values.dtype), [valid, pa.py_buffer(values)]
+        column = pl.Series(pa.Array.from_buffers(kind, len(values), buffers))
         return column.gather(self._places) if self._places.has_nulls() else column
