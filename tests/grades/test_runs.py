@@ -144,6 +144,7 @@ def test_a_table_with_no_entity_or_time_has_grades_but_no_horizons(loans):
     run = fitted(data, horizons=(), data=keys)
     assert run.score(data)["grade"].n_unique() == run.grades["grade"].max() > 2
     assert run.term_structure is None
+    assert "which non-events left early" in Path(folder_of(run), "report.html").read_text()
     with pytest.raises(PipelineError, match="needs a panel whose event is dated"):
         fitted(data, data=keys)
 
