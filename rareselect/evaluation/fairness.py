@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 from math import comb
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -27,7 +28,7 @@ _SMALLEST_REFERENCE = 0.02  # of the split's rows
 _MOST_OF_THE_GAP = 0.8
 _UNNAMED = 2  # the last groups, of the other and the missing values
 
-_SCHEMA = {
+_SCHEMA: dict[str, Any] = {
     "reference": pl.String,
     "ratio": pl.Float64,
     "ratio_lower": pl.Float64,
@@ -64,7 +65,7 @@ def fairness_table(
             work = partial(_group_sums, predictor, flagging[kind], lines, len(parts or ()))
             by_cluster, expected, points, *flags = engine.sum(work, files)
             sums, flagged = ClusterSums(*by_cluster), ShareSums(*flags)
-            figures = {
+            figures: dict[str, Any] = {
                 "rows": sums.rows,
                 "entities": sums.entities.astype(np.int64),
                 "events": sums.events,
@@ -74,8 +75,8 @@ def fairness_table(
                 **split_limits(sums, whole, lines.width),
                 "flagged": share(flagged.hits, flagged.rows),
             }
-            means = figures["predicted"], share(points, sums.rows).T
-            gaps = _against_references(lines, flagged, parts, *means)
+            mean_points = share(points, sums.rows).T
+            gaps = _against_references(lines, flagged, parts, figures["predicted"], mean_points)
             table = lines.table({"model": kind}, figures).hstack(gaps)
             tables.append(table.filter(sums.rows > 0))
     return pl.concat(tables)
@@ -106,7 +107,7 @@ def _against_references(
     """Compare each group with its split's reference. `mean_points` is by line and then part."""
     assert lines.segmentation, "the lines are those of a protected column"
     names, shares = lines.segmentation.names, share(flagged.hits, flagged.rows)
-    found = []
+    found: list[dict[str, Any]] = []
     for start in range(0, len(lines), lines.width):
         own = np.arange(start, start + lines.width)
         if not flagged.rows[own].any():

@@ -59,7 +59,7 @@ def gaps(view: View) -> HtmlTable:
 def used_columns(view: View) -> list[str]:
     """Return the protected columns that the model reads, having been fitted without the key."""
     table = view.optional("fairness")
-    named = [] if table is None else table["column"].unique(maintain_order=True)
+    named = [] if table is None else table["column"].unique(maintain_order=True).to_list()
     return [name for name in named if name in view.model.catalog.columns]
 
 
