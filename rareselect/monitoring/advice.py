@@ -19,14 +19,16 @@ _MEASURES: tuple[Measure, ...] = ("auc", "rate")
 class Fault:
     """The span that shows most clearly that a predictor is outside a limit.
 
-    It has `failed` if that is beyond chance, and is otherwise only suspect. If the latest periods
-    are clearly better and inside the limit, `recovered` is their span.
+    It has `failed` if that is beyond chance, and is otherwise only suspect. A suspect span
+    `is_likely` if its whole 95% interval is outside. If the latest periods are clearly better and
+    inside the limit, `recovered` is their span.
     """
 
     measure: Measure
     span: Span
     failed: bool
     recovered: Span | None = None
+    is_likely: bool = False
 
 
 @dataclass(frozen=True)
@@ -98,10 +100,9 @@ def _fault(spans: list[Span], measure: Measure, limits: Limits) -> Fault | None:
     latest = [span for span in spans if span["last"] == spans[-1]["last"]]
     failed = [span for span in spans if span[f"{measure}_fails"]]
     if not failed:
-        # A longer span is suspect if its estimate is outside, and a shorter if its interval is.
-        suspect = [s for s in latest if s[f"{figure}_upper"] < low or s[f"{figure}_lower"] > high]
-        suspect += [span for span in latest[-1:] if not low <= span[figure] <= high]
-        return Fault(measure, suspect[-1], failed=False) if suspect else None
+        likely = [s for s in latest if s[f"{figure}_upper"] < low or s[f"{figure}_lower"] > high]
+        suspect = likely or [span for span in latest[-1:] if not low <= span[figure] <= high]
+        return Fault(measure, suspect[-1], False, is_likely=bool(likely)) if suspect else None
     worst = min(failed, key=lambda span: (span[f"{measure}_p_value"], -span["periods"]))
     recent = next((s for s in latest[:-1] if s["effective_events"] >= FEWEST_EVENTS), None)
     is_over = (

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from rareselect.model.model import Model
 from rareselect.monitoring.advice import FEWEST_EVENTS, Action, Advice, Fault, Measure, Span
@@ -101,10 +102,15 @@ class AdviceWords:
             )
 
     @property
-    def main_fault(self) -> str:
-        """The sentence behind advice to recalibrate or to refit."""
+    def warning(self) -> str | None:
+        """The advice and its main reason, if a fault stands or the ranking has likely failed.
+
+        The rate's limits are so near that a small book's interval often misses them by chance.
+        """
         standing = (self.fault(f) for f in self.faults if f.failed and not f.recovered)
-        return [*standing, *self.grade_faults()][0]
+        likely = (self.fault(f) for f in self.faults if f.is_likely and f.measure == "auc")
+        reason = next(chain(standing, self.grade_faults(), likely), None)
+        return reason and f"{HEADLINES[self.advice.action]}. {reason}"
 
     def fault(self, fault: Fault) -> str:
         span, most = fault.span, self.advice.limits.rate_ratio

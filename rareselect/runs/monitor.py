@@ -16,7 +16,7 @@ from rareselect.monitoring.advice import Action, advise
 from rareselect.monitoring.drift import measure_drift
 from rareselect.monitoring.outcomes import JudgedRows, Limits
 from rareselect.panel.rows import Bounds, PanelSpec
-from rareselect.report.advice import HEADLINES, AdviceWords
+from rareselect.report.advice import AdviceWords
 from rareselect.report.monitoring import MonitoringPage
 from rareselect.report.page import render_monitoring
 from rareselect.runs.judged_rows import rows_to_judge
@@ -127,9 +127,8 @@ def monitor_data(
             )
             store.write_bytes(f"{folder.staged}/report.html", page.encode())
             folder.publish()
-        if words.advice.action in ("recalibrate", "refit"):  # for a job that reads only the log
-            message = f"{HEADLINES[words.advice.action]}. {words.main_fault}"
-            data.findings.append(Finding("failed_outcomes", message))
+        if warning := words.warning:  # for a job that reads only the log
+            data.findings.append(Finding("failed_outcomes", warning))
             listed = listed_findings(data.findings)
     return Monitoring(
         **made,

@@ -60,6 +60,12 @@ def test_a_fault_gets_advice_and_a_warning_but_an_alarm_only_on_request(
     assert words in true.monitor(frame, **LIMITS).alarms[0]
 
 
+def test_a_failed_ranking_is_a_warning_even_in_a_book_too_small_for_an_alarm(true):
+    found = true.monitor(book(300_000, 300, blind=0.85), **LIMITS)
+    assert (found.advice, found.alarms) == ("wait", ())
+    assert "has an AUC of" in found.warnings[-1] and "it may be chance" in found.warnings[-1]
+
+
 def test_a_fault_that_has_passed_alarms_until_the_start_is_after_it(true, tmp_path):
     bad, good = book(1, 4000, 18, factor=3), book(2, 4000, 30)
     frame = pl.concat([bad, good.with_columns(pl.col("month") + 18)])
