@@ -96,9 +96,10 @@ class AdviceWords:
             worst = min(failed, key=lambda line: line["p_value"])
             names = listed([str(line["grade"]) for line in failed])
             yield (
-                f"The risk is understated in {'grades' if failed[1:] else 'grade'} {names}, beyond "
-                f"chance. Grade {worst['grade']} has an event rate of {rate(worst['observed'])} "
-                f"where {rate(worst['predicted'])} is predicted."
+                f"In {'grades' if failed[1:] else 'grade'} {names}, the event rate is over "
+                f"{self.advice.limits.rate_ratio:g} times the predicted, beyond chance. Grade "
+                f"{worst['grade']} has {rate(worst['observed'])} where "
+                f"{rate(worst['predicted'])} is predicted."
             )
 
     @property

@@ -81,7 +81,7 @@ def test_grades_are_back_tested_and_one_that_fails_calls_for_recalibration(tmp_p
     safe, others = book(1, 4000, factor=4).filter(level == 0), book(2, 4000).filter(level > 0)
     found = graded.monitor(frame := pl.concat([safe, others]), output=tmp_path, **LIMITS)
     assert (found.advice, found.alarms) == ("recalibrate", ())
-    assert "understated in grade 1," in found.warnings[-1]
+    assert "In grade 1, the event rate is over 1.25 times" in found.warnings[-1]
     measured = graded.evaluate(frame).grades.drop("split")
     assert_frame_equal(pl.read_parquet(tmp_path / "grades.parquet").drop("split"), measured)
     assert graded.monitor(frame, start=30, output=tmp_path).grades is None
