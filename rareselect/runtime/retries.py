@@ -1,6 +1,7 @@
 """Retry the requests that a store fails for a while, and tell them from mistakes in a pipeline."""
 
 import errno
+import io
 import random
 import re
 import time
@@ -14,6 +15,7 @@ Result = TypeVar("Result")
 
 _PAUSES = (0.25, 0.5, 1, 2, 4, 8)  # seconds
 _PATIENCE = 30  # seconds; a store's own client may have retried for a long time already
+_SMALL_BYTES = 2**17
 _STATUSES = (408, 429, 500, 502, 503, 504)
 _ERROR_NUMBERS = (errno.EBUSY, errno.EIO, errno.ESTALE, getattr(errno, "EREMOTEIO", errno.EIO))
 
@@ -74,8 +76,14 @@ class Retrying:
         return lambda path, *given, **named: retried(path, method, path, *given, **named)
 
     def reading(self, path: str) -> Any:
-        """Open a file that fetches only what is asked for, since columns are read selectively."""
+        """Open a file that fetches only what is asked for, since columns are read selectively.
+
+        A small file is fetched at once, which takes less time than a second request would.
+        """
         file = self.open(path, cache_type="none")
         if isinstance(file, AbstractBufferedFile):  # whose position a failed read does not move
             file.read = partial(retried, path, file.read)
+            if file.size <= _SMALL_BYTES:
+                with file:
+                    return io.BytesIO(file.read())
         return file

@@ -19,7 +19,7 @@ from s3fs.errors import translate_boto_error
 from rareselect.errors import DataError, PipelineError
 from rareselect.runs.lock import LOCK
 from rareselect.runs.output import claim
-from rareselect.runtime import retries, store
+from rareselect.runtime import exchange, retries, store
 from rareselect.source.dataset import open_source, plan_partitions
 from rareselect.source.reader import read_partition
 from tests.runs.harness import contents
@@ -71,6 +71,19 @@ def test_only_the_columns_in_use_are_fetched(bucket, intercept):
             pl.DataFrame(table.select(names))[slice(None) if rows is None else rows]
         )
         assert 3 * values[0].nbytes < sum(fetched) < 3 * values[0].nbytes + 80_000
+
+
+def test_a_small_file_is_fetched_in_one_request(bucket, intercept):
+    rows, methods = pl.DataFrame({"a": [1, 2], "b": ["x", "y"]}), []
+    exchange.save(f"{bucket}/small.arrow", rows)
+
+    async def note(send, method, _):
+        methods.append(method)
+        return await send()
+
+    intercept(note)
+    assert exchange.load(f"{bucket}/small.arrow").equals(rows)
+    assert methods.count("get_object") == 1
 
 
 @pytest.mark.parametrize("is_silent", [False, True])
