@@ -80,8 +80,9 @@ def ten_times():
     verdict("Peak GB", measured.gigabytes, at_most=2)
 
 
-{
-    "paper": lambda: compare(paper_panel(), 3),
-    "ten_times": ten_times,
-    "small": lambda: compare(simulated("small", 20_000, 0.0075), 1),
-}[sys.argv[1]]()
+if __name__ == "__main__":
+    {
+        "paper": lambda: compare(paper_panel(), 3),
+        "ten_times": ten_times,
+        "small": lambda: compare(simulated("small", 20_000, 0.0075), 1),
+    }[sys.argv[1]]()

@@ -14,6 +14,7 @@ from rareselect.fit import fit
 from rareselect.model.baseline import aucs_of
 from rareselect.monitoring.baseline import measure_baseline
 from rareselect.report import page
+from rareselect.runs.disk import run_disk
 from rareselect.runs.fitted_rows import record_fitted_rows
 from rareselect.runs.folder import RUN_LAYOUT, finish
 from rareselect.runs.job import Job
@@ -37,9 +38,10 @@ def run_job(job: Job, kind: type[AnyRun], *, fresh: bool = False) -> AnyRun:
         if fresh:
             discard_all(output.work)
         workspace = Workspace(engine, output.work)
-        stages = Stages(workspace, checkpoints=output.is_kept, planned=job.stages)
+        disk = run_disk(job, output.work, engine.resident_bytes)
+        stages = Stages(workspace, output.is_kept, planned=job.stages, before=disk.require_room)
 
-        rows = label_rows(job, stages, f"{output.scratch}/challenge")
+        rows = disk.rows = label_rows(job, stages, f"{output.scratch}/challenge")
         drawn = sample_rows(rows, stages, f"{output.scratch}/screen", to_fit=True)
         sample, summary = drawn.sample, rows.data.summary
         fitted = fit(sample, drawn.spec, stages, rows.training)

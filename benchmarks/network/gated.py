@@ -10,6 +10,8 @@ can kill a worker at a known point of it.
 import sys
 from contextlib import contextmanager
 
+from rareselect.runtime import exchange, store
+
 
 def gate(*words):
     sys.stdout.write(f"\nGATE {' '.join(words)}\n")
@@ -35,7 +37,6 @@ def worker():
     from distributed import get_worker
     from distributed.cli.dask_worker import main
 
-    from rareselect.runtime import store
     from rareselect.runtime import worker as tasks
 
     @contextmanager
@@ -54,4 +55,5 @@ def worker():
 
 
 if __name__ == "__main__":
+    exchange.LANES = 2  # so that small data goes through relays, as large data does
     {"client": client, "worker": worker}[sys.argv.pop(1)]()

@@ -24,11 +24,12 @@ from pathlib import Path
 
 import polars as pl
 from hosts import ADDRESSES, Hosts
+from polars.testing import assert_frame_equal
 
 HERE = Path(__file__).resolve().parent
 PIPELINE, GATED = HERE / "pipeline.toml", (sys.executable, HERE / "gated.py")
 RARESELECT = sys.executable, "-m", "rareselect"
-SIMULATED = "--accounts=2000", "--months=20", "--event-rate=0.01", "--tables"
+SIMULATED = "--accounts=700", "--months=20", "--event-rate=0.02", "--tables"
 JOINS = list(tomllib.loads(PIPELINE.read_text())["data"]["joins"])
 SCHEDULER = f"tls://{ADDRESSES['scheduler']}:8786"
 ON_THE_CLUSTER = f"--set=compute.scheduler={SCHEDULER}", "--set=compute.workers=2"
@@ -79,6 +80,7 @@ class Cluster:
                 continue
             kind, name = line.split(" ", 2)[1:]
             if kind == "stage":
+                assert gates[stage] or name != f"after {stage}", f"{stage} ran on no worker"
                 stage, self._paused = name, client
                 self._resume()
                 continue
@@ -144,7 +146,7 @@ def commands(book, output):
     paths = [f"--set=data.joins.{name}.path={book}/{name}" for name in JOINS]
     joins = [f"--join={name}={book}/{name}" for name in JOINS]
     run = "run", PIPELINE, "--fresh", f"--set=data.path={book}/panel", *paths
-    score = "score", f"{output}/run", f"{book}/panel", *joins, "--set=compute.memory_limit=32MB"
+    score = "score", f"{output}/run", f"{book}/panel", *joins, "--set=compute.memory_limit=24MB"
     return {"run": (*run, f"--output={output}/run"), "score": (*score, f"--output={output}/score")}
 
 
@@ -157,7 +159,11 @@ def require_same(folder, expected):
         assert models[0] == models[1], "the model differs from the local one"
     tables = [name for name in wanted if name.endswith(".parquet")]
     for name in tables:
-        assert pl.read_parquet(folder / name).equals(pl.read_parquet(expected / name)), name
+        try:
+            frames = (pl.read_parquet(each / name) for each in (folder, expected))
+            assert_frame_equal(*frames, check_exact=True)
+        except AssertionError as error:
+            raise AssertionError(f"{name} differs from the local one") from error
     return len(tables)
 
 

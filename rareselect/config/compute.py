@@ -24,6 +24,10 @@ class ComputeConfig(Section):
     scheduler_file: str | None = None
     """The file in which a Dask scheduler wrote its address, in place of `compute.scheduler`."""
 
+    @property
+    def on_cluster(self) -> bool:
+        return bool(self.scheduler or self.scheduler_file)
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.memory_limit < _LEAST_MEMORY:

@@ -2,16 +2,19 @@
 
 from dataclasses import dataclass
 
-from rareselect.errors import Finding, listed_findings
+from rareselect.errors import Finding, PipelineError, listed_findings
 from rareselect.fit import read_requests
 from rareselect.panel.exits import left_early_text
 from rareselect.panel.joins.spec import Join, quoted
 from rareselect.panel.labels import EXCLUSIONS
+from rareselect.runs.disk import Disk, run_disk
 from rareselect.runs.folder import RUN_LAYOUT
 from rareselect.runs.job import Job
 from rareselect.runs.output import start_job
+from rareselect.runs.publish import WORK
 from rareselect.runs.stages import Labelled, label_rows, sample_rows
-from rareselect.runtime.budget import LIBRARY_BYTES, MEGABYTE
+from rareselect.runtime import store
+from rareselect.runtime.budget import LIBRARY_BYTES, MEGABYTE, format_bytes
 from rareselect.runtime.checkpoints import Stages, Workspace
 from rareselect.runtime.engine import thread_count
 from rareselect.sample.split import SplitCounts
@@ -20,7 +23,6 @@ from rareselect.selection.limits import BYTES_PER_CANDIDATE, require_room
 
 _BYTES_PER_SAMPLED_VALUE = 12
 _BYTES_PER_RAW_VALUE = 16
-_DISK_BYTES_PER_ROW = 200
 _SMALLEST_KEPT_LIMIT = 800 * MEGABYTE
 _FEW_EVENTS = 50
 
@@ -57,17 +59,20 @@ def check_job(job: Job, *, needs_output: bool = False) -> Check:
     here = pipeline.compute.model_copy(update={"scheduler": None, "scheduler_file": None})
     planned = job.stages[: job.stages.index("features") + 1]
     with start_job(None, RUN_LAYOUT, here) as (engine, output):
-        stages = Stages(Workspace(engine, output.work), planned=planned)
-        rows = label_rows(job, stages, output.scratch)
+        remedy = "set the environment's TMPDIR to a folder on a larger disk"
+        own = Disk(job, planned, output.work, job.budget.scratch, engine.resident_bytes, remedy)
+        stages = Stages(Workspace(engine, output.work), planned=planned, before=own.require_room)
+        rows = own.rows = label_rows(job, stages, output.scratch)
         size = _measure(rows, stages, f"{output.scratch}/screen")
+        space, shortages = _disk(rows, size, output.work)
     listed = listed_findings([*rows.findings, *size.findings])
-    warnings = listed["warnings"] + _warnings(job, rows.splits)
+    warnings = listed["warnings"] + _warnings(job, rows.splits) + shortages
     if needs_output and pipeline.output.path is None:
         warnings.append("The pipeline has no output.path, so run needs --output.")
     facts = _counts(rows.job, rows.splits)
     if left := rows.data.summary.left_early:
         facts.append(("Left early", left_early_text(left, has_exit=job.roles.exit is not None)))
-    facts += _work(rows.job, rows.splits, size)
+    facts += [*_work(rows.job, rows.splits, size), ("Disk", space)]
     return Check(facts, warnings, listed["adjustments"])
 
 
@@ -124,16 +129,14 @@ def _log_features(join: Join, rows: int) -> str:
 
 
 def _work(job: Job, splits: SplitCounts, size: _Size) -> list[tuple[str, str]]:
-    """The memory and the disk follow the shares of the budget, as docs/scale.md gives them."""
+    """The memory follows the shares of the budget, as docs/scale.md gives them."""
     budget, about = job.budget, "" if size.is_exact else "about "
     candidates = count_candidates(size.features, job.interactions)
     design = size.sampled * size.features * _BYTES_PER_SAMPLED_VALUE
     table = job.source.rows * len(job.plan.columns) * _BYTES_PER_RAW_VALUE
     tasks = min(thread_count(job.pipeline.compute) * budget.task, table + design)
     memory = LIBRARY_BYTES + tasks + min(design, budget.resident) + candidates * BYTES_PER_CANDIDATE
-    disk = job.source.rows * _DISK_BYTES_PER_ROW + max(0, design - budget.resident)
-    disk += job.source.rows * _BYTES_PER_RAW_VALUE * sum(len(t.join.columns) for t in job.tables)
-    rate = splits.rate(job.pipeline.sample.non_event_rate)
+    rate, limit = splits.rate(job.pipeline.sample.non_event_rate), format_bytes(budget.limit)
     basis = "the run's own count" if size.is_exact else "an estimate from other rows than the run's"
     if job.interactions == 3:
         basis += ", before any triple is grown"
@@ -145,9 +148,29 @@ def _work(job: Job, splits: SplitCounts, size: _Size) -> list[tuple[str, str]]:
         ),
         ("Features", f"{about}{size.features:,}, from {len(job.plan.columns):,} columns"),
         ("Candidates", f"{about}{candidates:,} ({basis})"),
-        ("Memory", f"about {_bytes(memory)}; compute.memory_limit is {_bytes(budget.limit)}"),
-        ("Disk", f"about {_bytes(disk)} under the output folder"),
+        (
+            "Memory",
+            f"about {format_bytes(memory)}; compute.memory_limit is {limit}",
+        ),
     ]
+
+
+def _disk(rows: Labelled, size: _Size, memory: str) -> tuple[str, list[str]]:
+    """Describe the disk space that the run needs, and refuse or warn as the run would.
+
+    It can only warn if the run may resume, or if a cluster's memory may hold more of the design.
+    """
+    job, path = rows.job, rows.job.pipeline.output.path
+    disk = run_disk(job, f"{path}/{WORK}" if path else memory, job.budget.resident)
+    disk.rows, disk.features = rows, size.features
+    (likely, sure), free = disk.peaks(job.stages), disk.free(job.stages)
+    text = f"about {format_bytes(max(likely.size, 1))} of work files"
+    if free is None or likely.size <= free:
+        return text, []
+    may_fit = job.pipeline.compute.on_cluster or store.names(f"{disk.work}/stages")
+    if sure.size > free and not may_fit:
+        raise PipelineError(disk.shortage(likely, sure, free))
+    return text, [disk.shortage(likely, sure, free)]
 
 
 def _warnings(job: Job, splits: SplitCounts) -> list[str]:
@@ -157,14 +180,9 @@ def _warnings(job: Job, splits: SplitCounts) -> list[str]:
         found.append(f"Training holds only {splits.events[0]} events, so expect few terms or none.")
     if job.budget.limit < _SMALLEST_KEPT_LIMIT:
         found.append(
-            f"A compute.memory_limit below {_bytes(_SMALLEST_KEPT_LIMIT)} cannot be kept: the "
-            f"libraries alone take {_bytes(LIBRARY_BYTES)}."
+            f"A compute.memory_limit below {format_bytes(_SMALLEST_KEPT_LIMIT)} cannot be kept: "
+            f"the libraries alone take {format_bytes(LIBRARY_BYTES)}."
         )
-    if config.compute.scheduler or config.compute.scheduler_file:
+    if config.compute.on_cluster:
         found.append("The cluster was not contacted, and the memory is that of one machine.")
     return found
-
-
-def _bytes(count: int) -> str:
-    megabytes = -(-count // MEGABYTE)
-    return f"{megabytes} MB" if megabytes < 1000 else f"{megabytes / 1000:,.1f} GB"

@@ -151,7 +151,7 @@ def start_job(
     Without a folder, the job works in memory. A cluster's workers cannot share that, so they get a
     temporary folder, and are refused if they cannot see it.
     """
-    is_alone = not (compute.scheduler or compute.scheduler_file)
+    is_alone = not compute.on_cluster
     room = MemoryBudget(compute.memory_limit).scratch
     if folder is None and is_alone:
         with logged(), store.MemoryFolder(room) as memory, start_engine(compute) as engine:

@@ -79,3 +79,9 @@ class MemoryBudget:
     def chunk_rows(self, features: int) -> int:
         """Return how many sampled rows a chunk of the design matrix holds."""
         return max(256, min(2**16, self.task // (32 * (features + 100))))
+
+
+def format_bytes(count: int) -> str:
+    """Write a size for a message, rounded up."""
+    megabytes = -(-count // MEGABYTE)
+    return f"{megabytes} MB" if megabytes < 1000 else f"{megabytes / 1000:,.1f} GB"

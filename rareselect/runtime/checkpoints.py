@@ -51,6 +51,7 @@ class Stages:
     checkpoints: bool = False
     prefix: str = ""  # of the stages' names
     planned: tuple[str, ...] = ()  # the job's stages in order, so that progress can count them
+    before: Callable[[str], None] = lambda _: None  # may refuse a stage that is not resumed
     seconds: dict[str, float] = field(default_factory=dict)
     resumed: list[str] = field(default_factory=list)
 
@@ -77,6 +78,7 @@ class Stages:
             place = f" (stage {self.planned.index(name) + 1} of {len(self.planned)})"
 
         def compute(folder: str) -> Saved:
+            self.before(name)
             _discard(home)
             workspace = replace(self.workspace, folder=folder)
             with progress.stage(name + place):

@@ -141,19 +141,23 @@ def long_texts(source: Source, columns: Iterable[str]) -> dict[str, int]:
     """
     known = source.columns
     texts = {name for name in columns if name in known and known[name].dtype == pl.String}
-    groups = [
-        (file, group, rows)
-        for file, sizes in zip(source.files, source.group_rows, strict=True)
-        for group, rows in enumerate(sizes)
-        if rows and texts
-    ]
     widths = dict.fromkeys(texts, 0)
-    for position in np.unique(np.linspace(0, len(groups) - 1, _GLANCES * bool(groups), dtype=int)):
-        file, group, rows = groups[position]
-        extent = Extent(file, range(group, group + 1), 0, rows, True)
+    for extent in glanced_groups(source) if texts else ():
         for name, width in _text_widths(extent, sorted(texts)):
             widths[name] = max(widths[name], width)
     return {name: width for name, width in widths.items() if width > _SHORT_TEXT}
+
+
+def glanced_groups(source: Source) -> list[Extent]:
+    """Return a few row groups, from the first to the last, to be read only as far as needed."""
+    groups = [
+        Extent(file, range(group, group + 1), 0, rows, True)
+        for file, sizes in zip(source.files, source.group_rows, strict=True)
+        for group, rows in enumerate(sizes)
+        if rows
+    ]
+    places = np.linspace(0, len(groups) - 1, _GLANCES * bool(groups), dtype=int)
+    return [groups[place] for place in np.unique(places)]
 
 
 def _text_widths(extent: Extent, names: list[str]) -> Iterator[tuple[str, int]]:
