@@ -2,6 +2,7 @@
 
 python gated.py client ARGUMENTS    a gate where each stage begins and ends
 python gated.py worker ARGUMENTS    a gate before a task commits a file, and before it returns
+python gated.py alone ARGUMENTS     no gates, for the run that the others are compared with
 
 A gate prints a line and then reads one. So the script knows the stage that a task belongs to, and
 can kill a worker at a known point of it.
@@ -10,6 +11,7 @@ can kill a worker at a known point of it.
 import sys
 from contextlib import contextmanager
 
+from rareselect import cli
 from rareselect.runtime import exchange, store
 
 
@@ -20,7 +22,6 @@ def gate(*words):
 
 
 def client():
-    from rareselect.cli import main
     from rareselect.runtime.checkpoints import Stages
 
     def run(stages, name, *arguments, original=Stages.run, **named):
@@ -30,7 +31,7 @@ def client():
         return result
 
     Stages.run = run
-    main()
+    cli.main()
 
 
 def worker():
@@ -56,4 +57,4 @@ def worker():
 
 if __name__ == "__main__":
     exchange.LANES = 2  # so that small data goes through relays, as large data does
-    {"client": client, "worker": worker}[sys.argv.pop(1)]()
+    {"client": client, "worker": worker, "alone": cli.main}[sys.argv.pop(1)]()

@@ -28,7 +28,6 @@ from polars.testing import assert_frame_equal
 
 HERE = Path(__file__).resolve().parent
 PIPELINE, GATED = HERE / "pipeline.toml", (sys.executable, HERE / "gated.py")
-RARESELECT = sys.executable, "-m", "rareselect"
 SIMULATED = "--accounts=700", "--months=20", "--event-rate=0.02", "--tables"
 JOINS = list(tomllib.loads(PIPELINE.read_text())["data"]["joins"])
 SCHEDULER = f"tls://{ADDRESSES['scheduler']}:8786"
@@ -167,8 +166,8 @@ def require_same(folder, expected):
     return len(tables)
 
 
-def trial(through, root, environment, deadline, choose):
-    """Run each command undisturbed, to count its gates, and then with a kill in each stage."""
+def trial(through, root, environment, deadline, choose, counted):
+    """Run each command with a kill in each stage, and first undisturbed if it is not `counted`."""
     private, logs = root / "private", root / f"logs-{through}"
     private.mkdir(exist_ok=True)
     logs.mkdir()
@@ -182,13 +181,13 @@ def trial(through, root, environment, deadline, choose):
             cluster.command(sys.executable, "-c", UPLOAD, book, f"{BUCKET}/book", BUCKET)
             book, output = f"{BUCKET}/book", BUCKET
         for name, arguments in commands(book, output).items():
-            kill_at = None
-            for what in ("undisturbed", "with kills"):
+            for what in ["undisturbed"] * (name not in counted) + ["with kills"]:
                 print(f"{through}: {name}, {what}", flush=True)
                 started, result = time.monotonic(), root / through / name
                 command = *GATED, "client", *arguments, *ON_THE_CLUSTER
-                gates = cluster.command(*command, kill_at=kill_at)
+                gates = counted.get(name, {})
                 kill_at = {stage: choose(1, (count + 1) // 2) for stage, count in gates.items()}
+                counted.setdefault(name, cluster.command(*command, kill_at=kill_at))
                 if through == "s3":
                     shutil.rmtree(result, ignore_errors=True)
                     cluster.command(sys.executable, "-c", DOWNLOAD, f"{BUCKET}/{name}", result)
@@ -218,11 +217,12 @@ def main():
         for arguments in (("simulate", root / "book", *SIMULATED), *local):
             limits = {"env": environment, "timeout": deadline - time.monotonic()}
             subprocess.run(
-                [*RARESELECT, *arguments], check=True, stdout=subprocess.DEVNULL, **limits
+                [*GATED, "alone", *arguments], check=True, stdout=subprocess.DEVNULL, **limits
             )
+        choose, counted = random.Random(options.seed).randint, {}
         try:
             for through in options.through:
-                trial(through, root, environment, deadline, random.Random(options.seed).randint)
+                trial(through, root, environment, deadline, choose, counted)
         except (AssertionError, TimeoutError):
             for log in sorted(root.glob(f"logs-{through}/*.log")):
                 lines = [line for line in log.read_text().splitlines() if line[:4] not in "GATE"]
