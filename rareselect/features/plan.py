@@ -43,6 +43,7 @@ class Plan:
     # Those over a window. Their nulls say only that it is empty, as its count does, or too early.
     windowed: tuple[str, ...] = ()
     lagged: tuple[str, ...] = ()  # those that do get them, as the columns of a log's own grid
+    summarised: dict[str, str] = field(default_factory=dict)  # the log's column that each one reads
 
     @cached_property
     def without_history(self) -> frozenset[str]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -19,6 +19,7 @@ from rareselect.panel.grid.calendar import with_unrecorded
 from rareselect.panel.grid.spec import Grid, log_columns, plan_grid, with_own_log
 from rareselect.panel.index import divide
 from rareselect.panel.joins.files import Joined
+from rareselect.panel.joins.spec import Join
 from rareselect.panel.joins.tables import (
     JoinedTable,
     fingerprints,
@@ -189,12 +190,7 @@ def _plan(draft: Draft, source: Source, given: Mapping[str, Any], problems: Prob
     if is_sized := draft.unsettled.isdisjoint(_LIMITING_KEYS):
         _require_table_room(config, count_planned(config.features, roles), source)
     unlabelled = config.resolved_features.model_copy(update={"labels": {}})  # they change no fit
-    plan = plan_features(unlabelled, roles, problems)
-    plain = {join.name: join.columns for join in joins if not join.log}
-    summaries = tuple(each.name for join in joins for each in join.aggregates)
-    windowed = tuple(each.name for join in joins for each in join.aggregates if each.window)
-    lagged = tuple(a.name for a in joins[0].aggregates if a.describes_period) if grid else ()
-    plan = replace(plan, tables=plain, summaries=summaries, windowed=windowed, lagged=lagged)
+    plan = _with_tables(plan_features(unlabelled, roles, problems), joins, config.data)
     content = tuple(roles.columns[name] for name in (*roles.numbers, *roles.categories))
     split_column = config.split.column if config.split.by == "column" else None
     bounds = Bounds(config.data.start, config.data.end, in_pipeline=True)
@@ -228,6 +224,22 @@ def _plan(draft: Draft, source: Source, given: Mapping[str, Any], problems: Prob
         with problems.noted():
             _require_room(job)
     return job
+
+
+def _with_tables(plan: Plan, joins: Sequence[Join], config: DataConfig) -> Plan:
+    """Tell the plan which columns each table brings, and which are the features of a log."""
+    features = [each for join in joins for each in join.aggregates]
+    own = joins[0].aggregates if config.log else ()
+    read = {each.name: each.value for each in features if each.value is not None}
+    return replace(
+        plan,
+        tables={join.name: join.columns for join in joins if not join.log},
+        summaries=tuple(each.name for each in features),
+        windowed=tuple(each.name for each in features if each.window),
+        lagged=tuple(each.name for each in own if each.describes_period),
+        summarised=read,
+        trusted=(*plan.trusted, *(name for name in read if read[name] in config.trust)),
+    )
 
 
 def _require_table_room(config: Pipeline, numbers: int, source: Source) -> None:

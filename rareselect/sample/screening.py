@@ -75,7 +75,8 @@ def screen_sample(
         for each in _suspects(catalog, doubted, table)
         if each.mark.within or f"{each.subject} is missing" not in excluded
     ]
-    findings = [*serials.values(), *_leak_findings(engine, catalog, suspects, screen, scratch)]
+    leaks = _leak_findings(engine, catalog, plan.summarised, suspects, screen, scratch)
+    findings = [*serials.values(), *leaks]
     if values and screen.training.splitter.config.group is None:
         findings += copy_findings(list(values.values()), table.label, table.entity)
     return _without(plan, serials), accepted(findings)
@@ -124,9 +125,17 @@ def _suspects(
 
 
 def _leak_findings(
-    engine: Engine, known: Catalog, suspects: Sequence[Suspect], screen: Screen, scratch: str
+    engine: Engine,
+    known: Catalog,
+    summarised: Mapping[str, str],
+    suspects: Sequence[Suspect],
+    screen: Screen,
+    scratch: str,
 ) -> Iterator[Finding]:
-    """Judge the suspects on all the training rows. With no suspect, no row is read."""
+    """Judge the suspects on all the training rows. With no suspect, no row is read.
+
+    A log's column is reported once for all the features in which it is `summarised`.
+    """
     if not suspects:
         return
     marks = [mark for each in suspects for mark in (each.mark, each.nearest) if mark]
@@ -150,6 +159,12 @@ def _leak_findings(
             removal = f'add "{name}" to {key}'
             removal = "remove it from features.derived" if kind == "derived" else removal
             trusted = known.features[name].source if kind == "change" else name
+            if column := summarised.get(name):
+                reported.update(each for each in summarised if summarised[each] == column)
+                removal = (
+                    f'add the log\'s column "{column}" to data.exclude, or take it out of values'
+                )
+                trusted = column
             yield Finding(
                 "leakage",
                 f'"{name}" looks like a leak: in training, {reason}. If its values were filled in '

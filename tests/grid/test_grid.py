@@ -129,6 +129,14 @@ def test_a_pipeline_that_misreads_a_log_is_refused(log, keys, message):
         check(log, **keys)
 
 
+def test_a_column_that_knows_the_outcome_is_refused_once_by_its_own_name(log):
+    marked = log.with_columns(bad=(pl.col("kind") == "default").any().over("id"))
+    with pytest.raises(InputError, match='the log\'s column "bad"') as refusal:
+        check(marked, by=None)
+    assert str(refusal.value).count("looks like a leak") == 1
+    check(marked, by=None, trust=["bad"])
+
+
 def test_a_grid_far_larger_than_its_log_is_refused(log, monkeypatch):
     monkeypatch.setattr(build, "_MOST_ROWS", 0)
     monkeypatch.setattr(build, "_MOST_FOR_EACH", 10)

@@ -21,6 +21,7 @@ BANDS = "scorecard.inputs=bands scorecard.guide=none"
 BAND_KEYS = ["max_bands=3", "min_events=5", "pairs=false", "bands={x={cuts=[0.0]}}"]
 # For each stage, changes that it is the first to see. A change may take several keys.
 CHANGES = {
+    "grid": ["data.log=true data.by=kind data.values=x data.windows=[1,2]"],
     "joins": ["data.joins.more.on=id"],
     "panel": [
         "data.time=month",

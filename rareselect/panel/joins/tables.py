@@ -83,7 +83,7 @@ def without_log_keys(
     names = {log.join.name for log in logs}.difference(panel.columns)
     kept = {
         "exclude": tuple(filter(is_ours, config.exclude)),
-        "trust": tuple(name for name in config.trust if name not in names),
+        "trust": tuple(name for name in config.trust if name not in names | theirs),
         "numeric": tuple(name for name in config.numeric if name not in theirs),
         "categorical": tuple(name for name in config.categorical if name not in theirs),
         "missing_codes": {n: c for n, c in config.missing_codes.items() if n not in theirs},
