@@ -12,6 +12,7 @@ from rich.text import Text
 from rareselect.evaluation.results import EvaluationResults, RunResults, model_of
 from rareselect.model.card import Card
 from rareselect.model.editing import bands_toml
+from rareselect.model.logs import log_labels
 from rareselect.model.totals import INTERCEPT
 from rareselect.model.tree import decision_tree
 from rareselect.report.advice import HEADLINES
@@ -48,7 +49,8 @@ def print_summary(run: RunResults) -> None:
         if run.scorecard["scaled_points"].has_nulls():
             del formats["scaled_points"]
         if (scorecard := model_of(run).scorecard) and scorecard.card.characteristics:
-            _print_bands(console, scorecard.card, *_marked(run.scorecard, formats))
+            labels = log_labels(model_of(run).data)
+            _print_bands(console, scorecard.card, *_marked(run.scorecard, formats), labels)
         else:
             _print(console, title, *_marked(run.scorecard, formats))
         if scorecard and (tree := decision_tree(scorecard.card)):
@@ -69,7 +71,11 @@ def print_summary(run: RunResults) -> None:
 
 
 def _print_bands(
-    console: Console, card: Card, lines: pl.DataFrame, formats: dict[str, str]
+    console: Console,
+    card: Card,
+    lines: pl.DataFrame,
+    formats: dict[str, str],
+    labels: dict[str, str],
 ) -> None:
     """Print a box for each characteristic, and then the card as a pipeline file gives it."""
     figures = {name: layout for name, layout in formats.items() if name != "rule"}
@@ -78,7 +84,7 @@ def _print_bands(
     for each, span in zip(card.characteristics, card.spans, strict=True):
         marks = ["(turns once)"] * each.turns + ["(against its own trend)"] * each.against_trend
         for k, (band, numbers) in enumerate(zip(each.bands, cells[span], strict=True)):
-            name = " ".join([each.feature, *marks]) if k == 0 else ""
+            name = " ".join([labels.get(each.feature, each.feature), *marks]) if k == 0 else ""
             table.add_row(Text(name), Text(band.label + " (neutral)" * band.is_neutral), *numbers)
         table.add_section()
     table.add_row(Text(INTERCEPT), Text("every row"), *cells[-1])

@@ -86,7 +86,7 @@ def test_stray_rows_neither_begin_a_log_nor_keep_it_going():
     assert set(panel.filter(features["pay_count_3"].is_not_null())["t"].dt.month()) == {
         *range(5, 11)
     }
-    assert _kinds(findings) == ["stopped_log"]
+    assert _kinds(findings) == ["stopped_log", "early_rows"]
 
 
 _DAYS = np.arange(19_358, 19_358 + 730)
@@ -158,4 +158,19 @@ def test_a_log_that_ends_with_the_applications_has_not_stopped():
     panel = PANEL.with_columns(t=pl.min_horizontal("t", today))
     features, _, findings = summarised(panel, LOG.filter(pl.col("at") <= today), by="channel")
     assert features.equals(summarised(panel, LOG, by="channel")[0])
+    assert not findings
+
+
+@pytest.mark.parametrize(
+    "today", [dt.date(2024, 12, 5), dt.date(2024, 12, 18), dt.date(2024, 12, 31)]
+)
+def test_a_log_that_follows_each_key_up_to_its_application_is_whole(today):
+    _, log = book(accounts=2000, months=24, rate=2)
+    days = np.random.default_rng(0).integers(0, 360, 2000)
+    panel = pl.DataFrame({"id": range(2000), "t": np.datetime64(today) - days, "event": 0})
+    own = log.join(panel, "id").filter(
+        pl.col("at").is_between(pl.col("t").dt.offset_by("-1y"), "t")
+    )
+    features, _, findings = summarised(panel, own.select(log.columns), by="channel", values=[])
+    assert features["pay_count_12"].equals(summarised(panel, log, values=[])[0]["pay_count_12"])
     assert not findings

@@ -17,7 +17,7 @@ from rareselect.panel.joins.keys import table_periods
 from rareselect.panel.joins.logs.rows import NO_DAY
 from rareselect.panel.periods import MICROSECONDS_A_DAY
 from rareselect.panel.timeline import WHOLE_HISTORY
-from rareselect.stats.arrays import Ints
+from rareselect.stats.arrays import Floats, Ints
 
 NEVER = 2**40  # the period in which a log with no rows begins
 _END_OF_TIME = 2**60  # a tick
@@ -31,8 +31,14 @@ FAR = 10  # times the length of a log, for a gap before it
 _HOLIDAYS = 7  # days of silence that may be honest, though the log has had none so long
 _SHORTEST_PAST, _LONGEST_PAST = 28, 92  # days before a silence, which show what is usual
 _SHORTEST_STRETCH = 14  # days of a period that are judged before it is over
+_LATELY = 7  # days
 _FEWEST_MISSED = 30  # rows that a silence would have held
 _THIN, _CHANCE, _SPREADS = 0.7, 4.5, 2
+
+
+def peers_of(period: Period | None) -> tuple[int, ...]:
+    """Return how far back the periods lie that one is compared with, the nearest first."""
+    return _PEERS.get(period or "", (1, 2, 3))
 
 
 class Outage(NamedTuple):
@@ -141,6 +147,8 @@ class LogCalendar:
             start = int(np.searchsorted(ticks, last - max(_LONGEST_PAST / self._tick_days, 6)))
             usual = int(honest[max(start - 1, 0) : at].max(initial=0))
             rate = rows[start : at + 1].sum() / max(last - ticks[start] + 1, usual)
+            lately = rows[np.searchsorted(ticks, last - _LATELY + 1) : at + 1].sum() / _LATELY
+            rate = min(rate, lately) if self.is_daily else rate  # the log may be tapering off
             allowed = max(self._allowed(last, usual, shortest), int(_FEWEST_MISSED / rate) - 1)
             if lengths[at] <= allowed:
                 continue
@@ -174,7 +182,7 @@ class LogCalendar:
         others are too few to tell, and None if nothing is missing.
         """
         ticks, before = np.array(self.ticks, np.int64), np.append(0, np.cumsum(self.rows))
-        periods = period - np.array([0, *_PEERS.get(self.period or "", (1, 2, 3))])
+        periods = period - np.array([0, *peers_of(self.period)])
         starts, ends = self.first_ticks(periods), self.first_ticks(periods + 1)
         stops = ends if tick >= ends[0] - 1 else np.minimum(starts + tick - starts[0] + 1, ends)
         rows = before[np.searchsorted(ticks, stops)] - before[np.searchsorted(ticks, starts)]
@@ -223,6 +231,11 @@ class Completeness:
         if not self.calendar.is_daily:  # the row's own hour has only just begun
             return ticks - 1
         return np.minimum(ticks, moments // MICROSECONDS_A_DAY - (not self.has_dates))
+
+    def elapsed(self, periods: Ints, moments: Ints | None) -> Floats:
+        """Return the share of their own periods that rows can see."""
+        start, stop = (self.calendar.first_ticks(periods + k) for k in (0, 1))
+        return np.clip((self.last_ticks(periods, moments) - start + 1) / (stop - start), 0, 1)
 
     def known(self, periods: Ints, moments: Ints | None) -> Ints:
         """Return for how many periods, up to each of these, the log is known to be whole."""

@@ -18,17 +18,25 @@ from rareselect.panel.summary import strays
 ACTIVE_PERIODS = 3  # A key is active if it has a row in the last so many periods.
 _LONG_WEEKEND = 2  # days by which the last silence may pass the earlier ones
 _FEWEST_ROWS, _FEWEST_OF_LEVEL = 100, 50
-_LOW_SHARE_OF_USUAL, _VANISHED = 0.5, 0.05
+_NEARLY_ALL, _LOW_SHARE_OF_USUAL, _VANISHED = 0.8, 0.5, 0.05
 _TRAINING_PERIODS = 12  # the last of training, in each of which a level must have been usual
 
 
 class Activity(NamedTuple):
-    """The panel's rows of one period: how many know the log's last periods, and are active."""
+    """The panel's rows of one period: how many know the log's last periods, and are active.
+
+    The last four count the log's rows that those rows see in their newest period and in the one
+    before, and how many would be due if their keys had gone on as they did earlier.
+    """
 
     period: int
     known: int
     active: int
     last_moment: int
+    newest: int
+    newest_due: float
+    previous: int
+    previous_due: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +49,7 @@ class LogCoverage(Coverage):
     whole: Completeness
     activity: tuple[Activity, ...]
     levels: tuple[tuple[int, int, int], ...]
+    unplaced: int  # rows of the log that have no key or no time
 
     @property
     def log(self) -> Log:
@@ -55,7 +64,8 @@ class LogCoverage(Coverage):
         periods = range(max(self.whole.first, end - _TRAINING_PERIODS + 1), end + 1)
         counts = [self._level_rows(period) for period in periods]
         shares = [each / each.sum() for each in counts if each.sum()]
-        usual = dict(zip(self.log.levels, np.min(shares, axis=0).tolist())) if shares else {}  # noqa: B905
+        lowest = np.min(shares, axis=0).tolist() if shares else []
+        usual = dict(zip(self.log.levels, lowest, strict=False))
         log = replace(self.log, active=active, level_shares=usual)
         return replace(self.join, matched=self.share(first, last), log=log)
 
@@ -89,6 +99,7 @@ class LogCoverage(Coverage):
                 results = "Its features are null once a silence is plain, and otherwise count only "
                 yield Finding("thin_period", f"{stop[1]} {results}the rows that it has.")
         yield from self._gaps(first, end, trust)
+        yield from self._left_out()
         if self.log.active is None and is_cut:
             yield from self._unmatched(first, last)
         doubts = [] if stop else [*self._inactive(end), *self._vanished(end - join.delay)]
@@ -127,11 +138,12 @@ class LogCoverage(Coverage):
             if outage.noticed <= tick < outage.stop:
                 day = self._tick_text(outage.start - 1)
                 return outage.first, f"{start} seems to have stopped after {day}."
-        shortfall = calendar.shortfall(period, tick)
+        shortfall, seen, due = calendar.shortfall(period, tick), line.newest, line.newest_due
         if shortfall == (0, 0) and self.join.by_date:  # the period has only just begun
-            period -= 1
+            period, seen, due = period - 1, line.previous, line.previous_due
             shortfall = calendar.shortfall(period, tick)
-        if not shortfall or shortfall == (0, 0):
+        # An extract that follows each key only up to its application thins out, but lacks nothing.
+        if not shortfall or shortfall == (0, 0) or seen > _NEARLY_ALL * due:
             return None
         return period, (
             f"{start} has {shortfall[0]:,} rows in the period of {self._text(period)}, where "
@@ -151,6 +163,20 @@ class LogCoverage(Coverage):
                 )
                 yield Finding("log_gap", message)
 
+    def _left_out(self) -> Iterator[Finding]:
+        start = f'of the log "{self.join.name}"'
+        if self.unplaced:
+            message = f"{self.unplaced:,} rows {start} have no key or no time, and are not counted."
+            yield Finding("null_time", message)
+        if (earliest := self.log.earliest) is not None and (
+            early := sum(rows for period, _, rows in self.levels if period < earliest)
+        ):
+            message = (
+                f"{early:,} rows {start} are dated before {self._text(earliest)}, where it really "
+                "begins, and are not counted."
+            )
+            yield Finding("early_rows", message)
+
     def _unmatched(self, first: int, last: int) -> Iterator[Finding]:
         join, (matched, rows) = self.join, self.count(first, last)
         if rows and not matched:
@@ -164,7 +190,7 @@ class LogCoverage(Coverage):
     def _inactive(self, end: int) -> Iterator[str]:
         """Say if far fewer keys have recent rows than in training, as when keys are recoded."""
         usual = self.log.active or 0
-        for _, known, active, _ in (line for line in self.activity if line.period == end):
+        for _, known, active, *_ in (line for line in self.activity if line.period == end):
             expected = usual * known
             is_low = active < min(_LOW_SHARE_OF_USUAL * expected, expected - 4 * expected**0.5)
             if is_low and known >= _FEWEST_ROWS:

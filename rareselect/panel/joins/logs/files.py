@@ -17,7 +17,7 @@ from rareselect.errors import accepted
 from rareselect.panel.joins.aggregates import Log
 from rareselect.panel.joins.coverage import lines_of
 from rareselect.panel.joins.keys import NEVER, SeenTimes, hash_keys, settle_times
-from rareselect.panel.joins.logs.calendar import Completeness, LogCalendar
+from rareselect.panel.joins.logs.calendar import Completeness, LogCalendar, peers_of
 from rareselect.panel.joins.logs.cells import rolled_up, stacked
 from rareselect.panel.joins.logs.copies import SAMPLED_ROWS, copy_findings, sample_rows
 from rareselect.panel.joins.logs.coverage import ACTIVE_PERIODS, Activity, LogCoverage
@@ -94,6 +94,7 @@ class _Sent(NamedTuple):
     seen: SeenTimes
     sample: pl.DataFrame
     crowded: list[int]
+    unplaced: int  # rows with no key or no time
 
 
 def join_log(
@@ -158,20 +159,23 @@ def join_log(
     for number, each in enumerate(sent):
         for block in each.crowded:
             aside[block].append(number)
-    engine.map(partial(_answer, plan, whole), list(enumerate(aside)), label)
+    compared = engine.map(partial(_answer, plan, whole), list(enumerate(aside)), label)
     plan.asked.discard()
     plan.cells.discard()
     tallies, sides = plan.collect(engine, ours, label)
     store.remove(f"{folder}/scratch")
     activity = pl.concat(tallies).group_by("period").agg(pl.col("known", "active").sum())
+    activity = activity.join(periods, "period")
+    activity = activity.join(pl.concat(compared).group_by("period").sum(), "period")
     levels = counts.group_by("period", "level").agg(pl.col("rows").sum()).sort("period", "level")
     met = LogCoverage(
         plan.join,
         lines_of(tallies),
         keys.period,
         whole=whole,
-        activity=tuple(map(Activity._make, activity.join(periods, "period").sort("period").rows())),
+        activity=tuple(map(Activity._make, activity.sort("period").rows())),
         levels=tuple(levels.rows()),
+        unplaced=sum(each.unplaced for each in sent),
     )
     return met, sides
 
@@ -188,7 +192,8 @@ def _narrowed(plan: _LogPlan, periods: pl.Series, moments: pl.Series) -> _LogPla
     join = plan.join
     if periods.is_empty():
         return replace(plan, periods=(0, -1))
-    first = periods[0] - join.delay - max(join.lookback, ACTIVE_PERIODS) + 1
+    judged = max(ACTIVE_PERIODS, peers_of(plan.keys.period)[0] + 2)
+    first = periods[0] - join.delay - max(join.lookback, judged) + 1
     cuts = tuple(moments.sort()) if len(moments) <= _MOST_CUTS else None
     return replace(plan, periods=(first, periods[-1] - join.delay), cuts=cuts)
 
@@ -210,6 +215,7 @@ def _send_cells(plan: _LogPlan, run: Sequence[tuple[int, Partition]]) -> list[_S
     for number, partition in run:
         rows = LogRows.read(plan.join, plan.keys, partition, in_utc=plan.in_utc)
         counts, seen = rows.count(plan.join, plan.keys)
+        unplaced = partition.rows - rows.keys.drop_nulls().height
         rows = rows.placed_within(*plan.periods)
         sample = sample_rows(rows, number, partition, plan.sampled)
         held.append(rolled_up(plan.join, rows, plan.cuts))
@@ -217,7 +223,7 @@ def _send_cells(plan: _LogPlan, run: Sequence[tuple[int, Partition]]) -> list[_S
         cells = held[0].clear()
         if number == run[-1][0] or sum(map(len, held)) >= plan.most_cells:
             cells, held = stacked(plan.join, held, plan.cuts), []
-        sent.append(_Sent(counts, seen, sample, _send(plan, number, cells)))
+        sent.append(_Sent(counts, seen, sample, _send(plan, number, cells), unplaced))
     return sent
 
 
@@ -239,8 +245,11 @@ def _send(plan: _LogPlan, sender: int, cells: pl.DataFrame) -> list[int]:
     return list(crowded)
 
 
-def _answer(plan: _LogPlan, whole: Completeness, order: tuple[int, Sequence[int]]) -> None:
-    """Compute one block's features, and send each partition its own in the order of its keys."""
+def _answer(plan: _LogPlan, whole: Completeness, order: tuple[int, Sequence[int]]) -> pl.DataFrame:
+    """Compute one block's features, and send each partition its own in the order of its keys.
+
+    Return the block's part of the counts in `Activity`, which compare a period with an earlier one.
+    """
     block, aside = order
     join, asked = plan.join, plan.asked.receive(block)
     senders = asked.drop_in_place("partition").to_numpy()
@@ -250,7 +259,8 @@ def _answer(plan: _LogPlan, whole: Completeness, order: tuple[int, Sequence[int]
         yield from (exchange.load(plan.set_aside(number, block)) for number in aside)
 
     moments = asked["moment"].fill_null(0).to_numpy() if join.by_date else None
-    known = whole.known(asked["period"].fill_null(0).to_numpy() - join.delay, moments)
+    periods = asked["period"].fill_null(0).to_numpy() - join.delay
+    known = whole.known(periods, moments)
     windows = Windows(join, asked, known, cells())
     hidden = [windows.ages(), pl.Series(known).set(asked["period"].is_null(), None)]
     plan.answers[0].send(block, exchange.positional(map(storable, hidden)), senders)
@@ -258,3 +268,13 @@ def _answer(plan: _LogPlan, whole: Completeness, order: tuple[int, Sequence[int]
     for names, way in zip(plan.batches, plan.answers[1:], strict=True):
         columns = (storable(windows.feature(features[name])) for name in names)
         way.send(block, exchange.positional(columns), senders)
+    lag = peers_of(plan.keys.period)[0]
+    rows = {back: windows.rows_in(back) for back in {0, 1, lag, lag + 1}}
+    counts = asked.select(
+        "period",
+        newest=rows[0],
+        newest_due=rows[lag] * pl.Series(whole.elapsed(periods, moments)),
+        previous=rows[1],
+        previous_due=rows[lag + 1],
+    )
+    return counts.group_by("period").sum()

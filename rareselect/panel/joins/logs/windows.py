@@ -147,6 +147,17 @@ class Windows:
         """Return the periods since each row's key last had a row in the log, or null."""
         return self._column(*self._latest(None, WHOLE_HISTORY))
 
+    def rows_in(self, back: int) -> pl.Series:
+        """Count the rows that each row sees in the period so many before its own."""
+        run = self._by_level
+        starts = {
+            k: np.minimum(self._first_after(self._period - k), run.stop) for k in (back, back + 1)
+        }
+        run = replace(run, starts=starts)
+        return self._column(
+            run.total("rows", back + 1) - run.total("rows", back), self._known > back
+        )
+
     def _located(self) -> _Run:
         """Find each row's windows among the cells."""
         cells, stop = self._cells, self._first_after(self._period)
