@@ -14,7 +14,7 @@ from rareselect.config.base import Time
 from rareselect.config.load import Overrides, absolute, load_compute
 from rareselect.errors import PipelineError
 from rareselect.evaluation.results import EvaluationResults, RunResults
-from rareselect.monitoring.outcomes import Limits
+from rareselect.monitoring.outcomes import AlarmLimits
 from rareselect.panel.joins.tables import given_tables
 from rareselect.panel.rows import Bounds
 from rareselect.report.page import render_summary
@@ -139,7 +139,7 @@ class Run(_Results, RunResults):
             raise PipelineError(f"max_psi takes a number of 0 or more, and got {max_psi!r}.")
         folder = None if output is None else _location(output, "output")
         compute, bounds, tables = load_compute(overrides), _bounds(start, end), given_tables(joins)
-        limits = Limits(min_auc, max_rate_ratio)
+        limits = AlarmLimits(min_auc, max_rate_ratio)
         return monitor_data(self._model, data, folder, max_psi, limits, compute, bounds, tables)
 
     def recalibrate(

@@ -45,13 +45,13 @@ def monitor(
     """Measure a model's drift and performance by period. --set takes the keys of [compute]."""
     from rareselect.commands.summary import print_monitoring
     from rareselect.config.load import absolute, load_compute, load_joins
-    from rareselect.monitoring.outcomes import Limits
+    from rareselect.monitoring.outcomes import AlarmLimits
     from rareselect.panel.rows import Bounds
     from rareselect.runs.folder import load_model
     from rareselect.runs.monitor import USUAL_PSI, monitor_data
 
     limit = USUAL_PSI if max_psi is None else max_psi
-    limits = Limits(min_auc, max_rate_ratio)
+    limits = AlarmLimits(min_auc, max_rate_ratio)
     with progress.shown():
         compute, tables = load_compute(overrides or ()), load_joins(joins)
         model = load_model(absolute(run))

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import polars as pl
 
-from rareselect.monitoring.outcomes import FALSE_ALARMS, JudgedRows, Limits
+from rareselect.monitoring.outcomes import FALSE_ALARMS, AlarmLimits, JudgedRows
 
 Action = Literal["nothing", "recalibrate", "refit", "wait"]
 Measure = Literal["auc", "rate"]
@@ -38,7 +38,7 @@ class Advice:
     action: Action
     faults: tuple[Fault, ...]
     whole: dict[str, Span]
-    limits: Limits
+    limits: AlarmLimits
     judged: JudgedRows
     failed_grades: tuple[Span, ...] = ()  # lines of grades.parquet
 
@@ -58,7 +58,7 @@ class Advice:
 
 
 def advise(
-    outcomes: pl.DataFrame, grades: pl.DataFrame | None, limits: Limits, judged: JudgedRows
+    outcomes: pl.DataFrame, grades: pl.DataFrame | None, limits: AlarmLimits, judged: JudgedRows
 ) -> Advice:
     """A failed ranking calls for a refit, and a wrong level alone for a recalibration.
 
@@ -83,14 +83,14 @@ def advise(
     return replace(evidence, action=action)
 
 
-def _failed_grades(grades: pl.DataFrame, limits: Limits) -> tuple[Span, ...]:
+def _failed_grades(grades: pl.DataFrame, limits: AlarmLimits) -> tuple[Span, ...]:
     """Return the grades whose rates are clearly over the limit, which a right mean can hide."""
     is_over = pl.col("observed_lower") > limits.rate_ratio * pl.col("predicted")
     is_sure = pl.col("p_value") * pl.col("p_value").count() < FALSE_ALARMS
     return tuple(grades.filter(is_over, is_sure).to_dicts())
 
 
-def _fault(spans: list[Span], measure: Measure, limits: Limits) -> Fault | None:
+def _fault(spans: list[Span], measure: Measure, limits: AlarmLimits) -> Fault | None:
     """Judge one measure of one predictor, whose spans come in order of length."""
     figure, ratio = "auc" if measure == "auc" else "rate_ratio", limits.rate_ratio
     low, high = (spans[0]["min_auc"], 1.0) if measure == "auc" else (1 / ratio, ratio)

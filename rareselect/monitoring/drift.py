@@ -30,8 +30,8 @@ from rareselect.model.scoring import (
 from rareselect.model.values import FeatureValues
 from rareselect.monitoring.baseline import characteristics_of
 from rareselect.monitoring.outcomes import (
+    AlarmLimits,
     JudgedRows,
-    Limits,
     judge_outcomes,
     save_judged,
     save_judged_grades,
@@ -75,7 +75,7 @@ def measure_drift(
     has_event: bool,
     limit: float,
     judged: JudgedRows,
-    limits: Limits,
+    limits: AlarmLimits,
     scratch: str,
     began: Mapping[str, int],
 ) -> tuple[dict[str, pl.DataFrame], list[Finding]]:

@@ -71,7 +71,7 @@ class JudgedRows:
 
 
 @dataclass(frozen=True)
-class Limits:
+class AlarmLimits:
     """The limits that the user set. One that is None takes its usual value and raises no alarm."""
 
     min_auc: float | None = None
@@ -150,7 +150,7 @@ def judge_outcomes(
     files: Sequence[ScoreFile],
     tallies: Mapping[str, tuple[ScoreAxis, Tally]],
     calendar: Calendar,
-    limits: Limits,
+    limits: AlarmLimits,
 ) -> pl.DataFrame:
     """Return outcomes.parquet, given the judged rows' scores and each predictor's tally of them."""
     by_period = {name: counted.periods(0) for name, (_, counted) in tallies.items()}

@@ -14,7 +14,7 @@ from rareselect.model.model import Model
 from rareselect.model.scoring import population_findings
 from rareselect.monitoring.advice import Action, advise
 from rareselect.monitoring.drift import measure_drift
-from rareselect.monitoring.outcomes import JudgedRows, Limits
+from rareselect.monitoring.outcomes import AlarmLimits, JudgedRows
 from rareselect.panel.rows import Bounds, PanelSpec
 from rareselect.report.advice import AdviceWords
 from rareselect.report.monitoring import MonitoringPage
@@ -60,7 +60,7 @@ def monitor_data(
     rows: Any,
     output: str | None,
     limit: float,
-    limits: Limits,
+    limits: AlarmLimits,
     compute: ComputeConfig,
     bounds: Bounds,
     joins: Mapping[str, Any],
@@ -141,7 +141,7 @@ def monitor_data(
     )
 
 
-def _panel_spec(data: NewData, limits: Limits) -> PanelSpec:
+def _panel_spec(data: NewData, limits: AlarmLimits) -> PanelSpec:
     """Label the rows if the data has the event. A limit on the outcomes needs it."""
     try:
         spec = data.labelled()

@@ -12,14 +12,14 @@ from polars.testing import assert_frame_equal
 import rareselect
 from rareselect.config.compute import ComputeConfig
 from rareselect.evaluation.results import model_of
-from rareselect.monitoring.outcomes import Limits
+from rareselect.monitoring.outcomes import AlarmLimits
 from rareselect.panel.rows import Bounds
 from rareselect.runs.monitor import monitor_data
 from tests.support import folder_of, score_files
 
 ID, T = pl.col("id"), pl.col("t")
 RECURRING = {"recurring": True}
-DEFAULTS = Limits(), ComputeConfig(), Bounds(None, None), {}
+DEFAULTS = AlarmLimits(), ComputeConfig(), Bounds(None, None), {}
 
 
 def book(seed, months=12, accounts=400):
