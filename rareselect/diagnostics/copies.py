@@ -7,8 +7,8 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from rareselect.errors import Finding
-from rareselect.panel.keys import hash_contents
 from rareselect.stats.arrays import Flags, Floats, Ints
+from rareselect.stats.hashing import mix
 
 _FEWEST_ORIGINALS = 10
 
@@ -19,7 +19,9 @@ def copy_findings(values: Sequence[Floats], label: Flags, cluster: Ints) -> Iter
     Where the features are coarse, rows are equal by chance.
     But then the non-events repeat too, and they share their values with the events.
     """
-    contents = hash_contents(map(pl.Series, values), np.zeros(len(label), np.uint64))
+    contents = np.zeros(len(label), np.uint64)
+    for each in values:
+        contents = mix(contents ^ (np.where(np.isnan(each), np.inf, each) + 0.0).view(np.uint64))
     rows = pl.DataFrame({"content": contents, "label": label, "cluster": cluster})
     rows = rows.with_row_index().unique(["content", "label", "cluster"], keep="first")
     alike = rows.group_by("content").agg(

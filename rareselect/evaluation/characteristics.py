@@ -97,13 +97,18 @@ class BandCounts:
         cell, weight = 2 * block.chosen("split") + block.chosen("label"), block.data_weights
         events, cell = np.flatnonzero(cell & 1), cell.astype(np.uint8)
         entity = np.cumsum(block.index["first"].to_numpy())[calculator.positions[events]]
-        for name, each in self._ordered.items():
-            if (band := self._band_of(each, calculator, values)) is None:
-                continue
-            sums, lines, place = self.sums[name], 2 * each.size, 4 * band + cell
-            sums[..., :2] += weighted_counts(place, weight, 2 * lines).reshape(-1, 2, 2)
-            distinct = np.unique(entity * lines + place[events] // 2)
-            sums[..., 2] += np.bincount(distinct % lines, minlength=lines).reshape(-1, 2)
+        lines = 2 * max((each.size for each in self._ordered.values()), default=0)
+        event_lines = np.zeros((len(self._ordered), len(events)), np.int64)  # 2 * band + split
+        for position, (name, each) in enumerate(self._ordered.items()):
+            if (band := self._band_of(each, calculator, values)) is not None:
+                counts = weighted_counts(place := 4 * band + cell, weight, 4 * each.size)
+                self.sums[name][..., :2] += counts.reshape(-1, 2, 2)
+                event_lines[position] = place[events] >> 1
+        pairs = np.sort(entity * lines + event_lines)
+        is_new = np.diff(pairs, prepend=-1) > 0
+        for name, own, new in zip(self._ordered, pairs % max(lines, 1), is_new, strict=True):
+            sums = self.sums[name]
+            sums[..., 2] += np.bincount(own[new], minlength=2 * len(sums)).reshape(-1, 2)
 
     def _band_of(
         self, each: Characteristic, calculator: Calculator, values: FeatureValues

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import pairwise
 from math import inf
 from typing import Literal, Self
@@ -157,10 +158,9 @@ class Characteristic(Frozen):
     def band_of_levels(self, levels: pl.Series) -> Ints:
         """Return each level's band. Every null is in the last, since it no longer shows a code."""
         groups = self.groups or ()
-        listed = pl.Enum([level for group in groups for level in group])
+        listed, bands = _listed(groups)
         position = levels.cast(listed, strict=False).to_physical().cast(pl.Int64).fill_null(-1)
-        bands = [k for k, group in enumerate(groups) for _ in group]
-        place: Ints = np.array([*bands, len(groups)])[position.to_numpy()]
+        place: Ints = bands[position.to_numpy()]
         if levels.has_nulls():
             place[levels.is_null().to_numpy()] = self.size - 1
         return place
@@ -187,6 +187,13 @@ class Characteristic(Frozen):
             yield Band(name, "code", self.code_feature(code).name, f"code {code}", values=(code,))
         rest = " in any other way" * bool(self.codes)
         yield Band(name, "missing", null_test(name) + rest, "missing" + rest)
+
+
+@lru_cache(maxsize=256)
+def _listed(groups: tuple[tuple[str, ...], ...]) -> tuple[pl.Enum, Ints]:
+    """Return the groups' levels, and the band of each and then of any other."""
+    bands = [k for k, group in enumerate(groups) for _ in group]
+    return pl.Enum([level for group in groups for level in group]), np.array([*bands, len(groups)])
 
 
 def _range(name: str, lower: float, skips_lower: bool, upper: float, holds_upper: bool) -> Band:

@@ -1,6 +1,6 @@
 """The values that predictors read from some rows, each computed only once."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 
 from rareselect.features.compute import Calculator
 from rareselect.features.scales import Input
@@ -19,7 +19,7 @@ class FeatureValues(dict[str, Floats]):
     ) -> None:
         super().__init__(values)
         self.rows, self._calculator = rows, calculator
-        self._scaled, self._bands = dict[str, Floats](), dict[Characteristic, Ints]()
+        self._scaled, self._bands = dict[str, Floats](), dict[Hashable, Ints]()
 
     @classmethod
     def of(cls, calculator: Calculator, numbers: Iterable[str]) -> "FeatureValues":
@@ -46,11 +46,11 @@ class FeatureValues(dict[str, Floats]):
 
     def band_of(self, characteristic: Characteristic) -> Ints:
         """Return each row's band. The caller must not change the array."""
-        key, name = characteristic.without_points(), characteristic.feature
-        if key not in self._bands:
-            if key.is_category or key.codes:
+        each, name = characteristic, characteristic.feature
+        if (key := (name, each.cuts, each.strict, each.groups, each.codes)) not in self._bands:
+            if each.is_category or each.codes:
                 assert self._calculator, "levels and codes are read from the raw rows"
-                self._bands[key] = key.band_of(self._calculator, self.get(name))
+                self._bands[key] = each.band_of(self._calculator, self.get(name))
             else:
-                self._bands[key] = key.band_of_numbers(self[name])
+                self._bands[key] = each.band_of_numbers(self[name])
         return self._bands[key]

@@ -1,5 +1,6 @@
 """Blocks of whole entities in memory, and the way back in time from each of their rows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -11,6 +12,7 @@ from rareselect.source.values import unnamed
 from rareselect.stats.arrays import Flags, Floats, Ints
 
 WHOLE_HISTORY = 2**30  # more periods than any lag or window
+_SHORT_WINDOW = 8  # rows; a longer one is added up sooner from a running sum
 
 
 class Timeline:
@@ -81,31 +83,67 @@ class Timeline:
         return marked
 
 
-def reduce_windows(combine: np.ufunc, values: Floats, oldest: Ints, newest: Ints) -> Floats:
-    """Combine the values from each of the rows `oldest` up to its row of `newest`.
+@dataclass(frozen=True)
+class Windows:
+    """Runs of rows, from each of `oldest` up to its row of `newest`. It unpacks as those two."""
 
-    A window is put together from runs of 1, 2, 4 ... rows, so a window of 365 rows takes nine
-    passes. Nothing is ever subtracted, so the result depends on the window's own values alone.
-    """
-    remaining = newest - oldest
-    longest = int(remaining.max(initial=0))
-    if not longest or 2 * len(newest) < len(values):
-        return _reduce_each(combine, values, newest, remaining)
-    partial = np.flatnonzero(remaining < longest)
-    if 2 * len(partial) > len(newest):
-        return _reduce_each(combine, values, newest, remaining)
-    # Most windows are full, and those are combined in the same order with no look-up.
-    full, runs, width, behind = values.copy(), values, 1, 1
-    while width <= longest:
-        if longest & width:
-            combine(full[behind:], runs[:-behind], out=full[behind:])
-            behind += width
-        if 2 * width <= longest:
-            runs = _doubled(combine, runs, width)
-        width *= 2
-    result = full.take(newest)
-    result[partial] = _reduce_each(combine, values, newest[partial], remaining[partial])
-    return result
+    oldest: Ints
+    newest: Ints
+
+    def __iter__(self) -> Iterator[Ints]:
+        return iter((self.oldest, self.newest))
+
+    @cached_property
+    def sizes(self) -> Floats:
+        """The number of rows in each window."""
+        return self._earlier + 1.0
+
+    def reduce(self, combine: np.ufunc, values: Floats) -> Floats:
+        """Combine the values of each window.
+
+        A window is put together from runs of 1, 2, 4 ... rows, so a window of 365 rows takes nine
+        passes. Nothing is ever subtracted, so the result depends on the window's own values alone.
+        """
+        newest, longest = self.newest, self._longest
+        if not longest or 2 * (len(newest) - len(self._short[0])) < len(values):
+            return _reduce_each(combine, values, newest, self._earlier)
+        # Most rows end a full window, and those are combined in the same order with no look-up.
+        full, runs, width, behind = values, values, 1, 1
+        while width <= longest:
+            if longest & width:
+                full = _with_earlier(combine, full, runs, behind)
+                behind += width
+            if 2 * width <= longest:
+                runs = _with_earlier(combine, runs, runs, width)
+            width *= 2
+        result, (short, *their_windows) = full.take(newest), self._short
+        result[short] = _reduce_each(combine, values, *their_windows)
+        return result
+
+    def total(self, whole: Floats) -> Floats:
+        """Add up whole numbers whose sums stay below 2^53, and so are exact in any order."""
+        if self._longest < _SHORT_WINDOW:
+            return self.reduce(np.add, whole)
+        return sum_windows(whole, *self)
+
+    @cached_property
+    def _earlier(self) -> Ints:
+        return self.newest - self.oldest
+
+    @cached_property
+    def _longest(self) -> int:
+        return int(self._earlier.max(initial=0))
+
+    @cached_property
+    def _short(self) -> tuple[Ints, Ints, Ints]:
+        """The places of the windows that are not full, their newest rows, and how many precede."""
+        short = np.flatnonzero(self._earlier < self._longest)
+        return short, self.newest[short], self._earlier[short]
+
+
+def reduce_windows(combine: np.ufunc, values: Floats, oldest: Ints, newest: Ints) -> Floats:
+    """Combine the values from each of the rows `oldest` up to its row of `newest`."""
+    return Windows(oldest, newest).reduce(combine, values)
 
 
 def _reduce_each(combine: np.ufunc, values: Floats, newest: Ints, remaining: Ints) -> Floats:
@@ -117,17 +155,17 @@ def _reduce_each(combine: np.ufunc, values: Floats, newest: Ints, remaining: Int
         result = np.where(taken > 0, combine(result, values.take(end)), result)
         if 2 * width <= longest:
             end -= taken
-            values = _doubled(combine, values, width)
+            values = _with_earlier(combine, values, values, width)
         width *= 2
     return result
 
 
-def _doubled(combine: np.ufunc, runs: Floats, width: int) -> Floats:
-    """Turn the runs of `width` rows that end at each row into runs of twice as many."""
-    doubled = np.empty_like(runs)
-    doubled[:width] = runs[:width]
-    combine(runs[width:], runs[:-width], out=doubled[width:])
-    return doubled
+def _with_earlier(combine: np.ufunc, own: Floats, earlier: Floats, rows: int) -> Floats:
+    """Combine each of `own` with the one of `earlier` that is so many rows before it, if any."""
+    combined = np.empty_like(own)
+    combined[:rows] = own[:rows]
+    combine(own[rows:], earlier[:-rows], out=combined[rows:])
+    return combined
 
 
 def sum_windows(whole: Floats | Flags, oldest: Ints, newest: Ints) -> Floats:

@@ -12,8 +12,8 @@ from rareselect.expressions.sql.nodes import Node
 from rareselect.features.kinds.base import Feature, FeatureKind, Traits, finite
 from rareselect.features.kinds.moments import ArraySums, standard_deviation, summed
 from rareselect.features.kinds.protocols import Query, Rows
-from rareselect.panel.timeline import reduce_windows, sum_windows
-from rareselect.stats.arrays import Floats, Ints
+from rareselect.panel.timeline import sum_windows
+from rareselect.stats.arrays import Floats
 
 
 class Window(FeatureKind):
@@ -43,9 +43,7 @@ class Max(Window):
     phrase = "the highest {noun} in the last {span} (this one included)"
 
     def value(self, feature: Feature, rows: Rows) -> Floats:
-        return reduce_windows(
-            np.fmax, rows.everywhere(feature.source), *rows.window(feature.periods)
-        )
+        return rows.window(feature.periods).reduce(np.fmax, rows.everywhere(feature.source))
 
     def sql(self, feature: Feature, query: Query) -> Node:
         value = query.number(feature.source)
@@ -59,9 +57,7 @@ class Min(Window):
     phrase = "the lowest {noun} in the last {span} (this one included)"
 
     def value(self, feature: Feature, rows: Rows) -> Floats:
-        return reduce_windows(
-            np.fmin, rows.everywhere(feature.source), *rows.window(feature.periods)
-        )
+        return rows.window(feature.periods).reduce(np.fmin, rows.everywhere(feature.source))
 
     def sql(self, feature: Feature, query: Query) -> Node:
         value = query.number(feature.source)
@@ -147,24 +143,19 @@ class Mean(Window):
         return 2.0**52 / self._UNITS / feature.periods
 
     def value(self, feature: Feature, rows: Rows) -> Floats:
-        values, (oldest, newest) = rows.everywhere(feature.source), rows.window(feature.periods)
-
-        def total(whole: np.ndarray) -> Ints:  # exact even if the running sum wraps around
-            running = np.zeros(len(whole) + 1, np.int64)
-            np.cumsum(whole, dtype=np.int64, out=running[1:])
-            return np.subtract(running[1:].take(newest), running.take(oldest))
-
-        units = values * self._UNITS
+        values, windows = rows.everywhere(feature.source), rows.window(feature.periods)
+        units, largest = values * self._UNITS, self._largest(feature)
         np.floor(np.add(units, 0.5, out=units), out=units)
-        is_small = np.abs(values) < self._largest(feature)
-        if is_small.all():
-            rest, count = values - units / self._UNITS, newest - oldest + 1.0
+        if -largest < values.min(initial=0) and values.max(initial=0) < largest:  # so none is null
+            rest, count = values - units / self._UNITS, windows.sizes
         else:
-            present, units = ~np.isnan(values), np.where(is_small, units, 0)
-            rest, count = np.where(present, values - units / self._UNITS, 0), total(present) * 1.0
-        mean = total(units.astype(np.int64)) / (count * self._UNITS)
-        if rest.any():
-            mean += reduce_windows(np.add, rest, oldest, newest) / count
+            present, units = ~np.isnan(values), np.where(np.abs(values) < largest, units, 0)
+            rest = np.where(present, values - units / self._UNITS, 0)
+            count = windows.total(present * 1.0)
+        mean = windows.total(units)
+        mean /= count * self._UNITS
+        if (rest != 0).any():
+            mean += windows.reduce(np.add, rest) / count
         return finite(mean)
 
     def sql(self, feature: Feature, query: Query) -> Node:
