@@ -107,20 +107,23 @@ def _look(model: Model, pending: PendingBlock) -> _Seen:
         if looks_back := spans[name] != [(0, 0)]:
             calculator = calculator.on_every_row()
         rows = calculator.positions
-        if calculator.is_null(name).any():
-            seen.with_nulls.add(name)
         kind = catalog.columns[name].kind if name in catalog.columns else None
         is_text = kind == "text" or (
             kind is None and name in model.categories and calculator.series(name).dtype == pl.String
         )
-        if is_text or (kind in ("integer", "number") and name in model.categories):
-            texts = calculator.category(name)
-            seen.levels[name] = _count_levels(texts, period[rows], entity[rows], is_text=is_text)
-        elif kind in ("integer", "number"):
+        if kind in ("integer", "number") and name not in model.categories:
             numbers = calculator.values(name)
             seen.ranges[name] = by_period[looks_back].ranges(numbers)
             low = numbers[numbers <= -_NINES[0]]
-            seen.nines[name] = set(np.unique(low[np.isin(-low, _NINES)]).tolist())
+            seen.nines[name] = {value for value in np.unique(low).tolist() if -value in _NINES}
+            is_null = np.isnan(numbers)
+        else:
+            is_null = calculator.is_null(name)
+        if is_null.any():
+            seen.with_nulls.add(name)
+        if is_text or (kind in ("integer", "number") and name in model.categories):
+            texts = calculator.category(name)
+            seen.levels[name] = _count_levels(texts, period[rows], entity[rows], is_text=is_text)
     for name, ages in _ages(model, shared.afresh()):
         table = pl.DataFrame({"period": block.chosen("period"), "age": ages}, nan_to_null=True)
         seen.ages[name] = table.drop_nulls().group_by("period", "age").len("rows")

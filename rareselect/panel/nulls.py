@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import polars as pl
@@ -16,6 +17,8 @@ from rareselect.runtime import exchange, store
 from rareselect.source.reader import Observer
 from rareselect.source.values import Column, numeric_codes
 from rareselect.stats.arrays import Flags
+
+_FEW_LEVELS = 128
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,9 @@ class NullCounter:
 def _absent(values: pa.ChunkedArray, column: Column) -> Flags | None:
     """Mark the nulls, NaNs, blank texts and missing codes, or return None if there can be none."""
     if pa.types.is_dictionary(values.type):
+        levels = (chunk.dictionary for chunk in values.chunks)
+        if not values.null_count and all(_all_present(each, column) for each in levels):
+            return None
         flags = []
         for chunk in values.chunks:
             blank = _absent(pa.chunked_array([chunk.dictionary]), column)
@@ -97,5 +103,20 @@ def _absent(values: pa.ChunkedArray, column: Column) -> Flags | None:
     ):
         numbers = values.to_numpy()
         codes = numeric_codes(column.missing_codes, pl.Float64()) if column.missing_codes else []
-        return ~np.isfinite(numbers) | np.isin(numbers, codes) if codes else ~np.isfinite(numbers)
+        present = np.isfinite(numbers)
+        for code in codes:
+            present &= numbers != np.float64(code)
+        return None if present.all() else ~present
     return values.is_null().to_numpy() if values.null_count else None
+
+
+def _all_present(levels: pa.Array, column: Column) -> bool:
+    """Say whether a dictionary is a few texts, none of which means missing."""
+    is_few = levels.type == pa.string() and len(levels) <= _FEW_LEVELS
+    return is_few and _are_present(tuple(levels.cast(pa.binary()).to_pylist()), column)
+
+
+@lru_cache(maxsize=256)
+def _are_present(levels: tuple[bytes | None, ...], column: Column) -> bool:
+    absent = _absent(pa.chunked_array([pa.array(levels, pa.binary()).view(pa.string())]), column)
+    return absent is None or not absent.any()

@@ -20,6 +20,7 @@ _FEWEST_OWNERS = 10  # A level that fewer entities hold could name a person, so 
 _KEPT = 4 * MOST_SPELLINGS
 _MOST_STORED = 10 * _KEPT  # distinct values, of which some may be blanks or missing codes
 _COLUMNS_AT_ONCE = 8
+_GLANCE_ROWS = 4096
 _SIGNS = r"[-+−(\s]*"  # noqa: RUF001
 _CURRENCY = r"([A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|kr\.?)?"
 _DIGITS = r"([0-9]{1,3}([,.'’\s][0-9]{3})+|[0-9]{1,2}(,[0-9]{2})+,[0-9]{3}|[0-9]+)([.,][0-9]+)?"  # noqa: RUF001
@@ -111,12 +112,13 @@ class Texts:
         levels: dict[str, str],
         entities: Callable[[], pl.Series],
     ) -> None:
-        if rare := [raw for raw, level in levels.items() if not self.is_common(level)]:
-            values = read()
-            held = pl.DataFrame({"raw": values, "owner": entities()}).filter(values.is_in(rare))
-            some = held.group_by("raw").agg(pl.col("owner").unique().head(_FEWEST_OWNERS))
-            for raw, owners in some.iter_rows():
-                self.owners.setdefault(levels[raw], set()).update(owners)
+        for rows in (_GLANCE_ROWS, None):  # the first rows settle nearly every level
+            if rare := [raw for raw, level in levels.items() if not self.is_common(level)]:
+                held = pl.DataFrame({"raw": read(), "owner": entities()}).lazy().slice(0, rows)
+                owners = pl.col("owner").unique().head(_FEWEST_OWNERS)
+                some = held.filter(pl.col("raw").is_in(rare)).group_by("raw").agg(owners)
+                for raw, found in some.collect().iter_rows():
+                    self.owners.setdefault(levels[raw], set()).update(found)
 
     def _sort(self, rest: pl.Series) -> None:
         self.has_upper = self.has_upper or rest.str.contains(r"\p{Lu}").any()

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import ROUND_FLOOR, Decimal
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import product
 from typing import Any, NamedTuple, Self
 
@@ -115,6 +115,7 @@ def histograms(bins: Bins, *weights: Floats) -> Floats:
     return sums
 
 
+@lru_cache(maxsize=2**13)  # a column's lags and windows have many of its values
 def roundest(low: float, high: float, *, fives: bool = False) -> float:
     """Return the number in (low, high] with the fewest digits, and of those the most central.
 
@@ -134,6 +135,7 @@ def roundest(low: float, high: float, *, fives: bool = False) -> float:
     return high
 
 
+@lru_cache(maxsize=2**13)
 def _digits(value: float) -> int:
     return len(repr(value).partition("e")[0].replace(".", "").strip("-0"))
 

@@ -315,12 +315,17 @@ def _read_file(
             if positions is None:
                 taken.append(batch)
                 continue
-            taken.append(batch.take(_within(positions, at, batch.num_rows)))
+            taken.append(batch.take(_indices(_within(positions, at, batch.num_rows))))
             if not observe and at + batch.num_rows > positions[-1]:
                 break
         table = pa.concat_tables(taken)
         table.validate(full=True)
     return {name: table.column(name) for name in present}
+
+
+def _indices(positions: Positions) -> pa.Array:
+    """Wrap the positions for Arrow. `pa.array` would first import pandas, where it is installed."""
+    return pa.Array.from_buffers(pa.int64(), len(positions), [None, pa.py_buffer(positions)])
 
 
 def _few_texts(metadata: pq.FileMetaData, extent: Extent, columns: list[str]) -> list[str]:
