@@ -32,8 +32,8 @@ _ALIKE = 0.9
 _NEWCOMER, _COMPLEXITY = 0.9, 0.97
 # The levels of the tests on the real labels. The first is the chance that noise starts a card. The
 # second is for a feature that is known to predict, of which the only question is whether it adds to
-# the others. Any other feature is held to Benjamini and Hochberg's rule at the third.
-_FIRST_LEVEL, _PROVEN_LEVEL, _FALSE_DISCOVERIES = 0.02, 0.2, 0.05
+# the others. Any other feature is held to Bonferroni's rule at the third.
+_FIRST_LEVEL, _PROVEN_LEVEL, _LATER_LEVEL = 0.02, 0.2, 0.05
 # A feature is known to predict if alone it reaches this z statistic, which no search among features
 # and cuts would find in noise. To survive the selection is no proof: noise can be in a product.
 _PROVEN_Z = 6.0
@@ -243,7 +243,7 @@ class Search:
         elif is_proven:
             level = _PROVEN_LEVEL
         else:
-            level = _FALSE_DISCOVERIES * (len(draft.bandings) + 1) / features
+            level = _LATER_LEVEL / features
         return z > 0 and chdtrc(freedom, z**2) <= level
 
     def _promising(self, draft: CardDraft) -> Iterator[Candidate]:
