@@ -145,7 +145,8 @@ def _forced_texts(learned: LearnedInputs) -> tuple[str, ...]:
 def _select(sample: Sample, spec: FitSpec, stages: Stages, learned: LearnedInputs) -> Selection:
     config = spec.pipeline.selection.model_copy(update={"folds": None})  # which change no term
     degree = spec.pipeline.features.interactions
-    selection = stages.run("selection", select_terms, sample, learned, config, degree)
+    logs = tuple(join.columns for join in spec.schema.joins if join.log)
+    selection = stages.run("selection", select_terms, sample, learned, config, degree, logs)
     if not spec.full_sample:
         refuse_collinear(learned, selection.collinear)
     if selection.stopped == "max_terms":

@@ -1,7 +1,7 @@
 """The forward step: the thresholds on |t|, and the search for the best candidate that passes."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,10 +12,11 @@ from rareselect.selection.design import Factors, as_term
 from rareselect.selection.entry import EntryTest, Projection
 from rareselect.selection.result import LeftOut
 from rareselect.stats.arrays import Floats, Ints
-from rareselect.stats.thresholds import step_up, threshold
+from rareselect.stats.thresholds import bonferroni, step_up, threshold
 
 _TIE = 1e-9  # drops this close are equal, and the simpler term wins
 _ROUNDING = 1e-5  # of a drop that is computed by subtraction
+_LOG_LEVEL = 0.05  # the chance that a log of noise gives a main effect or a product
 _FIRST_BATCH = 16
 _LARGEST_BATCH = 4096
 _RUNNERS_UP = 256  # of the main effects, and of the products
@@ -53,13 +54,21 @@ class Shortlist:
 
 @dataclass(frozen=True)
 class Thresholds:
-    """The thresholds on |t| of main effects and of products."""
+    """The thresholds on |t| of main effects and of products.
+
+    `raised` may have the least that each of the two needs, by the columns that it reads.
+    """
 
     main: float
     product: float
+    raised: Floats | None = None
 
     def of(self, terms: NDArray[Any]) -> Floats:
-        return np.where(terms[:, :-1].any(axis=1), self.product, self.main)
+        is_product = terms[:, :-1].any(axis=1)
+        usual = np.where(is_product, self.product, self.main)
+        if self.raised is None:
+            return usual
+        return np.maximum(usual, self.raised[is_product[:, None] * 1, terms].max(axis=1))
 
 
 @dataclass(frozen=True)
@@ -194,6 +203,25 @@ class ThresholdRule:
     features: int
     candidates: int  # all that have been searched so far
     forced: int = 0  # these terms are no discoveries, so they lower no threshold
+    logs: Sequence[Sequence[int]] = ()  # the columns that each log gives
+
+    def for_entry(self, terms: Sequence[Factors]) -> Thresholds:
+        """Return the thresholds for one more term, in a model that has these and an intercept.
+
+        The adaptive threshold falls with each term, and one of a log's many features would then
+        pass by chance. So a log's first term must pass Bonferroni's test of the log as a whole.
+        """
+        usual, held = self.thresholds(len(terms) + 1), {column for t in terms for column in t}
+        unproven = [columns for columns in self.logs if columns and held.isdisjoint(columns)]
+        if not unproven or self.config.threshold != "adaptive":
+            return usual
+        raised = np.zeros((2, self.features + 1))
+        for columns in unproven:
+            others = 1 - len(columns) / self.features
+            products = (self.candidates - self.features) * (1 - others**2)
+            least = [[bonferroni(_LOG_LEVEL / 2, count)] for count in (len(columns), products)]
+            raised[:, columns] = np.maximum(raised[:, columns], least)
+        return replace(usual, raised=raised)
 
     def thresholds(self, size: int) -> Thresholds:
         """Return the thresholds that the `size`-th term must clear."""

@@ -1,5 +1,6 @@
 """The two stages that lead from a sample to a stepwise predictor."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from rareselect.config.selection import SelectionConfig
@@ -48,15 +49,28 @@ def select_terms(
     learned: LearnedInputs,
     config: SelectionConfig,
     degree: int,
+    logs: Sequence[Sequence[str]] = (),
 ) -> Selection:
-    """Search the inputs, and their products up to `degree`, for terms that predict the event."""
+    """Search the inputs, and their products up to `degree`, for terms that predict the event.
+
+    `logs` names the features of each log.
+    """
     features = len(learned.inputs)
     require_room(features, degree, workspace.engine.budget)
     grid = Grid.of(features, degree)
     size = design_bytes(sample.rows, features) + BYTES_PER_CANDIDATE * len(grid)
     with workspace.engine.suited_to(size) as engine:  # each step is a dozen passes
         design = build_design(engine, sample, learned, config.max_terms, workspace.scratch)
-        return select(engine, design, grid, config, learned.forced)
+        return select(engine, design, grid, config, learned.forced, _columns_of(learned, logs))
+
+
+def _columns_of(learned: LearnedInputs, logs: Sequence[Sequence[str]]) -> list[list[int]]:
+    """Return the columns of the design that read each log, directly or through other features."""
+    inputs = learned.inputs if logs else ()
+    read = [
+        {feature.name for feature in learned.catalog.lineage([each.feature])} for each in inputs
+    ]
+    return [[k for k, own in enumerate(read, start=1) if own & log] for log in map(set, logs)]
 
 
 def stepwise_of(

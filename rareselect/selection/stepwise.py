@@ -42,6 +42,7 @@ def select(
     grid: Grid,
     config: SelectionConfig,
     forced: Sequence[Factors] = (),
+    logs: Sequence[Sequence[int]] = (),
 ) -> Selection:
     """Choose terms from `grid` by stepwise regression on `design`, and return the fitted model.
 
@@ -50,12 +51,13 @@ def select(
     clears the threshold. With `config.backward`, it then removes any term that has become
     redundant. The search stops at `config.max_terms` or when nothing can enter, and it never visits
     a set of terms twice. The result holds the estimates, their standard errors, the steps and the
-    calibration.
+    calibration. `logs` has the columns of each log, whose first term needs more evidence.
 
     The source is Stine and Foster, "Variable Selection in Very Large Models with Rare Events"
     (2000).
     """
     search = _StepwiseSearch(engine, design, grid, config)
+    search.rule.logs = logs
     with progress.task("Selecting terms", config.max_terms, may_stop_early=True) as advance:
         collinear = [fault for term in forced if (fault := search.force(term))]
         while search.add():
@@ -149,7 +151,7 @@ class _StepwiseSearch:
         if is_full and (best := self._next_term()):
             return "max_terms", LeftOut(best.term, float(best.t), float(best.threshold))
         shortlists = self._shortlists_down_to(Thresholds(0, 0))
-        thresholds = self.rule.thresholds(test.fit.size + 1)
+        thresholds = self.rule.for_entry(test.fit.terms[1:])
         missed = nearest_miss(test, shortlists, thresholds, self._revisiting())
         if missed is None:
             return "no_candidates", None
@@ -198,7 +200,7 @@ class _StepwiseSearch:
         test = self.test
         self._last_shortlists.clear()  # they can be large
         grown = Shortlist.exact(test, self._grow())  # first, as the thresholds count the triples
-        thresholds = self.rule.thresholds(test.fit.size + 1)
+        thresholds = self.rule.for_entry(test.fit.terms[1:])
         self._last_shortlists += self._scan.shortlist(test, thresholds), grown
         excluded = self._revisiting()
         winner = best_candidate(test, self._last_shortlists, thresholds, excluded)

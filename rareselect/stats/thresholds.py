@@ -27,6 +27,11 @@ def threshold(
     return float(rule)
 
 
+def bonferroni(level: float, tests: float) -> float:
+    """Return the |t| that any of so many tests of noise passes with a chance of at most `level`."""
+    return -NormalDist().inv_cdf(level / max(tests, 1) / 2)
+
+
 def step_up(statistics: Iterable[float], thresholds: Sequence[float]) -> float:
     """Return the last of the falling `thresholds` that the statistic of the same rank clears,
     or else the first. This is Simes' rule, as Benjamini and Hochberg use it."""

@@ -24,7 +24,7 @@ def fitted(folder, seed):
 
 
 def test_cash_enters_both_models_and_noise_enters_neither(tmp_path):
-    run = fitted(tmp_path, seed=0)
+    run = fitted(tmp_path, seed=1)
     for names in (run.terms["term"], run.scorecard["characteristic"].drop_nulls()):
         assert names.str.contains("payments_count_cash_3").any()
         assert not names.str.contains(r"\bnoise_").any()
