@@ -32,7 +32,7 @@ _FIGURES_AT_TOP = tuple(f"captured_top_{percent}" for percent in _REVIEWED)
 
 
 @dataclass(frozen=True)
-class Thinning:
+class RiskSubsample:
     """Keeps every event, and each non-event with a chance that rises with its risk.
 
     A non-event of each split has at least the chance in `floors`. One that is k times as risky as
@@ -68,7 +68,7 @@ class Thinning:
 class AlternativeSums:
     """Adds up the `losses` of the steps, and the `totals` of each card that was not chosen."""
 
-    def __init__(self, model: Model, tried: Alternatives, thinning: Thinning) -> None:
+    def __init__(self, model: Model, tried: Alternatives, thinning: RiskSubsample) -> None:
         chosen = model.scorecard.card if model.scorecard else None
         self._cards = {k: card for k, card in enumerate(tried.cards) if card != chosen}
         names = {name for step in tried.steps for name in step.features}

@@ -11,7 +11,12 @@ import polars as pl
 from rareselect.config.calibration import CalibrationConfig
 from rareselect.errors import Finding
 from rareselect.evaluation import tables
-from rareselect.evaluation.alternatives import AlternativeSums, Thinning, card_figures, step_figures
+from rareselect.evaluation.alternatives import (
+    AlternativeSums,
+    RiskSubsample,
+    card_figures,
+    step_figures,
+)
 from rareselect.evaluation.challenge import Challenge
 from rareselect.evaluation.characteristics import BandCounts, Described, characteristics_table
 from rareselect.evaluation.clusters import BlockClusters, EntityCounts, count_entities
@@ -60,7 +65,9 @@ class LabelledData:
     summary: DataSummary
     splitter: Splitter
     challenge: Challenge = field(default_factory=Challenge)
-    thinning: Thinning = field(default_factory=Thinning)  # of the rows that measure alternatives
+    thinning: RiskSubsample = field(
+        default_factory=RiskSubsample
+    )  # of the rows that measure alternatives
 
 
 @dataclass(frozen=True)
@@ -161,7 +168,7 @@ def _score(
     tried: Alternatives,
     described: Described,
     challenge: Challenge,
-    thinning: Thinning,
+    thinning: RiskSubsample,
     slice_rows: int,
     is_training_data: bool,
     is_graded: bool,

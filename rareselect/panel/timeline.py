@@ -96,7 +96,7 @@ class Windows:
     @cached_property
     def sizes(self) -> Floats:
         """The number of rows in each window."""
-        return self._earlier + 1.0
+        return self._earlier.astype(np.float64) + 1
 
     def reduce(self, combine: np.ufunc, values: Floats) -> Floats:
         """Combine the values of each window.

@@ -17,7 +17,7 @@ from rareselect.diagnostics.overlap import needed_gap
 from rareselect.diagnostics.periods import check_periods
 from rareselect.diagnostics.stretches import has_late_entries
 from rareselect.errors import Finding, accepted
-from rareselect.evaluation.alternatives import Thinning
+from rareselect.evaluation.alternatives import RiskSubsample
 from rareselect.evaluation.challenge import plan_challenge
 from rareselect.evaluation.evaluate import LabelledData, evaluate_model
 from rareselect.evaluation.folds import fold_findings
@@ -141,7 +141,9 @@ def label_rows(job: Job, stages: Stages, scratch: str) -> Labelled:
         other_columns=others.model_copy(update=kept),
     )
     spec = FitSpec(pipeline, roles, job.plan, schema, PeriodCounts.of(summary))
-    data = LabelledData(panel, summary, splitter, challenge, Thinning.of(splits, pipeline.seed))
+    data = LabelledData(
+        panel, summary, splitter, challenge, RiskSubsample.of(splits, pipeline.seed)
+    )
     findings += accepted(splits.findings(pipeline.split))
     return Labelled(job, index, data, splits, spec, tuple(findings))
 
