@@ -1,8 +1,10 @@
 """Arrow files of numbered batches, which is the form of every work file that holds a frame.
 
-A file stays in memory as it is while its store has room. Otherwise it is compressed and written.
+Files stay in memory while their store has room, and are written once it is full. Only the first
+of them are left uncompressed.
 """
 
+import io
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
@@ -15,6 +17,7 @@ from rareselect.runtime import store
 
 ONE_THREAD = pa.ipc.IpcReadOptions(use_threads=False)
 COMPRESSED = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+_PLAIN_SHARE = 1 / 3  # of the room in memory
 
 
 def write(
@@ -34,10 +37,12 @@ def write(
                 writer.write_batch(rows.slice(end - count, count))
         return sink
 
-    if store.has_room(location, rows.nbytes):
+    if store.has_room(location, rows.nbytes, _PLAIN_SHARE):
         contents = pa.allocate_buffer(write_to(pa.MockOutputStream()).size())
         write_to(pa.FixedSizeBufferWriter(contents))
         store.hold(location, contents)
+    elif store.has_room(location, rows.nbytes):
+        store.hold(location, pa.py_buffer(write_to(io.BytesIO(), COMPRESSED).getvalue()))
     else:
         with store.writing(location) as file:
             write_to(file, COMPRESSED)

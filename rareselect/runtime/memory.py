@@ -140,9 +140,6 @@ class Files:
         if replaced:
             self._release(replaced)
 
-    def has_room(self, size: int) -> bool:
-        return self.held + size <= self.limit
-
     def hold(self, location: str, contents: Any) -> None:
         """Keep an Arrow buffer as a file, even if other tasks have just taken the room for it."""
         with self._lock:

@@ -107,10 +107,10 @@ def scratch_in_memory(work: str, limit_bytes: int) -> Iterator[None]:
         _SCRATCH.pop(work).close()
 
 
-def has_room(location: str, size: int) -> bool:
-    """Say whether a file of so many bytes could stay in memory at a location."""
+def has_room(location: str, size: int, share: float = 1) -> bool:
+    """Say whether a file of so many bytes could stay in memory, within a share of the room."""
     files = _memory_for(location)
-    return files is not None and files.has_room(size)
+    return files is not None and files.held + size <= share * files.limit
 
 
 def hold(location: str, contents: pa.Buffer) -> None:

@@ -129,18 +129,22 @@ def test_senders_with_few_receivers_need_no_relay(scattering, tmp_path, monkeypa
         assert_frame_equal(found, every.filter(to=receiver))
 
 
-def test_scratch_files_stay_in_memory_until_it_is_full_and_are_then_compressed(tmp_path):
-    frame, work = pl.DataFrame({"period": np.arange(10_000) // 1000}), str(tmp_path)
-    places = [f"{work}/stage/{name}" for name in ("scratch/0", "scratch/1", "kept")]
-    with store.scratch_in_memory(work, 100_000):
-        for place in places[::-1]:
+def test_scratch_files_stay_in_memory_until_it_is_full(tmp_path):
+    """Of these files of 80,000 bytes, the first is held as it is, and the next ones compressed."""
+    frame, work = (
+        pl.DataFrame({"level": np.random.default_rng(0).integers(0, 99, 10_000)}),
+        tmp_path,
+    )
+    places = [f"{work}/stage/{name}" for name in ("kept", *(f"scratch/{k}" for k in range(9)))]
+    with store.scratch_in_memory(str(work), 250_000):
+        for place in places:
             exchange.save(place, frame)
         assert all(exchange.load(place).equals(frame) for place in places)
-        assert store.names(f"{work}/stage/scratch") == ["0", "1"]
-        sizes = {path.name: path.stat().st_size for path in tmp_path.rglob("*") if path.is_file()}
-        assert sizes.keys() == {"0", "kept"} and max(sizes.values()) < 8_000
+        assert store.names(f"{work}/stage/scratch") == list("012345678")
+        sizes = {path.name: path.stat().st_size for path in work.rglob("*") if path.is_file()}
+        assert {"kept", "8"} <= sizes.keys() <= {"kept", *"45678"} and max(sizes.values()) < 40_000
         store.remove(f"{work}/stage")
-        assert not store.names(work) and store.has_room(places[0], 100_000)
+        assert not store.names(str(work)) and store.has_room(places[1], 250_000)
 
 
 @pytest.mark.parametrize("kind", [pl.Int64, pl.String])
