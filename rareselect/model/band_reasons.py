@@ -10,10 +10,17 @@ from typing import Self
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from rareselect.features.catalog import Catalog
 from rareselect.model.card import Card
-from rareselect.model.reasons import BASE_REASON, average_points, leading_texts
+from rareselect.model.reasons import (
+    BASE_REASON,
+    MOST_REASONS,
+    average_points,
+    largest_places,
+    listed,
+)
 from rareselect.model.wording import rule_wording
 from rareselect.stats.arrays import Floats, Ints
 
@@ -27,12 +34,14 @@ class BandReasons:
         code: The position in `texts` of each line's code.
         above_average: How far each line's points lie above its characteristic's training average.
         above_best: How far they lie above its characteristic's fewest points.
+        is_shared: Whether some code belongs to several characteristics.
     """
 
     texts: list[str]
     code: Ints
     above_average: Floats
     above_best: Floats
+    is_shared: bool
 
     @classmethod
     def of(
@@ -46,19 +55,25 @@ class BandReasons:
             above_best += [float(points - min(each.points)) for points in each.points]
         texts = list(dict.fromkeys(words))
         code = np.array([texts.index(word) for word in words])
-        return cls(texts, code, np.array(above_average), np.array(above_best))
+        is_shared = sum(len(set(words[span])) for span in card.spans) > len(texts)
+        return cls(texts, code, np.array(above_average), np.array(above_best), is_shared)
 
     def leading(self, lines: Ints, total: Ints) -> pl.Series:
         """List each row's reason codes. `lines` is as `lines_held` returns it."""
-        distances = self._by_code(self.above_average, lines)
-        bare = np.flatnonzero((total > 0) & (distances.max(axis=0) <= 0))
-        distances[:, bare] = self._by_code(self.above_best, lines[:, bare])
-        distances[-1, bare] = distances[:, bare].max(axis=0) <= 0
-        return leading_texts(distances, [*self.texts, BASE_REASON])
+        places = self._largest(self.above_average, lines)
+        bare = np.flatnonzero((total > 0) & (places[:, 0] < 0))
+        places[bare] = self._largest(self.above_best, lines[:, bare])
+        places[bare[places[bare, 0] < 0], 0] = len(self.texts)
+        return listed(places, [*self.texts, BASE_REASON])
+
+    def _largest(self, amounts: Floats, lines: Ints) -> NDArray[np.signedinteger]:
+        if self.is_shared:
+            return largest_places(self._by_code(amounts, lines))
+        return _leading_lines(amounts, self.code, lines)
 
     def _by_code(self, amounts: Floats, lines: Ints) -> Floats:
-        """Add up each row's amounts by code. One more row of the result is left at 0."""
-        sums = np.zeros((len(self.texts) + 1, lines.shape[1]))
+        """Add up each row's amounts by code."""
+        sums = np.zeros((len(self.texts), lines.shape[1]))
         for held in lines if lines.size else ():
             for code in np.unique(self.code[held.min() : held.max() + 1]):
                 sums[code] += np.where(self.code == code, amounts, 0)[held]
@@ -74,4 +89,24 @@ def leading_bands(card: Card, lines: Ints) -> pl.Series:
     """List the bands that added points, largest first, and in the card's order where equal."""
     bands = card.lines
     points = np.array([band.points for band in bands], float)
-    return leading_texts(points[lines], [band.text for band in bands], lines)
+    places = _leading_lines(points, np.arange(len(bands)), lines)
+    return listed(places, [band.text for band in bands])
+
+
+def _leading_lines(amounts: Floats, places: Ints, lines: Ints) -> NDArray[np.signedinteger]:
+    """Return the `places` of each row's lines with the largest `amounts` above 0, and then -1.
+
+    A line's amount is the same in every row. So the lines are ranked once, with equals in order of
+    place, and each row only keeps the lowest few of its ranks, by insertion.
+    """
+    order = np.lexsort((places, -amounts))
+    rank = np.argsort(order).astype(np.int16)
+    lowest = np.full((MOST_REASONS, lines.shape[1]), len(order), np.int16)
+    for held in lines:
+        moving = rank.take(held)
+        for kept in lowest:
+            higher = np.maximum(kept, moving)
+            np.minimum(kept, moving, out=kept)
+            moving = higher
+    by_rank = np.append(np.where(amounts > 0, places, -1)[order], -1).astype(np.int16)
+    return by_rank.take(lowest.T)

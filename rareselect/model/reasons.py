@@ -151,11 +151,13 @@ def _sum(code: ReasonCode, added: Floats) -> Floats:
     return sum((added[position] for position in others), added[first])
 
 
-def leading_texts(amounts: Floats, texts: Sequence[str], which: Ints | None = None) -> pl.Series:
-    """List the texts of each column's largest amounts above 0. Of equals, the first leads.
+def leading_texts(amounts: Floats, texts: Sequence[str]) -> pl.Series:
+    """List the texts of each column's largest amounts above 0. Of equals, the first leads."""
+    return listed(largest_places(amounts), texts)
 
-    Each row of `amounts` has one text, unless `which` gives the position of each amount's own.
-    """
+
+def largest_places(amounts: Floats) -> Ints:
+    """Return the places of each column's largest amounts above 0, and then -1: (columns, most)."""
     leading = np.empty((amounts.shape[1], min(MOST_REASONS, len(amounts))), np.intp)
     for start in range(0, len(leading), _CACHED_ROWS):
         left = amounts[:, start : start + _CACHED_ROWS].T.copy()
@@ -164,11 +166,15 @@ def leading_texts(amounts: Floats, texts: Sequence[str], which: Ints | None = No
             largest = left.argmax(axis=1)
             place[:] = np.where(flat[firsts + largest] > 0, largest, -1)
             flat[firsts + largest] = 0
-    counted, words = leading >= 0, pl.Series(texts, dtype=pl.String)
-    if which is not None:
-        leading = np.take_along_axis(which.T, leading, axis=1)
-    offsets = np.append(0, np.cumsum(counted.sum(axis=1)))
-    chosen = words.cast(pl.Categorical).gather(leading[counted].astype(np.uint32)).to_arrow()
+    return leading
+
+
+def listed(leading: NDArray[np.signedinteger], texts: Sequence[str]) -> pl.Series:
+    """Turn each row's places among `texts` into a list, as Categorical. -1 stands for no text."""
+    counted, offsets = leading >= 0, np.zeros(len(leading) + 1, np.int64)
+    np.cumsum(sum(counted.T.view(np.uint8), np.zeros(len(leading), np.uint8)), out=offsets[1:])
+    places = np.compress(counted.ravel(), leading).astype(np.int32)
+    chosen = pa.DictionaryArray.from_arrays(places, pa.array(texts, pa.large_string()), safe=False)
     return pl.Series(pa.LargeListArray.from_arrays(offsets, chosen))
 
 

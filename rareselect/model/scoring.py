@@ -213,10 +213,7 @@ def _history_shortage(model: Model, notes: Counter[Note]) -> str | None:
 
 def _score_columns(model: Model, values: FeatureValues) -> pl.DataFrame:
     """Return every score column. Those of a predictor that the model lacks are null."""
-    columns = {
-        n: pl.repeat(None, values.rows, dtype=t, eager=True)
-        for n, t in score_columns(model).items()
-    }
+    columns = dict[str, pl.Series]()
     for name, score in model.scores(values).items():
         predictor = model.predictors[name]
         columns[predictor.score_column] = pl.Series(score)
@@ -224,7 +221,12 @@ def _score_columns(model: Model, values: FeatureValues) -> pl.DataFrame:
         columns |= predictor.explain(values, score, model.catalog)
         if model.grades and predictor is model.lead:
             columns |= model.grades.values(score)
-    return pl.DataFrame(columns)
+    return pl.DataFrame(
+        {
+            name: columns[name] if name in columns else pl.Series(dtype=dtype).clear(values.rows)
+            for name, dtype in score_columns(model).items()
+        }
+    )
 
 
 def _status(

@@ -20,7 +20,8 @@ from rareselect.panel.keys import Keys
 from rareselect.panel.labels import LabelRule
 from rareselect.panel.nulls import NullCounter
 from rareselect.panel.timeline import WHOLE_HISTORY, Block
-from rareselect.runtime import exchange, store
+from rareselect.runtime import exchange
+from rareselect.runtime.batches import write_as_parquet
 from rareselect.runtime.engine import Engine
 from rareselect.runtime.exchange import Exchange
 from rareselect.source.dataset import Partition
@@ -34,7 +35,6 @@ Mask = Callable[[int, pl.DataFrame], pl.DataFrame]
 RowFunction = Callable[[Block], tuple[pl.DataFrame, Counter[Any]]]
 # A partition with its number, and a batch of columns after its number.
 _Order = tuple[Partition, int, int, tuple[str, ...]]
-_SPELT_OUT: Any = {pl.Categorical: pl.String, pl.List(pl.Categorical): pl.List(pl.String)}
 
 
 @dataclass(frozen=True)
@@ -305,11 +305,11 @@ def _write(
     number, partition = target
     if not frame["0"].is_sorted():
         frame = frame[_ascending(frame["0"].to_numpy(), partition.rows)]
-    rows, *results = frame.cast(_SPELT_OUT)
+    rows, *results = frame
     own = read_partition(
         partition, keys.names, None if len(rows) == partition.rows else rows.to_numpy()
     )
     headings = [*keys.headings(names).values(), *keys.beside(names)]
     columns = zip(headings, [*own, *results], strict=True)
-    store.write_parquet(f"{prefix}-{number:05}.parquet", pl.DataFrame(dict(columns)))
+    write_as_parquet(f"{prefix}-{number:05}.parquet", pl.DataFrame(dict(columns)))
     return len(rows)

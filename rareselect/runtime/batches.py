@@ -1,9 +1,10 @@
-"""Arrow files of numbered batches, which is the form of every work file that holds a frame.
+"""Write frames through Arrow: as work files of numbered batches, or at last as Parquet.
 
-Files stay in memory while their store has room, and are written once it is full. Only the first
-of them are left uncompressed.
+Work files stay in memory while their store has room, and are written once it is full. Only the
+first of them are left uncompressed.
 """
 
+import base64
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,11 +13,14 @@ from typing import Any
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from rareselect.runtime import store
 
 ONE_THREAD = pa.ipc.IpcReadOptions(use_threads=False)
 COMPRESSED = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+_SPELT_OUT: Any = {pl.Categorical: pl.String, pl.List(pl.Categorical): pl.List(pl.String)}
+_GROUP_ROWS = 2**18
 _PLAIN_SHARE = 1 / 3  # of the room in memory
 
 
@@ -46,6 +50,19 @@ def write(
     else:
         with store.writing(location) as file:
             write_to(file, COMPRESSED)
+
+
+def write_as_parquet(location: str, frame: pl.DataFrame) -> None:
+    """Write a result for users, whose readers will see each Categorical as plain text.
+
+    Parquet stores such a column as codes anyway, so spelling it out first would double the time.
+    """
+    frame = store.portable(frame)
+    table, shown = frame.to_arrow(), frame.clear().cast(_SPELT_OUT).to_arrow().schema
+    options = {"compression": "zstd", "store_schema": False, "dictionary_pagesize_limit": 2**16}
+    with store.writing(location) as file, pq.ParquetWriter(file, table.schema, **options) as writer:
+        writer.write_table(table, _GROUP_ROWS)
+        writer.add_key_value_metadata({"ARROW:schema": base64.b64encode(shown.serialize())})
 
 
 @contextmanager

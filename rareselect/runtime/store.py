@@ -153,7 +153,7 @@ def portable(frame: pl.DataFrame) -> pl.DataFrame:
 
 def write_parquet(location: str, frame: pl.DataFrame) -> None:
     with writing(location) as file:
-        portable(frame).write_parquet(file, compression_level=1)
+        portable(frame).write_parquet(file)
 
 
 class _Store(Protocol):

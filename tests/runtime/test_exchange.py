@@ -69,6 +69,7 @@ def test_each_receiver_gets_its_rows_in_the_senders_order(
 ):
     monkeypatch.setattr(exchange, "_SMALLEST_RUN", 1)
     monkeypatch.setattr(exchange, "LANES", 3)
+    monkeypatch.setattr(exchange, "_FEW", 1)
     folder = str(tmp_path) if place == "disk" else request.getfixturevalue("bucket")
     way, frames = Exchange(folder, senders, receivers), []
     for sender in range(senders):
