@@ -97,6 +97,16 @@ def test_a_window_before_the_log_began_is_short_history(run, tables):
         assert set(scores.filter(~is_whole)["status"]) <= {"short_history", "outside_population"}
 
 
+def test_a_trusted_log_can_be_given_for_one_key(tables):
+    panel, log = tables
+    trusting = _pipeline(trust=["pay"]) | {"selection": {"model": "none"}}
+    run = rareselect.run(trusting, data=panel, joins={"pay": log})
+    own = log.filter((pl.col("id") > 0) | (_MONTH > 10))
+    alone = run.score(panel.filter(id=0), {"pay": own.filter(id=0)})
+    assert alone.equals(run.score(panel, {"pay": own}).filter(id=0))
+    assert alone["status"][-1] == "scored"
+
+
 def test_the_latest_period_reads_only_the_files_that_it_needs(run, tables, tmp_path):
     panel, log = tables
     data, files = _monthly(tmp_path / "panel", panel, "t"), _monthly(tmp_path / "log", log, "at")

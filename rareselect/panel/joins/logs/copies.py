@@ -101,7 +101,7 @@ def _described(join: Join, grouping: str, rows: pl.DataFrame, period: Period | N
     if grouping == "all":
         return ""
     if grouping == "file":
-        return f' of "{rows["file"].max()}"'
+        return f' of "{max(rows["file"])}"'
     first = int(rows[grouping].to_numpy().min())
     if grouping == "day":
         return None if first == NO_DAY else f" dated {period_text(first, 'day', 'date')}"

@@ -82,6 +82,8 @@ class LogCoverage(Coverage):
         `is_cut` says that the rows after `last_whole` are left out. A job that `is_scheduled` to
         score the latest period is refused if the log is not all there.
         """
+        if not any(first <= line.period <= last for line in self.activity):
+            return  # no row is in use, which the panel's own checks report
         join, end = self.join, self._last(first, last)
         trust = f'If the log is as intended, add "{join.name}" to data.trust.'
         by_name = " To score the period as it is, name it in --start."
@@ -107,7 +109,7 @@ class LogCoverage(Coverage):
             kind = "part_loaded_table" if is_scheduled else "low_match"
             yield Finding(kind, message + by_name * is_scheduled)
         needed = end - join.delay - max(self.log.longest, 1) + 1
-        if self.whole.first > needed and self.activity:
+        if self.whole.first > needed:
             has = f"is whole only from {self._text(self.whole.first)}"
             message = (
                 f'The log "{join.name}" {"has no rows" if self.whole.first == NEVER else has}, but '
@@ -164,16 +166,16 @@ class LogCoverage(Coverage):
                 yield Finding("log_gap", message)
 
     def _left_out(self) -> Iterator[Finding]:
-        start = f'of the log "{self.join.name}"'
+        start = f'The log "{self.join.name}" has rows'
         if self.unplaced:
-            message = f"{self.unplaced:,} rows {start} have no key or no time, and are not counted."
+            message = f"{start} with no key or no time ({self.unplaced:,}). They are not counted."
             yield Finding("null_time", message)
         if (earliest := self.log.earliest) is not None and (
             early := sum(rows for period, _, rows in self.levels if period < earliest)
         ):
             message = (
-                f"{early:,} rows {start} are dated before {self._text(earliest)}, where it really "
-                "begins, and are not counted."
+                f"{start} that are dated before {self._text(earliest)}, where it really begins "
+                f"({early:,}). They are not counted."
             )
             yield Finding("early_rows", message)
 
