@@ -89,43 +89,30 @@ def read_coded(partition: Partition, name: str) -> tuple[NDArray[np.integer], pl
 
     Text that a file holds as a dictionary is never spelt out row by row.
     """
-    dtype, codes, values = column_dtype(partition.columns, name), [np.zeros(0, np.int32)], []
+    dtype = column_dtype(partition.columns, name)
+    codes, values, start = [np.zeros(0, np.int32)], [pl.Series(dtype=dtype)], 0
     for extent in partition.extents:
-        stored = _dictionary(extent, name) if dtype == pl.String else None
-        if stored is None:
-            plain = read_partition(Partition((extent,), partition.columns), [name]).to_series()
-            distinct = plain.alias("").unique().sort(nulls_last=True)
-            found = plain.alias("").rank("dense").fill_null(len(distinct)).to_numpy() - 1
-            pieces = [(found, distinct)]
-        else:
-            pieces = [
-                (
-                    each.indices.fill_null(len(each.dictionary)).to_numpy(),
-                    pl.Series(each.dictionary),
-                )
-                for each in stored.chunks
-            ]
-        for found, distinct in pieces:
-            codes.append(found.astype(np.int32, copy=False) + sum(map(len, values)))
+        for found, distinct in _coded_pieces(Partition((extent,), partition.columns), name):
+            codes.append(found.astype(np.int32, copy=False) + start)
             values += [distinct, distinct.clear(1)]
-    return np.concatenate(codes), pl.concat([pl.Series(dtype=dtype), *values]).alias(name)
+            start += len(distinct) + 1
+    return np.concatenate(codes), pl.concat(values).alias(name)
 
 
-def _dictionary(extent: Extent, name: str) -> pa.ChunkedArray | None:
-    """Return a column of text as dictionary codes, if the extent is in a plain file that has it."""
-    file = extent.file
-    if not isinstance(file, DataFile) or file.deleted or file.only is not None:
-        return None
-    with file.open() as handle:
-        parquet = open_parquet(handle, streamed=extent.is_cut)
-        schema = parquet.schema_arrow
-        if name not in schema.names or schema.field(name).type not in _TEXT_TYPES:
-            return None
-        options = {"metadata": parquet.metadata, "read_dictionary": [name]}
-        parquet = open_parquet(handle, streamed=extent.is_cut, **options)
-        table = pa.concat_tables(t for _, t in _decode(parquet, extent, [name], whole=True))
-        table.validate(full=True)
-    return table.column(name) if pa.types.is_dictionary(table.column(name).type) else None
+def _coded_pieces(partition: Partition, name: str) -> Iterator[tuple[Positions, pl.Series]]:
+    """Yield runs of one extent's rows as positions among some values. A null is just past those."""
+    (extent,) = partition.extents
+    if isinstance(extent.file, DataFile) and partition.columns[name].dtype == pl.String:
+        stored = _read_extent(extent, [name], None, 0, None, coded=True).get(name)
+        if stored is not None and getattr(stored.type, "value_type", None) in _TEXT_TYPES:
+            for each in stored.chunks:
+                found = each.indices.cast(pa.int32()).fill_null(len(each.dictionary))
+                yield found.to_numpy(), pl.Series(each.dictionary)
+            return
+    plain = read_partition(partition, [name]).to_series().alias("")
+    distinct = plain.drop_nulls().unique()
+    numbers = pl.int_range(len(distinct), eager=True)
+    yield plain.replace_strict(distinct, numbers, default=len(distinct)).to_numpy(), distinct
 
 
 def long_text_bytes(source: Source, columns: Iterable[str]) -> int:

@@ -187,7 +187,8 @@ class LogCalendar:
         stops = ends if tick >= ends[0] - 1 else np.minimum(starts + tick - starts[0] + 1, ends)
         rows = before[np.searchsorted(ticks, stops)] - before[np.searchsorted(ticks, starts)]
         peers = rows[1:][ends[1:] > ticks.min(initial=NEVER)]
-        peers = peers[peers >= STRAY_SHARE * peers.max(initial=0)]  # or they were not loaded
+        if len(peers) > 2 and peers[-1] < STRAY_SHARE * peers[:-1].min():
+            peers = peers[:-1]  # the extract does not go back so far, but for a few rows
         is_brief = stops[0] < min(ends[0], starts[0] + _SHORTEST_STRETCH)
         if is_brief or len(peers) < 2 or peers.min() < _FEWEST_MISSED:
             return 0, 0
