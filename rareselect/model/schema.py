@@ -8,7 +8,7 @@ from pydantic import Field
 
 from rareselect.model.other_columns import OtherColumns
 from rareselect.model.records import Frozen
-from rareselect.panel.grid.spec import Grid
+from rareselect.panel.grid.spec import LogGrid
 from rareselect.panel.joins.spec import Join, require_known
 from rareselect.panel.keys import Keys
 from rareselect.panel.labels import Exit, Outcome, Population
@@ -19,7 +19,7 @@ class DataSchema(Frozen):
     """The roles that the pipeline gave to columns and tables, apart from the features."""
 
     keys: Keys
-    grid: Grid | None = None  # if the data is a log, from which the panel is made
+    grid: LogGrid | None = None  # if the data is a log, from which the panel is made
     outcome: Outcome
     exit: Exit | None = None
     population: Population | None = None

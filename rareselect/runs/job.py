@@ -16,7 +16,7 @@ from rareselect.features.plan import Plan, count_planned, plan_features
 from rareselect.features.requests import check_requests
 from rareselect.panel.grid.build import BuiltGrid
 from rareselect.panel.grid.calendar import with_unrecorded
-from rareselect.panel.grid.spec import Grid, log_columns, plan_grid, with_own_log
+from rareselect.panel.grid.spec import LogGrid, log_columns, plan_grid, unread_columns, with_own_log
 from rareselect.panel.index import divide
 from rareselect.panel.joins.files import Joined
 from rareselect.panel.joins.spec import Join
@@ -68,7 +68,7 @@ class Job:
     blocks: int
     tables: tuple[JoinedTable, ...] = ()
     joined: Joined = field(default_factory=Joined)
-    grid: Grid | None = None
+    grid: LogGrid | None = None
 
     def with_grid(self, built: BuiltGrid) -> "Job":
         source = built.onto(self.source)
@@ -95,7 +95,8 @@ class Job:
     def stages(self) -> tuple[str, ...]:
         """The names of a run's stages, in order, without those of its pilot and its folds."""
         config = self.pipeline
-        is_run = {"joins": bool(self.tables), "panel": True, "split": True, "sample": True}
+        is_run = {"grid": bool(self.grid), "joins": bool(self.tables)}
+        is_run |= {"panel": True, "split": True, "sample": True}
         is_run |= {"features": True, "selection": config.selection.model != "none"}
         is_run |= {"scorecard": config.scorecard.enabled, "evaluation": True}
         return tuple(name for name in is_run if is_run[name])
@@ -162,7 +163,9 @@ def _plan(draft: Draft, source: Source, given: Mapping[str, Any], problems: Prob
     keys = [name for name in (config.data.entity, config.data.time) if name is not None]
     require_one_table(source, keys, [config.data.event, *re.findall(r"\w+", config.data.event)])
     own = source.spelling(config.data.numeric)
+    as_stored = [config.split.column, config.split.group]
     if config.data.log:
+        as_stored += unread_columns(config, own)
         source, tables = open_joins(own, with_own_log(config, own), {**given, OWN_LOG: own})
     else:
         source, tables = open_joins(own, config.data, given)
@@ -171,7 +174,7 @@ def _plan(draft: Draft, source: Source, given: Mapping[str, Any], problems: Prob
         [own, *(table.source for table in tables if not table.join.log)],
         config.data,
         config.features.derived,
-        [config.split.column, config.split.group],
+        as_stored,
     )
     joins = [table.join for table in tables]
     times = [join.time.name for join in joins if join.time and join.time.name in join.columns]

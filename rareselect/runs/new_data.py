@@ -19,7 +19,7 @@ from rareselect.model.model import Model
 from rareselect.panel.blocks import Panel
 from rareselect.panel.grid.build import build_grid, carried_columns
 from rareselect.panel.grid.calendar import with_unrecorded
-from rareselect.panel.grid.spec import Grid
+from rareselect.panel.grid.spec import LogGrid
 from rareselect.panel.index import Index, build_index, divide
 from rareselect.panel.joins.files import join_files
 from rareselect.panel.joins.spec import where_to_get
@@ -52,7 +52,7 @@ class NewData:
     began: dict[str, int] = field(default_factory=dict)  # each log's first whole period, likewise
     recent: pl.DataFrame | None = None  # the rows of the last periods, if some files are left out
     log: Source | None = None  # if the data is a log, whose `grid` is what `source` describes
-    grid: Grid | None = None
+    grid: LogGrid | None = None
     history: int | None = None  # if set, the grid has only so many periods before the bounds
 
     @classmethod

@@ -52,7 +52,8 @@ def ceiling(job: Job, rows: Labelled | None) -> int:
 
 def first_needs(job: Job) -> dict[str, StageNeeds]:
     """Return the needs of the stages that read every row, however few of them will be labelled."""
-    rows, source = job.source.rows, job.source
+    source = job.tables[0].source if job.grid else job.source  # a log stands in for its grid
+    rows, sure = source.rows, 0 if job.grid else _SURE_SHARE
     keys = _row_bytes(source, job.spec.keys.names)
     is_hashed = source.kinds.get(job.spec.keys.entity or "") != "integer"
     sent = rows * (_POSITION + keys + _HASH * is_hashed)
@@ -64,7 +65,7 @@ def first_needs(job: Job) -> dict[str, StageNeeds]:
         kept, passing = kept + brought, max(passing, table.source.rows * own + sent + brought)
     return {
         "joins": StageNeeds(Need(kept, passing)),
-        "panel": StageNeeds(Need(rows * _INDEX, sent), Need(0, _SURE_SHARE * sent)),
+        "panel": StageNeeds(Need(rows * _INDEX, sent), Need(0, sure * sent)),
     }
 
 

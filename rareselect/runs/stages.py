@@ -32,7 +32,7 @@ from rareselect.model.predictors import Alternatives
 from rareselect.model.schema import DataSchema
 from rareselect.panel.blocks import Panel
 from rareselect.panel.grid.build import BuiltGrid, build_grid, carried_columns
-from rareselect.panel.grid.spec import Grid
+from rareselect.panel.grid.spec import LogGrid
 from rareselect.panel.index import Index, build_index
 from rareselect.panel.joins.files import Joined, join_files
 from rareselect.panel.joins.tables import JoinedTable
@@ -202,7 +202,7 @@ def measure(
 
 
 def _grid(
-    workspace: Workspace, log: Source, grid: Grid, spec: PanelSpec, carried: tuple[str, ...]
+    workspace: Workspace, log: Source, grid: LogGrid, spec: PanelSpec, carried: tuple[str, ...]
 ) -> BuiltGrid:
     return build_grid(workspace.engine, log, grid, spec, carried, workspace.folder)
 

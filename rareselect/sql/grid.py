@@ -16,7 +16,7 @@ from rareselect.expressions.sql.nodes import Node
 from rareselect.expressions.sql.steps import Steps
 from rareselect.expressions.sql.values import HOUR, stripped
 from rareselect.model.model import Model
-from rareselect.panel.grid.spec import Grid
+from rareselect.panel.grid.spec import LogGrid
 from rareselect.panel.keys import Keys
 from rareselect.panel.labels import Happening
 from rareselect.source.values import Column
@@ -86,7 +86,7 @@ def grid_rows(
     )
 
 
-def _own_columns(model: Model, grid: Grid) -> list[Column]:
+def _own_columns(model: Model, grid: LogGrid) -> list[Column]:
     """Return the columns that the model reads and that the grid must carry from the log."""
     data = model.data
     made = {*data.keys.names, *(each.event for each in grid.flags)}
@@ -96,7 +96,11 @@ def _own_columns(model: Model, grid: Grid) -> list[Column]:
 
 
 def _log_side(
-    steps: Steps, grid: Grid, keys: Keys, flags: Mapping[str, Happening], carried: Sequence[Column]
+    steps: Steps,
+    grid: LogGrid,
+    keys: Keys,
+    flags: Mapping[str, Happening],
+    carried: Sequence[Column],
 ) -> exp.Select:
     entity = replace(keys.columns[0], spelt=False)
     is_time = entity.kind in ("date", "timestamp")

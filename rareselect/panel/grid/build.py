@@ -18,7 +18,7 @@ import polars as pl
 from rareselect.errors import DataError, Finding
 from rareselect.panel.casing import count_miscased, miscased_findings
 from rareselect.panel.grid.calendar import Span, period_ends, period_starts, span_of
-from rareselect.panel.grid.spec import Grid
+from rareselect.panel.grid.spec import LogGrid
 from rareselect.panel.joins.keys import table_periods
 from rareselect.panel.joins.tables import JoinedTable
 from rareselect.panel.keys import Keys, block_of, hash_entities
@@ -53,7 +53,7 @@ class BuiltGrid:
     findings: tuple[Finding, ...]
 
     def onto(self, described: Source) -> Source:
-        """Return the source that `Grid.described` gave, with the grid's rows for the log's."""
+        """Return the source that `LogGrid.described` gave, with the grid's rows for the log's."""
         blank, columns = Frame("the grid", self.rows, {}, {}), dict(described.columns)
         for name in self.sides[0].columns:
             columns.setdefault(name, ColumnType("timestamp", pl.Datetime("us")))
@@ -64,7 +64,7 @@ class BuiltGrid:
 class _Plan:
     """What every task knows. `span` is set once the log's periods have been counted."""
 
-    grid: Grid
+    grid: LogGrid
     keys: Keys
     carried: tuple[str, ...]
     is_labelled: bool
@@ -86,7 +86,7 @@ def carried_columns(
 def build_grid(
     engine: Engine,
     log: Source,
-    grid: Grid,
+    grid: LogGrid,
     spec: PanelSpec,
     carried: tuple[str, ...],
     folder: str,

@@ -7,7 +7,7 @@ import polars as pl
 
 from rareselect.config.data import Period
 from rareselect.errors import DataError, Finding
-from rareselect.panel.grid.spec import Grid
+from rareselect.panel.grid.spec import LogGrid
 from rareselect.panel.joins.files import Joined
 from rareselect.panel.joins.logs.calendar import NEVER, LogCalendar
 from rareselect.panel.joins.logs.coverage import LogCoverage
@@ -33,7 +33,7 @@ class Span:
 
 
 def span_of(
-    counts: pl.DataFrame, grid: Grid, spec: PanelSpec, history: int | None
+    counts: pl.DataFrame, grid: LogGrid, spec: PanelSpec, history: int | None
 ) -> tuple[Span, list[Finding]]:
     """Find the span from each period's `rows`, `events`, and rows whose event is `known`."""
     keys, bounds = replace(spec.keys, time_format=grid.time_format), spec.bounds
@@ -68,7 +68,7 @@ def _without_strays(periods: pl.DataFrame, unit: Period | None) -> pl.DataFrame:
     return periods.filter(period <= period.filter(is_end | pause.is_null()).min())
 
 
-def _unrecorded(periods: pl.DataFrame, grid: Grid, spec: PanelSpec) -> tuple[int, ...]:
+def _unrecorded(periods: pl.DataFrame, grid: LogGrid, spec: PanelSpec) -> tuple[int, ...]:
     """Return the periods whose events the log cannot be trusted to show.
 
     These are the last ones, if the event is null in all their rows although it is false elsewhere.
@@ -79,7 +79,7 @@ def _unrecorded(periods: pl.DataFrame, grid: Grid, spec: PanelSpec) -> tuple[int
     return tuple(range(latest + 1, periods["period"][-1] + 1))
 
 
-def _left_out(counts: pl.DataFrame, span: Span, spec: PanelSpec, grid: Grid) -> list[Finding]:
+def _left_out(counts: pl.DataFrame, span: Span, spec: PanelSpec, grid: LogGrid) -> list[Finding]:
     """Say which events are lost, and which rows are strays. The log's join names its null keys."""
     findings, period, keys = list[Finding](), pl.col("period"), spec.keys
     if events := counts.filter(period.is_null())["events"].sum():
@@ -98,7 +98,7 @@ def _left_out(counts: pl.DataFrame, span: Span, spec: PanelSpec, grid: Grid) -> 
     return findings
 
 
-def with_unrecorded(spec: PanelSpec, grid: Grid | None, joined: Joined) -> PanelSpec:
+def with_unrecorded(spec: PanelSpec, grid: LogGrid | None, joined: Joined) -> PanelSpec:
     """Return the spec with the periods in which a grid's own log lacks rows, and so events."""
     if grid is None or grid.event is None or spec.for_scoring:
         return spec

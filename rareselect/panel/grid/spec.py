@@ -31,7 +31,7 @@ _Flag = TypeVar("_Flag", bound=Happening)
 
 
 @dataclass(frozen=True)
-class Grid:
+class LogGrid:
     """How a log gives a panel. `time` is the log's own column, with its `time_format`.
 
     The `event` and the `exit` are set if the log's rows show them, and not a joined table.
@@ -46,7 +46,7 @@ class Grid:
     def flags(self) -> list[Happening]:
         return [each for each in (self.event, self.exit) if each]
 
-    def over(self, log: Source, keys: Keys) -> "Grid":
+    def over(self, log: Source, keys: Keys) -> "LogGrid":
         """Return the grid as new data can give it. That data may lack the event, but no exit."""
         for name in [*keys.names, *(self.exit.names if self.exit else ())]:
             if name not in log.columns:
@@ -106,11 +106,11 @@ def with_own_log(pipeline: Pipeline, log: Source) -> DataConfig:
     }
     others = [*barred, *data.categorical, data.weight, split.group, split.column]
     others += [key for join in joins.values() for key in join.on]
-    read = [
-        name for each in (data.event, data.exit, data.population) for name in _read_by(each, log)
+    others += [
+        n
+        for n in _conditions_read(pipeline, log)
+        if log.kinds.get(n) == "text" and n not in data.numeric
     ]
-    read += pipeline.evaluation.columns
-    others += [name for name in read if log.kinds.get(name) == "text" and name not in data.numeric]
     asked = {data.entity, data.time, data.by, *(data.values or ())}
     changes = {
         "joins": {OWN_LOG: data.own_log, **joins},
@@ -118,6 +118,18 @@ def with_own_log(pipeline: Pipeline, log: Source) -> DataConfig:
         "trust": (*data.trust, *[OWN_LOG] * (data.time in data.trust)),
     }
     return data.model_copy(update=changes)
+
+
+def unread_columns(pipeline: Pipeline, log: Source) -> set[str]:
+    """Name the log's columns that its grid never reads, so that their text is not judged."""
+    read = {*_conditions_read(pipeline, log), *pipeline.data.categorical, pipeline.data.weight}
+    return set(log.columns) - read
+
+
+def _conditions_read(pipeline: Pipeline, log: Source) -> list[str]:
+    """Name the columns that the event, the exit, the population and the evaluation read."""
+    conditions = pipeline.data.event, pipeline.data.exit, pipeline.data.population
+    return [*(n for each in conditions for n in _read_by(each, log)), *pipeline.evaluation.columns]
 
 
 def _read_by(condition: str | None, log: Source) -> Sequence[str]:
@@ -128,7 +140,7 @@ def _read_by(condition: str | None, log: Source) -> Sequence[str]:
     return []
 
 
-def log_columns(log: Source, grid: Grid, config: DataConfig) -> dict[str, str]:
+def log_columns(log: Source, grid: LogGrid, config: DataConfig) -> dict[str, str]:
     """Return the log's columns that are no features, each with a phrase that follows "it is"."""
     why = f"a column of the log, whose features have names such as {OWN_LOG}_count_1"
     kept = {config.time, *config.categorical}.difference([config.by])
@@ -138,12 +150,12 @@ def log_columns(log: Source, grid: Grid, config: DataConfig) -> dict[str, str]:
     return barred
 
 
-def plan_grid(source: Source, log: Source, config: DataConfig) -> Grid:
+def plan_grid(source: Source, log: Source, config: DataConfig) -> LogGrid:
     """Find what the log's rows say of the event and the exit. `source` has joined columns too."""
     roles = assign_roles(source, config, SplitConfig(), Problems())
     keys = roles.keys
     log.require(keys.names)
-    return Grid(
+    return LogGrid(
         time=configured(log, config, str(keys.time)),
         time_format=_format_of(log, str(keys.time), keys) or "date",
         event=_in_rows(roles.outcome, log, keys),
