@@ -13,11 +13,10 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Concatenate, ParamSpec, TypeVar, get_type_hints
 
-import pyarrow as pa
 from pydantic import TypeAdapter
 
 from rareselect.runtime import progress, store
-from rareselect.runtime.engine import Engine
+from rareselect.runtime.engine import Engine, release_freed_pages
 from rareselect.runtime.fingerprint import code_digest, digest_of
 from rareselect.runtime.progress import log
 
@@ -84,7 +83,7 @@ class Stages:
             with progress.stage(name + place):
                 result = stage(workspace, *arguments, **named)
             store.remove(workspace.scratch)
-            pa.default_memory_pool().release_unused()  # the next stage may need other allocators
+            release_freed_pages()
             return result
 
         if self.checkpoints:

@@ -1,5 +1,7 @@
 """Build Dask graphs over a list of items, and run them on this machine's threads."""
 
+import ctypes
+import sys
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +13,7 @@ from typing import Any, TypeVar
 
 import dask.system
 import dask.threaded
+import pyarrow as pa
 from dask.task_spec import DataNode, Task, TaskRef
 from threadpoolctl import threadpool_limits
 
@@ -22,6 +25,7 @@ Result = TypeVar("Result")
 Graph = dict[str, Task]
 
 _FAN_IN = 4
+_KEPT_BYTES = 2**24  # of the free heap, which is all that a small job uses
 
 
 class Engine(ABC):
@@ -132,6 +136,13 @@ def _keep_freed_pages(size: int) -> None:
     to allocate and free that much once in a process.
     """
     bytes(size)
+
+
+def release_freed_pages() -> None:
+    """Hand back the memory that one stage has freed, since the next may use other allocators."""
+    pa.default_memory_pool().release_unused()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(_KEPT_BYTES)
 
 
 def _each(function: Callable[[Any], Any], items: Sequence[Any]) -> Graph:
