@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 
 from rareselect.errors import PipelineError
 from rareselect.evaluation.clusters import BlockClusters
@@ -142,8 +143,16 @@ def save_scores(
     cluster = BlockClusters.of(block).cluster.astype(np.uint32)
     rows = with_weights(rows.with_columns(cluster=cluster), block)
     location = f"{pending.scratch}/{stem}-{pending.number}.arrow"
-    exchange.save(location, rows.filter(cell >= 0))
+    narrow = [c.shrink_dtype() if c.dtype == pl.Int64 else c for c in rows.filter(cell >= 0)]
+    exchange.save(location, pl.DataFrame(narrow))
     return ScoreFile(location, rows.filter((cell > 0) & (cell % 2 == 1)))
+
+
+def load_scores(location: str) -> pl.DataFrame:
+    """Return what `save_scores` saved, with its whole numbers as wide as they were."""
+    return exchange.load(location).with_columns(
+        (cs.signed_integer() - cs.by_name("cell")).cast(pl.Int64)
+    )
 
 
 def tally(
@@ -193,7 +202,7 @@ def top_cuts(
 
 
 def _by_split(names: set[str], location: str) -> dict[tuple[str, int], Values]:
-    rows, series = exchange.load(location), dict[tuple[str, int], Values]()
+    rows, series = load_scores(location), dict[tuple[str, int], Values]()
     weight, splits = weights_of(rows), rows["cell"].to_numpy() // 2
     for split in (0, 1):
         inside = splits == split
@@ -263,7 +272,7 @@ def _tally(
     counters: dict[str, _Counter] = {}
     known = cell_edges(next(iter(axes.values())).event_periods)
     for location in locations:
-        scores = exchange.load(location)
+        scores = load_scores(location)
         rows = _Rows.of(scores, calendar, known)
         for name, axis in axes.items():
             if name not in counters:

@@ -19,13 +19,19 @@ from rareselect.evaluation.clusters import BlockClusters
 from rareselect.evaluation.graded_rows import save_graded
 from rareselect.evaluation.order import task_shares
 from rareselect.evaluation.tables import PeriodSums
-from rareselect.evaluation.tally import ScoreAxis, ScoreFile, Tally, save_scores, weights_of
+from rareselect.evaluation.tally import (
+    ScoreAxis,
+    ScoreFile,
+    Tally,
+    load_scores,
+    save_scores,
+    weights_of,
+)
 from rareselect.model.model import Model
 from rareselect.panel.blocks import PendingBlock
 from rareselect.panel.calendar import Calendar
 from rareselect.panel.labels import NO_LABEL, Ending
 from rareselect.panel.timeline import Block
-from rareselect.runtime import exchange
 from rareselect.runtime.engine import Engine
 from rareselect.sample.split import RowSet
 from rareselect.stats import ranking
@@ -217,7 +223,7 @@ def _sum_clusters(
     count = len(spans.members)
     totals, spreads = [], np.zeros((len(calibrations), 2, count))
     for location in files:
-        rows = exchange.load(location)
+        rows = load_scores(location)
         place, weight = calendar.place(rows["period"].to_numpy()), weights_of(rows)
         label, entity, cluster = (
             rows[name].to_numpy().astype(np.int64) for name in ("cell", "entity", "cluster")
