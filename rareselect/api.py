@@ -155,7 +155,7 @@ class Run(_Results, RunResults):
     ) -> Self:
         """Return a run with these scores and new probabilities, as `rareselect recalibrate` does.
 
-        They are refitted to the labelled rows of `data`. With a `rate`, they are instead moved to
+        They are refitted to the labelled rows of `data`. With a `rate`, they are then moved to
         that mean, over the rows of `data` or else over the run's own rows.
         """
         from rareselect.runs.recalibrate import Request, recalibrate_run

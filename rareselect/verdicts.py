@@ -44,6 +44,7 @@ _ADJUSTED = {
     "fitted_rows": "The rows that a model was fitted to are left out of its evaluation.",
     "reversed_score": "The other score is compared with its other sign.",
     "no_outcome": "Only drift is measured.",
+    "level_only": "The probabilities keep their shape, and move to the rate that was given.",
     "no_weight": "Every row weighs the same.",
     "card_support_lowered": "With very few event entities, a line needs the support of half.",
     "given_band_thin": "The band that lacks support shares the points of a neighbour.",

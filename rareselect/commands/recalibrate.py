@@ -19,7 +19,8 @@ def recalibrate(
         float | None,
         typer.Option(
             metavar="R",
-            help="Move the mean probability to R, on DATA or else on the run's own rows.",
+            help="Move the mean probability to R, on DATA or else on the run's own rows. "
+            "Any outcomes in DATA still give the slope and the shape.",
         ),
     ] = None,
     overrides: Settings = None,

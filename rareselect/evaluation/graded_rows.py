@@ -72,12 +72,7 @@ class Follower:
 
     def _sides(self, index: pl.DataFrame) -> NDArray[np.int8]:
         """Return the split of each row, as if all of them had labels."""
-        side = replace(self.splitter, margin=0).assign(index.with_columns(label=0))
-        if left_out := self.splitter.left_out:  # and so are the unlabelled rows that follow those
-            is_stated = index["first"].to_numpy() | (index["label"].to_numpy() >= 0)
-            latest = np.maximum.accumulate(np.arange(index.height) * is_stated)
-            side[left_out.holds(index)[latest]] = NEITHER
-        return side
+        return replace(self.splitter, margin=0).assign(index.with_columns(label=0))
 
     def _training_limit(self, index: pl.DataFrame) -> Ints | int:
         """Return for how many periods a training row may be followed."""

@@ -43,14 +43,17 @@ def horizon_findings(
         return
     assert panel.labels, "a run's panel is labelled"
     own, step = panel.labels.horizon, panel.labels.resolution
-    if horizons[0] < step:
+    follower = Follower(splitter, panel.labels, max(horizons[-1], own))
+    counts, reach = engine.sum(partial(_longest_follow_ups, follower), panel.indexes)
+    # If events are seen only at whole steps, a horizon between two gets the earlier one's risk.
+    is_regular = not (np.flatnonzero(counts[EVENT]) % step).any()
+    unseen = [h for h in horizons if h < step or (is_regular and h != own and h % step > h / 20)]
+    if unseen:
         yield Finding(
             "unsupported_horizon",
             f"calibration.horizons: an entity's rows are {step} periods apart, so the data cannot "
-            f"say what happens within {horizons[0]}. Use horizons of {step} or more.",
+            f"say what happens within {unseen[0]}. Use multiples of {step}.",
         )
-    follower = Follower(splitter, panel.labels, max(horizons[-1], own))
-    counts, reach = engine.sum(partial(_longest_follow_ups, follower), panel.indexes)
     entities, events = counts.sum(), counts[EVENT].sum()
     needed = min(max(_FEWEST_ENTITIES, _FEWEST_EVENTS * entities / max(events, 1)), entities / 2)
     supported = int((aalen_johansen(counts).followed[1:] >= max(needed, 1)).sum())

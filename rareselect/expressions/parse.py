@@ -48,11 +48,21 @@ def parse_expression(text: str, key: str) -> Expression:
     return Expression(text, key, columns)
 
 
-def alternatives(text: str, key: str) -> list[set[str]]:
-    """Return the columns that each side of a condition's outermost ORs reads."""
+def alternatives(text: str, key: str) -> list[tuple[set[str], bool]]:
+    """Return the columns that each side of a condition's outermost ORs reads.
+
+    With each comes whether that side compares one column with another.
+    """
+
+    def names(node: exp.Expr) -> set[str]:
+        return {column.name for column in node.find_all(exp.Column)}
+
     tree = syntax_tree(text, key).unnest()
     sides = tree.flatten() if isinstance(tree, exp.Or) else [tree]
-    return [{node.name for node in side.find_all(exp.Column)} for side in sides]
+    return [
+        (names(side), any(len(names(test)) > 1 for test in side.find_all(exp.Predicate)))
+        for side in sides
+    ]
 
 
 @lru_cache(maxsize=CACHE_SIZE)

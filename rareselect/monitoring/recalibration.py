@@ -97,12 +97,23 @@ def _count(
     return tuple(counts), sums * 1.0, notes
 
 
-def moved_to_rate(parent: Model, cells: Mapping[str, Cells], rate: float) -> Recalibrated:
-    """Multiply each predictor's odds by the factor that gives the counted rows this mean."""
-    fits = {
-        name: shifted(np.array(risk.values), _by_step(parent, name, cells[name].rows), rate)
-        for name, risk in parent.calibrations.items()
-    }
+def moved_to_rate(
+    parent: Model,
+    cells: Mapping[str, Cells],
+    rate: float,
+    shapes: Mapping[str, Refit] | None = None,
+) -> Recalibrated:
+    """Multiply each predictor's odds by the factor that gives the counted rows this mean.
+
+    They are the odds of its fit in `shapes`, or else the parent's own.
+    """
+    fits = {}
+    for name, risk in parent.calibrations.items():
+        shape = shapes[name] if shapes else Refit(np.array(risk.values), 0.0)
+        probabilities, shift, *_ = shifted(
+            shape.probabilities, _by_step(parent, name, cells[name].rows), rate
+        )
+        fits[name] = shape._replace(probabilities=probabilities, intercept=shape.intercept + shift)
     return _child(parent, cells, fits, rate)
 
 
@@ -110,36 +121,50 @@ def fitted_to_outcomes(
     parent: Model, cells: Mapping[str, Cells], sums: ClusterSums
 ) -> Recalibrated:
     """Refit each predictor's probabilities, or refuse outcomes that cannot give any."""
-    units, fits = _independent_units(sums), {}
+    if reason := lack_of_outcomes(sums):
+        raise DataError(f"{reason} Use more periods, or give the mean probability with --rate.")
+    return _child(parent, cells, outcome_fits(parent, cells, sums), None)
+
+
+def outcome_fits(parent: Model, cells: Mapping[str, Cells], sums: ClusterSums) -> dict[str, Refit]:
+    """Fit each predictor's probabilities to the cells' events. Refuse a reversed ranking."""
+    (others, one_event), fits = _independent_units(sums), {}
     for name, predictor in parent.predictors.items():
         rows, events = cells[name]
         assert events is not None, "the rows have labels"
         rows, events = (_by_step(parent, name, each) for each in (rows, events))
-        fits[name] = refitted(np.array(predictor.calibration.values), rows, events, units)
+        old = np.array(predictor.calibration.values)
+        fits[name] = refitted(old, rows, events, (others, one_event))
         if fits[name].slope <= 0:
             raise DataError(
                 f"In these rows, the event rate does not rise with the {predictor.title.lower()}'s "
                 "score, so no probabilities can keep its order. Check the data with `monitor`. If "
                 "the data is right, run the pipeline again on it."
             )
-    return _child(parent, cells, fits, None)
+    return fits
 
 
-def _independent_units(sums: ClusterSums) -> tuple[float, float]:
-    """Return the non-events and the events that are worth one independent row of their kind."""
-    totals = np.concatenate([sums.rows - sums.events, sums.events])
-    others = sums.rows_squared - 2 * sums.rows_by_events + sums.events_squared
-    units = share(np.concatenate([others, sums.events_squared]), totals)
-    worth = np.nan_to_num(share(totals, units))
+def lack_of_outcomes(sums: ClusterSums) -> str | None:
+    """Say why the labelled rows are too few for a refit, or return None if they suffice."""
+    worth = np.nan_to_num(share(_totals(sums), _independent_units(sums)))
     for what, count in (("events", worth[1]), ("non-events", worth[0])):
         if count < FEWEST_EVENTS * (1 - 1e-9):
             why = " The rows of one entity count together." * bool(sums.rows_seen > sums.clusters)
-            raise DataError(
-                f"Too few {what} to recalibrate: those of the labelled rows are worth "
-                f"{int(count + 1e-9)} independent {what}, and it takes {FEWEST_EVENTS}.{why} Use "
-                "more periods, or give the mean probability with --rate."
+            return (
+                f"Too few {what} to refit the probabilities: those of the labelled rows are worth "
+                f"{int(count + 1e-9)} independent {what}, and it takes {FEWEST_EVENTS}.{why}"
             )
-    return float(units[0]), float(units[1])
+    return None
+
+
+def _totals(sums: ClusterSums) -> Floats:
+    return np.concatenate([sums.rows - sums.events, sums.events])
+
+
+def _independent_units(sums: ClusterSums) -> Floats:
+    """Return the non-events and the events that are worth one independent row of their kind."""
+    others = sums.rows_squared - 2 * sums.rows_by_events + sums.events_squared
+    return share(np.concatenate([others, sums.events_squared]), _totals(sums))
 
 
 def _by_step(model: Model, name: str, by_cell: Floats) -> Floats:

@@ -114,8 +114,9 @@ def assign_roles(
     barred |= dict.fromkeys(present(*protected), "in evaluation.protected")
     if condition is None or config.periods_ahead == 0:
         barred |= dict.fromkeys(read_by_event, "the event")
-    if leaving:
-        barred |= dict.fromkeys(_telling_of_exit(leaving, config), "the exit")
+    telling, doubted = _telling_of_exit(leaving, config) if leaving else ([], [])
+    doubted = [name for name in doubted if name not in barred]
+    barred |= dict.fromkeys([*telling, *doubted], "read by data.exit")
     for name, role in (
         (split.group, "the group"),
         (config.entity, "the entity"),
@@ -146,6 +147,11 @@ def assign_roles(
             del plain[name]
     categories = [name for name in plain if plain[name] == "text" or name in config.categorical]
     left_out = [f'Column "{name}" is left out: it is {why}.' for name, why in unusable.items()]
+    left_out += [
+        f'Column "{name}" is left out: data.exit compares it with another column, and either may '
+        "tell of the exit beforehand. If it is known at the time of its row, list it in data.trust."
+        for name in doubted
+    ]
     left_out += [
         f'Column "{name}" holds dates, so it is used only through features.derived.'
         for name in dates
@@ -322,16 +328,19 @@ def _exit(text: str, source: Source, column: Callable[[str], Column]) -> Exit:
     return Exit(condition.text, tuple(as_operand(column(name)) for name in condition.columns))
 
 
-def _telling_of_exit(leaving: Exit, config: DataConfig) -> list[str]:
-    """Name the exit's columns that must give no feature.
+def _telling_of_exit(leaving: Exit, config: DataConfig) -> tuple[list[str], list[str]]:
+    """Name the exit's columns that must give no feature: those that tell of it, and those that may.
 
-    In "month >= closed_on", `closed_on` tells of the exit before it happens. In "balance = 0",
-    `balance` is an ordinary feature, since the rows in which that holds are left out.
+    In "month >= closed_on", `closed_on` tells of the exit before it happens. In "age >= age_at_end"
+    one of the two does, and nothing says which. In "balance = 0", `balance` is an ordinary feature,
+    since the rows in which that holds are left out.
     """
     if leaving.names == [leaving.event]:
-        return leaving.names
-    dating = (names for names in alternatives(leaving.event, leaving.key) if config.time in names)
-    return sorted({name for names in dating for name in names} - {config.time, *config.trust})
+        return leaving.names, []
+    sides, known = alternatives(leaving.event, leaving.key), {config.time, *config.trust}
+    dating = {name for names, _ in sides if config.time in names for name in names}
+    compared = {name for names, compares in sides if compares for name in names}
+    return sorted(dating - known), sorted(compared - dating - known)
 
 
 def _population(text: str, source: Source, column: Callable[[str], Column]) -> Population:

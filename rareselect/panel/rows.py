@@ -38,6 +38,7 @@ from numpy.typing import NDArray
 from rareselect.config.base import Time
 from rareselect.errors import DataError, Finding, PipelineError
 from rareselect.panel.casing import count_miscased
+from rareselect.panel.joins.events import dated_periods
 from rareselect.panel.keys import Keys, hash_contents, hash_entities, with_number
 from rareselect.panel.labels import (
     BY_PERIOD,
@@ -195,6 +196,11 @@ def read_keys(
             rows[role] = optional(partial(happening.events, in_period), pl.Boolean, False)
         if dated := {name: raw(name) for name in hidden if name.startswith(prefix)}:
             rows[f"next_{role}"] = pl.DataFrame(dated).min_horizontal()
+    exits = spec.exit.names if spec.exit and not spec.for_scoring else []
+    if spec.exit and keys.time in exits and exits[1:] and "next_exit" not in rows:
+        # As in "month >= closed_on", which no row meets if the rows stop before the closing.
+        dates = {name: in_period(name) for name in exits if name != keys.time}
+        rows["due_exit"] = dated_periods(spec.exit, keys, dates)
     if keys.time is not None:
         rows["time"] = panel_times(raw(keys.time), keys)
         convert = partial(period_index, rows["time"], keys.period, keys.time)
@@ -341,8 +347,12 @@ def _sorted_by_hash(rows: pl.DataFrame, has_null_events: bool) -> pl.DataFrame |
 def with_dated_events(rows: pl.DataFrame, last_known: int) -> pl.DataFrame:
     """Add a row for each event or exit that a table dates where its entity has no row.
 
-    Those rows are not `real`. They label the rows before them, and are then dropped.
+    Those rows are not `real`. They label the rows before them, and are then dropped. A date in the
+    panel's own column may yet be revised, so only that of an entity's last row counts.
     """
+    is_last = pl.col("first").shift(-1, fill_value=True)
+    if "due_exit" in rows:
+        rows = rows.with_columns(next_exit=pl.when(is_last).then("due_exit")).drop("due_exit")
     period, roles = pl.col("period"), [role for role in ("event", "exit") if f"next_{role}" in rows]
     if not roles:
         return rows.with_columns(real=True)
@@ -354,7 +364,7 @@ def with_dated_events(rows: pl.DataFrame, last_known: int) -> pl.DataFrame:
         for role in roles
     }
     when = pl.min_horizontal(upcoming.values())
-    is_rowless = pl.col("first").shift(-1, fill_value=True) | (when < period.shift(-1))
+    is_rowless = is_last | (when < period.shift(-1))
     is_added = pl.col("placed") & is_rowless & (when <= last_known)
     follows = rows.select(is_added.fill_null(False)).to_series()
     taken, real = np.repeat(np.arange(rows.height), 1 + follows.to_numpy()), pl.col("real")

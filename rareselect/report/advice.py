@@ -22,6 +22,7 @@ class AdviceWords:
 
     model: Model
     advice: Advice
+    no_outcome: str | None = None  # why the data cannot be labelled
 
     @property
     def whole(self) -> Span | None:
@@ -57,14 +58,23 @@ class AdviceWords:
                 "since they leave the order of the rows as it is."
             )
         if advice.action == "recalibrate":
+            if whole and not whole["events"]:
+                return (
+                    "No event is recorded where the model expects many. Check that the data holds "
+                    "the events, since no probabilities can be refitted without them."
+                )
             is_sure = advice.has_enough and not any(f.measure == "auc" for f in advice.faults)
             ranks = (
                 "The model still ranks well" if is_sure else "The ranking has not clearly failed"
             )
+            if not advice.standing("rate"):
+                return f"{ranks}, but it understates the risk in a part of its range."
             return f"{ranks}, but its probabilities are at the wrong level."
         if advice.action == "nothing":
             past = " An earlier fault has passed." * bool(advice.faults)
             return f"The outcomes show no fault now in the ranking or in the level of risk.{past}"
+        if self.no_outcome:
+            return f"{self.no_outcome} So nothing shows whether the model holds."
         if whole is None:
             return "No outcome has matured in these rows, so nothing shows whether the model holds."
         if advice.judged.in_sample:

@@ -70,7 +70,7 @@ class BeforeAndAfter:
             fit, title = self.record["fits"][name], MODELS[name].lower()
             if fit["slope"] == 1:
                 text = f"The {title}'s odds are multiplied by {math.exp(fit['intercept']):.3g}."
-                text += " The outcomes show no fault in its slope." * self.has_outcomes
+                text += " The outcomes show no fault in its slope." * self.record["refitted"]
             else:
                 text = (
                     f"The {title}'s log-odds become {fit['intercept']:.3f} + {fit['slope']:.3f} "

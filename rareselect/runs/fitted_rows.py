@@ -12,6 +12,7 @@ from rareselect.errors import DataError, Finding
 from rareselect.model.fitted_rows import EventSketch, FittedRows, event_hashes
 from rareselect.panel.blocks import Panel
 from rareselect.panel.index import Index
+from rareselect.panel.labels import Ending
 from rareselect.panel.rows import WHOLE, PanelSpec
 from rareselect.runs.new_data import NewData
 from rareselect.runtime import exchange, store
@@ -145,14 +146,25 @@ def _training_rows(
     except DataError:  # the run that made the model accepted its data, so this data differs
         return None
     splitter = Splitter(config, seed=record.seed)
-    work = partial(_positions, index, splitter, record.periods, RowSet.starts_of(panel.partitions))
+    has_curves = bool(data.model.grades and data.model.grades.horizons)
+    starts = RowSet.starts_of(panel.partitions)
+    work = partial(_positions, index, splitter, record.periods, has_curves, starts)
     positions, events = zip(*engine.map(work, index.blocks), strict=True)
     return list(positions) if record.events.recognises(np.concatenate(events)) else []
 
 
 def _positions(
-    index: Index, splitter: Splitter, periods: tuple[int, int], starts: Ints, block: str
+    index: Index,
+    splitter: Splitter,
+    periods: tuple[int, int],
+    has_curves: bool,
+    starts: Ints,
+    block: str,
 ) -> tuple[Ints, Hashes]:
-    rows = index.labels.labelled(exchange.load(block))
-    rows = rows.filter(splitter.assign(rows) == TRAIN).filter(pl.col("period").is_between(*periods))
+    """The curves of further horizons were also fitted to the recent rows, which have no label."""
+    rows, period = index.labels.labelled(exchange.load(block)), pl.col("period")
+    is_followed = period.is_between(periods[0], periods[1] + index.labels.horizon)
+    is_followed &= (pl.col("outcome") != Ending.EXCLUDED) & has_curves
+    is_used = pl.when(pl.col("label") >= 0).then(period.is_between(*periods)).otherwise(is_followed)
+    rows = rows.filter(splitter.assign(rows.with_columns(label=0)) == TRAIN).filter(is_used)
     return RowSet.positions(rows, starts), event_hashes(rows.filter(label=1))

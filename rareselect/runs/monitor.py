@@ -76,7 +76,7 @@ def monitor_data(
         # The last period's own outcomes are not known, so no alarm could ever be raised on them.
         bounds = replace(bounds, end=None, latest_is_labelled=True)
     data = NewData.of(model, open_data(rows), bounds, joins)
-    spec = _panel_spec(data, limits)
+    spec, no_outcome = _panel_spec(data, limits)
     with data.indexed(spec, output, _LAYOUT, compute) as (engine, folder, index, panel):
         summary = index.summary()
         if not len(calendar := summary.calendar):
@@ -118,7 +118,8 @@ def monitor_data(
             message = "No outcome has matured in the periods to use, so no alarm can be raised yet."
             data.findings.append(Finding("no_events", message))
         listed = listed_findings(data.findings)
-        words = AdviceWords(model, advise(made["outcomes"], made.get("grades"), limits, judged))
+        advice = advise(made["outcomes"], made.get("grades"), limits, judged)
+        words = AdviceWords(model, advice, no_outcome)
         if folder.is_kept:
             for name, table in made.items():
                 store.write_parquet(f"{folder.staged}/{name}.parquet", table)
@@ -141,13 +142,13 @@ def monitor_data(
     )
 
 
-def _panel_spec(data: NewData, limits: AlarmLimits) -> PanelSpec:
-    """Label the rows if the data has the event. A limit on the outcomes needs it."""
+def _panel_spec(data: NewData, limits: AlarmLimits) -> tuple[PanelSpec, str | None]:
+    """Label the rows, or else say why that cannot be done. A limit on the outcomes needs labels."""
     try:
         spec = data.labelled()
     except DataError as error:
         if limits.are_set:
             raise DataError(f"--min-auc and --max-rate-ratio need outcomes. {error}") from error
         data.findings.append(Finding("no_outcome", f"{error} So only drift is measured."))
-        return data.weighted(data.unlabelled)
-    return replace(data.clustered(data.weighted(spec)), groups_may_change=True)
+        return data.weighted(data.unlabelled), str(error)
+    return replace(data.clustered(data.weighted(spec)), groups_may_change=True), None

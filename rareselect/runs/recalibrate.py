@@ -9,15 +9,19 @@ import numpy as np
 import polars as pl
 
 from rareselect.config.load import Overrides, load_compute, load_settings
-from rareselect.errors import DataError, PipelineError, listed_findings
+from rareselect.errors import DataError, Finding, PipelineError, listed_findings
 from rareselect.evaluation.results import RunResults, model_of
 from rareselect.model.fitted_rows import EventSketch, FittedRows
 from rareselect.monitoring.recalibration import (
+    Cells,
     Recalibrated,
     count_cells,
     fitted_to_outcomes,
+    lack_of_outcomes,
     moved_to_rate,
+    outcome_fits,
 )
+from rareselect.panel.blocks import Panel
 from rareselect.panel.index import Index
 from rareselect.panel.rows import WHOLE, Bounds
 from rareselect.report.wording import period_text
@@ -39,15 +43,18 @@ from rareselect.runtime import store
 from rareselect.runtime.engine import Engine
 from rareselect.source.dataset import open_data
 from rareselect.source.files import without_credentials
+from rareselect.stats.intervals import ClusterSums
+from rareselect.stats.recalibration import Refit
 
 AnyRun = TypeVar("AnyRun", bound=RunResults)
 _OF_THE_FIT = "terms", "steps", "frontier", "folds"  # tables that no recalibration changes
+_LEVEL_ONLY = "So only the level of the probabilities is moved."
 _LAYOUT = replace(RUN_LAYOUT, keeps_work=False)
 
 
 @dataclass(frozen=True)
 class Request:
-    """What to recalibrate to: the labelled rows of `data`, or a mean `rate`."""
+    """What to recalibrate to: the labelled rows of `data`, a mean `rate`, or both."""
 
     data: Any
     rate: float | None
@@ -82,7 +89,7 @@ def recalibrate_run(parent: AnyRun, request: Request) -> AnyRun:
     load_compute(request.overrides)  # none is needed, but a mistake in them is still refused
     made = moved_to_rate(model, saved_cells(parent), float(request.rate))
     basis = parent.manifest.get("recalibration") or {"rows": "training", "periods": None}
-    manifest = _manifest(parent, made, listed_findings([]), basis)
+    manifest = _manifest(parent, made, listed_findings([]), basis | {"refitted": False})
     tables: dict[str, Any] = restated_tables(parent, made) | {"recalibration": made.table}
     files = {SAMPLE: parent._files[SAMPLE]}
     child = replace(
@@ -98,25 +105,27 @@ def _to_outcomes(parent: AnyRun, request: Request) -> AnyRun:
     new, config, spec = open_labelled(model, source, bounds, request.joins, config)
     with new.indexed(spec, request.output, _LAYOUT, compute) as (engine, folder, index, panel):
         labelled_rows(panel, index.summary())
-        unwatched, scratch = replace(panel, nulls=None), f"{folder.scratch}/cells"
-        cells, sums, _ = count_cells(engine, new.model, unwatched, scratch, labelled=True)
-        store.remove(scratch)
+        cells, sums = _count_outcomes(engine, new, panel, folder)
         made = _with_calibrated_rows(engine, index, fitted_to_outcomes(model, cells, sums))
         new = replace(new, model=made.model.with_float32(new.source.float32))
         config = config.model_copy(update={"include_fitted": True})
         tables, entries = measure_rows(engine, new, config, index, panel, folder)
         tables |= {n: table for n in _OF_THE_FIT if (table := getattr(parent, n)) is not None}
-        basis = _basis("labelled", new, tables["periods"]["period"])
+        basis = _basis("labelled", new, tables["periods"]["period"], is_refitted=True)
         return _finish(parent, folder, made, _manifest(parent, made, entries, basis), tables)
 
 
 def _to_rate(parent: AnyRun, request: Request, rate: float) -> AnyRun:
-    """Give the rows at risk a mean probability. The event says only who is still at risk."""
+    """Give the rows at risk a mean probability. Any outcomes give the slope and the shape."""
     model, compute = model_of(parent), load_compute(request.overrides)
     new = NewData.of(model, open_data(request.data), request.bounds, request.joins)
     try:
-        spec = new.weighted(new.labelled())
-    except DataError:
+        spec = new.clustered(new.weighted(new.labelled()))
+    except DataError as error:
+        needed = *model.data.outcome.names, *model.data.keys.names
+        if all(name in new.source.columns for name in needed):
+            raise  # the outcomes are there, and it would be a surprise if they went unused
+        new.findings.append(Finding("level_only", f"{error} {_LEVEL_ONLY}"))
         spec = new.weighted(new.unlabelled)
     with new.indexed(spec, request.output, _LAYOUT, compute) as (engine, folder, index, panel):
         cells, sums, found = count_cells(engine, new.model, panel, folder.scratch, labelled=False)
@@ -124,11 +133,30 @@ def _to_rate(parent: AnyRun, request: Request, rate: float) -> AnyRun:
             raise DataError("No row of the data is at risk in the periods to use.")
         new.findings[:] = [each for each in [*new.findings, *found] if each.kind != "null_event"]
         new.check_nulls(index, panel)
-        made, calendar = moved_to_rate(model, cells, rate), index.summary().calendar
+        shapes = _shapes(engine, new, panel, folder) if spec.outcome else None
+        made, calendar = moved_to_rate(model, cells, rate, shapes), index.summary().calendar
         wanted = np.unique(calendar.place(np.clip(calendar.starts, *index.wanted)))
-        basis = _basis("at_risk", new, calendar.times.gather(wanted))
+        basis = _basis("at_risk", new, calendar.times.gather(wanted), is_refitted=bool(shapes))
         manifest = _manifest(parent, made, listed_findings(new.findings), basis)
         return _finish(parent, folder, made, manifest, restated_tables(parent, made))
+
+
+def _count_outcomes(
+    engine: Engine, new: NewData, panel: Panel, folder: Output
+) -> tuple[dict[str, Cells], ClusterSums]:
+    unwatched, scratch = replace(panel, nulls=None), f"{folder.scratch}/cells"
+    cells, sums, _ = count_cells(engine, new.model, unwatched, scratch, labelled=True)
+    store.remove(scratch)
+    return cells, sums
+
+
+def _shapes(engine: Engine, new: NewData, panel: Panel, folder: Output) -> dict[str, Refit] | None:
+    """Refit the probabilities to the labelled rows, or say that those are too few."""
+    cells, sums = _count_outcomes(engine, new, panel, folder)
+    if reason := lack_of_outcomes(sums):
+        new.findings.append(Finding("level_only", f"{reason} {_LEVEL_ONLY}"))
+        return None
+    return outcome_fits(new.model, cells, sums)
 
 
 def _with_calibrated_rows(engine: Engine, index: Index, made: Recalibrated) -> Recalibrated:
@@ -140,11 +168,11 @@ def _with_calibrated_rows(engine: Engine, index: Index, made: Recalibrated) -> R
     return replace(made, model=made.model.with_baseline(baseline))
 
 
-def _basis(rows: str, new: NewData, times: pl.Series) -> dict[str, Any]:
+def _basis(rows: str, new: NewData, times: pl.Series, *, is_refitted: bool) -> dict[str, Any]:
     """Say which rows were counted, for the manifest."""
     ends = [] if times.has_nulls() else [times.min(), times.max()]
     periods = [period_text(each, new.model.data.keys.period) for each in ends]
-    return {"rows": rows, "periods": periods or None, "inputs": new.inputs}
+    return {"rows": rows, "periods": periods or None, "inputs": new.inputs, "refitted": is_refitted}
 
 
 def _manifest(

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
-from scipy.special import expit, logit
 
 from rareselect.errors import DataError
 from rareselect.evaluation.results import RunResults, model_of, table_names
@@ -12,7 +11,7 @@ from rareselect.monitoring.recalibration import Cells, Recalibrated, cell_cuts
 from rareselect.stats.arrays import Floats
 from rareselect.stats.isotonic import StepFunction
 from rareselect.stats.ranking import cell_of, share
-from rareselect.stats.recalibration import spread_over_steps
+from rareselect.stats.recalibration import carried, spread_over_steps
 
 # These need each row's probability, which no table has.
 _UNKNOWN = {
@@ -53,6 +52,8 @@ def _step_shares(risk: StepFunction, bands: pl.DataFrame) -> Iterator[Floats]:
     values = np.array(risk.values)
     for lower, upper, mean in bands.select("lower", "upper", "predicted").iter_rows():
         inside = (values * _ROUNDING >= lower) & ((values * _ROUNDING < upper) | (upper == 1))
+        if not inside.any():  # a refit has pooled its steps with those of the next band
+            inside = np.isclose(values, upper, rtol=_ROUNDING - 1, atol=0)
         if not inside.any():
             raise DataError(
                 "The probabilities in the run's model.json are not those of its "
@@ -75,10 +76,12 @@ def restated_tables(parent: RunResults, made: Recalibrated) -> dict[str, pl.Data
         tables["risk"] = parent.risk.with_columns(probability=risks)
     bands = []
     for (name,), lines in parent.calibration.group_by("model", maintain_order=True):
-        shares = np.array(list(_step_shares(model_of(parent).calibrations[name], lines)))
-        fit = made.fits[name]
-        edges = {n: expit(logit(lines[n].to_numpy()) + fit.intercept) for n in ("lower", "upper")}
-        bands.append(lines.with_columns(**edges, predicted=shares @ fit.probabilities))
+        old, new = model_of(parent).calibrations[name], made.fits[name].probabilities
+        shares = np.array(list(_step_shares(old, lines)))
+        edges = {
+            n: carried(lines[n].to_numpy(), np.array(old.values), new) for n in ("lower", "upper")
+        }
+        bands.append(lines.with_columns(**edges, predicted=shares @ new))
     return tables | {"calibration": pl.concat(bands)} | _grade_tables(parent, made)
 
 

@@ -105,6 +105,12 @@ def _variance(risk: Floats, rows: Floats, units: tuple[float, float]) -> Floats:
     return np.asarray(rows * risk * (1 - risk) * (units[0] * risk + units[1] * (1 - risk)))
 
 
+def carried(probabilities: Floats, old: Floats, new: Floats) -> Floats:
+    """Move any probabilities as the steps were moved, by interpolating the change in log-odds."""
+    odds, before = logit(probabilities), _log_odds(old)
+    return np.asarray(expit(odds + np.interp(odds, before, _log_odds(new) - before)))
+
+
 def spread_over_steps(probabilities: Floats, mean: float) -> Floats:
     """Return the most even shares of some steps that give this mean probability.
 

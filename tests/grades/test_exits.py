@@ -85,6 +85,40 @@ def test_a_table_of_dates_gives_what_the_flags_do_and_no_feature(run, book, loan
     assert_frame_equal(dated.term_structure, run.term_structure)
 
 
+def test_a_date_in_the_panel_counts_although_the_rows_stop_before_it(run, book):
+    frame = book.with_columns(paid_on=pl.when("paid_off").then("month").max().over("loan"))
+    frame = frame.filter(~pl.col("paid_off")).drop("paid_off")
+    dated = fitted(frame, exit="month >= paid_on")
+    assert dated.manifest["left_early"] == run.manifest["left_early"]
+    assert_frame_equal(dated.term_structure, run.term_structure)
+    # Each row is dated on the 1st, and a loan closes on the 15th of the month of its last row.
+    days = {
+        name: pl.date(2020 + month // 12, month % 12 + 1, day)
+        for name, month, day in (
+            ("month", pl.col("month"), 1),
+            ("paid_on", pl.col("paid_on") - 1, 15),
+        )
+    }
+    dated = fitted(frame.with_columns(**days), exit="month >= paid_on", period="month")
+    assert_frame_equal(dated.grades, run.grades)
+
+
+def test_neither_of_two_columns_that_an_exit_compares_is_a_feature_unless_trusted(book):
+    aged = book.with_columns(age=pl.col("month") + pl.col("loan") % 7)
+    aged = aged.with_columns(age_at_end=pl.when("paid_off").then("age").max().over("loan"))
+    found = fitted(aged.drop("paid_off"), exit="age >= age_at_end", trust=["age"])
+    assert not found.terms["term"].str.contains("age_at_end").any()
+    notes = [each for each in found.manifest["adjustments"] if "data.exit compares" in each]
+    assert len(notes) == 1 and '"age_at_end" is left out' in notes[0]
+
+
+def test_the_curves_of_a_run_s_own_data_leave_out_every_training_row(book):
+    run = rareselect.run(pipeline(HORIZON, 4, (2, 9)), data=book)
+    held_out = run.term_structure.filter(split="validation").drop("split")
+    for measured in (run.evaluate(book), run.monitor(book)):
+        assert_frame_equal(measured.term_structure.drop("split"), held_out)
+
+
 def test_a_register_keeps_vanished_loans_in_sight_but_stray_records_do_not(book, loans):
     whole = fitted(open_months(book), ends(loans), **DATED).manifest["left_early"]
     assert whole["followed"] > 0 == whole["lost"]
@@ -102,6 +136,8 @@ def test_quarterly_rows_support_a_shorter_horizon_only_if_events_are_dated(run, 
         assert ours.select(risk).item() == pytest.approx(monthly.select(risk).item(), rel=0.15)
     with pytest.raises(DataError, match="rows are 3 periods apart"):
         fitted(book.with_columns(pl.col("month") * 3))
+    with pytest.raises(DataError, match=r"within 8\. Use multiples of 3"):
+        fitted(book.with_columns(pl.col("month") * 3), horizons=(6, 8))
 
 
 def test_a_condition_that_does_not_date_the_exit_leaves_its_column_a_feature(book):

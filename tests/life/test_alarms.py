@@ -81,6 +81,7 @@ def test_grades_are_back_tested_and_one_that_fails_calls_for_recalibration(tmp_p
     safe, others = book(1, 4000, factor=4).filter(level == 0), book(2, 4000).filter(level > 0)
     found = graded.monitor(frame := pl.concat([safe, others]), output=tmp_path, **LIMITS)
     assert (found.advice, found.alarms) == ("recalibrate", ())
+    assert "in a part of its range" in found.reasons[0]
     assert "In grade 1, the event rate is over 1.25 times" in found.warnings[-1]
     measured = graded.evaluate(frame).grades.drop("split")
     assert_frame_equal(pl.read_parquet(tmp_path / "grades.parquet").drop("split"), measured)
@@ -92,6 +93,12 @@ def test_few_events_or_only_fitted_rows_never_show_that_a_model_holds(true):
     assert true.monitor(book(1, 100)).advice == "wait"
     fitted = book(0).filter(pl.col("loan").is_in(true.sample["loan"].implode()))
     assert "fitted to every row" in true.monitor(fitted).reasons[0]
+
+
+def test_data_without_events_is_called_so(true):
+    frame = book(1, 300)
+    assert 'no column "default"' in true.monitor(frame.drop("default")).reasons[0]
+    assert "No event is recorded" in true.monitor(frame.with_columns(default=False)).reasons[0]
 
 
 def test_the_latest_period_is_the_last_that_has_matured_when_a_limit_is_set(true):

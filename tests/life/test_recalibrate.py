@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 import rareselect
 from rareselect.cli import app
-from rareselect.stats.recalibration import refitted, shifted
+from rareselect.stats.recalibration import carried, refitted, shifted
 from tests.life.book import PIPELINE, book, matured
 from tests.support import folder_of
 
@@ -158,6 +158,27 @@ def test_a_rate_is_the_mean_of_the_training_rows_or_of_the_rows_at_risk(parent, 
         scores = parent.recalibrate(frame, rate=0.01, start=30).score(frame)
         rows = scores.filter(pl.col("month") >= 30, pl.col("status") != "after_event")
         assert probabilities(rows).mean().to_numpy() == pytest.approx(0.01)
+
+
+def test_with_a_rate_the_outcomes_give_the_shape_if_there_are_enough(tmp_path):
+    first, flatter = rareselect.run(PIPELINE, data=book(0, 1000)), book(2, 1500, blind=0.6)
+    both, refit = first.recalibrate(flatter, rate=0.01, output=tmp_path), first.recalibrate(flatter)
+    odds = [logit(run.recalibration["probability"].to_numpy()) for run in (both, refit)]
+    assert (
+        np.ptp(odds[0] - odds[1]) < 1e-9
+        and "less steeply" in (tmp_path / "report.html").read_text()
+    )
+    for frame in (flatter.head(360), flatter.drop("default")):
+        manifest = first.recalibrate(frame, rate=0.01).manifest
+        assert manifest["recalibration"]["fits"]["scorecard"]["slope"] == 1
+        assert any("only the level" in each for each in manifest["adjustments"])
+
+
+def test_a_band_s_limits_follow_steps_that_a_refit_has_bent():
+    old, new = np.array([0.01, 0.02, 0.1]), np.array([0.03, 0.03, 0.05])
+    assert carried(np.array([0, 0.01, 0.015, 0.1, 1]), old, new) == pytest.approx(
+        [0, 0.03, 0.03, 0.05, 1]
+    )
 
 
 def test_weights_count(later):

@@ -43,9 +43,7 @@ def next_events(
     on = sides[0].columns[: len(join.on)]
     panel, table = with_common_types(on, *sides)
     if join.time is None:
-        never = pl.repeat(None, table.height, dtype=pl.Int64, eager=True)
-        tried = {str(k): each for k, each in enumerate([never, *_dated(outcome, keys, values)])}
-        return pl.DataFrame(tried).min_horizontal().gather(found)
+        return dated_periods(outcome, keys, values).gather(found)
     time = next((c for c in outcome.columns if c.name == keys.time), None)
     now = values[join.time.name] if time and _are_alike(time.kind, join.time.kind) else None
     events = table.filter(_holds(outcome, keys, values, now)).select(*on, "period", next="period")
@@ -55,6 +53,13 @@ def next_events(
     )
     periods = pl.repeat(None, panel.height, dtype=pl.Int64, eager=True)
     return periods.scatter(pairs["asked"], pairs["next"])
+
+
+def dated_periods(outcome: Happening, keys: Keys, values: Mapping[str, pl.Series]) -> pl.Series:
+    """Return the period in which each row's own dates make the event true, or null."""
+    never = pl.repeat(None, len(next(iter(values.values()))), dtype=pl.Int64, eager=True)
+    tried = {str(k): each for k, each in enumerate([never, *_dated(outcome, keys, values)])}
+    return pl.DataFrame(tried).min_horizontal()
 
 
 def _dated(outcome: Happening, keys: Keys, values: Mapping[str, pl.Series]) -> Iterator[pl.Series]:
