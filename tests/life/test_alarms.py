@@ -96,7 +96,7 @@ def test_few_events_or_only_fitted_rows_never_show_that_a_model_holds(true):
 
 
 def test_data_without_events_is_called_so(true):
-    frame = book(1, 300)
+    frame = book(1, 1500)
     assert 'no column "default"' in true.monitor(frame.drop("default")).reasons[0]
     assert "No event is recorded" in true.monitor(frame.with_columns(default=False)).reasons[0]
 
