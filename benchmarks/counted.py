@@ -15,7 +15,7 @@ from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
-from rareselect.runtime import engine, exchange, store
+from rareselect.runtime import engine, store
 
 _counts, _lock = Counter(), threading.Lock()
 
@@ -25,9 +25,15 @@ def _add(**amounts):
         _counts.update(amounts)
 
 
+def _relayed(graph, name):
+    """Return the senders and the receivers of each exchange, if the pass is of relays."""
+    ways = {task.args[0].value[0] for task in graph.values()} if name == "relay" else ()
+    return [(way.senders, way.receivers) for way in ways]
+
+
 def count_passes():
     """Return a list, to which each later pass in this process adds its costs."""
-    passes, relayed = [], []
+    passes = []
 
     def reading(*arguments, original=store.reading, **named):
         _add(reads=1)
@@ -39,10 +45,9 @@ def count_passes():
             yield file
             _add(files=1, bytes=file.tell())
 
-    def deliver(engine, *exchanges, original=exchange.deliver):
-        relayed[:] = [(each.senders, each.receivers) for each in exchanges if not each.is_direct]
-        original(engine, *exchanges)
-        relayed.clear()
+    def hold(location, contents, original=store.hold):  # which a cluster would have to write
+        _add(files=1, bytes=contents.size)
+        original(location, contents)
 
     def compute(self, graph, keys, label, original=engine._Threads._compute):
         before, started, cpu = _counts.copy(), time.perf_counter(), time.process_time()
@@ -52,10 +57,10 @@ def count_passes():
             costs = {name: _counts[name] - before[name] for name in ("files", "reads", "bytes")}
             costs |= {"seconds": time.perf_counter() - started, "cpu": time.process_time() - cpu}
             tasks = {"name": names[0], "items": names.count(names[0]), "tasks": len(names)}
-            passes.append(tasks | costs | {"exchanges": list(relayed)})
+            passes.append(tasks | costs | {"exchanges": _relayed(graph, names[0])})
         return results
 
-    store.reading, store.writing, exchange.deliver = reading, writing, deliver
+    store.reading, store.writing, store.hold = reading, writing, hold
     engine._Threads._compute = engine._Threads._hold = compute
     return passes
 

@@ -51,6 +51,14 @@ def flags(rows):
     return rows.select("default", account=number // 240, month=number % 240, late=late)
 
 
+def daily(rows):
+    """Few entities with long names and fixed values, stored by period, so that values repeat."""
+    number = pl.int_range(pl.len())
+    fixed = {f"fixed{k}": (number % 300).hash(k) / 2**64 for k in range(8)}
+    name = pl.format("{}-{}", (number % 300).hash(1), (number % 300).hash(2))
+    return rows.with_columns(account=name, month=number // 300, **fixed).head(480_000)
+
+
 def noise(rows):
     """Nothing predicts the event, so the model reads no column."""
     return rows.with_columns(bankrupt=np.random.default_rng(0).random(rows.height) < 0.005)
@@ -65,6 +73,7 @@ SHAPES = {
     "narrow": lambda: (NARROW_PIPELINE, narrow()),
     "narrow_shuffled": lambda: (NARROW_PIPELINE, shuffled(narrow())),
     "one_flag": lambda: (NARROW_PIPELINE, flags(narrow())),
+    "daily": lambda: (NARROW_PIPELINE, daily(narrow()), "sample.non_event_rate=0.05"),
     "wide": lambda: (PAPER_PIPELINE, wide(), "scorecard.loss=logistic"),
     "wide_by_account": lambda: (PAPER_PIPELINE, wide().sort("account", "month")),
     "wide_shuffled": lambda: (PAPER_PIPELINE, shuffled(wide()), "evaluation.predictions=true"),
@@ -106,7 +115,9 @@ def compare(name, folder):
         peak, run = peak_of(lambda: rareselect.run(pipeline, overrides=settings), folder / "run")
     disk = asked.call_args.args[0]
     disk.features = run.manifest["features"]  # which `check` counts
-    likely, sure = (each.size / peak for each in disk.peaks(disk.stages))
+    sure = disk.peaks(disk.stages)[1].size / peak
+    disk.model_columns = ()  # which it cannot know
+    likely = disk.peaks(disk.stages)[0].size / peak
     print(
         f"{name}: a peak of {peak / disk.job.source.rows:.0f} bytes a row; the estimate is "
         f"{likely:.2f} of it, and the run is refused with less than {sure:.2f}",

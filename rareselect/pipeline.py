@@ -46,6 +46,7 @@ def run_job(job: Job, kind: type[AnyRun], *, fresh: bool = False) -> AnyRun:
         sample, summary = drawn.sample, rows.data.summary
         fitted = fit(sample, drawn.spec, stages, rows.training)
         model = fitted.model
+        disk.model_columns = model.catalog.columns
         findings = accepted([*rows.findings, *drawn.findings, *fitted.findings])
         offered = drawn.spec.plan.columns
         findings += calendar_term_findings(engine, model, sample, summary.calendar, offered)

@@ -6,7 +6,7 @@ what it is sure to write, and is warned of what it is likely to.
 
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
@@ -23,7 +23,7 @@ from rareselect.sample.estimate import estimate_size
 _COMPRESSION = 3  # a file that stays in memory takes about this many times its size on disk
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Peak:
     """The most bytes that a job holds on disk, and the stage in which it does."""
 
@@ -36,7 +36,7 @@ class Disk:
     """The disk that a job's `stages` write to, below the folder `work`.
 
     `in_memory` bytes of work files never reach it, nor do `resident_bytes` of the design. Set
-    `rows` once they are labelled, and `features` if they have been counted.
+    `rows`, `features` and `model_columns` as each becomes known.
     """
 
     job: Job
@@ -47,6 +47,7 @@ class Disk:
     remedy: str
     rows: Labelled | None = None
     features: int | None = None
+    model_columns: Collection[str] = ()
     _is_warned: bool = field(default=False, init=False)
 
     @property
@@ -92,11 +93,12 @@ class Disk:
         known = first_needs(self.job) if {"joins", "panel"} & set(stages) else {}
         if self.rows:
             features = self.job.plan.expected_features if self.features is None else self.features
-            known |= later_needs(self.rows, features, self.resident_bytes)
+            known |= later_needs(self.rows, features, self.resident_bytes, self.model_columns)
         needs = {name: known[name] for name in stages if name in known}
         likely = {name: each.likely for name, each in needs.items()}
         sure = {name: each.sure for name, each in needs.items()}
-        return self._peak(likely, self.in_memory / _COMPRESSION), self._peak(sure, self.in_memory)
+        least = self._peak(sure, self.in_memory)
+        return max(self._peak(likely, self.in_memory / _COMPRESSION), least), least
 
     def shortage(self, likely: Peak, sure: Peak, free: int) -> str:
         """Say what the job needs, and which keys would make it fit."""
@@ -115,7 +117,7 @@ class Disk:
         for (stage, need), held in zip(needs.items(), kept, strict=True):
             lasting = 0 if store.is_in_memory(self.work) else held  # which never stays in memory
             peaks.append(Peak(int(max(lasting, held + need.passing - in_memory)), stage))
-        return max(peaks, key=lambda peak: peak.size)
+        return max(peaks)
 
 
 def run_disk(job: Job, work: str, resident_bytes: int) -> Disk:

@@ -4,7 +4,7 @@ Work files are compressed, so a row may take ten bytes or several hundred. A few
 are therefore compressed in the same way. benchmarks/scratch.py compares the result with real runs.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,9 +21,9 @@ from rareselect.source.dataset import Partition, Source
 from rareselect.source.reader import glanced_groups, read_partition
 
 _GLANCE_ROWS, _COLUMNS_AT_ONCE = 2048, 256
-_SURE_SHARE = 0.5  # of what a stage must write, since the other rows may compress better
+_SURE_SHARE = 0.7  # of what a stage must write, since the other rows may compress better
 # These are bytes a row, once compressed.
-_POSITION, _HASH, _INDEX, _SCORES, _PREDICTIONS = 4, 8, 8, 12, 60
+_POSITION, _HASH, _INDEX, _JOINED, _SCORES, _PREDICTIONS = 4, 8, 8, 3, 12, 60
 _MODEL_COLUMNS = 30  # that a model and its tables usually read, however wide the data is
 
 
@@ -53,27 +53,33 @@ def ceiling(job: Job, rows: Labelled | None) -> int:
 def first_needs(job: Job) -> dict[str, StageNeeds]:
     """Return the needs of the stages that read every row, however few of them will be labelled."""
     source = job.tables[0].source if job.grid else job.source  # a log stands in for its grid
-    rows, sure = source.rows, 0 if job.grid else _SURE_SHARE
-    keys = _row_bytes(source, job.spec.keys.names)
-    is_hashed = source.kinds.get(job.spec.keys.entity or "") != "integer"
-    sent = rows * (_POSITION + keys + _HASH * is_hashed)
-    kept, passing = 0.0, 0.0
+    rows, entity = source.rows, job.spec.keys.entity
+    keys = _row_bytes(source, [entity] if entity else [])
+    keys += _HASH * (source.kinds.get(entity or "") not in ("integer", "number"))
+    sent = rows * (_POSITION + keys)
+    least = 0 if job.grid else rows * (_POSITION + keys / _repeats(job))
+    kept, passing = 0, 0.0
     for table in job.tables:
-        names = {*table.join.table_keys, *table.join.columns} & table.source.columns.keys()
-        own = _row_bytes(table.source, names)
-        brought = rows * (_POSITION + own * len(table.join.columns) / len(names))
+        own = _row_bytes(table.source, {*table.join.table_keys, *table.join.columns})
+        brought = rows * (_POSITION + _JOINED * len(table.join.columns))
         kept, passing = kept + brought, max(passing, table.source.rows * own + sent + brought)
     return {
         "joins": StageNeeds(Need(kept, passing)),
-        "panel": StageNeeds(Need(rows * _INDEX, sent), Need(0, sure * sent)),
+        "panel": StageNeeds(Need(rows * _INDEX, sent), Need(0, _SURE_SHARE * least)),
     }
 
 
-def later_needs(rows: Labelled, features: int, resident_bytes: int) -> dict[str, StageNeeds]:
-    """Return the needs of the stages that follow the split, given the number of inputs."""
+def later_needs(
+    rows: Labelled, features: int, resident_bytes: int, model_columns: Collection[str]
+) -> dict[str, StageNeeds]:
+    """Return the needs of the stages that follow the split, given the number of inputs.
+
+    `model_columns` are those that the model is known to read, so none before it is fitted.
+    """
     job, splits, index = rows.job, rows.splits, rows.index
     pipeline, every, columns = job.pipeline, job.source.rows, job.plan.columns
-    wide = _row_bytes(job.source, columns)
+    own, sure = _row_bytes(job.source, columns), _SURE_SHARE / _repeats(job)
+    wide = own + _JOINED * sum(len(table.join.columns) for table in job.tables)
     is_relayed = not index.by_range and min(len(job.partitions), job.blocks) > LANES
     copies = 0 if index.in_place else 1 + is_relayed  # of the columns that an exchange moves
 
@@ -89,15 +95,14 @@ def later_needs(rows: Labelled, features: int, resident_bytes: int) -> dict[str,
     scores = labelled * _SCORES
     predictions = labelled * _PREDICTIONS * pipeline.evaluation.predictions
     return {
-        "sample": StageNeeds(
-            Need(drawn, drawn * max(copies, 1)), Need(_SURE_SHARE * sampled * wide)
-        ),
+        "sample": StageNeeds(Need(drawn, drawn * max(copies, 1)), Need(0, sure * sampled * own)),
         "selection": StageNeeds(
             Need(0, max(0, design - resident_bytes)),
             Need(0, max(0, _SURE_SHARE * design - resident_bytes)),
         ),
         "evaluation": StageNeeds(
-            Need(0, max(copies * moved, min(copies, 1) * moved + scores + predictions))
+            Need(0, max(copies * moved, min(copies, 1) * moved + scores + predictions)),
+            Need(0, sure * min(copies, 1) * labelled * _row_bytes(job.source, model_columns)),
         ),
     }
 
@@ -107,22 +112,26 @@ def _sampled(rows: Labelled) -> int:
     return rows.splits.events[0] + int(rate * rows.splits.non_events)
 
 
-def _row_bytes(source: Source, names: Iterable[str]) -> float:
-    """Return the bytes that a row of some columns takes in a work file.
+def _repeats(job: Job) -> float:
+    """Return an entity's rows in one partition. A value that they share compresses away."""
+    if (entity := job.spec.keys.entity) is None:
+        return 1
+    some = job.partitions[:: len(job.partitions) // 3 + 1]
+    counts = (each.rows / read_partition(each, [entity]).to_series().n_unique() for each in some)
+    return max(counts, default=1)
 
-    A column that is joined from another table counts as the average of the others.
-    """
+
+def _row_bytes(source: Source, names: Iterable[str]) -> float:
+    """Return the bytes that a row takes in a work file, in those columns that the files hold."""
     stored = frozenset[str]().union(*source.layouts)
-    wanted = [name for name in names if name in source.columns and source.columns[name].dtype]
-    if not (own := [name for name in wanted if name in stored]):
-        return 0
+    own = [name for name in names if name in stored and source.columns[name].dtype is not None]
     size, rows = 0, 0
     for group in glanced_groups(source):
         glance = Partition((replace(group, rows=min(group.rows, _GLANCE_ROWS)),), source.columns)
         rows += glance.rows
         for start in range(0, len(own), _COLUMNS_AT_ONCE):
             size += sum(map(_compressed, read_partition(glance, own[start:][:_COLUMNS_AT_ONCE])))
-    return size / max(rows, 1) * len(wanted) / len(own)
+    return size / max(rows, 1)
 
 
 def _compressed(column: pl.Series) -> int:

@@ -269,7 +269,8 @@ def _addressees(reader: pa.ipc.RecordBatchFileReader) -> list[int] | None:
 
 def _routed(engine: Engine, way: Exchange) -> bool:
     """Save an exchange's routes if every sender has few receivers, and say whether that was so."""
-    shares = [_share(way.senders, part, LANES) for part in range(LANES)]
+    parts = LANES * relay_teams(way.senders, engine.parallelism())
+    shares = [_share(way.senders, part, parts) for part in range(parts)]
     found = engine.map(partial(Exchange.addressees, way), shares)
     if any(each is None for each in found):
         return False

@@ -20,7 +20,7 @@ ROWS = 40_000
 def pipeline(tmp_path_factory):
     random, data = np.random.default_rng(0), tmp_path_factory.mktemp("disk") / "data.parquet"
     columns = {f"x{k}": random.normal(size=ROWS) for k in range(8)}
-    keys = {"id": np.arange(ROWS) // 10, "t": np.arange(ROWS) % 10}
+    keys = {"id": np.arange(ROWS) // 2, "t": np.arange(ROWS) % 2}
     event = random.random(ROWS) < 0.01 * np.exp(columns["x0"])
     pl.DataFrame(keys | columns | {"event": event}).write_parquet(data)
     roles = {"entity": "id", "time": "t", "event": "event", "horizon": 0, "recurring": True}
@@ -80,12 +80,12 @@ def test_a_run_is_refused_before_its_first_stage(pipeline, disk):
 
 
 def test_too_large_a_sample_is_refused_before_it_is_drawn(pipeline, disk, caplog):
-    disk.size = 750_000
+    disk.size = 600_000
     for command in (check, lambda *_: rareselect.run(pipeline, output=disk.folder)):
         with pytest.raises(PipelineError, match=r"or lower sample\.non_event_rate"):
             command(pipeline, disk)
     assert store.names(f"{disk.folder}/.rareselect/stages") == ["panel", "split"]
-    run = rareselect.run(pipeline, output=disk.folder, overrides=["sample.non_event_rate=0.3"])
+    run = rareselect.run(pipeline, output=disk.folder, overrides=["sample.non_event_rate=0.05"])
     assert run.manifest["resumed"] == ["panel", "split"]
     assert caplog.text.count("for its work files") == 1  # it may fit, so it is only warned
 

@@ -106,8 +106,8 @@ def test_a_relay_writes_one_file_and_a_receiver_reads_one_of_each_team(tmp_path,
             way.send(sender, pl.DataFrame({"sender": np.full(20, sender)}), rows)
         exchange.deliver(engine, way)
         assert all(way.receive(k)["sender"].to_list() == list(range(64)) for k in rows.tolist())
-    assert (counts["tasks"], counts["files"]) == (16 + 64, 64 + 64)
-    assert counts["reads"] == 16 + 64 * 16 + 20 * 4  # for routes, by relays, and by receivers
+    assert (counts["tasks"], counts["files"]) == (64 + 64, 64 + 64)
+    assert counts["reads"] == 64 + 64 * 16 + 20 * 4  # for routes, by relays, and by receivers
 
 
 @pytest.mark.parametrize("scattering", [None, 7])
