@@ -246,7 +246,8 @@ def _begun(
     Dask's own timeouts would do, but their errors leave cycles of references. The futures of past
     passes would live on in them, and run again at a worker's death, when their files have gone.
     """
-    begun = asyncio.run_coroutine_threadsafe(work, client.loop.asyncio_loop)
+    loop: Any = client.loop  # Tornado's, which wraps asyncio's
+    begun = asyncio.run_coroutine_threadsafe(work, loop.asyncio_loop)
     try:
         yield begun
     finally:
