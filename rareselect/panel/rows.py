@@ -295,8 +295,8 @@ def arrange(rows: pl.DataFrame, spec: PanelSpec) -> tuple[pl.DataFrame, pl.DataF
     ties += ["partition", "row"] if spec.drops_copies else []  # the first copy gets the score
     if not spec.stands_alone:
         quickly = _sorted_by_hash(rows, bool(last)) if spec.keys.is_panel else None
-        by = *(n for n in order if n in rows), *last, *(n for n in ties if n in rows)
-        rows = rows.sort(*by) if quickly is None else quickly
+        leading, trailing = ([pl.col(n) for n in names if n in rows] for names in (order, ties))
+        rows = rows.sort(*leading, *last, *trailing) if quickly is None else quickly
     key, first = rows["key"].to_numpy(), changes(rows["key"])
     again = np.zeros(rows.height, bool)
     if spec.keys.is_panel:

@@ -20,6 +20,7 @@ from rareselect.runtime import store
 ONE_THREAD = pa.ipc.IpcReadOptions(use_threads=False)
 COMPRESSED = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 _SPELT_OUT: Any = {pl.Categorical: pl.String, pl.List(pl.Categorical): pl.List(pl.String)}
+_SMALL_FILE = 2**18  # bytes
 _GROUP_ROWS = 2**18
 _PLAIN_SHARE = 1 / 3  # of the room in memory
 
@@ -68,7 +69,9 @@ def write_as_parquet(location: str, frame: pl.DataFrame) -> None:
 @contextmanager
 def opened(location: str) -> Iterator[pa.ipc.RecordBatchFileReader]:
     with store.reading(location) as file:
-        yield pa.ipc.open_file(file, options=ONE_THREAD)
+        # Arrow reads a footer from disk on another thread, which costs more than a small file does.
+        is_small = isinstance(file, pa.OSFile) and file.size() <= _SMALL_FILE
+        yield pa.ipc.open_file(file.read_buffer() if is_small else file, options=ONE_THREAD)
 
 
 def read(location: str, number: int) -> pa.Table:
