@@ -9,7 +9,7 @@ import polars as pl
 
 from rareselect.features.catalog import Catalog
 from rareselect.features.kinds import KINDS, Typed
-from rareselect.panel.timeline import Block, Windows
+from rareselect.panel.timeline import Block, RowWindows
 from rareselect.source.values import Column, as_text, unnamed
 from rareselect.stats.arrays import Flags, Floats, Ints
 
@@ -34,7 +34,7 @@ class Calculator:
         self._category: dict[str, pl.Series] = {}
         self._histories: dict[str, Floats] = {}
         self._lags: dict[int, Ints] = {}
-        self._windows: dict[int, Windows] = {}
+        self._windows: dict[int, RowWindows] = {}
 
     def values(self, name: str) -> Floats:
         with np.errstate(all="ignore"):
@@ -79,13 +79,13 @@ class Calculator:
         rows = _cached(self._lags, periods, lambda: self.timeline.back(self.positions, periods))
         return self._padded(name)[rows]
 
-    def window(self, periods: int) -> Windows:
+    def window(self, periods: int) -> RowWindows:
         rows, oldest = self.positions, self.timeline.oldest
-        return _cached(self._windows, periods, lambda: Windows(oldest(rows, periods - 1), rows))
+        return _cached(self._windows, periods, lambda: RowWindows(oldest(rows, periods - 1), rows))
 
-    def lifetime(self, reach: int) -> Windows:
+    def lifetime(self, reach: int) -> RowWindows:
         rows = self.positions
-        return self.window(reach) if reach else Windows(self.timeline.start(rows), rows)
+        return self.window(reach) if reach else RowWindows(self.timeline.start(rows), rows)
 
     def value_age(self, name: str) -> Floats:
         """Return the periods since a number last had a value, or NaN if it never had one."""

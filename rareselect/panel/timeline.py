@@ -84,7 +84,7 @@ class Timeline:
 
 
 @dataclass(frozen=True)
-class Windows:
+class RowWindows:
     """Runs of rows, from each of `oldest` up to its row of `newest`. It unpacks as those two."""
 
     oldest: Ints
@@ -143,7 +143,7 @@ class Windows:
 
 def reduce_windows(combine: np.ufunc, values: Floats, oldest: Ints, newest: Ints) -> Floats:
     """Combine the values from each of the rows `oldest` up to its row of `newest`."""
-    return Windows(oldest, newest).reduce(combine, values)
+    return RowWindows(oldest, newest).reduce(combine, values)
 
 
 def _reduce_each(combine: np.ufunc, values: Floats, newest: Ints, remaining: Ints) -> Floats:

@@ -14,7 +14,7 @@ from rareselect.expressions.sql.nodes import Node
 from rareselect.expressions.sql.steps import Steps
 from rareselect.expressions.sql.values import Value
 from rareselect.features.kinds.moments import Sums
-from rareselect.panel.timeline import Block, Timeline, Windows
+from rareselect.panel.timeline import Block, RowWindows, Timeline
 from rareselect.source.values import Column
 from rareselect.stats.arrays import Flags, Floats, Ints
 
@@ -45,10 +45,10 @@ class Rows(Protocol):
     def lag(self, name: str, periods: int) -> Floats:
         """Return a feature's value so many periods before each position."""
 
-    def window(self, periods: int) -> Windows:
+    def window(self, periods: int) -> RowWindows:
         """Return the oldest and the newest row in each position's window of so many periods."""
 
-    def lifetime(self, reach: int) -> Windows:
+    def lifetime(self, reach: int) -> RowWindows:
         """Return the oldest and the newest row in each position's past. A reach of 0 is all."""
 
 
