@@ -7,6 +7,7 @@ import numpy as np
 
 from rareselect.model.card import Condition
 from rareselect.model.model import Model
+from rareselect.panel.joins.spec import Join
 from rareselect.report.wording import listed, opening, show
 
 _COMPARISONS = {">=": "{} or more", ">": "above {}", "<": "below {}", "<=": "{} or less"}
@@ -29,6 +30,7 @@ class Glossary:
         card = model.scorecard
         self._catalog = card.profile_catalog if card and profiled else model.catalog
         self._labels, self._period = model.labels, period
+        self._logs = {each.name: join for join in model.data.joins for each in join.aggregates}
         self._words: dict[str, str] = {}
         for name in self._catalog.features:  # each comes after its sources
             self._words[name] = self._labels.get(name) or self._spelt(name)
@@ -78,6 +80,9 @@ class Glossary:
             name, column = feature.name, self._catalog.columns.get(feature.name)
             if feature.kind == "derived":
                 found.append(Definition(self[name], "is derived as", f"{name} = {feature.text}"))
+            elif column and name in self._logs:
+                text = f"comes from the log {self._logs[name].name}, as"
+                found.append(Definition(self[name], text, name))
             elif column and self[name] != name:
                 found.append(Definition(self[name], "is the column", name))
             elif self[name] != self._spelt(name):
@@ -92,8 +97,21 @@ class Glossary:
 
     def notes(self, names: Iterable[str]) -> list[str]:
         """Say how each kind of feature behind these is computed, and when it is missing."""
-        kinds = (self._catalog.kind(feature.name) for feature in self._catalog.lineage(names))
-        return list(dict.fromkeys(k.note.format(period=self._period) for k in kinds if k.note))
+        read = [feature.name for feature in self._catalog.lineage(names)]
+        notes = [
+            k.note.format(period=self._period) for k in map(self._catalog.kind, read) if k.note
+        ]
+        notes += [self._log_note(self._logs[name]) for name in read if name in self._logs]
+        return list(dict.fromkeys(notes))
+
+    def _log_note(self, join: Join) -> str:
+        end = f"with the row's own {self._period}" + ", at its date" * join.by_date
+        if join.delay:
+            end = f"{join.delay} {self._period}{'s' * (join.delay > 1)} before the row's own"
+        return (
+            f"A window of the log {join.name} ends {end}. With no rows, its count and sum are 0, "
+            "and its other values are missing. All are missing if it starts before the log does."
+        )
 
 
 def comparison(op: str, cut: float) -> str:

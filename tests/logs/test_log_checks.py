@@ -75,6 +75,12 @@ def test_a_missing_month_is_short_history_and_not_a_quiet_one(dated):
     assert (_kinds(whole[2]), _kinds(gapped[2])) == ([], ["log_gap"])
 
 
+def test_a_half_loaded_month_is_named():
+    (finding,) = summarised(PANEL, LOG.filter((_MONTH != 6) | (pl.col("id") < 20)), by="channel")[2]
+    assert finding.kind == "thin_period"
+    assert "in the period of 2023-06-01" in finding.message
+
+
 def test_stray_rows_neither_begin_a_log_nor_keep_it_going():
     panel, log = book(accounts=600)
     strays = log[:3].with_columns(

@@ -64,6 +64,7 @@ def test_the_run_finds_the_planted_effect_and_names_it(run):
     assert not run.manifest["warnings"]
     report = Path(folder_of(run), "report.html").read_text()
     assert "umber of rows in pay, cash, last 3 months" in report
+    assert "A window of the log pay ends with the row" in report
 
 
 def test_check_counts_the_rows_matches_and_features(tables):

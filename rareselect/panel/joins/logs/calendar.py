@@ -196,6 +196,19 @@ class LogCalendar:
         is_short = own < min(_THIN * fewest, fewest - _SPREADS * (np.median(peers) - fewest))
         return (own, fewest) if is_short and (2**0.5) * (fewest**0.5 - own**0.5) > _CHANCE else None
 
+    def dips(self) -> Iterator[tuple[int, int, int]]:
+        """Yield each month or quarter that has far fewer rows than those before and the next.
+
+        It comes with its rows and the fewest of the others. A day or a week may be a holiday.
+        """
+        if self.period not in ("month", "quarter"):
+            return
+        periods, rows, _ = self.by_period()
+        for at in np.flatnonzero(rows[:-1] < _THIN * rows[1:]).tolist():
+            found = self.shortfall(int(periods[at]), _END_OF_TIME)
+            if found and found != (0, 0):
+                yield int(periods[at]), found[0], min(found[1], int(rows[at + 1]))
+
     def _busy(self) -> tuple[Ints, Ints]:
         """Return the ticks and their rows, without those in which a few rows break a silence."""
         kept, recent = list[int](), deque[int](maxlen=_LONGEST_PAST)

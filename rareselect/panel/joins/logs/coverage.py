@@ -153,7 +153,7 @@ class LogCoverage(Coverage):
         )
 
     def _gaps(self, first: int, end: int, trust: str) -> Iterator[Finding]:
-        """Name the silences that have ended, and that a window in use reaches."""
+        """Name the silences and the dips that have ended, and that a window in use reaches."""
         delay, reach = self.join.delay, max(self.log.longest, 1)
         end_tick = self.whole.last_ticks(np.array([end - delay]), None)[0]
         for outage in self.whole.outages:
@@ -164,6 +164,15 @@ class LogCoverage(Coverage):
                     f"window that reaches them is short history, and is null. {trust}"
                 )
                 yield Finding("log_gap", message)
+        for period, rows, others in () if self.log.is_trusted else self.whole.calendar.dips():
+            is_silent = any(each.first <= period <= each.resumed for each in self.whole.outages)
+            if first - reach < period + delay < end and not is_silent:
+                message = (
+                    f'The log "{self.join.name}" has {rows:,} rows in the period of '
+                    f"{self._text(period)}, where those around it have at least {others:,}. If it "
+                    f"is only partly loaded, the windows count only the rows that it has. {trust}"
+                )
+                yield Finding("thin_period", message)
 
     def _left_out(self) -> Iterator[Finding]:
         start = f'The log "{self.join.name}" has rows'

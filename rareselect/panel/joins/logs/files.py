@@ -22,7 +22,7 @@ from rareselect.panel.joins.logs.cells import rolled_up, stacked
 from rareselect.panel.joins.logs.copies import SAMPLED_ROWS, copy_findings, sample_rows
 from rareselect.panel.joins.logs.coverage import ACTIVE_PERIODS, Activity, LogCoverage
 from rareselect.panel.joins.logs.rows import LogRows
-from rareselect.panel.joins.logs.windows import Windows
+from rareselect.panel.joins.logs.windows import LogWindows
 from rareselect.panel.joins.questions import Questions, are_instants, in_batches
 from rareselect.panel.joins.spec import Join
 from rareselect.panel.keys import block_of
@@ -261,7 +261,7 @@ def _answer(plan: _LogPlan, whole: Completeness, order: tuple[int, Sequence[int]
     moments = asked["moment"].fill_null(0).to_numpy() if join.by_date else None
     periods = asked["period"].fill_null(0).to_numpy() - join.delay
     known = whole.known(periods, moments)
-    windows = Windows(join, asked, known, cells())
+    windows = LogWindows(join, asked, known, cells())
     hidden = [windows.ages(), pl.Series(known).set(asked["period"].is_null(), None)]
     plan.answers[0].send(block, exchange.positional(map(storable, hidden)), senders)
     features = {each.name: each for each in join.aggregates}

@@ -88,7 +88,7 @@ class _Run:
         return self._extremes[name].pop(window)
 
 
-class Windows:
+class LogWindows:
     """The features of some rows of the panel, whose keys are `asked`, from their keys' cells.
 
     `known` is the number of periods, up to each row's own, for which the log is whole. The first
