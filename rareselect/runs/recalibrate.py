@@ -137,7 +137,8 @@ def _to_rate(parent: AnyRun, request: Request, rate: float) -> AnyRun:
         made, calendar = moved_to_rate(model, cells, rate, shapes), index.summary().calendar
         wanted = np.unique(calendar.place(np.clip(calendar.starts, *index.wanted)))
         basis = _basis("at_risk", new, calendar.times.gather(wanted), is_refitted=bool(shapes))
-        manifest = _manifest(parent, made, listed_findings(new.findings), basis)
+        entries: dict[str, Any] = {"left_early": index.summary().left_early} if shapes else {}
+        manifest = _manifest(parent, made, entries | listed_findings(new.findings), basis)
         return _finish(parent, folder, made, manifest, restated_tables(parent, made))
 
 

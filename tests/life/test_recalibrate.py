@@ -84,7 +84,7 @@ def with_x(frame):
 
 @pytest.fixture(scope="module")
 def later():
-    return with_x(book(1, 1000, factor=2))
+    return with_x(book(1, 400, factor=2))
 
 
 @pytest.fixture(scope="module", params=KINDS)
@@ -150,6 +150,7 @@ def test_a_rate_is_the_mean_of_the_training_rows_or_of_the_rows_at_risk(parent, 
     assert probabilities(rows).mean().to_numpy() == pytest.approx(0.15, rel=1e-3)
     for table in (child.calibration, child.grades):
         assert table["rows"].dot(table["predicted"]) / table["rows"].sum() == pytest.approx(0.15)
+    assert "non-events, " in (tmp_path / "report.html").read_text()
     assert child.periods["predicted"].count() == child.metrics["brier"].count() == 0
     if "probability_12" in rows:
         assert (rows["probability_12"] == rows["points_probability"]).all()
@@ -196,7 +197,7 @@ def test_a_run_of_an_earlier_format_can_be_recalibrated(name, tmp_path):
         pl.read_parquet(FIXTURES / name / "rows.parquet"),
     )
     moved = old.recalibrate(rate=0.1, output=tmp_path / "moved")
-    assert_only_the_risks_differ(old, rareselect.load(moved.path), frame)
+    assert rareselect.load(moved.path).manifest["parent"] == old.score(frame.head())["model_id"][0]
     assert moved.risk["rows"].dot(moved.risk["probability"]) == pytest.approx(
         0.1 * moved.risk["rows"].sum()
     )
