@@ -156,6 +156,12 @@ def test_the_tutorial_ends_in_a_query_that_gives_the_scored_points(tutorial):
     assert run.manifest["warnings"] == []
 
 
+def test_the_tutorials_payments_put_cash_on_the_card(tutorial):
+    run = rareselect.load(tutorial / "runs" / "payments")
+    assert run.scorecard["characteristic"].str.starts_with("payments_count_cash").any()
+    assert run.manifest["warnings"] == []
+
+
 def pages_with(language):
     own = "tutorial", "committee", "life-cycle", "fairness", "recipes"
     return [name for name in PAGES if blocks(name, language) and name not in own]

@@ -43,7 +43,9 @@ def draft(tmp_path, monkeypatch):
 )
 def test_a_log_is_drafted_as_the_data(draft, log, time):
     owners = pl.DataFrame({"a": range(300), "income": np.arange(300) % 17 * 1.5})
-    data = draft(owners=owners, rows=log.with_columns(time).with_row_index("row_id"))
+    failed = pl.col("kind") == "default"
+    rows = log.with_columns(time, loss=failed * pl.col("a"), ever=failed.any().over("a"))
+    data = draft(owners=owners, rows=rows.with_row_index("row_id"))
     expected = {"path": "rows.parquet", "entity": "a", "time": "t", "period": "month", "log": True}
     expected |= {"by": "kind", "values": ["amount"], "horizon": 1}
     expected |= {"event": "\"kind\" = 'default'", "exit": "\"kind\" = 'closed'"}

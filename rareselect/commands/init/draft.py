@@ -242,7 +242,8 @@ def join_lines(join: JoinGuess, *, looks_ahead: bool) -> list[str]:
     if not join.on:
         advice = (
             "FILL IN: another table, but no column that it shares with the data, by name and "
-            "type, tells its rows apart. Name the key, and its time if it has several rows a key."
+            "type, tells its rows apart. Name the key, and its time if it has several rows a key. "
+            "If it is a log, add log = true, and give the data a time at which to summarise it."
         )
         return ["", *comment(advice), *(f"# {line}" for line in (*head, 'on = "..."'))]
     head.append(f"on = {one_or_more(join.on)}")

@@ -19,6 +19,7 @@ from rareselect.commands.init.keys import (
 from rareselect.commands.init.zones import local_dates
 from rareselect.config.data import JoinConfig, Period
 from rareselect.diagnostics.contents import ID_WORDS, words
+from rareselect.diagnostics.leaks import leaking_columns
 from rareselect.errors import DataError
 from rareselect.panel.joins.keys import table_periods
 from rareselect.panel.periods import instants
@@ -34,6 +35,7 @@ _COARSE_TO_FINE: tuple[Period, ...] = ("month", "week", "day", "hour")
 _FEWEST_PERIODS, _MOST_COUNTED = 9, 2_000
 _FEWEST_ROWS_EACH = 3  # With fewer, a customer's rows are separate applications.
 _MOST_COLUMNS = 20  # A wider table has its features already, unless its event ends a history.
+_WIDEST, _FEWEST_ENDS = 200, 10  # columns of any log; events that show how histories end
 _FINAL = 0.7  # the share of events in their entity's last period, if the event ends a history
 # The share of a joined table's rows that follow another of their key and period, from which it may
 # be a log, and from which it is one whatever its names.
@@ -136,8 +138,8 @@ class Histories:
                     return False
         return bool(loads <= _FEWEST_ROWS_EACH)
 
-    def summaries(self, taken: Collection[str], events: Collection[str] = ()) -> Summaries:
-        """Guess what to summarise of the columns not `taken`. Those of `events` are no values."""
+    def summaries(self, taken: Collection[str], barred: Collection[str] = ()) -> Summaries:
+        """Guess what to summarise of the columns not `taken`. The `barred` ones are no values."""
         free = [name for name in self.rows if name not in taken and not self.identifies(name)]
         levels = {n: self.rows[n].n_unique() for n in free if self.rows[n].dtype == pl.String}
         # A column that seldom changes describes the key, and not the row.
@@ -146,7 +148,7 @@ class Histories:
             name
             for name in free
             if (self.rows[name].dtype.is_numeric() or self.rows[name].dtype == pl.Boolean)
-            and name not in events
+            and name not in barred
             and not words(name) & ID_WORDS
         ]
         values.sort(key=lambda name: not self.varies(name).any())
@@ -173,22 +175,31 @@ def guess_panels(preview: Preview, rows: Rows) -> list[PanelGuess]:
     return [replace(keys, is_reloaded=True)] if histories.is_reloaded() else []
 
 
-def guess_log(preview: Preview, rows: Rows) -> LogGuess | None:
-    """Find an entity that has many rows at uneven times, in a table that is no panel.
+def guess_log(preview: Preview, rows: Rows, panel: PanelGuess | None = None) -> LogGuess | None:
+    """Find an entity that has many rows at uneven times, unless the table is a `panel`.
 
     Any column of repeated whole numbers could pass for one. So its name must say that it owns
-    the rows, or else an event must end its histories.
+    the rows, or else an event must end its histories. A log that numbers each entity's rows
+    looks like a panel, but its dates show several rows in a period.
     """
+    if panel and (panel.period or words(panel.time) & TIME_WORDS):
+        return None
     times = [name for name, values in rows.items() if _is_time(name, values)]
     times.sort(key=lambda name: (not rows[name].dtype.is_temporal(), not words(name) & TIME_WORDS))
     found = list[LogGuess]()
-    for entity in entity_columns(rows) if times else ():
+    for entity in entity_columns(rows) if times and len(rows) <= _WIDEST else ():
         try:
             trial = preview.entities(entity, list(rows), _ROWS) if entity not in times else {}
         except DataError:  # further rows hold values that identify nothing, such as fractions
             continue
         if trial and len(trial[entity]) >= _FEWEST_ROWS_EACH * trial[entity].n_unique():
             found += _logs_of(trial, entity, times[:_MOST_TIMES])
+    if panel:
+        found = [
+            each
+            for each in found
+            if each.keys.period and each.summaries.rows_each > 1 / (1 - _MANY)
+        ]
     return max(found, key=lambda guess: guess.ends, default=None)
 
 
@@ -244,24 +255,28 @@ def _logs_of(trial: Rows, entity: str, times: Sequence[str]) -> Iterator[LogGues
             continue
         ends, recurs = _course(histories, events[0].flags) if events else (False, False)
         if ends or (words(entity) & _OWNERS and len(rows) <= _MOST_COLUMNS):
-            leaving, column = guess_exit(
-                others, histories.is_last, events[0].event if events else None
-            )
-            flags = [
-                column,
-                *(each.column for each in events if each is events[0] or not each.horizon),
-            ]
+            event = events[0] if events else None
+            leaving, column = guess_exit(others, histories.is_last, event.event if event else None)
             keys = PanelGuess(entity, time, period, len(first) / first.sum(), 1, 1.0, 0.0)
-            summaries = histories.summaries([entity, *times], list(filter(None, flags)))
+            barred = [*filter(None, [column]), *(_telltales(others, first, event) if event else ())]
+            summaries = histories.summaries([entity, *times], barred)
             yield LogGuess(keys, summaries, events, leaving, ends, recurs)
+
+
+def _telltales(rows: Rows, first: Flags, event: EventGuess) -> Iterator[str]:
+    """Yield the columns that show the event as it happens, or give it away beforehand."""
+    numbers = {n: v for n, v in rows.items() if v.dtype.is_numeric() or v.dtype == pl.Boolean}
+    yield from (n for n in numbers if unnamed(rows[n]).filter(~event.flags).n_unique() == 1)
+    yield from leaking_columns(numbers, event.flags, first, 1)
+    yield event.column
 
 
 def _course(histories: Histories, flags: Flags) -> tuple[bool, bool]:
     """Say whether an event ends its entity's history, and whether entities have it again."""
-    owner, period = np.cumsum(histories.first) - 1, histories.period
+    owner, is_last = np.cumsum(histories.first) - 1, histories.is_last
     rises = flags & (histories.first | ~np.roll(flags, 1))
-    spells = np.unique(np.column_stack([owner[rises], period[rises]]), axis=0)
-    last = period[np.roll(histories.first, -1)][spells[:, 0]]
-    stays = flags[np.roll(histories.first, -1)][spells[:, 0]]
-    again = 1 - len(np.unique(spells[:, 0])) / len(spells)
-    return bool(np.mean((spells[:, 1] == last) | stays) >= _FINAL), bool(again > 1 - _FINAL)
+    is_final = is_last[rises] | flags[np.roll(histories.first, -1)][owner[rises]]
+    entities = len(np.unique(owner[rises]))
+    ends = entities >= _FEWEST_ENDS and is_final.mean() >= max(_FINAL, 1.5 * is_last.mean())
+    spells = np.unique(np.column_stack([owner[rises], histories.period[rises]]), axis=0)
+    return bool(ends), entities < _FINAL * len(spells)

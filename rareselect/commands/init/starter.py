@@ -56,7 +56,8 @@ def starter_pipeline(paths: Sequence[str]) -> str:
     panels = guess_panels(preview, rows)
     spells = None if panels and panels[0].consecutive >= _REGULAR else guess_spells(preview, rows)
     keys = panels[0] if panels and not spells else None
-    log = None if keys or spells else guess_log(preview, rows)
+    log = None if spells else guess_log(preview, rows, keys)
+    keys = None if log else keys
     owner = keys or spells or (log and log.keys)
     entity = owner.entity if owner else guess_flat_entity(rows)
     dated = guess_dated(source, rows, tables) if tables and not owner else None

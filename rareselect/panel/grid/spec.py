@@ -50,9 +50,10 @@ class LogGrid:
         """Return the grid as new data can give it. That data may lack the event, but no exit."""
         for name in [*keys.names, *(self.exit.names if self.exit else ())]:
             if name not in log.columns:
+                hint = suggest(name, [each for each in log.columns if each not in keys.names])
                 raise DataError(
                     f'The model was fitted to a log, and needs its column "{name}" to tell which '
-                    f"entities there are in each period.{suggest(name, log.columns)}"
+                    f"entities there are in each period.{hint}"
                 )
         log.require(keys.names)
         has_event = self.event and all(name in log.columns for name in self.event.names)
