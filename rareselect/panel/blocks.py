@@ -124,7 +124,7 @@ def read_blocks(
     moves = bool(batches) and not panel.in_place
     if mask or moves:
         work = partial(_request, panel.labels, mask, history, asked if moves else None, scratch)
-        engine.map(work, list(enumerate(panel.indexes)))
+        engine.map(work, list(enumerate(panel.indexes)), "Choosing rows")
     if moves:
         exchange.deliver(engine, asked)
         orders = [
@@ -161,7 +161,8 @@ def write_rows(
     if panel.in_place:
         return engine.sum(partial(_write_own, compute, keys, prefix), orders, "Writing")
     results = Exchange(f"{blocks[0].scratch}/results", len(blocks), len(panel.partitions))
-    names, counts = zip(*engine.map(partial(_send_back, compute, results), orders), strict=True)
+    sent = engine.map(partial(_send_back, compute, results), orders, "Scoring every row")
+    names, counts = zip(*sent, strict=True)
     exchange.deliver(engine, results)
     work = partial(_write_received, results, keys, names[0], prefix)
     rows = engine.sum(work, list(enumerate(panel.partitions)), "Writing")

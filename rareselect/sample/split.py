@@ -183,7 +183,8 @@ class SplitCounts:
 
 def count_splits(engine: Engine, index: Index, splitter: Splitter) -> SplitCounts:
     """Count the rows of each split, and refuse training rows that hold nothing to learn."""
-    cells, *clusters = engine.sum(partial(_count, splitter, index.labels), index.blocks)
+    work = partial(_count, splitter, index.labels)
+    cells, *clusters = engine.sum(work, index.blocks, "Counting")
     gap, train, validation = cells.tolist()
     excluded = index.summary().excluded | {"straddles_split": sum(gap)}
     lost = dict(index.counts.excluded_events) | {"straddles_split": gap[1]}
