@@ -43,7 +43,11 @@ class Calculator:
     def is_null(self, name: str) -> Flags:
         if isinstance(self.catalog.kind(name), Typed):
             values = self.series(name)
-            absent = values.fill_null("") == "" if values.dtype == pl.String else values.is_null()
+            absent = (
+                values.is_null() | (values == "") if values.dtype == pl.String else values.is_null()
+            )
+            if not absent.any():
+                return np.zeros(len(self.positions), bool)
             return absent.to_numpy()[self.positions]
         return np.isnan(self.values(name))
 

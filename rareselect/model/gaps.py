@@ -70,6 +70,8 @@ class Lookback(Frozen):
     def lacks(self, counts: PeriodCounts, timeline: Timeline, rows: Ints, period: Ints) -> Flags:
         """Mark the rows that lack some of these periods because the whole data lacks them."""
         is_unusual = counts.absent(self.newest, self.oldest) > self.usually_absent
+        if not is_unusual.any():
+            return np.zeros(len(rows), bool)
         lacking = np.isin(period, np.array(counts.periods)[is_unusual])
         start, stop = timeline.between(rows[lacking], self.newest, self.oldest)
         lacking[lacking] = stop - start < self.length

@@ -208,10 +208,11 @@ def _by_level(convert: Callable[[pl.Series], pl.Series], coded: pl.Series) -> pl
     """Convert each distinct text of a Categorical once, and give every row the result."""
     table = coded.rechunk().to_arrow()
     levels = pl.Series(table.dictionary).append(pl.Series([None], dtype=pl.String))
-    codes = pl.Series(table.indices).fill_null(len(levels) - 1)
-    # A level that no row has must not be refused.
-    is_used = pl.Series(np.bincount(codes.to_numpy(), minlength=len(levels)) > 0)
-    return convert(_null_where(levels, ~is_used).alias(coded.name)).gather(codes)
+    codes = table.indices.fill_null(len(levels) - 1) if table.null_count else table.indices
+    try:
+        return convert(levels.alias(coded.name)).gather(pl.Series(codes))
+    except DataError:  # only a level that some row has may be refused
+        return convert(unnamed(coded).alias(coded.name))
 
 
 @lru_cache(maxsize=256)

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from rareselect.errors import DataError
-from rareselect.source.values import as_entity, as_event, as_number, as_text, as_validation
+from rareselect.source.values import Column, as_entity, as_event, as_number, as_text, as_validation
 
 
 def column(values, dtype=None):
@@ -90,3 +90,15 @@ def test_columns_with_no_values(values, dtype):
     series = column(values, dtype)
     results = as_number(series), as_text(series), as_event(series, "x"), as_entity(series, "x")
     assert [result.to_list() for result in results] == [values] * 4
+
+
+@pytest.mark.parametrize("kind", ["text", "number", "boolean"])
+def test_coded_texts_are_cleaned_as_plain_ones_are(kind):
+    """The slice leaves out a word, which is then still a level but must not be refused."""
+    column, texts = Column("x", kind, ("NA",)), pl.Series("x", [" 1", None, "0", "NA", "", "word"])
+    coded = texts.cast(pl.Categorical)
+    assert column.clean(coded[:5]).equals(column.clean(texts[:5]))
+    assert column.category(coded[:5]).equals(column.category(texts[:5]))
+    if kind != "text":
+        with pytest.raises(DataError, match="word"):
+            column.clean(coded)
