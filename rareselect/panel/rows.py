@@ -38,7 +38,7 @@ from numpy.typing import NDArray
 from rareselect.config.base import Time
 from rareselect.errors import DataError, Finding, PipelineError
 from rareselect.panel.casing import count_miscased
-from rareselect.panel.joins.events import dated_periods
+from rareselect.panel.dating import dated_periods
 from rareselect.panel.keys import Keys, hash_contents, hash_entities, with_number
 from rareselect.panel.labels import (
     BY_PERIOD,

@@ -29,7 +29,7 @@ from rareselect.commands.init.zones import midnight_zone
 from rareselect.config.load import absolute
 from rareselect.diagnostics.contents import ID_WORDS, words
 from rareselect.errors import DataError
-from rareselect.panel.joins.keys import table_periods
+from rareselect.panel.dating import table_periods
 from rareselect.panel.joins.spec import key_type
 from rareselect.panel.periods import time_format
 from rareselect.panel.preview import Preview, Rows

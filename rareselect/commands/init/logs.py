@@ -21,7 +21,7 @@ from rareselect.config.data import JoinConfig, Period
 from rareselect.diagnostics.contents import ID_WORDS, words
 from rareselect.diagnostics.leaks import leaking_columns
 from rareselect.errors import DataError
-from rareselect.panel.joins.keys import table_periods
+from rareselect.panel.dating import table_periods
 from rareselect.panel.periods import instants
 from rareselect.panel.preview import Preview, Rows
 from rareselect.panel.timeline import changes

@@ -17,9 +17,9 @@ import polars as pl
 
 from rareselect.errors import DataError, Finding
 from rareselect.panel.casing import count_miscased, miscased_findings
+from rareselect.panel.dating import table_periods
 from rareselect.panel.grid.calendar import Span, period_ends, period_starts, span_of
 from rareselect.panel.grid.spec import LogGrid
-from rareselect.panel.joins.keys import table_periods
 from rareselect.panel.joins.tables import JoinedTable
 from rareselect.panel.keys import Keys, block_of, hash_entities
 from rareselect.panel.labels import BY_PERIOD

@@ -19,6 +19,7 @@ import polars as pl
 
 from rareselect.config.data import Period
 from rareselect.errors import DataError
+from rareselect.panel.dating import table_periods
 from rareselect.panel.joins.spec import Join
 from rareselect.panel.keys import Keys, hash_entities
 from rareselect.panel.periods import (
@@ -204,20 +205,6 @@ def _require_one_clock(key: str, theirs: pl.Series, ours: pl.Series, period: Per
             f"times such as {ours[-1]}. A plain count cannot be compared with a calendar's "
             f"{period}s. Export both as dates."
         )
-
-
-def table_periods(times: pl.Series, period: Period | None, *, is_last: bool = False) -> pl.Series:
-    """Number the periods of a table's times.
-
-    A weekend belongs to the next business day, or to the one before if the time `is_last`.
-    """
-    name, values = times.name, unnamed(times)
-    if period != "business_day":
-        return period_index(values, period, name)
-    days = period_index(values, "day", name)
-    if time_format(values.filter(days.is_first_distinct()).alias(name), "day") == "integer":
-        return days
-    return 5 * ((days + 3) // 7) + ((days + 3) % 7).clip(upper_bound=4 if is_last else 5)
 
 
 def key_columns(join: Join, read: Read) -> pl.DataFrame:

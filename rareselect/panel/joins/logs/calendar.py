@@ -12,8 +12,8 @@ import numpy as np
 import polars as pl
 
 from rareselect.config.data import Period
+from rareselect.panel.dating import table_periods
 from rareselect.panel.joins.aggregates import Log
-from rareselect.panel.joins.keys import table_periods
 from rareselect.panel.joins.logs.rows import NO_DAY
 from rareselect.panel.periods import MICROSECONDS_A_DAY
 from rareselect.panel.timeline import WHOLE_HISTORY

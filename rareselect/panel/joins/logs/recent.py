@@ -5,7 +5,8 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from rareselect.panel.joins.keys import blaming, table_periods
+from rareselect.panel.dating import table_periods
+from rareselect.panel.joins.keys import blaming
 from rareselect.panel.joins.logs.rows import log_times
 from rareselect.panel.joins.spec import Join
 from rareselect.panel.keys import Keys

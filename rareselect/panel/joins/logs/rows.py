@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 
 from rareselect.errors import DataError
+from rareselect.panel.dating import table_periods
 from rareselect.panel.joins.aggregates import Log
-from rareselect.panel.joins.keys import SeenTimes, blaming, key_columns, seen_times, table_periods
+from rareselect.panel.joins.keys import SeenTimes, blaming, key_columns, seen_times
 from rareselect.panel.joins.logs.groups import group_rows
 from rareselect.panel.joins.spec import Join
 from rareselect.panel.keys import Keys
