@@ -68,7 +68,9 @@ class Thresholds:
         usual = np.where(is_product, self.product, self.main)
         if self.raised is None:
             return usual
-        return np.maximum(usual, self.raised[is_product[:, None] * 1, terms].max(axis=1))
+        return np.maximum(
+            usual, self.raised[np.reshape(is_product, (-1, 1)) * 1, terms].max(axis=1)
+        )
 
 
 @dataclass(frozen=True)
