@@ -146,6 +146,11 @@ class PanelSpec:
         return not self.for_scoring or self.looks_back or self.bounds != WHOLE
 
     @property
+    def follows_dates(self) -> bool:
+        """Whether an event or an exit that is dated after an entity's last row can label a row."""
+        return bool(self.outcome and self.outcome.horizon) and not self.for_scoring
+
+    @property
     def stands_alone(self) -> bool:
         """Whether no row needs to meet another, so that the rows can stay where they are."""
         return self.keys.entity is None and not self.content and self.group is None
@@ -196,11 +201,10 @@ def read_keys(
             rows[role] = optional(partial(happening.events, in_period), pl.Boolean, False)
         if dated := {name: raw(name) for name in hidden if name.startswith(prefix)}:
             rows[f"next_{role}"] = pl.DataFrame(dated).min_horizontal()
-    exits = spec.exit.names if spec.exit and not spec.for_scoring else []
-    if spec.exit and keys.time in exits and exits[1:] and "next_exit" not in rows:
-        # As in "month >= closed_on", which no row meets if the rows stop before the closing.
-        dates = {name: in_period(name) for name in exits if name != keys.time}
-        rows["due_exit"] = dated_periods(spec.exit, keys, dates)
+        elif happening and spec.follows_dates and {keys.time} < set(happening.names):
+            # As in "month >= closed_on", which no row meets if the rows stop before the closing.
+            dates = {name: in_period(name) for name in happening.names if name != keys.time}
+            rows[f"due_{role}"] = dated_periods(happening, keys, dates)
     if keys.time is not None:
         rows["time"] = panel_times(raw(keys.time), keys)
         convert = partial(period_index, rows["time"], keys.period, keys.time)
@@ -351,8 +355,8 @@ def with_dated_events(rows: pl.DataFrame, last_known: int) -> pl.DataFrame:
     panel's own column may yet be revised, so only that of an entity's last row counts.
     """
     is_last = pl.col("first").shift(-1, fill_value=True)
-    if "due_exit" in rows:
-        rows = rows.with_columns(next_exit=pl.when(is_last).then("due_exit")).drop("due_exit")
+    due = {f"due_{role}": f"next_{role}" for role in ("event", "exit") if f"due_{role}" in rows}
+    rows = rows.with_columns(pl.when(is_last).then(name) for name in due).rename(due)
     period, roles = pl.col("period"), [role for role in ("event", "exit") if f"next_{role}" in rows]
     if not roles:
         return rows.with_columns(real=True)

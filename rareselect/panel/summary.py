@@ -244,7 +244,7 @@ def count_block(
         "first_events": onset,
         "reaching_events": onset & reaches,
         "entering_events": onset & reaches & first,
-        "lapsed": ended & ~event & ~exited,
+        "lapsed": ended & ~event & ~exited & real,
         "inside": placed & inside,
         "at_risk": placed & ~ended,
         "at_risk_inside": placed & ~ended & inside,

@@ -8,6 +8,7 @@ from polars.testing import assert_frame_equal
 
 import rareselect
 from rareselect.errors import DataError, PipelineError
+from rareselect.evaluation.results import model_of
 from tests.grades.loans import pipeline
 from tests.support import folder_of
 
@@ -101,6 +102,15 @@ def test_a_date_in_the_panel_counts_although_the_rows_stop_before_it(run, book):
     }
     dated = fitted(frame.with_columns(**days), exit="month >= paid_on", period="month")
     assert_frame_equal(dated.grades, run.grades)
+
+
+def test_so_does_the_date_of_an_event_and_a_later_closing_does_not_reset_it(run, book, loans):
+    dates = ends(loans.filter(pl.col("end") == pl.col("last")))["ends"]
+    dates = dates.with_columns(pl.col("paid_on").fill_null(pl.col("default_on") + 2))
+    frame = book.filter(~pl.col("default") | (pl.col("loan") % 2 == 0)).join(dates, "loan", "left")
+    dated = fitted(frame.drop("default", "paid_off"), **DATED | {"joins": None})
+    assert_frame_equal(dated.term_structure, run.term_structure)
+    assert not model_of(dated).data.event_flag_resets
 
 
 def test_neither_of_two_columns_that_an_exit_compares_is_a_feature_unless_trusted(book):
