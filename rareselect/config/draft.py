@@ -162,6 +162,10 @@ def _explain_inline(fault: ErrorDetails) -> str:
 def _expectation(fault: ErrorDetails) -> str:
     if fault["type"] in ("missing", "too_long"):
         return 'pairs, such as [["balance", "limit"]]'
+    if fault["type"] == "too_short" and not fault["input"]:
+        return "at least one item"
+    if fault["type"].startswith(("greater_than", "less_than")):
+        return fault["msg"].replace("Input should be ", "a number ")
     return _EXPECTED.get(fault["type"]) or fault["msg"].replace("Input should be ", "")
 
 

@@ -8,7 +8,8 @@ import pytest
 
 from rareselect.errors import InputError
 from rareselect.panel.joins.aggregates import Log
-from rareselect.panel.joins.logs.calendar import Completeness, LogCalendar
+from rareselect.panel.joins.logs.calendar import LogCalendar
+from rareselect.panel.joins.logs.completeness import Completeness, with_beginning
 from tests.logs.harness import book, summarised
 
 PANEL, LOG = book()

@@ -59,7 +59,11 @@ class Log:
 
     A log's first period is whole if its first row comes at most `grace` days into it. `active` is
     the share of training's rows whose key had a recent row, and `level_shares` has each level's
-    lowest share of a period's rows. New data is compared with those two.
+    lowest share of a period's rows. `value_shares` has the lowest share that had each value. New
+    data is compared with those three.
+
+    A period that has under `ordinary_dip` times the rows of those around it was only partly loaded,
+    unless it is one of the `low_seasons`, which count from 0 in each year.
     """
 
     aggregates: tuple[Aggregate, ...]
@@ -73,6 +77,9 @@ class Log:
     grace: int | None = None
     active: float | None = None
     level_shares: dict[str, float] = field(default_factory=dict)
+    value_shares: dict[str, float] = field(default_factory=dict)
+    ordinary_dip: float = 0.0
+    low_seasons: tuple[int, ...] = ()
 
     def decimals_of(self, value: str | None) -> int:
         """Return the decimal places to which a value is rounded before it is added up."""

@@ -15,12 +15,10 @@ from rareselect.config.data import Period
 from rareselect.panel.dating import table_periods
 from rareselect.panel.joins.aggregates import Log
 from rareselect.panel.joins.logs.rows import NO_DAY
-from rareselect.panel.periods import MICROSECONDS_A_DAY
-from rareselect.panel.timeline import WHOLE_HISTORY
-from rareselect.stats.arrays import Floats, Ints
+from rareselect.stats.arrays import Ints
 
 NEVER = 2**40  # the period in which a log with no rows begins
-_END_OF_TIME = 2**60  # a tick
+END_OF_TIME = 2**60  # a tick
 _DAYS = {"hour": 1 / 24, "day": 1, "business_day": 1, "week": 7, "month": 30, "quarter": 91}
 _DAYS |= {"year": 365}
 # The earlier periods that one is compared with, so that a weekend or a season is no surprise.
@@ -33,7 +31,7 @@ _SHORTEST_PAST, _LONGEST_PAST = 28, 92  # days before a silence, which show what
 _SHORTEST_STRETCH = 14  # days of a period that are judged before it is over
 _LATELY = 7  # days
 _FEWEST_MISSED = 30  # rows that a silence would have held
-_THIN, _CHANCE, _SPREADS = 0.7, 4.5, 2
+THIN, _CHANCE, _SPREADS = 0.7, 4.5, 2
 
 
 def peers_of(period: Period | None) -> tuple[int, ...]:
@@ -138,7 +136,7 @@ class LogCalendar:
         The silence after the last row has no end, so it is one of them unless the log is sparse.
         """
         ticks, rows = self._busy()
-        lengths = np.diff(ticks, append=_END_OF_TIME) - 1
+        lengths = np.diff(ticks, append=END_OF_TIME) - 1
         honest, shortest = lengths.copy(), int(holidays / self._tick_days)
         for at in np.flatnonzero(lengths > shortest).tolist():
             last = int(ticks[at])
@@ -193,21 +191,8 @@ class LogCalendar:
         if is_brief or len(peers) < 2 or peers.min() < _FEWEST_MISSED:
             return 0, 0
         own, fewest = int(rows[0]), int(peers.min())
-        is_short = own < min(_THIN * fewest, fewest - _SPREADS * (np.median(peers) - fewest))
+        is_short = own < min(THIN * fewest, fewest - _SPREADS * (np.median(peers) - fewest))
         return (own, fewest) if is_short and (2**0.5) * (fewest**0.5 - own**0.5) > _CHANCE else None
-
-    def dips(self) -> Iterator[tuple[int, int, int]]:
-        """Yield each month or quarter that has far fewer rows than those before and the next.
-
-        It comes with its rows and the fewest of the others. A day or a week may be a holiday.
-        """
-        if self.period not in ("month", "quarter"):
-            return
-        periods, rows, _ = self.by_period()
-        for at in np.flatnonzero(rows[:-1] < _THIN * rows[1:]).tolist():
-            found = self.shortfall(int(periods[at]), _END_OF_TIME)
-            if found and found != (0, 0):
-                yield int(periods[at]), found[0], min(found[1], int(rows[at + 1]))
 
     def _busy(self) -> tuple[Ints, Ints]:
         """Return the ticks and their rows, without those in which a few rows break a silence."""
@@ -218,43 +203,3 @@ class LogCalendar:
                 kept.append(at)
                 recent.append(rows)
         return np.array(self.ticks, np.int64)[kept], np.array(self.rows, np.int64)[kept]
-
-
-@dataclass(frozen=True)
-class Completeness:
-    """Where a log is whole: from the period `first`, and again after each of its `outages`.
-
-    If it `has_dates` with no time of day, a row of the panel sees all of its own day.
-    """
-
-    calendar: LogCalendar
-    first: int
-    outages: tuple[Outage, ...]
-    has_dates: bool
-
-    @classmethod
-    def of(cls, calendar: LogCalendar, log: Log, has_dates: bool = False) -> Self:
-        calendar = calendar.since(log.earliest)
-        outages = () if log.is_trusted else tuple(calendar.outages(log.grace))
-        return cls(calendar, calendar.first_period(log), outages, has_dates)
-
-    def last_ticks(self, periods: Ints, moments: Ints | None) -> Ints:
-        """Return the last tick that rows can see whole, given their periods and any moments."""
-        ticks = self.calendar.first_ticks(periods + 1) - 1
-        if moments is None:
-            return ticks
-        if not self.calendar.is_daily:  # the row's own hour has only just begun
-            return ticks - 1
-        return np.minimum(ticks, moments // MICROSECONDS_A_DAY - (not self.has_dates))
-
-    def elapsed(self, periods: Ints, moments: Ints | None) -> Floats:
-        """Return the share of their own periods that rows can see."""
-        start, stop = (self.calendar.first_ticks(periods + k) for k in (0, 1))
-        return np.clip((self.last_ticks(periods, moments) - start + 1) / (stop - start), 0, 1)
-
-    def known(self, periods: Ints, moments: Ints | None) -> Ints:
-        """Return for how many periods, up to each of these, the log is known to be whole."""
-        noticed = [outage.noticed for outage in self.outages]
-        starts = np.maximum.accumulate([self.first, *(outage.resumed for outage in self.outages)])
-        passed = np.searchsorted(noticed, self.last_ticks(periods, moments), side="right")
-        return np.clip(periods - starts[passed] + 1, 0, WHOLE_HISTORY)

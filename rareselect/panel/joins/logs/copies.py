@@ -26,22 +26,29 @@ from rareselect.source.reader import read_partition
 SAMPLED_ROWS = 200_000
 _MOST_COPIES = 64  # of a row in the sample. With more, it is one of a log's ordinary repeats.
 _MULTIPLES = (2, 3, 5)  # one of which divides any likely number of loads
-_NEARLY_ALL, _FEWEST_ROWS = 0.9, 5
+_NEARLY_ALL, _MOST_KINDS, _FEWEST_ROWS = 0.9, 0.8, 5
 _EVIDENCE = 16  # nats, so that chance does as much about once in ten million times
 _GROUPINGS = ("file", "period", "day", "all")
-_LOAD_STAMP = re.compile(r"(?i)load|ingest|batch|extract|export|import|etl|file|run_?id")
+_FEWEST_KINDS = 20  # of time and values, among a period's repeats, for them to need no more proof
+_LOAD_STAMP = re.compile(
+    r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))"  # the start of a word, so that "profile" is no file
+    r"(?i:(?:up|re)?load|ingest|batch|extract|export|import(?!an)|etl|(?:source)?file|run_?id)"
+)
 
 
 def sample_rows(rows: LogRows, number: int, partition: Partition, share: float) -> pl.DataFrame:
     """Return about this share of a partition's rows, each with its place and its hash."""
-    columns = [*rows.keys, pl.Series(rows.instant), *map(pl.Series, rows.values)]
+    columns = [*rows.keys, *map(pl.Series, (rows.instant, rows.level, *rows.values))]
     hashes = exchange.positional(columns).hash_rows().to_numpy()
     taken = np.flatnonzero(hashes <= np.uint64(min(int(share * 2**64), 2**64 - 1)))
     positions = rows.positions[taken]
     ends = list(accumulate(extent.rows for extent in partition.extents))
     files = pl.Series([extent.file.name for extent in partition.extents], dtype=pl.String)
+    values = [pl.Series(each[taken]) for each in (rows.level, *rows.values)]
     sample = {
         "hash": hashes[taken],
+        "values": exchange.positional(values).hash_rows(),
+        "instant": rows.instant[taken],
         "partition": np.full(len(taken), number),
         "row": positions,
         "file": files.gather(np.searchsorted(ends, positions, side="right")),
@@ -63,11 +70,48 @@ def copy_findings(
 
     The samples' hashes cover only what the features read. Rows that seem to be copies are compared
     again in their other columns, such as an identifier, but for those that could describe a load.
+    A period that stands out from the rest needs no such proof, since a load may number its rows.
     """
-    suspects = [rows for *_, rows in _repeated(sample)]
+    suspects = list(_repeated(sample))
     if not suspects:
         return
-    is_suspect = pl.col("hash").is_in(pl.concat(suspects)["hash"].unique().implode())
+    if not (found := [each for each in suspects if _stands_out(each[0], each[2], sample)]):
+        hashes = pl.concat(rows["hash"] for *_, rows in suspects)
+        sample = _compared_in_full(engine, join, source, partitions, sample, hashes)
+        found = list(_repeated(sample))
+    for grouping, multiple, rows in found:
+        files = sample.filter(pl.col("hash").is_in(rows["hash"].implode()))["file"].unique().sort()
+        where = _described(join, grouping, rows, period)
+        if where is None or (grouping == "file" and len(files) == 1 and len(source.files) == 1):
+            continue
+        held = f" The copies are in {quoted(files[:3])}{' and others' * (len(files) > 3)}."
+        message = (
+            f'In the log "{join.name}", nearly every row{where} occurs '
+            f"{'twice' if multiple == 2 else f'{multiple} times'} with the same key, time and "
+            f"values, as if it had been loaded more than once.{held * (len(source.files) > 1)} "
+            f'Remove the copies. If they are all real, add "{join.name}" to data.trust.'
+        )
+        yield Finding("log_loaded_twice", message)
+        return
+
+
+def _stands_out(grouping: str, rows: pl.DataFrame, sample: pl.DataFrame) -> bool:
+    """Whether these are a few periods of varied repeats, in a log whose others have none."""
+    if grouping != "period" or 2 * rows["period"].n_unique() >= sample["period"].n_unique():
+        return False
+    return rows.n_unique(["instant", "values"]) >= _FEWEST_KINDS * rows["period"].n_unique()
+
+
+def _compared_in_full(
+    engine: Engine,
+    join: Join,
+    source: Source,
+    partitions: Sequence[Partition],
+    sample: pl.DataFrame,
+    hashes: pl.Series,
+) -> pl.DataFrame:
+    """Return the sample with these hashes replaced by ones that cover the other columns too."""
+    is_suspect = pl.col("hash").is_in(hashes.unique().implode())
     read = {*join.table_keys, *join.stored_columns}
     names = [
         name
@@ -79,21 +123,7 @@ def copy_findings(
     parts = sample.filter(is_suspect).partition_by("partition")
     orders = [(partitions[part["partition"][0]], part) for part in parts]
     rehashed = engine.map(partial(_rehash, names), orders, "Comparing repeated rows")
-    sample = pl.concat([sample.filter(~is_suspect), *rehashed])
-    for grouping, multiple, rows in _repeated(sample):
-        files = sample.filter(pl.col("hash").is_in(rows["hash"].implode()))["file"].unique().sort()
-        where = _described(join, grouping, rows, period)
-        if where is None or (grouping == "file" and len(files) == 1 and len(source.files) == 1):
-            continue
-        held = f" The copies are in {quoted(files[:3])}{' and others' * (len(files) > 3)}."
-        message = (
-            f'In the log "{join.name}", nearly every row{where} occurs '
-            f"{'twice' if multiple == 2 else f'{multiple} times'}, as if it had been loaded more "
-            f"than once.{held * (len(source.files) > 1)} Remove the copies. If they are all real, "
-            f'add "{join.name}" to data.trust.'
-        )
-        yield Finding("log_loaded_twice", message)
-        return
+    return pl.concat([sample.filter(~is_suspect), *rehashed])
 
 
 def _described(join: Join, grouping: str, rows: pl.DataFrame, period: Period | None) -> str | None:
@@ -131,6 +161,10 @@ def _repeated(sample: pl.DataFrame) -> Iterator[tuple[str, int, pl.DataFrame]]:
                 parts = (share, usual), (1 - share, 1 - usual)
                 evidence = rows * sum(np.nan_to_num(p * np.log(p / q)) for p, q in parts)
             found = groups.filter(~others & (rows >= _FEWEST_ROWS) & (evidence > _EVIDENCE))
+            if found.height:  # Two fees on each account may fill a day, but leave the rest single.
+                kinds = distinct.group_by(grouping, "values").agg(share=is_repeated.mean())
+                kinds = kinds.group_by(grouping).agg((pl.col("share") > 0.5).mean())
+                found = found.join(kinds.filter(pl.col("share") >= _MOST_KINDS), grouping)
             if found.height:
                 yield grouping, multiple, sample.join(found.select(grouping), grouping)
 

@@ -10,7 +10,8 @@ import polars as pl
 from rareselect.errors import Finding
 from rareselect.panel.joins.aggregates import Log
 from rareselect.panel.joins.coverage import Coverage
-from rareselect.panel.joins.logs.calendar import NEVER, Completeness
+from rareselect.panel.joins.logs.calendar import NEVER
+from rareselect.panel.joins.logs.completeness import Completeness, Dip
 from rareselect.panel.joins.spec import Join, quoted
 from rareselect.panel.periods import period_text
 from rareselect.panel.summary import strays
@@ -49,6 +50,7 @@ class LogCoverage(Coverage):
     whole: Completeness
     activity: tuple[Activity, ...]
     levels: tuple[tuple[int, int, int], ...]
+    filled: tuple[tuple[int, ...], ...]  # each period, its rows, and those that have each value
     unplaced: int  # rows of the log that have no key or no time
 
     @property
@@ -66,7 +68,10 @@ class LogCoverage(Coverage):
         shares = [each / each.sum() for each in counts if each.sum()]
         lowest = np.min(shares, axis=0).tolist() if shares else []
         usual = dict(zip(self.log.levels, lowest, strict=False))
-        log = replace(self.log, active=active, level_shares=usual)
+        filled = [np.divide(line[2:], line[1]) for line in self.filled if line[0] in periods]
+        names = (column.name for column in self.log.values)
+        values = dict(zip(names, np.min(filled, axis=0).tolist() if filled else [], strict=False))
+        log = replace(self.log, active=active, level_shares=usual, value_shares=values)
         return replace(self.join, matched=self.share(first, last), log=log)
 
     def last_whole(self, first: int, last: int) -> int:
@@ -108,6 +113,7 @@ class LogCoverage(Coverage):
         for message in doubts:
             kind = "part_loaded_table" if is_scheduled else "low_match"
             yield Finding(kind, message + by_name * is_scheduled)
+        yield from self._emptied(first, end, by_name if is_scheduled else None)
         needed = end - join.delay - max(self.log.longest, 1) + 1
         if self.whole.first > needed:
             has = f"is whole only from {self._text(self.whole.first)}"
@@ -156,7 +162,8 @@ class LogCoverage(Coverage):
         """Name the silences and the dips that have ended, and that a window in use reaches."""
         delay, reach = self.join.delay, max(self.log.longest, 1)
         end_tick = self.whole.last_ticks(np.array([end - delay]), None)[0]
-        for outage in self.whole.outages:
+        dips = [dip.outage for dip in self.whole.dips]
+        for outage in (each for each in self.whole.outages if each not in dips):
             if outage.stop <= end_tick and outage.resumed + delay + reach - 1 > first:
                 message = (
                     f'The log "{self.join.name}" is silent from {self._tick_text(outage.start)} '
@@ -164,15 +171,50 @@ class LogCoverage(Coverage):
                     f"window that reaches them is short history, and is null. {trust}"
                 )
                 yield Finding("log_gap", message)
-        for period, rows, others in () if self.log.is_trusted else self.whole.calendar.dips():
-            is_silent = any(each.first <= period <= each.resumed for each in self.whole.outages)
-            if first - reach < period + delay < end and not is_silent:
+        for dip in self.whole.dips:
+            if first - reach < dip.resumed - 1 + delay and dip.resumed + delay <= end:
+                yield self._dip_finding(dip, trust)
+
+    def _dip_finding(self, dip: Dip, trust: str) -> Finding:
+        most = "at most " * (dip.resumed > dip.first + 1)
+        fall = (
+            f'The log "{self.join.name}" has {most}{dip.rows:,} rows in '
+            f"{'each of the ' * bool(most)}{self._span(dip.first, dip.resumed - 1)}, where those "
+            f"around have at least {dip.others:,}."
+        )
+        if dip.outage is None:
+            doubt = "If it is only partly loaded, the windows count only the rows that it has."
+            return Finding("thin_period", f"{fall} {doubt} {trust}")
+        message = (
+            f"{fall} It seems to be only partly loaded, so a later row's window that reaches back "
+            f"to it is short history, and is null. Load the rest. {trust}"
+        )
+        return Finding("log_gap", message)
+
+    def _emptied(self, first: int, end: int, by_name: str | None) -> Iterator[Finding]:
+        """Name each value that is null throughout periods in use, as when a column is renamed.
+
+        A scheduled job, which is told how to score the period `by_name`, is refused.
+        """
+        if not self.filled:
+            return
+        periods, rows, *known = np.array(self.filled).T
+        own = periods + self.join.delay
+        is_used = (first - max(self.log.longest, 1) < own) & (own <= end)
+        for column, count in zip(self.log.values, known, strict=True):
+            usual = self.log.value_shares.get(column.name, float(np.median(count / rows)))
+            is_empty = (usual * rows >= _FEWEST_OF_LEVEL) & (count < _VANISHED * usual * rows)
+            empty = periods[is_empty & is_used].tolist()
+            is_habit = self.log.active is None and (np.diff(empty) > 1).sum() > 1  # as on Sundays
+            if empty and not is_habit:
                 message = (
-                    f'The log "{self.join.name}" has {rows:,} rows in the period of '
-                    f"{self._text(period)}, where those around it have at least {others:,}. If it "
-                    f"is only partly loaded, the windows count only the rows that it has. {trust}"
+                    f'In the log "{self.join.name}", "{column.name}" is null in nearly every row '
+                    f"of {self._span(empty[0], empty[-1])}, though "
+                    f"{usual:.0%} of the rows usually have it. Its sums there count as 0. Check "
+                    "that it is loaded, and has not been renamed."
                 )
-                yield Finding("thin_period", message)
+                kind = "null_period" if by_name is None else "part_loaded_table"
+                yield Finding(kind, message + (by_name or ""))
 
     def _left_out(self) -> Iterator[Finding]:
         start = f'The log "{self.join.name}" has rows'
@@ -236,6 +278,11 @@ class LogCoverage(Coverage):
     def _text(self, period: int) -> str:
         form = self.join.time_format or "integer"
         return "" if period == NEVER else period_text(period, self.period, form)
+
+    def _span(self, first: int, last: int) -> str:
+        if first == last:
+            return f"the period of {self._text(first)}"
+        return f"periods from {self._text(first)} to {self._text(last)}"
 
     def _tick_text(self, tick: int) -> str:
         is_daily = self.whole.calendar.is_daily

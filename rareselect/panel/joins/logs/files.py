@@ -14,11 +14,11 @@ import numpy as np
 import polars as pl
 
 from rareselect.errors import accepted
-from rareselect.panel.joins.aggregates import Log
 from rareselect.panel.joins.coverage import lines_of
 from rareselect.panel.joins.keys import NEVER, SeenTimes, hash_keys, settle_times
-from rareselect.panel.joins.logs.calendar import Completeness, LogCalendar, peers_of
+from rareselect.panel.joins.logs.calendar import LogCalendar, peers_of
 from rareselect.panel.joins.logs.cells import rolled_up, stacked
+from rareselect.panel.joins.logs.completeness import Completeness, with_beginning
 from rareselect.panel.joins.logs.copies import SAMPLED_ROWS, copy_findings, sample_rows
 from rareselect.panel.joins.logs.coverage import ACTIVE_PERIODS, Activity, LogCoverage
 from rareselect.panel.joins.logs.rows import LogRows
@@ -148,7 +148,7 @@ def join_log(
     if bounds.in_pipeline and plan.last is not None:
         counts = counts.filter(pl.col("period") <= plan.last)
     calendar = LogCalendar.of(counts, keys.period)
-    log, has_dates = _with_beginning(log, calendar), join.time_format in ("date", "yyyymmdd")
+    log, has_dates = with_beginning(log, calendar), join.time_format in ("date", "yyyymmdd")
     plan, whole = (
         replace(plan, join=replace(join, log=log)),
         Completeness.of(calendar, log, has_dates),
@@ -175,6 +175,7 @@ def join_log(
         whole=whole,
         activity=tuple(map(Activity._make, activity.sort("period").rows())),
         levels=tuple(levels.rows()),
+        filled=tuple(counts.drop("day", "level").group_by("period").sum().sort("period").rows()),
         unplaced=sum(each.unplaced for each in sent),
     )
     return met, sides
@@ -196,17 +197,6 @@ def _narrowed(plan: _LogPlan, periods: pl.Series, moments: pl.Series) -> _LogPla
     first = periods[0] - join.delay - max(join.lookback, judged) + 1
     cuts = tuple(moments.sort()) if len(moments) <= _MOST_CUTS else None
     return replace(plan, periods=(first, periods[-1] - join.delay), cuts=cuts)
-
-
-def _with_beginning(log: Log, calendar: LogCalendar) -> Log:
-    """Learn how a log begins, unless a model has already."""
-    if log.first_period is not None:
-        return log
-    if not log.is_trusted:
-        earliest = calendar.after_strays()
-        calendar = calendar.since(earliest)
-        log = replace(log, earliest=earliest, grace=calendar.grace())
-    return replace(log, first_period=calendar.first_period(log))
 
 
 def _send_cells(plan: _LogPlan, run: Sequence[tuple[int, Partition]]) -> list[_Sent]:

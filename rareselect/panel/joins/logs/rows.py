@@ -88,7 +88,7 @@ class LogRows:
         return self.where(kept)
 
     def count(self, join: Join, keys: Keys) -> tuple[pl.DataFrame, SeenTimes]:
-        """Count the rows by period, day and level, and describe their times."""
+        """Count the rows and their values by period, day and level, and describe their times."""
         columns = {"period": self.period, "day": self.day, "level": self.level}
         group, leaders = group_rows(columns.values())
         counts = {name: each[leaders].astype(np.int64) for name, each in columns.items()}
@@ -97,7 +97,11 @@ class LogRows:
         some = self.times.gather(np.union1d(self.positions[firsts], self.positions[::step]))
         times = local_times(some, keys, join.time)
         seen = seen_times(times, table_periods(times, keys.period), keys)
-        return pl.DataFrame(counts | {"rows": np.bincount(group)}), seen
+        counts["rows"] = np.bincount(group)
+        for position, values in enumerate(self.values):
+            nulls = np.bincount(group[np.isnan(values)], minlength=len(leaders))
+            counts[f"known {position}"] = counts["rows"] - nulls
+        return pl.DataFrame(counts), seen
 
 
 def log_times(times: pl.Series, join: Join, keys: Keys) -> pl.Series:
