@@ -44,6 +44,8 @@ class Plan:
     windowed: tuple[str, ...] = ()
     lagged: tuple[str, ...] = ()  # those that do get them, as the columns of a log's own grid
     summarised: dict[str, str] = field(default_factory=dict)  # the log's column that each one reads
+    # The log, its `by` column and the level, for each feature that is kept within one.
+    log_levels: dict[str, tuple[str, str, str]] = field(default_factory=dict)
 
     @cached_property
     def without_history(self) -> frozenset[str]:

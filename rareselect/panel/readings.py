@@ -31,6 +31,10 @@ _AMOUNT_NAME = re.compile(
     r"(?:$|[^a-z])"
 )
 _NUMBERING_NAME = re.compile(r"(?i)(?:^|[^a-z])(?:no|nr|num|number|ref|cd|band|bucket)[^a-z]*$")
+_DATE_PART = re.compile(
+    r"(?i)(?:(?:post|posted|posting|txn|transaction|event|payment|load|year)_?)?"
+    r"(?:year|quarter|month|week|day|period|yyyymm(?:dd)?)"
+)
 _MOST_WORDS = 5  # With more, a column is a category, some of whose levels are digits.
 _FEW_LEVELS = 20  # So few levels lose little as a category, so a doubt about them is no refusal.
 _SHORTEST_IDENTIFIER, _MOST_DIGITS = 8, 15
@@ -148,6 +152,11 @@ def _names_an_amount(name: str) -> bool:
 def names_a_code(name: str) -> bool:
     """Recognise a name such as payment_id or merchant_code."""
     return bool(_CODE_NAME.search(name) or _NUMBERING_NAME.search(name))
+
+
+def names_a_date_part(name: str) -> bool:
+    """Recognise a name such as year or posted_month, but not days or amount_last_month."""
+    return bool(_DATE_PART.fullmatch(name))
 
 
 def _are_codes(name: str, numbers: list[str]) -> bool:

@@ -234,6 +234,14 @@ def _with_tables(plan: Plan, joins: Sequence[Join], config: DataConfig) -> Plan:
     features = [each for join in joins for each in join.aggregates]
     own = joins[0].aggregates if config.log else ()
     read = {each.name: each.value for each in features if each.value is not None}
+    levels = {
+        each.name: (join.name, join.log.by.name, each.level)
+        for join in joins
+        for each in join.aggregates
+        if join.log and join.log.by and each.level is not None
+    }
+    trusted = [name for name in read if read[name] in config.trust]
+    trusted += [name for name, (_, by, _) in levels.items() if by in config.trust]
     return replace(
         plan,
         tables={join.name: join.columns for join in joins if not join.log},
@@ -241,7 +249,8 @@ def _with_tables(plan: Plan, joins: Sequence[Join], config: DataConfig) -> Plan:
         windowed=tuple(each.name for each in features if each.window),
         lagged=tuple(each.name for each in own if each.describes_period),
         summarised=read,
-        trusted=(*plan.trusted, *(name for name in read if read[name] in config.trust)),
+        log_levels=levels,
+        trusted=(*plan.trusted, *trusted),
     )
 
 

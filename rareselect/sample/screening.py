@@ -75,7 +75,7 @@ def screen_sample(
         for each in _suspects(catalog, doubted, table)
         if each.mark.within or f"{each.subject} is missing" not in excluded
     ]
-    leaks = _leak_findings(engine, catalog, plan.summarised, suspects, screen, scratch)
+    leaks = _leak_findings(engine, catalog, plan, suspects, screen, scratch)
     findings = [*serials.values(), *leaks]
     if values and screen.training.splitter.config.group is None:
         findings += copy_findings(list(values.values()), table.label, table.entity)
@@ -127,17 +127,20 @@ def _suspects(
 def _leak_findings(
     engine: Engine,
     known: Catalog,
-    summarised: Mapping[str, str],
+    plan: Plan,
     suspects: Sequence[Suspect],
     screen: Screen,
     scratch: str,
 ) -> Iterator[Finding]:
     """Judge the suspects on all the training rows. With no suspect, no row is read.
 
-    A log's column is reported once for all the features in which it is `summarised`.
+    A log's column is reported once for all the features that summarise it, and so is a level.
     """
     if not suspects:
         return
+    summarised, levels = plan.summarised, plan.log_levels
+    counts = levels.keys() - summarised  # If a level's count leaks, then its rows do.
+    suspects = sorted(suspects, key=lambda each: each.subject not in counts)
     marks = [mark for each in suspects for mark in (each.mark, each.nearest) if mark]
     names = list(dict.fromkeys(name for mark in marks for name in mark.features))
     catalog, training = known.only(names), screen.training
@@ -165,6 +168,15 @@ def _leak_findings(
                     f'add the log\'s column "{column}" to data.exclude, or take it out of values'
                 )
                 trusted = column
+            elif name in counts:
+                reported.update(each for each in levels if levels[each] == levels[name])
+                reported.update(summarised)  # The values cannot be judged until the rows are gone.
+                log, trusted, level = levels[name]
+                removal = (
+                    f'remove the rows whose "{trusted}" is "{level}" from the log "{log}", or date '
+                    "them when they became known. Excluding the feature is not enough, since the "
+                    "log's totals count those rows too"
+                )
             yield Finding(
                 "leakage",
                 f'"{name}" looks like a leak: in training, {reason}. If its values were filled in '

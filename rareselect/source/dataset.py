@@ -46,6 +46,11 @@ class Source:
         return any(isinstance(file, Frame) for file in self.files)
 
     @property
+    def folder_keys(self) -> set[str]:
+        """Return the columns that `key=value` folders name, even if the files store them too."""
+        return {key for file in self.files for key in file.hive_values}
+
+    @property
     def kinds(self) -> dict[str, Kind]:
         """Return the usable columns. One that files disagree on is refused only when read."""
         return {name: column.kind for name, column in self.columns.items() if column.kind}

@@ -53,6 +53,14 @@ def test_a_log_is_drafted_as_the_data(draft, log, time):
     assert rareselect.check("pipeline.toml").warnings == []
 
 
+def test_a_write_off_is_an_event_and_a_year_is_no_value(draft, log):
+    rows = log.with_columns(
+        pl.col("kind").replace("default", "write-off"), year=pl.col("t").dt.year()
+    )
+    data = draft(rows=rows)
+    assert (data["event"], data["values"]) == ("\"kind\" = 'write-off'", ["amount"])
+
+
 @pytest.mark.parametrize("has_clock", [False, True])
 def test_a_log_is_drafted_beside_a_panel(draft, log, panel, has_clock):
     rows = log.filter(pl.col("kind").is_in(["cash", "shop"])).drop("region")

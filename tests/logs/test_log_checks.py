@@ -15,6 +15,7 @@ from tests.logs.harness import book, summarised
 PANEL, LOG = book()
 _MONTH, _DAY = pl.col("at").dt.month(), pl.col("at").dt.day()
 _NUMBERED = LOG.with_row_index("payment_id")
+_FEES = PANEL.select("id", at=pl.col("t").dt.month_start(), channel=pl.lit("fee"), amount=5.0)
 
 
 def _kinds(findings):
@@ -51,11 +52,19 @@ def test_a_copied_file_is_refused_and_named(tmp_path):
     [
         pl.concat([LOG, LOG[::3]]),
         pl.concat([LOG, LOG]).with_row_index("payment_id"),
+        pl.concat([LOG.with_columns(profile=pl.lit(each)) for each in "ab"]),
+        pl.concat([LOG, _FEES, _FEES]),
         pl.concat([LOG] * 8)
         .sample(fraction=1, with_replacement=True, seed=0)
         .select("id", pl.col("at").dt.month_start()),
     ],
-    ids=["some", "with their own ids", "nothing but repeats"],
+    ids=[
+        "some",
+        "with their own ids",
+        "of two profiles",
+        "two fees a month",
+        "nothing but repeats",
+    ],
 )
 def test_identical_payments_all_count(log):
     features, _, findings = summarised(PANEL, log)
@@ -76,10 +85,60 @@ def test_a_missing_month_is_short_history_and_not_a_quiet_one(dated):
     assert (_kinds(whole[2]), _kinds(gapped[2])) == ([], ["log_gap"])
 
 
-def test_a_half_loaded_month_is_named():
-    (finding,) = summarised(PANEL, LOG.filter((_MONTH != 6) | (pl.col("id") < 20)), by="channel")[2]
-    assert finding.kind == "thin_period"
-    assert "in the period of 2023-06-01" in finding.message
+@pytest.mark.parametrize("thin", [[6], [6, 7]])
+def test_half_loaded_months_are_a_gap_once_the_log_recovers(thin):
+    panel, log = book(accounts=300)
+    half, month = log.filter(~_MONTH.is_in(thin) | (pl.col("id") < 150)), panel["t"].dt.month()
+    features, _, (finding,) = summarised(panel, half, by="channel", windows=[3])
+    assert finding.kind == "log_gap"
+    assert "2023-06-01" in finding.message
+    assert set(month.filter(features["pay_count_3"].is_null())) == {
+        1,
+        2,
+        thin[-1] + 1,
+        thin[-1] + 2,
+    }
+    earlier = summarised(panel, half.filter(thin[-1] >= _MONTH), by="channel", windows=[3])[0]
+    assert earlier.filter(month <= thin[-1]).equals(features.filter(month <= thin[-1]))
+
+
+def test_a_season_is_no_gap_and_neither_is_a_dip_in_an_erratic_log():
+    def outages(training, new):
+        fitted, given = (
+            LogCalendar("month", False, tuple(range(len(rows))), rows) for rows in (training, new)
+        )
+        dips = Completeness.of(given, with_beginning(Log(()), fitted)).dips
+        return [dip.first for dip in dips if dip.outage]
+
+    year = (1000, 1020, 990, 1000, 1010, 980, 1000, 400, 1000, 1030, 1000, 990)
+    assert outages(year, year) == [7]
+    assert outages(year * 2, year) == []
+    assert outages((1000, 1500, 700, 1400) * 3, year) == []
+
+
+def test_a_value_that_is_null_throughout_a_month_is_named():
+    emptied = LOG.with_columns(pl.when(_MONTH != 6).then("amount"))
+    (finding,) = summarised(PANEL, emptied, by="channel")[2]
+    assert '"amount" is null in nearly every row of the period of 2023-06-01' in finding.message
+
+
+def test_a_month_that_was_loaded_again_under_new_numbers_is_refused():
+    log = pl.concat([LOG, LOG.filter(_MONTH == 5)]).with_row_index("payment_id")
+    with pytest.raises(InputError, match="every row of the month 2023-05-01 occurs twice"):
+        summarised(PANEL, log)
+
+
+def test_rows_after_the_end_choose_no_level():
+    log = LOG.with_columns(pl.when(_MONTH < 10).then("channel").otherwise(pl.lit("app")))
+    join = summarised(PANEL, log, {"end": "2023-09"}, by="channel", windows=[1])[1]
+    assert join.log.levels == ["card", "cash"]
+
+
+def test_folders_and_parts_of_the_date_are_no_values(tmp_path):
+    log = LOG.with_columns(shard=pl.col("id") % 2, year=pl.col("at").dt.year())
+    log.write_parquet(tmp_path, partition_by="shard")
+    join = summarised(PANEL, tmp_path, windows=[1])[1]
+    assert [column.name for column in join.log.values] == ["amount"]
 
 
 def test_stray_rows_neither_begin_a_log_nor_keep_it_going():

@@ -11,6 +11,7 @@ import rareselect
 from rareselect.config.compute import ComputeConfig
 from rareselect.errors import DataError
 from rareselect.panel.rows import Bounds
+from rareselect.runs.job import prepare
 from rareselect.runs.score import score_to_folder
 from tests.logs.harness import book, pipeline, summarised
 from tests.support import folder_of, score_files
@@ -74,6 +75,18 @@ def test_check_counts_the_rows_matches_and_features(tables):
     assert facts["Log"].endswith("% of the rows in use match")
 
 
+def test_a_posting_that_gives_the_event_away_is_one_finding_about_its_rows(tables):
+    panel, log = tables
+    before = pl.col("t").dt.month_start().dt.offset_by("-2d")
+    postings = panel.filter("event").select("id", at=before, channel=pl.lit("lost"), amount=20.0)
+    joins, quick = {"pay": pl.concat([log, postings])}, {"selection": {"model": "none"}}
+    with pytest.raises(DataError, match='remove the rows whose "channel" is "lost"') as raised:
+        rareselect.run(pipeline(**_JOIN) | quick, data=panel, joins=joins)
+    assert str(raised.value).count("looks like a leak") == 1
+    trusted = prepare(pipeline({"trust": ["channel"]}, **_JOIN), data=panel, joins=joins)
+    assert "pay_count_lost_1" in trusted.plan.trusted
+
+
 def test_later_rows_never_change_an_earlier_score(run, tables):
     panel, log = tables
     early, scores = panel["t"].dt.month() <= 6, run.score(panel, {"pay": log})
@@ -126,6 +139,7 @@ def test_the_latest_period_reads_only_the_files_that_it_needs(run, tables, tmp_p
         (lambda log: log.filter((_MONTH < 12) | (pl.col("id") < 150)), "only partly loaded"),
         (lambda log: log.with_columns(pl.col("id") + 280), "is written alike in both"),
         (lambda log: log.with_columns(pl.col("channel").replace("cash", "csh")), "renamed"),
+        (lambda log: log.with_columns(pl.when(_MONTH < 12).then("amount")), "null in nearly every"),
         (lambda log: log.clear(), "has no rows"),
     ],
 )

@@ -77,7 +77,10 @@ def _flags(rows: Rows, is_wanted: Callable[[str], bool]) -> Iterator[tuple[str, 
 
 
 def _sounds_like_event(text: str) -> bool:
-    return any(word in _EVENT_WORDS or word.startswith(_EVENT_STEMS) for word in words(text))
+    named = words(text)
+    if "writeoff" in named or ("off" in named and named & {"write", "written", "charge"}):
+        return True
+    return any(word in _EVENT_WORDS or word.startswith(_EVENT_STEMS) for word in named)
 
 
 def _sounds_like_exit(text: str) -> bool:

@@ -24,6 +24,7 @@ from rareselect.errors import DataError
 from rareselect.panel.dating import table_periods
 from rareselect.panel.periods import instants
 from rareselect.panel.preview import Preview, Rows
+from rareselect.panel.readings import names_a_date_part
 from rareselect.panel.timeline import changes
 from rareselect.runtime.exchange import positional
 from rareselect.source.values import as_entity, unnamed
@@ -150,6 +151,7 @@ class Histories:
             if (self.rows[name].dtype.is_numeric() or self.rows[name].dtype == pl.Boolean)
             and name not in barred
             and not words(name) & ID_WORDS
+            and not names_a_date_part(name)
         ]
         values.sort(key=lambda name: not self.varies(name).any())
         # A window is unknown until the log is that old, which must leave most periods.

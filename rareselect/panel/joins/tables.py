@@ -186,7 +186,7 @@ def _summarised(
     """Give a log its features, or refuse names that the panel has already."""
     with_columns_of(panel, table, config.time)  # a wrong key is refused before any row is read
     name = table.join.name
-    log, findings = survey_log(name, keys, table.source, config)
+    log, findings = survey_log(table.join, keys, table.source, config)
     columns = tuple(each.name for each in log.aggregates)
     if clashes := [column for column in columns if column in panel.columns]:
         raise DataError(

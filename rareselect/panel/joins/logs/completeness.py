@@ -14,7 +14,7 @@ from rareselect.stats.arrays import Floats, Ints
 
 _SEASONS = {"month": 12, "quarter": 4}  # A thin day or week may be a holiday, and is not judged.
 _LONGEST_DIP, _FEWEST_PERIODS = 3, 8
-_USUAL_CHANGES = 7  # A dip is ordinary within so many of the median changes between periods.
+_USUAL_CHANGES = 4  # A dip is ordinary within so many of the median changes between periods.
 _LOW_AGAIN = 0.8  # of the period before, a year after a dip
 
 

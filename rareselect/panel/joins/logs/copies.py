@@ -113,12 +113,13 @@ def _compared_in_full(
     """Return the sample with these hashes replaced by ones that cover the other columns too."""
     is_suspect = pl.col("hash").is_in(hashes.unique().implode())
     read = {*join.table_keys, *join.stored_columns}
+    folders = source.folder_keys
     names = [
         name
         for name, column in source.columns.items()
         if column.dtype is not None
         if name in read
-        or not (name in source.hive or column.dtype.is_temporal() or _LOAD_STAMP.search(name))
+        or not (name in folders or column.dtype.is_temporal() or _LOAD_STAMP.search(name))
     ]
     parts = sample.filter(is_suspect).partition_by("partition")
     orders = [(partitions[part["partition"][0]], part) for part in parts]

@@ -3,11 +3,8 @@
 from functools import partial
 
 import numpy as np
-import polars as pl
 
-from rareselect.panel.dating import table_periods
-from rareselect.panel.joins.keys import blaming
-from rareselect.panel.joins.logs.rows import log_times
+from rareselect.panel.joins.logs.rows import log_periods
 from rareselect.panel.joins.spec import Join
 from rareselect.panel.keys import Keys
 from rareselect.panel.recent import only_files, period_ranges
@@ -27,7 +24,7 @@ def log_files_needed(join: Join, source: Source, keys: Keys, wanted: tuple[int, 
     assert join.time
     if source.is_frame or not source.rows:
         return source
-    ranges = period_ranges(source, join.time.name, partial(_periods, join, keys))
+    ranges = period_ranges(source, join.time.name, partial(log_periods, join, keys))
     first, last = (period - join.delay for period in wanted)
     first -= max(join.lookback, _JUDGED.get(keys.period or "", 3))
     is_old, is_begun = ranges[:, 1] < first, ranges[:, 0] <= last
@@ -36,9 +33,3 @@ def log_files_needed(join: Join, source: Source, keys: Keys, wanted: tuple[int, 
         is_old &= ranges[:, 1] < newest
     kept = np.flatnonzero(is_begun & ~is_old).tolist()
     return only_files(source, kept) if kept else source
-
-
-def _periods(join: Join, keys: Keys, times: pl.Series) -> pl.Series:
-    assert join.time
-    with blaming(f"{join.key}.time"):
-        return table_periods(log_times(times, join, keys).alias(join.time.name), keys.period)

@@ -113,6 +113,13 @@ def log_times(times: pl.Series, join: Join, keys: Keys) -> pl.Series:
     return local_times(times, keys, join.time)
 
 
+def log_periods(join: Join, keys: Keys, times: pl.Series) -> pl.Series:
+    """Return the period of each of a log's stored times."""
+    assert join.time
+    with blaming(f"{join.key}.time"):
+        return table_periods(log_times(times, join, keys).alias(join.time.name), keys.period)
+
+
 def _periods(times: pl.Series, day: Ints, keys: Keys) -> pl.Series:
     """Number the periods. For dates, the calendar is consulted once for each day."""
     is_dated = times.dtype.is_temporal() and keys.period not in (None, "hour")

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -12,12 +13,16 @@ import polars as pl
 from rareselect.config.data import OWN_LOG, DataConfig, JoinConfig
 from rareselect.errors import DataError, Finding, PipelineError, suggest
 from rareselect.panel.joins.aggregates import DECIMALS, Log, count_aggregates, name_aggregates
-from rareselect.panel.joins.spec import quoted
-from rareselect.panel.readings import names_a_code
+from rareselect.panel.joins.logs.rows import log_periods
+from rareselect.panel.joins.spec import Join, quoted
+from rareselect.panel.keys import Keys
+from rareselect.panel.readings import names_a_code, names_a_date_part
 from rareselect.panel.roles import configured, excluded_columns
+from rareselect.panel.rows import Bounds
 from rareselect.source.dataset import Partition, Source, plan_partitions
 from rareselect.source.reader import read_coded, read_partition
 from rareselect.source.values import Column, unnamed
+from rareselect.stats.arrays import Flags
 
 MOST_LEVELS, MOST_FEATURES = 10, 2_000
 _COMMON_SHARE = 0.01  # of the rows, where a column has more levels than are kept
@@ -26,15 +31,18 @@ _ROWS_AT_ONCE, _THREADS = 2**20, 2
 _FEWEST_SERIALS = 1_000
 _MOST_DECIMALS = 22  # a double holds no larger power of ten exactly
 _NUMBERS = ("integer", "number", "boolean")
+_InUse = Callable[[Partition], Flags | slice]
 
 
 def survey_log(
-    name: str, keys: JoinConfig, source: Source, config: DataConfig
+    join: Join, keys: JoinConfig, source: Source, config: DataConfig
 ) -> tuple[Log, list[Finding]]:
     """Describe the features of a log, and say what was left out.
 
-    This reads all of the column `by`, and each value until it finds one of 1 or more.
+    This reads all of the column `by`, and each value until it finds one of 1 or more. Rows after
+    `data.end` choose no level.
     """
+    name = join.name
     is_data = config.log and name == OWN_LOG
     key = "data" if is_data else f"data.joins.{name}"
     for option, names in (("by", [keys.by] if keys.by else []), ("values", keys.values or ())):
@@ -51,7 +59,9 @@ def survey_log(
     _require_few(key, len(values), 0, len(windows))
     by, levels = None, list[str]()
     if keys.by is not None:
-        by, levels, found = _levels(name, configured(source, config, keys.by), partitions)
+        by, levels, found = _levels(
+            name, configured(source, config, keys.by), partitions, partial(_in_use, join, config)
+        )
         findings += found
         _require_few(key, len(values), len(levels), len(windows))
     log = Log(
@@ -87,7 +97,7 @@ def _values(
                 raise DataError(f'{key}.values: "{column.name}" holds dates, which have no sum.')
         spelt = (replace(c, kind="number", spelt=True) if c.kind == "text" else c for c in listed)
         return tuple(spelt), []
-    taken.update(source.hive, config.categorical, excluded_columns(source, config.exclude))
+    taken.update(source.folder_keys, config.categorical, excluded_columns(source, config.exclude))
     columns = [configured(source, config, each) for each in sorted(source.kinds.keys() - taken)]
     numbers = [column for column in columns if column.kind in _NUMBERS]
     source.require(column.name for column in numbers)
@@ -108,8 +118,8 @@ def _values(
 
 
 def _is_identifier(column: Column, first: Partition) -> bool:
-    """Recognise a name such as payment_id, and whole numbers that count the rows off."""
-    if column.kind == "boolean" or names_a_code(column.name):
+    """Recognise a name such as payment_id or year, and whole numbers that count the rows off."""
+    if column.kind == "boolean" or names_a_code(column.name) or names_a_date_part(column.name):
         return column.kind != "boolean"
     if column.kind != "integer" or column.spelt or column.unit or first.rows < _FEWEST_SERIALS:
         return False
@@ -130,16 +140,17 @@ def _decimals(column: Column, partitions: list[Partition]) -> int:
 
 
 def _levels(
-    name: str, by: Column, partitions: list[Partition]
+    name: str, by: Column, partitions: list[Partition], in_use: _InUse
 ) -> tuple[Column, list[str], list[Finding]]:
     """Return the column as it is to be read, and its common levels in order.
 
     Levels that differ only by case are one, which is spelt as the commonest of them.
     """
     rows, spellings = Counter[str](), dict[str, str]()
-    for level, count in sorted(_count_levels(by, partitions).items(), key=lambda e: (-e[1], e[0])):
+    counts, total = _count_levels(by, partitions, in_use)
+    for level, count in sorted(counts.items(), key=lambda e: (-e[1], e[0])):
         rows[spellings.setdefault(level.lower(), level)] += count
-    total, findings = sum(partition.rows for partition in partitions), []
+    findings = []
     ranked = sorted(rows, key=lambda level: (-rows[level], level))
     levels = [level for level in ranked if rows[level] < total]
     if len(ranked) > MOST_LEVELS:
@@ -155,19 +166,33 @@ def _levels(
     return replace(by, spellings=tuple(levels) if by.kind == "text" else ()), levels, findings
 
 
-def _count_levels(by: Column, partitions: list[Partition]) -> Counter[str]:
-    counts = Counter[str]()
+def _in_use(join: Join, config: DataConfig, partition: Partition) -> Flags | slice:
+    """Mark the rows that are not after `data.end`."""
+    if config.end is None or join.time is None:
+        return slice(None)
+    keys = Keys(time=config.time, period=config.period, time_zone=config.time_zone)
+    last = Bounds(end=config.end, in_pipeline=True).periods(keys)[1]
+    periods = log_periods(join, keys, read_partition(partition, [join.time.name]).to_series())
+    return (periods <= last).fill_null(True).to_numpy()
+
+
+def _count_levels(
+    by: Column, partitions: list[Partition], in_use: _InUse
+) -> tuple[Counter[str], int]:
+    """Count the rows of the commoner levels, and all the rows."""
+    counts, total = Counter[str](), 0
     with ThreadPoolExecutor(_THREADS) as pool:
-        for found in pool.map(partial(_commonest, by), partitions):
+        for found, rows in pool.map(partial(_commonest, by, in_use), partitions):
             counts.update(found)
+            total += rows
             if len(counts) > 50 * _LEVELS_COUNTED:
                 counts = Counter(dict(counts.most_common(10 * _LEVELS_COUNTED)))
-    return counts
+    return counts, total
 
 
-def _commonest(by: Column, partition: Partition) -> dict[str, int]:
+def _commonest(by: Column, in_use: _InUse, partition: Partition) -> tuple[dict[str, int], int]:
     codes, distinct = read_coded(partition, by.name)
-    rows = np.bincount(codes, minlength=len(distinct))
+    rows = np.bincount(codes[in_use(partition)], minlength=len(distinct))
     lines = pl.DataFrame({"level": unnamed(by.category(distinct)), "rows": rows}).drop_nulls()
     lines = lines.filter(pl.col("rows") > 0).group_by("level").sum()
-    return dict(lines.top_k(_LEVELS_COUNTED, by=["rows", "level"]).iter_rows())
+    return dict(lines.top_k(_LEVELS_COUNTED, by=["rows", "level"]).iter_rows()), int(rows.sum())
