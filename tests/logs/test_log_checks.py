@@ -102,6 +102,16 @@ def test_half_loaded_months_are_a_gap_once_the_log_recovers(thin):
     assert earlier.filter(month <= thin[-1]).equals(features.filter(month <= thin[-1]))
 
 
+@pytest.mark.parametrize("first", [10, 11])
+def test_a_log_whose_last_months_are_all_thin_is_cut_before_them(first):
+    panel, log = book(accounts=300)
+    is_kept = (first > _MONTH) | (pl.col("id") < 150)
+    (finding,) = summarised(panel, log.filter(is_kept), by="channel", windows=[1])[2]
+    assert f"rows after 2023-{first - 1:02}-01 are left out" in finding.message
+    sold = panel.filter((pl.col("t").dt.month() < first) | (pl.col("id") < 150))
+    assert not summarised(sold, log.filter(is_kept), by="channel", windows=[1])[2]
+
+
 def test_a_season_is_no_gap_and_neither_is_a_dip_in_an_erratic_log():
     def outages(training, new):
         fitted, given = (

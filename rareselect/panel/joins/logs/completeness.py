@@ -112,6 +112,21 @@ class Completeness:
         outages.sort(key=lambda each: each.noticed)
         return cls(calendar, calendar.first_period(log), tuple(outages), has_dates, dips)
 
+    def lasting_fall(
+        self, log: Log, first: int, last: int, elapsed: float
+    ) -> tuple[int, int] | None:
+        """Return the rows of the period `first`, and the fewest before, if the log fell steeply.
+
+        It must stay low up to the period `last`, of which only the share `elapsed` has passed.
+        """
+        own, others = self.calendar.shortfall(first, END_OF_TIME) or (0, 0)
+        year = _SEASONS.get(self.calendar.period or "", 1)
+        if own >= log.ordinary_dip * others or first % year in log.low_seasons:
+            return None
+        periods, rows, _ = self.calendar.by_period()
+        is_low = rows <= THIN * others * np.where(periods == last, elapsed, 1)
+        return (own, others) if is_low[(first < periods) & (periods <= last)].all() else None
+
     def last_ticks(self, periods: Ints, moments: Ints | None) -> Ints:
         """Return the last tick that rows can see whole, given their periods and any moments."""
         ticks = self.calendar.first_ticks(periods + 1) - 1

@@ -146,6 +146,9 @@ class LogCoverage(Coverage):
             if outage.noticed <= tick < outage.stop:
                 day = self._tick_text(outage.start - 1)
                 return outage.first, f"{start} seems to have stopped after {day}."
+        elapsed = float(self.whole.elapsed(np.array([period]), moment)[0])
+        if thin_end := self._thin_end(end, elapsed):
+            return thin_end
         shortfall, seen, due = calendar.shortfall(period, tick), line.newest, line.newest_due
         if shortfall == (0, 0) and self.join.by_date:  # the period has only just begun
             period, seen, due = period - 1, line.previous, line.previous_due
@@ -157,6 +160,22 @@ class LogCoverage(Coverage):
             f"{start} has {shortfall[0]:,} rows in the period of {self._text(period)}, where "
             f"earlier periods had at least {shortfall[1]:,}. It seems to be only partly loaded."
         )
+
+    def _thin_end(self, end: int, elapsed: float) -> tuple[int, str] | None:
+        """Do as `_stop` does for a log that fell steeply a period or two ago, and has stayed low.
+
+        `elapsed` is the share of the last period that can be seen.
+        """
+        for line in (line for line in self.activity if end - 1 <= line.period <= end):
+            period = line.period - 1 - self.join.delay
+            fall = self.whole.lasting_fall(self.log, period, end - self.join.delay, elapsed)
+            if fall and line.previous < _NEARLY_ALL * line.previous_due:
+                return period, (
+                    f'The log "{self.join.name}" has {fall[0]:,} rows in the period of '
+                    f"{self._text(period)}, where earlier periods had at least {fall[1]:,}, and it "
+                    "stays low. Its last periods seem to be only partly loaded."
+                )
+        return None
 
     def _gaps(self, first: int, end: int, trust: str) -> Iterator[Finding]:
         """Name the silences and the dips that have ended, and that a window in use reaches."""
