@@ -198,9 +198,13 @@ def _is_separated(before: Fit, fit: Fit, step: Floats) -> bool:
 
 def _descend(engine: Engine, design: Design, fit: Fit, step: Floats) -> tuple[Fit, Floats]:
     """Take the step, or as much of it as lowers the objective."""
+    direction, slope = step @ fit.basis, step @ step
     for _ in range(_MOST_HALVINGS):
         moved, onward = _newton_step(engine, design, _moved(fit, step))
-        if _objective(moved) <= _objective(fit) + 1e-11 * (1 + abs(fit.loss)):
+        # The step leaves out the curvature of Firth's penalty, which equals the likelihood's in a
+        # term that rests on one row. Whole steps would then swing about the optimum for ever.
+        swings = fit.penalised and direction @ np.linalg.solve(moved.basis, onward) < -slope / 2
+        if not swings and _objective(moved) <= _objective(fit) + 1e-11 * (1 + abs(fit.loss)):
             return moved, onward
         step = step / 2
     raise ArithmeticError(f"The logistic fit of {fit.size} terms cannot be improved.")

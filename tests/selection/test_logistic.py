@@ -116,6 +116,22 @@ def test_a_flag_with_only_one_kind_of_row_gets_firths_fit(tmp_path, label):
     assert run.terms.filter(term="g")["se"].item() > 1
 
 
+def test_firths_fit_converges_where_terms_rest_on_one_row_each(tmp_path):
+    frame = builders.gaussian(9)
+    first, second = frame.filter(y=0)["id"][:2]
+    frame = frame.with_columns(f=(pl.col("id") == first) * 1.0, g=(pl.col("id") == second) * 1.0)
+    settings = {
+        "sample": {"non_event_rate": 1.0},
+        "selection": {"force": ["a", "f", "g"], "max_terms": 3},
+    }
+    run = run_logistic(tmp_path, frame, features={"interactions": 1}, **settings)
+    sample = sampled(run, frame)
+    matrix = sample.matrix(factors(run.terms))
+    risk = 1 / (1 + np.exp(-matrix @ run.terms["estimate"].to_numpy()))
+    # Firth's penalty adds half an event and half a non-event to a row with a term of its own.
+    assert_allclose(risk[(sample.rows["f"] + sample.rows["g"]).to_numpy() > 0], 0.25, atol=1e-4)
+
+
 def test_of_two_separating_terms_only_the_one_that_marks_events_is_a_warning(tmp_path):
     frame = builders.gaussian(9).with_columns(
         f=((pl.col("y") == 0) & (pl.col("f") > 0.7)) * 1.0,
