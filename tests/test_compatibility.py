@@ -10,6 +10,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import rareselect
+from rareselect.simulation.scenario import Scenario
 from rareselect.simulation.write import simulate
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -18,6 +19,11 @@ FIXTURES = Path(__file__).parent / "fixtures"
 @pytest.fixture(params=sorted(path.name for path in FIXTURES.glob("format-*")))
 def saved(request):
     return FIXTURES / request.param
+
+
+def logs_of(saved):
+    """The rows hold every joined column, but a log's features come only from the log."""
+    return {file.stem: str(file) for file in saved.glob("joins/*.parquet")}
 
 
 def test_every_table_opens_with_every_column(saved):
@@ -32,7 +38,8 @@ def test_every_table_opens_with_every_column(saved):
 
 def test_scores_are_the_same(saved):
     expected = pl.read_parquet(saved / "scores.parquet")
-    scores = rareselect.load(saved / "run").score(pl.read_parquet(saved / "rows.parquet"))
+    rows = pl.read_parquet(saved / "rows.parquet")
+    scores = rareselect.load(saved / "run").score(rows, joins=logs_of(saved))
     # Format 1 added a window's values one at a time, which rounds differently from an exact sum.
     rounding = 1e-12 if saved.name == "format-1" else 0
     assert_frame_equal(scores.select(expected.columns), expected, rel_tol=0, abs_tol=rounding)
@@ -44,16 +51,19 @@ def test_sql_and_monitor_still_take_the_model(saved, tmp_path):
         str(saved / "rows.parquet"),
         duckdb.connect(),
     )
-    database.read_parquet(rows).to_table("cards")
-    queried = database.sql(run.sql("duckdb", "cards", columns="all")).pl()
+    logs = logs_of(saved)
+    for name, path in {"cards": rows, **logs}.items():
+        database.read_parquet(path).to_table(name)
+    query = run.sql("duckdb", "cards", columns="all", joins={name: name for name in logs})
+    queried = database.sql(query).pl()
     released = pl.read_parquet(saved / "scores.parquet")
-    now = run.score(pl.read_parquet(rows)).select(queried.columns)
+    now = run.score(pl.read_parquet(rows), joins=logs).select(queried.columns)
     assert queried.columns[: released.width] == released.columns
     for expected in (released, now):
         found = queried.select(expected.columns).sort(queried.columns[:2])
         assert_frame_equal(found, expected.sort(queried.columns[:2]), check_dtypes=False)
     assert now.filter(pl.col("points") > 0)["reason_codes"].list.len().min() > 0
-    stability = run.monitor(rows, output=tmp_path / "out").stability
+    stability = run.monitor(rows, joins=logs, output=tmp_path / "out").stability
     assert stability["period"].n_unique() == 12
 
 
@@ -61,7 +71,8 @@ def test_the_recorded_pipeline_is_still_valid(saved, tmp_path):
     pipeline = rareselect.load(saved / "run").manifest["pipeline"]
     data = pipeline["data"]
     joins, book = data.get("joins") or {}, tmp_path / "book"
-    simulate(str(book), 1000, event_rate=0.02, tables=bool(joins))
+    scenario = Scenario(payoffs=bool(data.get("exit")))
+    simulate(str(book), 1000, event_rate=0.02, tables=bool(joins), scenario=scenario)
     data["path"] = str(book / "panel" if joins else book)
     for name, table in joins.items():
         table["path"] = str(book / name)
