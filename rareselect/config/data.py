@@ -91,7 +91,7 @@ class DataConfig(Section):
     of it, with a row for each period from an entity's first row to the data's end or its exit. A
     period has the event if any of its rows does. It needs `entity` and `time`."""
     by: str | None = None
-    """With `log`, a column within each of whose common levels the summaries are also made."""
+    """With `log`, a column such as the kind of row. Its common levels get summaries too."""
     values: Names | None = None
     """With `log`, the columns to summarise. The default is the numeric and true/false columns that
     have no other role."""
