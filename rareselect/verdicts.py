@@ -31,7 +31,7 @@ _ADJUSTED = {
     "part_loaded_period": "The outcomes end at the last whole period.",
     "stopped_log": "The rows after the log's last whole period are left out.",
     "early_rows": "The few rows from before the log began are left out.",
-    "log_gap": "A window that reaches the missing rows is null, and is short history.",
+    "log_gap": "A window that reaches the missing rows is null, and its row has short history.",
     "overlapping_labels": "The split by time gets the gap that the labels need.",
     "sequence": "The serial number is left out, with all that is built from it.",
     "identifier": "The column is left out.",

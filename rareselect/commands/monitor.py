@@ -1,4 +1,4 @@
-"""`rareselect monitor`: measure a saved model's drift and performance."""
+"""`rareselect monitor`: test a saved model's outcomes and drift, and say what to do."""
 
 from typing import Annotated
 
@@ -42,7 +42,7 @@ def monitor(
     end: End = None,
     joins: Joins = None,
 ) -> None:
-    """Measure a model's drift and performance by period. --set takes the keys of [compute]."""
+    """Test a model's outcomes and drift, and say what to do. --set takes the keys of [compute]."""
     from rareselect.commands.summary import print_monitoring
     from rareselect.config.load import absolute, load_compute, load_joins
     from rareselect.monitoring.outcomes import AlarmLimits

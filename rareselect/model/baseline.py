@@ -26,7 +26,7 @@ class KnownAuc(Frozen):
 
     @property
     def limit(self) -> float:
-        """The AUC at which a fifth of the Gini is lost, or up to half if the run was so unsure."""
+        """The AUC with a fifth of the Gini lost. If `lower` is less, up to half may be lost."""
         gain = self.auc - 0.5
         return round(min(0.5 + 0.8 * gain, max(self.lower, 0.5 + 0.5 * gain)), 3)
 

@@ -27,7 +27,7 @@ class FeatureValues(dict[str, Floats]):
         return cls(calculator.by_name(numbers), len(calculator.positions), calculator)
 
     def add(self, numbers: Iterable[str]) -> None:
-        """Compute those of these numeric features that it lacks."""
+        """Compute any of these numeric features that are not here yet."""
         assert self._calculator, "features are computed from the raw rows"
         self.update(self._calculator.by_name(name for name in numbers if name not in self))
 

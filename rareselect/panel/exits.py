@@ -135,8 +135,8 @@ def left_early_text(counts: Mapping[str, int], *, has_exit: bool) -> str:
         )
     if lost:
         parts.append(
-            f"Another {some(lost)} were lost from sight, and each has the share of its horizon "
-            "that was seen as its weight."
+            f"Another {some(lost)} were lost from sight, and each is weighted by the share of "
+            "its horizon that was seen."
         )
     if unseen:
         parts.append(f"{unseen:,} rows have no label, since none of their horizon was seen.")

@@ -101,7 +101,7 @@ class Column:
         return certain | {spelling.lower(): spelling for spelling in self.spellings}
 
     def _clean_text(self, values: pl.Series) -> pl.Series:
-        """Most columns have a few levels that are clean already, which is quick to see."""
+        """Clean a column of text, unless it has only a few levels and they are clean already."""
         plain = unnamed(values)
         if plain.dtype == pl.String and plain.head(4 * _FEW_LEVELS).n_unique() <= _FEW_LEVELS:
             levels = plain.unique()
@@ -217,7 +217,7 @@ def _by_level(convert: Callable[[pl.Series], pl.Series], coded: pl.Series) -> pl
 
 @lru_cache(maxsize=256)
 def _are_clean(column: Column, levels: frozenset[str | None]) -> bool:
-    """Every block of a table asks this of the same few levels."""
+    """Say whether cleaning leaves these levels unchanged. It is cached, since every block asks."""
     texts = pl.Series(list(levels), dtype=pl.String)
     return column._cleaned(texts).equals(texts)
 

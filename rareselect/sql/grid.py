@@ -46,7 +46,7 @@ def grid_rows(
     carried = [column for column in _own_columns(model, grid) if column.name in wanted]
     rows = chain.add_steps(
         _log_side(Steps(target, log), grid, keys, flags, carried),
-        "whose each row of the log is, and when",
+        "the entity and period of each row of the log",
     )
     is_placed = n.both(*(n.negated(n.is_null(own(name))) for name in _PLACE))
     rows = chain.add(exp.select(exp.Star()).from_(rows).where(is_placed))

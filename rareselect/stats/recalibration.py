@@ -101,7 +101,7 @@ def _reshaped(
 
 
 def _variance(risk: Floats, rows: Floats, units: tuple[float, float]) -> Floats:
-    """Return the variance of each step's events, less those that its rows would predict."""
+    """Return the variance of the gap between each step's observed and predicted events."""
     return np.asarray(rows * risk * (1 - risk) * (units[0] * risk + units[1] * (1 - risk)))
 
 

@@ -121,7 +121,7 @@ def test_the_outcomes_end_before_a_month_that_is_partly_loaded(log):
         ({"values": ["amont"]}, 'data.values: the data has no column "amont". Did you mean'),
         ({"event": "amount", "values": ["amount"]}, 'names "amount", which is the event'),
         ({"horizon": 0, "exit": None}, 'data.by names "kind", which is the event'),
-        ({"event": "amount > log_count_1"}, "which only a period has"),
+        ({"event": "amount > log_count_1"}, "which has one value a period"),
     ],
 )
 def test_a_pipeline_that_misreads_a_log_is_refused(log, keys, message):

@@ -94,9 +94,7 @@ def _summary_lines(log: Summaries) -> list[str]:
         rivals = _runners_up(list(map(quoted, log.kinds[1:])))
         lines += comment(f"GUESS: summarise each common level of this column too.{rivals}")
         lines.append(f"by = {quoted(log.kinds[0])}")
-    windows = (
-        f"windows = {list(log.windows)}  # in periods; each is unknown until the log is as old"
-    )
+    windows = f"windows = {list(log.windows)}  # in periods; null until the log is that long"
     return [*lines, f"values = {_array(log.values)}", windows]
 
 
@@ -242,7 +240,7 @@ def join_lines(join: JoinGuess, *, looks_ahead: bool) -> list[str]:
     if not join.on:
         advice = (
             "FILL IN: another table, but no column that it shares with the data, by name and "
-            "type, tells its rows apart. Name the key, and its time if it has several rows a key. "
+            "type, tells its rows apart. Name the key, and the time if a key has several rows. "
             "If it is a log, add log = true, and give the data a time at which to summarise it."
         )
         return ["", *comment(advice), *(f"# {line}" for line in (*head, 'on = "..."'))]

@@ -122,7 +122,7 @@ class Histories:
         return is_identifying(name, self.rows[name], None, np.cumsum(self.first), self.period)
 
     def is_reloaded(self) -> bool:
-        """Say whether the rows that share a key and a period come of loading a panel twice.
+        """Say whether rows share a key and a period because a panel was loaded twice.
 
         They do if they are in only some periods, or if they differ only in a row's number or in a
         mark of the load, which takes no more values in a period than a key has rows there.
@@ -140,7 +140,7 @@ class Histories:
         return bool(loads <= _FEWEST_ROWS_EACH)
 
     def summaries(self, taken: Collection[str], barred: Collection[str] = ()) -> Summaries:
-        """Guess what to summarise of the columns not `taken`. The `barred` ones are no values."""
+        """Guess `by` and `values` among the columns not `taken`. `barred` ones are never values."""
         free = [name for name in self.rows if name not in taken and not self.identifies(name)]
         levels = {n: self.rows[n].n_unique() for n in free if self.rows[n].dtype == pl.String}
         # A column that seldom changes describes the key, and not the row.
@@ -165,7 +165,7 @@ class Histories:
 
 
 def guess_panels(preview: Preview, rows: Rows) -> list[PanelGuess]:
-    """Do as `guess_keys` does, and also find a panel of which much was loaded twice."""
+    """Do as `guess_keys` does, and also find a panel in which many rows were loaded twice."""
     if found := guess_keys(preview, rows):
         return found
     found = guess_keys(preview, rows, once=True)
@@ -236,7 +236,7 @@ def period_for(times: pl.Series) -> Period | None:
 
 
 def _is_time(name: str, values: pl.Series) -> bool:
-    """Any count could be a time, so its name must say so."""
+    """Say whether a column could be a time. A plain count or a year must be named like one."""
     periods = readable_periods(values)
     return bool(periods) and (periods not in ([None], ["year"]) or bool(words(name) & TIME_WORDS))
 

@@ -132,7 +132,7 @@ def build_grid(
 
 def _require_sound_size(rows: int, log_rows: int, span: Span, keys: Keys) -> None:
     if not rows:
-        raise DataError("No entity of the log is there in the periods to use.")
+        raise DataError("No entity of the log is at risk in the periods to use.")
     if rows > max(_MOST_ROWS, _MOST_FOR_EACH * log_rows):
         raise DataError(
             f"data.log: the log's {log_rows:,} rows would give a panel of {rows:,}, since it spans "
@@ -182,7 +182,7 @@ def _known(values: pl.Series) -> pl.Series:
 
 
 def _merged(rows: pl.DataFrame, carried: int) -> pl.DataFrame:
-    """Merge the rows of each entity and period. Of the latest values, the highest stands."""
+    """Merge the rows of each entity and period. If the latest values tie, keep the highest."""
     latest = []
     for k in range(carried):
         instant = pl.col(f"instant{k}")

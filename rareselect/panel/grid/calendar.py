@@ -21,7 +21,7 @@ _HOUR = 3_600_000_000  # microseconds
 
 @dataclass(frozen=True)
 class Span:
-    """The log's rows count from the period `first` to `last`, and the grid is `shown_from` one.
+    """The log's rows count from the period `first` to `last`. The grid starts at `shown_from`.
 
     In the `unrecorded` periods, the absence of an event means nothing.
     """

@@ -47,7 +47,7 @@ class LogGrid:
         return [each for each in (self.event, self.exit) if each]
 
     def over(self, log: Source, keys: Keys) -> "LogGrid":
-        """Return the grid as new data can give it. That data may lack the event, but no exit."""
+        """Return the grid as new data can give it. That may lack the event, but not the exit."""
         for name in [*keys.names, *(self.exit.names if self.exit else ())]:
             if name not in log.columns:
                 hint = suggest(name, [each for each in log.columns if each not in keys.names])
@@ -170,8 +170,8 @@ def _in_rows(happening: _Flag, log: Source, keys: Keys) -> _Flag | None:
     joined = [name for name in happening.names if name not in log.columns]
     if own and joined:
         raise PipelineError(
-            f'{happening.key} reads "{own[0]}", which each row of the log has, and "{joined[0]}", '
-            "which only a period has. Let it read either the log's own columns, or those of joins "
+            f'{happening.key} reads "{own[0]}", a column of the log itself, and "{joined[0]}", '
+            "which has one value a period. Read either the log's own columns, or those of joins "
             f"and the log's summaries, such as {OWN_LOG}_count_1."
         )
     return happening if own else None

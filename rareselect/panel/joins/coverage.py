@@ -54,7 +54,7 @@ class Coverage:
         return replace(self.join, matched=share, cadence=cadence)
 
     def last_whole(self, first: int, last: int) -> int:
-        """Return the last of these periods that the table can serve. An old row serves them all."""
+        """Return the last of these periods that the table covers. Only a log can end early."""
         return last
 
     def findings(

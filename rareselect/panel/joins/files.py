@@ -100,7 +100,7 @@ class _JoinPlan(Questions):
 
     @property
     def by_period(self) -> list[str]:
-        """The columns that the event and the exit read, which count whatever their day."""
+        """The columns that the event and the exit read, which are joined by period, not date."""
         read = (name for each in (self.outcome, self.exit) if each for name in each.names)
         return [n for n in dict.fromkeys(read) if self.join.by_date and n in self.join.columns]
 

@@ -51,7 +51,7 @@ class Questions:
 
     @property
     def answers(self) -> list[Exchange]:
-        """The way back of the hidden columns, and then of each batch of columns."""
+        """The exchanges that return the hidden columns, and then each batch of columns."""
         return self._each("answers", self.blocks, self.panel_partitions)
 
     def ask(self, number: int, partition: Partition) -> JoinKeys:

@@ -163,7 +163,7 @@ class LogCalendar:
         return 1 if self.is_daily else _DAYS.get(self.period or "", _DAYS["month"])
 
     def _allowed(self, last: int, usual: int, holidays: int) -> int:
-        """Return the longest honest silence after the tick `last`, given the longest before it.
+        """Return the longest silence after the tick `last` that is no gap, given the `usual` one.
 
         A whole month is too long, if no recent month was empty.
         """

@@ -96,7 +96,7 @@ def copy_findings(
 
 
 def _stands_out(grouping: str, rows: pl.DataFrame, sample: pl.DataFrame) -> bool:
-    """Whether these are a few periods of varied repeats, in a log whose others have none."""
+    """Say whether the repeats are varied, and fill under half of the log's periods."""
     if grouping != "period" or 2 * rows["period"].n_unique() >= sample["period"].n_unique():
         return False
     return rows.n_unique(["instant", "values"]) >= _FEWEST_KINDS * rows["period"].n_unique()

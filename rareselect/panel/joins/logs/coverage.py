@@ -103,8 +103,8 @@ class LogCoverage(Coverage):
             elif is_scheduled:
                 yield Finding("part_loaded_table", f"{stop[1]} Load the rest.{by_name}")
             else:
-                results = "Its features are null once a silence is plain, and otherwise count only "
-                yield Finding("thin_period", f"{stop[1]} {results}the rows that it has.")
+                results = "Its features count the rows that it has, or are null if it has stopped."
+                yield Finding("thin_period", f"{stop[1]} {results}")
         yield from self._gaps(first, end, trust)
         yield from self._left_out()
         if self.log.active is None and is_cut:
@@ -187,7 +187,7 @@ class LogCoverage(Coverage):
                 message = (
                     f'The log "{self.join.name}" is silent from {self._tick_text(outage.start)} '
                     f"to {self._tick_text(outage.stop - 1)}, so those rows seem to be missing. A "
-                    f"window that reaches them is short history, and is null. {trust}"
+                    f"window that reaches them is null, and its row has short history. {trust}"
                 )
                 yield Finding("log_gap", message)
         for dip in self.whole.dips:
@@ -206,7 +206,7 @@ class LogCoverage(Coverage):
             return Finding("thin_period", f"{fall} {doubt} {trust}")
         message = (
             f"{fall} It seems to be only partly loaded, so a later row's window that reaches back "
-            f"to it is short history, and is null. Load the rest. {trust}"
+            f"to it is null, and that row has short history. Load the rest. {trust}"
         )
         return Finding("log_gap", message)
 

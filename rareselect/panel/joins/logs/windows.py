@@ -24,7 +24,7 @@ from rareselect.stats.arrays import Flags, Floats, Ints
 
 @dataclass(frozen=True)
 class _Cells:
-    """Cells whose key is a number, as is the first cut that sees them. Merging sorts them."""
+    """Cells, each with the number of its key and of the first cut that sees it. Merging sorts."""
 
     key: Ints
     period: Ints
@@ -213,7 +213,7 @@ class LogWindows:
         return _Cells(key, period + join.delay, cut, level, {n: frame[n].to_numpy() for n in names})
 
     def _coarsened(self, cells: _Cells) -> _Cells:
-        """Move each cell on to the next cut of its own key, which no row can tell from its own."""
+        """Move each cell to the next cut that its key asks for. That changes no row's features."""
         size = len(self._cuts) + 1
         ends = np.arange(1, self._keys.height + 1) * size - 1
         asked = np.sort(np.append(self._key * size + self._cut, ends))
