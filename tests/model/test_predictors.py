@@ -57,7 +57,7 @@ def test_a_third_kind_is_saved_scored_and_evaluated(default_run, panel, tmp_path
     # These tables are built from PREDICTORS as the package is imported.
     monkeypatch.setitem(PREDICTORS, Single.name, Single)
     monkeypatch.setitem(MODELS, Single.name, Single.title)
-    monkeypatch.setitem(charts._LOOKS, Single.name, ("grey", "^-"))
+    monkeypatch.setitem(charts.LOOKS, Single.name, ("grey", "^-"))
     for name, dtype in Single.columns.items():
         monkeypatch.setitem(SCORE_COLUMNS, name, dtype)
     single = Single(feature="x", calibration=StepFunction((1.0005,), (0.02, 0.3)))
