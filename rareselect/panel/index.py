@@ -151,8 +151,9 @@ def build_index(
         raise DataError("The data has no rows. Check data.path.")
     scratch = f"{folder}/scratch"
     keys = Exchange(f"{scratch}/keys", len(partitions), 1 if spec.stands_alone else blocks)
-    ranges = None
-    if spec.keys.entity is not None and not keys.is_direct:
+    # Sums of weights are rounded block by block, so only hashes give every layout the same digits.
+    ranges, uses_layout = None, spec.weight is None or spec.for_scoring
+    if uses_layout and spec.keys.entity is not None and not keys.is_direct:
         ranges = find_ranges(engine, partitions, spec.keys.entity, blocks, scratch)
     work = partial(_send_keys, spec, keys, ranges, folder)
     sent = engine.map(work, list(enumerate(partitions)), "Reading keys")
@@ -162,7 +163,8 @@ def build_index(
 
     sizes = [partition.rows for partition in partitions]
     stays = spec.stands_alone or len(partitions) == blocks == 1
-    if not stays and not spec.group and max(sizes) * (blocks - 1) <= _MOST_BLOCKS * sum(sizes):
+    are_small = max(sizes) * (blocks - 1) <= _MOST_BLOCKS * sum(sizes)
+    if uses_layout and are_small and not stays and not spec.group:
         stays = _are_apart(engine, keys, np.concatenate(sketches))
     if not stays:
         exchange.deliver(engine, keys)
