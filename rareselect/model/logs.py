@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rareselect.config.data import OWN_LOG
 from rareselect.features.catalog import Catalog
 from rareselect.model.schema import DataSchema
 from rareselect.panel.joins.spec import Join
@@ -17,11 +18,13 @@ class LogNeed(NamedTuple):
     """A log, and for how many `periods`, up to a row's own, it must be whole.
 
     The `unbounded` features have no window, so a null among them may only mean a short extract.
+    A log that `makes_rows` is the data itself, so an entity exists only from its first row in it.
     """
 
     join: Join
     periods: int
     unbounded: tuple[str, ...]
+    makes_rows: bool
 
     def is_short(self, block: Block) -> Flags:
         """Mark a block's chosen rows that lack history. Data that is already joined cannot say."""
@@ -46,7 +49,8 @@ def log_needs(data: DataSchema, catalog: Catalog) -> list[LogNeed]:
         if read := [each for each in join.aggregates if each.name in backs]:
             periods = max(max(each.window, 1) + backs[each.name] for each in read)
             unbounded = (e.name for e in read if not e.window and e.name in catalog.columns)
-            needs.append(LogNeed(join, periods, tuple(unbounded)))
+            makes_rows = data.grid is not None and join.name == OWN_LOG
+            needs.append(LogNeed(join, periods, tuple(unbounded), makes_rows))
     return needs
 
 
@@ -54,11 +58,12 @@ def first_ready(needs: Iterable[LogNeed], began: Mapping[str, int]) -> int:
     """Return the first period for which the logs go back far enough.
 
     A log that is not among those that `began` in some period is taken to begin as in training.
+    One that makes the rows needs a period more: until then, no entity can have an empty window.
     """
     return max(
         (
-            began.get(join.name, join.log.first_period or 0) + join.delay + periods - 1
-            for join, periods, _ in needs
+            began.get(join.name, join.log.first_period or 0) + join.delay + periods - 1 + makes_rows
+            for join, periods, _, makes_rows in needs
             if join.log
         ),
         default=NO_PERIOD,

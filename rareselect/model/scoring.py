@@ -120,8 +120,19 @@ def unusual_values(model: Model, calculator: Calculator) -> dict[Note, Flags]:
         for what, oldest, rows in model.domain.stale(calculator)
     }
     for surprise, name, rows in model.domain.unseen(calculator, model.features):
+        if surprise == "null" and rows.any():
+            rows = rows & ~_lacks_log(model, calculator.block, name)
         marks[Note("unseen_value", _UNSEEN[surprise].format(name))] = rows
     return marks
+
+
+def _lacks_log(model: Model, block: Block, name: str) -> Flags:
+    """Mark the rows in which a feature may be null only because its log starts too late."""
+    columns, is_short = model.catalog.only([name]).columns, np.zeros(len(block.rows), bool)
+    for need in model.log_needs():
+        if any(each.name in columns for each in need.join.aggregates):
+            is_short |= need.is_short(block)
+    return is_short
 
 
 def outside_domain(

@@ -265,6 +265,11 @@ def _stability(
     reads_log = not _log_features(model).isdisjoint(catalog.columns)
     if reads_log or line.kind in _WHOLE_MODEL:
         warm_up = max(warm_up, ready + (line.kind == "step") - calendar.starts[0])
+    reads_silence = any(  # which cannot be longer than the log that made the rows
+        need.makes_rows and each.statistic == "periods_since" and each.name in catalog.columns
+        for need in model.log_needs()
+        for each in need.join.aggregates
+    )
     table = pl.DataFrame(
         {
             "period": calendar.times,
@@ -279,7 +284,7 @@ def _stability(
             "change": change,
             "p_value": p_value,
             # A summary of the whole past depends on how old the entities are.
-            "follows_time": line.follows_time or bool(catalog.lifetime),
+            "follows_time": line.follows_time or bool(catalog.lifetime) or reads_silence,
             "has_enough": rows / precision.typical_weight >= _FEWEST_ROWS * (1 - 1e-9),
         }
     ).filter(rows > 0)

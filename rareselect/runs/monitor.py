@@ -105,7 +105,7 @@ def monitor_data(
             raise DataError("No row of the data is at risk in the periods to use.")
         needs, back = data.model.log_needs(), data.model.periods_needed
         if calendar.starts[-1] < max(calendar.starts[0] + back, first_ready(needs, data.began)):
-            back = max([back, *(need.periods - 1 for need in needs)])
+            back = max([back, *(need.periods - 1 + need.makes_rows for need in needs)])
             message = (
                 f"The model looks back {back} periods, and no period has that much "
                 "history before it, so the drift of its scores and features cannot be judged. "

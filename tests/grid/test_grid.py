@@ -2,6 +2,7 @@
 
 import datetime as dt
 
+import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
@@ -153,3 +154,24 @@ def test_the_query_makes_the_same_panel_and_scores(run, log, database):
 @pytest.mark.parametrize("database", ["bigquery"], indirect=True)
 def test_the_query_makes_the_panel_in_bigquery(run, log, database):
     database.agrees(run, log.filter(pl.col("id") < 15), columns="points")
+
+
+def test_the_start_of_a_log_is_neither_drift_nor_an_unseen_null(fit):
+    """Silence raises the risk, and nobody can have been silent for long when the log starts."""
+    rng, rows = np.random.default_rng(0), []
+    for account, active in enumerate(rng.random((1500, 12)) < 0.6):
+        for t in range(active.argmax(), 12):
+            fails = t > active.argmax() and rng.random() < (
+                0.003 if active[max(t - 2, 0) : t].any() else 0.3
+            )
+            rows += [(account, t, fails)] * int(active[t] or fails)
+            if fails:
+                break
+    log = pl.DataFrame(rows, ["id", "t", "event"], orient="row")
+    run = fit(log, data={"log": True, "windows": [2], "start": 3, "horizon": 1})
+    assert {"log_count_2", "log_periods_since"} <= set(run._model.catalog.columns)
+    watched = run.monitor(log)
+    assert watched.stability.filter("drifted").is_empty()
+    assert not watched.stability.filter(kind="stepwise", period=2)["warm_up"].item()
+    assert "training had none" not in str(watched.warnings)
+    assert set(run.score(log).filter(t=0)["status"]) == {"short_history"}
