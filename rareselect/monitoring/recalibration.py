@@ -162,7 +162,7 @@ def _totals(sums: ClusterSums) -> Floats:
 
 
 def _independent_units(sums: ClusterSums) -> Floats:
-    """Return the non-events and the events that are worth one independent row of their kind."""
+    """Return how many non-events, and how many events, are worth one independent row."""
     others = sums.rows_squared - 2 * sums.rows_by_events + sums.events_squared
     return share(np.concatenate([others, sums.events_squared]), _totals(sums))
 

@@ -323,7 +323,7 @@ def arrange(rows: pl.DataFrame, spec: PanelSpec) -> tuple[pl.DataFrame, pl.DataF
 
 
 def _sorted_by_hash(rows: pl.DataFrame, has_null_events: bool) -> pl.DataFrame | None:
-    """Sort a panel's rows as `arrange` does, but as one integer each, which is ten times quicker.
+    """Sort a panel's rows as `arrange` does, but ten times faster, by one integer for each.
 
     That integer has the key's leading bits, the period, and the row's position, which settles ties.
     Return None in the rare case that so few bits do not tell two entities apart.

@@ -217,7 +217,7 @@ def deliver(engine: Engine, *exchanges: Exchange) -> None:
 
 
 def relay_teams(senders: int, threads: int) -> int:
-    """Return how many teams of senders give that many threads a relay each."""
+    """Return into how many teams to divide the senders, so that each thread has a relay."""
     return max(1, min(threads, senders) // LANES)
 
 

@@ -71,7 +71,7 @@ class _Board:
     job: _Step = field(default_factory=lambda: _Step("Working"))
 
     def current(self) -> tuple[str, _Step]:
-        """Return the innermost step, after its label with its stage's."""
+        """Return a label that names the stage and the innermost step, and that step."""
         stage, step = self.stages[:1], self.steps[-1:]  # copies, since the work goes on meanwhile
         shown = [*stage, *step] or [self.job]
         return ": ".join(each.label for each in shown), shown[-1]
