@@ -275,9 +275,9 @@ def _sums_by_period(period: Ints, values: Mapping[str, NDArray[Any]]) -> pl.Data
     def total(each: NDArray[Any]) -> NDArray[Any]:
         if each.dtype != bool:
             return np.bincount(line, each, len(periods)).astype(float)
-        if 2 * np.count_nonzero(each) > len(each):
-            return np.asarray(rows - total(~each))
-        return np.bincount(line[np.flatnonzero(each)], minlength=len(periods))
+        is_common = 2 * np.count_nonzero(each) > len(each)
+        rarer = np.bincount(line[np.flatnonzero(each != is_common)], minlength=len(periods))
+        return rows - rarer if is_common else rarer
 
     sums = {name: total(each) for name, each in values.items()}
     return pl.DataFrame({"period": periods} | sums).filter(rows > 0)

@@ -122,3 +122,18 @@ def test_a_pickle_keeps_the_files_and_their_locations():
         pickled = pickle.dumps(folder)
     with pickle.loads(pickled):
         assert {location: store.read_bytes(location) for location in files} == files
+
+
+def test_no_task_leaves_its_rows_in_a_cycle(fit_default, panel):
+    """The commands seldom collect cycles, so these would pile up from block to block."""
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        fit_default(panel, features={"lags": [1], "windows": [2]}).score(panel)
+        gc.collect()
+        held = gc.get_referents(*gc.garbage)
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+    tables = [each for each in held if isinstance(each, np.ndarray | pl.DataFrame | pl.Series)]
+    assert [each.shape for each in tables if max(each.shape, default=0) > panel.height / 2] == []
