@@ -151,7 +151,7 @@ def score():
     """All write Parquet, and include their start-up. One query gives what `score` does."""
     data, folder, ours = paper_panel(), WORK / "runs" / "paper_size", WORK / "scores"
     fitted, _ = run("paper_size")
-    queries = {"every column": ["--columns=all"], "the card's points alone": []}
+    queries = {"every column": ["--columns=all"], "the card's points alone": ["--columns=points"]}
     export = ("-m", "rareselect", "sql", folder, "--dialect=duckdb", "--table=panel")
     for number, flags in enumerate(queries.values()):
         (WORK / f"scores-{number}.sql").write_text(measure(*export, *flags).output)
@@ -173,7 +173,7 @@ def score():
     for what, times in queried.items():
         print(f"DuckDB, {what}: {median(times)}")
         ratio = median(scored).seconds / median(times).seconds
-        verdict("  Time against it", ratio, at_most=1 if queries[what] else 1.25)
+        verdict("  Time against it", ratio, at_most=1 if what == "every column" else 1.25)
 
 
 def shuffle(rows=6_000_000):
