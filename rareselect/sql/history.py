@@ -63,14 +63,25 @@ class History:
         place = in_period(this=exp.RowNumber(), order=self._steps.target.ascending(self._period))
         leads = named(n.case((n.equal(named(place, "place"), _ONE), _ONE), default=_ZERO), "leads")
         own = named(self._over(exp.Sum(this=once), *span), "own periods")
-        present = named(self._over(exp.Sum(this=leads), *span, of_table=True), "periods present")
+        present = self._of_table(exp.Sum(this=leads), leads, span, "periods present")
         expected = lookback.length - lookback.usually_absent
         is_unusual = n.below(n.coalesce(present, _ZERO), n.whole(expected))
         if not lookback.usually_absent:
-            fewest = named(self._over(exp.Min(this=entities), *span, of_table=True), "fewest")
+            fewest = self._of_table(exp.Min(this=entities), leads, span, "fewest")
             is_thin = n.below(fewest, n.multiply(entities, self._steps.target.number(THIN)))
             is_unusual = n.either(is_unusual, is_thin)
         return n.both(is_unusual, n.below(n.coalesce(own, _ZERO), n.whole(lookback.length)))
+
+    def _of_table(self, function: Node, leads: Node, span: tuple[int, int], hint: str) -> Node:
+        """Aggregate earlier periods of the whole table, over the one row that `leads` each period.
+
+        The other rows stay apart by entity, since a window over all rows would run on one thread.
+        """
+        named, is_leader = self._steps.named, n.equal(leads, _ONE)
+        apart = named(n.null_where(is_leader, self._entity), "follower")
+        found = named(self._over(function, *span, [leads, apart]), hint)
+        shared = exp.Max(this=n.case((is_leader, found)))
+        return named(exp.Window(this=shared, partition_by=[self._period]), hint)
 
     def total(self, value: Node, periods: int | None) -> Node:
         """Add up the last so many periods, or all. Exact copies of a row count once."""
@@ -127,9 +138,9 @@ class History:
         return n.case((n.is_null(self._period), without), default=with_history)
 
     def _over(
-        self, function: Node, oldest: int | None, newest: int, *, of_table: bool = False
+        self, function: Node, oldest: int | None, newest: int, peers: list[Node] | None = None
     ) -> Node:
-        """Aggregate some earlier periods of the row's entity, or of the whole table."""
+        """Aggregate some earlier periods of the row's entity, or of the rows that share `peers`."""
         frame = exp.WindowSpec(
             kind="RANGE",
             start="UNBOUNDED" if oldest is None else n.whole(oldest),
@@ -138,7 +149,7 @@ class History:
             end_side="PRECEDING" if newest else None,
         )
         order = self._steps.target.ascending(self._period)
-        peers = None if of_table else [self._entity]
+        peers = peers or [self._entity]
         return exp.Window(this=function, partition_by=peers, order=order, spec=frame)
 
 
