@@ -71,7 +71,7 @@ def first_ready(needs: Iterable[LogNeed], began: Mapping[str, int]) -> int:
 
 
 def log_labels(data: DataSchema) -> dict[str, str]:
-    """Return the plain name of every feature of the logs. With several, a name says whose it is."""
+    """Return each log feature's plain name, which includes its log's name if there are several."""
     logs, period = [join for join in data.joins if join.log], data.keys.period or "period"
     return {
         each.name: each.words(join.name, period.replace("_", " "), names_log=len(logs) > 1)

@@ -73,7 +73,7 @@ class History:
         return n.both(is_unusual, n.below(n.coalesce(own, _ZERO), n.whole(lookback.length)))
 
     def _of_table(self, function: Node, leads: Node, span: tuple[int, int], hint: str) -> Node:
-        """Aggregate earlier periods of the whole table, over the one row that `leads` each period.
+        """Aggregate the whole table's earlier periods. `leads` marks one row to stand for each.
 
         The other rows stay apart by entity, since a window over all rows would run on one thread.
         """
